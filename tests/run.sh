@@ -1,0 +1,82 @@
+#!/usr/bin/env bash
+# Installs what the tests need into a cache and runs them.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+source tests/setup/common.sh
+
+usage() {
+  cat <<'EOF'
+usage: tests/run.sh [STEP]...     every step by default
+
+  setup     install tools and reference servers; the other steps do this too
+  lint      formatting, linters, the chart, generated files
+  laptop    unit tests, and black-box tests of the built binaries
+  cluster   tests on a real Kubernetes
+
+  MCPLANE_TEST_CACHE        where to install (default: ~/.cache/mcplane)
+  MCPLANE_TEST_KUBECONFIG   a cluster to test on, in place of a throw-away one
+  CI=true                   fail where a step would be skipped
+EOF
+}
+
+# Prints why this machine cannot host a throw-away cluster, or nothing if it can.
+cluster_obstacle() {
+  if [[ ! -f /etc/debian_version ]]; then
+    echo "needs Debian"
+  elif ((EUID != 0)); then
+    echo "needs root"
+  elif [[ ! -d /sys/fs/cgroup/memory ]]; then
+    echo "needs cgroup v1"
+  fi
+}
+
+run_cluster() {
+  local obstacle
+  obstacle=$(cluster_obstacle)
+  if [[ -n ${MCPLANE_TEST_KUBECONFIG:-} || -z $obstacle ]]; then
+    tests/cluster/run.sh
+  else
+    skipped="a throw-away cluster $obstacle; name another in MCPLANE_TEST_KUBECONFIG"
+    [[ ${CI:-} != true ]]
+  fi
+}
+
+run_step() {
+  case $1 in
+    setup) ;; # done before any step
+    lint) tests/setup/lint.sh ;;
+    # `cargo test` alone does not build every binary that the black-box tests start.
+    laptop) cargo build --workspace --locked && cargo test --workspace --locked --no-fail-fast ;;
+    cluster) run_cluster ;;
+  esac
+}
+
+(($#)) || set -- setup lint laptop cluster
+for step; do
+  case $step in
+    setup | lint | laptop | cluster) ;;
+    -h | --help) usage && exit ;;
+    *) usage >&2 && die "unknown step '$step'" ;;
+  esac
+done
+
+tests/setup/install.sh
+# shellcheck source=/dev/null
+source "$CACHE/env.sh"
+
+# A failed step does not stop the others, so that one run shows everything that is wrong.
+status=0 summary=()
+for step; do
+  say "$step"
+  skipped='' started=$SECONDS
+  if ! run_step "$step"; then
+    status=1 outcome=FAILED
+  elif [[ -n $skipped ]]; then
+    outcome=skipped
+  else
+    outcome=passed
+  fi
+  summary+=("$step: $outcome (${skipped:-$((SECONDS - started)) s})")
+done
+printf '%s\n' '' "${summary[@]}"
+exit "$status"

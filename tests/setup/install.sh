@@ -1,0 +1,97 @@
+#!/usr/bin/env bash
+# Installs what the tests need into the cache, and writes env.sh there.
+#
+#   bin/                   node, npm, npx, python3, uv, uvx, helm, ruff, shellcheck (links into tools/)
+#   node/node_modules/     the packages of package.json
+#   python/                a virtual environment with the packages of requirements.txt
+#   npm-cache/, uv-cache/  filled, so that npx and uvx start the reference servers with no network
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")"
+# shellcheck source=tests/setup/common.sh
+source ./common.sh
+
+# step NAME FILES...: runs install_NAME, unless it last succeeded with this script and these files.
+step() {
+  local name=$1 stamp=$CACHE/stamps/$1 digest
+  shift
+  digest=$(cat install.sh tools.txt "$@" | git hash-object --stdin)
+  [[ -d $CACHE/$name && -f $stamp && $(<"$stamp") == "$digest" ]] && return
+  say "installing $CACHE/$name"
+  rm -f "$stamp"
+  "install_${name//-/_}"
+  mkdir -p "$CACHE/stamps"
+  echo "$digest" >"$stamp"
+}
+
+install_tools() {
+  conda_install "$CACHE/tools" --file tools.txt
+  # Only these go on PATH: the environment's own openssl, xz and the like must not hide the machine's.
+  mkdir -p "$CACHE/bin"
+  ln -sf "$CACHE"/tools/bin/{helm,node,npm,npx,python3,ruff,shellcheck,uv,uvx} "$CACHE/bin/"
+}
+
+install_node() {
+  mkdir -p "$CACHE/node"
+  cp package.json package-lock.json "$CACHE/node/"
+  (cd "$CACHE/node" && npm ci --ignore-scripts --loglevel=error)
+}
+
+install_python() {
+  uv venv --quiet --clear --python "$CACHE/tools/bin/python3" "$CACHE/python"
+  uv pip sync --quiet --compile-bytecode --python "$CACHE/python/bin/python" requirements.txt
+}
+
+# Running a server once is what fills a runner's cache. Each exits when its input ends.
+fill_with() {
+  local output
+  output=$(cd "$CACHE" && "$@" </dev/null 2>&1) || die "'$*' failed: $output"
+}
+
+install_npm_cache() {
+  local server
+  for server in $(sed -nE 's|.*"(@modelcontextprotocol/server-.*)": "(.*)".*|\1@\2|p' package.json | xargs); do
+    fill_with npx -y "$server"
+  done
+}
+
+install_uv_cache() {
+  local server
+  for server in $(sed -nE 's|^(mcp-server-.*)==|\1@|p' requirements.in | xargs); do
+    fill_with uvx --compile-bytecode "$server"
+  done
+}
+
+write_env() {
+  {
+    echo "# Written by tests/setup/install.sh. Source it before running tests by hand."
+    printf 'export PATH=%q:%q:"%s"\n' "$CACHE/python/bin" "$CACHE/bin" "\$PATH"
+    printf 'export %s=%q\n' \
+      MCPLANE_TEST_CACHE "$CACHE" \
+      npm_config_cache "$CACHE/npm-cache" \
+      npm_config_offline true \
+      npm_config_audit false \
+      npm_config_fund false \
+      npm_config_update_notifier false \
+      UV_CACHE_DIR "$CACHE/uv-cache" \
+      UV_OFFLINE 1 \
+      UV_PYTHON_DOWNLOADS never \
+      UV_PYTHON_PREFERENCE only-system
+  } >"$CACHE/env.sh.new"
+  mv "$CACHE/env.sh.new" "$CACHE/env.sh"
+}
+
+# Checkouts share the cache, so they take turns. macOS has no flock.
+exec 9>"$CACHE/install.lock"
+if command -v flock >/dev/null; then flock 9; fi
+
+# Install under the settings that the tests will have, but online.
+write_env
+# shellcheck source=/dev/null
+source "$CACHE/env.sh"
+unset npm_config_offline UV_OFFLINE
+
+step tools
+step node package.json package-lock.json
+step python requirements.txt
+step npm-cache package.json
+step uv-cache requirements.in requirements.txt

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Runs every static check, and names those that failed. Called by `tests/run.sh lint`, which puts the tools on PATH.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+source tests/setup/common.sh
+
+failed=()
+
+check() {
+  say "$*"
+  "$@" || failed+=("$*")
+}
+
+# on_tracked PATTERN COMMAND...: runs COMMAND on the tracked files that match, if there are any.
+on_tracked() {
+  local pattern=$1
+  shift
+  git ls-files -z -- "$pattern" | xargs -0 -r "$@"
+}
+
+check cargo fmt --all --check
+check cargo clippy --workspace --all-targets --locked -- -D warnings
+check on_tracked '*.sh' shellcheck --external-sources .ci/run
+check on_tracked '*.py' ruff check --no-cache
+check on_tracked '*.mjs' "$CACHE/node/node_modules/.bin/eslint" --config tests/eslint.config.mjs --max-warnings 0
+check helm lint --strict charts/mcplane
+check deploy/generate.sh --check
+
+if ((${#failed[@]})); then
+  printf 'failed: %s\n' "${failed[@]}" >&2
+  exit 1
+fi
