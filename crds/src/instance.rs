@@ -1,0 +1,178 @@
+//! `McpInstance`: the settings of one mcplane.
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Span, yes};
+
+/// The name of the one `McpInstance`.
+pub const NAME: &str = "default";
+
+/// The settings of one mcplane instance.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(group = "mcplane.dev", version = "v1alpha1", kind = "McpInstance", namespaced, derive = "PartialEq")]
+#[kube(category = "mcplane", doc = "The settings of the mcplane instance in this namespace.")]
+#[kube(printcolumn = r#"{"name": "Enabled", "type": "boolean", "jsonPath": ".spec.enabled"}"#)]
+#[kube(printcolumn = r#"{"name": "Owner", "type": "string", "jsonPath": ".spec.ownerSubject"}"#)]
+#[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
+#[kube(validation = Rule::new("self.metadata.name == 'default'").message("the McpInstance must be named default"))]
+#[serde(rename_all = "camelCase")]
+pub struct McpInstanceSpec {
+    /// False stops every server, hides every tool and refuses every call.
+    #[serde(default = "yes")]
+    pub enabled: bool,
+    /// Who answers for this instance. Setting it claims the instance: others can sign in, and stdio servers stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    #[x_kube(validation = Rule::new("self != ''").message("must not be empty"))]
+    pub owner_subject: Option<String>,
+    /// Stdio servers that may run, each in its own pod, although the instance is claimed. Kubernetes only.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000))]
+    pub allowed_stdio_servers: Vec<ServerReference>,
+    /// Roles for ServiceAccounts and OIDC users. Whoever is not named here is a guest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub role_bindings: Vec<RoleBinding>,
+    /// OpenID Connect providers whose access tokens are accepted once the instance is claimed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub identity_providers: Vec<IdentityProvider>,
+    /// Host names, addresses and CIDR ranges that servers registered through the API may reach on a claimed
+    /// instance, although they are loopback or private.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub private_destinations: Vec<String>,
+    /// `_meta` keys that name a conversation, tried in order when there is no `X-Conversation-Id` header.
+    #[serde(default = "conversation_keys")]
+    pub conversation_keys: Vec<String>,
+    /// What the audit trail keeps.
+    #[serde(default)]
+    pub audit: AuditSettings,
+}
+
+fn conversation_keys() -> Vec<String> {
+    ["dev.mcplane/conversationId", "vscode.conversationId", "openai/session", "threadId"].map(String::from).into()
+}
+
+impl Default for McpInstanceSpec {
+    fn default() -> Self {
+        serde_json::from_str("{}").expect("every field has a default")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServerReference {
+    /// The name of an `McpServer`.
+    #[schemars(length(max = 32))]
+    pub name: String,
+    /// Its namespace. Defaults to that of the instance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub namespace: Option<String>,
+}
+
+/// `guest` sees no tools, `writer` calls tools, `admin` also configures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Guest,
+    Writer,
+    Admin,
+}
+
+/// Callers, by subject or by group.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Principals {
+    /// Subjects, matched exactly.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subjects: Vec<String>,
+    /// Groups, matched exactly.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+}
+
+/// Whether a caller is among the named subjects or in one of the named groups.
+pub(crate) fn names(subjects: &[String], groups: &[String], subject: &str, memberships: &[String]) -> bool {
+    subjects.iter().any(|named| named == subject) || groups.iter().any(|group| memberships.contains(group))
+}
+
+impl Principals {
+    pub fn is_empty(&self) -> bool {
+        self.subjects.is_empty() && self.groups.is_empty()
+    }
+
+    pub fn include(&self, subject: &str, groups: &[String]) -> bool {
+        names(&self.subjects, &self.groups, subject, groups)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RoleBinding {
+    /// The role to give. An agent never gets more than `writer`.
+    pub role: Role,
+    /// Subjects, matched exactly.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subjects: Vec<String>,
+    /// Groups, matched exactly.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+}
+
+impl McpInstanceSpec {
+    /// The highest role that a binding gives this caller.
+    pub fn role_of(&self, subject: &str, groups: &[String]) -> Role {
+        let bound = self.role_bindings.iter().filter(|bound| names(&bound.subjects, &bound.groups, subject, groups));
+        bound.map(|binding| binding.role).max().unwrap_or(Role::Guest)
+    }
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct IdentityProvider {
+    /// The issuer URL, exactly as it appears in tokens. Its discovery document names the signing keys.
+    #[schemars(length(max = 512))]
+    #[x_kube(validation = Rule::new(r"self.matches('^(https://[^/]+|http://(127[.]0[.]0[.]1|localhost)(:[0-9]+)?)(/.*)?$')")
+        .message("must be an https URL (http only on loopback)"))]
+    pub issuer: String,
+    /// The audience that tokens must carry, usually this instance's public URL followed by `/mcp`.
+    #[schemars(length(max = 512))]
+    #[x_kube(validation = Rule::new("self != ''").message("must not be empty"))]
+    pub audience: String,
+    /// The claim that holds the subject. With `email`, the token must also say `email_verified: true`.
+    #[serde(default = "subject_claim")]
+    pub subject_claim: String,
+    /// The claim that holds the groups.
+    #[serde(default = "groups_claim")]
+    pub groups_claim: String,
+    /// Put before this provider's subjects and groups, so that two providers cannot name each other's users.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub prefix: String,
+    /// Scopes that MCP clients are told to ask for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<String>,
+}
+
+fn subject_claim() -> String {
+    "sub".into()
+}
+
+fn groups_claim() -> String {
+    "groups".into()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AuditSettings {
+    /// How long entries are kept.
+    pub retention: Span,
+    /// The most entries to keep. The oldest go first.
+    pub max_entries: u32,
+    /// Whether entries hold the arguments of calls.
+    pub record_arguments: bool,
+}
+
+impl Default for AuditSettings {
+    fn default() -> Self {
+        Self { retention: Span::of("30d"), max_entries: 1_000_000, record_arguments: false }
+    }
+}

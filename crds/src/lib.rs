@@ -1,0 +1,30 @@
+//! The `mcplane.dev` resources: their types, their validation and the stdio gate. No I/O.
+//!
+//! Validation rules are written once, in CEL, on the types. Kubernetes evaluates them from the generated CRDs and
+//! [`manifest`] evaluates the same rules everywhere else.
+
+mod digest;
+pub mod gate;
+pub mod instance;
+pub mod manifest;
+pub mod origin;
+pub mod policy;
+mod resource;
+mod secret;
+pub mod server;
+mod span;
+
+pub use digest::digest;
+pub use instance::{McpInstance, McpInstanceSpec};
+pub use policy::{McpPolicy, McpPolicySpec};
+pub use resource::{Kind, Resource, definitions};
+pub use secret::Secret;
+pub use server::{McpServer, McpServerSpec, McpServerStatus};
+pub use span::Span;
+
+/// The `apiVersion` of every kind in this crate.
+pub const API_VERSION: &str = "mcplane.dev/v1alpha1";
+
+fn yes() -> bool {
+    true
+}

@@ -1,0 +1,116 @@
+//! Reading manifests: YAML or JSON text in, valid resources or a list of placed faults out.
+
+mod decode;
+mod place;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+use serde_saphyr::{Options, UserMessageFormatter};
+
+pub use self::decode::{decode, restore};
+use crate::Resource;
+
+/// The largest manifest, in bytes.
+pub const MAX_BYTES: usize = 4 << 20;
+
+/// One thing wrong with a manifest. It never quotes a Secret's value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Fault {
+    /// Line and column, where the fault has a place in a text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<(u64, u64)>,
+    /// The resource, as `Kind/name`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource: String,
+    /// The field, such as `spec.stdio.env[0].name`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub field: String,
+    pub cause: String,
+}
+
+impl Fault {
+    fn at(field: impl Into<String>, cause: impl Into<String>) -> Self {
+        Self { field: field.into(), cause: cause.into(), ..Default::default() }
+    }
+
+    /// The fault in the `file:line:column: text` form that editors follow.
+    pub fn in_file(&self, file: &str) -> String {
+        format!("{file}:{}{self}", if self.place.is_some() { "" } else { " " })
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((line, column)) = self.place {
+            write!(formatter, "{line}:{column}: ")?;
+        }
+        for part in [&self.resource, &self.field].into_iter().filter(|part| !part.is_empty()) {
+            write!(formatter, "{part}: ")?;
+        }
+        formatter.write_str(&self.cause)
+    }
+}
+
+/// Reads every resource of a manifest, or none. Empty documents are skipped and a `List` is opened.
+pub fn parse(text: &str) -> Result<Vec<Resource>, Vec<Fault>> {
+    if text.len() > MAX_BYTES {
+        return Err(vec![Fault::at("", format!("the manifest is larger than the limit of {} MiB", MAX_BYTES >> 20))]);
+    }
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options()).map_err(syntax_fault)?;
+    let mut resources = Vec::new();
+    let mut faults = Vec::new();
+    let mut seen = BTreeSet::new();
+    for (number, document) in documents.into_iter().enumerate() {
+        for (prefix, object) in objects(document) {
+            let decoded = decode(object).and_then(|resource| {
+                let (kind, name) = (resource.kind(), resource.name());
+                match seen.insert((kind, name.to_owned())) {
+                    true => Ok(resource),
+                    false => Err(vec![Fault::at("metadata.name", format!("{kind}/{name} is declared twice"))]),
+                }
+            });
+            match decoded {
+                Ok(resource) => resources.push(resource),
+                Err(found) => faults.extend(found.into_iter().map(|fault| (number, prefix.clone(), fault))),
+            }
+        }
+    }
+    if faults.is_empty() {
+        return Ok(resources);
+    }
+    let outline = place::Outline::of(text, options());
+    let place = |(document, prefix, fault): (usize, String, Fault)| Fault {
+        place: outline.find(document, &format!("{prefix}{}", fault.field)),
+        ..fault
+    };
+    Err(faults.into_iter().map(place).collect())
+}
+
+/// The objects in one document, each with the path that leads to it.
+fn objects(mut document: Value) -> Vec<(String, Value)> {
+    if document["kind"] == "List"
+        && let Value::Array(items) = document["items"].take()
+    {
+        return items.into_iter().enumerate().map(|(index, item)| (format!("items[{index}]."), item)).collect();
+    }
+    if document.is_null() { Vec::new() } else { vec![(String::new(), document)] }
+}
+
+fn options() -> Options {
+    // No snippets: the line beside a mistake may hold a secret.
+    serde_saphyr::options! { with_snippet: false, budget: serde_saphyr::budget! { max_documents: 20_000 } }
+}
+
+fn syntax_fault(error: serde_saphyr::Error) -> Vec<Fault> {
+    let place = error.location().map(|location| (location.line(), location.column()));
+    let message = error.render_with_formatter(&UserMessageFormatter);
+    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+    vec![Fault { place, ..Fault::at("", format!("not valid YAML: {cause}")) }]
+}

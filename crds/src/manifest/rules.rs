@@ -1,0 +1,73 @@
+//! Runs the CRDs' own CEL rules and size limits, for resources that never meet a Kubernetes API server.
+
+use std::sync::LazyLock;
+
+use kube::CustomResourceExt;
+use kube::core::cel::{CompiledSchema, Validator, compile_schema};
+use serde_json::{Value, json};
+
+use super::Fault;
+use crate::{Kind, McpInstance, McpPolicy, McpServer};
+
+static VALIDATOR: LazyLock<Validator> = LazyLock::new(Validator::new);
+static INSTANCE: LazyLock<CompiledSchema> = LazyLock::new(compile::<McpInstance>);
+static POLICY: LazyLock<CompiledSchema> = LazyLock::new(compile::<McpPolicy>);
+static SERVER: LazyLock<CompiledSchema> = LazyLock::new(compile::<McpServer>);
+
+fn compile<K: CustomResourceExt>() -> CompiledSchema {
+    compile_schema(&json!(K::crd().spec.versions[0].schema)["openAPIV3Schema"])
+}
+
+pub fn check(kind: Kind, object: &Value) -> Vec<Fault> {
+    let schema = match kind {
+        Kind::McpInstance => &INSTANCE,
+        Kind::McpPolicy => &POLICY,
+        Kind::McpServer => &SERVER,
+        Kind::Secret => return secret_keys(object),
+    };
+    let mut faults = Vec::new();
+    check_sizes(schema, object, "", &mut faults);
+    if faults.is_empty()
+        && let Err(errors) = VALIDATOR.validate_compiled(schema, object, None)
+    {
+        faults.extend(errors.into_vec().into_iter().map(|error| Fault::at(error.field_path, error.message)));
+    }
+    faults
+}
+
+fn check_sizes(schema: &CompiledSchema, value: &Value, field: &str, faults: &mut Vec<Fault>) {
+    let mut limit = |size: usize, most: Option<u64>, unit: &str| {
+        if let Some(most) = most.filter(|most| size as u64 > *most) {
+            faults.push(Fault::at(field.trim_start_matches('.'), format!("has more than the limit of {most} {unit}")));
+        }
+    };
+    match value {
+        Value::String(text) => limit(text.chars().count(), schema.max_length, "characters"),
+        Value::Array(items) => {
+            limit(items.len(), schema.max_items, "items");
+            for ((index, item), schema) in items.iter().enumerate().zip(schema.items.iter().cycle()) {
+                check_sizes(schema, item, &format!("{field}[{index}]"), faults);
+            }
+        }
+        Value::Object(members) => {
+            for (key, member) in members {
+                if let Some(schema) = schema.properties.get(key) {
+                    check_sizes(schema, member, &format!("{field}.{key}"), faults);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn secret_keys(secret: &Value) -> Vec<Fault> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    let mut faults = Vec::new();
+    for section in ["data", "stringData"] {
+        let keys = secret[section].as_object().into_iter().flat_map(|values| values.keys());
+        if keys.into_iter().any(|key| key.is_empty() || key.len() > 253 || !key.bytes().all(allowed)) {
+            faults.push(Fault::at(section, "a key must have 1 to 253 letters, digits, hyphens, dots and underscores"));
+        }
+    }
+    faults
+}

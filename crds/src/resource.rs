@@ -1,0 +1,101 @@
+use std::fmt;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use kube::api::ObjectMeta;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{API_VERSION, McpInstance, McpPolicy, McpServer, Secret};
+
+/// The kinds that a manifest may hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Kind {
+    McpInstance,
+    McpPolicy,
+    McpServer,
+    Secret,
+}
+
+impl Kind {
+    pub fn api_version(self) -> &'static str {
+        match self {
+            Self::Secret => "v1",
+            Self::McpInstance | Self::McpPolicy | Self::McpServer => API_VERSION,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, formatter)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Resource {
+    Instance(Box<McpInstance>),
+    Policy(Box<McpPolicy>),
+    Server(Box<McpServer>),
+    Secret(Box<Secret>),
+}
+
+impl Resource {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Instance(_) => Kind::McpInstance,
+            Self::Policy(_) => Kind::McpPolicy,
+            Self::Server(_) => Kind::McpServer,
+            Self::Secret(_) => Kind::Secret,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.metadata().name.as_deref().unwrap_or_default()
+    }
+
+    pub fn metadata(&self) -> &ObjectMeta {
+        match self {
+            Self::Instance(instance) => &instance.metadata,
+            Self::Policy(policy) => &policy.metadata,
+            Self::Server(server) => &server.metadata,
+            Self::Secret(secret) => &secret.metadata,
+        }
+    }
+
+    pub fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        match self {
+            Self::Instance(instance) => &mut instance.metadata,
+            Self::Policy(policy) => &mut policy.metadata,
+            Self::Server(server) => &mut server.metadata,
+            Self::Secret(secret) => &mut secret.metadata,
+        }
+    }
+
+    /// Whether the two have the same spec, or for Secrets the same values.
+    pub fn same_content(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Instance(this), Self::Instance(other)) => this.spec == other.spec,
+            (Self::Policy(this), Self::Policy(other)) => this.spec == other.spec,
+            (Self::Server(this), Self::Server(other)) => this.spec == other.spec,
+            (Self::Secret(this), Self::Secret(other)) => this.values == other.values,
+            _ => false,
+        }
+    }
+
+    /// The whole object as Kubernetes would store it, a Secret's values included.
+    pub fn expose(&self) -> Value {
+        match self {
+            Self::Instance(instance) => json!(instance),
+            Self::Policy(policy) => json!(policy),
+            Self::Server(server) => json!(server),
+            Self::Secret(secret) => json!(secret.expose()),
+        }
+    }
+}
+
+/// The CRDs, generated from the types.
+pub fn definitions() -> [CustomResourceDefinition; 3] {
+    [McpInstance::crd(), McpPolicy::crd(), McpServer::crd()]
+}

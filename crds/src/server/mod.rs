@@ -1,0 +1,158 @@
+//! `McpServer`: one MCP server that mcplane runs or dials.
+
+mod status;
+mod transport;
+
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use self::status::{McpServerStatus, READY, Reason, WORKLOAD_READY, WithheldTool};
+pub use self::transport::{Package, Remote, SecretKeyRef, Setting, Stdio, ValueSource};
+use crate::instance::Principals;
+use crate::{Span, digest, yes};
+
+/// How to reach a server and how far to trust it.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(group = "mcplane.dev", version = "v1alpha1", kind = "McpServer", namespaced, derive = "PartialEq")]
+#[kube(shortname = "mcps", category = "mcplane", status = "McpServerStatus")]
+#[kube(doc = "An MCP server that mcplane runs or dials, and whose tools it serves.")]
+#[kube(
+    printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Ready')].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Ready')].reason"}"#
+)]
+#[kube(printcolumn = r#"{"name": "Tools", "type": "integer", "jsonPath": ".status.toolCount"}"#)]
+#[kube(printcolumn = r#"{"name": "Protocol", "type": "string", "jsonPath": ".status.protocolVersion"}"#)]
+#[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Message", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type=='Ready')].message"}"#
+)]
+#[kube(validation = Rule::new("size(self.metadata.name) <= 32 && self.metadata.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')")
+    .message("metadata.name must have at most 32 lowercase letters, digits and inner hyphens"))]
+#[x_kube(validation = Rule::new("has(self.stdio) != has(self.remote)").message("set exactly one of stdio and remote"))]
+#[serde(rename_all = "camelCase")]
+pub struct McpServerSpec {
+    /// A program that mcplane runs: as a child process on a laptop, in its own pod in a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdio: Option<Stdio>,
+    /// A Streamable HTTP or HTTP+SSE endpoint that mcplane dials.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Remote>,
+    /// False stops the server, hides its tools and refuses calls to them.
+    #[serde(default = "yes")]
+    pub enabled: bool,
+    /// Output of an `Untrusted` server is labelled and taints the conversation. That of a `Trusted` one is not.
+    #[serde(default)]
+    pub trust: Trust,
+    /// How long to wait for the server.
+    #[serde(default)]
+    pub timeouts: Timeouts,
+    /// Who may see and call the server. By default, every writer.
+    #[serde(default, skip_serializing_if = "Principals::is_empty")]
+    pub access: Principals,
+    /// Corrections to what the server says about its tools.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_overrides: Vec<ToolOverride>,
+    /// What happens when the server changes a tool's definition or its instructions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinning: Option<Pinning>,
+    /// What the server may ask of its callers. By default `Elicitation` and `Sampling`, and `Roots` only if it speaks
+    /// 2026-07-28 or later: an older server remembers one caller's roots and applies them to all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_features: Option<Vec<ClientFeature>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ClientFeature {
+    Elicitation,
+    Sampling,
+    Roots,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Trust {
+    #[default]
+    Untrusted,
+    Trusted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Timeouts {
+    /// How long a call may stay silent. Each progress notification restarts it.
+    pub call: Span,
+    /// How long progress can keep a call going. It never cuts a call shorter than `call`.
+    pub max: Span,
+    /// How long the server may take to start and list its tools, package download included.
+    pub startup: Span,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { call: Span::of("30s"), max: Span::of("10m"), startup: Span::of("2m") }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolOverride {
+    /// The server's own name for the tool.
+    pub name: String,
+    /// Whether the tool is exempt from write review, whatever its `readOnlyHint` says.
+    pub read_only: bool,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("!(has(self.follow) && self.follow && has(self.tools))").message("set follow or tools, not both"))]
+#[x_kube(validation = Rule::new("has(self.tools) || !has(self.instructions)").message("instructions needs tools"))]
+pub struct Pinning {
+    /// Take every change without review, as for a `Trusted` server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follow: bool,
+    /// The digest of each approved tool definition, by tool name. Any other is withheld. `mcplane lock` writes this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tools: Option<BTreeMap<String, String>>,
+    /// The digest of the approved instructions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+}
+
+impl McpServerSpec {
+    /// What the server is: its URL, or its program and arguments. A package's version is not part of it.
+    pub fn program(&self) -> Value {
+        let name = |package: &Option<Package>| package.as_ref().map(|package| package.package.clone());
+        match (&self.stdio, &self.remote) {
+            (Some(stdio), _) => json!([name(&stdio.npm), name(&stdio.pypi), stdio.command, stdio.image, stdio.args]),
+            (None, remote) => json!(remote.as_ref().map(|remote| &remote.url)),
+        }
+    }
+
+    pub fn package_version(&self) -> Option<&str> {
+        let stdio = self.stdio.as_ref()?;
+        Some(&stdio.npm.as_ref().or(stdio.pypi.as_ref())?.version)
+    }
+
+    pub fn secret_references(&self) -> impl Iterator<Item = &SecretKeyRef> {
+        let environment = self.stdio.iter().flat_map(|stdio| &stdio.env);
+        let request = self.remote.iter().flat_map(|remote| remote.headers.iter().chain(&remote.variables));
+        let bearer = self.remote.iter().flat_map(|remote| &remote.bearer_token);
+        let sources = environment.chain(request).flat_map(|setting| &setting.value_from).chain(bearer);
+        sources.map(|source| &source.secret_key_ref)
+    }
+}
+
+impl McpServer {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// What consent and pins are bound to. It changes when the server is recreated or points somewhere else.
+    pub fn identity(&self) -> String {
+        digest(&(&self.metadata.uid, self.spec.program()))[..32].to_owned()
+    }
+}

@@ -1,0 +1,83 @@
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The condition that says a handshake and a tool listing succeeded for this generation.
+pub const READY: &str = "Ready";
+/// The condition that says a stdio server's process or pod is running.
+pub const WORKLOAD_READY: &str = "WorkloadReady";
+
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct McpServerStatus {
+    /// The generation that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// `Ready`, and for stdio servers `WorkloadReady`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
+    pub conditions: Vec<Condition>,
+    /// How many tools callers can see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_count: Option<i32>,
+    /// The MCP revision spoken with the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol_version: Option<String>,
+    /// Tools whose definition changed. Callers see the pinned one until an admin accepts the change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed_tools: Vec<String>,
+    /// Tools that appeared after pinning. They are hidden until an admin accepts them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub new_tools: Vec<String>,
+    /// Whether the server's instructions differ from the pinned ones.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub instructions_changed: bool,
+    /// Tools left out because their definition is unusable.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld_tools: Vec<WithheldTool>,
+}
+
+impl McpServerStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WithheldTool {
+    /// The server's name for the tool.
+    pub name: String,
+    /// What is wrong with its definition.
+    pub reason: String,
+}
+
+/// The reasons that conditions carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Reason {
+    Connected,
+    Running,
+    Starting,
+    Disabled,
+    StdioForbidden,
+    NameConflict,
+    InvalidSpec,
+    SecretMissing,
+    RuntimeMissing,
+    ProcessExited,
+    Unresponsive,
+    WorkloadFailed,
+    Unreachable,
+    EgressForbidden,
+    Unauthorized,
+    ProtocolError,
+    StoreUnavailable,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, formatter)
+    }
+}

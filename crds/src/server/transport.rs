@@ -1,0 +1,117 @@
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::yes;
+
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1")
+    .message("set exactly one of npm, pypi and command"))]
+#[x_kube(validation = Rule::new("!has(self.npm) || self.npm.__package__.matches('^(@[a-zA-Z0-9][-a-zA-Z0-9._~]*/)?[a-zA-Z0-9][-a-zA-Z0-9._~]*$')")
+    .message("npm.package must be a package name, with no version or URL"))]
+#[x_kube(validation = Rule::new(r"!has(self.pypi) || self.pypi.__package__.matches('^[a-zA-Z0-9][-a-zA-Z0-9._]*(\\[[-a-zA-Z0-9._,]+\\])?$')")
+    .message("pypi.package must be a package name, with no version or URL"))]
+#[x_kube(validation = Rule::new("!has(self.env) || self.env.all(e, e.name.matches('^[ -<>-~]+$'))")
+    .message("an env name must be printable ASCII without ="))]
+#[serde(rename_all = "camelCase")]
+pub struct Stdio {
+    /// An npm package, run with `npx`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub npm: Option<Package>,
+    /// A PyPI package, run with `uvx`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pypi: Option<Package>,
+    /// A program and its first arguments. No shell is involved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("size(self) > 0 && self[0] != ''").message("must name a program"))]
+    pub command: Option<Vec<String>>,
+    /// The pod's image. For npm and pypi it defaults to the chart's Node or uv image. A laptop ignores it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// Further arguments. `$(NAME)` expands from `env`, as in a pod, and `$$` is a dollar sign.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// Environment variables, on top of a minimal environment.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub env: Vec<Setting>,
+    /// The working directory. Defaults to that of `mcplane serve`, or in a pod to a writable home directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    /// Variables to pass on from the environment of `mcplane serve`. A cluster ignores it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherit_env: Vec<String>,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Package {
+    /// The package's name in its registry.
+    #[schemars(length(max = 214))]
+    pub package: String,
+    /// The version to run.
+    #[schemars(length(max = 64))]
+    #[x_kube(validation = Rule::new("self.matches('^[0-9][-a-zA-Z0-9.+!_]*$')")
+        .message("must be an exact version such as 1.2.3, so that what runs does not change unseen"))]
+    pub version: String,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("!has(self.headers) || self.headers.all(h, h.name.matches('^[-a-zA-Z0-9!#$%&*+.^_|~]+$'))")
+    .message("a header name must be an HTTP token"))]
+#[x_kube(validation = Rule::new("!has(self.headers) || self.headers.all(h, !(h.name.lowerAscii() in ['host', 'content-length', 'transfer-encoding', 'connection', 'mcp-session-id', 'mcp-protocol-version', 'mcp-method', 'mcp-name']))")
+    .message("headers that frame or route a request are set by mcplane"))]
+#[x_kube(validation = Rule::new("!has(self.bearerToken) || !has(self.headers) || self.headers.all(h, h.name.lowerAscii() != 'authorization')")
+    .message("set bearerToken or an Authorization header, not both"))]
+#[serde(rename_all = "camelCase")]
+pub struct Remote {
+    /// The endpoint. `{name}` in its path or query is filled from `variables`.
+    #[schemars(length(max = 2048))]
+    #[x_kube(validation = Rule::new("self.matches('^https?://[^/?#@{} ]+([/?][^# ]*)?$')")
+        .message("must be an http or https URL, with no credentials or variable before its path"))]
+    pub url: String,
+    /// Sent as `Authorization: Bearer`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bearer_token: Option<ValueSource>,
+    /// Headers sent with every request.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub headers: Vec<Setting>,
+    /// Values for `{name}` in the URL, so that a key in a path or query can stay in a Secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub variables: Vec<Setting>,
+}
+
+/// A named value, given in place or taken from a Secret.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("has(self.value) != has(self.valueFrom)").message("set exactly one of value and valueFrom"))]
+#[serde(rename_all = "camelCase")]
+pub struct Setting {
+    /// The name of the variable or header.
+    #[schemars(length(max = 128))]
+    pub name: String,
+    /// A value that is not secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    /// Where a secret value is kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value_from: Option<ValueSource>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ValueSource {
+    /// A key of a Secret in the same namespace that has the label `mcplane.dev/secret: "true"`.
+    pub secret_key_ref: SecretKeyRef,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKeyRef {
+    /// The Secret's name.
+    pub name: String,
+    /// The key within it.
+    pub key: String,
+    /// False leaves the value alone when it comes back from the server. For values that are not secret.
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub redact: bool,
+}

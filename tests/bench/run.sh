@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs nginx and the peer gateway, builds mcplane for release, and measures all three.
+# The table goes to stdout and progress to stderr. Options go to mcplane-bench: try --help.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# shellcheck source=tests/setup/common.sh
+source "$root/tests/setup/common.sh"
+
+PEER_VERSION=0.6.0
+
+if ! grep -qs "^\"mcp-proxy $PEER_VERSION " "$CACHE/peer/.crates.toml"; then
+  say "building mcp-proxy $PEER_VERSION as its makers release it; this takes several minutes, once"
+  cargo install mcp-proxy --version "$PEER_VERSION" --locked --profile dist --features protocol-2026-07-28 \
+    --root "$CACHE/peer"
+fi
+
+find_nginx() { PATH=$PATH:/usr/sbin:$CACHE/nginx/sbin:$CACHE/nginx/bin command -v nginx; }
+
+if ! nginx=$(find_nginx); then
+  say "nginx is not installed; taking it from conda-forge"
+  conda_install "$CACHE/nginx" nginx >&2
+  nginx=$(find_nginx) || die "install nginx with your package manager, and run this again"
+fi
+
+(cd "$root" && cargo build --release --locked -p mcplane -p mcplane-bench)
+release=$(cd "$root" && cd "${CARGO_TARGET_DIR:-target}/release" && pwd)
+
+# /tmp is often held in memory, which would make mcplane's database writes look cheaper than they are.
+export TMPDIR=$CACHE/bench
+mkdir -p "$TMPDIR"
+exec "$release/mcplane-bench" --nginx "$nginx" --peer "$CACHE/peer/bin/mcp-proxy" "$@"

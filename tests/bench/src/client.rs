@@ -1,0 +1,145 @@
+//! One client: one connection, one session, and a check of every reply.
+
+use anyhow::{Result, ensure};
+use memchr::memmem;
+
+use crate::http::{self, Connection, Message};
+use crate::upstream::{BLOB_BYTES, BLOB_END};
+
+const HELLO: &str =
+    r#"{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"mcplane-bench","version":"1"}}"#;
+const MODERN_META: &str = concat!(
+    r#","_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","#,
+    r#""io.modelcontextprotocol/clientCapabilities":{}}"#
+);
+
+/// How to reach the first server's tools through a gateway.
+pub struct Endpoint {
+    pub port: u16,
+    pub path: &'static str,
+    /// What the gateway puts before a tool's own name.
+    pub tool_prefix: String,
+    /// Lines that each end in CRLF.
+    pub headers: String,
+}
+
+#[derive(Clone, Copy)]
+pub enum Call {
+    Echo,
+    Blob,
+    List { at_least: usize },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    /// MCP 2025-11-25, with a handshake and a session.
+    Legacy,
+    /// MCP 2026-07-28, where each request stands alone. Tool calls only.
+    Modern,
+    /// mcplane's REST API. Tool calls only.
+    Rest,
+}
+
+pub struct Client {
+    connection: Connection,
+    head: String,
+    call: Call,
+    dialect: Dialect,
+    tool: String,
+    /// The last request id used. Each client has its own range, so that a reply to another cannot pass the check.
+    id: usize,
+}
+
+impl Client {
+    pub async fn open(endpoint: &Endpoint, call: Call, dialect: Dialect, number: usize) -> Result<Self> {
+        let Endpoint { port, path, tool_prefix, headers } = endpoint;
+        let tool = format!("{tool_prefix}{}", if matches!(call, Call::Blob) { "blob" } else { "echo" });
+        let mut head = match dialect {
+            Dialect::Rest => http::head("POST", *port, &format!("/v1/tools/{tool}/call"), headers),
+            _ => http::head("POST", *port, path, headers) + "Accept: application/json, text/event-stream\r\n",
+        };
+        if dialect == Dialect::Modern {
+            head += &format!("MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: {tool}\r\n");
+        }
+        let connection = Connection::open(*port).await?;
+        let mut client = Self { connection, head, call, dialect, tool, id: number * 10_000_000 };
+        if dialect == Dialect::Legacy {
+            client.handshake().await?;
+        }
+        Ok(client)
+    }
+
+    /// A wrong reply ends the run, so that a refusal can never count as speed.
+    pub async fn call(&mut self) -> Result<()> {
+        self.id += 1;
+        let marker = format!("marker-{}-", self.id);
+        let reply = match self.call {
+            Call::List { .. } => self.request("tools/list", "{}").await?,
+            Call::Echo | Call::Blob => self.call_tool(&marker).await?,
+        };
+        ensure!(is_right(self.call, &marker, &reply.body), "wrong reply: {}", reply.excerpt());
+        Ok(())
+    }
+
+    async fn handshake(&mut self) -> Result<()> {
+        if let Some(session) = self.request("initialize", HELLO).await?.session {
+            self.head += &format!("Mcp-Session-Id: {session}\r\n");
+        }
+        self.head += "MCP-Protocol-Version: 2025-11-25\r\n";
+        self.post(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#).await?;
+        Ok(())
+    }
+
+    async fn call_tool(&mut self, text: &str) -> Result<Message> {
+        let arguments = format!(r#""arguments":{{"text":"{text}"}}"#);
+        let meta = match self.dialect {
+            Dialect::Rest => return self.post(&format!("{{{arguments}}}")).await,
+            Dialect::Legacy => "",
+            Dialect::Modern => MODERN_META,
+        };
+        self.request("tools/call", &format!(r#"{{"name":"{}",{arguments}{meta}}}"#, self.tool)).await
+    }
+
+    async fn request(&mut self, method: &str, params: &str) -> Result<Message> {
+        self.post(&format!(r#"{{"jsonrpc":"2.0","id":{},"method":"{method}","params":{params}}}"#, self.id)).await
+    }
+
+    async fn post(&mut self, body: &str) -> Result<Message> {
+        let reply = self.connection.exchange(&self.head, body).await?;
+        ensure!(reply.is_success(), "refused: {}", reply.excerpt());
+        Ok(reply)
+    }
+}
+
+/// Searches instead of parsing, which would cost the client more than the call costs a gateway.
+fn is_right(call: Call, marker: &str, body: &[u8]) -> bool {
+    let holds = |needle: &str| memmem::find(body, needle.as_bytes()).is_some();
+    let succeeded = || !holds(r#""isError":true"#) && !holds(r#""error":{"#);
+    match call {
+        Call::Echo => holds(marker) && succeeded(),
+        Call::Blob => body.len() >= BLOB_BYTES && holds(BLOB_END) && succeeded(),
+        Call::List { at_least } => memmem::find_iter(body, r#""inputSchema""#).count() >= at_least,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_successful_reply_counts() {
+        let two_tools = r#"[{"inputSchema":{}},{"inputSchema":{}}]"#;
+        for (call, body, right) in [
+            (Call::Echo, r#"{"result":{"text":"marker-1-","isError":false}}"#, true),
+            (Call::Echo, r#"{"result":{"text":"marker-12-"}}"#, false),
+            (Call::Echo, r#"{"result":{"text":"marker-1- needs approval","isError":true}}"#, false),
+            (Call::Echo, r#"{"error":{"message":"cannot send marker-1-"}}"#, false),
+            (Call::Blob, &("x".repeat(BLOB_BYTES) + BLOB_END), true),
+            (Call::Blob, BLOB_END, false),
+            (Call::List { at_least: 2 }, two_tools, true),
+            (Call::List { at_least: 3 }, two_tools, false),
+        ] {
+            assert_eq!(is_right(call, "marker-1-", body.as_bytes()), right, "{body:.80}");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Starts the processes that a workload needs, and lets the gateways take turns so that noise hits them alike.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::client::Client;
+use crate::gateway::{Gateway, Kind, Programs, Servers, Transport, mcplane};
+use crate::load::{self, Figures};
+use crate::process::Process;
+use crate::workload::Workload;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The workloads to run, separated by commas [default: all]
+    #[arg(short, long, value_delimiter = ',')]
+    workloads: Vec<Workload>,
+    /// The gateways to measure, separated by commas [default: all]
+    #[arg(short, long, value_delimiter = ',')]
+    gateways: Vec<Kind>,
+    /// How many turns each gateway gets.
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    pub rounds: u32,
+    /// The length of a turn. CPU time comes in steps of 10 ms, so short turns are coarse.
+    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u64).range(100..))]
+    pub millis: u64,
+    #[command(flatten)]
+    programs: Programs,
+}
+
+impl Options {
+    fn selects(&self, workload: Workload, kind: Kind) -> bool {
+        let named = |workload| self.workloads.is_empty() || self.workloads.contains(&workload);
+        let is_baseline = workload == Workload::Remote && (named(Workload::Rest) || named(Workload::Bridged));
+        (named(workload) || is_baseline)
+            && (kind == Kind::Direct || self.gateways.is_empty() || self.gateways.contains(&kind))
+    }
+}
+
+/// One entry per round.
+#[derive(Default)]
+pub struct Results {
+    pub rounds: BTreeMap<(Workload, Kind), Vec<Figures>>,
+    pub startup_ms: Vec<f64>,
+}
+
+pub async fn run(options: &Options) -> Result<Results> {
+    ensure!(cfg!(target_os = "linux"), "the benchmark needs Linux, since it reads CPU time from /proc");
+    let mut results = Results::default();
+    for group in Workload::GROUPS {
+        take_turns(options, group, &mut results).await?;
+    }
+    if options.selects(Workload::Startup, Kind::Mcplane) {
+        let (servers, _upstream) = start_upstream(Workload::Startup).await?;
+        for round in 1..=options.rounds {
+            let took = mcplane::time_to_ready(&options.programs.mcplane()?, &servers).await.context("Startup")?;
+            eprintln!("round {round}  Startup: {took:.1?}");
+            results.startup_ms.push(took.as_secs_f64() * 1e3);
+        }
+    }
+    Ok(results)
+}
+
+async fn take_turns(options: &Options, group: &[Workload], results: &mut Results) -> Result<()> {
+    let mut cases = Vec::new();
+    for &workload in group {
+        for &kind in workload.gateways().iter().filter(|&&kind| options.selects(workload, kind)) {
+            let name = format!("{workload:?} on {kind:?}");
+            let case = Case::start(workload, kind, &options.programs).await.context(name.clone())?;
+            cases.push((name, (workload, kind), case));
+        }
+    }
+    for round in 1..=options.rounds {
+        for (name, key, case) in &mut cases {
+            let figures = case.round(Duration::from_millis(options.millis)).await.context(name.clone())?;
+            let Figures { cpu_us, resident_mib, latency_us, calls_per_s } = figures;
+            eprintln!(
+                "round {round}  {name:<18} {cpu_us:7.1} µs CPU {latency_us:8.0} µs latency \
+                 {calls_per_s:7.0} calls/s {resident_mib:5.1} MiB"
+            );
+            results.rounds.entry(*key).or_default().push(figures);
+        }
+    }
+    Ok(())
+}
+
+/// One workload on one gateway. It shares no process with another, so that its memory is its own.
+struct Case {
+    clients: Vec<Client>,
+    gateway: Gateway,
+    _upstream: Option<Process>,
+}
+
+impl Case {
+    async fn start(workload: Workload, kind: Kind, programs: &Programs) -> Result<Self> {
+        let (servers, upstream) = start_upstream(workload).await?;
+        let gateway = Gateway::start(kind, programs, &servers).await?;
+        let mut clients = Vec::new();
+        for number in 0..workload.clients() {
+            clients.push(Client::open(&gateway.endpoint, workload.call(), workload.dialect(), number).await?);
+        }
+        Ok(Self { clients, gateway, _upstream: upstream })
+    }
+
+    async fn round(&mut self, length: Duration) -> Result<Figures> {
+        let process = self.gateway.process.as_ref();
+        load::round(&mut self.clients, process, length).await.inspect_err(|_| {
+            eprint!("{}", process.map(Process::output).unwrap_or_default());
+        })
+    }
+}
+
+/// Gives no process for a stdio server: the gateway starts that.
+async fn start_upstream(workload: Workload) -> Result<(Servers, Option<Process>)> {
+    let (program, count) = (std::env::current_exe()?, workload.servers());
+    let tools = format!("--tools={}", workload.tools_per_server());
+    if workload == Workload::Stdio {
+        let transport = Transport::Stdio { program, args: vec!["upstream".into(), tools] };
+        return Ok((Servers { count, transport }, None));
+    }
+    let mut process = Process::spawn(tempfile::tempdir()?, &program, &["upstream", "--http", &tools])?;
+    let port = process.wait_for("the upstream listened", async |it| Ok(it.output().trim().parse()?)).await?;
+    Ok((Servers { count, transport: Transport::Http { port } }, Some(process)))
+}

@@ -1,0 +1,109 @@
+//! Configures and starts each gateway.
+
+pub mod mcplane;
+mod nginx;
+mod peer;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::client::Endpoint;
+use crate::http::Connection;
+use crate::process::Process;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Kind {
+    /// No gateway: the baseline for latency.
+    #[value(skip)]
+    Direct,
+    /// A keep-alive proxy that does not read the body: the limit for any gateway.
+    Nginx,
+    /// mcp-proxy, with no authentication, policy or audit.
+    Peer,
+    /// Default settings, a token, a consented conversation, untrusted servers that hold a secret.
+    Mcplane,
+}
+
+#[derive(clap::Args)]
+pub struct Programs {
+    /// The nginx binary.
+    #[arg(long, value_name = "PATH", default_value = "nginx", value_parser = program)]
+    nginx: PathBuf,
+    /// The mcp-proxy binary.
+    #[arg(long, value_name = "PATH", default_value = "mcp-proxy", value_parser = program)]
+    peer: PathBuf,
+    /// The mcplane binary [default: the one beside this program]
+    #[arg(long, value_name = "PATH", value_parser = program)]
+    mcplane: Option<PathBuf>,
+}
+
+impl Programs {
+    pub fn mcplane(&self) -> Result<PathBuf> {
+        Ok(self.mcplane.clone().unwrap_or(std::env::current_exe()?.with_file_name("mcplane")))
+    }
+}
+
+/// Gateways run in directories of their own, so a relative path is resolved first. A bare name is left to PATH.
+fn program(text: &str) -> std::io::Result<PathBuf> {
+    if text.contains('/') { std::path::absolute(text) } else { Ok(Path::new(text).to_owned()) }
+}
+
+/// The servers that a gateway is to declare: `count` of them, all alike.
+pub struct Servers {
+    pub count: usize,
+    pub transport: Transport,
+}
+
+pub enum Transport {
+    Http { port: u16 },
+    Stdio { program: PathBuf, args: Vec<String> },
+}
+
+impl Servers {
+    /// The server that gets the calls.
+    const FIRST: &str = "s0";
+
+    fn names(&self) -> impl Iterator<Item = String> {
+        (0..self.count).map(|number| format!("s{number}"))
+    }
+
+    fn only_port(&self) -> Result<u16> {
+        match self {
+            Self { count: 1, transport: Transport::Http { port } } => Ok(*port),
+            _ => bail!("only a gateway can stand before several servers, or before a stdio server"),
+        }
+    }
+}
+
+/// A gateway that is ready for calls.
+pub struct Gateway {
+    pub endpoint: Endpoint,
+    pub process: Option<Process>,
+}
+
+impl Gateway {
+    pub async fn start(kind: Kind, programs: &Programs, servers: &Servers) -> Result<Self> {
+        match kind {
+            Kind::Direct => Ok(Self { endpoint: unchanged(servers.only_port()?), process: None }),
+            Kind::Nginx => nginx::start(&programs.nginx, servers.only_port()?).await,
+            Kind::Peer => peer::start(&programs.peer, servers).await,
+            Kind::Mcplane => mcplane::start(&programs.mcplane()?, servers).await,
+        }
+    }
+
+    async fn once_listening(mut process: Process, endpoint: Endpoint) -> Result<Self> {
+        process.wait_for("its port opened", async |_| Connection::open(endpoint.port).await).await?;
+        Ok(Self { endpoint, process: Some(process) })
+    }
+}
+
+/// An endpoint with the upstream's own path and tool names.
+fn unchanged(port: u16) -> Endpoint {
+    Endpoint { port, path: "/mcp", tool_prefix: String::new(), headers: String::new() }
+}
+
+/// For programs that cannot report a port of their own choosing.
+fn free_port() -> Result<u16> {
+    Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}

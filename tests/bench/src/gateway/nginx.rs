@@ -1,0 +1,54 @@
+//! nginx as a plain keep-alive proxy, with one process and no log.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::{Gateway, free_port, unchanged};
+use crate::process::Process;
+
+pub async fn start(program: &Path, upstream: u16) -> Result<Gateway> {
+    let (dir, port) = (tempfile::tempdir()?, free_port()?);
+    std::fs::write(dir.path().join("nginx.conf"), config(port, upstream))?;
+    let prefix = dir.path().to_str().context("the temporary directory's path is not UTF-8")?.to_owned();
+    let process = Process::spawn(dir, program, &["-p", &prefix, "-c", "nginx.conf", "-e", "stderr"])?;
+    Gateway::once_listening(process, unchanged(port)).await
+}
+
+fn config(port: u16, upstream: u16) -> String {
+    format!(
+        r#"
+daemon off;
+master_process off;
+pid nginx.pid;
+events {{}}
+http {{
+    access_log off;
+    keepalive_requests 1000000000;
+    keepalive_timeout 1h;
+    # The built-in paths need root.
+    client_body_temp_path temp;
+    fastcgi_temp_path temp;
+    proxy_temp_path temp;
+    scgi_temp_path temp;
+    uwsgi_temp_path temp;
+    upstream mcp {{
+        server 127.0.0.1:{upstream};
+        keepalive 64;
+        keepalive_requests 1000000000;
+    }}
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{
+            proxy_pass http://mcp;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            # Room for a large result, which would otherwise go through a file.
+            proxy_buffer_size 64k;
+            proxy_buffers 8 64k;
+        }}
+    }}
+}}
+"#
+    )
+}

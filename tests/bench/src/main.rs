@@ -1,0 +1,51 @@
+//! Measures what a gateway costs per call. `tests/bench/run.sh` installs the other gateways and runs this.
+//!
+//! The client and the upstream each run on one thread and speak HTTP by hand, so that on a small machine the gateway
+//! dominates.
+
+mod client;
+mod driver;
+mod gateway;
+mod http;
+mod load;
+mod process;
+mod report;
+mod upstream;
+mod workload;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Lets nginx, mcp-proxy and mcplane take turns on loopback, and prints their medians as a Markdown table.
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: driver::Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Be the MCP server that the gateways call.
+    Upstream(upstream::Options),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let cli = Cli::parse();
+    if let Some(Command::Upstream(options)) = cli.command {
+        return upstream::run(options).await;
+    }
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // Dropping the run is what ends the processes that it started.
+    let results = tokio::select! {
+        results = driver::run(&cli.options) => results?,
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+    };
+    print!("{}", report::markdown(&cli.options, &results));
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! A child process with a directory of its own. Both end when it is dropped.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// The unit of CPU time in /proc, on every common architecture.
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct Process {
+    child: Child,
+    dir: TempDir,
+}
+
+impl Process {
+    /// Runs `program` in `dir`. It inherits no environment, so that no log level or proxy setting sways a result.
+    pub fn spawn(dir: TempDir, program: &Path, args: &[&str]) -> Result<Self> {
+        let output = File::create(dir.path().join("output"))?;
+        let child = Command::new(program)
+            .args(args)
+            .current_dir(dir.path())
+            .env_clear()
+            .env("HOME", dir.path())
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .spawn()
+            .with_context(|| format!("cannot start {}", program.display()))?;
+        Ok(Self { child, dir })
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// What it has written to stdout and stderr.
+    pub fn output(&self) -> String {
+        fs::read_to_string(self.file("output")).unwrap_or_default()
+    }
+
+    /// Repeats `probe` until it succeeds, and gives up at once if the process exits.
+    pub async fn wait_for<T>(&mut self, what: &str, probe: impl AsyncFn(&Self) -> Result<T>) -> Result<T> {
+        let deadline = Instant::now() + START_TIMEOUT;
+        loop {
+            if let Some(status) = self.child.try_wait()? {
+                bail!("it ended ({status}) before {what}. Its output:\n{}", self.output());
+            }
+            match probe(self).await {
+                Ok(value) => return Ok(value),
+                Err(error) if Instant::now() > deadline => {
+                    bail!("{START_TIMEOUT:?} passed before {what}: {error:#}. Its output:\n{}", self.output())
+                }
+                Err(_) => tokio::time::sleep(Duration::from_millis(1)).await,
+            }
+        }
+    }
+
+    /// User and system time of all threads, children excluded.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        let fields = stat.rsplit(") ").next().context("empty stat")?.split(' ');
+        Ok(TICK * fields.skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+    }
+
+    pub fn resident_kib(&self) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+        Ok(line.trim_end_matches("kB").trim().parse()?)
+    }
+}
+
+impl Drop for Process {
+    /// A gateway's stdio upstream follows by itself, when its input ends.
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,150 @@
+//! Turns rounds into a table of medians, and compares mcplane with its targets.
+
+use crate::driver::{Options, Results};
+use crate::gateway::Kind;
+use crate::load::{Figures, median};
+use crate::workload::Workload;
+
+#[derive(Clone, Copy)]
+enum Measure {
+    Cpu,
+    AddedLatency,
+    Memory,
+    TimeToReady,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    TimesLessThanPeer(f64),
+    TimesPeer(f64),
+    TimesNginx(f64),
+    /// Against mcplane's own small remote call.
+    TimesRemote(f64),
+    UnderMillis(f64),
+}
+
+struct Row(&'static str, Workload, Measure, Target);
+
+const ROWS: &[Row] = {
+    use {Measure::*, Target::*, Workload::*};
+    &[
+        Row("Small call, remote server, 32 clients: CPU per call", Remote, Cpu, TimesLessThanPeer(2.5)),
+        Row("Small call, stdio server, 32 clients: CPU per call", Stdio, Cpu, TimesLessThanPeer(2.0)),
+        Row("256 KiB text result, 4 clients: CPU per call", Large, Cpu, TimesLessThanPeer(2.5)),
+        Row("`tools/list` of 20 servers with 50 tools each: CPU per call", List, Cpu, TimesLessThanPeer(20.0)),
+        Row("One client: median latency added to a direct call", Latency, AddedLatency, TimesNginx(1.3)),
+        Row("Resident memory under the first workload", Remote, Memory, TimesPeer(1.0)),
+        Row("Small remote call through REST: CPU per call", Rest, Cpu, TimesRemote(1.3)),
+        Row("Small remote call, 2026-07-28 client, legacy server: CPU per call", Bridged, Cpu, TimesRemote(1.3)),
+        Row("First start to `/readyz`, 100 declared servers", Startup, TimeToReady, UnderMillis(100.0)),
+    ]
+};
+
+pub fn markdown(options: &Options, results: &Results) -> String {
+    let rows: String = ROWS.iter().filter_map(|row| line(row, results)).collect();
+    let build = if cfg!(debug_assertions) { " The load generator is a debug build." } else { "" };
+    format!(
+        "Medians over rounds ({} × {} ms), on {} shared with the load generator.{build}\n\n\
+         | Workload | nginx | mcp-proxy | mcplane | Ratio | Target | Met |\n|---|--:|--:|--:|---|---|---|\n{rows}",
+        options.rounds,
+        options.millis,
+        hardware(),
+    )
+}
+
+fn hardware() -> String {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = info.lines().find(|line| line.starts_with("model name")).and_then(|line| line.split_once(": "));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("{cores} cores ({})", model.map_or(std::env::consts::ARCH, |(_, name)| name))
+}
+
+/// None if the row's workload was not run.
+fn line(row: &Row, results: &Results) -> Option<String> {
+    let &Row(title, workload, measure, target) = row;
+    let values = [Kind::Nginx, Kind::Peer, Kind::Mcplane].map(|kind| value(results, workload, kind, measure));
+    values.iter().flatten().next()?;
+    let [nginx, peer, ours] = values;
+    let remote = value(results, Workload::Remote, Kind::Mcplane, measure);
+    let over = |a: Option<f64>, b: Option<f64>| Some(a? / b.filter(|&b| b > 0.0)?);
+    let at_most = |limit: f64, baseline, name: &str| {
+        let verdict = over(ours, baseline).map(|ratio| (format!("{ratio:.2}× {name}"), ratio <= limit));
+        (format!("at most {limit}× {name}"), verdict)
+    };
+    let (goal, verdict) = match target {
+        Target::TimesLessThanPeer(least) => {
+            let verdict = over(peer, ours).map(|ratio| (format!("{ratio:.2}× less"), ratio >= least));
+            (format!("{least}× less than mcp-proxy"), verdict)
+        }
+        Target::TimesPeer(limit) => at_most(limit, peer, "mcp-proxy"),
+        Target::TimesNginx(limit) => at_most(limit, nginx, "nginx"),
+        Target::TimesRemote(limit) => at_most(limit, remote, "the first row"),
+        Target::UnderMillis(limit) => (format!("under {limit} ms"), ours.map(|ms| (String::new(), ms < limit))),
+    };
+    let (ratio, met) = verdict.map_or((String::new(), ""), |(ratio, met)| (ratio, if met { "yes" } else { "**no**" }));
+    let [nginx, peer, ours] = values.map(|value| value.map(|value| with_unit(value, measure)).unwrap_or_default());
+    Some(format!("| {title} | {nginx} | {peer} | {ours} | {ratio} | {goal} | {met} |\n"))
+}
+
+fn value(results: &Results, workload: Workload, kind: Kind, measure: Measure) -> Option<f64> {
+    let of = |kind, figure: fn(&Figures) -> f64| {
+        Some(median(results.rounds.get(&(workload, kind))?.iter().map(figure).collect()))
+    };
+    match measure {
+        Measure::Cpu => of(kind, |round| round.cpu_us),
+        Measure::Memory => of(kind, |round| round.resident_mib),
+        Measure::AddedLatency => {
+            Some(of(kind, |round| round.latency_us)? - of(Kind::Direct, |round| round.latency_us)?)
+        }
+        Measure::TimeToReady => {
+            (kind == Kind::Mcplane && !results.startup_ms.is_empty()).then(|| median(results.startup_ms.clone()))
+        }
+    }
+}
+
+fn with_unit(value: f64, measure: Measure) -> String {
+    let unit = match measure {
+        Measure::Cpu | Measure::AddedLatency => "µs",
+        Measure::Memory => "MiB",
+        Measure::TimeToReady => "ms",
+    };
+    let decimals = usize::from(value < 100.0);
+    format!("{value:.decimals$} {unit}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(rounds: &[(Workload, Kind, &[f64])]) -> String {
+        let mut results = Results::default();
+        for &(workload, kind, values) in rounds {
+            let figures = values.iter().map(|&us| Figures { cpu_us: us, latency_us: us, ..Figures::default() });
+            results.rounds.insert((workload, kind), figures.collect());
+        }
+        ROWS.iter().filter_map(|row| line(row, &results)).collect()
+    }
+
+    #[test]
+    fn an_outlying_round_does_not_decide_a_target() {
+        let rows =
+            rows(&[(Workload::Stdio, Kind::Peer, &[60.0]), (Workload::Stdio, Kind::Mcplane, &[24.0, 900.0, 20.0])]);
+        assert!(rows.ends_with("| 60.0 µs | 24.0 µs | 2.50× less | 2× less than mcp-proxy | yes |\n"), "{rows}");
+    }
+
+    #[test]
+    fn latency_is_what_a_gateway_adds_to_a_direct_call() {
+        let rows = rows(&[
+            (Workload::Latency, Kind::Direct, &[100.0]),
+            (Workload::Latency, Kind::Nginx, &[200.0]),
+            (Workload::Latency, Kind::Mcplane, &[250.0]),
+        ]);
+        assert!(rows.ends_with("| 100 µs |  | 150 µs | 1.50× nginx | at most 1.3× nginx | **no** |\n"), "{rows}");
+    }
+
+    #[test]
+    fn there_is_no_verdict_without_the_baseline() {
+        let rows = rows(&[(Workload::Stdio, Kind::Mcplane, &[24.0])]);
+        assert!(rows.ends_with("| 24.0 µs |  | 2× less than mcp-proxy |  |\n"), "{rows}");
+    }
+}
