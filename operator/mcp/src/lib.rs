@@ -1,1 +1,22 @@
+//! The MCP wire: framing, both protocol eras, transports and process supervision. No Kubernetes and no SQL.
+//!
+//! Payloads are JSON *text* throughout. Only envelopes are parsed, so unknown fields and big numbers pass unchanged.
 
+pub mod client;
+pub mod egress;
+mod failure;
+pub mod headers;
+pub mod json;
+pub mod process;
+mod redact;
+pub mod rpc;
+pub mod supervisor;
+pub mod transport;
+mod version;
+
+pub use failure::Failure;
+pub use redact::Redactor;
+pub use version::Version;
+
+/// The largest message that a server may send, in bytes.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

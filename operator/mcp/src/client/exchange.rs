@@ -1,0 +1,162 @@
+//! One request, from sending to reply.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::inbox::Delivery;
+use super::wire::Wire;
+use super::{Request, implementation};
+use crate::json::quote;
+use crate::rpc::{self, Reply, meta};
+use crate::transport::{Frame, Frames, Outgoing};
+use crate::{Failure, Version, headers};
+
+/// How long a response may go on after its reply before its connection is given up.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+static CLIENT_INFO: LazyLock<String> = LazyLock::new(|| serde_json::json!(implementation()).to_string());
+
+/// Something that the server sent for one request. Params are JSON text.
+#[derive(Debug)]
+pub enum Event {
+    Progress(String),
+    Log(String),
+    /// A `subscriptions/listen` request is in force.
+    Acknowledged(String),
+    /// A legacy server's own request. It needs a [`Client::answer`](super::Client::answer).
+    Question {
+        id: String,
+        method: String,
+        params: String,
+    },
+    /// The last event.
+    Reply(Reply),
+}
+
+/// A request under way. Dropping it before the reply cancels it at the server.
+pub struct Exchange {
+    wire: Arc<Wire>,
+    version: Option<Version>,
+    id: u64,
+    deliveries: mpsc::Receiver<Delivery>,
+    response: Option<Frames>,
+    silence: Duration,
+    deadline: Instant,
+    state: State,
+}
+
+#[derive(PartialEq)]
+enum State {
+    Waiting,
+    Replied,
+    /// It never ran, or it is one that must not be cancelled.
+    Void,
+}
+
+impl Exchange {
+    pub(super) fn start(wire: Arc<Wire>, version: Option<Version>, request: Request<'_>) -> Self {
+        let Request { method, mut params, mut headers, owner, patience } = request;
+        let (id, deliveries) = wire.inbox.register(owner);
+        let modern = version.filter(|version| version.is_modern());
+        params.edit("_meta", |fields| {
+            if owner.is_some() {
+                // Always asked for, since progress is what keeps a long call alive.
+                fields.set(meta::PROGRESS, id.to_string());
+            }
+            match modern {
+                Some(version) => {
+                    fields.set(meta::VERSION, quote(version.as_str()));
+                    fields.set(meta::CLIENT, CLIENT_INFO.as_str());
+                    fields.set(meta::CAPABILITIES, fields.get(meta::CAPABILITIES).unwrap_or("{}").to_owned());
+                }
+                None => fields.retain(|key, _| {
+                    ![meta::VERSION, meta::CLIENT, meta::CAPABILITIES, meta::LOG_LEVEL].contains(&key)
+                }),
+            }
+        });
+        if modern.is_some() && wire.transport.has_own_responses() {
+            headers.insert(headers::METHOD, headers::encode(method));
+            headers.extend(headers::name_of(method, &params).map(|name| (headers::NAME, headers::encode(&name))));
+        }
+        let body = rpc::request(id, method, &params.to_json());
+        let response = Some(wire.transport.send(Outgoing { body, version, headers, owner, is_request: true }));
+        let deadline = Instant::now() + patience.total.max(patience.silence);
+        let state =
+            if matches!(method, "initialize" | "server/discover" | "ping") { State::Void } else { State::Waiting };
+        Self { wire, version, id, deliveries, response, silence: patience.silence, deadline, state }
+    }
+
+    /// The next event. The time that the caller spends between two does not count as the server's silence.
+    pub async fn next(&mut self) -> Result<Event, Failure> {
+        let limit = self.deadline.min(Instant::now() + self.silence);
+        let delivery = tokio::time::timeout_at(limit, self.receive()).await.unwrap_or(Err(Failure::Timeout));
+        match &delivery {
+            Ok(Event::Reply(_)) => self.state = State::Replied,
+            Ok(_) => {}
+            Err(failure) if failure.needs_new_connection() => {
+                self.state = State::Void;
+                self.wire.inbox.retire(*failure);
+            }
+            Err(_) => self.wire.inbox.doubt.notify_one(),
+        }
+        delivery
+    }
+
+    /// Waits for the result of a request that has no caller.
+    pub async fn result(mut self) -> Result<String, Failure> {
+        loop {
+            match self.next().await? {
+                Event::Reply(reply) => return reply.map_err(|error| Failure::Rejected(rpc::code_of(&error))),
+                Event::Question { id, .. } => {
+                    let refusal = Err(rpc::error(rpc::code::INVALID_REQUEST, "no caller is here to answer"));
+                    self.wire.post_later(self.version, rpc::response(&id, &refusal));
+                }
+                Event::Progress(_) | Event::Log(_) | Event::Acknowledged(_) => {}
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> Delivery {
+        while let Some(response) = &mut self.response {
+            tokio::select! {
+                biased;
+                delivery = self.deliveries.recv() => return delivery.unwrap_or(Err(Failure::Interrupted)),
+                frame = response.next() => match frame.transpose()? {
+                    Some(Frame::Message(text)) => self.wire.receive(&text, Some(self.id), self.version),
+                    Some(Frame::Paused) => {}
+                    None => self.response = None,
+                },
+            }
+        }
+        self.deliveries.recv().await.unwrap_or(Err(Failure::Interrupted))
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        if self.state == State::Replied {
+            return self.response.take().into_iter().for_each(drain);
+        }
+        let may_be_running = self.state == State::Waiting;
+        self.wire.inbox.abandon(self.id, may_be_running);
+        let closing_cancels = self.version.is_some_and(Version::is_modern) && self.wire.transport.has_own_responses();
+        if may_be_running && !closing_cancels {
+            let params = format!(r#"{{"requestId":{}}}"#, self.id);
+            self.wire.post_later(self.version, rpc::notification("notifications/cancelled", &params));
+        }
+    }
+}
+
+/// A connection can be used again only once its response has been read to the end.
+fn drain(mut response: Frames) {
+    let goes_on = |frame: &Option<Result<Frame, Failure>>| matches!(frame, Some(Ok(Frame::Message(_))));
+    if response.next().now_or_never().is_none_or(|frame| goes_on(&frame))
+        && let Ok(runtime) = tokio::runtime::Handle::try_current()
+    {
+        runtime.spawn(tokio::time::timeout(DRAIN_TIMEOUT, async move { while goes_on(&response.next().await) {} }));
+    }
+}

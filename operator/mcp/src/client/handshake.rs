@@ -1,0 +1,117 @@
+//! Finds out which era a server speaks.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{FusedFuture, FutureExt};
+use rmcp::model::Implementation;
+use serde_json::json;
+
+use super::wire::Wire;
+use super::{Exchange, List, Patience, Request};
+use crate::json::{self, Object};
+use crate::rpc::{self, code};
+use crate::{Failure, Version};
+
+/// How long `server/discover` goes unanswered before `initialize` follows. Some legacy servers ignore what they do
+/// not know, and look just like one that is still starting.
+const PROBE_DELAY: Duration = Duration::from_secs(2);
+
+/// How mcplane names itself to servers and clients.
+pub fn implementation() -> Implementation {
+    Implementation::new("mcplane", env!("CARGO_PKG_VERSION"))
+}
+
+/// What a server may ask of a client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Features {
+    pub elicitation: bool,
+    pub sampling: bool,
+    pub roots: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Greeting {
+    /// Declared to a legacy server, once for all callers.
+    pub features: Features,
+    /// Whether to begin with `server/discover`. Some legacy servers exit when they see it.
+    pub probe: bool,
+}
+
+/// What a server said about itself.
+#[derive(Clone, Debug)]
+pub struct Hello {
+    pub version: Version,
+    /// The result of `initialize` or `server/discover`.
+    pub result: Arc<str>,
+}
+
+impl Hello {
+    fn fields(&self) -> Object<'_> {
+        Object::of(Some(&self.result))
+    }
+
+    pub fn offers(&self, capability: &str) -> bool {
+        self.fields().object("capabilities").get(capability).is_some_and(|value| value.starts_with('{'))
+    }
+
+    pub fn announces_changes(&self, list: List) -> bool {
+        self.fields().object("capabilities").object(list.name()).is_true("listChanged")
+    }
+
+    pub fn takes_subscriptions(&self) -> bool {
+        self.fields().object("capabilities").object("resources").is_true("subscribe")
+    }
+
+    pub fn instructions(&self) -> Option<String> {
+        self.fields().text("instructions").map(Into::into)
+    }
+}
+
+pub async fn perform(wire: &Arc<Wire>, greeting: Greeting) -> Result<Hello, Failure> {
+    let mut discovery = pin!(discover(wire).fuse());
+    if greeting.probe {
+        match tokio::time::timeout(PROBE_DELAY, &mut discovery).await {
+            Ok(Ok(hello)) => return Ok(hello),
+            Ok(Err(failure)) if failure.needs_new_connection() => return Err(failure),
+            Ok(Err(failure @ Failure::Interrupted)) if !wire.transport.has_own_responses() => return Err(failure),
+            Ok(Err(_)) | Err(_) => {}
+        }
+    }
+    // A server of both eras that has now seen both requests shows by this answer which one it settled on.
+    match initialize(wire, greeting.features).await {
+        Err(failure @ (Failure::Rejected(_) | Failure::Status(_))) if !discovery.is_terminated() => {
+            tokio::time::timeout(PROBE_DELAY * 5, discovery).await.unwrap_or(Err(failure)).map_err(|_| failure)
+        }
+        Err(Failure::Rejected(code::UNSUPPORTED_VERSION)) => Err(Failure::UnsupportedVersion),
+        outcome => outcome,
+    }
+}
+
+async fn discover(wire: &Arc<Wire>) -> Result<Hello, Failure> {
+    let request = Request::own("server/discover", Object::default(), Patience::ENDLESS);
+    let result = Exchange::start(wire.clone(), Some(Version::MODERN), request).result().await?;
+    let fields = Object::of(Some(&result));
+    let offered = fields.items("supportedVersions").filter_map(|version| Version::parse(&json::text(version)?));
+    let version = offered.filter(|version| version.is_modern()).max().ok_or(Failure::UnsupportedVersion)?;
+    Ok(Hello { version, result: result.into() })
+}
+
+async fn initialize(wire: &Arc<Wire>, features: Features) -> Result<Hello, Failure> {
+    let capabilities = [
+        (features.elicitation, "elicitation", json!({"form": {}, "url": {}})),
+        (features.sampling, "sampling", json!({})),
+        (features.roots, "roots", json!({})),
+    ];
+    let declared = capabilities.into_iter().filter(|(wanted, ..)| *wanted).map(|(_, name, value)| (name.into(), value));
+    let capabilities: serde_json::Map<_, _> = declared.collect();
+    let params = json!({"protocolVersion": Version::LEGACY.as_str(), "capabilities": capabilities, "clientInfo": implementation()});
+    let params = params.to_string();
+    let request = Request::own("initialize", Object::of(Some(&params)), Patience::ENDLESS);
+    let result = Exchange::start(wire.clone(), None, request).result().await?;
+    let version = Version::parse(&Object::of(Some(&result)).text("protocolVersion").ok_or(Failure::Malformed)?);
+    let version = version.filter(|version| !version.is_modern()).ok_or(Failure::UnsupportedVersion)?;
+    wire.post(Some(version), rpc::notification("notifications/initialized", "{}")).await?;
+    Ok(Hello { version, result: result.into() })
+}

@@ -1,0 +1,224 @@
+//! Decides whose each incoming message is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, broadcast, mpsc, watch};
+
+use super::{Event, Owner};
+use crate::Failure;
+use crate::json::Object;
+use crate::rpc::{self, Message, code, meta};
+
+/// How many notifications may wait for a slow caller. Further ones are dropped; a reply never is.
+const BACKLOG: usize = 4096;
+/// How long a cancelled request may still be the cause of a question. Servers need not answer one.
+const ABANDONED_FOR: Duration = Duration::from_secs(600);
+const MAX_ABANDONED: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum List {
+    Tools,
+    Prompts,
+    Resources,
+}
+
+impl List {
+    pub const ALL: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
+
+    /// The name of the capability.
+    pub fn name(self) -> &'static str {
+        ["tools", "prompts", "resources"][self as usize]
+    }
+
+    /// The notification that announces a change.
+    pub fn notification(self) -> String {
+        format!("notifications/{}/list_changed", self.name())
+    }
+
+    /// The key that asks `subscriptions/listen` for that notification.
+    pub fn filter(self) -> &'static str {
+        ["toolsListChanged", "promptsListChanged", "resourcesListChanged"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Changed(List),
+    /// A resource has new content. Holds its URI.
+    Updated(Arc<str>),
+}
+
+pub type Delivery = Result<Event, Failure>;
+
+pub struct Inbox {
+    requests: Mutex<Requests>,
+    pub notices: broadcast::Sender<Notice>,
+    /// Why the connection takes no new requests.
+    pub retired: watch::Sender<Option<Failure>>,
+    /// Asks for a health check now.
+    pub doubt: Notify,
+}
+
+#[derive(Default)]
+struct Requests {
+    last_id: u64,
+    waiting: BTreeMap<u64, (mpsc::Sender<Delivery>, Option<Owner>)>,
+    abandoned: BTreeMap<u64, (Owner, Instant)>,
+    closed: bool,
+}
+
+impl Default for Inbox {
+    fn default() -> Self {
+        let notices = broadcast::Sender::new(64);
+        Self { requests: Mutex::default(), notices, retired: watch::Sender::new(None), doubt: Notify::new() }
+    }
+}
+
+impl Inbox {
+    /// Mints an id. Callers' own ids never reach a server, where they would collide.
+    pub fn register(&self, owner: Option<Owner>) -> (u64, mpsc::Receiver<Delivery>) {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        let mut requests = self.requests.lock();
+        requests.last_id += 1;
+        let id = requests.last_id;
+        match requests.closed {
+            true => drop(sender.try_send(Err(Failure::NotConnected))),
+            false => drop(requests.waiting.insert(id, (sender, owner))),
+        }
+        (id, receiver)
+    }
+
+    /// Forgets a request that got no reply.
+    pub fn abandon(&self, id: u64, may_be_running: bool) {
+        let mut requests = self.requests.lock();
+        if let Some((_, Some(owner))) = requests.waiting.remove(&id).filter(|_| may_be_running) {
+            requests.abandoned.insert(id, (owner, Instant::now()));
+            if requests.abandoned.len() > MAX_ABANDONED {
+                requests.abandoned.pop_first();
+            }
+        }
+    }
+
+    pub fn is_serving_callers(&self) -> bool {
+        self.requests.lock().waiting.values().any(|(_, owner)| owner.is_some())
+    }
+
+    pub fn retire(&self, failure: Failure) {
+        self.retired.send_if_modified(|retired| retired.is_none() && retired.replace(failure).is_none());
+    }
+
+    /// The shared channel has ended, so nothing that waits will be answered.
+    pub fn close(&self, failure: Failure) {
+        self.retire(failure);
+        let mut requests = self.requests.lock();
+        requests.closed = true;
+        for (sender, _) in std::mem::take(&mut requests.waiting).into_values() {
+            let _ = sender.try_send(Err(failure));
+        }
+    }
+
+    /// Routes a message, and returns the response to it if it is a request that no caller will answer.
+    pub fn deliver(&self, message: Message<'_>, via: Option<u64>) -> Option<String> {
+        match message {
+            Message::Response { id, reply } => self.reply(number(id).or(via)?, reply),
+            Message::Notification { method, params } => self.notify(&method, params.unwrap_or("{}"), via),
+            Message::Request { id, method, .. } if method == "ping" => {
+                return Some(rpc::response(id, &Ok("{}".into())));
+            }
+            Message::Request { id, method, params } => {
+                let question =
+                    Event::Question { id: id.into(), method: method.into(), params: params.unwrap_or("{}").into() };
+                if !self.pass(via, question) {
+                    let cause = "this server is shared, and mcplane cannot tell which caller this request is for";
+                    return Some(rpc::response(id, &Err(rpc::error(code::INVALID_REQUEST, cause))));
+                }
+            }
+        }
+        None
+    }
+
+    fn reply(&self, id: u64, reply: Result<&str, &str>) {
+        let waiter = {
+            let mut requests = self.requests.lock();
+            requests.waiting.remove(&id).ok_or_else(|| requests.abandoned.remove(&id))
+        };
+        if let Ok((sender, _)) = waiter {
+            let _ = sender.try_send(match reply {
+                Ok(result) => Ok(Event::Reply(Ok(result.into()))),
+                Err(error) => rpc::relayed(error).map_or_else(|| Ok(Event::Reply(Err(error.into()))), Err),
+            });
+        }
+    }
+
+    fn notify(&self, method: &str, params: &str, via: Option<u64>) {
+        let fields = Object::of(Some(params));
+        let notice = match method {
+            "notifications/progress" => {
+                let id = fields.get(meta::PROGRESS).and_then(number);
+                id.is_some().then(|| self.pass(id, Event::Progress(params.into())));
+                None
+            }
+            "notifications/message" => {
+                self.pass(via, Event::Log(params.into()));
+                None
+            }
+            "notifications/subscriptions/acknowledged" => {
+                let id = fields.object("_meta").get(meta::SUBSCRIPTION).and_then(number).or(via);
+                id.is_some().then(|| self.pass(id, Event::Acknowledged(params.into())));
+                None
+            }
+            "notifications/resources/updated" => fields.text("uri").map(|uri| Notice::Updated(uri.into())),
+            _ => List::ALL.into_iter().find(|list| list.notification() == method).map(Notice::Changed),
+        };
+        notice.map(|notice| self.notices.send(notice));
+    }
+
+    /// Gives an event to the request with this id or, with no id, to the only caller who can have caused it.
+    fn pass(&self, id: Option<u64>, event: Event) -> bool {
+        let requests = self.requests.lock();
+        let waiter = id.or_else(|| requests.sole_cause()).and_then(|id| requests.waiting.get(&id));
+        waiter.is_some_and(|(sender, _)| sender.capacity() > 1 && sender.try_send(Ok(event)).is_ok())
+    }
+}
+
+impl Requests {
+    fn sole_cause(&self) -> Option<u64> {
+        let mut live = self.waiting.iter().rev().filter_map(|(id, (_, owner))| Some((*id, (*owner)?)));
+        let (newest, owner) = live.next()?;
+        let recent = self.abandoned.values().filter(|(_, since)| since.elapsed() < ABANDONED_FOR);
+        let mut others = live.map(|(_, owner)| owner).chain(recent.map(|(owner, _)| *owner));
+        others.all(|other| other == owner).then_some(newest)
+    }
+}
+
+/// Some servers return a numeric id as a string, or as a float.
+fn number(id: &str) -> Option<u64> {
+    id.trim_matches('"').trim_end_matches(".0").parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_passed_on(inbox: &Inbox) -> bool {
+        inbox.deliver(Message::parse(r#"{"id":"q","method":"elicitation/create"}"#).unwrap(), None).is_none()
+    }
+
+    #[test]
+    fn a_question_on_a_shared_channel_is_never_guessed() {
+        let inbox = Inbox::default();
+        let (_, _own) = inbox.register(None);
+        assert!(!is_passed_on(&inbox));
+        let (_, mut ann) = inbox.register(Some(Owner(1)));
+        assert!(is_passed_on(&inbox) && matches!(ann.try_recv(), Ok(Ok(Event::Question { .. }))));
+        let (bobs, mut bob) = inbox.register(Some(Owner(2)));
+        assert!(!is_passed_on(&inbox) && ann.try_recv().is_err() && bob.try_recv().is_err());
+        inbox.abandon(bobs, true);
+        assert!(!is_passed_on(&inbox), "the cancelled request may still be running");
+        inbox.deliver(Message::Response { id: &bobs.to_string(), reply: Ok("{}") }, None);
+        assert!(is_passed_on(&inbox));
+    }
+}

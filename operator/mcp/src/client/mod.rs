@@ -1,0 +1,110 @@
+//! One connection to a server of either era, shared by all callers.
+
+mod exchange;
+mod handshake;
+mod inbox;
+mod upkeep;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use http::HeaderMap;
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::exchange::{Event, Exchange};
+pub use self::handshake::{Features, Greeting, Hello, implementation};
+pub use self::inbox::{List, Notice};
+pub use self::upkeep::Subscription;
+use self::wire::Wire;
+use crate::json::Object;
+use crate::transport::{Frames, Transport};
+use crate::{Failure, rpc};
+
+/// Stands for the caller on whose behalf a request is made. A shared channel does not say which request caused a
+/// question, so one is passed on only while every request that could have caused it has the same owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner(pub u64);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// How long the server may stay silent. Progress restarts it.
+    pub silence: Duration,
+    /// How long progress and questions can keep a request going.
+    pub total: Duration,
+}
+
+impl Patience {
+    /// For requests whose limit is kept by someone else.
+    pub const ENDLESS: Self = Self::of(Duration::from_secs(365 * 86_400));
+
+    pub const fn of(limit: Duration) -> Self {
+        Self { silence: limit, total: limit }
+    }
+}
+
+pub struct Request<'a> {
+    pub method: &'a str,
+    pub params: Object<'a>,
+    /// `Mcp-Param-*` headers.
+    pub headers: HeaderMap,
+    /// Absent for our own requests, which get no progress, logs or questions.
+    pub owner: Option<Owner>,
+    pub patience: Patience,
+}
+
+impl<'a> Request<'a> {
+    /// A request of our own.
+    pub fn own(method: &'a str, params: Object<'a>, patience: Patience) -> Self {
+        Self { method, params, headers: HeaderMap::new(), owner: None, patience }
+    }
+}
+
+pub struct Client {
+    wire: Arc<Wire>,
+    pub hello: Hello,
+    subscriptions: Mutex<HashMap<String, Weak<Subscription>>>,
+    _listener: AbortOnDropHandle<()>,
+}
+
+impl Client {
+    /// `shared` is the channel on which everything arrives, for a transport that has one.
+    pub(crate) async fn connect(
+        transport: Box<dyn Transport>,
+        shared: Option<Frames>,
+        greeting: Greeting,
+    ) -> Result<Self, Failure> {
+        let wire = Wire::open(transport, shared);
+        let hello = handshake::perform(&wire, greeting).await?;
+        let listener = AbortOnDropHandle::new(tokio::spawn(upkeep::listen(wire.clone(), hello.clone())));
+        Ok(Self { wire, hello, subscriptions: Mutex::default(), _listener: listener })
+    }
+
+    /// Starts a request. The id, the progress token and the `_meta` keys of the server's era are filled in here.
+    pub fn request(&self, request: Request<'_>) -> Exchange {
+        Exchange::start(self.wire.clone(), Some(self.hello.version), request)
+    }
+
+    /// Makes a request of our own and waits for its result.
+    pub async fn ask(&self, method: &str, params: Object<'_>, limit: Duration) -> Result<String, Failure> {
+        self.request(Request::own(method, params, Patience::of(limit))).result().await
+    }
+
+    /// Answers an [`Event::Question`].
+    pub async fn answer(&self, id: &str, reply: &rpc::Reply) -> Result<(), Failure> {
+        self.wire.post(Some(self.hello.version), rpc::response(id, reply)).await
+    }
+
+    /// What the server announces outside any request.
+    pub fn notices(&self) -> broadcast::Receiver<Notice> {
+        self.wire.inbox.notices.subscribe()
+    }
+
+    /// Whether new requests may still use this connection.
+    pub fn is_open(&self) -> bool {
+        self.wire.inbox.retired.borrow().is_none()
+    }
+}

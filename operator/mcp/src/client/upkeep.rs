@@ -1,0 +1,162 @@
+//! What a connection does between requests: it listens, keeps subscriptions and checks the server's health.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::wire::Wire;
+use super::{Client, Event, Exchange, Hello, List, Notice, Patience, Request};
+use crate::json::Object;
+use crate::supervisor::{STABLE_AFTER, delays};
+use crate::transport::Frame;
+use crate::{Failure, Version};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(30);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_MISSES: u32 = 3;
+/// Failures ask for an early check. This keeps a stream of them from becoming a stream of checks.
+const MIN_CHECK_GAP: Duration = Duration::from_millis(250);
+
+/// While this lives, the server announces updates to one resource as [`Notice::Updated`].
+pub struct Subscription {
+    _keeper: AbortOnDropHandle<()>,
+    /// For a legacy server, the request that ends it.
+    ending: Option<(Arc<Wire>, Version, String)>,
+}
+
+impl Client {
+    /// Subscribes to a resource. Callers that want the same one share a subscription.
+    pub async fn subscribe(&self, uri: &str) -> Result<Arc<Subscription>, Failure> {
+        let shared = |client: &Self| client.subscriptions.lock().get(uri).and_then(std::sync::Weak::upgrade);
+        if let Some(subscription) = shared(self) {
+            return Ok(subscription);
+        }
+        let (wire, version) = (self.wire.clone(), self.hello.version);
+        let params = json!({"uri": uri}).to_string();
+        let mut first = None;
+        if version.is_modern() {
+            let mut exchange = listen_to(&wire, version, &json!({"resourceSubscriptions": [uri]}));
+            match timeout(CHECK_TIMEOUT, exchange.next()).await.map_err(|_| Failure::Timeout)?? {
+                Event::Reply(Err(error)) => return Err(Failure::Rejected(crate::rpc::code_of(&error))),
+                _ => first = Some(exchange),
+            }
+        } else {
+            self.ask("resources/subscribe", Object::of(Some(&params)), CHECK_TIMEOUT).await?;
+        }
+        let mut subscriptions = self.subscriptions.lock();
+        subscriptions.retain(|_, subscription| subscription.strong_count() > 0);
+        if let Some(subscription) = subscriptions.get(uri).and_then(std::sync::Weak::upgrade) {
+            return Ok(subscription);
+        }
+        let ending = first.is_none().then(|| (wire.clone(), version, params));
+        let filter = json!({"resourceSubscriptions": [uri]});
+        let keeper = AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Some(first) = first {
+                let _ = first.result().await;
+                keep_open(&wire, || listen_to(&wire, version, &filter).result()).await;
+            }
+        }));
+        let subscription = Arc::new(Subscription { _keeper: keeper, ending });
+        subscriptions.insert(uri.to_owned(), Arc::downgrade(&subscription));
+        Ok(subscription)
+    }
+
+    /// Resolves when the connection is broken or the server has stopped answering.
+    pub(crate) async fn lost(&self) -> Failure {
+        let inbox = &self.wire.inbox;
+        let mut retired = inbox.retired.subscribe();
+        let retired = async { retired.wait_for(Option::is_some).await.ok().and_then(|failure| *failure) };
+        let failure = tokio::select! {
+            failure = retired => failure.unwrap_or(Failure::Interrupted),
+            failure = self.check_health() => failure,
+        };
+        inbox.retire(failure);
+        failure
+    }
+
+    async fn check_health(&self) -> Failure {
+        let inbox = &self.wire.inbox;
+        let method = if self.hello.version.is_modern() { "server/discover" } else { "ping" };
+        let mut misses = 0;
+        loop {
+            let doubted = timeout(CHECK_INTERVAL, inbox.doubt.notified()).await.is_ok();
+            // A server with one thread cannot answer while it works, and the call has its own time limit.
+            if !doubted && inbox.is_serving_callers() {
+                continue;
+            }
+            let mut outcome = self.ask(method, Object::default(), CHECK_TIMEOUT).await;
+            // Not every legacy server answers `ping`.
+            if outcome == Err(Failure::Timeout) && misses + 1 == MAX_MISSES {
+                outcome = self.ask("tools/list", Object::default(), CHECK_TIMEOUT).await;
+            }
+            match outcome {
+                Ok(_) | Err(Failure::Rejected(_)) => misses = 0,
+                Err(Failure::Timeout) if misses + 1 == MAX_MISSES => return Failure::Unresponsive,
+                Err(failure) if misses + 1 == MAX_MISSES => return failure,
+                Err(_) => misses += 1,
+            }
+            sleep(MIN_CHECK_GAP).await;
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let (Some((wire, version, params)), Ok(runtime)) =
+            (self.ending.take(), tokio::runtime::Handle::try_current())
+        {
+            let request = Request::own("resources/unsubscribe", Object::of(Some(&params)), Patience::of(CHECK_TIMEOUT));
+            runtime.spawn(Exchange::start(wire, Some(version), request).result());
+        }
+    }
+}
+
+/// Keeps a channel open for what the server sends unasked.
+pub(super) async fn listen(wire: Arc<Wire>, hello: Hello) {
+    let version = hello.version;
+    let announced = List::ALL.into_iter().filter(|list| hello.announces_changes(*list));
+    let filter: serde_json::Map<_, _> = announced.map(|list| (list.filter().into(), true.into())).collect();
+    if !version.is_modern() {
+        keep_open(&wire, || async {
+            let mut frames = wire.transport.listen(version).ok_or(Failure::Status(405))?;
+            while let Some(frame) = frames.next().await.transpose()? {
+                if let Frame::Message(text) = frame {
+                    wire.receive(&text, None, Some(version));
+                }
+            }
+            Ok(())
+        })
+        .await;
+    } else if !filter.is_empty() {
+        let filter = Value::Object(filter);
+        keep_open(&wire, || listen_to(&wire, version, &filter).result()).await;
+    }
+}
+
+fn listen_to(wire: &Arc<Wire>, version: Version, filter: &Value) -> Exchange {
+    let mut params = Object::default();
+    params.set("notifications", filter.to_string());
+    Exchange::start(wire.clone(), Some(version), Request::own("subscriptions/listen", params, Patience::ENDLESS))
+}
+
+/// Opens a stream again whenever it ends, unless the server does not offer it.
+async fn keep_open<T, F: Future<Output = Result<T, Failure>>>(wire: &Wire, open: impl Fn() -> F) {
+    let mut backoff = delays();
+    loop {
+        let opened = Instant::now();
+        if let Err(Failure::Rejected(_) | Failure::Status(400..=408 | 501)) = open().await {
+            return;
+        }
+        wire.inbox.doubt.notify_one();
+        if opened.elapsed() > STABLE_AFTER {
+            backoff = delays();
+        }
+        sleep(backoff.next().unwrap_or(CHECK_INTERVAL)).await;
+        // A change may have been announced in the gap.
+        List::ALL.into_iter().for_each(|list| drop(wire.inbox.notices.send(Notice::Changed(list))));
+    }
+}

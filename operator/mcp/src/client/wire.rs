@@ -1,0 +1,80 @@
+//! A transport joined to an inbox.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::inbox::Inbox;
+use crate::rpc::{self, Message};
+use crate::transport::{Frame, Frames, Outgoing, Transport};
+use crate::{Failure, Version};
+
+/// How long a server may take to accept a message that needs no reply.
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Wire {
+    pub transport: Box<dyn Transport>,
+    pub inbox: Inbox,
+    reader: OnceLock<AbortOnDropHandle<()>>,
+}
+
+impl Wire {
+    pub fn open(transport: Box<dyn Transport>, shared: Option<Frames>) -> Arc<Self> {
+        let wire = Arc::new(Self { transport, inbox: Inbox::default(), reader: OnceLock::new() });
+        if let Some(frames) = shared {
+            wire.reader.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(read(Arc::downgrade(&wire), frames))));
+        }
+        wire
+    }
+
+    /// Hands what arrived to whoever waits for it. `via` is the request on whose own response it came.
+    pub fn receive(self: &Arc<Self>, text: &str, via: Option<u64>, version: Option<Version>) {
+        let text = text.trim_start_matches('\u{feff}');
+        let deliver = |text: &str| match Message::parse(text) {
+            Some(message) => {
+                if let Some(response) = self.inbox.deliver(message, via) {
+                    self.post_later(version, response);
+                }
+            }
+            None => self.transport.discard(text),
+        };
+        match rpc::batch(text) {
+            Some(batch) => batch.into_iter().for_each(deliver),
+            None => deliver(text),
+        }
+    }
+
+    /// Sends a notification or a response.
+    pub fn post(&self, version: Option<Version>, body: String) -> impl Future<Output = Result<(), Failure>> + use<> {
+        let mut frames = self.transport.send(Outgoing { body, version, ..Default::default() });
+        async move {
+            match tokio::time::timeout(POST_TIMEOUT, frames.try_next()).await {
+                // Some servers answer with an event stream that has nothing in it.
+                Ok(Ok(_) | Err(Failure::Interrupted)) => Ok(()),
+                Ok(Err(failure)) => Err(failure),
+                Err(_) => Err(Failure::Timeout),
+            }
+        }
+    }
+
+    pub fn post_later(&self, version: Option<Version>, body: String) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(self.post(version, body));
+        }
+    }
+}
+
+async fn read(wire: Weak<Wire>, mut frames: Frames) {
+    loop {
+        let frame = frames.next().await;
+        let Some(wire) = wire.upgrade() else { return };
+        match frame {
+            Some(Ok(Frame::Message(text))) => wire.receive(&text, None, None),
+            Some(Ok(Frame::Paused)) => {}
+            Some(Err(failure)) => return wire.inbox.close(failure),
+            None => return wire.inbox.close(Failure::Interrupted),
+        }
+    }
+}

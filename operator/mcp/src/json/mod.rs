@@ -1,0 +1,131 @@
+//! Reading and editing JSON as text, so that whatever is not touched stays byte for byte as it was.
+//!
+//! Input must have passed a JSON parser, as the parts of an [`rpc::Message`](crate::rpc::Message) have. Other input
+//! gives meaningless results but never a panic.
+
+mod check;
+mod object;
+pub(crate) mod scan;
+
+use std::borrow::Cow;
+
+pub use self::check::{Flaw, MAX_DEPTH, check};
+pub use self::object::Object;
+
+/// The text of a JSON string. Half a surrogate pair becomes U+FFFD.
+pub fn text(json: &str) -> Option<Cow<'_, str>> {
+    let inner = json.strip_prefix('"')?.strip_suffix('"')?;
+    Some(scan::unescape(inner))
+}
+
+/// Text as a JSON string.
+pub fn quote(text: &str) -> String {
+    serde_json::to_string(text).expect("a string always serialises")
+}
+
+/// The items of a JSON array.
+pub fn items(json: &str) -> Option<impl Iterator<Item = &str>> {
+    json.starts_with('[').then(|| scan::children(json))
+}
+
+/// A JSON array of values that are already JSON.
+pub fn array<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
+    let mut json = String::from("[");
+    for item in items {
+        if json.len() > 1 {
+            json.push(',');
+        }
+        json.push_str(item.as_ref());
+    }
+    json + "]"
+}
+
+/// The same JSON on one line. A raw line break can only be white space between tokens.
+pub fn one_line(json: String) -> String {
+    match memchr::memchr2(b'\n', b'\r', json.as_bytes()) {
+        Some(_) => json.replace(['\n', '\r'], " "),
+        None => json,
+    }
+}
+
+/// The same JSON with no white space between tokens.
+pub fn compact(json: &str) -> String {
+    scan::tokens(json).map(|token| &json[token]).collect()
+}
+
+/// The same JSON laid out for a person. Unlike parsing and printing, this keeps every digit.
+pub fn pretty(json: &str) -> String {
+    let (mut laid_out, mut depth, mut previous) = (String::new(), 0usize, "");
+    for token in scan::tokens(json).map(|token| &json[token]) {
+        let (opened, closes) = (matches!(previous, "{" | "["), matches!(token, "}" | "]"));
+        depth = (depth + usize::from(opened)).saturating_sub(usize::from(closes));
+        if opened != closes || previous == "," {
+            laid_out.push('\n');
+            laid_out.push_str(&"  ".repeat(depth.min(MAX_DEPTH)));
+        } else if previous == ":" {
+            laid_out.push(' ');
+        }
+        laid_out.push_str(token);
+        previous = token;
+    }
+    laid_out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_leaves_the_other_members_as_they_were() {
+        let json = r#"{ "big": 123456789012345678901234567890, "t\u0065xt" : "a\\", "in": [ {"}": "\"]"} ], "x":1 }"#;
+        let mut object = Object::parse(json).unwrap();
+        assert_eq!(object.text("text").unwrap(), "a\\");
+        assert_eq!(items(object.get("in").unwrap()).unwrap().collect::<Vec<_>>(), [r#"{"}": "\"]"}"#]);
+        object.set("text", "null");
+        object.set("new", "true");
+        assert_eq!(object.take("x").unwrap(), "1");
+        let expected = r#"{"big":123456789012345678901234567890,"t\u0065xt":null,"in":[ {"}": "\"]"} ],"new":true}"#;
+        assert_eq!(object.to_json(), expected);
+    }
+
+    #[test]
+    fn setting_a_repeated_key_leaves_no_other_reading() {
+        let mut object = Object::parse(r#"{"text":"a","text":"b"}"#).unwrap();
+        assert_eq!(object.get("text"), Some(r#""b""#));
+        object.set("text", "1");
+        assert_eq!(object.to_json(), r#"{"text":1}"#);
+    }
+
+    #[test]
+    fn text_decodes_every_escape() {
+        assert_eq!(text(r#""\ud83d\ude00 \u00e9\/\n\t\"\\ \ud83d!""#).unwrap(), "😀 é/\n\t\"\\ \u{fffd}!");
+        assert_eq!(text("12"), None);
+    }
+
+    #[test]
+    fn repeated_keys_and_deep_nesting_are_found() {
+        assert_eq!(check(r#"{"a":{"a":1,"b":["a","a"]},"b":[{"c":1},{"c":"c"}]}"#), Ok(()));
+        assert_eq!(check(r#"{"x":[{"a":1,"b":{},"\u0061":2}]}"#), Err(Flaw::RepeatedKey("a".into())));
+        assert_eq!(check(&("[".repeat(MAX_DEPTH) + &"]".repeat(MAX_DEPTH))), Ok(()));
+        assert_eq!(check(&("[".repeat(MAX_DEPTH + 1) + &"]".repeat(MAX_DEPTH + 1))), Err(Flaw::TooDeep));
+    }
+
+    #[test]
+    fn layout_changes_only_white_space() {
+        let json = r#"{"a":[1.10,{}],"b c":[]}"#;
+        assert_eq!(pretty(json), "{\n  \"a\": [\n    1.10,\n    {}\n  ],\n  \"b c\": []\n}");
+        assert_eq!(compact(&pretty(json)), json);
+    }
+
+    #[test]
+    fn broken_input_does_not_panic() {
+        let json = r#"{"é\u12é":["\"é\ud83d\u",{"a":é}],"#;
+        for (start, _) in json.char_indices() {
+            for (length, _) in json[start..].char_indices() {
+                let piece = &json[start..start + length];
+                let _ = (check(piece), text(piece), Object::parse(piece).map(|object| object.get("a").is_some()));
+                assert!(compact(piece).len() <= piece.len());
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Finds where tokens and values end.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// Each string, number, literal and punctuation mark.
+pub fn tokens(json: &str) -> impl Iterator<Item = Range<usize>> {
+    let bytes = json.as_bytes();
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let start = at + bytes[at..].iter().position(|byte| !byte.is_ascii_whitespace())?;
+        at = match bytes[start] {
+            b'"' => string_end(bytes, start),
+            byte if is_punctuation(byte) => start + 1,
+            _ => {
+                let ends = |byte: &u8| is_punctuation(*byte) || byte.is_ascii_whitespace();
+                bytes[start..].iter().position(ends).map_or(bytes.len(), |length| start + length)
+            }
+        };
+        Some(start..at)
+    })
+}
+
+fn is_punctuation(byte: u8) -> bool {
+    matches!(byte, b'{' | b'}' | b'[' | b']' | b',' | b':')
+}
+
+fn string_end(bytes: &[u8], start: usize) -> usize {
+    let inner = &bytes[start + 1..];
+    let unescaped = |quote: &usize| inner[..*quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0;
+    memchr::memchr_iter(b'"', inner).find(unescaped).map_or(bytes.len(), |quote| start + quote + 2)
+}
+
+/// The values directly inside an array, or the keys and values directly inside an object.
+pub fn children(json: &str) -> impl Iterator<Item = &str> {
+    let mut tokens = tokens(json).skip(1);
+    std::iter::from_fn(move || {
+        let (mut start, mut depth) = (None, 0usize);
+        loop {
+            let token = tokens.next()?;
+            match json.as_bytes()[token.start] {
+                b',' | b':' => continue,
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth = depth.checked_sub(1)?,
+                _ => {}
+            }
+            let start = *start.get_or_insert(token.start);
+            if depth == 0 {
+                return Some(&json[start..token.end]);
+            }
+        }
+    })
+}
+
+/// Each escape inside a string: where it is, and the character that it stands for.
+pub fn escapes(inner: &str) -> impl Iterator<Item = (Range<usize>, char)> {
+    let unit = |at: usize| u16::from_str_radix(inner.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let start = at + memchr::memchr(b'\\', &inner.as_bytes()[at..])?;
+        let (length, character) = match (unit(start), inner[start + 1..].chars().next()?) {
+            (Some(first), _) => match char::decode_utf16([first, unit(start + 6).unwrap_or(0)]).next()? {
+                Ok(character) => (6 * character.len_utf16(), character),
+                Err(_) => (6, char::REPLACEMENT_CHARACTER),
+            },
+            (None, 'b') => (2, '\u{8}'),
+            (None, 'f') => (2, '\u{c}'),
+            (None, 'n') => (2, '\n'),
+            (None, 'r') => (2, '\r'),
+            (None, 't') => (2, '\t'),
+            (None, other) => (1 + other.len_utf8(), other),
+        };
+        at = start + length;
+        Some((start..at, character))
+    })
+}
+
+pub fn unescape(inner: &str) -> Cow<'_, str> {
+    if !inner.contains('\\') {
+        return inner.into();
+    }
+    let (mut text, mut copied) = (String::with_capacity(inner.len()), 0);
+    for (escape, character) in escapes(inner) {
+        text.push_str(&inner[copied..escape.start]);
+        text.push(character);
+        copied = escape.end;
+    }
+    (text + &inner[copied..]).into()
+}

@@ -1,0 +1,100 @@
+//! One run of a program, with everything that it starts.
+
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Stdio as Pipe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Launch, Log, Watchdog};
+use crate::Failure;
+use crate::transport::{Frames, stdio};
+
+/// How long a server gets to leave after its input closes, and again after SIGTERM.
+const GRACE: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(20);
+
+pub struct Child {
+    leader: tokio::process::Child,
+    group: Pid,
+    input: Option<AbortOnDropHandle<()>>,
+    errors: AbortOnDropHandle<()>,
+    watchdog: Option<Arc<Watchdog>>,
+}
+
+impl Child {
+    pub fn spawn(
+        launch: &Launch,
+        log: &Arc<Log>,
+        watchdog: Option<Arc<Watchdog>>,
+    ) -> Result<(Self, stdio::Stdio, Frames), Failure> {
+        let (program, arguments) = launch.argv.split_first().ok_or(Failure::ProgramMissing)?;
+        let mut command = Command::new(program);
+        command.args(arguments).env_clear().envs(&launch.environment).process_group(0);
+        command.stdin(Pipe::piped()).stdout(Pipe::piped()).stderr(Pipe::piped());
+        if let Some(directory) = &launch.directory {
+            Path::new(directory).is_dir().then(|| command.current_dir(directory)).ok_or(Failure::DirectoryMissing)?;
+        }
+        let mut leader = command.spawn().map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Failure::ProgramMissing,
+            ErrorKind::PermissionDenied => Failure::NotExecutable,
+            _ => Failure::SpawnFailed,
+        })?;
+        let group = leader.id().and_then(|id| Pid::from_raw(id as i32));
+        let (Some(group), Some(input), Some(output), Some(errors)) =
+            (group, leader.stdin.take(), leader.stdout.take(), leader.stderr.take())
+        else {
+            return Err(Failure::SpawnFailed);
+        };
+        if let Some(watchdog) = &watchdog {
+            watchdog.watch(group, true);
+        }
+        let errors = AbortOnDropHandle::new(tokio::spawn(log.clone().follow(errors)));
+        let (transport, frames, input) = stdio::open(input, output, log.clone());
+        Ok((Self { leader, group, input: Some(input), errors, watchdog }, transport, frames))
+    }
+
+    pub async fn exited(&mut self) {
+        let _ = self.leader.wait().await;
+    }
+
+    /// Ends the whole process group. Returns how the leader ended, unless it had to be told to.
+    pub async fn stop(&mut self) -> Option<Failure> {
+        self.input = None;
+        let status = timeout(GRACE, self.leader.wait()).await.ok().and_then(Result::ok);
+        for signal in [Signal::TERM, Signal::KILL] {
+            if kill_process_group(self.group, signal).is_ok() {
+                let _ = timeout(GRACE, self.group_gone()).await;
+            }
+        }
+        // Its last words usually say what went wrong.
+        if !self.errors.is_finished() {
+            let _ = timeout(POLL * 5, &mut self.errors).await;
+        }
+        status.and_then(|status| status.code().map(Failure::Exited).or(status.signal().map(Failure::Killed)))
+    }
+
+    async fn group_gone(&mut self) {
+        self.exited().await;
+        while test_kill_process_group(self.group).is_ok() {
+            sleep(POLL).await;
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.input.is_some() || self.leader.id().is_some() {
+            let _ = kill_process_group(self.group, Signal::KILL);
+        }
+        if let Some(watchdog) = &self.watchdog {
+            watchdog.watch(self.group, false);
+        }
+    }
+}

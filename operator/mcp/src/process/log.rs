@@ -1,0 +1,62 @@
+//! The last lines that a server printed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::io::AsyncRead;
+
+use crate::Redactor;
+use crate::transport::lines::{Line, lines};
+
+const MAX_LINES: usize = 500;
+const MAX_LINE_BYTES: usize = 2000;
+/// A line is redacted whole before it is clipped. One that is too long for that is left out.
+const MAX_READ_BYTES: usize = 256 << 10;
+
+pub struct Log {
+    redactor: Box<dyn Fn() -> Redactor + Send + Sync>,
+    tail: Mutex<VecDeque<String>>,
+    echo: bool,
+}
+
+impl Log {
+    /// `redactor` is asked anew for each line, since secrets rotate. With `echo`, lines also go to our own stderr.
+    pub fn new(redactor: impl Fn() -> Redactor + Send + Sync + 'static, echo: bool) -> Self {
+        Self { redactor: Box::new(redactor), tail: Mutex::default(), echo }
+    }
+
+    pub fn tail(&self) -> Vec<String> {
+        self.tail.lock().iter().cloned().collect()
+    }
+
+    pub(crate) fn push(&self, line: &str) {
+        let line = (self.redactor)().text(line);
+        let line = line[..line.floor_char_boundary(MAX_LINE_BYTES)].trim_end();
+        if line.is_empty() {
+            return;
+        }
+        if self.echo {
+            eprintln!("{line}");
+        }
+        let mut tail = self.tail.lock();
+        if tail.len() == MAX_LINES {
+            tail.pop_front();
+        }
+        tail.push_back(line.to_owned());
+    }
+
+    /// Always reads on, since a child blocks once its pipe is full.
+    pub(super) async fn follow(self: Arc<Self>, pipe: impl AsyncRead + Unpin) {
+        let mut lines = std::pin::pin!(lines(pipe, MAX_READ_BYTES));
+        while let Some(line) = lines.next().await {
+            match line {
+                Line::Whole(line) => self.push(&line),
+                Line::Oversized { .. } => self.push("[a line too long to keep]"),
+            }
+            // Lines that are already buffered would not yield, and a flood of them would hold this thread.
+            tokio::task::consume_budget().await;
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Takes secret values out of text and JSON, and changes nothing else.
+
+mod spellings;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+use memchr::memmem::Finder;
+
+use self::spellings::{MIN_CHARS, Spelling};
+use crate::json::scan;
+
+const MARKER: &str = "[REDACTED]";
+
+/// The escapes that can stand for a character which needs none.
+static OPTIONAL_ESCAPES: LazyLock<[Finder; 2]> = LazyLock::new(|| [Finder::new("\\u"), Finder::new("\\/")]);
+
+#[derive(Clone, Default)]
+pub struct Redactor {
+    layers: Vec<Arc<Layer>>,
+}
+
+struct Layer {
+    searcher: AhoCorasick,
+    is_base64: Vec<bool>,
+    /// Whether JSON has to escape part of some pattern, which then hides from a search of the undecoded text.
+    hides_in_json: bool,
+}
+
+struct Hit {
+    range: Range<usize>,
+    is_base64: bool,
+}
+
+impl Redactor {
+    pub fn new<S: AsRef<str>>(secrets: impl IntoIterator<Item = S>) -> Self {
+        let mut all: Vec<Spelling> = secrets.into_iter().flat_map(|secret| spellings::of(secret.as_ref())).collect();
+        all.sort();
+        all.dedup_by(|later, earlier| later.text == earlier.text);
+        if all.is_empty() {
+            return Self::default();
+        }
+        let searcher = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .build(all.iter().map(|spelling| &spelling.text))
+            .expect("secrets are far smaller than the searcher's limits");
+        let needs_escape = |byte: u8| byte < b' ' || byte == b'"' || byte == b'\\';
+        let hides_in_json = all.iter().any(|spelling| spelling.text.bytes().any(needs_escape));
+        let is_base64 = all.iter().map(|spelling| spelling.is_base64).collect();
+        Self { layers: vec![Arc::new(Layer { searcher, is_base64, hides_in_json })] }
+    }
+
+    /// For text that is redacted a line at a time, where a secret of several lines never appears whole.
+    pub fn for_lines<S: AsRef<str>>(secrets: &[S]) -> Self {
+        let secrets = secrets.iter().map(AsRef::as_ref);
+        let lines = secrets.clone().flat_map(str::lines).filter(|line| line.trim().len() >= MIN_CHARS);
+        Self::new(secrets.chain(lines))
+    }
+
+    /// A redactor for the secrets of both. It shares their tables.
+    pub fn and(&self, other: &Self) -> Self {
+        Self { layers: [&self.layers[..], &other.layers].concat() }
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let hits = self.hits(text);
+        if hits.is_empty() { text.into() } else { replace(text, &hits).into() }
+    }
+
+    /// Redacts strings, keys and numbers. The result is still valid JSON.
+    pub fn json(&self, json: String) -> String {
+        let suspect = |layer: &Arc<Layer>| layer.hides_in_json || layer.searcher.is_match(&json);
+        let disguised = || OPTIONAL_ESCAPES.iter().any(|escape| escape.find(json.as_bytes()).is_some());
+        if self.layers.is_empty() || !(self.layers.iter().any(suspect) || disguised()) {
+            return json;
+        }
+        let (mut clean, mut copied) = (String::new(), 0);
+        for token in scan::tokens(&json).filter(|token| token.len() >= MIN_CHARS) {
+            if let Some(redacted) = self.token(&json[token.clone()]) {
+                clean.extend([&json[copied..token.start], "\"", &redacted, "\""]);
+                copied = token.end;
+            }
+        }
+        if copied == 0 { json } else { clean + &json[copied..] }
+    }
+
+    /// The inside of the string that replaces this token, if it holds a secret.
+    fn token(&self, token: &str) -> Option<String> {
+        let inner = token.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(token);
+        let mut hits = self.hits(&scan::unescape(inner));
+        let mut escapes = scan::escapes(inner).peekable();
+        let mut shift = 0;
+        // From places in the decoded text to places in its JSON spelling.
+        for place in hits.iter_mut().flat_map(|hit| [&mut hit.range.start, &mut hit.range.end]) {
+            while let Some((escape, character)) = escapes.next_if(|(escape, _)| escape.start < *place + shift) {
+                shift += escape.len() - character.len_utf8();
+            }
+            *place += shift;
+        }
+        (!hits.is_empty()).then(|| replace(inner, &hits))
+    }
+
+    /// In order, with overlapping ones joined, so that no end of a secret is left standing.
+    fn hits(&self, text: &str) -> Vec<Hit> {
+        let mut hits = Vec::new();
+        for layer in &self.layers {
+            let mut from = 0;
+            while let Some(found) = layer.searcher.find(Input::new(text).range(from..)) {
+                hits.push(Hit { range: found.range(), is_base64: layer.is_base64[found.pattern()] });
+                from = found.start() + 1;
+            }
+        }
+        hits.sort_by_key(|hit| hit.range.start);
+        hits.dedup_by(|later, earlier| {
+            let overlaps = later.range.start < earlier.range.end;
+            if overlaps {
+                earlier.range.end = earlier.range.end.max(later.range.end);
+                earlier.is_base64 &= later.is_base64;
+            }
+            overlaps
+        });
+        hits
+    }
+}
+
+fn replace(text: &str, hits: &[Hit]) -> String {
+    let (mut clean, mut copied) = (String::with_capacity(text.len()), 0);
+    for Hit { range, is_base64 } in hits {
+        clean.push_str(&text[copied..range.start]);
+        match is_base64 {
+            // As many characters of the same alphabet, so that the data around them still decodes.
+            true => clean.extend("REDACTED".chars().cycle().take(scan::unescape(&text[range.clone()]).len())),
+            false => clean.push_str(MARKER),
+        }
+        copied = range.end;
+    }
+    clean + &text[copied..]
+}

@@ -1,0 +1,80 @@
+//! The ways in which programs write a value out.
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
+
+/// Shorter values are left alone: they turn up by chance, and replacing them would garble results.
+pub const MIN_CHARS: usize = 8;
+
+/// The punctuation that each common URL encoder leaves as it is.
+const URL_STYLES: [&str; 8] = ["", "-_.", "-_.~", "-_.*", "-_.~/", "-_.~!*'()", "-_.~$&+=:@", "-_.~!*'();/?:@&=+$,#"];
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spelling {
+    pub text: String,
+    pub is_base64: bool,
+}
+
+pub fn of(secret: &str) -> Vec<Spelling> {
+    let trimmed = secret.trim();
+    // Of a whole `Authorization` value, a server sees and may repeat just the credential.
+    let is_scheme = |scheme: &str| ["bearer", "basic", "token"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    let credential = trimmed.split_once(' ').filter(|(scheme, _)| is_scheme(scheme)).map(|(_, rest)| rest.trim());
+    let mut values: Vec<&str> = [secret, trimmed].into_iter().chain(credential).collect();
+    values.dedup();
+    values.retain(|value| value.chars().count() >= MIN_CHARS);
+    let mut spellings = Vec::new();
+    for value in values {
+        let plain = [value.to_owned()].into_iter().chain(json_forms(value)).chain(url_forms(value));
+        spellings.extend(plain.map(|text| Spelling { text, is_base64: false }));
+        spellings.extend(base64_forms(value).map(|text| Spelling { text, is_base64: true }));
+    }
+    spellings
+}
+
+/// JSON that is itself inside a string. Encoders differ in what they escape beyond what they must.
+fn json_forms(value: &str) -> impl Iterator<Item = String> {
+    let styles: [fn(char) -> bool; 5] = [
+        |_| false,
+        |character| !character.is_ascii(),
+        |character| "<>&".contains(character),
+        |character| !character.is_ascii() || "<>&'+`\"".contains(character),
+        |_| true,
+    ];
+    styles.into_iter().flat_map(move |as_number| {
+        let spell = |upper: bool, character: char| match as_number(character) {
+            true => (character.encode_utf16(&mut [0; 2]).iter())
+                .map(|unit| if upper { format!("\\u{unit:04X}") } else { format!("\\u{unit:04x}") })
+                .collect(),
+            false => {
+                let quoted = crate::json::quote(character.encode_utf8(&mut [0; 4]));
+                quoted[1..quoted.len() - 1].to_owned()
+            }
+        };
+        let forms =
+            [false, true].map(|upper| value.chars().map(|character| spell(upper, character)).collect::<String>());
+        forms.into_iter().flat_map(|form| [form.replace('/', "\\/"), form])
+    })
+}
+
+fn url_forms(value: &str) -> impl Iterator<Item = String> {
+    URL_STYLES.into_iter().flat_map(move |kept| {
+        let spell = |upper: bool, byte: u8| match byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte) {
+            true => char::from(byte).to_string(),
+            false if upper => format!("%{byte:02X}"),
+            false => format!("%{byte:02x}"),
+        };
+        let forms = [true, false].map(|upper| value.bytes().map(|byte| spell(upper, byte)).collect::<String>());
+        forms.into_iter().flat_map(|form| [form.replace("%20", "+"), form])
+    })
+}
+
+/// At each of the three alignments, the characters that depend on the value alone.
+fn base64_forms(value: &str) -> impl Iterator<Item = String> {
+    [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD].into_iter().flat_map(move |engine| {
+        (0..3usize).map(move |offset| {
+            let encoded = engine.encode([&[0; 2][..offset], value.as_bytes()].concat());
+            encoded[(offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6].to_owned()
+        })
+    })
+}

@@ -1,0 +1,97 @@
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use serde_json::Value;
+
+use super::*;
+use crate::json::quote;
+
+fn random_text(random: &mut StdRng, alphabet: &str, length: Range<usize>) -> String {
+    let alphabet: Vec<char> = alphabet.chars().collect();
+    (0..random.random_range(length)).map(|_| alphabet.choose(random).unwrap()).collect()
+}
+
+/// The inside of a JSON string, with a random choice of characters spelled as escapes.
+fn spell(random: &mut StdRng, text: &str) -> String {
+    let odds = *[0.0, 0.3, 1.0].choose(random).unwrap();
+    let mut spell = |character: char| match random.random_bool(odds) {
+        true if character == '/' => "\\/".to_owned(),
+        true => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect(),
+        false => quote(&character.to_string()).strip_prefix('"').unwrap().strip_suffix('"').unwrap().to_owned(),
+    };
+    text.chars().map(&mut spell).collect()
+}
+
+/// Random JSON, with `@` wherever a string or key has room for a secret.
+fn template(random: &mut StdRng, depth: u32) -> String {
+    let string = |random: &mut StdRng| {
+        let mut filler = || {
+            let text = random_text(random, "qrs \n\"\\ü🙂", 0..6);
+            spell(random, &text)
+        };
+        format!("\"{}@{}\"", filler(), filler())
+    };
+    match random.random_range(0..if depth == 0 { 2 } else { 5 }) {
+        0 => ["123456789012345678901234567890", "1.10e+2", "null", "\"\\ud83d\""].choose(random).unwrap().to_string(),
+        1 | 2 => string(random),
+        3 => format!("[ {},\n{}]", template(random, depth - 1), template(random, depth - 1)),
+        _ => format!("{{{} : {}}}", string(random), template(random, depth - 1)),
+    }
+}
+
+fn random_secret(random: &mut StdRng) -> String {
+    let alphabet = *["abcXYZ019", "abcXYZ019-_./+=", "abcXYZ019 \"\\\n/<&é😀%"].choose(random).unwrap();
+    format!("k{}K", random_text(random, alphabet, 6..40))
+}
+
+#[test]
+fn planted_secrets_go_and_every_other_byte_stays() {
+    let random = &mut StdRng::seed_from_u64(1);
+    for _ in 0..400 {
+        let secret = random_secret(random);
+        let quoted = quote(&secret);
+        let forms = [
+            secret.clone(),
+            quoted[1..quoted.len() - 1].to_owned(),
+            utf8_percent_encode(&secret, NON_ALPHANUMERIC).to_string(),
+            url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
+        ];
+        let template = template(random, 4);
+        let mut planted = String::new();
+        for (index, piece) in template.split('@').enumerate() {
+            let form = forms.choose(random).unwrap();
+            planted += &(if index == 0 { String::new() } else { spell(random, form) } + piece);
+        }
+        let redactor = Redactor::new([random_secret(random)]).and(&Redactor::new([&secret]));
+        assert_eq!(redactor.json(planted.clone()), template.replace('@', MARKER), "{secret:?} in {planted}");
+        assert_eq!(redactor.json(template.clone()), template);
+    }
+}
+
+#[test]
+fn base64_loses_the_secret_at_any_alignment_and_still_decodes() {
+    let random = &mut StdRng::seed_from_u64(2);
+    for round in 0..300 {
+        let secret = random_secret(random);
+        let (before, after) = (random_text(random, "qrs?>", 0..7), random_text(random, "qrs?>", 0..7) + "end");
+        let engine = [BASE64_STANDARD, BASE64_URL_SAFE][round % 2].clone();
+        let json = format!("\"{}\"", spell(random, &engine.encode(format!("{before}{secret}{after}"))));
+        let clean: Value = serde_json::from_str(&Redactor::new([&secret]).json(json)).unwrap();
+        let decoded = engine.decode(clean.as_str().unwrap()).unwrap();
+        let middle = decoded.strip_prefix(before.as_bytes()).unwrap().strip_suffix(after.as_bytes()).unwrap();
+        assert_eq!(middle.len(), secret.len());
+        assert!(!middle.windows(4).zip(secret.as_bytes().windows(4)).any(|(left, was)| left == was), "{secret:?}");
+    }
+}
+
+#[test]
+fn overlaps_numbers_and_parts_of_a_value_are_covered() {
+    let redactor = Redactor::new(["abcdefgh12", "gh12345678", "Bearer t0ken-t0ken\n", "98765432", "short"]);
+    assert_eq!(redactor.text("<abcdefgh12345678> t0ken-t0ken short"), "<[REDACTED]> [REDACTED] short");
+    assert_eq!(redactor.json("[98765432, 9876543]".into()), r#"["[REDACTED]", 9876543]"#);
+    let pem = ["BEGIN\nfirst-line-of-key\nsecond-line-of-key"];
+    assert_eq!(Redactor::for_lines(&pem).text("got second-line-of-key"), "got [REDACTED]");
+}

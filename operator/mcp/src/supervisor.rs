@@ -1,0 +1,161 @@
+//! Keeps one server connected, whether that takes starting a process or dialling a URL.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::Failure;
+use crate::client::{Client, Features, Greeting};
+
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const MAX_DELAY: Duration = Duration::from_secs(60);
+/// A connection that lasted this long was healthy, and the delays start over.
+pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(30);
+
+/// The pauses between attempts: doubling, with jitter, up to a minute.
+pub fn delays() -> impl Iterator<Item = Duration> + Send {
+    let builder = ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(MAX_DELAY);
+    builder.without_max_times().with_jitter().build().map(|delay| delay.min(MAX_DELAY))
+}
+
+/// A way to get a connection.
+#[async_trait]
+pub trait Source: Send + 'static {
+    async fn connect(&mut self, greeting: Greeting) -> Result<Client, Failure>;
+
+    /// Resolves when what the connection rests on has ended.
+    async fn ended(&mut self) {
+        std::future::pending().await
+    }
+
+    /// Cleans up after a connection or an attempt, and may know better why it failed.
+    async fn close(&mut self, failure: Failure) -> Failure {
+        failure
+    }
+}
+
+#[derive(Clone)]
+pub enum State {
+    /// An attempt is under way. Holds how the one before ended.
+    Starting(Option<Failure>),
+    Running(Arc<Client>),
+    /// Waiting to try again.
+    Down(Failure),
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub features: Features,
+    pub startup: Duration,
+}
+
+/// A view of a supervised server.
+#[derive(Clone)]
+pub struct Handle {
+    pub state: watch::Receiver<State>,
+    hurry: Arc<Notify>,
+    restart: Arc<Notify>,
+}
+
+impl Handle {
+    /// Cuts short the pause before the next attempt, because a caller is waiting.
+    pub fn hurry(&self) {
+        self.hurry.notify_one();
+    }
+
+    /// Drops the connection, or the attempt at one, and starts again.
+    pub fn restart(&self) {
+        self.restart.notify_one();
+    }
+}
+
+/// Dropping it stops the server in the background.
+pub struct Supervisor {
+    pub handle: Handle,
+    stop: DropGuard,
+    task: JoinHandle<()>,
+}
+
+impl Supervisor {
+    /// Starts once `predecessor` has stopped, since two copies of a server may fight over a port or a file.
+    pub fn start(source: impl Source, settings: Settings, predecessor: Option<Supervisor>) -> Self {
+        let (publisher, state) = watch::channel(State::Starting(None));
+        let handle = Handle { state, hurry: Arc::default(), restart: Arc::default() };
+        let (stop, own) = (CancellationToken::new(), handle.clone());
+        let stopped = stop.clone();
+        let task = tokio::spawn(async move {
+            if let Some(predecessor) = predecessor {
+                predecessor.stop().await;
+            }
+            let mut source = source;
+            stopped.run_until_cancelled(supervise(&mut source, settings, &publisher, &own)).await;
+            publisher.send_replace(State::Down(Failure::NotConnected));
+            source.close(Failure::NotConnected).await;
+        });
+        Self { handle, stop: stop.drop_guard(), task }
+    }
+
+    /// Tells the server to stop. The future resolves when it is gone.
+    pub fn stop(self) -> impl Future<Output = ()> {
+        drop(self.stop);
+        async { drop(self.task.await) }
+    }
+}
+
+async fn supervise(source: &mut impl Source, settings: Settings, state: &watch::Sender<State>, handle: &Handle) {
+    let mut backoff = delays();
+    let mut greeting = Greeting { features: settings.features, probe: true };
+    // The first failure of a run is retried at once, and reported only if that fails too.
+    let mut forgiven = false;
+    loop {
+        let mut connected = None;
+        let attempt = async {
+            let client = match timeout(settings.startup, source.connect(greeting)).await {
+                Ok(Ok(client)) => Arc::new(client),
+                Ok(Err(failure)) => return failure,
+                Err(_) => return Failure::StartupTimeout,
+            };
+            connected = Some(Instant::now());
+            state.send_replace(State::Running(client.clone()));
+            tokio::select! {
+                failure = client.lost() => failure,
+                () = source.ended() => Failure::Interrupted,
+            }
+        };
+        let failure = tokio::select! {
+            failure = attempt => Some(failure),
+            () = handle.restart.notified() => None,
+        };
+        if connected.is_some() {
+            state.send_replace(State::Starting(None));
+        }
+        let cause = source.close(failure.unwrap_or(Failure::NotConnected)).await;
+        if failure.is_none() || connected.is_some_and(|since| since.elapsed() > STABLE_AFTER) {
+            (backoff, forgiven) = (delays(), false);
+        }
+        let may_dislike_probe = connected.is_none() && matches!(cause, Failure::Exited(_) | Failure::Interrupted);
+        greeting.probe ^= may_dislike_probe;
+        if failure.is_none() || ((connected.is_some() || may_dislike_probe) && !std::mem::replace(&mut forgiven, true))
+        {
+            state.send_replace(State::Starting(None));
+            continue;
+        }
+        state.send_replace(State::Down(cause));
+        let hurried = async {
+            sleep(FIRST_DELAY).await;
+            handle.hurry.notified().await;
+        };
+        tokio::select! {
+            () = sleep(backoff.next().unwrap_or(MAX_DELAY)) => {}
+            () = hurried => {}
+            () = handle.restart.notified() => backoff = delays(),
+        }
+        state.send_replace(State::Starting(Some(cause)));
+    }
+}

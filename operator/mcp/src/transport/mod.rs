@@ -1,0 +1,54 @@
+//! Moves messages to and from a server. A transport knows framing and nothing of what the messages mean.
+
+mod events;
+mod http;
+pub(crate) mod lines;
+mod pool;
+mod sse;
+pub(crate) mod stdio;
+mod streamable;
+
+use ::http::HeaderMap;
+use futures::stream::BoxStream;
+
+pub use self::http::{Endpoint, Remote};
+pub use self::pool::Pool;
+use crate::client::Owner;
+use crate::{Failure, Version};
+
+pub(crate) enum Frame {
+    Message(String),
+    /// The response body is over, but polling on would resume it with a new request.
+    Paused,
+}
+
+pub(crate) type Frames = BoxStream<'static, Result<Frame, Failure>>;
+
+#[derive(Default)]
+pub(crate) struct Outgoing {
+    pub body: String,
+    /// Unknown until a handshake has settled it.
+    pub version: Option<Version>,
+    pub headers: HeaderMap,
+    pub owner: Option<Owner>,
+    pub is_request: bool,
+}
+
+pub(crate) trait Transport: Send + Sync {
+    /// Sends a message. The stream has whatever comes back for that message alone, and may have to be polled for the
+    /// message to leave. If it ends with no reply and no failure, the reply will be on the shared channel.
+    fn send(&self, message: Outgoing) -> Frames;
+
+    /// Whether each request has a response of its own, whose closing tells the server to stop.
+    fn has_own_responses(&self) -> bool {
+        false
+    }
+
+    /// Opens a stream for what a legacy server sends outside any response.
+    fn listen(&self, _version: Version) -> Option<Frames> {
+        None
+    }
+
+    /// Takes a line that turned out not to be a message.
+    fn discard(&self, _line: &str) {}
+}

@@ -1,0 +1,50 @@
+//! The HTTP+SSE transport of 2024-11-05: one event stream brings everything, and names the URL to post to.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use url::Url;
+
+use super::events::{events, message};
+use super::http::{Peer, body, is_event_stream, refusal};
+use super::{Frame, Frames, Outgoing, Transport};
+use crate::Failure;
+
+pub struct Sse {
+    peer: Arc<Peer>,
+    inbox: Url,
+}
+
+pub async fn open(peer: Arc<Peer>) -> Result<(Sse, Frames), Failure> {
+    let url = &peer.endpoint.url;
+    let response = peer.execute(peer.request(Method::GET, url, "text/event-stream")).await?;
+    if !response.status().is_success() || !is_event_stream(&response) {
+        return Err(refusal(response.status()));
+    }
+    let mut events = events(response).try_filter(|event| ready(event.data.is_some())).boxed();
+    let first = events.try_next().await?.filter(|event| event.event.as_deref() == Some("endpoint"));
+    let inbox = first.and_then(|event| url.join(event.data?.trim()).ok()).ok_or(Failure::Malformed)?;
+    if inbox.origin() != url.origin() {
+        return Err(Failure::Redirected);
+    }
+    let frames = events.try_filter_map(|event| ready(Ok(message(event).map(Frame::Message))));
+    Ok((Sse { peer, inbox }, frames.boxed()))
+}
+
+impl Transport for Sse {
+    fn send(&self, message: Outgoing) -> Frames {
+        let (peer, request) = (self.peer.clone(), self.peer.post(&self.inbox, message.body));
+        let post = async move {
+            let response = peer.execute(request).await?;
+            match response.status() {
+                // Read to the end, so that the connection can be used again.
+                status if status.is_success() => body(response).await.map(drop),
+                http::StatusCode::NOT_FOUND => Err(Failure::SessionLost),
+                status => Err(refusal(status)),
+            }
+        };
+        stream::once(post).filter_map(|outcome| ready(outcome.err().map(Err))).boxed()
+    }
+}

@@ -1,0 +1,88 @@
+//! One message per line, on a child's pipes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures::{StreamExt, stream};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::lines::{Line, lines};
+use super::{Frame, Frames, Outgoing, Transport};
+use crate::process::Log;
+use crate::{Failure, MAX_MESSAGE_BYTES, json, rpc};
+
+/// The most that may wait for a child which is not reading.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
+
+pub struct Stdio {
+    queue: mpsc::UnboundedSender<String>,
+    backlog: Arc<AtomicUsize>,
+    log: Arc<Log>,
+}
+
+/// Dropping the returned handle closes the child's input.
+pub fn open(input: ChildStdin, output: ChildStdout, log: Arc<Log>) -> (Stdio, Frames, AbortOnDropHandle<()>) {
+    let (queue, queued) = mpsc::unbounded_channel();
+    let backlog = Arc::new(AtomicUsize::new(0));
+    let writer = AbortOnDropHandle::new(tokio::spawn(write(input, queued, backlog.clone())));
+    let frames = lines(output, MAX_MESSAGE_BYTES).map(|line| {
+        Ok(Frame::Message(match line {
+            Line::Whole(line) => line,
+            Line::Oversized { head, tail } => {
+                rpc::response(id_of_reply(&head, &tail).unwrap_or("null"), &Err(rpc::relay(Failure::TooLarge)))
+            }
+        }))
+    });
+    (Stdio { queue, backlog, log }, frames.boxed(), writer)
+}
+
+/// One task writes, so a caller that gives up cannot leave half a line in the pipe.
+async fn write(mut input: ChildStdin, mut queued: mpsc::UnboundedReceiver<String>, backlog: Arc<AtomicUsize>) {
+    let mut batch = Vec::new();
+    while queued.recv_many(&mut batch, 64).await > 0 {
+        let bytes: String = batch.drain(..).collect();
+        if input.write_all(bytes.as_bytes()).await.is_err() {
+            return;
+        }
+        backlog.fetch_sub(bytes.len(), Relaxed);
+    }
+}
+
+/// An id comes before the result or after it, so it is near one end of the line.
+fn id_of_reply<'a>(head: &'a str, tail: &'a str) -> Option<&'a str> {
+    let (envelope, _) = head.split_once(r#""result""#).or(head.split_once(r#""error""#))?;
+    let (_, after) = envelope.split_once(r#""id""#).or(tail.rsplit_once(r#""id""#))?;
+    after.trim_start_matches([' ', ':']).split([',', '}', ' ']).next().filter(|id| id.parse::<u64>().is_ok())
+}
+
+impl Transport for Stdio {
+    fn send(&self, message: Outgoing) -> Frames {
+        let line = json::one_line(message.body) + "\n";
+        let failure = if self.backlog.load(Relaxed) > MAX_BACKLOG_BYTES {
+            Some(Failure::Backlogged)
+        } else {
+            self.backlog.fetch_add(line.len(), Relaxed);
+            self.queue.send(line).err().map(|_| Failure::NotConnected)
+        };
+        stream::iter(failure.map(Err)).boxed()
+    }
+
+    fn discard(&self, line: &str) {
+        self.log.push(line);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_id_is_found_at_either_end_and_not_inside_the_result() {
+        assert_eq!(id_of_reply(r#"{"jsonrpc": "2.0", "id": 7, "result": {"id":1"#, r#"{"id":2}]}}"#), Some("7"));
+        assert_eq!(id_of_reply(r#"{"result":{"id":1,"#, r#"{"id":2}]},"jsonrpc":"2.0","id":7}"#), Some("7"));
+        assert_eq!(id_of_reply(r#"{"method":"notifications/message","params":{"#, r#""id":7}}"#), None);
+    }
+}

@@ -1,0 +1,187 @@
+//! Streamable HTTP: one POST per message, answered with JSON or with an event stream.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use http::{HeaderValue, Method, StatusCode};
+use reqwest::{Request, Response};
+
+use super::events::{Events, events, message};
+use super::http::{Peer, body, is_event_stream, refusal};
+use super::{Frame, Frames, Outgoing, Transport};
+use crate::rpc::{self, Message, code};
+use crate::{Failure, Version, headers};
+
+const DEFAULT_RETRY: Duration = Duration::from_millis(500);
+const MIN_RETRY: Duration = Duration::from_millis(50);
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Streamable(Arc<Session>);
+
+struct Session {
+    peer: Arc<Peer>,
+    id: OnceLock<HeaderValue>,
+}
+
+/// The reading of one response, and of the requests that resume it.
+struct Reading {
+    session: Arc<Session>,
+    version: Option<Version>,
+    is_request: bool,
+    last_event: Option<HeaderValue>,
+    retry: Duration,
+    step: Step,
+}
+
+enum Step {
+    Send(Box<Request>),
+    Read(Events),
+    Resume(HeaderValue),
+    /// A whole body has been handed over. Whoever asks for more did not find the reply in it.
+    Spent,
+    Done,
+}
+
+impl Streamable {
+    pub fn new(peer: Arc<Peer>) -> Self {
+        Self(Arc::new(Session { peer, id: OnceLock::new() }))
+    }
+
+    fn read(&self, request: Request, version: Option<Version>, is_request: bool) -> Frames {
+        let (session, step) = (self.0.clone(), Step::Send(Box::new(self.0.stamp(request, version))));
+        let reading = Reading { session, version, is_request, last_event: None, retry: DEFAULT_RETRY, step };
+        let frames =
+            stream::unfold(reading, |mut reading| async { Some((reading.next().await.transpose()?, reading)) });
+        frames.boxed()
+    }
+}
+
+impl Transport for Streamable {
+    fn send(&self, message: Outgoing) -> Frames {
+        let peer = &self.0.peer;
+        let mut request = peer.post(&peer.endpoint.url, message.body);
+        request.headers_mut().extend(message.headers);
+        if let Some(owner) = message.owner.filter(|_| peer.endpoint.is_sidecar) {
+            request.headers_mut().insert(headers::OWNER, owner.0.into());
+        }
+        self.read(request, message.version, message.is_request)
+    }
+
+    fn has_own_responses(&self) -> bool {
+        true
+    }
+
+    fn listen(&self, version: Version) -> Option<Frames> {
+        Some(self.read(self.0.get(), Some(version), false))
+    }
+}
+
+impl Session {
+    fn get(&self) -> Request {
+        self.peer.request(Method::GET, &self.peer.endpoint.url, "text/event-stream")
+    }
+
+    fn stamp(&self, mut request: Request, version: Option<Version>) -> Request {
+        if let Some(version) = version {
+            request.headers_mut().insert(headers::VERSION, HeaderValue::from_static(version.as_str()));
+        }
+        if let Some(id) = self.id.get() {
+            request.headers_mut().insert(headers::SESSION, id.clone());
+        }
+        request
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let (Some(_), Ok(runtime)) = (self.id.get(), tokio::runtime::Handle::try_current()) {
+            let peer = self.peer.clone();
+            let goodbye = self.stamp(peer.request(Method::DELETE, &peer.endpoint.url, "application/json"), None);
+            runtime.spawn(async move { tokio::time::timeout(GOODBYE_TIMEOUT, peer.execute(goodbye)).await.is_ok() });
+        }
+    }
+}
+
+impl Reading {
+    async fn next(&mut self) -> Result<Option<Frame>, Failure> {
+        loop {
+            match std::mem::replace(&mut self.step, Step::Done) {
+                Step::Send(request) => {
+                    let response = self.session.peer.execute(*request).await?;
+                    if let Some(message) = self.receive(response).await? {
+                        return Ok(Some(Frame::Message(message)));
+                    }
+                }
+                Step::Read(mut events) => match events.next().await {
+                    Some(Ok(mut event)) => {
+                        self.retry = event.retry.map_or(self.retry, Duration::from_millis).max(MIN_RETRY);
+                        self.last_event = event.id.take().and_then(|id| id.try_into().ok()).or(self.last_event.take());
+                        self.step = Step::Read(events);
+                        if let Some(message) = message(event) {
+                            return Ok(Some(Frame::Message(message)));
+                        }
+                    }
+                    Some(Err(failure)) if failure != Failure::Interrupted => return Err(failure),
+                    _ => {
+                        let resumable = self.is_request && !self.version.is_some_and(Version::is_modern);
+                        let last_event = self.last_event.clone().filter(|_| resumable);
+                        self.step = Step::Resume(last_event.ok_or(Failure::Interrupted)?);
+                        return Ok(Some(Frame::Paused));
+                    }
+                },
+                Step::Resume(last_event) => {
+                    tokio::time::sleep(self.retry).await;
+                    let mut request = self.session.stamp(self.session.get(), self.version);
+                    request.headers_mut().insert("last-event-id", last_event);
+                    // Whatever goes wrong now, the request has run and must not look as if it had not.
+                    let response = self.session.peer.execute(request).await.ok().filter(is_event_stream);
+                    self.step = Step::Read(events(response.ok_or(Failure::Interrupted)?));
+                }
+                Step::Spent if self.is_request => return Err(Failure::Malformed),
+                Step::Spent | Step::Done => return Ok(None),
+            }
+        }
+    }
+
+    async fn receive(&mut self, response: Response) -> Result<Option<String>, Failure> {
+        let status = response.status();
+        if !status.is_success() {
+            self.step = Step::Spent;
+            let body = body(response).await.unwrap_or_default();
+            return self.error_in(status, body).map(Some);
+        }
+        // Only `initialize` is sent with no version.
+        if let Some(id) = response.headers().get(headers::SESSION).filter(|_| self.version.is_none()) {
+            self.session.id.get_or_init(|| id.clone());
+        }
+        if is_event_stream(&response) {
+            self.step = Step::Read(events(response));
+            return Ok(None);
+        }
+        self.step = if status == StatusCode::ACCEPTED { Step::Done } else { Step::Spent };
+        Ok(Some(body(response).await?).filter(|body| !body.is_empty()))
+    }
+
+    /// The body, if it is the server's own answer to the request. Any other text stays here.
+    fn error_in(&self, status: StatusCode, body: String) -> Result<String, Failure> {
+        let error = match Message::parse(&body) {
+            Some(Message::Response { id, reply: Err(error) }) => Some((id.parse::<u64>().is_ok(), rpc::code_of(error))),
+            _ => None,
+        };
+        let answers_request = error.is_some_and(|(has_our_id, _)| has_our_id);
+        // The specification says 404. Many servers say 400, and all of those say why.
+        let forgot_session = match status {
+            StatusCode::NOT_FOUND => !error.is_some_and(|(_, code)| answers_request && code < -32600),
+            StatusCode::BAD_REQUEST => !answers_request && body.to_lowercase().contains("session"),
+            _ => false,
+        };
+        let is_modern_error =
+            error.is_some_and(|(_, code)| (code::UNSUPPORTED_VERSION..=code::HEADER_MISMATCH).contains(&code));
+        match refusal(status) {
+            _ if forgot_session && self.session.id.get().is_some() => Err(Failure::SessionLost),
+            Failure::Status(_) if self.is_request && (answers_request || is_modern_error) => Ok(body),
+            failure => Err(failure),
+        }
+    }
+}
