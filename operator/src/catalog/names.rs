@@ -1,0 +1,45 @@
+//! The names under which tools and prompts are exposed.
+
+use mcplane_crds::digest;
+
+const HASH_CHARS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Naming {
+    /// The server's own, on its own endpoint.
+    Own,
+    /// `mcp__<server>__<tool>`, in at most 64 characters.
+    Full,
+    /// `<server>__<tool>` in at most 48, for clients that add a prefix.
+    Short,
+}
+
+impl Naming {
+    pub const ALL: [Self; 3] = [Self::Own, Self::Full, Self::Short];
+
+    fn prefix_and_limit(self) -> Option<(&'static str, usize)> {
+        match self {
+            Self::Own => None,
+            Self::Full => Some(("mcp__", 64)),
+            Self::Short => Some(("", 48)),
+        }
+    }
+
+    /// A name that had to be changed or cut ends in a hash of the original, so it depends on no other name.
+    pub fn expose(self, server: &str, name: &str) -> String {
+        let Some((prefix, limit)) = self.prefix_and_limit() else { return name.to_owned() };
+        let safe = name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_");
+        let mut exposed = format!("{prefix}{server}__{safe}");
+        if safe != name || exposed.len() > limit {
+            exposed.truncate(limit - HASH_CHARS - 1);
+            exposed = format!("{exposed}_{}", &digest(&name)[..HASH_CHARS]);
+        }
+        exposed
+    }
+
+    /// The server in whose table an exposed name is to be looked up. Server names have no underscore and are never cut.
+    pub fn server_of(self, exposed: &str) -> Option<&str> {
+        let (prefix, _) = self.prefix_and_limit()?;
+        exposed.strip_prefix(prefix)?.split_once("__").map(|(server, _)| server)
+    }
+}

@@ -1,0 +1,234 @@
+//! One generation of one server, as the gateway sees it.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use mcplane_crds::McpServer;
+use mcplane_mcp::Redactor;
+use mcplane_mcp::client::{Hello, List};
+use mcplane_mcp::supervisor::Handle;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::{Change, Session, Shared, follow};
+use crate::Verdict;
+use crate::catalog::{Offer, PinError, PinKey, Pins};
+use crate::plan::Planned;
+
+/// How long after a server is declared a listing still waits for it.
+const LISTING_GRACE: Duration = Duration::from_millis(2900);
+/// How long a call waits for the next attempt to begin when the last one failed.
+const RETRY_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Link {
+    pub planned: Arc<Planned>,
+    /// What consent and pins are bound to.
+    pub identity: String,
+    pub(super) shared: Arc<Shared>,
+    pub(super) handle: Mutex<Option<Handle>>,
+    pub(super) refresh: Notify,
+    view: watch::Sender<View>,
+    given_secrets: OnceLock<Redactor>,
+    born: Instant,
+    retired: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(super) struct View {
+    pub verdict: Verdict,
+    /// When the server last became ready, or stopped being so.
+    pub since: Timestamp,
+    pub phase: Phase,
+    /// Outlives a connection, so that tools stay listed through a restart.
+    pub offer: Option<(Arc<Offer>, Hello)>,
+}
+
+#[derive(Clone)]
+pub(super) enum Phase {
+    Trying,
+    Ready(Arc<Session>),
+    /// Holds how many attempts have failed.
+    Failed(u64),
+}
+
+/// Why a link has no session.
+#[derive(Debug)]
+pub enum Unavailable {
+    /// The spec has changed or is gone. A newer snapshot may have another link.
+    Retired,
+    Because(Verdict),
+}
+
+impl Link {
+    pub(super) fn new(planned: Arc<Planned>, shared: Arc<Shared>) -> Arc<Self> {
+        let (verdict, phase) = match &planned.target {
+            Ok(_) => (Verdict::starting(&planned.server), Phase::Trying),
+            Err(obstacle) => (obstacle.clone(), Phase::Failed(0)),
+        };
+        Arc::new(Self {
+            identity: planned.server.identity(),
+            planned,
+            shared,
+            handle: Mutex::default(),
+            refresh: Notify::new(),
+            view: watch::Sender::new(View { verdict, since: Timestamp::now(), phase, offer: None }),
+            given_secrets: OnceLock::new(),
+            born: Instant::now(),
+            retired: CancellationToken::new(),
+        })
+    }
+
+    pub(super) fn serves(&self, planned: &Planned) -> bool {
+        let own = &self.planned;
+        (&own.revision, &own.server.spec, own.target.as_ref().err())
+            == (&planned.revision, &planned.server.spec, planned.target.as_ref().err())
+    }
+
+    pub(super) fn start(self: &Arc<Self>) {
+        self.announce(Change::Status(self.planned.server.clone(), self.verdict()));
+        if self.planned.target.is_ok() {
+            tokio::spawn(self.retired.clone().run_until_cancelled_owned(follow::run(self.clone())));
+        }
+    }
+
+    pub(super) fn retire(&self) {
+        self.retired.cancel();
+        // Calls under way hold their own share of the connection, and finish.
+        self.view.send_modify(|view| view.phase = Phase::Trying);
+        if let Some(hello) = self.hello() {
+            self.announce_lists(&hello);
+        }
+    }
+
+    pub(super) fn announce(&self, change: Change) {
+        let _ = self.shared.changes.send(change);
+    }
+
+    pub(super) fn announce_lists(&self, hello: &Hello) {
+        let lists = List::ALL.into_iter().filter(|list| *list == List::Tools || hello.offers(list.name()));
+        lists.for_each(|list| self.announce(Change::List(self.planned.server.clone(), list)));
+    }
+
+    /// Sets the phase and, if one is given, the offer.
+    pub(super) fn publish(&self, verdict: Verdict, phase: Phase, offer: Option<(Arc<Offer>, Hello)>) {
+        let mut is_news = offer.is_some();
+        self.view.send_modify(|view| {
+            is_news |= view.verdict != verdict;
+            let since = if view.verdict.is_good() == verdict.is_good() { view.since } else { Timestamp::now() };
+            *view = View { verdict: verdict.clone(), since, phase, offer: offer.or(view.offer.take()) };
+        });
+        if is_news {
+            self.announce(Change::Status(self.planned.server.clone(), verdict));
+        }
+    }
+
+    pub(super) fn view(&self) -> View {
+        self.view.borrow().clone()
+    }
+
+    pub fn server(&self) -> &McpServer {
+        &self.planned.server
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.view.borrow().verdict.clone()
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.is_cancelled()
+    }
+
+    pub fn offer(&self) -> Option<Arc<Offer>> {
+        self.view.borrow().offer.as_ref().map(|(offer, _)| offer.clone())
+    }
+
+    pub fn hello(&self) -> Option<Hello> {
+        self.view.borrow().offer.as_ref().map(|(_, hello)| hello.clone())
+    }
+
+    /// Redacts what the server was given, and our own tokens and keys.
+    pub fn redactor(&self) -> Redactor {
+        self.given_secrets.get_or_init(|| Redactor::new(&self.planned.secrets)).and(&self.shared.own_secrets.load())
+    }
+
+    /// The session, if there is one right now.
+    pub fn session(&self) -> Option<Arc<Session>> {
+        self.view.borrow().session()
+    }
+
+    /// Waits briefly for a server that has only just been declared, so that a first listing is not empty.
+    pub async fn settle(&self) {
+        let is_settled = |view: &View| view.offer.is_some() || !matches!(view.phase, Phase::Trying);
+        if !is_settled(&self.view.borrow()) {
+            let _ = timeout_at(self.born + LISTING_GRACE, self.view.subscribe().wait_for(is_settled)).await;
+        }
+    }
+
+    /// The session, after waiting for a start that is under way or for one more attempt.
+    pub async fn ready(&self) -> Result<Arc<Session>, Unavailable> {
+        match (self.session(), &self.planned.target) {
+            (Some(session), _) => Ok(session),
+            (None, Err(obstacle)) => Err(Unavailable::Because(obstacle.clone())),
+            (None, Ok(_)) => {
+                let attempt = timeout(self.planned.settings().startup + RETRY_GRACE, self.next_outcome());
+                let outcome = Box::pin(self.retired.run_until_cancelled(attempt)).await.ok_or(Unavailable::Retired)?;
+                outcome.ok().flatten().ok_or_else(|| Unavailable::Because(self.verdict()))
+            }
+        }
+    }
+
+    async fn next_outcome(&self) -> Option<Arc<Session>> {
+        let mut view = self.view.subscribe();
+        let failures = |view: &View| if let Phase::Failed(count) = view.phase { Some(count) } else { None };
+        let before = failures(&view.borrow());
+        if before.is_some() {
+            self.handle.lock().as_ref()?.hurry();
+            self.refresh.notify_one();
+            timeout(RETRY_GRACE, view.wait_for(|view| failures(view) != before)).await.ok()?.ok()?;
+        }
+        view.wait_for(|view| view.session().is_some() || failures(view).is_some()).await.ok()?.session()
+    }
+
+    /// Resolves with a session other than `known`, or with none once the link is retired.
+    pub async fn next_session(&self, known: Option<&Arc<Session>>) -> Option<Arc<Session>> {
+        let is_new =
+            |view: &View| view.session().is_some_and(|session| known.is_none_or(|known| !Arc::ptr_eq(known, &session)));
+        self.retired.run_until_cancelled(async { self.view.subscribe().wait_for(is_new).await.ok()?.session() }).await?
+    }
+
+    /// Drops the connection and makes a new one. A stdio server's process is restarted.
+    pub async fn reconnect(&self) {
+        let Some(handle) = self.handle.lock().clone() else { return };
+        if self.server().spec.stdio.is_some() {
+            self.shared.workloads.restart(&self.planned).await;
+        }
+        self.publish(Verdict::starting(self.server()), Phase::Trying, None);
+        handle.restart();
+    }
+
+    /// Lists the tools again now.
+    pub fn refresh(&self) {
+        self.refresh.notify_one();
+    }
+
+    /// Records these definitions as approved, and waits briefly for them to take effect.
+    pub async fn accept(&self, pins: &Pins) -> Result<(), PinError> {
+        self.shared.pins.replace(&PinKey::of(self.server()), pins).await?;
+        self.refresh();
+        let has_them = |view: &View| view.offer.as_ref().is_some_and(|(offer, _)| offer.pinned == *pins);
+        let _ = timeout(LISTING_GRACE, self.view.subscribe().wait_for(has_them)).await;
+        Ok(())
+    }
+}
+
+impl View {
+    fn session(&self) -> Option<Arc<Session>> {
+        match &self.phase {
+            Phase::Ready(session) if session.client.is_open() => Some(session.clone()),
+            _ => None,
+        }
+    }
+}

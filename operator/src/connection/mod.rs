@@ -1,0 +1,142 @@
+//! The connection loop: keeps one [`Link`] per server, and publishes them as a [`Snapshot`].
+
+mod follow;
+mod link;
+mod rehearsal;
+mod session;
+mod status;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use mcplane_crds::server::Reason;
+use mcplane_crds::{McpServer, McpServerStatus};
+use mcplane_mcp::Failure;
+use mcplane_mcp::client::List;
+use mcplane_mcp::transport::Pool;
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+pub use self::link::{Link, Unavailable};
+pub use self::rehearsal::Rehearsal;
+pub use self::session::{Listing, Session};
+use crate::catalog::PinStore;
+use crate::desired::Key;
+use crate::plan::{Plan, Planned, Planner};
+use crate::workload::Workloads;
+use crate::{OwnSecrets, Verdict};
+
+/// Everything that a call needs to know, at one moment. It is replaced whole, never changed.
+#[derive(Default)]
+pub struct Snapshot {
+    pub plan: Arc<Plan>,
+    /// By name. A server that lost its name to an older one has no link.
+    pub links: BTreeMap<String, Arc<Link>>,
+}
+
+#[derive(Clone)]
+pub enum Change {
+    /// The server's status has changed. Holds its `Ready` verdict.
+    Status(Arc<McpServer>, Verdict),
+    /// What callers would see in one of its lists has changed.
+    List(Arc<McpServer>, List),
+}
+
+/// What every link uses.
+struct Shared {
+    workloads: Arc<dyn Workloads>,
+    pins: Arc<dyn PinStore>,
+    own_secrets: OwnSecrets,
+    pool: Arc<Pool>,
+    changes: broadcast::Sender<Change>,
+}
+
+pub struct Connections {
+    pub planner: Arc<Planner>,
+    shared: Arc<Shared>,
+    snapshot: ArcSwap<Snapshot>,
+    reconciling: Mutex<()>,
+}
+
+impl Connections {
+    pub fn new(
+        planner: Arc<Planner>,
+        workloads: Arc<dyn Workloads>,
+        pins: Arc<dyn PinStore>,
+        own_secrets: OwnSecrets,
+    ) -> Self {
+        let shared =
+            Shared { workloads, pins, own_secrets, pool: Arc::default(), changes: broadcast::Sender::new(4096) };
+        Self { planner, shared: Arc::new(shared), snapshot: ArcSwap::default(), reconciling: Mutex::default() }
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    pub fn changes(&self) -> broadcast::Receiver<Change> {
+        self.shared.changes.subscribe()
+    }
+
+    /// Runs until it is dropped.
+    pub async fn run(&self) {
+        loop {
+            self.planner.outdated(&self.reconcile().plan).await;
+        }
+    }
+
+    /// Brings the snapshot up to date. It waits for nothing, so whoever has just written can call it and see the result.
+    pub fn reconcile(&self) -> Arc<Snapshot> {
+        let _one_at_a_time = self.reconciling.lock();
+        let (plan, old) = (self.planner.current(), self.snapshot());
+        if Arc::ptr_eq(&plan, &old.plan) {
+            return old;
+        }
+        let holds_name =
+            |planned: &&Arc<Planned>| !matches!(&planned.target, Err(Verdict { reason: Reason::NameConflict, .. }));
+        let links = plan.servers.values().filter(holds_name).map(|planned| {
+            let kept = old.links.get(planned.server.name()).filter(|link| link.serves(planned)).cloned();
+            (planned.server.name().to_owned(), kept.unwrap_or_else(|| Link::new(planned.clone(), self.shared.clone())))
+        });
+        let new = Arc::new(Snapshot { links: links.collect(), plan });
+        // Published first, so that whoever hears of a change finds it in the snapshot.
+        self.snapshot.store(new.clone());
+        old.absent_from(&new).for_each(|link| link.retire());
+        new.absent_from(&old).for_each(Link::start);
+        new
+    }
+
+    /// Drops every connection.
+    pub fn shut_down(&self) {
+        self.snapshot.swap(Arc::default()).links.values().for_each(|link| link.retire());
+    }
+
+    /// The status of a server as this process sees it. Transition times carry over from the server's stored status.
+    pub fn status(&self, snapshot: &Snapshot, planned: &Planned) -> McpServerStatus {
+        let link = snapshot.links.get(planned.server.name()).filter(|link| link.planned.key() == planned.key());
+        status::of(planned, link.map(|link| link.view()), self.shared.workloads.condition(&planned.server))
+    }
+
+    pub async fn logs(&self, link: &Link) -> Result<Vec<String>, Failure> {
+        if link.planned.target.is_err() || link.server().spec.stdio.is_none() {
+            return Ok(Vec::new());
+        }
+        // A sidecar knows only the values that its own child was given.
+        let redactor = link.redactor();
+        let lines = self.shared.workloads.logs(&link.planned).await?;
+        Ok(lines.iter().map(|line| redactor.text(line).into_owned()).collect())
+    }
+}
+
+impl Snapshot {
+    /// The newest plan for a linked server. The link's own may be older in what does not concern a connection.
+    pub fn planned(&self, link: &Link) -> Option<&Arc<Planned>> {
+        self.plan.servers.get(&Key::of(&link.server().metadata))
+    }
+
+    fn absent_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Arc<Link>> {
+        let is_in_other = |name: &String, link| other.links.get(name).is_some_and(|found| Arc::ptr_eq(found, link));
+        self.links.iter().filter(move |(name, link)| !is_in_other(name, link)).map(|(_, link)| link)
+    }
+}

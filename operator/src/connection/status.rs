@@ -1,0 +1,46 @@
+//! A server's status, derived in one place for the API and for Kubernetes.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use mcplane_crds::McpServerStatus;
+use mcplane_crds::server::{READY, Reason, WithheldTool};
+
+use super::link::View;
+use crate::Verdict;
+use crate::plan::Planned;
+
+/// Status has to stay small, and names come from the server.
+const MAX_NAMES: usize = 50;
+const MAX_NAME_CHARS: usize = 128;
+
+pub fn of(planned: &Planned, view: Option<View>, workload: Option<Condition>) -> McpServerStatus {
+    let server = &planned.server;
+    let verdict = view.as_ref().map(|view| &view.verdict).or(planned.target.as_ref().err());
+    let verdict = verdict.cloned().unwrap_or_else(|| Verdict::starting(server));
+    let previous = server.status.as_ref().and_then(|status| status.condition(READY));
+    let mut ready =
+        verdict.condition(READY, server, previous, view.as_ref().map_or_else(Timestamp::now, |view| view.since));
+    // A pod that cannot start looks merely unreachable from here. The workload loop knows why.
+    if let Some(workload) =
+        workload.as_ref().filter(|_| matches!(verdict.reason, Reason::Starting | Reason::Unreachable))
+        && workload.status == "False"
+        && workload.observed_generation == server.metadata.generation
+    {
+        (ready.reason, ready.message) = (workload.reason.clone(), workload.message.clone());
+    }
+    let conditions = [ready].into_iter().chain(workload).collect();
+    let status = McpServerStatus { observed_generation: server.metadata.generation, conditions, ..Default::default() };
+    let Some((offer, hello)) = view.and_then(|view| view.offer) else { return status };
+    let clip = |name: &String| name.chars().filter(|character| !character.is_control()).take(MAX_NAME_CHARS).collect();
+    let withheld =
+        offer.withheld.iter().map(|tool| WithheldTool { name: clip(&tool.name), reason: tool.reason.clone() });
+    McpServerStatus {
+        tool_count: offer.tools.len().try_into().ok(),
+        protocol_version: Some(hello.version.to_string()),
+        changed_tools: offer.changed.iter().take(MAX_NAMES).map(clip).collect(),
+        new_tools: offer.new.iter().take(MAX_NAMES).map(clip).collect(),
+        instructions_changed: offer.instructions_changed,
+        withheld_tools: withheld.take(MAX_NAMES).collect(),
+        ..status
+    }
+}

@@ -1,0 +1,110 @@
+//! What has been declared, and where it is kept.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kube::api::ObjectMeta;
+use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, Resource, Secret};
+use tokio::sync::watch;
+
+/// Names a resource among those of its kind. On a laptop the namespace is empty.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        Self {
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            name: metadata.name.clone().unwrap_or_default(),
+        }
+    }
+
+    /// The key of another resource in the same namespace.
+    pub fn sibling(&self, name: &str) -> Self {
+        Self { namespace: self.namespace.clone(), name: name.to_owned() }
+    }
+}
+
+/// Every resource that the instance reads, at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Desired {
+    /// The instance's own namespace.
+    pub home: String,
+    pub instance: Option<Arc<McpInstance>>,
+    pub servers: BTreeMap<Key, Arc<McpServer>>,
+    pub secrets: BTreeMap<Key, Arc<Secret>>,
+    pub policies: BTreeMap<Key, Arc<McpPolicy>>,
+}
+
+impl Desired {
+    /// The key of a resource in the instance's own namespace.
+    pub fn key(&self, name: &str) -> Key {
+        Key { namespace: self.home.clone(), name: name.to_owned() }
+    }
+
+    /// A resource in the instance's own namespace.
+    pub fn get(&self, kind: Kind, name: &str) -> Option<Resource> {
+        fn boxed<T: Clone>(shared: &Arc<T>) -> Box<T> {
+            Box::new(T::clone(shared))
+        }
+        let key = self.key(name);
+        match kind {
+            Kind::McpInstance => self.instance.as_ref().map(boxed).map(Resource::Instance),
+            Kind::McpPolicy => self.policies.get(&key).map(boxed).map(Resource::Policy),
+            Kind::McpServer => self.servers.get(&key).map(boxed).map(Resource::Server),
+            Kind::Secret => self.secrets.get(&key).map(boxed).map(Resource::Secret),
+        }
+    }
+
+    pub fn insert(&mut self, resource: Resource) {
+        let key = Key::of(resource.metadata());
+        match resource {
+            Resource::Instance(instance) => self.instance = Some(instance.into()),
+            Resource::Policy(policy) => drop(self.policies.insert(key, policy.into())),
+            Resource::Server(server) => drop(self.servers.insert(key, server.into())),
+            Resource::Secret(secret) => drop(self.secrets.insert(key, secret.into())),
+        }
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &Key) {
+        match kind {
+            Kind::McpInstance => self.instance = None,
+            Kind::McpPolicy => drop(self.policies.remove(key)),
+            Kind::McpServer => drop(self.servers.remove(key)),
+            Kind::Secret => drop(self.secrets.remove(key)),
+        }
+    }
+}
+
+/// A write in the instance's own namespace.
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// Creates the resource or, if its metadata has a UID, replaces the one from which that metadata was read.
+    Put(Resource),
+    Delete(Kind, String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    /// The resource is someone else's, or changed since it was read.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the resources could not be stored")]
+    Unavailable(#[source] Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// Where resources live: the Kubernetes API, or on a laptop the store and some files.
+#[async_trait]
+pub trait Resources: Send + Sync {
+    /// Holds the last good state through any failure to read a newer one.
+    fn watch(&self) -> watch::Receiver<Arc<Desired>>;
+
+    /// Makes the writes in order, and returns once [`watch`](Self::watch) shows them.
+    async fn write(&self, writes: Vec<Write>) -> Result<(), WriteError>;
+}

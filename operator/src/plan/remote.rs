@@ -1,0 +1,55 @@
+//! From a remote spec to a URL and headers.
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use mcplane_crds::server::{Reason, Remote};
+use mcplane_crds::{gate, origin};
+use mcplane_mcp::egress::Egress;
+use mcplane_mcp::transport::Endpoint;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::values::Values;
+use crate::Verdict;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+fn invalid(message: impl Into<String>) -> Verdict {
+    Verdict::new(Reason::InvalidSpec, message)
+}
+
+pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdict> {
+    let mut url = remote.url.clone();
+    for variable in &remote.variables {
+        let value = utf8_percent_encode(values.setting(variable)?.trim(), RESERVED).to_string();
+        url = url.replace(&format!("{{{}}}", variable.name), &value);
+    }
+    if let Some((name, _)) = url.split_once('{').and_then(|(_, rest)| rest.split_once('}')) {
+        return Err(invalid(format!("The URL has {{{name}}}, which spec.remote.variables does not set.")));
+    }
+    let url = url.parse().map_err(|error| invalid(format!("spec.remote.url is not a URL: {error}.")))?;
+    let mut headers = HeaderMap::new();
+    for header in &remote.headers {
+        let name = HeaderName::try_from(&header.name).map_err(|_| invalid("A header name is not an HTTP token."))?;
+        headers.insert(&name, header_value(&name, &values.setting(header)?)?);
+    }
+    if let Some(source) = &remote.bearer_token {
+        let token = values.read(&source.secret_key_ref)?;
+        headers.insert(AUTHORIZATION, header_value(&AUTHORIZATION, &format!("Bearer {}", token.trim()))?);
+    }
+    let instance = values.desired.instance.as_deref();
+    let egress = match gate::is_claimed(instance) && origin::is_from_api(&values.server.metadata) {
+        true => {
+            Egress::PublicAnd(instance.map(|instance| instance.spec.private_destinations.clone()).unwrap_or_default())
+        }
+        false => Egress::Open,
+    };
+    Ok(Endpoint { url, headers, egress, is_sidecar: false })
+}
+
+/// Trimmed, because a value that was read from a file usually ends in a line break.
+fn header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, Verdict> {
+    let broken = |_| invalid(format!("The value of the header {name} has a line break or a control character."));
+    let mut value = HeaderValue::try_from(text.trim()).map_err(broken)?;
+    value.set_sensitive(true);
+    Ok(value)
+}

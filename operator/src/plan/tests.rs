@@ -1,0 +1,96 @@
+use mcplane_crds::manifest::restore;
+use mcplane_crds::{API_VERSION, origin};
+use serde_json::{Value, json};
+
+use super::*;
+
+fn resource(kind: &str, metadata: Value, spec: Value) -> Value {
+    json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec})
+}
+
+fn secret(value: &str, labelled: bool) -> Value {
+    let metadata = json!({"name": "s", "labels": {"mcplane.dev/secret": labelled.to_string()}});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"k": value}})
+}
+
+fn from_secret(name: &str) -> Value {
+    json!({"name": name, "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}})
+}
+
+fn plan_of(objects: &[Value], host: &Host, previous: &Plan) -> Plan {
+    let mut desired = Desired::default();
+    desired.insert(restore(resource("McpInstance", json!({"name": "default"}), json!({}))).unwrap());
+    objects.iter().for_each(|object| desired.insert(restore(object.clone()).unwrap()));
+    plan(Arc::new(desired), host, previous)
+}
+
+fn only(plan: &Plan) -> &Planned {
+    plan.servers.values().next().unwrap()
+}
+
+fn reasons(objects: &[Value], host: &Host) -> Vec<Option<Reason>> {
+    let plan = plan_of(objects, host, &Plan::default());
+    plan.servers.values().map(|planned| planned.target.as_ref().err().map(|verdict| verdict.reason)).collect()
+}
+
+#[test]
+fn a_child_gets_what_it_declares_and_little_else() {
+    let env = json!([from_secret("KEY"), {"name": "URL", "value": "db://$(KEY)"}]);
+    let args = ["$(URL)", "$$(KEY)", "$(HOME)", "5$"];
+    let stdio = json!({"npm": {"package": "p", "version": "1"}, "args": args, "env": env, "inheritEnv": ["ASKED"]});
+    let variables = [("HOME", "/h"), ("ASKED", "for"), ("AWS_KEY", "no"), ("https_proxy", "http://me:pw@proxy")];
+    let host =
+        Host { environment: variables.map(|(name, value)| (name.into(), value.into())).into(), ..Host::default() };
+    let objects = [resource("McpServer", json!({"name": "a"}), json!({"stdio": stdio})), secret("$(X)", true)];
+    let plan = plan_of(&objects, &host, &Plan::default());
+    let Ok(Target::Stdio(launch)) = &only(&plan).target else { panic!("nothing to run") };
+    assert_eq!(launch.argv, ["npx", "-y", "p@1", "db://$(X)", "$(KEY)", "$(HOME)", "5$"]);
+    assert_eq!(launch.environment.keys().collect::<Vec<_>>(), ["ASKED", "HOME", "KEY", "URL", "https_proxy"]);
+    assert_eq!(only(&plan).secrets, ["for", "$(X)", "pw"]);
+}
+
+#[test]
+fn a_rotation_changes_the_revision_and_keeps_the_old_value_redacted() {
+    let remote = json!({"url": "https://example.com/{key}?key={key}", "variables": [from_secret("key")]});
+    let server = resource("McpServer", json!({"name": "a"}), json!({"remote": remote}));
+    let first = plan_of(&[server.clone(), secret("old", true)], &Host::default(), &Plan::default());
+    let objects = [server, secret("a/b&c\n", true)];
+    let second = plan_of(&objects, &Host::default(), &first);
+    let Ok(Target::Remote(endpoint)) = &only(&second).target else { panic!("nothing to dial") };
+    assert_eq!(endpoint.url.as_str(), "https://example.com/a%2Fb%26c?key=a%2Fb%26c");
+    assert_ne!(only(&first).revision, only(&second).revision);
+    let third = plan_of(&objects, &Host::default(), &second);
+    assert_eq!(only(&third).revision, only(&second).revision);
+    assert_eq!(only(&third).secrets, ["a/b&c\n", "old"]);
+}
+
+#[test]
+fn each_obstacle_has_its_reason() {
+    let spec = json!({"stdio": {"command": ["x"], "env": [from_secret("KEY")]}});
+    let server = resource("McpServer", json!({"name": "a"}), spec.clone());
+    let from_api = resource("McpServer", json!({"name": "a", "labels": {origin::LABEL: origin::API}}), spec);
+    let instance = |spec| resource("McpInstance", json!({"name": "default"}), spec);
+    let good = secret("v", true);
+    let cases = [
+        (vec![server.clone(), good.clone()], None),
+        (vec![server.clone()], Some(Reason::SecretMissing)),
+        (vec![server.clone(), secret("v", false)], Some(Reason::SecretMissing)),
+        (vec![from_api, good.clone()], Some(Reason::SecretMissing)),
+        (vec![server.clone(), good.clone(), instance(json!({"enabled": false}))], Some(Reason::Disabled)),
+        (vec![server.clone(), good.clone(), instance(json!({"ownerSubject": "o"}))], Some(Reason::StdioForbidden)),
+    ];
+    for (objects, expected) in cases {
+        assert_eq!(reasons(&objects, &Host::default()), [expected], "{objects:?}");
+    }
+    assert_eq!(reasons(&[server, good], &Host { switched_off: true, ..Host::default() }), [Some(Reason::Disabled)]);
+}
+
+#[test]
+fn the_older_of_two_servers_keeps_the_name() {
+    let server = |namespace, created| {
+        let metadata = json!({"name": "a", "namespace": namespace, "creationTimestamp": created});
+        resource("McpServer", metadata, json!({"remote": {"url": "https://example.com"}}))
+    };
+    let objects = [server("one", "2026-02-01T00:00:00Z"), server("two", "2026-01-01T00:00:00Z")];
+    assert_eq!(reasons(&objects, &Host::default()), [Some(Reason::NameConflict), None]);
+}

@@ -1,0 +1,52 @@
+//! Reads the Secrets that one server refers to, and remembers what it handed out.
+
+use mcplane_crds::server::{Reason, SecretKeyRef, Setting};
+use mcplane_crds::{McpServer, Secret, origin};
+
+use crate::Verdict;
+use crate::desired::{Desired, Key};
+
+pub struct Values<'a> {
+    pub desired: &'a Desired,
+    pub server: &'a McpServer,
+    /// Values to redact.
+    pub secret: Vec<String>,
+    /// Values from references marked `redact: false`.
+    pub plain: Vec<String>,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(desired: &'a Desired, server: &'a McpServer) -> Self {
+        Self { desired, server, secret: Vec::new(), plain: Vec::new() }
+    }
+
+    pub fn setting(&mut self, setting: &Setting) -> Result<String, Verdict> {
+        match &setting.value_from {
+            Some(source) => self.read(&source.secret_key_ref),
+            None => Ok(setting.value.clone().unwrap_or_default()),
+        }
+    }
+
+    pub fn read(&mut self, SecretKeyRef { name, key, redact }: &SecretKeyRef) -> Result<String, Verdict> {
+        let missing = |message| Verdict::new(Reason::SecretMissing, message);
+        let secret = self.desired.secrets.get(&Key::of(&self.server.metadata).sibling(name));
+        let secret = secret.filter(|secret| secret.is_labelled()).ok_or_else(|| {
+            missing(format!(
+                "There is no Secret {name:?} with the label {}: \"true\". Create or label it.",
+                Secret::LABEL
+            ))
+        })?;
+        if !origin::may_read(self.server, secret) {
+            return Err(missing(format!("The Secret {name:?} was not sent with this spec. Send the two together.")));
+        }
+        let value = secret
+            .values
+            .get(key)
+            .ok_or_else(|| missing(format!("The Secret {name:?} has no key {key:?}. Add it.")))?;
+        let value = String::from_utf8(value.clone()).ok().filter(|value| !value.contains('\0')).ok_or_else(|| {
+            Verdict::new(Reason::InvalidSpec, format!("The key {key:?} of the Secret {name:?} is not text."))
+        })?;
+        if *redact { &mut self.secret } else { &mut self.plain }.push(value.clone());
+        Ok(value)
+    }
+}

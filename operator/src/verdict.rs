@@ -1,0 +1,101 @@
+//! How a server is doing, in words that say what to do about it.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use mcplane_crds::McpServer;
+use mcplane_crds::server::Reason;
+use mcplane_mcp::Failure;
+
+/// A condition without its bookkeeping. The message never holds a secret or a server's own words.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    pub fn is_good(&self) -> bool {
+        matches!(self.reason, Reason::Connected | Reason::Running)
+    }
+
+    pub fn connected() -> Self {
+        Self::new(Reason::Connected, "The handshake and the tool listing succeeded.")
+    }
+
+    pub fn starting(server: &McpServer) -> Self {
+        let message = match (server.spec.package_version(), &server.spec.stdio) {
+            (Some(_), _) => "Waiting for the server to start. The first start downloads its package.",
+            (None, Some(_)) => "Waiting for the server to start.",
+            (None, None) => "Connecting.",
+        };
+        Self::new(Reason::Starting, message)
+    }
+
+    pub fn of_failure(failure: Failure, server: &McpServer) -> Self {
+        use Failure::*;
+        let stdio = server.spec.stdio.as_ref();
+        let look = match stdio {
+            Some(_) => format!("See why with `mcplane logs {}`.", server.name()),
+            None => "Check spec.remote.url, and that the server is up.".to_owned(),
+        };
+        let (reason, remedy) = match failure {
+            ProgramMissing => (Reason::RuntimeMissing, install_hint(server)),
+            NotExecutable | SpawnFailed => {
+                (Reason::RuntimeMissing, "Check spec.stdio.command and its permissions.".into())
+            }
+            DirectoryMissing => (Reason::InvalidSpec, "Create it, or correct spec.stdio.cwd.".into()),
+            Exited(_) | Killed(_) => (Reason::ProcessExited, look),
+            StartupTimeout => {
+                (Reason::Unresponsive, format!("{look} If it is only slow, raise spec.timeouts.startup."))
+            }
+            Timeout | Unresponsive | Backlogged => (Reason::Unresponsive, look),
+            Tls => (Reason::Unreachable, "For a private CA, point SSL_CERT_FILE at its certificate.".into()),
+            Redirected => (Reason::Unreachable, "Set spec.remote.url to the final address.".into()),
+            UnknownHost | Unreachable | Status(_) | SessionLost | NotConnected | Interrupted => {
+                (Reason::Unreachable, look)
+            }
+            EgressForbidden => (Reason::EgressForbidden, EGRESS_REMEDY.into()),
+            Unauthorized(_) => (Reason::Unauthorized, "Check the bearer token and the headers.".into()),
+            TooLarge | Malformed | UnsupportedVersion | Rejected(_) => (Reason::ProtocolError, look),
+        };
+        let mut cause = failure.to_string();
+        cause[..1].make_ascii_uppercase();
+        Self::new(reason, format!("{cause}. {remedy}"))
+    }
+
+    /// The transition time moves only when the condition's status does.
+    pub fn condition(&self, kind: &str, server: &McpServer, previous: Option<&Condition>, now: Timestamp) -> Condition {
+        let status = if self.is_good() { "True" } else { "False" };
+        let since =
+            previous.filter(|previous| previous.status == status).map(|previous| previous.last_transition_time.0);
+        Condition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason: self.reason.to_string(),
+            message: self.message.clone(),
+            observed_generation: server.metadata.generation,
+            // Kubernetes keeps whole seconds, and what is read back must equal what was written.
+            last_transition_time: Time(since.unwrap_or(Timestamp::from_second(now.as_second()).unwrap_or(now))),
+        }
+    }
+}
+
+const EGRESS_REMEDY: &str = "Link-local and metadata addresses are never dialled. On a claimed instance, a server \
+    registered through the API reaches a private address only if the McpInstance lists it in privateDestinations.";
+
+fn install_hint(server: &McpServer) -> String {
+    match server.spec.stdio.as_ref() {
+        Some(stdio) if stdio.npm.is_some() => {
+            "Install Node.js, which provides npx, or use an image that has it.".into()
+        }
+        Some(stdio) if stdio.pypi.is_some() => "Install uv, which provides uvx, or use an image that has it.".into(),
+        stdio => {
+            let program = stdio.and_then(|stdio| stdio.command.as_ref()?.first()).cloned().unwrap_or_default();
+            format!("Install {program:?}, or give its full path in spec.stdio.command.")
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The workload loop: makes each stdio server's process exist, and reports `WorkloadReady`.
+
+mod process;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use mcplane_crds::McpServer;
+use mcplane_crds::server::WORKLOAD_READY;
+use mcplane_mcp::Failure;
+use mcplane_mcp::process::Log;
+use mcplane_mcp::supervisor::{Handle, Supervisor, delays};
+
+pub use self::process::Processes;
+use crate::Verdict;
+use crate::desired::Key;
+use crate::plan::{Plan, Planned, Planner, Target};
+
+/// How many servers are worked on at once.
+const CONCURRENCY: usize = 16;
+
+/// A step that failed and is worth another try. The runtime has logged the cause.
+#[derive(Debug)]
+pub struct Retry(pub Verdict);
+
+/// Where processes run: as our children, or in pods.
+#[async_trait]
+pub trait Runtime: Send + Sync {
+    /// The servers that have a workload now.
+    fn existing(&self) -> Vec<Key>;
+
+    /// Makes the workload match the plan, and says how it is doing. It writes nothing if it already matches.
+    async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry>;
+
+    async fn remove(&self, key: &Key) -> Result<(), Retry>;
+
+    /// The `WorkloadReady` condition as last reported.
+    fn reported(&self, server: &McpServer) -> Option<Condition>;
+
+    /// Stores the condition, or removes it.
+    async fn report(&self, server: &McpServer, condition: Option<Condition>) -> Result<(), Retry>;
+
+    /// Resolves when a workload has changed by itself since this last resolved.
+    async fn changed(&self);
+}
+
+/// How a gateway reaches workloads.
+#[async_trait]
+pub trait Workloads: Send + Sync {
+    /// A view of the server at the planned revision, and the supervisor behind it if the caller is to own that.
+    async fn attach(&self, planned: &Planned) -> (Handle, Option<Supervisor>);
+
+    /// The redacted tail of what the server printed.
+    async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure>;
+
+    /// Restarts the process, where restarting the attached handle does not.
+    async fn restart(&self, _planned: &Planned) {}
+
+    /// Starts a throw-away copy for a dry run, if this process may run one.
+    fn rehearse(&self, planned: &Planned) -> Option<(Supervisor, Arc<Log>)>;
+
+    fn condition(&self, server: &McpServer) -> Option<Condition>;
+}
+
+/// Runs until it is dropped.
+pub async fn run(planner: &Planner, runtime: &dyn Runtime) {
+    let mut backoff = delays();
+    loop {
+        let plan = planner.current();
+        let pause = match reconcile(&plan, runtime).await {
+            true => {
+                backoff = delays();
+                None
+            }
+            false => backoff.next(),
+        };
+        tokio::select! {
+            () = planner.outdated(&plan) => {}
+            () = runtime.changed() => {}
+            () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+        }
+    }
+}
+
+/// One pass. Returns whether every step succeeded.
+async fn reconcile(plan: &Plan, runtime: &dyn Runtime) -> bool {
+    let is_wanted =
+        |key: &Key| plan.servers.get(key).is_some_and(|planned| matches!(planned.target, Ok(Target::Stdio(_))));
+    let unwanted: Vec<_> = runtime.existing().into_iter().filter(|key| !is_wanted(key)).collect();
+    let removals: Vec<_> = unwanted.iter().map(|key| runtime.remove(key)).collect();
+    let mut outcomes: Vec<_> = stream::iter(removals).buffer_unordered(CONCURRENCY).collect().await;
+    let steps: Vec<_> = plan.servers.values().map(|planned| apply(planned, runtime)).collect();
+    outcomes.extend(stream::iter(steps).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await);
+    outcomes.iter().all(Result::is_ok)
+}
+
+async fn apply(planned: &Planned, runtime: &dyn Runtime) -> Result<(), Retry> {
+    let server = &planned.server;
+    let outcome = match &planned.target {
+        _ if server.spec.stdio.is_none() => None,
+        Ok(_) => Some(runtime.ensure(planned).await),
+        Err(obstacle) => Some(Ok(obstacle.clone())),
+    };
+    let previous = runtime.reported(server);
+    let condition = outcome.as_ref().map(|(Ok(verdict) | Err(Retry(verdict)))| {
+        verdict.condition(WORKLOAD_READY, server, previous.as_ref(), Timestamp::now())
+    });
+    if condition != previous {
+        runtime.report(server, condition).await?;
+    }
+    outcome.transpose().map(drop)
+}
