@@ -7,6 +7,7 @@
 pub mod catalog;
 pub mod connection;
 pub mod desired;
+pub mod keys;
 pub mod plan;
 mod verdict;
 pub mod workload;

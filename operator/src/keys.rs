@@ -1,0 +1,38 @@
+//! The secrets that an instance starts with. A laptop keeps them in files, and a cluster in Secrets.
+
+use secrecy::{ExposeSecret, SecretString};
+
+pub const ADMIN_TOKEN: &str = "admin.token";
+pub const AGENT_TOKEN: &str = "agent.token";
+pub const KEY: &str = "master.key";
+
+/// Lets people and secret scanners tell a token of ours when they see one.
+pub const TOKEN_PREFIX: &str = "mcp_";
+
+#[derive(Clone, Debug)]
+pub struct Keys {
+    pub admin_token: SecretString,
+    pub agent_token: SecretString,
+    /// Every key for encrypting or signing is derived from this one.
+    pub key: SecretString,
+}
+
+impl Keys {
+    pub fn expose(&self) -> [&str; 3] {
+        [&self.admin_token, &self.agent_token, &self.key].map(ExposeSecret::expose_secret)
+    }
+}
+
+impl PartialEq for Keys {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
+
+pub fn new_key() -> String {
+    hex::encode(rand::random::<[u8; 32]>())
+}
+
+pub fn new_token() -> String {
+    format!("{TOKEN_PREFIX}{}", new_key())
+}
