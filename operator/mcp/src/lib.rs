@@ -20,3 +20,10 @@ pub use version::Version;
 
 /// The largest message that a server may send, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// Chooses the cryptography behind TLS. Call it before any HTTP client is made.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
+pub fn install_tls() {
+    // It fails only if it has been done.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
