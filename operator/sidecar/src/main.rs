@@ -1,1 +1,71 @@
-fn main() {}
+//! Runs one stdio MCP server in a pod, behind an authenticated HTTP endpoint.
+
+mod child;
+mod init;
+mod notices;
+mod relay;
+mod routes;
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use axum::serve::ListenerExt;
+use mcplane_sidecar::{Config, PORT};
+use rustix::process::getpid;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use self::child::Child;
+
+const USAGE: &str = "usage: mcplane-sidecar install DIR | run CONFIG [ADDRESS]";
+/// How long calls under way get to finish. It is well within a pod's default grace period.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["install", directory] => install(Path::new(directory)),
+        ["run", ..] if getpid().is_init() => std::process::exit(init::run(&arguments).await?),
+        ["run", config] => {
+            let anywhere = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT)), (Ipv4Addr::UNSPECIFIED, PORT).into()];
+            run(config, &anywhere).await
+        }
+        ["run", config, address] => run(config, &[address.parse().context(USAGE)?]).await,
+        _ => bail!(USAGE),
+    }
+}
+
+/// For the init container, whose image has no `cp`.
+fn install(directory: &Path) -> anyhow::Result<()> {
+    let copied = std::fs::copy(std::env::current_exe()?, directory.join(env!("CARGO_BIN_NAME")));
+    copied.map(drop).with_context(|| format!("cannot copy the sidecar into {}", directory.display()))
+}
+
+/// Listens on the first of the addresses that this host has.
+async fn run(path: &str, addresses: &[SocketAddr]) -> anyhow::Result<()> {
+    // The child runs as our user. This keeps it out of our memory, through which the token passes.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    let text = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
+    // The parser's own message may quote a value.
+    let config: Config =
+        serde_json::from_slice(&text).map_err(|_| anyhow!("{path} is not a sidecar's configuration"))?;
+    let mut terminated = signal(SignalKind::terminate())?;
+    let listener = TcpListener::bind(addresses).await.context("cannot listen")?;
+    println!("mcplane-sidecar listens on {}", listener.local_addr()?);
+
+    let stopping = CancellationToken::new();
+    let (child, supervisor) = Child::start(&config, stopping.clone());
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let server = axum::serve(listener, routes::router(config, child));
+    let server = tokio::spawn(server.with_graceful_shutdown(stopping.clone().cancelled_owned()).into_future());
+    terminated.recv().await;
+    stopping.cancel();
+    let _ = tokio::time::timeout(DRAIN_TIMEOUT, server).await;
+    supervisor.stop().await;
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! Passes a gateway's request to the child, and what comes back to the gateway.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response, Sse, sse};
+use futures::{Stream, StreamExt, stream};
+use mcplane_mcp::client::{Event, Exchange, Owner, Patience, Request};
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Reply, code, meta};
+use mcplane_mcp::{Failure, headers};
+
+use crate::child::Run;
+use crate::notices;
+
+/// Answers a handshake with what the child said in its only one. Refusing the other era's makes the gateway speak
+/// the child's, so nothing has to be translated here.
+pub fn greet(run: &Run, id: &str, method: &str) -> Response {
+    let hello = &run.client.hello;
+    match (method == "initialize", hello.version.is_modern()) {
+        (true, false) => {
+            ([(headers::SESSION, run.session.clone())], reply(id, &Ok(hello.result.to_string()))).into_response()
+        }
+        (false, true) => reply(id, &Ok(hello.result.to_string())),
+        _ => reply(id, &Err(rpc::error(code::METHOD_NOT_FOUND, format!("this server speaks {}", hello.version)))),
+    }
+}
+
+pub async fn request(run: Arc<Run>, id: &str, method: &str, params: Option<&str>, owner: Option<Owner>) -> Response {
+    let params = Object::of(params);
+    let done = |()| reply(id, &Ok("{}".into()));
+    let outcome = match (method, run.client.hello.version.is_modern()) {
+        // The supervisor checks the child's health, and knows when it is merely busy.
+        ("ping", false) => Ok(done(())),
+        ("resources/subscribe", false) => notices::subscribe(&run, &params).await.map(done),
+        ("resources/unsubscribe", false) => notices::unsubscribe(&run, &params).map(done),
+        ("subscriptions/listen", true) => notices::chosen(&run, id, &params).await,
+        _ => {
+            let progress_token = params.object("_meta").get(meta::PROGRESS).map(String::from);
+            let request = Request { method, params, headers: HeaderMap::new(), owner, patience: Patience::ENDLESS };
+            Ok(Call { exchange: run.client.request(request), id: id.into(), progress_token }.respond().await)
+        }
+    };
+    outcome.unwrap_or_else(|failure| fail(id, failure))
+}
+
+/// A request at the child, with the names that the gateway knows it by. Dropping it cancels the request.
+struct Call {
+    exchange: Exchange,
+    id: String,
+    progress_token: Option<String>,
+}
+
+impl Call {
+    /// Plain JSON, unless something comes before the reply.
+    async fn respond(mut self) -> Response {
+        let (first, is_last) = self.next().await;
+        if is_last {
+            return plain(first);
+        }
+        let rest = stream::unfold(Some(self), async |call| {
+            let mut call = call?;
+            let (message, is_last) = call.next().await;
+            Some((message, (!is_last).then_some(call)))
+        });
+        events(stream::iter([first]).chain(rest))
+    }
+
+    /// The next message for the gateway, and whether it is the reply.
+    async fn next(&mut self) -> (String, bool) {
+        loop {
+            let message = match self.exchange.next().await {
+                Ok(Event::Reply(reply)) => return (rpc::response(&self.id, &reply), true),
+                Err(failure) => return (rpc::response(&self.id, &Err(rpc::relay(failure))), true),
+                Ok(Event::Progress(params)) if let Some(token) = &self.progress_token => {
+                    let mut params = Object::of(Some(&params));
+                    params.set(meta::PROGRESS, token.as_str());
+                    rpc::notification("notifications/progress", &params.to_json())
+                }
+                Ok(Event::Log(params)) => rpc::notification("notifications/message", &params),
+                Ok(Event::Question { id, method, params }) => rpc::request(id, &method, &params),
+                Ok(Event::Progress(_) | Event::Acknowledged(_)) => continue,
+            };
+            return (message, false);
+        }
+    }
+}
+
+pub fn fail(id: &str, failure: Failure) -> Response {
+    reply(id, &Err(rpc::relay(failure)))
+}
+
+fn reply(id: &str, reply: &Reply) -> Response {
+    plain(rpc::response(id, reply))
+}
+
+fn plain(message: String) -> Response {
+    ([(CONTENT_TYPE, "application/json")], message).into_response()
+}
+
+pub fn events(messages: impl Stream<Item = String> + Send + 'static) -> Response {
+    let event = |message| Ok::<_, Infallible>(sse::Event::default().data(json::one_line(message)));
+    Sse::new(messages.map(event)).into_response()
+}

@@ -1,0 +1,108 @@
+//! The HTTP endpoint, and who may use it.
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use mcplane_mcp::client::Owner;
+use mcplane_mcp::rpc::Message;
+use mcplane_mcp::{Failure, MAX_MESSAGE_BYTES, headers};
+use mcplane_sidecar::{Config, REVISION, route, token_digest};
+use subtle::ConstantTimeEq;
+
+use crate::child::{Child, Run};
+use crate::{notices, relay};
+
+struct Sidecar {
+    config: Config,
+    child: Child,
+}
+
+pub fn router(config: Config, child: Child) -> Router {
+    let sidecar = Arc::new(Sidecar { config, child });
+    Router::new()
+        // The session is shared, so one gateway's goodbye ends nothing.
+        .route(route::MCP, post(receive).get(listen).delete(StatusCode::NO_CONTENT))
+        .route(route::LOGS, get(logs))
+        .route(route::RESTART, post(restart))
+        .route(route::ENDED, get(ended))
+        .layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES))
+        .layer(from_fn_with_state(sidecar.clone(), authenticate))
+        .route(route::HEALTH, get(StatusCode::OK))
+        .with_state(sidecar)
+}
+
+async fn authenticate(State(sidecar): State<Arc<Sidecar>>, request: Request, next: Next) -> Response {
+    let token = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let is_ours = |token| token_digest(token).as_bytes().ct_eq(sidecar.config.token_digest.as_bytes()).into();
+    if token.is_some_and(is_ours) { next.run(request).await } else { StatusCode::UNAUTHORIZED.into_response() }
+}
+
+impl Sidecar {
+    fn is_expected(&self, headers: &HeaderMap) -> bool {
+        headers.get(REVISION).is_some_and(|revision| *revision == *self.config.revision)
+    }
+
+    /// The run that the caller means, if it is the current one.
+    fn run(&self, headers: &HeaderMap) -> Option<Arc<Run>> {
+        let is_meant = |run: &Arc<Run>| headers.get(headers::SESSION).is_none_or(|session| session == run.session);
+        self.child.run().filter(is_meant).filter(|_| self.is_expected(headers))
+    }
+}
+
+async fn receive(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap, body: String) -> Response {
+    match (Message::parse(&body), sidecar.run(&headers)) {
+        (None, _) => StatusCode::BAD_REQUEST.into_response(),
+        (Some(Message::Request { id, method, .. }), _)
+            if matches!(&*method, "initialize" | "server/discover") && sidecar.is_expected(&headers) =>
+        {
+            match sidecar.child.started().await {
+                Ok(run) => relay::greet(&run, id, &method),
+                Err(failure) => relay::fail(id, failure),
+            }
+        }
+        (Some(Message::Request { id, method, params }), Some(run)) => {
+            let owner = headers.get(headers::OWNER).and_then(|owner| owner.to_str().ok()?.parse().ok()).map(Owner);
+            relay::request(run, id, &method, params, owner).await
+        }
+        // This tells the gateway that the request never ran, and may be sent again on a new connection.
+        (Some(Message::Request { id, .. }), None) => relay::fail(id, Failure::NotConnected),
+        (Some(Message::Response { id, reply }), Some(run)) => {
+            match run.client.answer(id, &reply.map(String::from).map_err(String::from)).await {
+                Ok(()) => StatusCode::ACCEPTED.into_response(),
+                Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+            }
+        }
+        // The handshake is ours, and gateways' ids collide: a request is cancelled by closing its response.
+        (Some(Message::Notification { .. }), Some(_)) => StatusCode::ACCEPTED.into_response(),
+        (Some(_), None) => StatusCode::NOT_FOUND.into_response(),
+    }
+}
+
+async fn listen(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> Result<Response, StatusCode> {
+    sidecar.run(&headers).map(|run| notices::all(&run)).ok_or(StatusCode::NOT_FOUND)
+}
+
+async fn logs(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> Result<Json<Vec<String>>, StatusCode> {
+    sidecar.is_expected(&headers).then(|| Json(sidecar.child.log.tail())).ok_or(StatusCode::CONFLICT)
+}
+
+async fn restart(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> StatusCode {
+    if !sidecar.is_expected(&headers) {
+        return StatusCode::CONFLICT;
+    }
+    sidecar.child.restart().await;
+    StatusCode::NO_CONTENT
+}
+
+async fn ended(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> StatusCode {
+    if let Some(run) = sidecar.run(&headers) {
+        run.ended.cancelled().await;
+    }
+    StatusCode::NO_CONTENT
+}
