@@ -5,6 +5,7 @@
 //! gateway.
 
 pub mod catalog;
+pub mod cluster;
 pub mod connection;
 pub mod desired;
 pub mod keys;

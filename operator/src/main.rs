@@ -1,1 +1,80 @@
-fn main() {}
+//! The operator: runs each stdio `McpServer` of a cluster in a pod.
+
+use std::io::Write;
+use std::net::SocketAddr;
+
+use anyhow::{Context, anyhow};
+use axum::Router;
+use axum::routing::get;
+use clap::{Args, Parser};
+use mcplane_crds::gate::Isolation;
+use mcplane_operator::cluster::bootstrap::Keyring;
+use mcplane_operator::cluster::{Cluster, Declared, OPERATOR, PodSettings, Pods};
+use mcplane_operator::desired::Resources;
+use mcplane_operator::plan::{Host, Planner};
+use mcplane_operator::workload;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+/// Runs each stdio McpServer of a cluster in a pod.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Run the operator. It must be in a pod; the Helm chart makes one.
+    Run(Box<Run>),
+    /// Print the CustomResourceDefinitions.
+    Crds,
+}
+
+#[derive(Args)]
+struct Run {
+    /// A namespace to serve besides the pod's own.
+    #[arg(long = "watch-namespace", value_name = "NAMESPACE")]
+    namespaces: Vec<String>,
+    /// Settings for the servers' pods, as JSON.
+    #[arg(long, value_name = "JSON", value_parser = |json: &str| serde_json::from_str::<PodSettings>(json))]
+    pods: PodSettings,
+    /// Where /healthz answers, once the operator has read the cluster and the instance has its keys.
+    #[arg(long, default_value = "0.0.0.0:7402")]
+    listen: SocketAddr,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Crds => print_definitions(),
+        Command::Run(arguments) => run(*arguments).await,
+    }
+}
+
+fn print_definitions() -> anyhow::Result<()> {
+    for definition in mcplane_crds::definitions() {
+        write!(std::io::stdout(), "---\n{}", serde_saphyr::to_string(&definition)?)?;
+    }
+    Ok(())
+}
+
+async fn run(Run { namespaces, pods, listen }: Run) -> anyhow::Result<()> {
+    let filter = EnvFilter::try_from_env("MCPLANE_LOG").unwrap_or_else(|_| "info".into());
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
+    mcplane_mcp::install_tls();
+    let host = Host::from_environment(Isolation::Pod).map_err(|fault| anyhow!(fault))?;
+    let cluster = Cluster::from_pod(&namespaces).context("cannot reach Kubernetes as a pod")?;
+
+    let (stop, mut terminated) = (CancellationToken::new(), signal(SignalKind::terminate())?);
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move { drop((terminated.recv().await, guard)) });
+
+    let start = async {
+        let (keyring, declared) = tokio::join!(Keyring::start(cluster.clone()), Declared::start(cluster.clone()));
+        tokio::spawn(keyring.clone().maintain());
+        (Planner::new(declared.watch(), host), Pods::start(cluster.clone(), pods, keyring.keys().await).await)
+    };
+    let Some((planner, pods)) = stop.run_until_cancelled(start).await else { return Ok(()) };
+    let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    tokio::spawn(axum::serve(listener, Router::new().route("/healthz", get("ok"))).into_future());
+    cluster.lead(OPERATOR, stop, || workload::run(&planner, &pods)).await;
+    Ok(())
+}

@@ -77,6 +77,7 @@ pub struct Planned {
     pub revision: String,
     /// The values to redact: those that the server is given now, then earlier ones.
     pub secrets: Vec<String>,
+    given: usize,
 }
 
 #[derive(Clone)]
@@ -88,6 +89,11 @@ pub enum Target {
 impl Planned {
     pub fn key(&self) -> Key {
         Key::of(&self.server.metadata)
+    }
+
+    /// The values to redact, without the earlier ones, which depend on what this process has seen.
+    pub fn given_secrets(&self) -> &[String] {
+        &self.secrets[..self.given]
     }
 
     /// What a server of the given era may ask of callers.
@@ -130,9 +136,9 @@ pub fn plan(desired: Arc<Desired>, host: &Host, previous: &Plan) -> Plan {
         let revision = digest(&(&server.metadata.uid, inputs, &values.secret, &values.plain, egress));
         let earlier = previous.servers.get(key).into_iter().flat_map(|planned| &planned.secrets);
         let retired = earlier.filter(|value| !values.secret.contains(value) && !values.plain.contains(value));
-        let secrets =
-            values.secret.iter().chain(retired.take(values.secret.len() + RETIRED_SECRETS)).cloned().collect();
-        (key.clone(), Arc::new(Planned { server: server.clone(), target, revision, secrets }))
+        let given = values.secret.len();
+        let secrets = values.secret.iter().chain(retired.take(given + RETIRED_SECRETS)).cloned().collect();
+        (key.clone(), Arc::new(Planned { server: server.clone(), target, revision, secrets, given }))
     });
     Plan { servers: servers.collect(), desired: desired.clone() }
 }

@@ -1,0 +1,146 @@
+//! What an instance needs before it can serve: its tokens, its key and an `McpInstance`. Nothing is ever overwritten.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1;
+use kube::api::{Patch, PatchParams, PostParams};
+use mcplane_crds::{McpInstance, McpInstanceSpec, Secret, instance};
+use mcplane_mcp::supervisor::delays;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::mirror::Mirror;
+use super::{Cluster, bounded, unless_overtaken};
+use crate::keys::{ADMIN_TOKEN, AGENT_TOKEN, KEY, Keys, new_key, new_token};
+
+const TOKENS_SECRET: &str = "mcplane-tokens";
+/// Apart from the tokens, so that people can be allowed to read those and not this.
+const KEY_SECRET: &str = "mcplane-key";
+/// On the key's Secret once there has been an `McpInstance`. One that is deleted after that is not made again, since
+/// an empty one would undo a claim.
+const INSTANCE_CREATED: &str = "mcplane.dev/instance-created";
+
+/// The two Secrets that hold an instance's [`Keys`].
+#[derive(Clone)]
+pub struct Keyring {
+    cluster: Cluster,
+    tokens: Mirror<Secret>,
+    key: Mirror<Secret>,
+}
+
+impl Keyring {
+    pub async fn start(cluster: Cluster) -> Self {
+        let mirror = |name| cluster.mirror_one::<v1::Secret, Secret>(name);
+        let (tokens, key) = tokio::join!(mirror(TOKENS_SECRET), mirror(KEY_SECRET));
+        Self { cluster, tokens, key }
+    }
+
+    /// Waits until the keys exist, and then follows them. While one is missing, the last full set stays in force.
+    pub async fn keys(mut self) -> watch::Receiver<Keys> {
+        let first = loop {
+            match self.read() {
+                Some(keys) => break keys,
+                None => tracing::info!("waiting for the operator to fill the Secrets {TOKENS_SECRET} and {KEY_SECRET}"),
+            }
+            self.changed().await;
+        };
+        let (publisher, keys) = watch::channel(first);
+        tokio::spawn(async move {
+            while !publisher.is_closed() {
+                self.changed().await;
+                if let Some(keys) = self.read().filter(|keys| *keys != *publisher.borrow()) {
+                    publisher.send_replace(keys);
+                }
+            }
+        });
+        keys
+    }
+
+    /// Makes whatever is missing, now and whenever it is removed. Every write is conditional, so all replicas may.
+    pub async fn maintain(mut self) {
+        let mut backoff = delays();
+        loop {
+            match bounded(self.complete()).await {
+                Ok(()) => {
+                    backoff = delays();
+                    self.changed().await;
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot create the instance, its tokens or its key");
+                    tokio::time::sleep(backoff.next().unwrap_or_default()).await;
+                }
+            }
+        }
+    }
+
+    async fn complete(&self) -> kube::Result<()> {
+        let (tokens, key) = (only(&self.tokens), only(&self.key));
+        let annotations = key.as_ref().and_then(|secret| secret.metadata.annotations.as_ref());
+        let is_first_start = annotations.is_none_or(|annotations| !annotations.contains_key(INSTANCE_CREATED));
+        // The tokens are made last, so if they exist and the key's Secret does not, it was deleted with its mark.
+        if is_first_start && (key.is_some() || tokens.is_none()) {
+            let instance = McpInstance::new(instance::NAME, McpInstanceSpec::default());
+            unless_overtaken(self.cluster.api(&self.cluster.home).create(&PostParams::default(), &instance).await)?;
+        }
+        let new_key = missing(key.as_ref(), &[KEY], new_key);
+        if is_first_start || !new_key.is_empty() {
+            self.add(KEY_SECRET, key.as_ref(), new_key, json!({INSTANCE_CREATED: "true"})).await?;
+        }
+        let new_tokens = missing(tokens.as_ref(), &[ADMIN_TOKEN, AGENT_TOKEN], new_token);
+        if !new_tokens.is_empty() {
+            self.add(TOKENS_SECRET, tokens.as_ref(), new_tokens, json!({})).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes effect only if the Secret is still as it was `seen`. If not, the watch brings us here again.
+    async fn add(&self, name: &str, seen: Option<&Secret>, values: Values, annotations: Value) -> kube::Result<()> {
+        let api = self.cluster.api::<v1::Secret>(&self.cluster.home);
+        let version = seen.and_then(|secret| secret.metadata.resource_version.as_ref());
+        let metadata = json!({"name": name, "resourceVersion": version, "annotations": annotations});
+        let secret = json!({"metadata": metadata, "stringData": values});
+        tracing::info!(secret = name, keys = ?values.keys(), "generating");
+        unless_overtaken(match seen {
+            Some(_) => api.patch(name, &PatchParams::default(), &Patch::Merge(secret)).await,
+            None => {
+                let secret = serde_json::from_value(secret).map_err(kube::Error::SerdeError)?;
+                api.create(&PostParams::default(), &secret).await
+            }
+        })
+    }
+
+    fn read(&self) -> Option<Keys> {
+        let (tokens, key) = (only(&self.tokens)?, only(&self.key)?);
+        Some(Keys {
+            admin_token: text(&tokens, ADMIN_TOKEN)?.into(),
+            agent_token: text(&tokens, AGENT_TOKEN)?.into(),
+            key: text(&key, KEY)?.into(),
+        })
+    }
+
+    async fn changed(&mut self) {
+        tokio::select! {
+            Ok(()) = self.tokens.changed() => {}
+            Ok(()) = self.key.changed() => {}
+            else => std::future::pending().await,
+        }
+    }
+}
+
+type Values = BTreeMap<&'static str, String>;
+
+fn only(mirror: &Mirror<Secret>) -> Option<Secret> {
+    mirror.borrow().values().next().map(|secret| Secret::clone(secret))
+}
+
+/// Trimmed, because a value that was read from a file usually ends in a line break.
+fn text(secret: &Secret, key: &str) -> Option<String> {
+    let bytes = secret.values.get(key)?;
+    let text = str::from_utf8(bytes).map_or_else(|_| hex::encode(bytes), |text| text.trim().to_owned());
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn missing(secret: Option<&Secret>, keys: &[&'static str], generate: fn() -> String) -> Values {
+    let absent = keys.iter().filter(|key| secret.and_then(|secret| text(secret, key)).is_none());
+    absent.map(|key| (*key, generate())).collect()
+}

@@ -1,0 +1,50 @@
+//! Leader election.
+
+use std::time::Duration;
+
+use kube_lease_manager::LeaseManagerBuilder;
+use mcplane_mcp::supervisor::delays;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{Cluster, REQUEST_TIMEOUT};
+
+/// The longest that the work goes undone after its holder dies.
+const DURATION_SECONDS: u64 = 15;
+/// How long before it runs out the lease is renewed.
+const GRACE_SECONDS: u64 = 5;
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+
+impl Cluster {
+    /// Runs `work` whenever this process holds the lease. Once `stop` is cancelled, it hands the lease back.
+    ///
+    /// Two holders can overlap briefly, so the work must be safe to repeat.
+    pub async fn lead<F: Future<Output = ()>>(&self, lease: &str, stop: CancellationToken, work: impl Fn() -> F) {
+        let join = async {
+            let mut backoff = delays();
+            loop {
+                let builder = LeaseManagerBuilder::new(self.client.clone(), lease).with_namespace(&self.home);
+                let builder = builder.with_duration(DURATION_SECONDS).with_grace(GRACE_SECONDS);
+                match timeout(REQUEST_TIMEOUT, builder.build()).await {
+                    Ok(Ok(manager)) => return manager.watch().await,
+                    Ok(Err(error)) => tracing::warn!(lease, %error, "cannot read the lease"),
+                    Err(error) => tracing::warn!(lease, %error, "cannot read the lease"),
+                }
+                sleep(backoff.next().unwrap_or_default()).await;
+            }
+        };
+        let Some((mut is_leader, election)) = stop.run_until_cancelled(join).await else { return };
+        let terms = async move {
+            while is_leader.wait_for(|is_leader| *is_leader).await.is_ok() {
+                tracing::info!(lease, "holding the lease");
+                tokio::select! {
+                    () = work() => return,
+                    _ = is_leader.wait_for(|is_leader| !is_leader) => tracing::warn!(lease, "lost the lease"),
+                }
+            }
+        };
+        // Dropping the receiver is what releases the lease.
+        stop.run_until_cancelled(terms).await;
+        let _ = timeout(RELEASE_TIMEOUT, election).await;
+    }
+}

@@ -1,0 +1,118 @@
+//! The runtime of a cluster: each server is a pod of its own, in which the sidecar spawns it.
+
+mod health;
+mod objects;
+mod owned;
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use futures::future::{FutureExt, join_all, select_all};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use kube::runtime::watcher::Config;
+use mcplane_crds::server::Reason;
+use mcplane_crds::{McpServer, McpServerStatus};
+use tokio::sync::{Mutex, watch};
+
+pub use self::objects::PodSettings;
+pub(super) use self::objects::object_name;
+use self::objects::{Blueprint, INSTANCE_LABEL, REVISION_ANNOTATION, SERVER_LABEL};
+use self::owned::Owned;
+use super::mirror::Mirror;
+use super::{Cluster, OPERATOR, status};
+use crate::Verdict;
+use crate::desired::Key;
+use crate::keys::Keys;
+use crate::plan::{Planned, Target};
+use crate::workload::{Retry, Runtime};
+
+pub struct Pods {
+    cluster: Cluster,
+    settings: PodSettings,
+    keys: watch::Receiver<Keys>,
+    /// In the order of [`objects::kinds`].
+    owned: Vec<Owned>,
+    pods: Mirror<Pod>,
+    /// Receivers of its own, since each remembers what it has seen.
+    news: Mutex<News>,
+}
+
+struct News {
+    keys: watch::Receiver<Keys>,
+    owned: Vec<Mirror<kube::api::DynamicObject>>,
+    pods: Mirror<Pod>,
+}
+
+impl Pods {
+    pub async fn start(cluster: Cluster, settings: PodSettings, keys: watch::Receiver<Keys>) -> Self {
+        let ours = Config::default().labels(&format!("{INSTANCE_LABEL}={},{SERVER_LABEL}", cluster.home));
+        let owned = join_all(objects::kinds().map(|kind| Owned::start(cluster.clone(), kind, ours.clone()))).await;
+        let pods = cluster.mirror::<Pod, Pod>(ours).await;
+        let mirrors = owned.iter().map(|owned| owned.mirror.clone()).collect();
+        let news = Mutex::new(News { keys: keys.clone(), owned: mirrors, pods: pods.clone() });
+        Self { cluster, settings, keys, owned, pods, news }
+    }
+
+    fn verdict(&self, server: &McpServer, revision: &str) -> Verdict {
+        let key = Key::of(&server.metadata);
+        let key = key.sibling(&object_name(&key.name));
+        let pods = self.pods.borrow();
+        // A pod's name starts with its Deployment's, so the candidates are next to each other.
+        let named_alike = pods.range(&key..).take_while(|(pod, _)| pod.name.starts_with(&key.name));
+        let is_current = |pod: &&Pod| {
+            pod.metadata.deletion_timestamp.is_none()
+                && pod.annotations().get(REVISION_ANNOTATION).is_some_and(|found| found == revision)
+        };
+        let newest = named_alike.map(|(_, pod)| &**pod).filter(is_current).max_by_key(|pod| pod.creation_timestamp());
+        let deployment = self.owned.last().and_then(|deployments| deployments.mirror.borrow().get(&key).cloned());
+        health::of(server, deployment.as_deref(), newest)
+    }
+}
+
+#[async_trait]
+impl Runtime for Pods {
+    fn existing(&self) -> Vec<Key> {
+        self.owned.iter().flat_map(Owned::servers).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry> {
+        let Ok(Target::Stdio(launch)) = &planned.target else { return Ok(Verdict::starting(&planned.server)) };
+        let Some(image) = self.settings.image(planned, launch) else {
+            self.remove(&planned.key()).await?;
+            return Ok(Verdict::new(Reason::InvalidSpec, "Set spec.stdio.image to an image that has this command."));
+        };
+        let keys = self.keys.borrow().clone();
+        let revision = keys.fingerprint(&planned.revision);
+        let (home, settings) = (&self.cluster.home, &self.settings);
+        let blueprint = Blueprint { planned, launch, image, revision: &revision, home, settings, keys: &keys };
+        for (owned, object) in self.owned.iter().zip(blueprint.objects()) {
+            owned.apply(&object).await?;
+        }
+        Ok(self.verdict(&planned.server, &revision))
+    }
+
+    async fn remove(&self, key: &Key) -> Result<(), Retry> {
+        for owned in self.owned.iter().rev() {
+            owned.delete(key).await?;
+        }
+        Ok(())
+    }
+
+    fn reported(&self, server: &McpServer) -> Option<Condition> {
+        status::workload(server).cloned()
+    }
+
+    async fn report(&self, server: &McpServer, condition: Option<Condition>) -> Result<(), Retry> {
+        let status = McpServerStatus { conditions: condition.into_iter().collect(), ..Default::default() };
+        let failed = |_| Retry(Verdict::new(Reason::WorkloadFailed, "The status could not be written."));
+        status::write(&self.cluster, OPERATOR, server, status).await.map_err(failed)
+    }
+
+    async fn changed(&self) {
+        let News { keys, owned, pods } = &mut *self.news.lock().await;
+        let changes = owned.iter_mut().map(|mirror| mirror.changed().boxed());
+        let _ = select_all(changes.chain([keys.changed().boxed(), pods.changed().boxed()])).await;
+    }
+}

@@ -1,0 +1,167 @@
+//! How a gateway reaches the servers that the operator runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue, Method};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use mcplane_crds::McpServer;
+use mcplane_crds::server::Reason;
+use mcplane_mcp::Failure;
+use mcplane_mcp::client::{Client, Greeting};
+use mcplane_mcp::egress::Egress;
+use mcplane_mcp::process::Log;
+use mcplane_mcp::supervisor::{Handle, Source, Supervisor};
+use mcplane_mcp::transport::{Endpoint, Pool, Remote};
+use mcplane_sidecar::{PORT, REVISION, route};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::pods::object_name;
+use super::status;
+use crate::desired::{Desired, Key};
+use crate::keys::Keys;
+use crate::plan::Planned;
+use crate::workload::Workloads;
+
+/// How long a pod that is said to be running may stay out of reach before that counts as a failure. Its Service, and
+/// the operator's report on it, both lag behind the pod.
+const ROUTING_GRACE: Duration = Duration::from_secs(20);
+const REDIAL_PAUSE: Duration = Duration::from_millis(250);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Far more than a sidecar keeps. The pod runs a stranger's code, so its answers are bounded like any server's.
+const MAX_LOG_BYTES: usize = 8 << 20;
+
+#[derive(Clone)]
+pub struct Sidecars {
+    desired: watch::Receiver<Arc<Desired>>,
+    keys: watch::Receiver<Keys>,
+    pool: Arc<Pool>,
+}
+
+impl Sidecars {
+    pub fn new(desired: watch::Receiver<Arc<Desired>>, keys: watch::Receiver<Keys>) -> Self {
+        Self { desired, keys, pool: Arc::default() }
+    }
+
+    fn of(&self, planned: &Planned) -> Sidecar {
+        Sidecar { sidecars: self.clone(), server: planned.server.clone(), revision: planned.revision.clone() }
+    }
+}
+
+#[async_trait]
+impl Workloads for Sidecars {
+    async fn attach(&self, planned: &Planned) -> (Handle, Option<Supervisor>) {
+        let supervisor = Supervisor::start(self.of(planned), planned.settings(), None);
+        (supervisor.handle.clone(), Some(supervisor))
+    }
+
+    async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure> {
+        let read = async {
+            let (mut response, mut body) = (self.of(planned).send(Method::GET, route::LOGS).await?, Vec::new());
+            while let Some(chunk) = response.chunk().await.map_err(|_| Failure::Interrupted)? {
+                body.extend(chunk);
+                if body.len() > MAX_LOG_BYTES {
+                    return Err(Failure::TooLarge);
+                }
+            }
+            serde_json::from_slice(&body).map_err(|_| Failure::Malformed)
+        };
+        timeout(REQUEST_TIMEOUT, read).await.unwrap_or(Err(Failure::Timeout))
+    }
+
+    /// A sidecar that is out of reach has no child to restart, and the reconnection that follows reports that.
+    async fn restart(&self, planned: &Planned) {
+        let _ = timeout(REQUEST_TIMEOUT, self.of(planned).send(Method::POST, route::RESTART)).await;
+    }
+
+    fn rehearse(&self, _: &Planned) -> Option<(Supervisor, Arc<Log>)> {
+        None
+    }
+
+    fn condition(&self, server: &McpServer) -> Option<Condition> {
+        status::workload(server).cloned()
+    }
+}
+
+/// The sidecar of one revision of one server.
+struct Sidecar {
+    sidecars: Sidecars,
+    server: Arc<McpServer>,
+    revision: String,
+}
+
+impl Sidecar {
+    /// Made anew for each use, since the key can be replaced.
+    fn endpoint(&self, route: &str) -> Result<Endpoint, Failure> {
+        let (Key { namespace, name }, keys) = (Key::of(&self.server.metadata), self.sidecars.keys.borrow());
+        let url = format!("http://{}.{namespace}.svc:{PORT}{route}", object_name(&name));
+        let value = |text: String| HeaderValue::try_from(text).expect("hex digits are a valid header value");
+        let mut token = value(format!("Bearer {}", keys.sidecar_token(&self.server)));
+        token.set_sensitive(true);
+        let headers =
+            HeaderMap::from_iter([(AUTHORIZATION, token), (REVISION, value(keys.fingerprint(&self.revision)))]);
+        let url = url.parse().map_err(|_| Failure::UnknownHost)?;
+        Ok(Endpoint { url, headers, egress: Egress::Open, is_sidecar: true })
+    }
+
+    async fn send(&self, method: Method, route: &str) -> Result<reqwest::Response, Failure> {
+        let Endpoint { url, headers, egress, is_sidecar } = self.endpoint(route)?;
+        let request = self.sidecars.pool.client(&url, &egress, is_sidecar)?.request(method, url).headers(headers);
+        let response = request.send().await.map_err(|_| Failure::Unreachable)?;
+        response.status().is_success().then_some(response).ok_or(Failure::NotConnected)
+    }
+
+    /// What the operator says of this generation's pod: that it runs, that it cannot, or nothing yet.
+    fn is_running(&self, desired: &Desired) -> Option<bool> {
+        let server = desired.servers.get(&Key::of(&self.server.metadata))?;
+        let condition = status::workload(server)?;
+        // Any other reason is about an earlier plan, or says that the pod is on its way.
+        let is_for_us = |reason: &Reason| {
+            condition.reason == reason.to_string() && condition.observed_generation == server.metadata.generation
+        };
+        let reason = [Reason::Running, Reason::WorkloadFailed, Reason::InvalidSpec].into_iter().find(is_for_us)?;
+        Some(reason == Reason::Running)
+    }
+}
+
+#[async_trait]
+impl Source for Sidecar {
+    async fn connect(&mut self, greeting: Greeting) -> Result<Client, Failure> {
+        let (mut desired, mut running_since) = (self.sidecars.desired.clone(), Instant::now());
+        loop {
+            // Dialling earlier would leave "no such name" in the cluster's DNS cache.
+            let is_running = self.is_running(&desired.borrow_and_update());
+            match is_running {
+                Some(true) => {}
+                Some(false) => return Err(Failure::Unreachable),
+                None => {
+                    desired.changed().await.map_err(|_| Failure::NotConnected)?;
+                    running_since = Instant::now();
+                    continue;
+                }
+            }
+            let mut remote = Remote { endpoint: self.endpoint(route::MCP)?, pool: self.sidecars.pool.clone() };
+            match remote.connect(greeting).await {
+                // No pod yet, one that is going, or the one of an earlier revision or key.
+                Err(failure)
+                    if failure.needs_new_connection()
+                        || matches!(failure, Failure::Interrupted | Failure::Unauthorized(_)) =>
+                {
+                    if running_since.elapsed() > ROUTING_GRACE {
+                        return Err(Failure::Unreachable);
+                    }
+                    sleep(REDIAL_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// A modern server has no session to lose, so its end would otherwise go unnoticed until the next health check.
+    async fn ended(&mut self) {
+        let _ = self.send(Method::GET, route::ENDED).await;
+    }
+}
