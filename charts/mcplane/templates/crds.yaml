@@ -1,0 +1,820 @@
+{{- /* Written by deploy/generate.sh. Do not edit. */ -}}
+{{- if .Values.crds.install }}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations: {helm.sh/resource-policy: keep}
+  name: mcpinstances.mcplane.dev
+spec:
+  group: mcplane.dev
+  names:
+    categories:
+    - mcplane
+    kind: McpInstance
+    plural: mcpinstances
+    singular: mcpinstance
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.enabled
+      name: Enabled
+      type: boolean
+    - jsonPath: .spec.ownerSubject
+      name: Owner
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The settings of the mcplane instance in this namespace.
+        properties:
+          spec:
+            description: The settings of one mcplane instance.
+            properties:
+              allowedStdioServers:
+                description: >-
+                  Stdio servers that may run, each in its own pod, although the instance is
+                  claimed. Kubernetes only.
+                items:
+                  properties:
+                    name:
+                      description: The name of an `McpServer`.
+                      maxLength: 32
+                      type: string
+                    namespace:
+                      description: Its namespace. Defaults to that of the instance.
+                      maxLength: 63
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 1000
+                type: array
+              audit:
+                default:
+                  maxEntries: 1000000
+                  recordArguments: false
+                  retention: 30d
+                description: What the audit trail keeps.
+                properties:
+                  maxEntries:
+                    default: 1000000
+                    description: The most entries to keep. The oldest go first.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  recordArguments:
+                    default: false
+                    description: Whether entries hold the arguments of calls.
+                    type: boolean
+                  retention:
+                    default: 30d
+                    description: How long entries are kept.
+                    maxLength: 9
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a length of time such as 500ms, 30s, 1h30m or 7d
+                      rule: self.matches('^[1-9][0-9]*(ms|s|m|h|d)([0-9]+(ms|s|m|h))*$')
+                type: object
+              conversationKeys:
+                default:
+                - dev.mcplane/conversationId
+                - vscode.conversationId
+                - openai/session
+                - threadId
+                description: "`_meta` keys that name a conversation, tried in order when there is no `X-Conversation-Id` header."
+                items:
+                  type: string
+                type: array
+              enabled:
+                default: true
+                description: False stops every server, hides every tool and refuses every call.
+                type: boolean
+              identityProviders:
+                description: >-
+                  OpenID Connect providers whose access tokens are accepted once the instance is
+                  claimed.
+                items:
+                  properties:
+                    audience:
+                      description: >-
+                        The audience that tokens must carry, usually this instance's public URL
+                        followed by `/mcp`.
+                      maxLength: 512
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must not be empty
+                        rule: self != ''
+                    groupsClaim:
+                      default: groups
+                      description: The claim that holds the groups.
+                      type: string
+                    issuer:
+                      description: >-
+                        The issuer URL, exactly as it appears in tokens. Its discovery document names
+                        the signing keys.
+                      maxLength: 512
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an https URL (http only on loopback)
+                        rule: >-
+                          self.matches('^(https://[^/]+|http://(127[.]0[.]0[.]1|localhost)(:[0-9]+)?)(/.*)?$')
+                    prefix:
+                      description: >-
+                        Put before this provider's subjects and groups, so that two providers cannot
+                        name each other's users.
+                      type: string
+                    scopes:
+                      description: Scopes that MCP clients are told to ask for.
+                      items:
+                        type: string
+                      type: array
+                    subjectClaim:
+                      default: sub
+                      description: "The claim that holds the subject. With `email`, the token must also say `email_verified: true`."
+                      type: string
+                  required:
+                  - audience
+                  - issuer
+                  type: object
+                maxItems: 16
+                type: array
+              ownerSubject:
+                description: "Who answers for this instance. Setting it claims the instance: others can sign in, and stdio servers stop."
+                maxLength: 256
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must not be empty
+                  rule: self != ''
+              privateDestinations:
+                description: |-
+                  Host names, addresses and CIDR ranges that servers registered through the API may reach on a claimed
+                  instance, although they are loopback or private.
+                items:
+                  type: string
+                type: array
+              roleBindings:
+                description: Roles for ServiceAccounts and OIDC users. Whoever is not named here is a guest.
+                items:
+                  properties:
+                    groups:
+                      description: Groups, matched exactly.
+                      items:
+                        type: string
+                      type: array
+                    role:
+                      description: The role to give. An agent never gets more than `writer`.
+                      enum:
+                      - guest
+                      - writer
+                      - admin
+                      type: string
+                    subjects:
+                      description: Subjects, matched exactly.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - role
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: McpInstance
+        type: object
+        x-kubernetes-validations:
+        - message: the McpInstance must be named default
+          rule: self.metadata.name == 'default'
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations: {helm.sh/resource-policy: keep}
+  name: mcppolicies.mcplane.dev
+spec:
+  group: mcplane.dev
+  names:
+    categories:
+    - mcplane
+    kind: McpPolicy
+    plural: mcppolicies
+    singular: mcppolicy
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Decisions about tool calls that an administrator makes in advance.
+        properties:
+          spec:
+            description: >-
+              Decisions made in advance. Outside the instance's namespace a policy reaches
+              only the servers of its own.
+            properties:
+              standingGrants:
+                description: Consent in advance, for agents that run with nobody to ask.
+                items:
+                  properties:
+                    groups:
+                      description: Groups, matched exactly.
+                      items:
+                        type: string
+                      type: array
+                    servers:
+                      description: The servers that they may call without being asked.
+                      items:
+                        type: string
+                      type: array
+                    subjects:
+                      description: Subjects, matched exactly.
+                      items:
+                        type: string
+                      type: array
+                    trustConversationIds:
+                      description: >-
+                        Whether a new conversation id starts untainted. Set it only where code, never
+                        the model, picks the ids.
+                      type: boolean
+                    writes:
+                      description: >-
+                        Tools of those servers, under the servers' own names, that need no review in a
+                        tainted conversation.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - servers
+                  type: object
+                  x-kubernetes-validations:
+                  - message: name at least one subject or group
+                    rule: >-
+                      (has(self.subjects) && size(self.subjects) > 0) || (has(self.groups) &&
+                      size(self.groups) > 0)
+                maxItems: 256
+                type: array
+            type: object
+        required:
+        - spec
+        title: McpPolicy
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations: {helm.sh/resource-policy: keep}
+  name: mcpservers.mcplane.dev
+spec:
+  group: mcplane.dev
+  names:
+    categories:
+    - mcplane
+    kind: McpServer
+    plural: mcpservers
+    shortNames:
+    - mcps
+    singular: mcpserver
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.toolCount
+      name: Tools
+      type: integer
+    - jsonPath: .status.protocolVersion
+      name: Protocol
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An MCP server that mcplane runs or dials, and whose tools it serves.
+        properties:
+          spec:
+            description: How to reach a server and how far to trust it.
+            properties:
+              access:
+                description: Who may see and call the server. By default, every writer.
+                properties:
+                  groups:
+                    description: Groups, matched exactly.
+                    items:
+                      type: string
+                    type: array
+                  subjects:
+                    description: Subjects, matched exactly.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              clientFeatures:
+                description: |-
+                  What the server may ask of its callers. By default `Elicitation` and `Sampling`, and `Roots` only if it speaks
+                  2026-07-28 or later: an older server remembers one caller's roots and applies them to all.
+                items:
+                  enum:
+                  - Elicitation
+                  - Sampling
+                  - Roots
+                  type: string
+                nullable: true
+                type: array
+              enabled:
+                default: true
+                description: False stops the server, hides its tools and refuses calls to them.
+                type: boolean
+              pinning:
+                description: What happens when the server changes a tool's definition or its instructions.
+                nullable: true
+                properties:
+                  follow:
+                    description: Take every change without review, as for a `Trusted` server.
+                    type: boolean
+                  instructions:
+                    description: The digest of the approved instructions.
+                    nullable: true
+                    type: string
+                  tools:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The digest of each approved tool definition, by tool name. Any other is
+                      withheld. `mcplane lock` writes this.
+                    nullable: true
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set follow or tools, not both
+                  rule: "!(has(self.follow) && self.follow && has(self.tools))"
+                - message: instructions needs tools
+                  rule: has(self.tools) || !has(self.instructions)
+              remote:
+                description: A Streamable HTTP or HTTP+SSE endpoint that mcplane dials.
+                nullable: true
+                properties:
+                  bearerToken:
+                    description: "Sent as `Authorization: Bearer`."
+                    nullable: true
+                    properties:
+                      secretKeyRef:
+                        description: "A key of a Secret in the same namespace that has the label `mcplane.dev/secret: \"true\"`."
+                        properties:
+                          key:
+                            description: The key within it.
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            type: string
+                          redact:
+                            description: >-
+                              False leaves the value alone when it comes back from the server. For values
+                              that are not secret.
+                            type: boolean
+                        required:
+                        - key
+                        - name
+                        type: object
+                    required:
+                    - secretKeyRef
+                    type: object
+                  headers:
+                    description: Headers sent with every request.
+                    items:
+                      description: A named value, given in place or taken from a Secret.
+                      properties:
+                        name:
+                          description: The name of the variable or header.
+                          maxLength: 128
+                          type: string
+                        value:
+                          description: A value that is not secret.
+                          nullable: true
+                          type: string
+                        valueFrom:
+                          description: Where a secret value is kept.
+                          nullable: true
+                          properties:
+                            secretKeyRef:
+                              description: "A key of a Secret in the same namespace that has the label `mcplane.dev/secret: \"true\"`."
+                              properties:
+                                key:
+                                  description: The key within it.
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                                redact:
+                                  description: >-
+                                    False leaves the value alone when it comes back from the server. For values
+                                    that are not secret.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          required:
+                          - secretKeyRef
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of value and valueFrom
+                        rule: has(self.value) != has(self.valueFrom)
+                    maxItems: 64
+                    type: array
+                  url:
+                    description: The endpoint. `{name}` in its path or query is filled from `variables`.
+                    maxLength: 2048
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be an http or https URL, with no credentials or variable before its path
+                      rule: self.matches('^https?://[^/?#@{} ]+([/?][^# ]*)?$')
+                  variables:
+                    description: >-
+                      Values for `{name}` in the URL, so that a key in a path or query can stay in a
+                      Secret.
+                    items:
+                      description: A named value, given in place or taken from a Secret.
+                      properties:
+                        name:
+                          description: The name of the variable or header.
+                          maxLength: 128
+                          type: string
+                        value:
+                          description: A value that is not secret.
+                          nullable: true
+                          type: string
+                        valueFrom:
+                          description: Where a secret value is kept.
+                          nullable: true
+                          properties:
+                            secretKeyRef:
+                              description: "A key of a Secret in the same namespace that has the label `mcplane.dev/secret: \"true\"`."
+                              properties:
+                                key:
+                                  description: The key within it.
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                                redact:
+                                  description: >-
+                                    False leaves the value alone when it comes back from the server. For values
+                                    that are not secret.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          required:
+                          - secretKeyRef
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of value and valueFrom
+                        rule: has(self.value) != has(self.valueFrom)
+                    maxItems: 64
+                    type: array
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - message: a header name must be an HTTP token
+                  rule: "!has(self.headers) || self.headers.all(h, h.name.matches('^[-a-zA-Z0-9!#$%&*+.^_|~]+$'))"
+                - message: headers that frame or route a request are set by mcplane
+                  rule: "!has(self.headers) || self.headers.all(h, !(h.name.lowerAscii() in ['host', 'content-length', 'transfer-encoding', 'connection', 'mcp-session-id', 'mcp-protocol-version', 'mcp-method', 'mcp-name']))"
+                - message: set bearerToken or an Authorization header, not both
+                  rule: "!has(self.bearerToken) || !has(self.headers) || self.headers.all(h, h.name.lowerAscii() != 'authorization')"
+              stdio:
+                description: "A program that mcplane runs: as a child process on a laptop, in its own pod in a cluster."
+                nullable: true
+                properties:
+                  args:
+                    description: >-
+                      Further arguments. `$(NAME)` expands from `env`, as in a pod, and `$$` is a
+                      dollar sign.
+                    items:
+                      type: string
+                    type: array
+                  command:
+                    description: A program and its first arguments. No shell is involved.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                    x-kubernetes-validations:
+                    - message: must name a program
+                      rule: size(self) > 0 && self[0] != ''
+                  cwd:
+                    description: >-
+                      The working directory. Defaults to that of `mcplane serve`, or in a pod to a
+                      writable home directory.
+                    nullable: true
+                    type: string
+                  env:
+                    description: Environment variables, on top of a minimal environment.
+                    items:
+                      description: A named value, given in place or taken from a Secret.
+                      properties:
+                        name:
+                          description: The name of the variable or header.
+                          maxLength: 128
+                          type: string
+                        value:
+                          description: A value that is not secret.
+                          nullable: true
+                          type: string
+                        valueFrom:
+                          description: Where a secret value is kept.
+                          nullable: true
+                          properties:
+                            secretKeyRef:
+                              description: "A key of a Secret in the same namespace that has the label `mcplane.dev/secret: \"true\"`."
+                              properties:
+                                key:
+                                  description: The key within it.
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                                redact:
+                                  description: >-
+                                    False leaves the value alone when it comes back from the server. For values
+                                    that are not secret.
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          required:
+                          - secretKeyRef
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of value and valueFrom
+                        rule: has(self.value) != has(self.valueFrom)
+                    maxItems: 256
+                    type: array
+                  image:
+                    description: >-
+                      The pod's image. For npm and pypi it defaults to the chart's Node or uv image.
+                      A laptop ignores it.
+                    nullable: true
+                    type: string
+                  inheritEnv:
+                    description: >-
+                      Variables to pass on from the environment of `mcplane serve`. A cluster ignores
+                      it.
+                    items:
+                      type: string
+                    type: array
+                  npm:
+                    description: An npm package, run with `npx`.
+                    nullable: true
+                    properties:
+                      package:
+                        description: The package's name in its registry.
+                        maxLength: 214
+                        type: string
+                      version:
+                        description: The version to run.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be an exact version such as 1.2.3, so that what runs does not change unseen
+                          rule: self.matches('^[0-9][-a-zA-Z0-9.+!_]*$')
+                    required:
+                    - package
+                    - version
+                    type: object
+                  pypi:
+                    description: A PyPI package, run with `uvx`.
+                    nullable: true
+                    properties:
+                      package:
+                        description: The package's name in its registry.
+                        maxLength: 214
+                        type: string
+                      version:
+                        description: The version to run.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be an exact version such as 1.2.3, so that what runs does not change unseen
+                          rule: self.matches('^[0-9][-a-zA-Z0-9.+!_]*$')
+                    required:
+                    - package
+                    - version
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of npm, pypi and command
+                  rule: "(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1"
+                - message: npm.package must be a package name, with no version or URL
+                  rule: "!has(self.npm) || self.npm.__package__.matches('^(@[a-zA-Z0-9][-a-zA-Z0-9._~]*/)?[a-zA-Z0-9][-a-zA-Z0-9._~]*$')"
+                - message: pypi.package must be a package name, with no version or URL
+                  rule: "!has(self.pypi) || self.pypi.__package__.matches('^[a-zA-Z0-9][-a-zA-Z0-9._]*(\\\\[[-a-zA-Z0-9._,]+\\\\])?$')"
+                - message: an env name must be printable ASCII without =
+                  rule: "!has(self.env) || self.env.all(e, e.name.matches('^[ -<>-~]+$'))"
+              timeouts:
+                default:
+                  call: 30s
+                  max: 10m
+                  startup: 2m
+                description: How long to wait for the server.
+                properties:
+                  call:
+                    default: 30s
+                    description: How long a call may stay silent. Each progress notification restarts it.
+                    maxLength: 9
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a length of time such as 500ms, 30s, 1h30m or 7d
+                      rule: self.matches('^[1-9][0-9]*(ms|s|m|h|d)([0-9]+(ms|s|m|h))*$')
+                  max:
+                    default: 10m
+                    description: >-
+                      How long progress can keep a call going. It never cuts a call shorter than
+                      `call`.
+                    maxLength: 9
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a length of time such as 500ms, 30s, 1h30m or 7d
+                      rule: self.matches('^[1-9][0-9]*(ms|s|m|h|d)([0-9]+(ms|s|m|h))*$')
+                  startup:
+                    default: 2m
+                    description: >-
+                      How long the server may take to start and list its tools, package download
+                      included.
+                    maxLength: 9
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a length of time such as 500ms, 30s, 1h30m or 7d
+                      rule: self.matches('^[1-9][0-9]*(ms|s|m|h|d)([0-9]+(ms|s|m|h))*$')
+                type: object
+              toolOverrides:
+                description: Corrections to what the server says about its tools.
+                items:
+                  properties:
+                    name:
+                      description: The server's own name for the tool.
+                      type: string
+                    readOnly:
+                      description: Whether the tool is exempt from write review, whatever its `readOnlyHint` says.
+                      type: boolean
+                  required:
+                  - name
+                  - readOnly
+                  type: object
+                type: array
+              trust:
+                default: Untrusted
+                description: >-
+                  Output of an `Untrusted` server is labelled and taints the conversation. That
+                  of a `Trusted` one is not.
+                enum:
+                - Untrusted
+                - Trusted
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of stdio and remote
+              rule: has(self.stdio) != has(self.remote)
+          status:
+            nullable: true
+            properties:
+              changedTools:
+                description: >-
+                  Tools whose definition changed. Callers see the pinned one until an admin
+                  accepts the change.
+                items:
+                  type: string
+                type: array
+              conditions:
+                description: "`Ready`, and for stdio servers `WorkloadReady`."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              instructionsChanged:
+                description: Whether the server's instructions differ from the pinned ones.
+                type: boolean
+              newTools:
+                description: Tools that appeared after pinning. They are hidden until an admin accepts them.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              protocolVersion:
+                description: The MCP revision spoken with the server.
+                nullable: true
+                type: string
+              toolCount:
+                description: How many tools callers can see.
+                format: int32
+                nullable: true
+                type: integer
+              withheldTools:
+                description: Tools left out because their definition is unusable.
+                items:
+                  properties:
+                    name:
+                      description: The server's name for the tool.
+                      type: string
+                    reason:
+                      description: What is wrong with its definition.
+                      type: string
+                  required:
+                  - name
+                  - reason
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: McpServer
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must have at most 32 lowercase letters, digits and inner hyphens
+          rule: >-
+            size(self.metadata.name) <= 32 &&
+            self.metadata.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}
+{{- end }}

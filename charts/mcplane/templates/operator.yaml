@@ -1,0 +1,35 @@
+{{- $sidecar := dict "sidecarImage" (include "mcplane.image" .) "sidecarPullPolicy" .Values.image.pullPolicy }}
+{{- $pods := merge (dict "imagePullSecrets" .Values.imagePullSecrets) $sidecar .Values.servers -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: mcplane-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "mcplane.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.operator.replicas }}
+  selector:
+    matchLabels: {{- include "mcplane.selector" "operator" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "mcplane.selector" "operator" | nindent 8 }}
+    spec:
+      {{- include "mcplane.pod" (list . "operator") | nindent 6 }}
+      containers:
+        - {{ include "mcplane.container" (list . "operator") | indent 10 | trim }}
+          command: [mcplane-operator, run]
+          args:
+            {{- range .Values.watchNamespaces }}
+            - --watch-namespace={{ . }}
+            {{- end }}
+            - --pods
+            - |- {{- toPrettyJson $pods | nindent 14 }}
+          ports:
+            - {name: health, containerPort: 7402}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 1
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5

@@ -1,0 +1,70 @@
+# The image built from deploy/Dockerfile. It holds the gateway, the operator and the sidecar.
+image:
+  repository: mcplane
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# For every pod, the servers' included. Each must exist in every watched namespace. Example: [{name: registry}]
+imagePullSecrets: []
+
+# False stops every server, hides every tool and refuses every call, whatever the McpInstance says.
+enabled: true
+
+# Namespaces whose McpServers and McpPolicies are served, besides the release's own. They must exist.
+# mcplane can read every Secret in them, since RBAC cannot select by label.
+watchNamespaces: []
+
+crds:
+  # Turn this off for a second release in the same cluster. Uninstalling keeps the CRDs either way.
+  install: true
+
+admission:
+  # Whether to refuse every write of an McpServer while the stdio gate cannot read the McpInstance: for up to a
+  # minute after the first install, and if the instance is deleted. When false, such a server is stored, and the
+  # operator and the gateway still refuse to run it.
+  failClosed: false
+
+gateway:
+  service:
+    type: ClusterIP
+    annotations: {}
+  # The audience that a ServiceAccount token must have to sign in.
+  serviceAccountAudience: mcplane
+  # The volume for the SQLite database: consent, taint, pins, issued tokens and the audit trail.
+  # Uninstalling keeps it.
+  storage:
+    size: 2Gi
+    # Defaults to the cluster's default class.
+    storageClassName: ""
+    # A claim to use in place of a new one.
+    existingClaim: ""
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # More environment variables, such as HTTPS_PROXY for remote servers.
+  env: []
+  nodeSelector: {}
+  tolerations: []
+
+operator:
+  # One works and the others stand by.
+  replicas: 1
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+
+# The pod of each stdio server.
+servers:
+  # The images for npm and for pypi packages, unless the McpServer names its own.
+  nodeImage: docker.io/library/node:24-slim
+  uvImage: ghcr.io/astral-sh/uv:python3.12-trixie-slim
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+    limits: {memory: 1Gi, ephemeral-storage: 4Gi}
+  # Settings that every server gets, such as NPM_CONFIG_REGISTRY, UV_DEFAULT_INDEX or HTTPS_PROXY.
+  # They are not redacted, so they must not be secret.
+  env: []

@@ -1,0 +1,21 @@
+# One image for the gateway, the operator and the sidecar. From the top of the repository:
+#
+#   docker build -f deploy/Dockerfile -t mcplane:0.1.0 .
+#
+# To use binaries that were built elsewhere, add: --build-context binaries=DIR
+ARG BASE=gcr.io/distroless/cc-debian12:nonroot
+
+FROM docker.io/library/rust:1.95-bookworm AS compile
+WORKDIR /src
+COPY . .
+RUN deploy/binaries.sh release /out
+
+FROM scratch AS binaries
+COPY --from=compile /out/ /
+
+FROM $BASE
+COPY --from=binaries /mcplane /mcplane-operator /mcplane-sidecar /usr/local/bin/
+ENV PATH=/usr/local/bin:/usr/bin:/bin
+USER 65532:65532
+EXPOSE 7400
+ENTRYPOINT ["mcplane"]

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Builds the image's three binaries into a directory. Linux only.
+set -euo pipefail
+
+usage="usage: deploy/binaries.sh dev|release DIR"
+profile=${1:?$usage}
+out=$(realpath -m "${2:?$usage}")
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+built=${CARGO_TARGET_DIR:-target}/${profile/#dev/debug}
+
+cargo build --locked --profile "$profile" --workspace --bin mcplane --bin mcplane-operator
+# The sidecar is copied into other people's images, which may have any C library or none.
+cargo rustc --locked --profile "$profile" --package mcplane-sidecar --bin mcplane-sidecar -- -C target-feature=+crt-static
+install -D --strip --target-directory "$out" "$built"/mcplane{,-operator,-sidecar}
