@@ -1,0 +1,93 @@
+#!/usr/bin/env bash
+# A throw-away Kubernetes with one real node, built from packages: no Docker and no image registry. All of it lives in
+# a network namespace with no uplink. Needs root, Debian and cgroup v1.
+#
+#   cluster.sh up            install what is missing, build the images, and start
+#   cluster.sh exec CMD...   run CMD where the cluster is reachable, with kubectl and KUBECONFIG set
+#   cluster.sh down          stop what `up` started and delete its state; logs are kept
+#
+# A failed `up` leaves its daemons running to be looked at.
+set -euo pipefail
+
+HERE=$(dirname "$(readlink -f "$0")")
+# shellcheck source=tests/setup/common.sh
+source "$HERE/../setup/common.sh"
+
+# The name of the network namespace and of the node.
+NAME=mcplane-k8s
+TOOLS=$CACHE/k8s/tools IMAGES=$CACHE/k8s/images STATE=$CACHE/k8s/state LOGS=$CACHE/k8s/logs
+PKI=$STATE/pki SOCK=$STATE/containerd.sock
+export PATH=$TOOLS/bin:$PATH
+
+# These exist only inside the namespace. dns.yaml has DNS_IP too.
+POD_CIDR=10.244.0.0/24 NODE_IP=10.244.0.1 API_PORT=6443
+SVC_CIDR=10.96.0.0/16 API_SVC_IP=10.96.0.1 DNS_IP=10.96.0.10
+
+# nsenter rather than `ip netns exec`, which remounts /sys and so hides the cgroups.
+ENTER=(nsenter "--net=/run/netns/$NAME")
+k() { "${ENTER[@]}" kubectl --kubeconfig "$STATE/admin.conf" --cache-dir "$STATE/cache" "$@"; }
+
+# shellcheck source=tests/cluster/daemons.sh
+source "$HERE/daemons.sh"
+# shellcheck source=tests/cluster/images.sh
+source "$HERE/images.sh"
+# shellcheck source=tests/cluster/control-plane.sh
+source "$HERE/control-plane.sh"
+# shellcheck source=tests/cluster/node.sh
+source "$HERE/node.sh"
+
+install_packages() {
+  local package missing=()
+  for package in buildah busybox-static containerd containernetworking-plugins iproute2 iptables mmdebstrap openssl runc; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  if ((${#missing[@]})); then
+    say "installing ${missing[*]}"
+    # One unreachable source fails the update, and need not matter.
+    apt-get update >"$LOGS/apt.log" 2>&1 || true
+    DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends \
+      "${missing[@]}" >>"$LOGS/apt.log" 2>&1 || die "apt failed; see $LOGS/apt.log"
+  fi
+  if [[ ! -f $TOOLS/.complete ]]; then
+    say "installing $TOOLS"
+    conda_install "$TOOLS" kubernetes-{server,node,client}=1.34 etcd coredns
+    touch "$TOOLS/.complete"
+  fi
+}
+
+up() {
+  down
+  mkdir -p "$LOGS" "$STATE"/{pki,pids}
+  chmod 700 "$STATE"
+  install_packages
+  build_images
+  make_network
+  start_control_plane
+  start_node
+}
+
+down() {
+  [[ -d $STATE ]] || return 0
+  local name dir
+  for name in node proxy scheduler controller-manager apiserver etcd; do stop "$name"; done
+  if [[ -f $STATE/cgroups ]]; then
+    while read -r dir; do # a cgroup can be removed once its last process is gone
+      for _ in {1..600}; do
+        [[ -d $dir ]] || continue 2
+        find "$dir" -depth -type d -exec rmdir {} + 2>/dev/null || sleep 0.1
+      done
+      die "$dir is still in use"
+    done <"$STATE/cgroups"
+  fi
+  [[ ! -f $STATE/netns-is-ours || ! -e /run/netns/$NAME ]] || ip netns delete "$NAME"
+  rm -rf --one-file-system "$STATE"
+}
+
+case ${1:-} in
+  up) up ;;
+  down) down ;;
+  exec) KUBECONFIG=$STATE/admin.conf KUBECACHEDIR=$STATE/cache exec "${ENTER[@]}" "${@:2}" ;;
+  _node-launch) node_launch ;;
+  _node-init) node_init ;;
+  *) sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2 ;;
+esac
