@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1;
 use kube::api::{Patch, PatchParams, PostParams};
 use mcplane_crds::{McpInstance, McpInstanceSpec, Secret, instance};
 use mcplane_mcp::supervisor::delays;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch;
 
 use super::mirror::Mirror;
@@ -16,7 +16,7 @@ use crate::keys::{ADMIN_TOKEN, AGENT_TOKEN, KEY, Keys, new_key, new_token};
 const TOKENS_SECRET: &str = "mcplane-tokens";
 /// Apart from the tokens, so that people can be allowed to read those and not this.
 const KEY_SECRET: &str = "mcplane-key";
-/// On the key's Secret once there has been an `McpInstance`. One that is deleted after that is not made again, since
+/// On both Secrets once there has been an `McpInstance`. One that is deleted after that is not made again, since
 /// an empty one would undo a claim.
 const INSTANCE_CREATED: &str = "mcplane.dev/instance-created";
 
@@ -37,12 +37,14 @@ impl Keyring {
 
     /// Waits until the keys exist, and then follows them. While one is missing, the last full set stays in force.
     pub async fn keys(mut self) -> watch::Receiver<Keys> {
+        if self.read().is_none() {
+            tracing::info!("waiting for the operator to fill the Secrets {TOKENS_SECRET} and {KEY_SECRET}");
+        }
         let first = loop {
             match self.read() {
                 Some(keys) => break keys,
-                None => tracing::info!("waiting for the operator to fill the Secrets {TOKENS_SECRET} and {KEY_SECRET}"),
+                None => self.changed().await,
             }
-            self.changed().await;
         };
         let (publisher, keys) = watch::channel(first);
         tokio::spawn(async move {
@@ -75,31 +77,26 @@ impl Keyring {
 
     async fn complete(&self) -> kube::Result<()> {
         let (tokens, key) = (only(&self.tokens), only(&self.key));
-        let annotations = key.as_ref().and_then(|secret| secret.metadata.annotations.as_ref());
-        let is_first_start = annotations.is_none_or(|annotations| !annotations.contains_key(INSTANCE_CREATED));
-        // The tokens are made last, so if they exist and the key's Secret does not, it was deleted with its mark.
-        if is_first_start && (key.is_some() || tokens.is_none()) {
+        if !tokens.iter().chain(&key).any(is_marked) {
             let instance = McpInstance::new(instance::NAME, McpInstanceSpec::default());
             unless_overtaken(self.cluster.api(&self.cluster.home).create(&PostParams::default(), &instance).await)?;
         }
-        let new_key = missing(key.as_ref(), &[KEY], new_key);
-        if is_first_start || !new_key.is_empty() {
-            self.add(KEY_SECRET, key.as_ref(), new_key, json!({INSTANCE_CREATED: "true"})).await?;
-        }
-        let new_tokens = missing(tokens.as_ref(), &[ADMIN_TOKEN, AGENT_TOKEN], new_token);
-        if !new_tokens.is_empty() {
-            self.add(TOKENS_SECRET, tokens.as_ref(), new_tokens, json!({})).await?;
-        }
-        Ok(())
+        self.fill(KEY_SECRET, key.as_ref(), &[KEY], new_key).await?;
+        self.fill(TOKENS_SECRET, tokens.as_ref(), &[ADMIN_TOKEN, AGENT_TOKEN], new_token).await
     }
 
     /// Takes effect only if the Secret is still as it was `seen`. If not, the watch brings us here again.
-    async fn add(&self, name: &str, seen: Option<&Secret>, values: Values, annotations: Value) -> kube::Result<()> {
-        let api = self.cluster.api::<v1::Secret>(&self.cluster.home);
+    async fn fill(&self, name: &str, seen: Option<&Secret>, keys: &[&str], new: fn() -> String) -> kube::Result<()> {
+        let missing = keys.iter().filter(|key| seen.and_then(|secret| text(secret, key)).is_none());
+        let values: BTreeMap<_, _> = missing.map(|key| (key, new())).collect();
+        if values.is_empty() && seen.is_some_and(is_marked) {
+            return Ok(());
+        }
+        tracing::info!(secret = name, keys = ?values.keys(), "generating what is missing");
         let version = seen.and_then(|secret| secret.metadata.resource_version.as_ref());
-        let metadata = json!({"name": name, "resourceVersion": version, "annotations": annotations});
+        let metadata = json!({"name": name, "resourceVersion": version, "annotations": {INSTANCE_CREATED: "true"}});
         let secret = json!({"metadata": metadata, "stringData": values});
-        tracing::info!(secret = name, keys = ?values.keys(), "generating");
+        let api = self.cluster.api::<v1::Secret>(&self.cluster.home);
         unless_overtaken(match seen {
             Some(_) => api.patch(name, &PatchParams::default(), &Patch::Merge(secret)).await,
             None => {
@@ -127,7 +124,9 @@ impl Keyring {
     }
 }
 
-type Values = BTreeMap<&'static str, String>;
+fn is_marked(secret: &Secret) -> bool {
+    secret.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(INSTANCE_CREATED))
+}
 
 fn only(mirror: &Mirror<Secret>) -> Option<Secret> {
     mirror.borrow().values().next().map(|secret| Secret::clone(secret))
@@ -138,9 +137,4 @@ fn text(secret: &Secret, key: &str) -> Option<String> {
     let bytes = secret.values.get(key)?;
     let text = str::from_utf8(bytes).map_or_else(|_| hex::encode(bytes), |text| text.trim().to_owned());
     Some(text).filter(|text| !text.is_empty())
-}
-
-fn missing(secret: Option<&Secret>, keys: &[&'static str], generate: fn() -> String) -> Values {
-    let absent = keys.iter().filter(|key| secret.and_then(|secret| text(secret, key)).is_none());
-    absent.map(|key| (*key, generate())).collect()
 }

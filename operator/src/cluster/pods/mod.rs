@@ -11,6 +11,7 @@ use futures::future::{FutureExt, join_all, select_all};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
+use kube::api::DynamicObject;
 use kube::runtime::watcher::Config;
 use mcplane_crds::server::Reason;
 use mcplane_crds::{McpServer, McpServerStatus};
@@ -41,7 +42,7 @@ pub struct Pods {
 
 struct News {
     keys: watch::Receiver<Keys>,
-    owned: Vec<Mirror<kube::api::DynamicObject>>,
+    owned: Vec<Mirror<DynamicObject>>,
     pods: Mirror<Pod>,
 }
 

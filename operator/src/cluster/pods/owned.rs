@@ -1,5 +1,7 @@
 //! The objects of one kind that exist on behalf of servers.
 
+use std::sync::Arc;
+
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
@@ -57,7 +59,7 @@ impl Owned {
     }
 
     pub async fn delete(&self, server: &Key) -> Result<(), Retry> {
-        let is_due = |(key, object): &(&Key, &std::sync::Arc<DynamicObject>)| {
+        let is_due = |(key, object): &(&Key, &Arc<DynamicObject>)| {
             object.metadata.deletion_timestamp.is_none() && server_of(key, object).as_ref() == Some(server)
         };
         let due: Vec<_> =
