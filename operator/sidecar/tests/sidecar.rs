@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mcplane_mcp::client::{Client, Event, Exchange, Features, Greeting, Notice, Owner, Patience, Request};
+use mcplane_mcp::client::{Client, Event, Exchange, Features, Greeting, List, Notice, Owner, Patience, Request};
 use mcplane_mcp::egress::Egress;
 use mcplane_mcp::json::Object;
 use mcplane_mcp::supervisor::Source;
@@ -22,6 +22,8 @@ use tokio::time::timeout;
 
 const EVERYTHING: &[&str] = &["npx", "-y", "@modelcontextprotocol/server-everything@2026.8.31"];
 const TIME: &[&str] = &["uvx", "mcp-server-time@2026.10.19"];
+/// Run from this package's directory.
+const MODERN: &[&str] = &["node", "../../tests/fixtures/conformance/server.mjs", "--era=modern", "--transport=stdio"];
 const FAILING: &[&str] = &["sh", "-c", "echo \"bad key $KEY\" >&2; exit 3"];
 const SECRET: &str = "marker-5f1c09e2b7";
 const TOKEN: &str = "the-token";
@@ -66,6 +68,10 @@ impl Sidecar {
         self.connect_as(TOKEN, CURRENT).await.unwrap()
     }
 
+    async fn log(&self) -> Vec<String> {
+        self.send(Method::GET, route::LOGS, headers(TOKEN, CURRENT)).await.json().await.unwrap()
+    }
+
     async fn send(&self, method: Method, route: &str, headers: HeaderMap) -> reqwest::Response {
         let client = reqwest::Client::builder().no_proxy().timeout(LIMIT).build().unwrap();
         client.request(method, format!("{}{route}", self.origin)).headers(headers).send().await.unwrap()
@@ -89,6 +95,12 @@ fn call(client: &Client, owner: u64, tool: &str, arguments: Value) -> Exchange {
     let params = json!({"name": tool, "arguments": arguments}).to_string();
     let own = Request::own("tools/call", Object::of(Some(&params)), Patience::of(LIMIT));
     client.request(Request { owner: Some(Owner(owner)), ..own })
+}
+
+async fn announces(client: &Client, tool: &str, notice: Notice) {
+    let mut notices = client.notices();
+    call(client, 1, tool, json!({})).result().await.unwrap();
+    timeout(LIMIT, async { while notices.recv().await.unwrap() != notice {} }).await.unwrap();
 }
 
 #[tokio::test]
@@ -132,10 +144,34 @@ async fn a_subscription_outlives_another_gateways_end_of_it() {
     for method in ["resources/subscribe", "resources/unsubscribe"] {
         leaving.ask(method, Object::of(Some(&params)), LIMIT).await.unwrap();
     }
-    let mut notices = staying.notices();
-    call(&staying, 1, "toggle-subscriber-updates", json!({})).result().await.unwrap();
-    let updated = async { while notices.recv().await.unwrap() != Notice::Updated(uri.into()) {} };
-    timeout(LIMIT, updated).await.unwrap();
+    announces(&staying, "toggle-subscriber-updates", Notice::Updated(uri.into())).await;
+}
+
+#[tokio::test]
+async fn a_modern_server_keeps_its_era_and_its_announcements() {
+    let sidecar = Sidecar::around(MODERN).await;
+    let client = sidecar.connect().await;
+    assert_eq!(client.hello.version, Version::MODERN);
+    let uri = "test://watched-resource";
+    let _subscription = client.subscribe(uri).await.unwrap();
+    announces(&client, "test_trigger_resource_update", Notice::Updated(uri.into())).await;
+    announces(&client, "test_trigger_prompt_change", Notice::Changed(List::Prompts)).await;
+}
+
+#[tokio::test]
+async fn a_dropped_call_is_cancelled_at_the_server() {
+    // What the server is sent goes into its log too.
+    let script = format!(
+        r#"while read -r line; do printf '%s\n' "$line" >&2; printf '%s\n' "$line"; done | {}"#,
+        EVERYTHING.join(" ")
+    );
+    let sidecar = Sidecar::around(&["sh", "-c", &script]).await;
+    let client = sidecar.connect().await;
+    let mut exchange = call(&client, 1, "trigger-long-running-operation", json!({"duration": 600, "steps": 6000}));
+    assert!(matches!(exchange.next().await, Ok(Event::Progress(_))));
+    drop(exchange);
+    let cancelled = async { while !sidecar.log().await.iter().any(|line| line.contains("notifications/cancelled")) {} };
+    timeout(LIMIT, cancelled).await.unwrap();
 }
 
 #[tokio::test]
@@ -176,6 +212,5 @@ async fn only_the_token_and_revision_reach_a_python_server() {
 async fn an_early_exit_comes_back_with_its_code_and_a_redacted_log() {
     let sidecar = Sidecar::around(FAILING).await;
     assert_eq!(sidecar.connect_as(TOKEN, CURRENT).await.err(), Some(Failure::Exited(3)));
-    let log: Vec<String> = sidecar.send(Method::GET, route::LOGS, headers(TOKEN, CURRENT)).await.json().await.unwrap();
-    assert_eq!(log[0], "bad key [REDACTED]");
+    assert_eq!(sidecar.log().await[0], "bad key [REDACTED]");
 }
