@@ -20,6 +20,8 @@ on_tracked() {
 
 check cargo fmt --all --check
 check cargo clippy --workspace --all-targets --locked -- -D warnings
+# The line above skips tests that a plain `cargo test` does not run.
+check cargo clippy --workspace --test cluster --locked -- -D warnings
 check on_tracked '*.sh' shellcheck --external-sources .ci/run
 check on_tracked '*.py' ruff check --no-cache
 check on_tracked '*.mjs' "$CACHE/node/node_modules/.bin/eslint" --config tests/eslint.config.mjs --max-warnings 0

@@ -1,0 +1,12 @@
+//! The chart, the operator, the sidecar and the gateway on a real Kubernetes. Run by `tests/cluster/run.sh`.
+//!
+//! Each test installs the chart into a namespace of its own, and acts through `helm`, `kubectl` and HTTP.
+
+mod admission;
+mod gateway;
+mod identity;
+mod installation;
+mod kubectl;
+mod release;
+mod secrets;
+mod workloads;

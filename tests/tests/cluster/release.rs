@@ -1,0 +1,136 @@
+//! One installation of the chart, and the manifests that tests give it.
+
+use std::ops::Deref;
+use std::sync::{Mutex, PoisonError, RwLock};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+
+use crate::kubectl::{Namespace, Outcome, becomes, output};
+
+/// Held for writing by a test that counts the API server's requests.
+static CLUSTER: RwLock<()> = RwLock::new(());
+/// Every release takes the CRDs over, so they take turns.
+static HELM: Mutex<()> = Mutex::new(());
+
+pub struct Release {
+    namespace: Namespace,
+    _turn: Box<dyn Turn>,
+}
+
+trait Turn {}
+impl<T> Turn for T {}
+
+impl Release {
+    pub fn install(purpose: &str) -> Self {
+        Self::install_with(purpose, "")
+    }
+
+    pub fn install_with(purpose: &str, options: &str) -> Self {
+        Self::start(purpose, options, Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// No other release exists while this one does.
+    pub fn install_alone(purpose: &str) -> Self {
+        Self::start(purpose, "", Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn start(purpose: &str, options: &str, turn: Box<dyn Turn>) -> Self {
+        let release = Self { namespace: Namespace::create(purpose), _turn: turn };
+        release.deploy(options);
+        release
+    }
+
+    /// Installs or upgrades.
+    pub fn deploy(&self, options: &str) {
+        let line = format!("upgrade --install mcplane charts/mcplane --take-ownership {options}");
+        let mut helm = self.command("helm", &line);
+        helm.args(std::env::var("MCPLANE_TEST_VALUES").iter().flat_map(|values| ["--values", values]));
+        let turn = HELM.lock().unwrap_or_else(PoisonError::into_inner);
+        output(&mut helm, "").unwrap();
+        drop(turn);
+        self.await_rollout("mcplane-operator");
+        self.await_rollout("mcplane");
+    }
+
+    pub fn uninstall(&self) -> Outcome {
+        output(&mut self.command("helm", "uninstall mcplane"), "")
+    }
+
+    fn await_rollout(&self, deployment: &str) {
+        self.run(&format!("rollout status deployment/{deployment} --timeout=2m"));
+    }
+
+    /// Returns when a new pod has taken the old one's lease.
+    pub fn restart(&self, component: &str) {
+        let holder = || self.get(&format!("lease/mcplane-{component}"))["spec"]["holderIdentity"].take();
+        becomes(true, || holder().is_string());
+        let old = holder();
+        self.run(&format!("delete pod -l app.kubernetes.io/component={component}"));
+        becomes(true, || holder().as_str().is_some_and(|new| new != old));
+        self.run(&format!("wait --for=condition=Ready pod -l app.kubernetes.io/component={component} --timeout=2m"));
+    }
+
+    /// Empty while the key is missing.
+    pub fn secret_value(&self, secret: &str, key: &str) -> String {
+        let secret = self.get(&format!("secret/{secret}"));
+        String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap_or_default()).unwrap()).unwrap()
+    }
+
+    pub fn set_instance(&self, spec: Value) {
+        self.patch("mcpinstance/default", json!({"spec": spec})).unwrap();
+    }
+}
+
+impl Deref for Release {
+    type Target = Namespace;
+
+    fn deref(&self) -> &Namespace {
+        &self.namespace
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let logs = "logs --prefix --tail=40 -l";
+            let (ours, servers) =
+                (format!("{logs} app.kubernetes.io/name=mcplane"), format!("{logs} mcplane.dev/server"));
+            for line in ["get pods,mcps -o wide", "events --types=Warning", &ours, &servers] {
+                eprintln!("$ kubectl {line}\n{}", self.attempt(line).unwrap_or_else(|error| error));
+            }
+        }
+        let _ = self.uninstall();
+    }
+}
+
+pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "mcplane.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn stdio(name: &str, stdio: Value) -> Value {
+    resource("McpServer", name, json!({"stdio": stdio}))
+}
+
+/// Nothing listens at its URL, which is the gateway's own loopback.
+pub fn remote(name: &str) -> Value {
+    resource("McpServer", name, json!({"remote": {"url": "http://127.0.0.1:1/mcp"}}))
+}
+
+pub fn npm(server: &str) -> Value {
+    json!({"package": format!("@modelcontextprotocol/server-{server}"), "version": "2026.8.31"})
+}
+
+pub fn memory(name: &str) -> Value {
+    stdio(name, json!({"npm": npm("memory")}))
+}
+
+pub fn secret(name: &str, values: Value) -> Value {
+    let metadata = json!({"name": name, "labels": {"mcplane.dev/secret": "true"}});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": values})
+}
+
+pub fn from_secret(name: &str, secret: &str, key: &str) -> Value {
+    json!({"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}})
+}
