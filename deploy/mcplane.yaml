@@ -1091,6 +1091,10 @@ spec:
             - --listen=0.0.0.0:7400
             - --data-dir=/data/mcplane
             - "--service-account-audience=mcplane"
+            - "--allowed-host=mcplane"
+            - "--allowed-host=mcplane.mcplane"
+            - "--allowed-host=mcplane.mcplane.svc"
+            - "--allowed-host=mcplane.mcplane.svc.cluster.local"
           ports:
             - {name: http, containerPort: 7400}
           startupProbe:

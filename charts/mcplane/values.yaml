@@ -15,6 +15,9 @@ enabled: true
 # mcplane can read every Secret in them, since RBAC cannot select by label.
 watchNamespaces: []
 
+# The DNS suffix of Services.
+clusterDomain: cluster.local
+
 crds:
   # Turn this off for a second release in the same cluster. Uninstalling keeps the CRDs either way.
   install: true
@@ -26,6 +29,10 @@ admission:
   failClosed: false
 
 gateway:
+  # The URL under which people reach the gateway, if it is behind a proxy. Approval links use it.
+  publicUrl: ""
+  # Host names to answer to, besides that URL's and the Service's. Any other is refused.
+  allowedHosts: []
   service:
     type: ClusterIP
     annotations: {}

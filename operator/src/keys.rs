@@ -9,6 +9,9 @@ pub const KEY: &str = "master.key";
 /// Lets people and secret scanners tell a token of ours when they see one.
 pub const TOKEN_PREFIX: &str = "mcp_";
 
+/// The shortest token or key that someone may bring in place of a generated one.
+pub const MIN_SECRET_CHARS: usize = 32;
+
 #[derive(Clone, Debug)]
 pub struct Keys {
     pub admin_token: SecretString,

@@ -1,3 +1,5 @@
+{{- $short := print "mcplane." .Release.Namespace }}
+{{- $hosts := list "mcplane" $short (print $short ".svc") (print $short ".svc." .Values.clusterDomain) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -22,6 +24,12 @@ spec:
             - --listen=0.0.0.0:7400
             - --data-dir=/data/mcplane
             - {{ print "--service-account-audience=" .Values.gateway.serviceAccountAudience | quote }}
+            {{- with .Values.gateway.publicUrl }}
+            - {{ print "--public-url=" . | quote }}
+            {{- end }}
+            {{- range concat $hosts .Values.gateway.allowedHosts }}
+            - {{ print "--allowed-host=" . | quote }}
+            {{- end }}
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
             {{- end }}

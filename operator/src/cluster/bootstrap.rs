@@ -6,12 +6,13 @@ use k8s_openapi::api::core::v1;
 use kube::api::{Patch, PatchParams, PostParams};
 use mcplane_crds::{McpInstance, McpInstanceSpec, Secret, instance};
 use mcplane_mcp::supervisor::delays;
+use secrecy::SecretString;
 use serde_json::json;
 use tokio::sync::watch;
 
 use super::mirror::Mirror;
 use super::{Cluster, bounded, unless_overtaken};
-use crate::keys::{ADMIN_TOKEN, AGENT_TOKEN, KEY, Keys, new_key, new_token};
+use crate::keys::{ADMIN_TOKEN, AGENT_TOKEN, KEY, Keys, MIN_SECRET_CHARS, new_key, new_token};
 
 const TOKENS_SECRET: &str = "mcplane-tokens";
 /// Apart from the tokens, so that people can be allowed to read those and not this.
@@ -108,11 +109,8 @@ impl Keyring {
 
     fn read(&self) -> Option<Keys> {
         let (tokens, key) = (only(&self.tokens)?, only(&self.key)?);
-        Some(Keys {
-            admin_token: text(&tokens, ADMIN_TOKEN)?.into(),
-            agent_token: text(&tokens, AGENT_TOKEN)?.into(),
-            key: text(&key, KEY)?.into(),
-        })
+        let (admin_token, agent_token) = (strong(&tokens, ADMIN_TOKEN)?, strong(&tokens, AGENT_TOKEN)?);
+        Some(Keys { admin_token, agent_token, key: strong(&key, KEY)? })
     }
 
     async fn changed(&mut self) {
@@ -126,6 +124,16 @@ impl Keyring {
 
 fn is_marked(secret: &Secret) -> bool {
     secret.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(INSTANCE_CREATED))
+}
+
+/// A weak value is someone's own, so it is neither used nor replaced.
+fn strong(secret: &Secret, key: &str) -> Option<SecretString> {
+    let text = text(secret, key)?;
+    if text.len() < MIN_SECRET_CHARS {
+        tracing::error!("{key} has fewer than {MIN_SECRET_CHARS} characters; remove it to have one generated");
+        return None;
+    }
+    Some(text.into())
 }
 
 fn only(mirror: &Mirror<Secret>) -> Option<Secret> {

@@ -23,6 +23,13 @@ fn the_quickstart_goes_from_helm_install_to_consented_calls_and_leaves_nothing_b
         assert_eq!(release.owned_by(server).len(), 6);
     }
 
+    // From a pod, under the name that agents use.
+    let host = format!("mcplane.{}.svc:7400", release.0);
+    let headers = json!({"authorization": format!("Bearer {}", gateway.agent)});
+    let script = format!("fetch('http://{host}/v1/tools', {{headers: {headers}}}).then(r => console.log(r.status))");
+    let mut node = release.command("kubectl", "exec deploy/mcp-memory -c server -- node -e");
+    assert_eq!(output(node.arg(script), "").unwrap(), "200\n");
+
     let sidecar = release.forward("service/mcp-memory", 7401);
     let list = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/list"});
     for token in ["", &gateway.admin, &gateway.agent] {
