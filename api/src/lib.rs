@@ -1,1 +1,18 @@
+//! The gateway: authenticate, route, decide, record, call, redact, label, audit.
+//!
+//! [`mcp`], [`rest`] and [`cli`] are thin fronts. What they may do is decided in [`pipeline`], [`approvals`] and
+//! [`admin`], and [`serve`] wires it all to a laptop or a cluster.
 
+mod admin;
+mod approvals;
+mod audit;
+pub mod cli;
+mod gateway;
+mod identity;
+mod mcp;
+mod pipeline;
+mod problem;
+mod rest;
+mod serve;
+mod signer;
+mod web;

@@ -92,7 +92,15 @@ impl Exchange {
 
     /// The next event. The time that the caller spends between two does not count as the server's silence.
     pub async fn next(&mut self) -> Result<Event, Failure> {
-        let limit = self.deadline.min(Instant::now() + self.silence);
+        self.next_before(self.deadline.min(Instant::now() + self.silence)).await
+    }
+
+    /// The next event, while the server has reason to be silent: it waits for the answer to a question.
+    pub async fn next_unhurried(&mut self) -> Result<Event, Failure> {
+        self.next_before(self.deadline).await
+    }
+
+    async fn next_before(&mut self, limit: Instant) -> Result<Event, Failure> {
         let delivery = tokio::time::timeout_at(limit, self.receive()).await.unwrap_or(Err(Failure::Timeout));
         match &delivery {
             Ok(Event::Reply(_)) => self.state = State::Replied,

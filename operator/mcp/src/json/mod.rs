@@ -53,6 +53,21 @@ pub fn compact(json: &str) -> String {
     scan::tokens(json).map(|token| &json[token]).collect()
 }
 
+/// One spelling for all that differ only in white space, escapes or the order of keys. The text must have passed
+/// [`check`], which bounds the recursion.
+pub fn canonical(json: &str) -> String {
+    if let Some(object) = Object::parse(json) {
+        let mut members: Vec<_> = object.members().map(|(key, value)| quote(&key) + ":" + &canonical(value)).collect();
+        members.sort_unstable();
+        return format!("{{{}}}", members.join(","));
+    }
+    match (items(json), serde_json::from_str::<String>(json)) {
+        (Some(items), _) => array(items.map(canonical)),
+        (_, Ok(text)) => quote(&text),
+        _ => json.to_owned(),
+    }
+}
+
 /// The same JSON laid out for a person. Unlike parsing and printing, this keeps every digit.
 pub fn pretty(json: &str) -> String {
     let (mut laid_out, mut depth, mut previous) = (String::new(), 0usize, "");
@@ -115,6 +130,14 @@ mod tests {
         let json = r#"{"a":[1.10,{}],"b c":[]}"#;
         assert_eq!(pretty(json), "{\n  \"a\": [\n    1.10,\n    {}\n  ],\n  \"b c\": []\n}");
         assert_eq!(compact(&pretty(json)), json);
+    }
+
+    #[test]
+    fn the_canonical_form_ignores_spelling_and_keeps_digits() {
+        assert_eq!(
+            canonical(r#"{"b": [1.10, "\u0061"], "a": {"y":1,"x":2}}"#),
+            r#"{"a":{"x":2,"y":1},"b":[1.10,"a"]}"#
+        );
     }
 
     #[test]

@@ -1,0 +1,101 @@
+//! Reviewing and accepting changes to a server's tool definitions and instructions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mcplane_crds::server::Pinning;
+use mcplane_crds::{Kind, digest};
+use mcplane_mcp::json;
+use mcplane_operator::catalog::{Offer, Rule, digest_of};
+use mcplane_operator::connection::Link;
+use mcplane_store::Event;
+use schemars::JsonSchema;
+use serde::Serialize;
+use similar::TextDiff;
+
+use super::not_found;
+use crate::audit;
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Code, Problem, Result};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Definitions {
+    /// Stands for all that the server says now. Accepting names it, so that nothing unseen is accepted.
+    pub digest: String,
+    /// Where that differs from what is pinned.
+    pub changes: Vec<Change>,
+    /// The `spec.pinning` that approves what the server says now.
+    pub lock: Pinning,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Change {
+    /// Absent for the server's instructions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// `new`, `changed` or `removed`.
+    pub change: &'static str,
+    /// A unified diff from the pinned text to the current one.
+    pub diff: String,
+}
+
+fn change(tool: Option<&String>, pinned: Option<String>, live: Option<String>) -> Change {
+    let change = if pinned.is_none() {
+        "new"
+    } else if live.is_none() {
+        "removed"
+    } else {
+        "changed"
+    };
+    let [pinned, live] = [pinned, live].map(|text| text.map(|text| text + "\n").unwrap_or_default());
+    let diff = TextDiff::from_lines(&pinned, &live).unified_diff().header("pinned", "current").to_string();
+    Change { tool: tool.cloned(), change, diff }
+}
+
+impl Gateway {
+    async fn offer(&self, name: &str) -> Result<(Arc<Link>, Arc<Offer>)> {
+        let link =
+            self.connections.snapshot().links.get(name).cloned().ok_or_else(|| not_found(Kind::McpServer, name))?;
+        let _ = link.ready().await;
+        let offer = link.offer().ok_or_else(|| Code::ServerUnavailable.because(link.verdict().message))?;
+        Ok((link, offer))
+    }
+
+    pub async fn definitions(&self, name: &str) -> Result<Definitions> {
+        let (_, offer) = self.offer(name).await?;
+        let Offer { live, pinned, .. } = &*offer;
+        let names: BTreeSet<_> = live.tools.keys().chain(pinned.tools.keys()).collect();
+        let tools = names.into_iter().filter_map(|name| {
+            let sides = [pinned, live].map(|pins| pins.tools.get(name));
+            let [before, after] = sides.map(|json| json.map(|json| digest_of(json)));
+            let [pinned, live] = sides.map(|json| json.map(|json| json::pretty(json)));
+            (before != after).then(|| change(Some(name), pinned, live))
+        });
+        let instructions = (live.instructions != pinned.instructions)
+            .then(|| change(None, pinned.instructions.clone(), live.instructions.clone()));
+        let lock = live.lock();
+        Ok(Definitions { digest: digest(&lock), changes: tools.chain(instructions).collect(), lock })
+    }
+
+    pub async fn accept_definitions(&self, caller: &Caller, name: &str, seen: &str) -> Result<()> {
+        caller.require_admin()?;
+        let (link, offer) = self.offer(name).await?;
+        if matches!(Rule::of(&link.server().spec), Rule::Locked(_)) {
+            return Err(
+                Code::Conflict.because("This server's manifest holds its digests. Update them with `mcplane lock`.")
+            );
+        }
+        if digest(&offer.live.lock()) != seen {
+            return Err(
+                Code::Conflict.because("The definitions have changed since that digest was read. Review them again.")
+            );
+        }
+        let slot = self.audit.reserve().await?;
+        link.accept(&offer.live).await.map_err(|error| Problem::unavailable(&*error))?;
+        let mut entry = audit::entry(Event::Config, caller, "definitions_accepted");
+        (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));
+        slot.fill(entry.into());
+        Ok(())
+    }
+}

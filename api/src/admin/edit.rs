@@ -1,0 +1,241 @@
+//! One request's changes to the resources, worked out with no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use kube::api::ObjectMeta;
+use mcplane_crds::{Kind, McpInstance, McpServer, Resource, Secret, gate, origin};
+use mcplane_operator::desired::{Desired, Write};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{SecretChanges, not_found};
+use crate::problem::{Code, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Action {
+    Created,
+    Configured,
+    Unchanged,
+    Deleted,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Applied {
+    pub kind: Kind,
+    pub name: String,
+    pub action: Action,
+}
+
+impl Applied {
+    pub fn is_change(&self) -> bool {
+        self.action != Action::Unchanged
+    }
+}
+
+pub struct Edit {
+    pub before: Arc<Desired>,
+    /// What each touched resource becomes. None deletes it.
+    pub(super) changes: BTreeMap<(Kind, String), Option<Resource>>,
+    /// The Secrets whose values this request holds.
+    pub(super) sent: BTreeSet<String>,
+}
+
+impl Edit {
+    pub fn new(before: Arc<Desired>) -> Self {
+        Self { before, changes: BTreeMap::new(), sent: BTreeSet::new() }
+    }
+
+    pub fn server(&self, name: &str) -> Option<Arc<McpServer>> {
+        self.before.servers.get(&self.before.key(name)).cloned()
+    }
+
+    /// A resource as the edit has left it so far.
+    pub(super) fn current(&self, kind: Kind, name: &str) -> Option<Resource> {
+        self.changes.get(&(kind, name.to_owned())).cloned().unwrap_or_else(|| self.before.get(kind, name))
+    }
+
+    pub fn apply(&mut self, mut resources: Vec<Resource>) -> Result<()> {
+        // The instance first, since a claim closes the gate, and Secrets before the servers that they are sent with.
+        resources.sort_by_key(|resource| (resource.kind() == Kind::McpServer, resource.kind()));
+        for resource in resources {
+            match &resource {
+                Resource::Instance(instance) => self.check_instance(instance)?,
+                Resource::Secret(secret) if !secret.is_labelled() => {
+                    let (name, label) = (resource.name(), Secret::LABEL);
+                    return Err(
+                        Code::InvalidManifest.because(format!("Secret/{name} needs the label {label}: \"true\"."))
+                    );
+                }
+                Resource::Secret(_) => drop(self.sent.insert(resource.name().to_owned())),
+                Resource::Server(server) => self.check_server(server)?,
+                Resource::Policy(_) => {}
+            }
+            if let Resource::Server(server) = self.put(resource)? {
+                self.bind_secrets(&server)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn put_server(&mut self, mut server: McpServer, secrets: SecretChanges) -> Result<()> {
+        self.check_server(&server)?;
+        if let Some(existing) = self.server(server.name()) {
+            server.metadata = existing.metadata.clone();
+        }
+        self.put(Resource::Server(server.clone().into()))?;
+        self.merge_own_secret(&server, secrets)?;
+        self.bind_secrets(&server)
+    }
+
+    pub fn set_enabled(&mut self, server: &McpServer, enabled: bool) -> Result<()> {
+        let Some(mut changed) = self.server(server.name()).filter(|own| own.metadata.uid == server.metadata.uid) else {
+            return Err(Code::Conflict.because("This server is in another namespace. Change it with kubectl."));
+        };
+        self.check_server(&changed)?;
+        Arc::make_mut(&mut changed).spec.enabled = enabled;
+        self.put(Resource::Server(Arc::unwrap_or_clone(changed).into())).map(drop)
+    }
+
+    pub fn delete(&mut self, kind: Kind, name: &str) -> Result<()> {
+        let elsewhere = self.before.servers.values().find(|server| kind == Kind::McpServer && server.name() == name);
+        match (self.before.get(kind, name), elsewhere) {
+            (Some(existing), _) => check_owner(&existing)?,
+            (None, Some(_)) => {
+                return Err(Code::Conflict.because("This server is in another namespace. Delete it with kubectl."));
+            }
+            (None, None) => return Err(not_found(kind, name)),
+        }
+        self.changes.insert((kind, name.to_owned()), None);
+        if kind == Kind::McpServer {
+            self.release_secrets(name, &BTreeSet::new());
+        }
+        Ok(())
+    }
+
+    /// The resources as a PUT would leave them, with the server. Whatever the PUT could not replace is left out.
+    pub fn rehearse(desired: &Desired, server: McpServer, secrets: SecretChanges) -> Result<(Desired, McpServer)> {
+        let (mut scratch, key) = (desired.clone(), desired.key(server.name()));
+        scratch.servers.retain(|_, server| origin::is_from_api(&server.metadata));
+        scratch.secrets.retain(|_, secret| origin::is_from_api(&secret.metadata));
+        let mut edit = Self::new(Arc::new(scratch.clone()));
+        edit.put_server(server, secrets)?;
+        for ((kind, name), change) in edit.changes {
+            match change {
+                Some(resource) => scratch.insert(resource),
+                None => scratch.remove(kind, &desired.key(&name)),
+            }
+        }
+        let server = McpServer::clone(&scratch.servers[&key]);
+        Ok((scratch, server))
+    }
+
+    /// Even for a server that a cluster administrator has excepted, the API writes no stdio spec.
+    fn check_server(&self, server: &McpServer) -> Result<()> {
+        let instance = match self.current(Kind::McpInstance, mcplane_crds::instance::NAME) {
+            Some(Resource::Instance(instance)) => Some(instance),
+            _ => None,
+        };
+        if server.spec.stdio.is_some() && gate::is_claimed(instance.as_deref()) {
+            return Err(Code::StdioForbidden.because(format!("McpServer/{}: {}", server.name(), gate::REFUSAL)));
+        }
+        let is_rival = |other: &&Arc<McpServer>| other.name() == server.name() && self.server(server.name()).is_none();
+        match self.before.servers.values().find(is_rival) {
+            Some(_) => Err(Code::Conflict.because(format!("McpServer/{} exists in another namespace.", server.name()))),
+            None => Ok(()),
+        }
+    }
+
+    fn check_instance(&self, wanted: &McpInstance) -> Result<()> {
+        let existing = self.before.instance.as_ref().map(|instance| &instance.spec);
+        let owner = existing.and_then(|spec| spec.owner_subject.as_ref());
+        if gate::is_claimed(self.before.instance.as_deref())
+            && wanted.spec.owner_subject.as_ref().is_none_or(|wanted| owner.is_some_and(|owner| owner != wanted))
+        {
+            let by = owner.map(|owner| format!(" by {owner:?}")).unwrap_or_default();
+            return Err(Code::Conflict.because(format!(
+                "The instance is claimed{by}, and the API cannot remove or change spec.ownerSubject."
+            )));
+        }
+        if wanted.spec.allowed_stdio_servers
+            != existing.map(|spec| spec.allowed_stdio_servers.clone()).unwrap_or_default()
+        {
+            return Err(
+                Code::StdioForbidden.because("spec.allowedStdioServers can be changed only through Kubernetes.")
+            );
+        }
+        Ok(())
+    }
+
+    /// Takes the resource on as the API's own. Of its metadata, only labels and annotations come from the request.
+    pub(super) fn put(&mut self, mut resource: Resource) -> Result<Resource> {
+        let (kind, name, home) = (resource.kind(), resource.name().to_owned(), &self.before.home);
+        let existing = self.before.get(kind, &name);
+        existing.as_ref().map(check_owner).transpose()?;
+        let given = std::mem::take(resource.metadata_mut());
+        if !home.is_empty() && given.namespace.as_ref().is_some_and(|namespace| namespace != home) {
+            return Err(
+                Code::InvalidManifest.because(format!("{kind}/{name}: the API writes only in the namespace {home}."))
+            );
+        }
+        let base = existing.map(|existing| existing.metadata().clone()).unwrap_or_default();
+        let (mut labels, mut annotations) = (given.labels.unwrap_or_default(), given.annotations.unwrap_or_default());
+        annotations.retain(|key, _| key != origin::FILE_ANNOTATION && key != origin::RECIPIENTS_ANNOTATION);
+        let kept = base
+            .annotations
+            .iter()
+            .flatten()
+            .filter(|(key, _)| kind == Kind::McpInstance || *key == origin::RECIPIENTS_ANNOTATION);
+        kept.for_each(|(key, value)| drop(annotations.entry(key.clone()).or_insert_with(|| value.clone())));
+        match kind {
+            Kind::McpInstance => labels = base.labels.clone().into_iter().flatten().chain(labels).collect(),
+            _ => drop(labels.insert(origin::LABEL.into(), origin::API.into())),
+        }
+        *resource.metadata_mut() = ObjectMeta {
+            name: Some(name.clone()),
+            namespace: (!home.is_empty()).then(|| home.clone()),
+            labels: (!labels.is_empty()).then_some(labels),
+            annotations: (!annotations.is_empty()).then_some(annotations),
+            ..base
+        };
+        self.changes.insert((kind, name), Some(resource.clone()));
+        Ok(resource)
+    }
+
+    /// The writes, with Secrets before their servers, and what happens to each resource.
+    pub fn finish(self) -> (Vec<Write>, Vec<Applied>) {
+        let mut changes: Vec<_> = self.changes.into_iter().collect();
+        changes.sort_by_key(|((kind, _), _)| *kind == Kind::McpServer);
+        let (mut writes, mut applied) = (Vec::new(), Vec::new());
+        for ((kind, name), change) in changes {
+            let action = match (self.before.get(kind, &name), &change) {
+                (None, None) => continue,
+                (Some(_), None) => Action::Deleted,
+                (None, Some(_)) => Action::Created,
+                (Some(old), Some(new)) if old.same_content(new) && old.metadata() == new.metadata() => {
+                    Action::Unchanged
+                }
+                (Some(_), Some(_)) => Action::Configured,
+            };
+            if action != Action::Unchanged {
+                writes.push(change.map_or_else(|| Write::Delete(kind, name.clone()), Write::Put));
+            }
+            applied.push(Applied { kind, name, action });
+        }
+        (writes, applied)
+    }
+}
+
+pub(super) fn check_owner(existing: &Resource) -> Result<()> {
+    let (kind, name) = (existing.kind(), existing.name());
+    match origin::file(existing.metadata()) {
+        Some(file) => Err(Code::Conflict.because(format!("{kind}/{name} is declared in {file}. Change it there."))),
+        None if kind == Kind::McpInstance || origin::is_from_api(existing.metadata()) => Ok(()),
+        None => {
+            Err(Code::Conflict
+                .because(format!("{kind}/{name} was not created through the API. Change it with kubectl.")))
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Changes to the configuration. [`edit`] works out the writes and refuses what the API may not do.
+
+mod definitions;
+mod edit;
+mod secrets;
+mod tokens;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use mcplane_crds::server::Reason;
+use mcplane_crds::{API_VERSION, Kind, McpInstance, McpServer, Resource, gate, instance, manifest};
+use mcplane_operator::connection::Rehearsal;
+use mcplane_operator::plan::{Plan, Planned, plan};
+use mcplane_store::Event;
+use secrecy::SecretString;
+use serde_json::{Value, json};
+
+pub use self::definitions::Definitions;
+pub use self::edit::Applied;
+use self::edit::Edit;
+pub use self::tokens::TokenRequest;
+use crate::audit;
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Code, Problem, Result, excerpt};
+
+/// Changes to a server's own Secret. A key with no value is cleared.
+pub type SecretChanges = BTreeMap<String, Option<SecretString>>;
+
+pub fn not_found(kind: Kind, name: &str) -> Problem {
+    Code::NotFound.because(format!("There is no {kind} {:?}.", excerpt(name)))
+}
+
+fn decode_server(name: &str, spec: Value) -> Result<McpServer> {
+    match manifest::decode(
+        json!({"apiVersion": API_VERSION, "kind": "McpServer", "metadata": {"name": name}, "spec": spec}),
+    )? {
+        Resource::Server(server) => Ok(*server),
+        _ => unreachable!("the kind is given above"),
+    }
+}
+
+impl Gateway {
+    /// Makes the edit and records it. When this returns, calls are judged by the result.
+    async fn edit(&self, caller: &Caller, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Vec<Applied>> {
+        caller.require_admin()?;
+        let _one_at_a_time = self.editing.lock().await;
+        let mut edit = Edit::new(self.resources.watch().borrow().clone());
+        change(&mut edit)?;
+        let (writes, applied) = edit.finish();
+        let mut entries = Vec::new();
+        for applied in applied.iter().filter(|applied| applied.is_change()) {
+            let mut entry = audit::entry(Event::Config, caller, <&str>::from(applied.action));
+            entry.details.resource = Some(format!("{}/{}", applied.kind, applied.name));
+            entry.server = if applied.kind == Kind::McpServer { applied.name.clone() } else { String::new() };
+            entries.push((self.audit.reserve().await?, entry));
+        }
+        self.resources.write(writes).await?;
+        self.connections.reconcile();
+        entries.into_iter().for_each(|(slot, entry)| slot.fill(entry.into()));
+        Ok(applied)
+    }
+
+    pub async fn apply(&self, caller: &Caller, resources: Vec<Resource>) -> Result<Vec<Applied>> {
+        self.edit(caller, |edit| edit.apply(resources)).await
+    }
+
+    pub async fn put_server(
+        &self,
+        caller: &Caller,
+        name: &str,
+        spec: Value,
+        secrets: SecretChanges,
+    ) -> Result<Vec<Applied>> {
+        let sets_enabled = !spec["enabled"].is_null();
+        let mut server = decode_server(name, spec)?;
+        let put = |edit: &mut Edit| {
+            if !sets_enabled {
+                server.spec.enabled = edit.server(name).is_some_and(|existing| existing.spec.enabled);
+            }
+            edit.put_server(server, secrets)
+        };
+        self.edit(caller, put).await
+    }
+
+    pub async fn delete(&self, caller: &Caller, kind: Kind, name: &str) -> Result<()> {
+        self.edit(caller, |edit| edit.delete(kind, name)).await.map(drop)
+    }
+
+    /// Enables the server, connects afresh and waits for the outcome.
+    pub async fn connect(&self, caller: &Caller, name: &str) -> Result<()> {
+        let was_enabled = self.set_enabled(caller, name, true).await?;
+        if let Some(link) = self.connections.snapshot().links.get(name) {
+            if was_enabled {
+                link.reconnect().await;
+            }
+            // The status says why, if it fails.
+            let _ = link.ready().await;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the server was enabled before.
+    pub async fn set_enabled(&self, caller: &Caller, name: &str, enabled: bool) -> Result<bool> {
+        let server = self.planned(name)?.server.clone();
+        if enabled {
+            self.check_gate(&server)?;
+        }
+        if server.spec.enabled != enabled {
+            self.edit(caller, |edit| edit.set_enabled(&server, enabled)).await?;
+        }
+        Ok(server.spec.enabled)
+    }
+
+    fn check_gate(&self, server: &McpServer) -> Result<()> {
+        let admitted =
+            gate::admits(self.desired().instance.as_deref(), self.connections.planner.host.isolation, server);
+        admitted.then_some(()).ok_or_else(|| Code::StdioForbidden.because(gate::REFUSAL))
+    }
+
+    pub fn planned(&self, name: &str) -> Result<Arc<Planned>> {
+        let snapshot = self.connections.snapshot();
+        let planned = snapshot.links.get(name).and_then(|link| snapshot.planned(link));
+        planned.cloned().ok_or_else(|| not_found(Kind::McpServer, name))
+    }
+
+    /// Tries a spec, or with none the stored one, and keeps nothing. Gives nothing where a stdio spec is valid but this
+    /// process may not run it.
+    pub async fn test_server(
+        &self,
+        caller: &Caller,
+        name: &str,
+        spec: Option<Value>,
+        secrets: SecretChanges,
+    ) -> Result<Option<Rehearsal>> {
+        caller.require_admin()?;
+        let (mut desired, mut server) = match spec {
+            Some(spec) => Edit::rehearse(&self.desired(), decode_server(name, spec)?, secrets)?,
+            None if secrets.is_empty() => {
+                (self.desired().as_ref().clone(), McpServer::clone(&self.planned(name)?.server))
+            }
+            None => return Err(Code::InvalidRequest.because("Send the spec that the secrets are for.")),
+        };
+        self.check_gate(&server)?;
+        server.spec.enabled = true;
+        desired.servers.clear();
+        desired.insert(Resource::Server(server.into()));
+        let plan = plan(desired.into(), &self.connections.planner.host, &Plan::default());
+        let planned = plan.servers.values().next().expect("one server was planned");
+        if let Some(verdict) = planned.target.as_ref().err().filter(|verdict| verdict.reason == Reason::Disabled) {
+            return Err(Code::Disabled.because(&verdict.message));
+        }
+        let mut entry = audit::entry(Event::Config, caller, "tested");
+        (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));
+        self.audit.reserve().await?.fill(entry.into());
+        Ok(self.connections.rehearse(planned).await)
+    }
+
+    /// Returns the stdio servers that the claim stops.
+    pub async fn claim(&self, caller: &Caller, owner: &str, dry_run: bool) -> Result<Vec<String>> {
+        let (mut stopped, isolation) = (Vec::new(), self.connections.planner.host.isolation);
+        let claim = |edit: &mut Edit| {
+            let before = edit.before.clone();
+            let absent = || McpInstance::new(instance::NAME, Default::default());
+            let mut claimed = before.instance.as_deref().cloned().unwrap_or_else(absent);
+            if claimed.spec.owner_subject.replace(owner.to_owned()).as_deref() == Some(owner) {
+                return Ok(());
+            }
+            let admitted = |instance, server| gate::admits(instance, isolation, server);
+            let running = before
+                .servers
+                .values()
+                .filter(|server| server.spec.enabled && admitted(before.instance.as_deref(), server));
+            stopped.extend(
+                running.filter(|server| !admitted(Some(&claimed), server)).map(|server| server.name().to_owned()),
+            );
+            let valid = manifest::decode(Resource::Instance(claimed.clone().into()).expose())?;
+            if dry_run { Edit::new(before.clone()).apply(vec![valid]) } else { edit.apply(vec![valid]) }
+        };
+        self.edit(caller, claim).await?;
+        Ok(stopped)
+    }
+}

@@ -1,0 +1,95 @@
+//! Issuing and revoking tokens.
+
+use jiff::Timestamp;
+use mcplane_crds::gate;
+use mcplane_crds::instance::Role;
+use mcplane_store::{AuditEntry, Event};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::audit;
+use crate::gateway::Gateway;
+use crate::identity::{Caller, FIRST_SUBJECT, Kind, Token};
+use crate::problem::{Code, Result};
+use crate::signer::random_id;
+
+const MAX_TEXT_BYTES: usize = 256;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TokenRequest {
+    /// Defaults to the caller's own.
+    pub subject: Option<String>,
+    /// Defaults to `writer`.
+    pub role: Option<Role>,
+    /// Defaults to `agent`.
+    pub kind: Option<Kind>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    /// What the token is for.
+    #[serde(default)]
+    pub name: String,
+    /// How long it lasts, such as `12h` or `90d`. By default, until it is revoked.
+    pub expires_in: Option<String>,
+    /// Whether a form in the holder's client can approve. By default only for a laptop's own agents.
+    pub form_approval: Option<bool>,
+}
+
+fn entry(caller: &Caller, reason: &str, id: &str) -> Box<AuditEntry> {
+    let mut entry = audit::entry(Event::Config, caller, reason);
+    entry.details.resource = Some(format!("Token/{id}"));
+    entry.into()
+}
+
+impl Gateway {
+    /// Returns the token itself, and what is kept of it.
+    pub async fn issue_token(&self, caller: &Caller, request: TokenRequest) -> Result<(String, Token)> {
+        caller.require_admin()?;
+        let TokenRequest { subject, role, kind, groups, name, expires_in, form_approval } = request;
+        let subject = subject.unwrap_or_else(|| caller.subject.clone());
+        let (role, kind) = (role.unwrap_or(Role::Writer), kind.unwrap_or(Kind::Agent));
+        let is_plain =
+            |text: &String| text.len() <= MAX_TEXT_BYTES && !text.contains(char::is_control) && text.trim() == text;
+        if subject.is_empty() || ![&subject, &name].into_iter().chain(&groups).all(is_plain) {
+            return Err(Code::InvalidRequest.because(format!(
+                "A subject, group or name has at most {MAX_TEXT_BYTES} bytes, no control characters and no outer spaces, \
+                 and a subject is not empty."
+            )));
+        }
+        if role == Role::Admin && kind == Kind::Agent {
+            return Err(Code::InvalidRequest.because("Only a person can be admin."));
+        }
+        if subject != FIRST_SUBJECT && !gate::is_claimed(self.desired().instance.as_deref()) {
+            return Err(
+                Code::Conflict.because(format!("Until it is claimed, this instance has one subject: {FIRST_SUBJECT}."))
+            );
+        }
+        let now = Timestamp::now();
+        let expiry = |text: String| {
+            let lifetime = humantime::parse_duration(&text).ok().filter(|lifetime| !lifetime.is_zero());
+            let expiry = lifetime.and_then(|lifetime| now.checked_add(lifetime).ok());
+            expiry.ok_or_else(|| Code::InvalidRequest.because("expiresIn must be a length of time such as 12h or 90d."))
+        };
+        let is_own_agent = subject == FIRST_SUBJECT && kind == Kind::Agent;
+        let form_approval = form_approval.unwrap_or(self.identity.tokens.trusts_own_forms && is_own_agent);
+        let holder = Caller { credential: random_id(), subject, role, kind, groups, form_approval };
+        let token = Token {
+            caller: holder.into(),
+            name,
+            created_at: Some(now),
+            expires_at: expires_in.map(expiry).transpose()?,
+        };
+        let slot = self.audit.reserve().await?;
+        let secret = self.identity.tokens.issue(&token).await?;
+        slot.fill(entry(caller, "created", &token.caller.credential));
+        Ok((secret, token))
+    }
+
+    pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<()> {
+        caller.require_admin()?;
+        let slot = self.audit.reserve().await?;
+        self.identity.tokens.revoke(id).await?;
+        slot.fill(entry(caller, "deleted", id));
+        Ok(())
+    }
+}

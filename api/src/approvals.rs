@@ -1,0 +1,191 @@
+//! What a person does about calls: decide approvals, and inspect or end what follows from them.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use mcplane_store::{Approval, ApprovalKind, ApprovalState, AuditEntry, CARRIED, Decision, Event, Grant, Scope, Taint};
+use tokio::time::{Instant, timeout_at};
+
+use crate::audit;
+use crate::gateway::Gateway;
+use crate::identity::{Caller, Kind};
+use crate::pipeline::{Conversation, end_if_idle, note_activity};
+use crate::problem::{Code, Problem, Result};
+use crate::signer::random_id;
+
+/// How long the same question is refused without asking again.
+const DENIED_FOR: SignedDuration = SignedDuration::from_mins(5);
+/// How long leave for one call waits for that call.
+const ALLOWED_FOR: SignedDuration = SignedDuration::from_mins(15);
+
+#[derive(Clone, Copy)]
+pub enum Ruling {
+    /// With no scope, consent is for the conversation and a review for the one call.
+    Allow(Option<Scope>),
+    Deny,
+}
+
+pub struct ConversationState {
+    pub taint: Option<Taint>,
+    /// Its own grants and the subject's standing ones, where the server is still the one they were made for.
+    pub grants: Vec<Grant>,
+}
+
+fn missing() -> Problem {
+    Code::NotFound.because("There is no such approval, or it is someone else's.")
+}
+
+/// As the caller may see it.
+fn visible(caller: &Caller, approval: Option<Approval>) -> Result<Approval> {
+    let is_theirs = |approval: &Approval| caller.confined_to().is_none_or(|own| own == approval.subject);
+    let mut approval = approval.filter(is_theirs).ok_or_else(missing)?;
+    if approval.state == ApprovalState::Pending && approval.expires_at <= Timestamp::now() {
+        approval.state = ApprovalState::Expired;
+    }
+    Ok(approval)
+}
+
+fn entry(by: &Caller, reason: &str, subject: &str, conversation: &str, decision: Decision) -> Box<AuditEntry> {
+    let mut entry = audit::entry(Event::Approval, by, reason);
+    entry.details.approver = Some(by.subject.clone());
+    Box::new(AuditEntry { subject: subject.into(), conversation: conversation.into(), decision, ..entry })
+}
+
+impl Gateway {
+    pub async fn approval(&self, caller: &Caller, id: &str) -> Result<Approval> {
+        visible(caller, self.store.approval(id).await?)
+    }
+
+    /// The approval once it is no longer pending, or as it is when the time is up.
+    pub async fn await_approval(&self, caller: &Caller, id: &str, limit: Duration) -> Result<Approval> {
+        let (mut decided, deadline) = (self.decided.subscribe(), Instant::now() + limit);
+        loop {
+            let approval = self.approval(caller, id).await?;
+            if approval.state != ApprovalState::Pending || Instant::now() >= deadline || self.stopping.is_cancelled() {
+                return Ok(approval);
+            }
+            let expiry = Instant::now() + Timestamp::now().duration_until(approval.expires_at).unsigned_abs();
+            self.stopping.run_until_cancelled(timeout_at(deadline.min(expiry), decided.changed())).await;
+        }
+    }
+
+    pub async fn decide_approval(&self, caller: &Caller, id: &str, ruling: Ruling) -> Result<Approval> {
+        caller.require_person()?;
+        self.settle(caller, id, ruling, "").await
+    }
+
+    /// Takes a client's word that its user answered a form.
+    pub async fn decide_by_form(&self, caller: &Caller, id: &str, ruling: Ruling) -> Result<Approval> {
+        match caller.form_approval {
+            true => self.settle(caller, id, ruling, "_by_form").await,
+            false => Err(Code::Forbidden.because("This credential cannot approve by form.")),
+        }
+    }
+
+    async fn settle(&self, caller: &Caller, id: &str, ruling: Ruling, way: &str) -> Result<Approval> {
+        caller.require_writer()?;
+        let slot = self.audit.reserve().await?;
+        let mut store = self.store.begin().await?;
+        let mut approval = visible(caller, store.approval(id).await?)?;
+        if approval.state != ApprovalState::Pending {
+            let state = <&str>::from(approval.state);
+            return Err(Code::Conflict.because(format!("This approval is no longer pending: it is {state}.")));
+        }
+        let (now, is_review) = (Timestamp::now(), approval.kind == ApprovalKind::WriteReview);
+        let usual = if is_review { Scope::Call } else { Scope::Conversation };
+        (approval.state, approval.scope, approval.expires_at) = match ruling {
+            Ruling::Allow(scope) => (ApprovalState::Allowed, scope.or(Some(usual)), now + ALLOWED_FOR),
+            Ruling::Deny => (ApprovalState::Denied, None, now + DENIED_FOR),
+        };
+        approval.decided_by = Some(caller.subject.clone());
+        note_activity(&mut store, &approval.subject, &approval.conversation, now).await?;
+        store.put_approval(&approval).await?;
+        if approval.scope.is_some_and(|scope| scope != Scope::Call) {
+            let only_if = |wanted, text: &String| if wanted { text.clone() } else { String::new() };
+            let grant = Grant {
+                id: random_id(),
+                subject: approval.subject.clone(),
+                conversation: only_if(approval.scope == Some(Scope::Conversation), &approval.conversation),
+                server: approval.server.clone(),
+                identity: approval.identity.clone(),
+                tool: only_if(is_review, &approval.tool),
+                definition: only_if(is_review, &approval.definition),
+                granted_by: caller.subject.clone(),
+                granted_at: now,
+            };
+            store.add_grant(&grant).await?;
+        }
+        store.commit().await?;
+        self.decided.send_replace(());
+
+        let decision = if approval.scope.is_some() { Decision::Allow } else { Decision::Deny };
+        let reason = format!("{}{way}", <&str>::from(approval.kind));
+        let mut entry = entry(caller, &reason, &approval.subject, &approval.conversation, decision);
+        (entry.server, entry.tool) = (approval.server.clone(), approval.tool.clone());
+        (entry.details.approval, entry.details.scope) = (Some(approval.id.clone()), approval.scope);
+        slot.fill(entry);
+        Ok(approval)
+    }
+
+    pub async fn conversation(&self, subject: &str, conversation: &Conversation) -> Result<ConversationState> {
+        let mut store = self.store.begin().await?;
+        end_if_idle(&mut store, subject, conversation.id(), Timestamp::now()).await?;
+        let taint = store.taint(subject, conversation.id()).await?;
+        let mut grants = store.grants_in(Some(subject), conversation.id()).await?;
+        grants.extend(store.grants_in(Some(subject), "").await?);
+        store.commit().await?;
+        Ok(ConversationState { taint, grants: self.in_force(grants) })
+    }
+
+    pub async fn standing_grants(&self, subject: Option<&str>) -> Result<Vec<Grant>> {
+        Ok(self.store.begin().await?.grants_in(subject, "").await?)
+    }
+
+    fn in_force(&self, mut grants: Vec<Grant>) -> Vec<Grant> {
+        let snapshot = self.connections.snapshot();
+        let is_same =
+            |grant: &Grant| snapshot.links.get(&grant.server).is_some_and(|link| link.identity == grant.identity);
+        grants.retain(|grant| grant.server.is_empty() || is_same(grant));
+        grants
+    }
+
+    /// Ends all that was allowed in a conversation. Its taint stays. A person also takes back their denials.
+    pub async fn revoke_consent(&self, caller: &Caller, subject: &str, conversation: &Conversation) -> Result<()> {
+        let slot = self.audit.reserve().await?;
+        let mut store = self.store.begin().await?;
+        store.remove_grants_in(subject, conversation.id()).await?;
+        store.lapse_approvals(subject, conversation.id(), ApprovalState::Allowed).await?;
+        if caller.kind == Kind::Person {
+            store.lapse_approvals(subject, conversation.id(), ApprovalState::Denied).await?;
+        }
+        store.commit().await?;
+        slot.fill(entry(caller, "consent_revoked", subject, conversation.id(), Decision::Deny));
+        Ok(())
+    }
+
+    pub async fn revoke_grant(&self, caller: &Caller, id: &str) -> Result<()> {
+        let slot = self.audit.reserve().await?;
+        let mut store = self.store.begin().await?;
+        let grant = store.remove_grant(caller.confined_to(), id).await?;
+        let grant = grant.ok_or_else(|| Code::NotFound.because("There is no such grant, or it is someone else's."))?;
+        store.commit().await?;
+        let mut entry = entry(caller, "grant_revoked", &grant.subject, &grant.conversation, Decision::Deny);
+        (entry.server, entry.tool) = (grant.server, grant.tool);
+        slot.fill(entry);
+        Ok(())
+    }
+
+    /// For a credential's own conversation, this also clears the taint that follows the credential.
+    pub async fn clear_taint(&self, caller: &Caller, subject: &str, conversation: &Conversation) -> Result<()> {
+        caller.require_person()?;
+        let slot = self.audit.reserve().await?;
+        let mut store = self.store.begin().await?;
+        store.clear_taint(subject, conversation.id()).await?;
+        if let Some(credential) = conversation.credential() {
+            store.clear_taint(subject, &format!("{CARRIED}{credential}")).await?;
+        }
+        store.commit().await?;
+        slot.fill(entry(caller, "taint_cleared", subject, conversation.id(), Decision::Allow));
+        Ok(())
+    }
+}

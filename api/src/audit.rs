@@ -1,0 +1,116 @@
+//! The audit trail and the live events. Entries are written in batches; a full queue holds callers back and never
+//! drops one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use mcplane_store::{AuditEntry, Details, Event, Store};
+use tokio::sync::{Notify, broadcast, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use crate::identity::Caller;
+use crate::problem::{Code, Result};
+
+/// Bounds the entries that wait and the calls under way, together.
+const QUEUE: usize = 16_384;
+const BATCH: usize = 1024;
+/// How long entries gather before they are written.
+const GATHER: Duration = Duration::from_millis(25);
+const RETRY: Duration = Duration::from_secs(1);
+/// How long a request waits for room, or a reader for what is queued.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+enum Item {
+    Entry(Box<AuditEntry>),
+    Flush(oneshot::Sender<()>),
+}
+
+pub struct Audit {
+    queue: mpsc::Sender<Item>,
+    hurry: Arc<Notify>,
+    live: broadcast::Sender<Arc<AuditEntry>>,
+}
+
+/// Room for one entry. It is taken before the deed, so that nothing is done which could not be recorded.
+pub struct Slot<'a> {
+    audit: &'a Audit,
+    room: mpsc::Permit<'a, Item>,
+}
+
+/// The start of an entry about what a caller did.
+pub fn entry(event: Event, caller: &Caller, reason: impl Into<String>) -> AuditEntry {
+    let details = Details { reason: reason.into(), credential: caller.credential.clone(), ..Default::default() };
+    AuditEntry { time: Timestamp::now(), event, subject: caller.subject.clone(), details, ..Default::default() }
+}
+
+impl Audit {
+    pub fn start(store: Arc<Store>) -> Self {
+        let (queue, items) = mpsc::channel(QUEUE);
+        let hurry = Arc::new(Notify::new());
+        tokio::spawn(write(store, items, hurry.clone()));
+        Self { queue, hurry, live: broadcast::Sender::new(1024) }
+    }
+
+    pub async fn reserve(&self) -> Result<Slot<'_>> {
+        let room = match self.queue.try_reserve() {
+            Ok(room) => Some(room),
+            Err(_) => Box::pin(timeout(PATIENCE, self.queue.reserve())).await.ok().and_then(|room| room.ok()),
+        };
+        let refusal = "The audit trail cannot keep up, so the request is refused. Try again.";
+        Ok(Slot { audit: self, room: room.ok_or_else(|| Code::Unavailable.because(refusal))? })
+    }
+
+    /// Tells listeners, and stores nothing.
+    pub fn announce(&self, entry: &AuditEntry) {
+        if self.live.receiver_count() > 0 {
+            let _ = self.live.send(Arc::new(entry.clone()));
+        }
+    }
+
+    pub fn listen(&self) -> broadcast::Receiver<Arc<AuditEntry>> {
+        self.live.subscribe()
+    }
+
+    /// Waits until what has been recorded so far is stored.
+    pub async fn flush(&self) {
+        let (done, stored) = oneshot::channel();
+        let flush = async {
+            self.queue.send(Item::Flush(done)).await.ok()?;
+            self.hurry.notify_one();
+            stored.await.ok()
+        };
+        let _ = timeout(PATIENCE, flush).await;
+    }
+}
+
+impl Slot<'_> {
+    pub fn fill(self, entry: Box<AuditEntry>) {
+        self.audit.announce(&entry);
+        self.room.send(Item::Entry(entry));
+    }
+}
+
+async fn write(store: Arc<Store>, mut queue: mpsc::Receiver<Item>, hurry: Arc<Notify>) {
+    let mut items = Vec::new();
+    while queue.recv_many(&mut items, BATCH).await > 0 {
+        if items.len() < BATCH {
+            let _ = timeout(GATHER, hurry.notified()).await;
+            items.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(BATCH));
+        }
+        let (mut entries, mut flushes) = (Vec::with_capacity(items.len()), Vec::new());
+        for item in items.drain(..) {
+            match item {
+                Item::Entry(entry) => entries.push(*entry),
+                Item::Flush(done) => flushes.push(done),
+            }
+        }
+        while !entries.is_empty()
+            && let Err(error) = store.append_audit(&entries).await
+        {
+            tracing::error!(error = &error as &dyn std::error::Error, "cannot write the audit trail; trying again");
+            sleep(RETRY).await;
+        }
+        flushes.into_iter().for_each(|done| done.send(()).unwrap_or_default());
+    }
+}

@@ -1,0 +1,39 @@
+//! What every front shares.
+
+use std::sync::Arc;
+
+use mcplane_operator::connection::Connections;
+use mcplane_operator::desired::{Desired, Resources};
+use mcplane_store::Store;
+use secrecy::SecretString;
+use tokio::sync::{Mutex, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::audit::Audit;
+use crate::identity::Identity;
+use crate::pipeline::Precedents;
+use crate::web::Site;
+
+pub struct Gateway {
+    pub store: Arc<Store>,
+    pub resources: Arc<dyn Resources>,
+    pub connections: Arc<Connections>,
+    pub identity: Identity,
+    pub audit: Audit,
+    pub site: Site,
+    /// Fronts derive their signing keys from this.
+    pub key: SecretString,
+    pub precedents: Precedents,
+    /// Signalled whenever an approval is decided.
+    pub decided: watch::Sender<()>,
+    /// Held from reading the resources to writing them.
+    pub editing: Mutex<()>,
+    /// Ends the responses that would otherwise never end.
+    pub stopping: CancellationToken,
+}
+
+impl Gateway {
+    pub fn desired(&self) -> Arc<Desired> {
+        self.connections.snapshot().plan.desired.clone()
+    }
+}

@@ -1,0 +1,128 @@
+//! The tokens that mcplane issues. Only their hashes are kept.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
+use mcplane_crds::instance::Role;
+use mcplane_operator::keys::{self, Keys};
+use mcplane_store::Store;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio::sync::{Mutex, watch};
+
+use super::{Caller, Kind};
+use crate::problem::{Code, Result};
+
+/// The subject of the two tokens that an instance starts with.
+pub const FIRST_SUBJECT: &str = "owner";
+
+type Hash = [u8; 32];
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    #[serde(flatten)]
+    pub caller: Arc<Caller>,
+    /// What it is for.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// Absent for the two tokens that an instance starts with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+}
+
+impl Token {
+    /// Whom the token stands for, if it is good now.
+    pub fn caller(&self, is_claimed: bool) -> Result<Arc<Caller>> {
+        if self.expires_at.is_some_and(|expiry| expiry <= Timestamp::now()) {
+            return Err(Code::Unauthenticated.because("The token has expired."));
+        }
+        if !is_claimed && self.caller.subject != FIRST_SUBJECT {
+            return Err(Code::Unauthenticated.because("This instance has one user until an admin claims it."));
+        }
+        Ok(self.caller.clone())
+    }
+}
+
+pub struct Tokens {
+    store: Arc<Store>,
+    keys: watch::Receiver<Keys>,
+    /// Whether the first subject's agents may approve by form unless told otherwise.
+    pub trusts_own_forms: bool,
+    table: ArcSwap<HashMap<Hash, Arc<Token>>>,
+    reloading: Mutex<()>,
+}
+
+fn hash(token: &str) -> Hash {
+    Sha256::digest(token).into()
+}
+
+impl Tokens {
+    pub async fn load(store: Arc<Store>, keys: watch::Receiver<Keys>, trusts_own_forms: bool) -> Result<Self> {
+        let tokens = Self { store, keys, trusts_own_forms, table: ArcSwap::default(), reloading: Mutex::default() };
+        tokens.reload().await?;
+        Ok(tokens)
+    }
+
+    pub async fn reload(&self) -> Result<()> {
+        let _one_at_a_time = self.reloading.lock().await;
+        let stored = self.store.tokens::<Token>().await?.into_iter();
+        let stored = stored.filter_map(|(hash, token)| Some((hex::decode(hash).ok()?.try_into().ok()?, token)));
+        let keys = self.keys.borrow().clone();
+        let [admin, agent, _] = keys.expose();
+        // The agent's comes last: should the two files hold one token, an agent has it.
+        let first = [
+            (admin, keys::ADMIN_TOKEN, Role::Admin, Kind::Person),
+            (agent, keys::AGENT_TOKEN, Role::Writer, Kind::Agent),
+        ];
+        let first = first.map(|(token, name, role, kind)| {
+            let form_approval = self.trusts_own_forms && kind == Kind::Agent;
+            let credential = hex::encode(&Sha256::digest(hash(token))[..12]);
+            let caller =
+                Caller { credential, subject: FIRST_SUBJECT.into(), role, kind, groups: vec![], form_approval };
+            (hash(token), Token { caller: caller.into(), name: name.into(), created_at: None, expires_at: None })
+        });
+        self.table.store(Arc::new(stored.chain(first).map(|(hash, token)| (hash, Arc::new(token))).collect()));
+        Ok(())
+    }
+
+    pub fn find(&self, token: &str) -> Option<Arc<Token>> {
+        self.table.load().get(&hash(token)).cloned()
+    }
+
+    pub fn by_id(&self, id: &str) -> Option<Arc<Token>> {
+        self.table.load().values().find(|token| token.caller.credential == id).cloned()
+    }
+
+    /// Oldest first.
+    pub fn list(&self) -> Vec<Arc<Token>> {
+        let mut tokens: Vec<_> = self.table.load().values().cloned().collect();
+        tokens.sort_by_cached_key(|token| (token.created_at, token.name.clone()));
+        tokens
+    }
+
+    /// Returns the token itself, which cannot be had again.
+    pub async fn issue(&self, token: &Token) -> Result<String> {
+        let secret = keys::new_token();
+        self.store.add_token(&token.caller.credential, &hex::encode(hash(&secret)), token).await?;
+        self.reload().await?;
+        Ok(secret)
+    }
+
+    pub async fn revoke(&self, id: &str) -> Result<()> {
+        let token = self.by_id(id).ok_or_else(|| Code::NotFound.because("There is no such token."))?;
+        if token.created_at.is_none() {
+            let name = &token.name;
+            return Err(Code::Conflict.because(format!(
+                "To replace this token, delete {name} from the data directory or from the Secret mcplane-tokens."
+            )));
+        }
+        self.store.remove_token(id).await?;
+        self.reload().await
+    }
+}

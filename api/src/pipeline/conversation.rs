@@ -1,0 +1,114 @@
+//! What consent and taint attach to. MCP has no such thing, and a transport session is not one.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use http::HeaderMap;
+use jiff::{SignedDuration, Timestamp};
+use mcplane_crds::McpInstanceSpec;
+use mcplane_mcp::client::Owner;
+use mcplane_mcp::json::{self, Object};
+use mcplane_operator::desired::Desired;
+use mcplane_store::{ApprovalState, CARRIED, Result as Stored, Transaction};
+
+use crate::identity::Caller;
+use crate::problem::{Code, Result};
+
+const HEADER: &str = "x-conversation-id";
+const MAX_ID_BYTES: usize = 256;
+/// Begins the id of the conversation that a credential stands for when a request names none.
+const IMPLICIT: &str = "credential:";
+
+/// How long such a conversation may be idle before its consent ends.
+pub const IDLE_LIMIT: SignedDuration = SignedDuration::from_mins(30);
+/// How far the stored time of its last activity may lag.
+pub const ACTIVITY_GRAIN: SignedDuration = SignedDuration::from_mins(1);
+
+/// An id. It means something only together with a subject.
+#[derive(Clone, Debug)]
+pub struct Conversation(String);
+
+impl Conversation {
+    pub fn of(caller: &Caller, headers: &HeaderMap, meta: &Object, desired: &Desired) -> Result<Self> {
+        let mut given = headers.get_all(HEADER).iter();
+        if let Some(header) = given.next() {
+            let text = str::from_utf8(header.as_bytes()).ok().filter(|_| given.next().is_none());
+            return Self::named(
+                text.ok_or_else(|| Code::InvalidRequest.because("Send one X-Conversation-Id, in UTF-8."))?,
+            );
+        }
+        let find = |keys: &[String]| keys.iter().find_map(|key| meta.get(key).filter(|value| *value != "null"));
+        let value = match &desired.instance {
+            Some(instance) => find(&instance.spec.conversation_keys),
+            None => find(&McpInstanceSpec::default().conversation_keys),
+        };
+        match value {
+            Some(value) => Self::named(&json::text(value).unwrap_or(value.into())),
+            None => Ok(Self::implicit(caller)),
+        }
+    }
+
+    pub fn implicit(caller: &Caller) -> Self {
+        Self([IMPLICIT, &caller.credential].concat())
+    }
+
+    fn named(id: &str) -> Result<Self> {
+        if id.starts_with(IMPLICIT) {
+            return Err(
+                Code::InvalidRequest.because(format!("Conversation ids that begin {IMPLICIT} are mcplane's own."))
+            );
+        }
+        Self::existing(id)
+    }
+
+    /// Any conversation that can be looked at, a credential's own included.
+    pub fn existing(id: &str) -> Result<Self> {
+        if id.is_empty() || id.len() > MAX_ID_BYTES || id.contains(char::is_control) || id.starts_with(CARRIED) {
+            return Err(Code::InvalidRequest.because(format!(
+                "A conversation id has 1 to {MAX_ID_BYTES} bytes and no control characters, and does not begin {CARRIED}"
+            )));
+        }
+        Ok(Self(id.to_owned()))
+    }
+
+    pub fn id(&self) -> &str {
+        &self.0
+    }
+
+    /// Tells this caller's requests from all others on a connection that they share.
+    pub fn owner(&self, caller: &Caller, session: Option<u128>) -> Owner {
+        static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Owner(KEYS.hash_one((&caller.credential, &self.0, session)))
+    }
+
+    /// The credential, if this is the conversation that one stands for.
+    pub fn credential(&self) -> Option<&str> {
+        self.0.strip_prefix(IMPLICIT)
+    }
+}
+
+/// Ends what was granted in a credential's own conversation if it has been idle. Returns when it was last active.
+pub async fn end_if_idle(
+    store: &mut Transaction<'_>,
+    subject: &str,
+    id: &str,
+    now: Timestamp,
+) -> Stored<Option<Timestamp>> {
+    let last = store.last_active(subject, id).await?;
+    if last.is_some_and(|last| now.duration_since(last) >= IDLE_LIMIT) {
+        store.remove_grants_in(subject, id).await?;
+        store.lapse_approvals(subject, id, ApprovalState::Allowed).await?;
+    }
+    Ok(last)
+}
+
+pub async fn note_activity(store: &mut Transaction<'_>, subject: &str, id: &str, now: Timestamp) -> Stored<()> {
+    if id.starts_with(IMPLICIT)
+        && end_if_idle(store, subject, id, now)
+            .await?
+            .is_none_or(|last| now.duration_since(last).abs() >= ACTIVITY_GRAIN)
+    {
+        store.mark_active(subject, id, now).await?;
+    }
+    Ok(())
+}

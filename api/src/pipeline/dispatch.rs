@@ -1,0 +1,191 @@
+//! Makes a permitted call, in the server's era, and relays what the server says meanwhile.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use mcplane_crds::server::Trust;
+use mcplane_mcp::Failure;
+use mcplane_mcp::client::{Event, Patience, Request, Subscription};
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Reply, code, meta};
+use mcplane_operator::catalog::Naming;
+use mcplane_operator::connection::{Session, Unavailable};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::answer::OUR_KEYS;
+use super::route::unavailable;
+use super::{Answer, Peer, Permit, Step};
+use crate::problem::{Code, Problem, Result};
+
+/// How many questions a legacy server may have open in one call.
+const MAX_OPEN_QUESTIONS: usize = 32;
+/// The pause before asking a server again that wants only to be asked again.
+const POLL_GAP: Duration = Duration::from_millis(100);
+
+impl Permit<'_> {
+    /// `params` are the caller's. A tool's name and arguments are replaced by those that were judged.
+    pub async fn send(mut self, mut params: Object<'_>, peer: &Peer) -> Result<Answer> {
+        if let Some(tool) = &self.route.tool {
+            params.set("name", json::quote(&tool.shown.name));
+        }
+        // Neither tasks nor a state from the caller are routed, and a person who approved one call saw no answers.
+        let is_exact = self.basis.approval.is_some();
+        params.retain(|key, _| !(matches!(key, "task" | "requestState") || (is_exact && key == "inputResponses")));
+        let mut params = Object::clone(&params);
+        if self.route.tool.is_some() && params.get("arguments").is_some() {
+            params.set("arguments", self.call.arguments);
+        }
+        let outcome = self.converse(params, peer).await;
+        self.record.finished(match &outcome {
+            Ok(answer) if answer.is_error => "tool_error",
+            Ok(_) => "ok",
+            Err(problem) => problem.code.into(),
+        });
+        outcome
+    }
+
+    /// Has the server announce updates to a resource.
+    pub async fn subscribe(mut self, uri: &str) -> Result<(Arc<Session>, Arc<Subscription>)> {
+        let outcome = self.route.session.client.subscribe(uri).await.map_err(|failure| self.failed(failure));
+        self.record.finished(outcome.as_ref().map_or_else(|problem| problem.code.into(), |_| "ok"));
+        Ok((self.route.session.clone(), outcome?))
+    }
+
+    async fn converse(&mut self, mut params: Object<'_>, peer: &Peer) -> Result<Answer> {
+        let timeouts = &self.route.link.server().spec.timeouts;
+        let patience = Patience { silence: timeouts.call.get(), total: timeouts.max.get() };
+        let deadline = Instant::now() + patience.total.max(patience.silence);
+        let mut may_resend = true;
+        loop {
+            let reply = match self.exchange(params.clone(), peer, patience).await {
+                Err(failure) if failure.needs_new_connection() && std::mem::take(&mut may_resend) => {
+                    Box::pin(self.reconnect(failure)).await?;
+                    continue;
+                }
+                reply => reply.map_err(|failure| self.failed(failure))?,
+            };
+            let is_modern = self.route.session.client.hello.version.is_modern();
+            // The search spares nearly every result a second reading.
+            let may_go_on = match &reply {
+                Ok(result) => is_modern && result.contains("input_required"),
+                Err(error) => peer.is_modern && rpc::code_of(error) == code::LEGACY_URL_ELICITATION_REQUIRED,
+            };
+            if !may_go_on {
+                return self.answer(reply);
+            }
+            match timeout_at(deadline, Box::pin(self.next_round(reply, &mut params, peer))).await {
+                Ok(Some(last)) => return self.answer(last),
+                Ok(None) => {}
+                Err(_) => return Err(self.failed(Failure::Timeout)),
+            }
+        }
+    }
+
+    /// Gets what the server asks for into `params`. Returns the reply if there is to be no further round.
+    async fn next_round(&self, reply: Reply, params: &mut Object<'_>, peer: &Peer) -> Option<Reply> {
+        let result = match &reply {
+            Ok(result) => Object::of(Some(result)),
+            Err(error) => return (!self.offer_links(peer, error).await).then_some(reply),
+        };
+        if result.text("resultType").as_deref() != Some("input_required") {
+            return Some(reply);
+        }
+        params.retain(|key, _| !matches!(key, "requestState" | "inputResponses"));
+        result.get("requestState").into_iter().for_each(|state| params.set("requestState", state.to_owned()));
+        let requests = result.object("inputRequests");
+        if requests.is_empty() {
+            sleep(POLL_GAP).await;
+            return None;
+        }
+        self.ask_all(peer, &requests).await.map(|responses| params.set("inputResponses", responses)).err().map(Err)
+    }
+
+    /// One request and its reply.
+    async fn exchange(&self, mut params: Object<'_>, peer: &Peer, patience: Patience) -> Result<Reply, Failure> {
+        let session = &self.route.session;
+        let is_modern = session.client.hello.version.is_modern();
+        params.edit("_meta", |fields| {
+            fields.retain(|key, _| !key.starts_with(OUR_KEYS) && key != meta::LOG_LEVEL);
+            if is_modern {
+                fields.set(meta::CAPABILITIES, self.abilities(peer).to_json());
+                peer.log_level.into_iter().for_each(|level| fields.set(meta::LOG_LEVEL, json::quote(level.into())));
+            }
+        });
+        if !is_modern {
+            params.take("inputResponses");
+        }
+        if let Some(level) = peer.log_level {
+            Box::pin(session.log_from(level as u8, level.into())).await;
+        }
+        let mirrored =
+            self.route.tool.as_ref().filter(|_| is_modern).map(|tool| tool.mirrored.headers(self.call.arguments));
+        let (method, headers, owner) = (self.call.method, mirrored.unwrap_or_default(), Some(peer.owner));
+        let mut exchange = session.client.request(Request { method, params, headers, owner, patience });
+        let (mut questions, mut asked) = (None::<FuturesUnordered<_>>, 0);
+        loop {
+            let event = match questions.as_mut().filter(|open| !open.is_empty()) {
+                None => exchange.next().await?,
+                Some(open) => tokio::select! {
+                    event = exchange.next_unhurried() => event?,
+                    _ = open.next() => continue,
+                },
+            };
+            match event {
+                Event::Reply(reply) => return Ok(reply),
+                Event::Progress(params) => peer.tell(Step::Progress(self.aside(params))).await,
+                Event::Log(params) => peer.tell(Step::Log(self.aside(params))).await,
+                Event::Acknowledged(_) => {}
+                Event::Question { id, method, params } => {
+                    let open = questions.get_or_insert_default();
+                    if open.len() == MAX_OPEN_QUESTIONS {
+                        return Err(Failure::Malformed);
+                    }
+                    asked += 1;
+                    open.push(Box::pin(async move {
+                        let answer = self.ask(peer, &format!("question-{asked}"), &method, &params).await;
+                        // If this is lost, the call times out.
+                        let _ = session.client.answer(&id, &answer).await;
+                    }));
+                }
+            }
+        }
+    }
+
+    /// For a request that certainly never ran.
+    async fn reconnect(&mut self, failure: Failure) -> Result<()> {
+        self.route.session = self.route.link.ready().await.map_err(|cause| match cause {
+            Unavailable::Because(verdict) => unavailable(self.call.server, &verdict),
+            Unavailable::Retired => self.failed(failure),
+        })?;
+        let is_as_judged = self.route.tool.as_ref().is_none_or(|judged| {
+            let tool = self.route.link.offer().and_then(|offer| offer.find(Naming::Own, &judged.shown.name).cloned());
+            tool.is_some_and(|tool| tool.read_only || !judged.read_only)
+        });
+        is_as_judged.then_some(()).ok_or_else(|| self.failed(failure))
+    }
+
+    fn untrusted(&self) -> bool {
+        self.route.link.server().spec.trust == Trust::Untrusted
+    }
+
+    fn answer(&self, reply: Reply) -> Result<Answer> {
+        let answer = Answer::new(reply, &self.route.link.redactor(), self.call.server, self.untrusted());
+        answer.ok_or_else(|| self.failed(Failure::Malformed))
+    }
+
+    /// The params of a notification, fit for the caller.
+    fn aside(&self, params: String) -> String {
+        let redacted = self.route.link.redactor().json(params);
+        let mut params = Object::of(Some(&redacted));
+        super::answer::mark(&mut params, self.untrusted().then_some(self.call.server));
+        params.to_json()
+    }
+
+    fn failed(&self, failure: Failure) -> Problem {
+        let code = if failure == Failure::Timeout { Code::UpstreamTimeout } else { Code::UpstreamFailed };
+        let doubt = if failure.needs_new_connection() { "" } else { " It may have taken effect." };
+        code.because(format!("The request to the server \"{}\" failed: {failure}.{doubt}", self.call.server))
+    }
+}

@@ -1,0 +1,192 @@
+//! Consent and taint review. One transaction reads a call's grounds and records its taint.
+
+#[cfg(test)]
+mod tests;
+
+use jiff::{SignedDuration, Timestamp};
+use mcplane_crds::{McpServer, digest};
+use mcplane_mcp::json;
+use mcplane_operator::connection::Link;
+use mcplane_operator::desired::{Desired, Key};
+use mcplane_operator::plan::argv;
+use mcplane_store::{Approval, ApprovalKind, ApprovalState, CARRIED, Scope, Taint, Transaction};
+
+use super::{Call, TOOL_CALL, note_activity};
+use crate::identity::Caller;
+use crate::problem::{Code, Result};
+use crate::signer::random_id;
+
+const PENDING_FOR: SignedDuration = SignedDuration::from_mins(15);
+const MAX_PENDING: i64 = 100;
+
+/// Everything that a decision depends on, apart from the store.
+pub struct Case<'a> {
+    pub call: &'a Call<'a>,
+    /// Absent for a host application's own write.
+    pub link: Option<&'a Link>,
+    pub identity: &'a str,
+    /// The server's own name for the tool or prompt.
+    pub name: &'a str,
+    /// If the call is a write, the digest of the tool's definition.
+    pub write: Option<&'a str>,
+    pub taints: bool,
+    pub standing: Standing,
+}
+
+/// What the policies grant in advance.
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    pub consents: bool,
+    pub exempts_write: bool,
+    /// Whether the credential's taint counts in each of its conversations.
+    pub carries_taint: bool,
+}
+
+impl Standing {
+    pub fn of(desired: &Desired, server: &McpServer, caller: &Caller, tool: &str) -> Self {
+        let namespace = server.metadata.namespace.as_deref().unwrap_or_default();
+        let reaches = |key: &Key| key.namespace == desired.home || key.namespace == namespace;
+        let policies = desired.policies.iter().filter(|(key, _)| reaches(key));
+        let grants = policies.flat_map(|(_, policy)| &policy.spec.standing_grants);
+        let covering = grants.filter(|grant| grant.covers(server.name(), &caller.subject, &caller.groups));
+        covering.fold(Self::default(), |standing, grant| Self {
+            consents: true,
+            exempts_write: standing.exempts_write || grant.writes.iter().any(|write| write == tool),
+            carries_taint: standing.carries_taint || !grant.trust_conversation_ids,
+        })
+    }
+}
+
+/// Why a call is allowed.
+#[derive(Debug, Default)]
+pub struct Basis {
+    pub reason: &'static str,
+    pub approver: Option<String>,
+    /// The approval of this one call, if it used one.
+    pub approval: Option<String>,
+    /// Whether consent was for this call alone.
+    pub consent_is_spent: bool,
+    /// Whether the same call will be allowed again until something is revoked.
+    pub lasts: bool,
+}
+
+pub enum Ruling {
+    Allow(Basis),
+    Ask(Approval),
+    Denied(Approval),
+}
+
+pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp) -> Result<Ruling> {
+    let (caller, conversation) = (&case.call.auth.caller, case.call.conversation.id());
+    let (subject, carried) = (&*caller.subject, format!("{CARRIED}{}", caller.credential));
+    note_activity(store, subject, conversation, now).await?;
+    let grants = store.grants_for(subject, conversation, case.identity).await?;
+    let consents: Vec<_> = grants.iter().filter(|grant| grant.definition.is_empty()).collect();
+    let is_standing = consents.iter().any(|grant| grant.conversation.is_empty());
+    let reason = if is_standing || case.standing.consents { "standing_grant" } else { "consent" };
+    let approver = consents.first().map(|grant| grant.granted_by.clone());
+    let mut basis = Basis { reason, approver, lasts: true, ..Basis::default() };
+    let mut spent = Vec::new();
+
+    if consents.is_empty() && !case.standing.consents {
+        match consult(store, case.question(ApprovalKind::ExternalTools, None, now)).await? {
+            Ok(approval) => spent.push(approval),
+            Err(refusal) => return Ok(refusal),
+        }
+        basis.consent_is_spent = true;
+    }
+
+    let is_granted = |definition| grants.iter().any(|grant| grant.definition == definition);
+    if case.write.is_some_and(|definition| !case.standing.exempts_write && !is_granted(definition)) {
+        basis.lasts = false;
+        let mut taint = store.taint(subject, conversation).await?;
+        // Where a new id costs no new consent, a model could shed its taint by picking one.
+        if taint.is_none() && (is_standing || case.standing.carries_taint) {
+            taint = store.taint(subject, &carried).await?;
+        }
+        if taint.is_some() {
+            match consult(store, case.question(ApprovalKind::WriteReview, taint, now)).await? {
+                Ok(approval) => spent.push(approval),
+                Err(refusal) => return Ok(refusal),
+            }
+            basis.reason = "reviewed";
+        }
+    }
+
+    // Only now, so that consent to one call is still there once its review has passed too.
+    for approval in spent {
+        (basis.approver, basis.approval, basis.lasts) = (approval.decided_by.clone(), Some(approval.id.clone()), false);
+        store.put_approval(&Approval { expires_at: approval.created_at, ..approval }).await?;
+    }
+    if case.taints {
+        let taint = Taint { server: case.call.server.into(), tool: case.tool().into(), time: now };
+        store.add_taint(subject, conversation, &taint).await?;
+        store.add_taint(subject, &carried, &taint).await?;
+    }
+    Ok(Ruling::Allow(basis))
+}
+
+/// The approval that allows this one call. Failing that, the question is put, unless it already has been.
+async fn consult(store: &mut Transaction<'_>, asked: Approval) -> Result<Result<Approval, Ruling>> {
+    let live = store.live_approvals(&asked.question, asked.created_at).await?;
+    let in_state = |state| live.iter().filter(move |approval| approval.state == state);
+    let allows_call = |approval: &&Approval| approval.scope == Some(Scope::Call) && approval.call == asked.call;
+    if let Some(allowed) = in_state(ApprovalState::Allowed).find(allows_call) {
+        return Ok(Ok(allowed.clone()));
+    }
+    if let Some(denied) = in_state(ApprovalState::Denied).next() {
+        return Ok(Err(Ruling::Denied(denied.clone())));
+    }
+    if let Some(pending) = in_state(ApprovalState::Pending).next() {
+        return Ok(Err(Ruling::Ask(pending.clone())));
+    }
+    if store.count_pending(&asked.subject, asked.created_at).await? >= MAX_PENDING {
+        return Err(Code::TooManyRequests.because(format!("{MAX_PENDING} approvals are already waiting for the user.")));
+    }
+    store.put_approval(&asked).await?;
+    Ok(Err(Ruling::Ask(asked)))
+}
+
+impl Case<'_> {
+    /// What is called, for a person to read.
+    fn tool(&self) -> &str {
+        if self.call.method == TOOL_CALL || self.link.is_none() { self.name } else { self.call.method }
+    }
+
+    fn question(&self, kind: ApprovalKind, tainted_by: Option<Taint>, now: Timestamp) -> Approval {
+        let Call { auth, conversation, method, server, arguments, .. } = *self.call;
+        let call = digest(&(method, self.name, self.write, json::canonical(arguments)));
+        let is_review = kind == ApprovalKind::WriteReview;
+        let offer = self.link.and_then(Link::offer).filter(|_| !is_review);
+        let exempt = offer.iter().flat_map(|offer| &offer.tools).filter(|tool| tool.read_only);
+        Approval {
+            id: random_id(),
+            kind,
+            subject: auth.caller.subject.clone(),
+            conversation: conversation.id().into(),
+            question: digest(&(&auth.caller.subject, conversation.id(), self.identity, is_review.then_some(&call))),
+            call,
+            server: server.into(),
+            identity: self.identity.into(),
+            destination: self.link.map(|link| destination(link.server())).unwrap_or_default(),
+            tool: self.tool().into(),
+            definition: self.write.unwrap_or_default().into(),
+            arguments: arguments.into(),
+            exempt_tools: exempt.map(|tool| tool.shown.name.clone()).collect(),
+            tainted_by,
+            state: ApprovalState::Pending,
+            scope: None,
+            decided_by: None,
+            created_at: now,
+            expires_at: now + PENDING_FOR,
+        }
+    }
+}
+
+/// A URL loses its query, which people do put keys in.
+fn destination(server: &McpServer) -> String {
+    match (&server.spec.stdio, &server.spec.remote) {
+        (Some(stdio), _) => argv(stdio).join(" "),
+        (_, remote) => remote.iter().filter_map(|remote| remote.url.split('?').next()).collect(),
+    }
+}

@@ -1,0 +1,55 @@
+//! Leave that is used over time: by a call that asks questions, or by a subscription.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mcplane_operator::connection::Link;
+
+use super::judge::Standing;
+use super::route::unavailable;
+use super::{Conversation, Permit, end_if_idle};
+use crate::gateway::Gateway;
+use crate::problem::{Code, Result};
+use crate::web::Auth;
+
+pub struct Lease {
+    auth: Auth,
+    conversation: Conversation,
+    server: String,
+    identity: String,
+    consent_is_spent: bool,
+}
+
+impl Permit<'_> {
+    pub fn lease(&self) -> Lease {
+        Lease {
+            auth: self.call.auth.clone(),
+            conversation: self.call.conversation.clone(),
+            server: self.call.server.into(),
+            identity: self.route.link.identity.clone(),
+            consent_is_spent: self.basis.consent_is_spent,
+        }
+    }
+}
+
+impl Lease {
+    /// The server as it is now, if the token, the access and the consent all still hold.
+    pub async fn renew(&self, gateway: &Gateway) -> Result<Arc<Link>> {
+        let caller = self.auth.renew(gateway).await?;
+        let link = gateway.link(&caller, &self.server)?;
+        link.planned.target.as_ref().map_err(|verdict| unavailable(&self.server, verdict))?;
+        let is_granted = async || -> Result<bool> {
+            let mut store = gateway.store.begin().await?;
+            end_if_idle(&mut store, &caller.subject, self.conversation.id(), Timestamp::now()).await?;
+            let grants = store.grants_for(&caller.subject, self.conversation.id(), &self.identity).await?;
+            store.commit().await?;
+            Ok(grants.iter().any(|grant| grant.definition.is_empty()))
+        };
+        let needs_no_grant =
+            self.consent_is_spent || Standing::of(&gateway.desired(), link.server(), &caller, "").consents;
+        match link.identity == self.identity && (needs_no_grant || is_granted().await?) {
+            true => Ok(link),
+            false => Err(Code::PermissionDenied.because("Consent to this server ended while the request was open.")),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The one way to a server: route, decide, record, call, redact, label, audit.
+//!
+//! [`Gateway::permit`] does the first three, and is the only source of the [`Permit`] that the rest needs.
+
+mod answer;
+mod conversation;
+mod dispatch;
+mod judge;
+mod lease;
+mod peer;
+mod precedents;
+mod questions;
+mod record;
+mod route;
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use jiff::Timestamp;
+use mcplane_crds::server::Trust;
+use mcplane_operator::catalog::Naming;
+use mcplane_store::{Approval, ApprovalKind};
+
+pub use self::answer::Answer;
+pub use self::conversation::{Conversation, end_if_idle, note_activity};
+use self::judge::{Basis, Case, Ruling, Standing};
+pub use self::lease::Lease;
+pub use self::peer::{Abilities, LogLevel, Peer, Question, Step};
+pub use self::precedents::Precedents;
+use self::record::Record;
+use self::route::Route;
+use crate::gateway::Gateway;
+use crate::problem::{ApprovalLink, Code, Extra, Problem, Result};
+use crate::web::Auth;
+
+pub const TOOL_CALL: &str = "tools/call";
+
+/// A request that would carry a caller's data to a server.
+pub struct Call<'a> {
+    pub auth: &'a Auth,
+    pub conversation: &'a Conversation,
+    pub method: &'a str,
+    pub server: &'a str,
+    /// The tool as the caller names it, or the server's own name for a prompt. Otherwise empty.
+    pub name: &'a str,
+    pub naming: Naming,
+    /// What a person is shown, and what an approval of one call is bound to. JSON text.
+    pub arguments: &'a str,
+    /// The request's headers, where the protocol has them repeat some arguments.
+    pub mirror: Option<&'a HeaderMap>,
+}
+
+/// Leave to make one call. Its taint is on disk, and its audit entry is written however it ends.
+pub struct Permit<'a> {
+    gateway: &'a Gateway,
+    call: &'a Call<'a>,
+    route: Route,
+    basis: Arc<Basis>,
+    record: Record<'a>,
+}
+
+impl Gateway {
+    pub async fn permit<'a>(&'a self, call: &'a Call<'a>) -> Result<Permit<'a>> {
+        let mut record = Record::open(self, call).await?;
+        let decided = async {
+            let (route, snapshot) = self.route(call).await?;
+            record.routed(&route, &snapshot.plan.desired, call);
+            let (server, caller) = (route.link.server(), &call.auth.caller);
+            let name = route.tool.as_ref().map_or(call.name, |tool| &tool.shown.name);
+            let case = Case {
+                call,
+                link: Some(&route.link),
+                identity: &route.link.identity,
+                name,
+                write: route.tool.as_ref().filter(|tool| !tool.read_only).map(|tool| &*tool.shown.digest),
+                taints: server.spec.trust == Trust::Untrusted,
+                standing: Standing::of(&snapshot.plan.desired, server, caller, name),
+            };
+            self.decide(&case).await.map(|basis| (basis, route))
+        };
+        let (basis, route) = decided.await.inspect_err(|problem| record.refused(problem))?;
+        record.allowed(&basis);
+        Ok(Permit { gateway: self, call, route, basis, record })
+    }
+
+    /// Judges a write that a host application would make itself, with no server involved.
+    pub async fn review(&self, call: &Call<'_>) -> Result<()> {
+        call.auth.caller.require_writer()?;
+        let mut record = Record::open(self, call).await?;
+        let standing = Standing { consents: true, ..Standing::default() };
+        let case = Case {
+            call,
+            link: None,
+            identity: "host",
+            name: call.name,
+            write: Some(call.name),
+            taints: false,
+            standing,
+        };
+        let basis = self.decide(&case).await.inspect_err(|problem| record.refused(problem))?;
+        record.allowed(&basis);
+        record.finished("ok");
+        Ok(())
+    }
+
+    async fn decide(&self, case: &Case<'_>) -> Result<Arc<Basis>> {
+        match self.precedents.recall(&self.store, case) {
+            Some(basis) => Ok(basis),
+            None => Box::pin(self.decide_afresh(case)).await,
+        }
+    }
+
+    async fn decide_afresh(&self, case: &Case<'_>) -> Result<Arc<Basis>> {
+        let mut transaction = self.store.begin().await?;
+        let now = Timestamp::now();
+        let ruling = judge::judge(&mut transaction, case, now).await?;
+        let epoch = self.store.epoch();
+        transaction.commit().await?;
+        match ruling {
+            Ruling::Allow(basis) => Ok(self.precedents.remember(case, basis, epoch, now)),
+            Ruling::Ask(approval) => Err(self.refusal(Code::PermissionRequest, &approval, case)),
+            Ruling::Denied(approval) => Err(self.refusal(Code::PermissionDenied, &approval, case)),
+        }
+    }
+
+    /// Worded for a model. It gets a link to show and never a command, which it might run itself.
+    fn refusal(&self, code: Code, approval: &Approval, case: &Case) -> Problem {
+        let url = self.site.approval_url(case.call.auth, &approval.id);
+        let what = match approval.kind {
+            ApprovalKind::ExternalTools => format!("using the MCP server \"{}\" in this conversation", approval.server),
+            ApprovalKind::WriteReview => "this write, because the conversation has read untrusted content".to_owned(),
+        };
+        let detail = match code {
+            Code::PermissionDenied => format!("The user was asked to approve {what}, and refused. Do not try again."),
+            _ => format!(
+                "Nothing was sent: the user has to approve {what}. Show them this link: {url} \
+                 When they have approved, make the same call again."
+            ),
+        };
+        code.because(detail).with(Extra::Approval(ApprovalLink { id: approval.id.clone(), kind: approval.kind, url }))
+    }
+}
+
+/// A call's arguments as an object. Models often send one inside a string.
+pub fn arguments_of(given: Option<&str>) -> Result<std::borrow::Cow<'_, str>> {
+    let refusal = || Code::InvalidRequest.because("The arguments must be a JSON object.");
+    match given {
+        None | Some("null") => Ok("{}".into()),
+        Some(object) if object.starts_with('{') => Ok(object.into()),
+        Some(other) => {
+            let text = mcplane_mcp::json::text(other).ok_or_else(refusal)?;
+            let inner: &serde_json::value::RawValue = serde_json::from_str(&text).map_err(|_| refusal())?;
+            crate::web::check_json(inner.get())?;
+            inner.get().starts_with('{').then(|| inner.get().to_owned().into()).ok_or_else(refusal)
+        }
+    }
+}

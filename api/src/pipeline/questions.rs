@@ -1,0 +1,100 @@
+//! A server's questions to its caller: elicitation, sampling and roots.
+
+use futures::future::join_all;
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Reply, code, meta};
+use serde_json::{Value, json};
+
+use super::answer::OUR_KEYS;
+use super::{Abilities, Peer, Permit};
+
+const ELICITATION: &str = "elicitation/create";
+
+/// Says who asks, in a place that the server cannot write, so that it cannot pose as mcplane's own prompt.
+pub fn attribute(server: &str, method: &str, params: &mut Object) {
+    if method == ELICITATION {
+        let message = format!("The MCP server \"{server}\" asks: {}", params.text("message").unwrap_or_default());
+        params.set("message", json::quote(&message));
+    }
+    params.take("task");
+    params.edit("_meta", |fields| {
+        fields.retain(|key, _| !key.starts_with(OUR_KEYS) && key != meta::PROGRESS);
+        fields.set("dev.mcplane/server", json::quote(server));
+    });
+}
+
+impl Permit<'_> {
+    pub(super) fn abilities(&self, peer: &Peer) -> Abilities {
+        peer.abilities.within(self.route.link.planned.features(self.route.session.client.hello.version.is_modern()))
+    }
+
+    /// The question as the caller gets it, or the error for one that the caller cannot be asked.
+    fn prepare(&self, peer: &Peer, method: &str, params: &str) -> Reply {
+        let redacted = self.route.link.redactor().json(params.to_owned());
+        json::check(&redacted).map_err(|flaw| rpc::error(code::INVALID_PARAMS, flaw))?;
+        let mut params = Object::of(Some(&redacted));
+        match Abilities::needed_for(method, &params) {
+            Some(needed) if self.abilities(peer).has(needed) => {
+                attribute(self.call.server, method, &mut params);
+                Ok(params.to_json())
+            }
+            Some(needed) if peer.is_modern && self.route.session.client.hello.version.is_modern() => {
+                let data = json!({"requiredCapabilities": needed.to_json().parse::<Value>().ok()});
+                Err(rpc::error_with(code::MISSING_CAPABILITY, format!("The client does not support {method}."), data))
+            }
+            Some(_) => Err(rpc::error(code::METHOD_NOT_FOUND, format!("The client does not support {method}."))),
+            None => Err(rpc::error(code::METHOD_NOT_FOUND, "mcplane does not pass on requests of this kind.")),
+        }
+    }
+
+    /// An answer is the caller's data, so it needs the consent to have lasted.
+    async fn confirm(&self) -> Result<(), String> {
+        self.lease().renew(self.gateway).await.map(drop).map_err(|problem| rpc::error(code::REFUSED, problem))
+    }
+
+    /// The answer to a legacy server's request.
+    pub(super) async fn ask(&self, peer: &Peer, key: &str, method: &str, params: &str) -> Reply {
+        let params = self.prepare(peer, method, params)?;
+        loop {
+            if let Some(answer) = peer.ask(key, method, &params, false).await {
+                return self.confirm().await.and(answer);
+            }
+        }
+    }
+
+    /// The `inputResponses` for a modern server's `inputRequests`. The server asks again for any that are missing.
+    pub(super) async fn ask_all(&self, peer: &Peer, requests: &Object<'_>) -> Reply {
+        let mut questions = Vec::new();
+        for (key, request) in requests.members() {
+            let request = Object::of(Some(request));
+            let method = request.text("method").unwrap_or_default().into_owned();
+            let params = self.prepare(peer, &method, request.get("params").unwrap_or("{}"))?;
+            questions.push((key, method, params));
+        }
+        let redactor = self.route.link.redactor();
+        let ask = async |(key, method, params): &(std::borrow::Cow<'_, str>, String, String)| {
+            peer.ask(&redactor.text(key), method, params, false).await
+        };
+        let answers = join_all(questions.iter().map(ask).collect::<Vec<_>>()).await;
+        self.confirm().await?;
+        let mut responses = Object::default();
+        for ((key, ..), answer) in questions.iter().zip(answers) {
+            answer.transpose()?.into_iter().for_each(|answer| responses.push(key, answer));
+        }
+        Ok(responses.to_json())
+    }
+
+    /// Puts the links of a legacy "URL elicitation required" error to the caller. Returns whether all were accepted.
+    pub(super) async fn offer_links(&self, peer: &Peer, error: &str) -> bool {
+        let error = Object::of(Some(error));
+        let data = error.object("data");
+        let links: Vec<_> = data.items("elicitations").collect();
+        for (number, link) in links.iter().enumerate() {
+            let answer = self.ask(peer, &format!("link-{number}"), ELICITATION, link).await.unwrap_or_default();
+            if Object::of(Some(&answer)).text("action").as_deref() != Some("accept") {
+                return false;
+            }
+        }
+        !links.is_empty()
+    }
+}

@@ -1,0 +1,86 @@
+//! A call's audit entry. It is written when this is dropped, so a cancelled call has one too.
+
+use std::time::Instant;
+
+use mcplane_crds::server::Trust;
+use mcplane_mcp::json;
+use mcplane_operator::desired::Desired;
+use mcplane_store::{AuditEntry, Decision, Event};
+use serde_json::value::RawValue;
+
+use super::judge::Basis;
+use super::route::Route;
+use super::{Call, TOOL_CALL};
+use crate::audit::{self, Slot};
+use crate::gateway::Gateway;
+use crate::problem::{Code, Problem, Result, excerpt};
+
+const MAX_ARGUMENT_BYTES: usize = 16 << 10;
+const CANCELLED: &str = "cancelled";
+
+pub struct Record<'a> {
+    slot: Option<Slot<'a>>,
+    entry: AuditEntry,
+    started: Instant,
+}
+
+impl<'a> Record<'a> {
+    pub async fn open(gateway: &'a Gateway, call: &Call<'_>) -> Result<Self> {
+        let mut entry = audit::entry(Event::Call, &call.auth.caller, "");
+        (entry.conversation, entry.server) = (call.conversation.id().into(), excerpt(call.server));
+        (entry.tool, entry.decision) = (excerpt(call.name), Decision::Deny);
+        entry.details.method = (call.method != TOOL_CALL).then(|| call.method.into());
+        Ok(Self { slot: Some(gateway.audit.reserve().await?), entry, started: Instant::now() })
+    }
+
+    pub fn routed(&mut self, route: &Route, desired: &Desired, call: &Call) {
+        if let Some(tool) = &route.tool {
+            self.entry.tool.clone_from(&tool.shown.name);
+        }
+        self.entry.details.external = Some(route.link.server().spec.trust == Trust::Untrusted);
+        if desired.instance.as_ref().is_some_and(|instance| instance.spec.audit.record_arguments) {
+            let arguments = match call.arguments.len() {
+                ..=MAX_ARGUMENT_BYTES => route.link.redactor().json(json::compact(call.arguments)),
+                bytes => format!("\"{bytes} bytes, too long to record\""),
+            };
+            self.entry.details.arguments = RawValue::from_string(arguments).ok();
+        }
+    }
+
+    pub fn refused(&mut self, problem: &Problem) {
+        let approval = problem.approval();
+        self.entry.details.approval = approval.map(|approval| approval.id.clone());
+        self.entry.details.reason = match approval.filter(|_| problem.code == Code::PermissionRequest) {
+            Some(approval) => {
+                self.entry.decision = Decision::Ask;
+                <&str>::from(approval.kind).into()
+            }
+            None => <&str>::from(problem.code).into(),
+        };
+    }
+
+    pub fn allowed(&mut self, basis: &Basis) {
+        let details = &mut self.entry.details;
+        (self.entry.decision, details.reason) = (Decision::Allow, basis.reason.into());
+        (details.approver, details.approval) = (basis.approver.clone(), basis.approval.clone());
+    }
+
+    pub fn finished(&mut self, outcome: &str) {
+        self.entry.details.outcome = Some(outcome.into());
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        let mut entry = Box::new(std::mem::take(&mut self.entry));
+        entry.details.duration_ms = self.started.elapsed().as_millis().try_into().ok();
+        if entry.decision == Decision::Allow {
+            entry.details.outcome.get_or_insert_with(|| CANCELLED.into());
+        } else if entry.details.reason.is_empty() {
+            entry.details.reason = CANCELLED.into();
+        }
+        if let Some(slot) = self.slot.take() {
+            slot.fill(entry);
+        }
+    }
+}

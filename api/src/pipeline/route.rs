@@ -1,0 +1,80 @@
+//! Which servers a caller sees, and where a call goes.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use mcplane_crds::server::Reason;
+use mcplane_operator::Verdict;
+use mcplane_operator::catalog::Tool;
+use mcplane_operator::connection::{Link, Session, Snapshot, Unavailable};
+
+use super::{Call, TOOL_CALL};
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Code, Problem, Result, excerpt};
+
+pub struct Route {
+    pub link: Arc<Link>,
+    pub session: Arc<Session>,
+    pub tool: Option<Arc<Tool>>,
+}
+
+impl Gateway {
+    /// The servers whose tools the caller may list, or just the one named. Waits briefly for those just declared.
+    pub async fn visible(&self, caller: &Caller, only: Option<&str>) -> Vec<Arc<Link>> {
+        let select = || {
+            let snapshot = self.connections.snapshot();
+            let is_visible = |link: &&Arc<Link>| link.planned.target.is_ok() && caller.may_use(link.server());
+            match only {
+                Some(name) => snapshot.links.get(name).filter(is_visible).cloned().into_iter().collect(),
+                None => snapshot.links.values().filter(is_visible).cloned().collect::<Vec<_>>(),
+            }
+        };
+        let links = select();
+        if links.iter().all(|link| link.offer().is_some()) {
+            return links;
+        }
+        join_all(links.iter().map(|link| link.settle())).await;
+        select()
+    }
+
+    /// A server that the caller may not use is one that does not exist.
+    pub fn link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
+        caller.require_writer()?;
+        let link = self.connections.snapshot().links.get(server).filter(|link| caller.may_use(link.server())).cloned();
+        link.ok_or_else(|| Code::NotFound.because(format!("There is no server {:?}.", excerpt(server))))
+    }
+
+    /// Waits for a server that is starting, so that an approval of one call is not spent on one that cannot be made.
+    pub(super) async fn route(&self, call: &Call<'_>) -> Result<(Route, Arc<Snapshot>)> {
+        let is_tool = call.method == TOOL_CALL;
+        let no_tool = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(call.name)));
+        loop {
+            let link = self.link(&call.auth.caller, call.server);
+            let link =
+                link.map_err(|problem| if is_tool && problem.code == Code::NotFound { no_tool() } else { problem })?;
+            let session = match link.ready().await {
+                Ok(session) if !link.is_retired() => session,
+                Err(Unavailable::Because(verdict)) => return Err(unavailable(call.server, &verdict)),
+                Ok(_) | Err(Unavailable::Retired) => continue,
+            };
+            let find = || link.offer()?.find(call.naming, call.name).cloned();
+            let tool = is_tool.then(|| find().ok_or_else(no_tool)).transpose()?;
+            if let (Some(tool), Some(headers)) = (&tool, call.mirror)
+                && let Some(header) = tool.shown.mirrored.mismatch(call.arguments, headers)
+            {
+                return Err(Code::HeaderMismatch.because(format!("The header {header} does not match its argument.")));
+            }
+            return Ok((Route { link, session, tool }, self.connections.snapshot()));
+        }
+    }
+}
+
+pub fn unavailable(server: &str, Verdict { reason, message }: &Verdict) -> Problem {
+    let code = match reason {
+        Reason::Disabled => Code::Disabled,
+        Reason::StdioForbidden => Code::StdioForbidden,
+        _ => Code::ServerUnavailable,
+    };
+    code.because(format!("The server \"{server}\" is not available ({reason}). {message}"))
+}

@@ -1,0 +1,133 @@
+//! Every way in which a request can be refused or fail. Each front words it in its own protocol.
+
+use http::StatusCode;
+use mcplane_crds::manifest::Fault;
+use mcplane_operator::desired::WriteError;
+use mcplane_store::ApprovalKind;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Code {
+    InvalidRequest,
+    InvalidManifest,
+    HeaderMismatch,
+    TooLarge,
+    Unauthenticated,
+    Forbidden,
+    HostForbidden,
+    StdioForbidden,
+    SecretForbidden,
+    PermissionRequest,
+    PermissionDenied,
+    NotFound,
+    ToolNotFound,
+    MethodNotAllowed,
+    Conflict,
+    TooManyRequests,
+    Disabled,
+    ServerUnavailable,
+    UpstreamFailed,
+    UpstreamTimeout,
+    Unavailable,
+}
+
+impl Code {
+    pub fn status(self) -> StatusCode {
+        use Code::*;
+        match self {
+            InvalidRequest | InvalidManifest | HeaderMismatch => StatusCode::BAD_REQUEST,
+            TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Unauthenticated => StatusCode::UNAUTHORIZED,
+            Forbidden | HostForbidden | StdioForbidden | SecretForbidden | Disabled => StatusCode::FORBIDDEN,
+            PermissionRequest | PermissionDenied => StatusCode::FORBIDDEN,
+            NotFound | ToolNotFound => StatusCode::NOT_FOUND,
+            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Conflict => StatusCode::CONFLICT,
+            TooManyRequests => StatusCode::TOO_MANY_REQUESTS,
+            ServerUnavailable | Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            UpstreamFailed => StatusCode::BAD_GATEWAY,
+            UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
+        }
+    }
+
+    pub fn because(self, detail: impl Into<String>) -> Problem {
+        Problem { code: self, detail: detail.into(), extra: None }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    pub code: Code,
+    /// The cause, and what to do about it. Never a server's own words.
+    pub detail: String,
+    pub extra: Option<Box<Extra>>,
+}
+
+#[derive(Debug)]
+pub enum Extra {
+    Approval(ApprovalLink),
+    Faults(Vec<Fault>),
+    /// The value of `WWW-Authenticate`.
+    Challenge(String),
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct ApprovalLink {
+    pub id: String,
+    pub kind: ApprovalKind,
+    /// The page on which a person decides.
+    pub url: String,
+}
+
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
+impl Problem {
+    pub fn with(self, extra: Extra) -> Self {
+        Self { extra: Some(Box::new(extra)), ..self }
+    }
+
+    pub fn approval(&self) -> Option<&ApprovalLink> {
+        match self.extra.as_deref()? {
+            Extra::Approval(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    /// Logs the chain of causes, and keeps it from the caller.
+    pub fn unavailable(error: &(dyn std::error::Error + 'static)) -> Self {
+        tracing::error!(error, "a request was refused because storage failed");
+        Code::Unavailable.because("mcplane cannot use its storage, so it refuses the request. Its log says why.")
+    }
+}
+
+/// Outside text, cut to a length that a message can carry.
+pub fn excerpt(text: &str) -> String {
+    text.chars().take(128).collect()
+}
+
+impl From<mcplane_store::Error> for Problem {
+    fn from(error: mcplane_store::Error) -> Self {
+        Self::unavailable(&error)
+    }
+}
+
+impl From<WriteError> for Problem {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::Conflict(detail) => Code::Conflict.because(detail),
+            WriteError::Invalid(detail) => Code::InvalidManifest.because(detail),
+            WriteError::Unavailable(_) => Self::unavailable(&error),
+        }
+    }
+}
+
+impl From<Vec<Fault>> for Problem {
+    fn from(faults: Vec<Fault>) -> Self {
+        let detail = faults.iter().take(20).map(ToString::to_string).collect::<Vec<_>>().join("; ");
+        Code::InvalidManifest.because(detail).with(Extra::Faults(faults))
+    }
+}

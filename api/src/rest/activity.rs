@@ -1,0 +1,102 @@
+//! What has happened, and what is happening. A caller who is not an admin sees only their own.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use futures::stream;
+use http::header::CONTENT_TYPE;
+use mcplane_store::{AuditEntry, AuditFilter, Event};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::broadcast::error::RecvError;
+
+use super::Shared;
+use super::extract::Query;
+use super::page::{Page, Paging};
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Problem, Result};
+use crate::web::{Auth, event_stream};
+
+const PAGE_ENTRIES: u32 = 100;
+const EXPORT_STEP: u32 = 1000;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Direction {
+    /// Lists the entries after the one with this id, oldest first. Without it, the newest come first.
+    after: Option<i64>,
+}
+
+fn confine(mut filter: AuditFilter, caller: &Caller) -> Result<AuditFilter> {
+    if !caller.is_admin() {
+        filter.subject = Some(caller.acting_on(filter.subject.as_deref())?.to_owned());
+    }
+    Ok(filter)
+}
+
+fn line(entry: &AuditEntry) -> String {
+    serde_json::to_string(entry).expect("an entry has only string keys")
+}
+
+pub async fn audit(
+    State(gateway): Shared,
+    auth: Auth,
+    Query(filter): Query<AuditFilter>,
+    Query(paging): Query<Paging>,
+    Query(Direction { after }): Query<Direction>,
+) -> Result<Json<Page<AuditEntry>>> {
+    let (filter, limit) = (confine(filter, &auth.caller)?, paging.limit(PAGE_ENTRIES)?);
+    let from = paging.position()?.or(after).unwrap_or(i64::MAX);
+    gateway.audit.flush().await;
+    let mut items = gateway.store.audit(&filter, from, after.is_some(), limit + 1).await?;
+    let has_more = items.len() > limit as usize;
+    items.truncate(limit as usize);
+    let next_cursor = items.last().and_then(|last| last.id).filter(|_| has_more).map(|id| id.to_string());
+    Ok(Json(Page { items, total: None, next_cursor }))
+}
+
+pub async fn export(
+    State(gateway): Shared,
+    auth: Auth,
+    Query(filter): Query<AuditFilter>,
+    Query(Direction { after }): Query<Direction>,
+) -> Result<Response> {
+    let mut filter = confine(filter, &auth.caller)?;
+    // Else a busy instance's export would never end.
+    filter.until.get_or_insert_with(jiff::Timestamp::now);
+    gateway.audit.flush().await;
+    let lines = stream::try_unfold((gateway, filter, after.unwrap_or(0)), async |(gateway, filter, from)| {
+        let entries = gateway.store.audit(&filter, from, true, EXPORT_STEP).await?;
+        let lines: String = entries.iter().map(|entry| line(entry) + "\n").collect();
+        Ok::<_, Problem>(entries.last().and_then(|last| last.id).map(|last| (lines, (gateway, filter, last))))
+    });
+    Ok(([(CONTENT_TYPE, "application/jsonl")], Body::from_stream(lines)).into_response())
+}
+
+fn may_see(gateway: &Gateway, caller: &Caller, entry: &AuditEntry) -> bool {
+    match entry.event {
+        _ if caller.is_admin() => true,
+        Event::Server => gateway.link(caller, &entry.server).is_ok(),
+        Event::Call | Event::Approval | Event::Config => entry.subject == caller.subject,
+    }
+}
+
+pub async fn events(State(gateway): Shared, auth: Auth) -> Result<Response> {
+    let (stopping, entries) = (gateway.stopping.clone(), gateway.audit.listen());
+    let events = stream::unfold((gateway, auth, entries), async |(gateway, auth, mut entries)| {
+        let event = loop {
+            match entries.recv().await {
+                Ok(entry) if may_see(&gateway, &*auth.renew(&gateway).await.ok()?, &entry) => {
+                    break (entry.event.into(), line(&entry));
+                }
+                Ok(_) => {}
+                Err(RecvError::Lagged(_)) => break ("gap", json!({"event": "gap"}).to_string()),
+                Err(RecvError::Closed) => return None,
+            }
+        };
+        Some((event, (gateway, auth, entries)))
+    });
+    Ok(event_stream(futures::StreamExt::take_until(events, stopping.cancelled_owned())))
+}

@@ -1,0 +1,133 @@
+//! The instance as a whole, manifests, and the kinds that have no routes of their own to write them.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::NoContent;
+use kube::api::ObjectMeta;
+use mcplane_crds::{Kind, McpInstanceSpec, McpPolicy, gate, manifest};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Shared;
+use super::extract::{Body, Name, Path, Query, Text};
+use super::page::{Page, Paging};
+use crate::admin::Applied;
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Code, Result};
+use crate::web::{Admin, Auth};
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Instance")]
+pub struct InstanceView {
+    claimed: bool,
+    /// Whether the API takes stdio servers.
+    stdio_allowed: bool,
+    enabled: bool,
+    version: &'static str,
+    /// For admins only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spec: Option<McpInstanceSpec>,
+}
+
+fn view(gateway: &Gateway, caller: &Caller) -> InstanceView {
+    let desired = gateway.desired();
+    let claimed = gate::is_claimed(desired.instance.as_deref());
+    InstanceView {
+        claimed,
+        stdio_allowed: !claimed,
+        enabled: gateway.connections.planner.host.switch(&desired).is_none(),
+        version: env!("CARGO_PKG_VERSION"),
+        spec: desired.instance.as_ref().filter(|_| caller.is_admin()).map(|instance| instance.spec.clone()),
+    }
+}
+
+pub async fn get(State(gateway): Shared, auth: Auth) -> Result<Json<InstanceView>> {
+    Ok(Json(view(&gateway, &auth.caller)))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClaimRequest {
+    owner_subject: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClaimOptions {
+    /// Only say what would stop.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Claimed {
+    #[serde(flatten)]
+    instance: InstanceView,
+    /// The stdio servers that the claim stops.
+    stopped: Vec<String>,
+}
+
+pub async fn claim(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Query(options): Query<ClaimOptions>,
+    Body(request): Body<ClaimRequest>,
+) -> Result<Json<Claimed>> {
+    let stopped = gateway.claim(&auth.caller, request.owner_subject.trim(), options.dry_run).await?;
+    Ok(Json(Claimed { instance: view(&gateway, &auth.caller), stopped }))
+}
+
+pub async fn apply(State(gateway): Shared, Admin(auth): Admin, Text(text): Text) -> Result<Json<Page<Applied>>> {
+    // Checking a large manifest takes long enough to hold up other requests.
+    let resources = tokio::task::spawn_blocking(move || manifest::parse(&text)).await;
+    let resources = resources.map_err(|_| Code::InvalidManifest.because("The manifest could not be read."))??;
+    if resources.is_empty() {
+        return Err(Code::InvalidManifest.because("The manifest declares no resources."));
+    }
+    Ok(Json(Page::whole(gateway.apply(&auth.caller, resources).await?)))
+}
+
+pub async fn policies(
+    State(gateway): Shared,
+    _: Admin,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Arc<McpPolicy>>>> {
+    paging.page(gateway.desired().policies.values().cloned().collect()).map(Json)
+}
+
+pub async fn delete_policy(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+) -> Result<NoContent> {
+    gateway.delete(&auth.caller, Kind::McpPolicy, &name).await.map(|()| NoContent)
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Secret")]
+pub struct SecretView {
+    metadata: ObjectMeta,
+    keys: Vec<String>,
+}
+
+pub async fn secrets(State(gateway): Shared, _: Admin, Query(paging): Query<Paging>) -> Result<Json<Page<SecretView>>> {
+    let desired = gateway.desired();
+    let page = paging.page(desired.secrets.values().filter(|secret| secret.is_labelled()).collect())?;
+    Ok(Json(page.map(|secret| {
+        // Deployment tools copy a Secret's values into its annotations.
+        let metadata = ObjectMeta { annotations: None, managed_fields: None, ..secret.metadata.clone() };
+        SecretView { metadata, keys: secret.values.keys().cloned().collect() }
+    })))
+}
+
+pub async fn delete_secret(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+) -> Result<NoContent> {
+    gateway.delete(&auth.caller, Kind::Secret, &name).await.map(|()| NoContent)
+}

@@ -1,0 +1,93 @@
+//! The REST front. The OpenAPI document is generated from this route table.
+
+mod activity;
+mod approvals;
+mod conversations;
+mod extract;
+mod instance;
+mod page;
+mod servers;
+mod tokens;
+mod tools;
+
+use std::sync::{Arc, LazyLock};
+
+use aide::axum::ApiRouter;
+use aide::axum::routing::{delete_with, get_with, post_with};
+use aide::openapi::{OpenApi, SecurityScheme};
+use aide::transform::TransformOperation;
+use axum::routing::get;
+use axum::{Json, Router};
+
+use crate::gateway::Gateway;
+use crate::web::Auth;
+
+type Shared = axum::extract::State<Arc<Gateway>>;
+
+fn does(summary: &'static str) -> impl FnOnce(TransformOperation) -> TransformOperation {
+    move |operation| operation.summary(summary)
+}
+
+#[rustfmt::skip]
+fn routes() -> ApiRouter<Arc<Gateway>> {
+    ApiRouter::new()
+        .api_route("/v1/tools", get_with(tools::list, does("List the tools that the caller may use")))
+        .api_route("/v1/tools/{name}/call", post_with(tools::call, does("Call a tool")))
+        .api_route("/v1/reviews", post_with(tools::review, does("Put a host application's own write through review")))
+        .api_route("/v1/servers", get_with(servers::list, does("List servers with their status")))
+        .api_route("/v1/servers/{name}", get_with(servers::get, does("Read a server"))
+            .put_with(servers::put, does("Create or replace a server"))
+            .delete_with(servers::delete, does("Delete a server and the secrets that were sent with it")))
+        .api_route("/v1/servers/{name}/test", post_with(servers::test, does("Try a spec, and change nothing")))
+        .api_route("/v1/servers/{name}/connect", post_with(servers::connect, does("Enable a server and reconnect now")))
+        .api_route("/v1/servers/{name}/disconnect", post_with(servers::disconnect, does("Disable a server")))
+        .api_route("/v1/servers/{name}/logs", get_with(servers::logs, does("Read what a stdio server printed")))
+        .api_route("/v1/servers/{name}/definitions", get_with(servers::definitions, does("Compare definitions with their pins"))
+            .post_with(servers::accept, does("Accept changed definitions")))
+        .api_route("/v1/apply", post_with(instance::apply, does("Apply a YAML or JSON manifest")))
+        .api_route("/v1/instance", get_with(instance::get, does("Read the state of the instance")))
+        .api_route("/v1/instance/claim", post_with(instance::claim, does("Claim the instance, for good")))
+        .api_route("/v1/policies", get_with(instance::policies, does("List policies")))
+        .api_route("/v1/policies/{name}", delete_with(instance::delete_policy, does("Delete a policy")))
+        .api_route("/v1/secrets", get_with(instance::secrets, does("List Secrets, without their values")))
+        .api_route("/v1/secrets/{name}", delete_with(instance::delete_secret, does("Delete a Secret")))
+        .api_route("/v1/approvals", get_with(approvals::list, does("List pending approvals")))
+        .api_route("/v1/approvals/{id}", get_with(approvals::get, does("Read an approval, or wait for its decision"))
+            .post_with(approvals::decide, does("Decide an approval")))
+        .api_route("/v1/conversations", get_with(conversations::list, does("List conversations with consent or taint")))
+        .api_route("/v1/conversations/{id}", get_with(conversations::get, does("Read a conversation's taint and consents"))
+            .delete_with(conversations::revoke, does("Revoke a conversation's consents")))
+        .api_route("/v1/conversations/{id}/taint", delete_with(conversations::clear_taint, does("Clear a conversation's taint")))
+        .api_route("/v1/grants", get_with(conversations::grants, does("List what people have allowed always")))
+        .api_route("/v1/grants/{id}", delete_with(conversations::revoke_grant, does("Revoke a grant")))
+        .api_route("/v1/whoami", get_with(tokens::whoami, does("Describe the caller")))
+        .api_route("/v1/tokens", get_with(tokens::list, does("List tokens")).post_with(tokens::issue, does("Issue a token")))
+        .api_route("/v1/tokens/{id}", delete_with(tokens::revoke, does("Revoke a token")))
+        .api_route("/v1/audit", get_with(activity::audit, does("Read the audit trail")))
+        .api_route("/v1/audit/export", get_with(activity::export, does("Export the audit trail as JSON lines")))
+        .api_route("/v1/events", get_with(activity::events, does("Follow calls, approvals and servers as server-sent events")))
+}
+
+fn describe() -> OpenApi {
+    let mut api = OpenApi::default();
+    let bearer = SecurityScheme::Http {
+        scheme: "bearer".into(),
+        bearer_format: None,
+        description: None,
+        extensions: Default::default(),
+    };
+    aide::generate::reset_context();
+    aide::generate::extract_schemas(true);
+    let _ = routes().finish_api_with(&mut api, |api| {
+        api.title("mcplane")
+            .version(env!("CARGO_PKG_VERSION"))
+            .security_scheme("token", bearer)
+            .security_requirement("token")
+    });
+    api
+}
+
+pub fn router() -> Router<Arc<Gateway>> {
+    static DOCUMENT: LazyLock<OpenApi> = LazyLock::new(describe);
+    Router::from(routes()).route("/openapi.json", get(async |_: Auth| Json(&*DOCUMENT)))
+}

@@ -1,0 +1,64 @@
+//! The backend of a cluster: resources from Kubernetes, servers in the operator's pods, tokens in Secrets.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use futures::FutureExt;
+use mcplane_crds::gate::Isolation;
+use mcplane_operator::cluster::bootstrap::Keyring;
+use mcplane_operator::cluster::{Cluster, Declared, Sidecars, status};
+use mcplane_operator::desired::Resources;
+use mcplane_operator::plan::{Host, Planner};
+use tokio_util::task::TaskTracker;
+
+use super::Backend;
+use super::data_dir::DataDir;
+use crate::gateway::Gateway;
+use crate::identity::ServiceAccounts;
+
+#[derive(clap::Args)]
+#[group(id = "kubernetes")]
+#[command(next_help_heading = "In a cluster")]
+pub struct Arguments {
+    /// Take resources, tokens and the key from Kubernetes. It must run in a pod; the Helm chart makes one.
+    #[arg(long, conflicts_with = "files")]
+    pub cluster: bool,
+    /// A namespace to serve besides the pod's own. Repeat for more.
+    #[arg(long = "watch-namespace", value_name = "NAMESPACE", requires = "cluster")]
+    namespaces: Vec<String>,
+    /// The audience that a ServiceAccount token must have.
+    #[arg(long, value_name = "AUDIENCE", default_value = "mcplane", requires = "cluster")]
+    service_account_audience: String,
+}
+
+pub async fn start(arguments: &Arguments, directory: &DataDir) -> anyhow::Result<Backend> {
+    let host = Host::from_environment(Isolation::Pod).map_err(anyhow::Error::msg)?;
+    let cluster = Cluster::from_pod(&arguments.namespaces).context("--cluster works only in a pod")?;
+    let keys = Keyring::start(cluster.clone()).await.keys().await;
+    let key = keys.borrow().key.clone();
+    let store = Arc::new(directory.open_store(&key).await?);
+    let resources = Arc::new(Declared::start(cluster.clone()).await);
+    let accounts = ServiceAccounts::new(cluster.client.clone(), arguments.service_account_audience.clone());
+    let reporting = TaskTracker::new();
+    let reported = reporting.clone();
+    Ok(Backend {
+        store,
+        planner: Arc::new(Planner::new(resources.watch(), host)),
+        workloads: Arc::new(Sidecars::new(resources.watch(), keys.clone())),
+        resources,
+        keys,
+        verifiers: vec![Arc::new(accounts)],
+        trusts_own_forms: false,
+        work: Box::new(move |gateway: Arc<Gateway>| {
+            tracing::info!("serving the namespace {}", cluster.home);
+            // On a task of its own, which outlives this future for as long as it takes to hand the lease back.
+            let report = async move { status::run(&cluster, &gateway.connections, gateway.stopping.clone()).await };
+            reporting.spawn(report).map(drop).boxed()
+        }),
+        clean_up: async move {
+            reported.close();
+            reported.wait().await;
+        }
+        .boxed(),
+    })
+}

@@ -1,0 +1,127 @@
+//! The data directory. Whoever can read it holds the instance.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use etcetera::BaseStrategy;
+use mcplane_operator::keys::{self, Keys};
+use mcplane_store::Store;
+use secrecy::SecretString;
+
+use crate::signer;
+
+/// Holds the URL of the instance that is running.
+pub const URL_FILE: &str = "url";
+pub const LOCK_FILE: &str = "lock";
+const DATABASE: &str = "mcplane.db";
+const MIN_SECRET_CHARS: usize = 32;
+
+pub struct DataDir {
+    pub path: PathBuf,
+    /// Two processes on one SQLite file would each miss what the other revokes.
+    _lock: File,
+}
+
+/// Takes the URL back when it is dropped.
+pub struct Announcement(PathBuf);
+
+pub fn locate(given: Option<PathBuf>) -> Result<PathBuf> {
+    let usual = || {
+        Ok(etcetera::choose_base_strategy()
+            .context("there is no home directory; give --data-dir")?
+            .data_dir()
+            .join("mcplane"))
+    };
+    given.map_or_else(usual, |path| Ok(std::path::absolute(path)?))
+}
+
+fn touch(path: &Path) -> Result<File> {
+    let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot write {}", path.display()))
+}
+
+impl DataDir {
+    pub fn open(given: Option<PathBuf>) -> Result<Self> {
+        let path = locate(given)?;
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&path);
+        created.with_context(|| format!("cannot create the data directory {}", path.display()))?;
+        let lock = touch(&path.join(LOCK_FILE))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, _lock: lock }),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another mcplane is using {}; stop it, or give another --data-dir", path.display())
+            }
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+        }
+    }
+
+    pub async fn open_store(&self, key: &SecretString) -> Result<Store> {
+        let path = self.path.join(DATABASE);
+        // SQLite gives its other files the mode of this one.
+        touch(&path)?;
+        Store::open(&path, &signer::derive(key, "store"))
+            .await
+            .with_context(|| format!("cannot open {}", path.display()))
+    }
+
+    /// Reads the key, or makes one if nothing has been stored yet.
+    pub fn key(&self) -> Result<SecretString> {
+        let has_data = fs::metadata(self.path.join(DATABASE)).is_ok_and(|database| database.len() > 0);
+        let path = self.path.join(keys::KEY);
+        ensure!(
+            !has_data || path.exists(),
+            "{} is missing, and the database cannot be read without it",
+            path.display()
+        );
+        self.secret(keys::KEY, keys::new_key)
+    }
+
+    /// Reads the first tokens, and replaces one whose file has been deleted.
+    pub fn keys(&self, key: SecretString) -> Result<Keys> {
+        let admin_token = self.secret(keys::ADMIN_TOKEN, keys::new_token)?;
+        Ok(Keys { admin_token, agent_token: self.secret(keys::AGENT_TOKEN, keys::new_token)?, key })
+    }
+
+    fn secret(&self, name: &str, make: fn() -> String) -> Result<SecretString> {
+        let path = self.path.join(name);
+        let text = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let made = make();
+                self.write(name, &made)?;
+                made
+            }
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let secret = text.trim_start_matches('\u{feff}').trim();
+        ensure!(
+            secret.len() >= MIN_SECRET_CHARS && secret.bytes().all(|byte| byte.is_ascii_graphic()),
+            "{} must hold one word of at least {MIN_SECRET_CHARS} characters",
+            path.display()
+        );
+        Ok(secret.into())
+    }
+
+    /// The file has mode 0600, and is there whole or not at all.
+    fn write(&self, name: &str, line: &str) -> Result<()> {
+        let write = || -> std::io::Result<()> {
+            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+            writeln!(file, "{line}")?;
+            file.as_file().sync_all()?;
+            file.persist(self.path.join(name)).map(drop).map_err(|error| error.error)
+        };
+        write().with_context(|| format!("cannot write {}", self.path.join(name).display()))
+    }
+
+    pub fn announce(&self, url: &str) -> Result<Announcement> {
+        self.write(URL_FILE, url).map(|()| Announcement(self.path.join(URL_FILE)))
+    }
+}
+
+impl Drop for Announcement {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}

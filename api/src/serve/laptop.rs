@@ -1,0 +1,70 @@
+//! The backend of a laptop: resources from files and the store, servers as children, tokens in files.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use mcplane_crds::gate::Isolation;
+use mcplane_operator::OwnSecrets;
+use mcplane_operator::desired::Resources;
+use mcplane_operator::keys::Keys;
+use mcplane_operator::plan::{Host, Planner};
+use mcplane_operator::workload::{self, Processes};
+use tokio::sync::watch;
+
+use super::data_dir::DataDir;
+use super::files::Files;
+use super::local::LocalResources;
+use super::{Arguments, Backend, banner};
+use crate::gateway::Gateway;
+
+const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub async fn start(arguments: &Arguments, directory: Arc<DataDir>, own_secrets: OwnSecrets) -> anyhow::Result<Backend> {
+    let host = Host::from_environment(Isolation::Process).map_err(anyhow::Error::msg)?;
+    let (files, declared) = Files::open(arguments.files.clone())?;
+    let keys = watch::Sender::new(directory.keys(directory.key()?)?);
+    let key = keys.borrow().key.clone();
+    let store = Arc::new(directory.open_store(&key).await?);
+    let resources = Arc::new(LocalResources::open(store.clone(), declared).await?);
+    let planner = Arc::new(Planner::new(resources.watch(), host));
+    let processes = Arc::new(Processes::new(own_secrets));
+    let children = processes.clone();
+    Ok(Backend {
+        store,
+        resources: resources.clone(),
+        planner: planner.clone(),
+        workloads: processes.clone(),
+        keys: keys.subscribe(),
+        verifiers: Vec::new(),
+        trusts_own_forms: true,
+        work: Box::new(move |gateway: Arc<Gateway>| {
+            banner::print(&gateway, &directory.path);
+            let work = async move {
+                tokio::join!(
+                    workload::run(&planner, &*processes),
+                    files.follow(&resources, &gateway),
+                    follow_tokens(&directory, keys)
+                );
+            };
+            work.boxed()
+        }),
+        clean_up: async move { children.shut_down().await }.boxed(),
+    })
+}
+
+/// Whoever holds the directory can replace a token by deleting or rewriting its file.
+async fn follow_tokens(directory: &DataDir, keys: watch::Sender<Keys>) {
+    let mut last_error = String::new();
+    loop {
+        tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;
+        let key = keys.borrow().key.clone();
+        match directory.keys(key) {
+            Ok(read) => drop(keys.send_if_modified(|keys| std::mem::replace(keys, read.clone()) != read)),
+            Err(error) if std::mem::replace(&mut last_error, format!("{error:#}")) != last_error => {
+                tracing::warn!("the tokens stay as they were: {error:#}");
+            }
+            Err(_) => {}
+        }
+    }
+}

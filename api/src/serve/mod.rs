@@ -1,0 +1,168 @@
+//! `mcplane serve`: wires the gateway to a [`Backend`], and runs it until it is told to stop.
+
+mod banner;
+pub mod data_dir;
+mod files;
+mod laptop;
+mod local;
+mod pins;
+mod upkeep;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::serve::ListenerExt;
+use futures::future::BoxFuture;
+use mcplane_operator::OwnSecrets;
+use mcplane_operator::connection::Connections;
+use mcplane_operator::desired::Resources;
+use mcplane_operator::keys::Keys;
+use mcplane_operator::plan::Planner;
+use mcplane_operator::workload::Workloads;
+use mcplane_store::Store;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing_subscriber::EnvFilter;
+use url::Url;
+
+use self::data_dir::DataDir;
+use crate::audit::Audit;
+use crate::gateway::Gateway;
+use crate::identity::{Identity, Tokens, Verifier};
+use crate::web::{self, Site};
+
+/// How long calls under way get to finish.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A manifest, or a directory of them. It is watched for changes. Repeat for more.
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR")]
+    files: Vec<PathBuf>,
+    /// The address to listen on.
+    #[arg(long, env = "MCPLANE_LISTEN", default_value = "127.0.0.1:7400", value_name = "ADDRESS")]
+    listen: String,
+    /// Where the database, the tokens and the key are kept. [default: ~/.local/share/mcplane]
+    #[arg(long, env = "MCPLANE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The URL under which people reach this instance, if it is behind a proxy. Links use it.
+    #[arg(long, env = "MCPLANE_PUBLIC_URL", value_name = "URL", value_parser = public_url)]
+    public_url: Option<Url>,
+    /// A further host name to answer to. Repeat for more.
+    #[arg(long = "allowed-host", env = "MCPLANE_ALLOWED_HOSTS", value_delimiter = ',', value_name = "NAME")]
+    allowed_hosts: Vec<String>,
+}
+
+fn public_url(text: &str) -> Result<Url, &'static str> {
+    let is_origin = |url: &Url| {
+        matches!(url.scheme(), "http" | "https") && url.as_str() == url.origin().ascii_serialization() + "/"
+    };
+    Url::parse(text).ok().filter(is_origin).ok_or("must be an http or https URL with no path")
+}
+
+/// All that differs between a laptop and a cluster.
+pub struct Backend {
+    pub store: Arc<Store>,
+    /// They are in force by the time that the backend is returned.
+    pub resources: Arc<dyn Resources>,
+    pub planner: Arc<Planner>,
+    pub workloads: Arc<dyn Workloads>,
+    /// Follows the replacement of a token.
+    pub keys: watch::Receiver<Keys>,
+    pub verifiers: Vec<Arc<dyn Verifier>>,
+    pub trusts_own_forms: bool,
+    /// What the backend does beside the gateway. It is dropped at shutdown, and then `clean_up` runs.
+    pub work: Box<dyn FnOnce(Arc<Gateway>) -> BoxFuture<'static, ()>>,
+    pub clean_up: BoxFuture<'static, ()>,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let filter = EnvFilter::try_from_env("MCPLANE_LOG").unwrap_or_else(|_| "warn,mcplane=info".into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    logs.with_ansi(console::colors_enabled_stderr()).init();
+    // Each client and each child needs descriptors, and the usual soft limit is 1024 or less.
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.current.max(Some(limit.maximum.unwrap_or(10_240).min(65_536)));
+    let _ = setrlimit(Resource::Nofile, limit);
+    tokio::runtime::Runtime::new()?.block_on(serve(arguments))
+}
+
+async fn serve(arguments: Arguments) -> anyhow::Result<()> {
+    let stop = stop_signal()?;
+    let directory = Arc::new(DataDir::open(arguments.data_dir.clone())?);
+    let listener = TcpListener::bind(&arguments.listen).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on {}; choose another with --listen", arguments.listen))?;
+    let own_secrets = OwnSecrets::default();
+    let backend = laptop::start(&arguments, directory.clone(), own_secrets.clone()).await?;
+
+    let local_url = local_url(listener.local_addr()?);
+    let site = Site { public_url: arguments.public_url, allowed_hosts: arguments.allowed_hosts, local_url };
+    let Backend { store, resources, planner, workloads, keys, verifiers, trusts_own_forms, work, clean_up } = backend;
+    upkeep::redact_keys(&own_secrets, &keys.borrow());
+    let pins = Arc::new(pins::StoredPins(store.clone()));
+    let key = keys.borrow().key.clone();
+    let gateway = Arc::new(Gateway {
+        identity: Identity { tokens: Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?, verifiers },
+        connections: Arc::new(Connections::new(planner, workloads, pins, own_secrets.clone())),
+        audit: Audit::start(store.clone()),
+        store,
+        resources,
+        site,
+        key,
+        precedents: Default::default(),
+        decided: Default::default(),
+        editing: Default::default(),
+        stopping: Default::default(),
+    });
+    let changes = gateway.connections.changes();
+    gateway.connections.reconcile();
+    let _announcement = directory.announce(&gateway.site.local_url)?;
+    let mut background = tokio::task::JoinSet::new();
+    background.spawn(work(gateway.clone()));
+    background.spawn(upkeep::run(gateway.clone(), keys, own_secrets, changes));
+
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let server = axum::serve(listener, web::router(&gateway).into_make_service());
+    let server = tokio::spawn(server.with_graceful_shutdown(gateway.stopping.clone().cancelled_owned()).into_future());
+    let outcome = tokio::select! {
+        () = stop => Ok(()),
+        _ = background.join_next() => Err(anyhow::anyhow!("a task that has to keep running has ended")),
+    };
+    tracing::info!("shutting down");
+    gateway.stopping.cancel();
+    let again = stop_signal()?;
+    tokio::select! {
+        _ = tokio::time::timeout(DRAIN_TIMEOUT, server) => {}
+        () = again => {}
+    }
+    background.shutdown().await;
+    gateway.connections.shut_down();
+    clean_up.await;
+    gateway.audit.flush().await;
+    gateway.store.close().await;
+    outcome
+}
+
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+fn local_url(address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        format!("http://localhost:{}", address.port())
+    } else {
+        format!("http://{address}")
+    }
+}

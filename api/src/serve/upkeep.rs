@@ -1,0 +1,95 @@
+//! What a gateway does between requests, in either mode.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use mcplane_mcp::Redactor;
+use mcplane_operator::OwnSecrets;
+use mcplane_operator::connection::Change;
+use mcplane_operator::keys::Keys;
+use mcplane_store::{AuditEntry, Details, Event};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{broadcast, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::gateway::Gateway;
+
+const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+/// How long an approval's link still shows how it ended.
+const APPROVALS_KEPT: SignedDuration = SignedDuration::from_hours(24);
+
+/// Runs until it is dropped.
+pub async fn run(
+    gateway: Arc<Gateway>,
+    keys: watch::Receiver<Keys>,
+    own_secrets: OwnSecrets,
+    changes: broadcast::Receiver<Change>,
+) {
+    tokio::join!(
+        gateway.connections.run(),
+        follow_keys(&gateway, keys, own_secrets),
+        report(&gateway, changes),
+        prune(&gateway)
+    );
+}
+
+pub fn redact_keys(own_secrets: &OwnSecrets, keys: &Keys) {
+    own_secrets.store(Redactor::new(keys.expose()).into());
+}
+
+async fn follow_keys(gateway: &Gateway, mut keys: watch::Receiver<Keys>, own_secrets: OwnSecrets) {
+    while keys.changed().await.is_ok() {
+        redact_keys(&own_secrets, &keys.borrow_and_update());
+        while gateway.identity.tokens.reload().await.is_err() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        tracing::info!("a token was replaced");
+    }
+}
+
+/// Puts each change of status in the log and on the event stream.
+async fn report(gateway: &Gateway, mut changes: broadcast::Receiver<Change>) {
+    loop {
+        match changes.recv().await {
+            Ok(Change::Status(server, verdict)) => {
+                tracing::info!("{}: {}. {}", server.name(), verdict.reason, verdict.message);
+                let external = Some(server.spec.trust == mcplane_crds::server::Trust::Untrusted);
+                let details = Details { reason: verdict.reason.to_string(), external, ..Default::default() };
+                let (time, server) = (Timestamp::now(), server.name().into());
+                gateway.audit.announce(&AuditEntry {
+                    time,
+                    event: Event::Server,
+                    server,
+                    details,
+                    ..Default::default()
+                });
+            }
+            Ok(Change::List(..)) | Err(RecvError::Lagged(_)) => {}
+            Err(RecvError::Closed) => return,
+        }
+    }
+}
+
+async fn prune(gateway: &Gateway) {
+    let mut desired = gateway.resources.watch();
+    loop {
+        // With no instance, nobody has said what may go.
+        let settings = desired.borrow_and_update().instance.as_ref().map(|instance| instance.spec.audit.clone());
+        let pruned = async {
+            if let Some(settings) = &settings {
+                let before = Timestamp::now().saturating_sub(settings.retention.get()).unwrap_or_default();
+                gateway.store.prune_audit(before, settings.max_entries).await?;
+            }
+            gateway.store.prune_approvals(Timestamp::now() - APPROVALS_KEPT).await
+        };
+        if let Err(error) = pruned.await {
+            tracing::warn!(error = &error as &dyn std::error::Error, "cannot remove old records");
+        }
+        let changed = desired
+            .wait_for(|desired| desired.instance.as_ref().map(|instance| &instance.spec.audit) != settings.as_ref());
+        if timeout(PRUNE_INTERVAL, async { changed.await.is_err() }).await == Ok(true) {
+            return;
+        }
+    }
+}

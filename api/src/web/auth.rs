@@ -1,0 +1,85 @@
+//! The check that every protected route begins with.
+
+use std::sync::Arc;
+
+use aide::OperationInput;
+use axum::extract::FromRequestParts;
+use http::header::AUTHORIZATION;
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue};
+
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Code, Extra, Problem, Result};
+
+#[derive(Clone)]
+pub struct Auth {
+    pub caller: Arc<Caller>,
+    /// Kept so that a response which stays open can check that the token still holds.
+    pub authorization: HeaderValue,
+    pub host: Option<HeaderValue>,
+}
+
+/// The same, for routes that are an admin's alone. It refuses before a body is read.
+pub struct Admin(pub Auth);
+
+impl Auth {
+    pub async fn of(gateway: &Gateway, headers: &HeaderMap) -> Result<Self> {
+        let host = gateway.site.check(headers)?;
+        let authorization = headers.get(AUTHORIZATION);
+        match (authorization, authenticate(gateway, authorization).await) {
+            (Some(authorization), Ok(caller)) => {
+                Ok(Self { caller, authorization: authorization.clone(), host: host.cloned() })
+            }
+            (_, outcome) => Err(challenge(outcome.err().unwrap_or_else(no_token), authorization.is_some())),
+        }
+    }
+
+    /// The caller as things stand now.
+    pub async fn renew(&self, gateway: &Gateway) -> Result<Arc<Caller>> {
+        authenticate(gateway, Some(&self.authorization)).await
+    }
+}
+
+fn no_token() -> Problem {
+    Code::Unauthenticated.because("Send a token in the header `Authorization: Bearer`.")
+}
+
+async fn authenticate(gateway: &Gateway, authorization: Option<&HeaderValue>) -> Result<Arc<Caller>> {
+    let parts = authorization.and_then(|value| value.to_str().ok()?.split_once(' '));
+    let (_, token) = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(no_token)?;
+    gateway.identity.authenticate(token.trim(), &gateway.desired()).await
+}
+
+fn challenge(problem: Problem, had_token: bool) -> Problem {
+    if problem.code != Code::Unauthenticated {
+        return problem;
+    }
+    let error = if had_token { r#", error="invalid_token""# } else { "" };
+    problem.with(Extra::Challenge(format!(r#"Bearer realm="mcplane"{error}"#)))
+}
+
+impl FromRequestParts<Arc<Gateway>> for Auth {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
+        Self::of(gateway, &parts.headers).await
+    }
+}
+
+impl FromRequestParts<Arc<Gateway>> for Admin {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
+        let auth = Auth::of(gateway, &parts.headers).await?;
+        auth.caller.require_admin().map(|()| Self(auth))
+    }
+}
+
+impl OperationInput for Auth {}
+
+impl OperationInput for Admin {
+    fn operation_input(_: &mut aide::generate::GenContext, operation: &mut aide::openapi::Operation) {
+        operation.tags.push("admin".into());
+    }
+}

@@ -1,0 +1,83 @@
+-- Times are milliseconds since 1970. An absent text is '' and an absent time is 0, so that keys can include them.
+
+CREATE TABLE settings (
+    name TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+);
+
+-- What was applied through the API on a laptop.
+CREATE TABLE resources (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    sealed TEXT NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+
+CREATE TABLE tokens (
+    id TEXT PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
+    claims TEXT NOT NULL
+);
+
+CREATE TABLE pins (
+    identity TEXT NOT NULL,
+    version TEXT NOT NULL,
+    definitions TEXT NOT NULL,
+    PRIMARY KEY (identity, version)
+);
+
+CREATE TABLE activity (
+    subject TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    active_at BIGINT NOT NULL,
+    PRIMARY KEY (subject, conversation)
+);
+
+-- The first untrusted call of each conversation.
+CREATE TABLE taints (
+    subject TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    server TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    tainted_at BIGINT NOT NULL,
+    PRIMARY KEY (subject, conversation)
+);
+
+-- With no conversation, a grant holds in all. With no tool, it is consent to the server.
+CREATE TABLE grants (
+    id TEXT PRIMARY KEY,
+    subject TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    server TEXT NOT NULL,
+    identity TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    definition TEXT NOT NULL,
+    granted_by TEXT NOT NULL,
+    granted_at BIGINT NOT NULL,
+    UNIQUE (subject, conversation, identity, definition)
+);
+
+CREATE TABLE approvals (
+    id TEXT PRIMARY KEY,
+    subject TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    question TEXT NOT NULL,
+    state TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    sealed TEXT NOT NULL
+);
+CREATE INDEX approvals_by_question ON approvals (question, expires_at);
+CREATE INDEX approvals_by_state ON approvals (state, subject, expires_at);
+
+CREATE TABLE audit (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    at BIGINT NOT NULL,
+    event TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    server TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    decision TEXT NOT NULL,
+    details TEXT NOT NULL
+);

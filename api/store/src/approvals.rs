@@ -1,0 +1,130 @@
+//! Questions put to a person, and their answers. They hold a call's arguments, so they are sealed.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlx::{query, query_as, query_scalar};
+
+use crate::{Result, Store, Taint, Transaction};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ApprovalKind {
+    /// Consent to a server.
+    ExternalTools,
+    /// A write in a tainted conversation.
+    WriteReview,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ApprovalState {
+    Pending,
+    Allowed,
+    Denied,
+    Expired,
+}
+
+/// How far an approval reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Scope {
+    Call,
+    Conversation,
+    Always,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Approval {
+    pub id: String,
+    pub kind: ApprovalKind,
+    pub subject: String,
+    pub conversation: String,
+    /// A digest of what is asked. Calls that would ask the same share one approval.
+    pub question: String,
+    /// A digest of the call that asked first, the only one that a scope of `call` allows.
+    pub call: String,
+    pub server: String,
+    pub identity: String,
+    /// Where the data would go: a URL or a command line.
+    pub destination: String,
+    pub tool: String,
+    pub definition: String,
+    /// JSON text.
+    pub arguments: String,
+    pub exempt_tools: Vec<String>,
+    pub tainted_by: Option<Taint>,
+    pub state: ApprovalState,
+    pub scope: Option<Scope>,
+    pub decided_by: Option<String>,
+    pub created_at: Timestamp,
+    /// When it stops having any effect: as a question, as a denial, or as leave for one call.
+    pub expires_at: Timestamp,
+}
+
+impl Store {
+    pub async fn approval(&self, id: &str) -> Result<Option<Approval>> {
+        let sealed: Option<String> = query_scalar(BY_ID).bind(id).fetch_optional(&self.reader).await?;
+        sealed.map(|sealed| self.seal.open(id, &sealed)).transpose()
+    }
+
+    /// The ids of one subject's pending approvals or of everybody's, oldest first.
+    pub async fn pending_approvals(&self, subject: Option<&str>, now: Timestamp) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM approvals WHERE state = 'pending' AND ($1 = '' OR subject = $1) AND expires_at > $2 \
+            ORDER BY created_at, id";
+        Ok(query_scalar(sql)
+            .bind(subject.unwrap_or_default())
+            .bind(now.as_millisecond())
+            .fetch_all(&self.reader)
+            .await?)
+    }
+
+    pub async fn prune_approvals(&self, expired_before: Timestamp) -> Result<()> {
+        let delete = query("DELETE FROM approvals WHERE expires_at < $1");
+        delete.bind(expired_before.as_millisecond()).execute(&self.writer).await?;
+        Ok(())
+    }
+}
+
+const BY_ID: &str = "SELECT sealed FROM approvals WHERE id = $1";
+
+impl Transaction<'_> {
+    pub async fn approval(&mut self, id: &str) -> Result<Option<Approval>> {
+        let sealed: Option<String> = query_scalar(BY_ID).bind(id).fetch_optional(self.connection()).await?;
+        sealed.map(|sealed| self.store.seal.open(id, &sealed)).transpose()
+    }
+
+    /// The approvals of one question that still have an effect.
+    pub async fn live_approvals(&mut self, question: &str, now: Timestamp) -> Result<Vec<Approval>> {
+        let select = query_as("SELECT id, sealed FROM approvals WHERE question = $1 AND expires_at > $2");
+        let rows: Vec<(String, String)> =
+            select.bind(question).bind(now.as_millisecond()).fetch_all(self.connection()).await?;
+        rows.iter().map(|(id, sealed)| self.store.seal.open(id, sealed)).collect()
+    }
+
+    pub async fn count_pending(&mut self, subject: &str, now: Timestamp) -> Result<i64> {
+        let sql = "SELECT COUNT(*) FROM approvals WHERE state = 'pending' AND subject = $1 AND expires_at > $2";
+        Ok(query_scalar(sql).bind(subject).bind(now.as_millisecond()).fetch_one(self.connection()).await?)
+    }
+
+    pub async fn put_approval(&mut self, approval: &Approval) -> Result<()> {
+        let Approval { id, subject, conversation, question, state, created_at, expires_at, .. } = approval;
+        let sql = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
+            ON CONFLICT (id) DO UPDATE SET state = $5, expires_at = $7, sealed = $8";
+        let insert = query(sql).bind(id).bind(subject).bind(conversation).bind(question).bind(<&str>::from(state));
+        let insert = insert.bind(created_at.as_millisecond()).bind(expires_at.as_millisecond());
+        insert.bind(self.store.seal.close(id, approval)?).execute(self.connection()).await?;
+        Ok(())
+    }
+
+    /// Ends the effect of a conversation's approvals that are in this state.
+    pub async fn lapse_approvals(&mut self, subject: &str, conversation: &str, state: ApprovalState) -> Result<()> {
+        let sql =
+            "UPDATE approvals SET expires_at = created_at WHERE state = $1 AND subject = $2 AND conversation = $3";
+        query(sql).bind(<&str>::from(state)).bind(subject).bind(conversation).execute(self.connection()).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! Records that are read and written whole: settings, resources, tokens and pins.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use sqlx::{query, query_as, query_scalar};
+
+use crate::{Result, Store, Transaction};
+
+impl Store {
+    pub async fn setting(&self, name: &str) -> Result<Option<String>> {
+        Ok(query_scalar("SELECT value FROM settings WHERE name = $1").bind(name).fetch_optional(&self.writer).await?)
+    }
+
+    pub async fn set(&self, name: &str, value: &str) -> Result<()> {
+        let sql = "INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2";
+        query(sql).bind(name).bind(value).execute(&self.writer).await?;
+        Ok(())
+    }
+
+    pub async fn resources(&self) -> Result<Vec<Value>> {
+        let rows: Vec<(String, String, String)> =
+            query_as("SELECT kind, name, sealed FROM resources").fetch_all(&self.writer).await?;
+        rows.iter().map(|(kind, name, sealed)| self.seal.open(&format!("{kind}/{name}"), sealed)).collect()
+    }
+
+    /// Each token's hash and claims.
+    pub async fn tokens<T: DeserializeOwned>(&self) -> Result<Vec<(String, T)>> {
+        let rows: Vec<(String, String)> = query_as("SELECT hash, claims FROM tokens").fetch_all(&self.writer).await?;
+        rows.into_iter().map(|(hash, claims)| Ok((hash, serde_json::from_str(&claims)?))).collect()
+    }
+
+    pub async fn add_token(&self, id: &str, hash: &str, claims: &impl Serialize) -> Result<()> {
+        let insert = query("INSERT INTO tokens VALUES ($1, $2, $3)").bind(id).bind(hash);
+        insert.bind(serde_json::to_string(claims)?).execute(&self.writer).await?;
+        Ok(())
+    }
+
+    /// Returns whether there was such a token.
+    pub async fn remove_token(&self, id: &str) -> Result<bool> {
+        Ok(query("DELETE FROM tokens WHERE id = $1").bind(id).execute(&self.writer).await?.rows_affected() > 0)
+    }
+
+    pub async fn pins<T: DeserializeOwned>(&self, identity: &str, version: &str) -> Result<Option<T>> {
+        let select = query_scalar("SELECT definitions FROM pins WHERE identity = $1 AND version = $2");
+        let json: Option<String> = select.bind(identity).bind(version).fetch_optional(&self.reader).await?;
+        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+    }
+
+    /// Leaves pins that are there alone, unless told to `replace` them.
+    pub async fn pin(&self, identity: &str, version: &str, pins: &impl Serialize, replace: bool) -> Result<()> {
+        let sql = match replace {
+            true => {
+                "INSERT INTO pins VALUES ($1, $2, $3) ON CONFLICT (identity, version) DO UPDATE SET definitions = $3"
+            }
+            false => "INSERT INTO pins VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        };
+        query(sql).bind(identity).bind(version).bind(serde_json::to_string(pins)?).execute(&self.writer).await?;
+        Ok(())
+    }
+}
+
+impl Transaction<'_> {
+    pub async fn put_resource(&mut self, kind: &str, name: &str, resource: &Value) -> Result<()> {
+        let sealed = self.store.seal.close(&format!("{kind}/{name}"), resource)?;
+        let sql = "INSERT INTO resources VALUES ($1, $2, $3) ON CONFLICT (kind, name) DO UPDATE SET sealed = $3";
+        query(sql).bind(kind).bind(name).bind(sealed).execute(self.connection()).await?;
+        Ok(())
+    }
+
+    pub async fn remove_resource(&mut self, kind: &str, name: &str) -> Result<()> {
+        let delete = query("DELETE FROM resources WHERE kind = $1 AND name = $2");
+        delete.bind(kind).bind(name).execute(self.connection()).await?;
+        Ok(())
+    }
+}
