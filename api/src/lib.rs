@@ -6,6 +6,7 @@
 mod admin;
 mod approvals;
 mod audit;
+mod card;
 pub mod cli;
 mod gateway;
 mod identity;

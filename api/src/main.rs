@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
+    mcplane_mcp::install_tls();
     mcplane::cli::run()
 }

@@ -188,7 +188,7 @@ impl Edit {
             .iter()
             .flatten()
             .filter(|(key, _)| kind == Kind::McpInstance || *key == origin::RECIPIENTS_ANNOTATION);
-        kept.for_each(|(key, value)| drop(annotations.entry(key.clone()).or_insert_with(|| value.clone())));
+        annotations = kept.map(|(key, value)| (key.clone(), value.clone())).chain(annotations).collect();
         match kind {
             Kind::McpInstance => labels = base.labels.clone().into_iter().flatten().chain(labels).collect(),
             _ => drop(labels.insert(origin::LABEL.into(), origin::API.into())),

@@ -1,4 +1,159 @@
+//! The MCP front: Streamable HTTP for clients of both eras.
+//!
+//! [`request`] reads what a client sent, [`methods`] answers it or starts a call, and a [`turn`] carries a running
+//! call's steps to the client in its era's form.
+
+mod adapt;
+mod consent;
+mod endpoint;
+mod forward;
+mod lists;
+mod methods;
+mod notices;
+mod refusal;
+mod request;
+mod resources;
+mod session;
+mod turn;
+mod waiting;
+
 use std::sync::Arc;
-pub fn router(_: Arc<crate::gateway::Gateway>) -> axum::Router {
-    axum::Router::new()
+
+use axum::Router;
+use axum::extract::{Request as HttpRequest, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use futures::future::join_all;
+use futures::{Stream, StreamExt};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Message, Reply, code};
+
+use self::request::{Origin, Request};
+use self::session::Sessions;
+use self::waiting::Waiting;
+use crate::gateway::Gateway;
+use crate::problem::{Code, Result};
+use crate::web::{check_json, event_stream, read_text};
+
+const MAX_BATCH: usize = 100;
+
+struct Front {
+    gateway: Arc<Gateway>,
+    sessions: Sessions,
+    waiting: Waiting,
+}
+
+pub fn router(gateway: Arc<Gateway>) -> Router {
+    let front = Front { sessions: Sessions::new(&gateway.key), waiting: Waiting::default(), gateway };
+    let methods = post(receive).get(open_stream).delete(end_session);
+    let paths = ["/mcp", "/mcp/", "/mcp/servers/{name}", "/mcp/servers/{name}/"];
+    paths
+        .into_iter()
+        .fold(Router::new(), |router, path| router.route(path, methods.clone()))
+        .with_state(Arc::new(front))
+}
+
+fn json_response(status: StatusCode, body: String) -> Response {
+    (status, [(CONTENT_TYPE, const { http::HeaderValue::from_static("application/json") })], body).into_response()
+}
+
+fn message_stream(messages: impl Stream<Item = String> + Send + 'static) -> Response {
+    event_stream(messages.map(|message| ("message", message)))
+}
+
+/// The modern era says in the status too that a request was not understood.
+fn respond(id: &str, reply: &Reply, is_modern: bool) -> Response {
+    let status = match reply.as_ref().err().filter(|_| is_modern).map(|error| rpc::code_of(error)) {
+        Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    };
+    json_response(status, rpc::response(id, reply))
+}
+
+fn reject(id: &str, error: String) -> Response {
+    json_response(StatusCode::BAD_REQUEST, rpc::response(id, &Err(error)))
+}
+
+async fn receive(State(front): State<Arc<Front>>, request: HttpRequest) -> Result<Response> {
+    let (parts, body) = request.into_parts();
+    let origin = Arc::new(Origin::of(&front, parts).await?);
+    let text = read_text(body).await?;
+    if let Some(batch) = rpc::batch(&text) {
+        return Ok(Box::pin(receive_batch(&front, &origin, batch)).await);
+    }
+    match accept(&front, &origin, &text) {
+        Ok(Some(request)) => methods::serve(front, request).await,
+        Ok(None) => Ok(StatusCode::ACCEPTED.into_response()),
+        Err((id, error)) => Ok(reject(id, error)),
+    }
+}
+
+/// Deals with a notification or a response, and returns a request. A refusal comes with the id to send it under.
+fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Option<Request>, (&'a str, String)> {
+    let Some(message) = Message::parse(text) else {
+        return Err(match (serde_json::from_str::<serde::de::IgnoredAny>(text), check_json(text)) {
+            (Err(error), _) => ("null", rpc::error(code::PARSE, format!("The body is not JSON: {error}."))),
+            (_, Err(flaw)) => ("null", rpc::error(code::INVALID_REQUEST, flaw)),
+            _ => ("null", rpc::error(code::INVALID_REQUEST, "The body is not a JSON-RPC message.")),
+        });
+    };
+    let id = if let Message::Request { id, .. } = &message { *id } else { "null" };
+    check_json(text).map_err(|flaw| (id, rpc::error(code::INVALID_REQUEST, flaw)))?;
+    match message {
+        Message::Request { id, .. }
+            if !id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()) =>
+        {
+            return Err(("null", rpc::error(code::INVALID_REQUEST, "A request's id must be a string or a number.")));
+        }
+        Message::Request { id, method, params } => {
+            return Request::new(origin.clone(), id, &method, params).map(Some).map_err(|error| (id, error));
+        }
+        Message::Notification { method, params } if method == "notifications/cancelled" => {
+            front.waiting.cancel(origin, Object::of(params).get("requestId").unwrap_or_default());
+        }
+        Message::Notification { .. } => {}
+        Message::Response { id, reply } => front.waiting.answer(origin, id, reply.map(Into::into).map_err(Into::into)),
+    }
+    Ok(None)
+}
+
+/// Each member is judged by itself. None can stream or be asked anything, since they share one response.
+async fn receive_batch(front: &Arc<Front>, origin: &Arc<Origin>, batch: Vec<&str>) -> Response {
+    if !(1..=MAX_BATCH).contains(&batch.len()) {
+        return reject("null", rpc::error(code::INVALID_REQUEST, format!("A batch holds 1 to {MAX_BATCH} messages.")));
+    }
+    let serve = async |text| match accept(front, origin, text) {
+        Ok(Some(request)) => Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(front, request).await?)),
+        Ok(None) => None,
+        Err((id, error)) => Some(rpc::response(id, &Err(error))),
+    };
+    let responses: Vec<_> =
+        join_all(batch.into_iter().map(serve).collect::<Vec<_>>()).await.into_iter().flatten().collect();
+    if responses.is_empty() {
+        StatusCode::ACCEPTED.into_response()
+    } else {
+        json_response(StatusCode::OK, json::array(responses))
+    }
+}
+
+/// The legacy era's GET and DELETE. Without a session there is nothing for either to do.
+async fn in_session(front: &Front, request: HttpRequest) -> Result<(Origin, u128)> {
+    let origin = Origin::of(front, request.into_parts().0).await?;
+    let refusal = || Code::MethodNotAllowed.because("Without an Mcp-Session-Id, this endpoint takes only POST.");
+    let number = origin.session.ok_or_else(refusal)?.number;
+    Ok((origin, number))
+}
+
+async fn open_stream(State(front): State<Arc<Front>>, request: HttpRequest) -> Result<Response> {
+    let (origin, number) = in_session(&front, request).await?;
+    Ok(message_stream(notices::for_session(front.gateway.clone(), origin.into(), &front.sessions.state(number))))
+}
+
+async fn end_session(State(front): State<Arc<Front>>, request: HttpRequest) -> Result<StatusCode> {
+    let (_, number) = in_session(&front, request).await?;
+    front.sessions.state(number).end();
+    Ok(StatusCode::OK)
 }

@@ -7,11 +7,12 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use mcplane_crds::server::Trust;
 use mcplane_mcp::Failure;
-use mcplane_mcp::client::{Event, Patience, Request, Subscription};
+use mcplane_mcp::client::{Event, Notice, Patience, Request, Subscription};
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Reply, code, meta};
 use mcplane_operator::catalog::Naming;
 use mcplane_operator::connection::{Session, Unavailable};
+use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::answer::OUR_KEYS;
@@ -47,10 +48,11 @@ impl Permit<'_> {
     }
 
     /// Has the server announce updates to a resource.
-    pub async fn subscribe(mut self, uri: &str) -> Result<(Arc<Session>, Arc<Subscription>)> {
+    pub async fn subscribe(mut self, uri: &str) -> Result<(Arc<Session>, Receiver<Notice>, Arc<Subscription>)> {
+        let notices = self.route.session.client.notices();
         let outcome = self.route.session.client.subscribe(uri).await.map_err(|failure| self.failed(failure));
         self.record.finished(outcome.as_ref().map_or_else(|problem| problem.code.into(), |_| "ok"));
-        Ok((self.route.session.clone(), outcome?))
+        Ok((self.route.session.clone(), notices, outcome?))
     }
 
     async fn converse(&mut self, mut params: Object<'_>, peer: &Peer) -> Result<Answer> {

@@ -1,0 +1,99 @@
+//! What a person is shown of an approval, in a form, at a terminal or on a page.
+
+use mcplane_mcp::json;
+use mcplane_store::{Approval, ApprovalKind, Scope};
+
+use crate::pipeline::Conversation;
+
+const MAX_EXEMPT_SHOWN: usize = 60;
+
+/// All of its text has passed through [`visible`].
+pub struct Card {
+    pub question: String,
+    pub facts: Vec<(&'static str, String)>,
+    /// Laid out on several lines.
+    pub arguments: String,
+    /// The choices, with the usual one first.
+    pub scopes: [(Scope, &'static str); 3],
+}
+
+/// Spells out each character that would be invisible, change the direction of text or command a terminal, as JSON would.
+pub fn visible(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        // Rust's own table of what is printable. It is asked after a letter, where accents are not set apart.
+        let is_plain = matches!(character, '"' | '\'' | '\\') || format!("a{character}").escape_debug().count() == 2;
+        let is_blank = matches!(
+            character,
+            '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'
+        ) || matches!(character, '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}' | '\u{e0100}'..='\u{e01ef}');
+        match is_plain && !is_blank {
+            true => shown.push(character),
+            false => shown.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+        }
+    }
+    shown
+}
+
+impl Card {
+    pub fn of(approval: &Approval) -> Self {
+        let Approval { server, tool, destination, conversation, exempt_tools, .. } = approval;
+        let is_review = approval.kind == ApprovalKind::WriteReview;
+        let question = match (is_review, server.is_empty()) {
+            (false, _) => format!("Allow the agent to use the MCP server \"{server}\"?"),
+            (true, false) => format!("Allow this write on the MCP server \"{server}\"?"),
+            (true, true) => "Allow this write by the application?".to_owned(),
+        };
+        let conversation = match Conversation::existing(conversation).is_ok_and(|known| known.credential().is_some()) {
+            true => "all that use this token, until it is idle for 30 minutes",
+            false => conversation,
+        };
+        let mut facts = vec![("Data goes to", destination.clone()), ("For", approval.subject.clone())];
+        facts.extend([("Conversation", conversation.into()), ("Tool", tool.clone())]);
+        if let Some(taint) = &approval.tainted_by {
+            facts.push((
+                "Why you are asked",
+                format!("it has read untrusted content, first from {} on {}", taint.tool, taint.server),
+            ));
+        }
+        if !is_review {
+            let mut exempt = exempt_tools[..exempt_tools.len().min(MAX_EXEMPT_SHOWN)].join(", ");
+            if exempt_tools.len() > MAX_EXEMPT_SHOWN {
+                exempt += &format!(" and {} more", exempt_tools.len() - MAX_EXEMPT_SHOWN);
+            }
+            facts.push(("Tools that never need review", if exempt.is_empty() { "none".into() } else { exempt }));
+        }
+        let once = (Scope::Call, "this one call");
+        Self {
+            question: visible(&question),
+            facts: facts
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(name, value)| (name, visible(&value)))
+                .collect(),
+            arguments: json::pretty(&approval.arguments).lines().map(visible).collect::<Vec<_>>().join("\n"),
+            scopes: match is_review {
+                true => [
+                    once,
+                    (Scope::Conversation, "this tool, in this conversation"),
+                    (Scope::Always, "this tool, always"),
+                ],
+                false => [(Scope::Conversation, "in this conversation"), once, (Scope::Always, "always")],
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::visible;
+
+    #[test]
+    fn what_cannot_be_seen_is_spelled_out() {
+        assert_eq!(visible("naïve e\u{301} 日本 \"a\\b\" 😀"), "naïve e\u{301} 日本 \"a\\b\" 😀");
+        assert_eq!(
+            visible("a\u{202e}b\u{200b}\u{1b}[2J\n\u{fe0f}\u{e0041}"),
+            r"a\u202eb\u200b\u001b[2J\u000a\ufe0f\udb40\udc41"
+        );
+    }
+}

@@ -1,0 +1,138 @@
+//! What an endpoint offers. No caller's data reaches a server here, so nothing needs consent.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures::future::join_all;
+use mcplane_mcp::Failure;
+use mcplane_mcp::client::implementation;
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Reply, code, meta};
+use mcplane_operator::catalog::Naming;
+use mcplane_operator::connection::{Link, Listing};
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+
+use super::request::{Origin, Request};
+use super::resources;
+use crate::gateway::Gateway;
+
+/// How long a listing waits for the slowest server.
+const LISTING_LIMIT: Duration = Duration::from_millis(2900);
+
+pub static SERVER_INFO: LazyLock<String> = LazyLock::new(|| json!(implementation()).to_string());
+
+/// One server's items, as JSON text.
+pub type Listed = (Arc<Link>, Result<Arc<[String]>, Failure>);
+
+async fn links(gateway: &Gateway, origin: &Origin) -> Vec<Arc<Link>> {
+    gateway.visible(&origin.auth.caller, origin.endpoint.server.as_deref()).await
+}
+
+/// The capabilities and the instructions.
+pub async fn introduction(gateway: &Gateway, origin: &Origin) -> Object<'static> {
+    let links = links(gateway, origin).await;
+    let is_single = origin.endpoint.server.is_some();
+    // Where more servers can join, or this one has not spoken yet, anything may turn up.
+    let hello = links.first().filter(|_| is_single).and_then(|link| link.hello());
+    let subscribe = hello.as_ref().is_none_or(|hello| hello.takes_subscriptions());
+    let mut capabilities = Object::default();
+    for (name, capability) in [
+        ("tools", json!({"listChanged": true})),
+        ("prompts", json!({"listChanged": true})),
+        ("resources", json!({"listChanged": true, "subscribe": subscribe})),
+        ("completions", json!({})),
+        ("logging", json!({})),
+    ] {
+        if name == "tools" || hello.as_ref().is_none_or(|hello| hello.offers(name)) {
+            capabilities.set(name, capability.to_string());
+        }
+    }
+    let instructions = links.iter().filter_map(|link| {
+        let (name, text) = (link.server().name(), link.offer()?.instructions.clone()?);
+        Some(if is_single { text } else { format!("The MCP server \"{name}\" says of its own tools:\n{text}") })
+    });
+    let instructions = instructions.collect::<Vec<_>>().join("\n\n");
+    let mut result = Object::default();
+    result.set("capabilities", capabilities.to_json());
+    if !instructions.is_empty() {
+        result.set("instructions", json::quote(&instructions));
+    }
+    result
+}
+
+/// Lists depend on the caller and can change at any time, so no client is told to keep one.
+pub fn finish(mut result: Object, request: &Request) -> String {
+    if request.is_modern() {
+        result.set("resultType", r#""complete""#);
+        result.set("ttlMs", "0");
+        result.set("cacheScope", r#""private""#);
+        result.edit("_meta", |fields| fields.set(meta::SERVER, SERVER_INFO.as_str()));
+    }
+    result.to_json()
+}
+
+pub async fn tools(gateway: &Gateway, request: &Request) -> String {
+    let offers: Vec<_> = links(gateway, &request.origin).await.iter().filter_map(|link| link.offer()).collect();
+    let listings = offers.iter().map(|offer| offer.listing(request.origin.endpoint.naming, request.is_modern()));
+    let mut result = Object::default();
+    result.set("tools", json::array(listings.filter(|listing| !listing.is_empty())));
+    finish(result, request)
+}
+
+/// One list from each server of the endpoint that is connected.
+pub async fn gather(gateway: &Gateway, origin: &Origin, listing: Listing) -> Vec<Listed> {
+    let deadline = Instant::now() + LISTING_LIMIT;
+    let read = async |link: Arc<Link>| {
+        let session = link.session()?;
+        let items = timeout_at(deadline, session.list(listing, link.redactor())).await;
+        Some((link, items.unwrap_or(Err(Failure::Timeout))))
+    };
+    join_all(links(gateway, origin).await.into_iter().map(read).collect::<Vec<_>>())
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// Prompts, resources or templates.
+pub async fn others(gateway: &Gateway, request: &Request, listing: Listing) -> Reply {
+    let naming = request.origin.endpoint.naming;
+    let listed = gather(gateway, &request.origin, listing).await;
+    if let (Naming::Own, Some((link, Err(failure)))) = (naming, listed.first()) {
+        return Err(rpc::error(
+            code::INTERNAL,
+            format!("The server \"{}\" gave no list: {failure}.", link.server().name()),
+        ));
+    }
+    let shared = if listing == Listing::Prompts { Default::default() } else { resources::shared(&listed, listing) };
+    let mut items = Vec::new();
+    for (link, list) in &listed {
+        for mut item in list.iter().flat_map(|list| list.iter()).filter_map(|item| Object::parse(item)) {
+            // A client would refuse the whole list over one such item.
+            let Some(own) = item.text(listing.identifier()).filter(|_| item.text("name").is_some()) else { continue };
+            let exposed = match listing {
+                Listing::Prompts => naming.expose(link.server().name(), &own),
+                _ if naming == Naming::Own => own.into_owned(),
+                _ => resources::expose(link.server().name(), &own, shared.contains(&*own)),
+            };
+            item.set(listing.identifier(), json::quote(&exposed));
+            items.push(item.to_json());
+        }
+    }
+    let mut result = Object::default();
+    result.set(listing.key(), json::array(items));
+    Ok(finish(result, request))
+}
+
+/// The server's own name for a prompt.
+pub async fn find_prompt(gateway: &Gateway, origin: &Origin, exposed: &str) -> Option<String> {
+    let (naming, server) = (origin.endpoint.naming, origin.endpoint.server_of(exposed));
+    if naming == Naming::Own {
+        return Some(exposed.into());
+    }
+    let link = gateway.link(&origin.auth.caller, server).ok()?;
+    let prompts = link.ready().await.ok()?.list(Listing::Prompts, link.redactor()).await.ok()?;
+    let mut names = prompts.iter().filter_map(|prompt| Some(Object::parse(prompt)?.text("name")?.into_owned()));
+    names.find(|name| naming.expose(server, name) == exposed)
+}

@@ -1,0 +1,43 @@
+//! A [`Problem`] in MCP's terms.
+
+use mcplane_mcp::rpc::{self, Reply, code};
+use serde_json::json;
+
+use super::request::Request;
+use crate::pipeline::TOOL_CALL;
+use crate::problem::{Code, Problem};
+
+/// What a model can act on is a tool's result. All else is an error.
+pub fn reply(problem: &Problem, request: &Request) -> Reply {
+    use Code::*;
+    let is_read = request.method.starts_with("resources/");
+    let number = match problem.code {
+        HeaderMismatch => code::HEADER_MISMATCH,
+        NotFound if is_read && !request.is_modern() => code::LEGACY_RESOURCE_NOT_FOUND,
+        InvalidRequest | ToolNotFound | NotFound => code::INVALID_PARAMS,
+        _ if request.method == TOOL_CALL => return Ok(tool_result(problem, request)),
+        ServerUnavailable | UpstreamFailed | UpstreamTimeout | Unavailable => code::INTERNAL,
+        _ => code::REFUSED,
+    };
+    let mut data = json!({"code": problem.code});
+    if let Some(approval) = problem.approval() {
+        data["dev.mcplane/approval"] = json!(approval);
+    }
+    if let Some(uri) = request.params().text("uri").filter(|_| is_read) {
+        data["uri"] = uri.into();
+    }
+    Err(rpc::error_with(number, problem, data))
+}
+
+fn tool_result(problem: &Problem, request: &Request) -> String {
+    let content = [json!({"type": "text", "text": problem.detail})];
+    let mut result =
+        json!({"content": content, "isError": true, "_meta": {"dev.mcplane/error": {"code": problem.code}}});
+    if let Some(approval) = problem.approval().filter(|_| problem.code == Code::PermissionRequest) {
+        result["_meta"]["dev.mcplane/approval"] = json!(approval);
+    }
+    if request.is_modern() {
+        result["resultType"] = "complete".into();
+    }
+    result.to_string()
+}

@@ -1,0 +1,88 @@
+//! Which server a URI belongs to, on an endpoint that has several.
+//!
+//! URIs stay as they are, since results link to them. One that two servers list is exposed as
+//! `mcplane://<server>/<uri>`, a form that works for any resource. Where it is unclear, nothing is guessed.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use mcplane_mcp::json::Object;
+use mcplane_operator::connection::Listing;
+
+use super::lists::{Listed, gather};
+use super::request::Origin;
+use crate::gateway::Gateway;
+use crate::problem::{Code, Result, excerpt};
+
+const PREFIX: &str = "mcplane://";
+
+pub fn expose(server: &str, uri: &str, is_shared: bool) -> String {
+    // A server that lists one of our own URIs must not be able to send its reader to another.
+    if is_shared || uri.starts_with(PREFIX) { format!("{PREFIX}{server}/{uri}") } else { uri.to_owned() }
+}
+
+/// Each URI or template, with the server that lists it.
+fn identifiers(listed: &[Listed], listing: Listing) -> Vec<(&str, String)> {
+    let identifier = |item: &String| Some(Object::parse(item)?.text(listing.identifier())?.into_owned());
+    let lists = listed.iter().filter_map(|(link, items)| Some((link.server().name(), items.as_ref().ok()?)));
+    lists.flat_map(|(server, items)| items.iter().filter_map(identifier).map(move |uri| (server, uri))).collect()
+}
+
+/// Those that more than one server lists.
+pub fn shared(listed: &[Listed], listing: Listing) -> HashSet<String> {
+    let mut first = HashMap::new();
+    let identifiers = identifiers(listed, listing).into_iter();
+    identifiers
+        .filter(|(server, uri)| *first.entry(uri.clone()).or_insert(*server) != *server)
+        .map(|(_, uri)| uri)
+        .collect()
+}
+
+/// Whether the literal parts of a template appear in the URI, in order and from its start.
+fn fits(template: &str, uri: &str) -> bool {
+    let mut literals = template.split(['{', '}']).step_by(2);
+    let rest = uri.strip_prefix(literals.next().unwrap_or_default());
+    rest.and_then(|rest| literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))).is_some()
+}
+
+fn scheme(uri: &str) -> Option<&str> {
+    uri.split_once(':').map(|(scheme, _)| scheme)
+}
+
+/// The server, and its own URI.
+pub async fn locate(gateway: &Gateway, origin: &Origin, uri: &str) -> Result<(String, String)> {
+    let named = origin.endpoint.server.as_deref().map(|server| (server, uri));
+    if let Some((server, uri)) = named.or_else(|| uri.strip_prefix(PREFIX)?.split_once('/')) {
+        return Ok((server.into(), uri.into()));
+    }
+    let (resources, templates) =
+        tokio::join!(gather(gateway, origin, Listing::Resources), gather(gateway, origin, Listing::Templates));
+    let (resources, templates) =
+        (identifiers(&resources, Listing::Resources), identifiers(&templates, Listing::Templates));
+    let all = || resources.iter().chain(&templates);
+    let candidates: [BTreeSet<_>; 3] = [
+        all().filter(|(_, listed)| listed == uri).map(|(server, _)| *server).collect(),
+        templates.iter().filter(|(_, template)| fits(template, uri)).map(|(server, _)| *server).collect(),
+        all().filter(|(_, listed)| scheme(listed) == scheme(uri)).map(|(server, _)| *server).collect(),
+    ];
+    let hint = format!("Name its server: {PREFIX}<server>/{}", excerpt(uri));
+    match &Vec::from_iter(candidates.into_iter().find(|servers| !servers.is_empty()).unwrap_or_default())[..] {
+        [server] => Ok((server.to_string(), uri.into())),
+        [] => Err(Code::NotFound.because(format!("Resource not found: no server lists one like it. {hint}"))),
+        several => {
+            Err(Code::InvalidRequest.because(format!("This URI could belong to {}. {hint}", several.join(" or "))))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fits;
+
+    #[test]
+    fn a_template_fits_by_its_literal_parts() {
+        assert!(fits("test://template/{id}/data", "test://template/7/data"));
+        assert!(fits("file:///{+path}", "file:///a/b"));
+        assert!(!fits("test://template/{id}/data", "test://template/7"));
+        assert!(!fits("test://template/{id}", "other://test://template/7"));
+    }
+}

@@ -1,0 +1,99 @@
+//! Sessions of the legacy era. The id is signed and holds what the handshake settled, so any replica can read it, and
+//! it outlasts a restart. It has no bearing on consent or taint.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use http::HeaderValue;
+use mcplane_mcp::Version;
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use secrecy::SecretString;
+use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::identity::Caller;
+use crate::pipeline::{Abilities, LogLevel};
+use crate::problem::{Code, Result};
+use crate::signer::Signer;
+
+/// How many sessions keep a log level, a stream or subscriptions.
+const CAPACITY: usize = 20_000;
+
+#[derive(Clone, Copy)]
+pub struct Session {
+    pub number: u128,
+    pub version: Version,
+    pub abilities: Abilities,
+    pub log_level: Option<LogLevel>,
+}
+
+/// What this process holds for a session that has asked for more than calls.
+pub struct SessionState {
+    pub log_level: Mutex<Option<LogLevel>>,
+    /// By the URI that the client knows.
+    pub subscriptions: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
+    pub updates: broadcast::Sender<Arc<str>>,
+    /// Ends the stream that is open.
+    stream: Mutex<CancellationToken>,
+    ended: CancellationToken,
+}
+
+impl SessionState {
+    /// Each message goes out on one stream, so a new stream ends the one before.
+    pub fn take_over_stream(&self) -> CancellationToken {
+        let new = self.ended.child_token();
+        std::mem::replace(&mut *self.stream.lock(), new.clone()).cancel();
+        new
+    }
+
+    pub fn end(&self) {
+        self.ended.cancel();
+        self.subscriptions.lock().clear();
+    }
+}
+
+pub struct Sessions {
+    signer: Signer,
+    states: Cache<u128, Arc<SessionState>>,
+}
+
+impl Sessions {
+    pub fn new(key: &SecretString) -> Self {
+        Self { signer: Signer::new(key, "session"), states: Cache::new(CAPACITY) }
+    }
+
+    pub fn begin(&self, caller: &Caller, version: Version, abilities: Abilities) -> String {
+        let payload = [&rand::random::<[u8; 16]>()[..], &[version as u8, abilities.0]].concat();
+        self.signer.sign(&caller.subject, &payload)
+    }
+
+    pub fn open(&self, caller: &Caller, id: &HeaderValue) -> Result<Session> {
+        let read = || {
+            let payload = self.signer.open(&caller.subject, id.as_bytes())?;
+            let (number, &[version, abilities]) = payload.split_first_chunk()? else { return None };
+            let (number, version) =
+                (u128::from_be_bytes(*number), Version::ALL.into_iter().find(|known| *known as u8 == version)?);
+            let state = self.states.get(&number);
+            let log_level = state.as_ref().and_then(|state| *state.log_level.lock());
+            let session = Session { number, version, abilities: Abilities(abilities), log_level };
+            state.is_none_or(|state| !state.ended.is_cancelled()).then_some(session)
+        };
+        read().ok_or_else(|| Code::NotFound.because("There is no such session. Initialize again."))
+    }
+
+    pub fn state(&self, number: u128) -> Arc<SessionState> {
+        let new = || {
+            Ok::<_, std::convert::Infallible>(Arc::new(SessionState {
+                log_level: Mutex::default(),
+                subscriptions: Mutex::default(),
+                updates: broadcast::Sender::new(64),
+                stream: Mutex::default(),
+                ended: CancellationToken::new(),
+            }))
+        };
+        let Ok(state) = self.states.get_or_insert_with(&number, new);
+        state
+    }
+}
