@@ -1,5 +1,6 @@
 //! Who is calling.
 
+mod service_account;
 mod tokens;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use mcplane_operator::desired::Desired;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::service_account::ServiceAccounts;
 pub use self::tokens::{FIRST_SUBJECT, Token, Tokens};
 use crate::problem::{Code, Result};
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use etcetera::BaseStrategy;
-use mcplane_operator::keys::{self, Keys};
+use mcplane_operator::keys::{self, Keys, MIN_SECRET_CHARS};
 use mcplane_store::Store;
 use secrecy::SecretString;
 
@@ -17,7 +17,6 @@ use crate::signer;
 pub const URL_FILE: &str = "url";
 pub const LOCK_FILE: &str = "lock";
 const DATABASE: &str = "mcplane.db";
-const MIN_SECRET_CHARS: usize = 32;
 
 pub struct DataDir {
     pub path: PathBuf,

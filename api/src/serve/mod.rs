@@ -1,6 +1,7 @@
 //! `mcplane serve`: wires the gateway to a [`Backend`], and runs it until it is told to stop.
 
 mod banner;
+mod cluster;
 pub mod data_dir;
 mod files;
 mod laptop;
@@ -56,6 +57,8 @@ pub struct Arguments {
     /// A further host name to answer to. Repeat for more.
     #[arg(long = "allowed-host", env = "MCPLANE_ALLOWED_HOSTS", value_delimiter = ',', value_name = "NAME")]
     allowed_hosts: Vec<String>,
+    #[command(flatten)]
+    kubernetes: cluster::Arguments,
 }
 
 fn public_url(text: &str) -> Result<Url, &'static str> {
@@ -93,13 +96,20 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
-    let stop = stop_signal()?;
+    let mut stop = std::pin::pin!(stop_signal()?);
     let directory = Arc::new(DataDir::open(arguments.data_dir.clone())?);
     let listener = TcpListener::bind(&arguments.listen).await;
     let listener =
         listener.with_context(|| format!("cannot listen on {}; choose another with --listen", arguments.listen))?;
     let own_secrets = OwnSecrets::default();
-    let backend = laptop::start(&arguments, directory.clone(), own_secrets.clone()).await?;
+    let backend = match arguments.kubernetes.cluster {
+        false => laptop::start(&arguments, directory.clone(), own_secrets.clone()).await?,
+        // It waits for Kubernetes and for the operator, however long they take.
+        true => tokio::select! {
+            backend = cluster::start(&arguments.kubernetes, &directory) => backend?,
+            () = &mut stop => return Ok(()),
+        },
+    };
 
     let local_url = local_url(listener.local_addr()?);
     let site = Site { public_url: arguments.public_url, allowed_hosts: arguments.allowed_hosts, local_url };
