@@ -21,8 +21,12 @@ pub struct Card {
 pub fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
+        if matches!(character, ' '..='~') {
+            shown.push(character);
+            continue;
+        }
         // Rust's own table of what is printable. It is asked after a letter, where accents are not set apart.
-        let is_plain = matches!(character, '"' | '\'' | '\\') || format!("a{character}").escape_debug().count() == 2;
+        let is_plain = format!("a{character}").escape_debug().count() == 2;
         let is_blank = matches!(
             character,
             '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'

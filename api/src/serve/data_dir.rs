@@ -13,8 +13,8 @@ use secrecy::SecretString;
 
 use crate::signer;
 
-/// Holds the URL of the instance that is running.
-pub const URL_FILE: &str = "url";
+/// Holds the URL of the instance, which keeps it locked for as long as the port is its own.
+const URL_FILE: &str = "url";
 pub const LOCK_FILE: &str = "lock";
 const DATABASE: &str = "mcplane.db";
 
@@ -25,7 +25,10 @@ pub struct DataDir {
 }
 
 /// Takes the URL back when it is dropped.
-pub struct Announcement(PathBuf);
+pub struct Announcement {
+    path: PathBuf,
+    _lock: File,
+}
 
 pub fn locate(given: Option<PathBuf>) -> Result<PathBuf> {
     let usual = || {
@@ -35,6 +38,20 @@ pub fn locate(given: Option<PathBuf>) -> Result<PathBuf> {
             .join("mcplane"))
     };
     given.map_or_else(usual, |path| Ok(std::path::absolute(path)?))
+}
+
+/// The URL of the instance that is running there. One that a killed instance left behind does not count.
+pub fn announced(directory: &Path) -> Result<Option<String>> {
+    let path = directory.join(URL_FILE);
+    let read = File::open(&path).and_then(|file| match file.try_lock_shared() {
+        Ok(()) => Ok(None),
+        Err(TryLockError::WouldBlock) => std::io::read_to_string(file).map(Some),
+        Err(TryLockError::Error(error)) => Err(error),
+    });
+    match read {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.with_context(|| format!("cannot read {}", path.display())),
+    }
 }
 
 fn touch(path: &Path) -> Result<File> {
@@ -103,24 +120,25 @@ impl DataDir {
         Ok(secret.into())
     }
 
-    /// The file has mode 0600, and is there whole or not at all.
-    fn write(&self, name: &str, line: &str) -> Result<()> {
-        let write = || -> std::io::Result<()> {
+    /// The file has mode 0600, and is there whole or not at all. It is locked until the result is dropped.
+    fn write(&self, name: &str, line: &str) -> Result<File> {
+        let write = || -> std::io::Result<File> {
             let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
             writeln!(file, "{line}")?;
             file.as_file().sync_all()?;
-            file.persist(self.path.join(name)).map(drop).map_err(|error| error.error)
+            file.as_file().lock()?;
+            file.persist(self.path.join(name)).map_err(|error| error.error)
         };
         write().with_context(|| format!("cannot write {}", self.path.join(name).display()))
     }
 
     pub fn announce(&self, url: &str) -> Result<Announcement> {
-        self.write(URL_FILE, url).map(|()| Announcement(self.path.join(URL_FILE)))
+        self.write(URL_FILE, url).map(|_lock| Announcement { path: self.path.join(URL_FILE), _lock })
     }
 }
 
 impl Drop for Announcement {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
+        let _ = fs::remove_file(&self.path);
     }
 }

@@ -3,7 +3,7 @@
 mod banner;
 mod cluster;
 pub mod data_dir;
-mod files;
+pub mod files;
 mod laptop;
 mod local;
 mod pins;
@@ -132,7 +132,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     });
     let changes = gateway.connections.changes();
     gateway.connections.reconcile();
-    let _announcement = directory.announce(&gateway.site.local_url)?;
+    let announcement = directory.announce(&gateway.site.local_url)?;
     let mut background = tokio::task::JoinSet::new();
     background.spawn(work(gateway.clone()));
     background.spawn(upkeep::run(gateway.clone(), keys, own_secrets, changes));
@@ -145,6 +145,8 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         _ = background.join_next() => Err(anyhow::anyhow!("a task that has to keep running has ended")),
     };
     tracing::info!("shutting down");
+    // Before the port is given up, so that no local token follows it to its next owner.
+    drop(announcement);
     gateway.stopping.cancel();
     let again = stop_signal()?;
     tokio::select! {
