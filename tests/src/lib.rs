@@ -3,6 +3,7 @@
 
 mod api;
 mod instance;
+mod sdk;
 mod upstream;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 
 pub use self::api::{Api, Reply};
 pub use self::instance::{Instance, Setup};
+pub use self::sdk::Sdk;
 pub use self::upstream::Upstream;
 
 /// Long enough for a package to start on a busy machine. Nothing that passes waits for it.
