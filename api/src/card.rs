@@ -1,7 +1,9 @@
 //! What a person is shown of an approval, in a form, at a terminal or on a page.
 
 use mcplane_mcp::json;
-use mcplane_store::{Approval, ApprovalKind, Scope};
+use mcplane_store::{Approval, ApprovalKind, Scope, Taint};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use crate::pipeline::Conversation;
 
@@ -15,6 +17,35 @@ pub struct Card {
     pub arguments: String,
     /// The choices, with the usual one first.
     pub scopes: [(Scope, &'static str); 3],
+}
+
+/// What a card is made from: a stored approval, or the REST API's view of one.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Matter {
+    kind: ApprovalKind,
+    subject: String,
+    conversation: String,
+    server: String,
+    destination: String,
+    tool: String,
+    #[serde(deserialize_with = "json_text")]
+    arguments: String,
+    exempt_tools: Vec<String>,
+    tainted_by: Option<Taint>,
+}
+
+fn json_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Box::<RawValue>::deserialize(deserializer).map(|json| json.get().to_owned())
+}
+
+impl From<&Approval> for Matter {
+    fn from(approval: &Approval) -> Self {
+        let Approval {
+            kind, subject, conversation, server, destination, tool, arguments, exempt_tools, tainted_by, ..
+        } = approval.clone();
+        Self { kind, subject, conversation, server, destination, tool, arguments, exempt_tools, tainted_by }
+    }
 }
 
 /// Spells out each character that would be invisible, change the direction of text or command a terminal, as JSON would.
@@ -40,8 +71,9 @@ pub fn visible(text: &str) -> String {
 }
 
 impl Card {
-    pub fn of(approval: &Approval) -> Self {
-        let Approval { server, tool, destination, conversation, exempt_tools, .. } = approval;
+    pub fn of(approval: impl Into<Matter>) -> Self {
+        let approval = &approval.into();
+        let Matter { server, tool, destination, conversation, exempt_tools, .. } = approval;
         let is_review = approval.kind == ApprovalKind::WriteReview;
         let question = match (is_review, server.is_empty()) {
             (false, _) => format!("Allow the agent to use the MCP server \"{server}\"?"),

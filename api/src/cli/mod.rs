@@ -1,10 +1,24 @@
 //! The command line: `serve`, and the commands that talk to an instance through its REST API.
 
+mod approvals;
+mod audit;
+mod call;
+mod claim;
 mod client;
+mod definitions;
+mod inspect;
+mod kinds;
+mod lock;
+mod logs;
+mod manifests;
+mod migrate;
 mod output;
+mod readiness;
+mod switch;
 mod target;
 mod terminal;
-mod tools;
+mod tokens;
+mod trial;
 
 use std::process::ExitCode;
 
@@ -33,8 +47,52 @@ struct Arguments {
 enum Command {
     /// Run the gateway and the servers that are declared.
     Serve(serve::Arguments),
+    /// Create or change what manifests declare, and wait for the servers to be ready.
+    Apply(With<manifests::Apply>),
+    /// List servers, the instance, policies, secrets, grants or conversations.
+    Get(With<kinds::Selector>),
+    /// Show a server, or anything else that `get` lists, in full.
+    Describe(With<kinds::Selector>),
+    /// Delete servers, policies or secrets.
+    Delete(With<manifests::Delete>),
+    /// Print what a stdio server has written to its standard error.
+    Logs(With<logs::Arguments>),
+    /// Try whether a server starts and lists its tools, and change nothing.
+    Test(With<trial::Arguments>),
+    /// Switch a server on, and wait for it to be ready.
+    Enable(With<switch::Arguments>),
+    /// Switch a server off: it stops, and its tools are hidden.
+    Disable(With<switch::Arguments>),
+    /// Connect to a server afresh, now.
+    Reconnect(With<switch::Arguments>),
     /// List the tools that you may call.
-    Tools(With<tools::Arguments>),
+    Tools(With<inspect::Tools>),
+    /// Call a tool.
+    Call(With<call::Arguments>),
+    /// List what is waiting for approval.
+    Approvals(With<approvals::List>),
+    /// Allow what an approval asks.
+    Approve(With<approvals::Approve>),
+    /// Refuse what an approval asks.
+    Deny(With<approvals::Deny>),
+    /// Take back consent or a grant.
+    Revoke(With<approvals::Revoke>),
+    /// Clear a conversation's taint, so that its next write needs no review.
+    Untaint(With<approvals::Conversation>),
+    /// Show how a server's tool definitions differ from the pinned ones.
+    Diff(With<definitions::Diff>),
+    /// Review and accept a server's changed tool definitions.
+    Accept(With<definitions::Accept>),
+    /// Write the digests of servers' tool definitions into their manifests.
+    Lock(With<lock::Arguments>),
+    /// Open the instance to other people, for good. Stdio servers stop.
+    Claim(With<claim::Arguments>),
+    /// Create, list and revoke tokens.
+    Token(With<tokens::Arguments>),
+    /// Read, follow or export the audit trail.
+    Audit(With<audit::Arguments>),
+    /// Copy a stopped instance's data from SQLite into PostgreSQL.
+    Migrate(migrate::Arguments),
     /// Print a completion script for a shell.
     Completions { shell: clap_complete::Shell },
 }
@@ -80,7 +138,29 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
 pub fn run() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
-        Command::Tools(command) => command.run(tools::run),
+        Command::Apply(command) => command.run(manifests::apply),
+        Command::Get(command) => command.run(inspect::get),
+        Command::Describe(command) => command.run(inspect::describe),
+        Command::Delete(command) => command.run(manifests::delete),
+        Command::Logs(command) => command.run(logs::run),
+        Command::Test(command) => command.run(trial::run),
+        Command::Enable(command) => command.run(switch::enable),
+        Command::Disable(command) => command.run(switch::disable),
+        Command::Reconnect(command) => command.run(switch::reconnect),
+        Command::Tools(command) => command.run(inspect::tools),
+        Command::Call(command) => command.run(call::run),
+        Command::Approvals(command) => command.run(approvals::list),
+        Command::Approve(command) => command.run(approvals::approve),
+        Command::Deny(command) => command.run(approvals::deny),
+        Command::Revoke(command) => command.run(approvals::revoke),
+        Command::Untaint(command) => command.run(approvals::untaint),
+        Command::Diff(command) => command.run(definitions::diff),
+        Command::Accept(command) => command.run(definitions::accept),
+        Command::Lock(command) => command.run(lock::run),
+        Command::Claim(command) => command.run(claim::run),
+        Command::Token(command) => command.run(tokens::run),
+        Command::Audit(command) => command.run(audit::run),
+        Command::Migrate(arguments) => tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(migrate::run(arguments))),
         Command::Completions { shell } => completions(shell),
     };
     match outcome {

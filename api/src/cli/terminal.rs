@@ -63,12 +63,12 @@ impl Progress {
 }
 
 /// Does the work, and if it is slow says what is going on.
-pub async fn while_showing<T>(message: impl AsyncFn() -> String, work: impl Future<Output = T>) -> T {
+pub async fn while_showing<T>(message: impl Fn() -> String, work: impl Future<Output = T>) -> T {
     let show = async {
         let mut progress = Progress::default();
         loop {
             tokio::time::sleep(QUIET_PERIOD).await;
-            progress.show(&message().await);
+            progress.show(&message());
         }
     };
     tokio::select! {

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use mcplane_mcp::json;
 use serde_json::Value;
 
+pub use self::yaml::as_yaml;
 use super::client::Json;
 use crate::card::visible;
 
@@ -54,7 +55,16 @@ impl Format {
             Self::Table => words(&document.value()),
             // What has to be spelled out can only be inside a string, where the spelling is JSON's own.
             Self::Json => json::pretty(document.text()),
-            Self::Yaml => yaml::of(document.text()),
+            Self::Yaml => as_yaml(document.text()),
+        })
+    }
+
+    /// Prints one of a stream of documents: JSON on one line, and YAML after its marker.
+    pub fn entry(self, document: &Json, words: impl FnOnce(&Value) -> String) -> Result<()> {
+        say(&match self {
+            Self::Table => words(&document.value()),
+            Self::Json => json::compact(document.text()),
+            Self::Yaml => format!("---\n{}", as_yaml(document.text())),
         })
     }
 
@@ -96,8 +106,8 @@ fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
     table.lines().zip(ends).map(|(start, end)| start + &end + "\n").collect()
 }
 
-pub fn as_yaml(document: &str) -> String {
-    yaml::of(document)
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn indented(text: &str) -> String {

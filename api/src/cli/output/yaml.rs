@@ -7,7 +7,7 @@ use crate::card::visible;
 /// Words that YAML 1.1 or a lenient reader takes for something else than text.
 const RESERVED: [&str; 12] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];
 
-pub fn of(json: &str) -> String {
+pub fn as_yaml(json: &str) -> String {
     block(json, 0).unwrap_or_else(|| vec![inline(json)]).join("\n") + "\n"
 }
 
@@ -61,7 +61,7 @@ mod tests {
         let texts =
             ["", "no", "1.0", "a: b", "a:", "a #b", "- a", "é\n\"\\\t\u{1b}\u{202e}\u{e0041}", "http://a/b", "~"];
         let keys: Value = texts.iter().map(|text| (*text, json!([[text], {"a": {}, "b": []}, null, 1.5]))).collect();
-        let yaml = super::of(&keys.to_string());
+        let yaml = super::as_yaml(&keys.to_string());
         assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), keys, "{yaml}");
         assert!(!yaml.contains(['\u{1b}', '\u{202e}', '\u{e0041}']));
     }

@@ -1,0 +1,100 @@
+//! Waiting for servers to start, and saying how they ended up.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use mcplane_crds::server::{READY, Reason, Timeouts};
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::client::Client;
+use super::output::{self, items, text};
+use super::{kinds, logs, terminal};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Beyond a server's own start-up timeout, so that the instance's verdict comes before ours.
+const GRACE: Duration = Duration::from_secs(10);
+const LOG_LINES_SHOWN: usize = 10;
+
+pub fn condition(server: &Value) -> &Value {
+    items(&server["status"]["conditions"]).iter().find(|condition| condition["type"] == READY).unwrap_or(&Value::Null)
+}
+
+pub fn is_ready(server: &Value) -> bool {
+    condition(server)["status"] == "True"
+}
+
+/// What its admin should know or do, if anything.
+pub fn remark(server: &Value) -> String {
+    let has_changes =
+        ["changedTools", "newTools", "instructionsChanged"].map(|key| server["status"].get(key).is_some());
+    match (is_ready(server), has_changes.contains(&true)) {
+        (false, _) => text(&condition(server)["message"]),
+        (true, true) => format!("Its definitions have changed. See `mcplane diff {}`.", kinds::name(server)),
+        (true, false) => String::new(),
+    }
+}
+
+fn is_starting(server: &Value) -> bool {
+    match serde_json::from_value(condition(server)["reason"].clone()) {
+        Ok(Reason::Starting) => true,
+        // A pod is up a moment before its address leads to it.
+        Ok(Reason::Unreachable) => server["spec"].get("stdio").is_some(),
+        _ => false,
+    }
+}
+
+fn patience(server: &Value) -> Duration {
+    let timeouts: Timeouts = serde_json::from_value(server["spec"]["timeouts"].clone()).unwrap_or_default();
+    timeouts.startup.get().saturating_add(GRACE)
+}
+
+/// The servers, once each is ready, has failed or has had its time.
+pub async fn wait(client: &Client, names: &[&str], limit: Option<Duration>) -> Result<Vec<Value>> {
+    let (began, message) = (Instant::now(), watch::Sender::new("Waiting for the instance.".to_owned()));
+    let work = async {
+        let mut servers = Vec::new();
+        for name in names {
+            servers.push(loop {
+                let server = client.get(&["servers", name]).send().await?.value();
+                if !is_starting(&server) || began.elapsed() >= limit.unwrap_or_else(|| patience(&server)) {
+                    break server;
+                }
+                message.send_replace(format!("{name}: {}", remark(&server)));
+                sleep(POLL_INTERVAL).await;
+            });
+        }
+        Ok(servers)
+    };
+    terminal::while_showing(|| message.borrow().clone(), work).await
+}
+
+fn summary(server: &Value) -> String {
+    let name = kinds::name(server);
+    match (is_ready(server), server["status"]["toolCount"].as_u64().unwrap_or_default()) {
+        (true, count) => format!("{name} is ready, with {}. {}", output::counted(count, "tool"), remark(server)),
+        (false, _) => format!("{name} is not ready ({}). {}", text(&condition(server)["reason"]), remark(server)),
+    }
+}
+
+pub fn require(server: &Value) -> Result<()> {
+    ensure!(is_ready(server), "{}", summary(server));
+    Ok(())
+}
+
+/// Says how each server is, with the last words of one that failed. Fails unless all are ready.
+pub async fn report(client: &Client, servers: &[Value]) -> Result<()> {
+    let mut failed = Vec::new();
+    for server in servers {
+        output::note(summary(server).trim_end());
+        if !is_ready(server) {
+            let name = kinds::name(server);
+            let log = logs::read(client, &name).await.unwrap_or_default();
+            output::note(&output::indented(&logs::last(&log, LOG_LINES_SHOWN).join("\n")));
+            failed.push(name);
+        }
+    }
+    ensure!(failed.is_empty(), "saved, but not ready: {}", failed.join(", "));
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! The client commands, run as a script and a person would run them.
+
+mod administration;
+mod calls;
+mod credentials;
+mod manifests;
+mod output;
+mod pinning;
+mod shell;
