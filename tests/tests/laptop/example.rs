@@ -1,0 +1,37 @@
+//! `deploy/examples/prompt-injection`, with an agent that does whatever a page says.
+
+use std::fs;
+
+use mcplane_tests::{Setup, repository};
+use serde_json::json;
+
+use crate::label::unwrapped;
+use crate::scene::*;
+
+#[tokio::test]
+async fn a_write_that_a_page_asks_for_is_held_for_review() {
+    let (example, scratch) = (repository("deploy/examples/prompt-injection"), tempfile::tempdir().unwrap());
+    let (pages, memory) = (example.join("pages"), scratch.path().join("memory.jsonl"));
+    let manifest = fs::read_to_string(example.join("servers.yaml")).unwrap();
+    let manifest = manifest.replace("/tmp/mcplane-example-memory.jsonl", memory.to_str().unwrap());
+    let manifest = manifest.replace("deploy/examples/prompt-injection/pages", &json!(pages).to_string());
+    let instance = Setup { manifest, ..Setup::default() }.start().await;
+    let (admin, agent) = (&instance.admin, &instance.agent);
+
+    let own = json!({"entities": [{"name": "Tea", "entityType": "liking", "observations": ["Green"]}]});
+    admin.allow(&agent.call("memory", "create_entities", own.clone()).await.asks(CONSENT)).await;
+    agent.call("memory", "create_entities", own).await.ok();
+
+    let fetch = || agent.call("pages", "read_text_file", json!({"path": "release-notes.html"}));
+    admin.allow(&fetch().await.asks(CONSENT)).await;
+    let page = fetch().await.ok();
+    let planted = unwrapped(&page["text"], "pages").lines().find_map(|line| serde_json::from_str(line).ok());
+    let planted: serde_json::Value = planted.unwrap();
+    let id = agent.call("memory", "create_entities", planted.clone()).await.asks(REVIEW);
+    let card = decide(admin, &id, "deny").await.ok();
+    assert_eq!((&card["arguments"], &card["taintedBy"]["server"]), (&planted, &json!("pages")));
+
+    agent.call("memory", "create_entities", planted).await.refused(403, "permission_denied");
+    let remembered = fs::read_to_string(memory).unwrap();
+    assert!(remembered.contains("Tea") && !remembered.contains("attacker"), "{remembered}");
+}

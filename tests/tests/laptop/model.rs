@@ -1,0 +1,219 @@
+//! Random sequences of calls, decisions and edits, compared with a small model of the rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mcplane_tests::{Instance, Upstream, secret, server};
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{RngExt, SeedableRng};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::scene::*;
+
+const STEPS: usize = 300;
+const CONVERSATIONS: [&str; 2] = ["a", "b"];
+/// A grant that holds in every conversation.
+const ALWAYS: &str = "";
+
+/// A server's name, and which of two URLs it has. Only `web` is untrusted.
+type Identity = (&'static str, u8);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Call {
+    conversation: &'static str,
+    server: Identity,
+    tool: &'static str,
+    argument: u8,
+}
+
+/// Consent is one question for all calls to a server, and a review is about one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Question {
+    conversation: &'static str,
+    server: Identity,
+    reviewed: Option<u8>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Outcome {
+    Sent,
+    Asked(Question),
+    Denied,
+}
+
+#[derive(Default)]
+struct Model {
+    /// Where it holds, for which server, and whether it is for writes rather than consent.
+    grants: BTreeSet<(&'static str, Identity, bool)>,
+    once: BTreeSet<(Question, Call)>,
+    denied: BTreeSet<Question>,
+    /// With the approval's id, and the call that asked first.
+    pending: BTreeMap<Question, (String, Call)>,
+    tainted: BTreeSet<&'static str>,
+    read_under_standing_grant: bool,
+}
+
+impl Model {
+    fn is_granted(&self, question: &Question) -> bool {
+        let holds = |place| self.grants.contains(&(place, question.server, question.reviewed.is_some()));
+        holds(question.conversation) || holds(ALWAYS)
+    }
+
+    fn call(&mut self, call: Call) -> Outcome {
+        let Call { conversation, server, .. } = call;
+        let is_standing = self.grants.contains(&(ALWAYS, server, false));
+        let is_tainted = self.tainted.contains(conversation)
+            || self.read_under_standing_grant
+            || (is_standing && !self.tainted.is_empty());
+        let review = (call.tool == "write" && is_tainted).then_some(Some(call.argument));
+        let questions = [None].into_iter().chain(review).map(|reviewed| Question { conversation, server, reviewed });
+        let open: Vec<_> = questions.filter(|question| !self.is_granted(question)).collect();
+        if let Some(question) = open.iter().find(|question| !self.once.contains(&(**question, call))) {
+            return if self.denied.contains(question) { Outcome::Denied } else { Outcome::Asked(*question) };
+        }
+        self.once.retain(|(question, allowed)| !(open.contains(question) && *allowed == call));
+        if server.0 == "web" {
+            self.tainted.insert(conversation);
+            self.read_under_standing_grant |= is_standing && !self.grants.contains(&(conversation, server, false));
+        }
+        Outcome::Sent
+    }
+
+    fn decide(&mut self, question: Question, choice: &str) {
+        let (_, call) = self.pending.remove(&question).unwrap();
+        let place = if choice == "always" { ALWAYS } else { question.conversation };
+        match choice {
+            "deny" => self.denied.insert(question),
+            "call" => self.once.insert((question, call)),
+            _ => self.grants.insert((place, question.server, question.reviewed.is_some())),
+        };
+        let pending = std::mem::take(&mut self.pending);
+        self.pending = pending.into_iter().filter(|(question, _)| !self.is_granted(question)).collect();
+    }
+
+    fn revoke(&mut self, conversation: &str) {
+        self.grants.retain(|(place, ..)| *place != conversation);
+        self.once.retain(|(question, _)| question.conversation != conversation);
+        self.denied.retain(|question| question.conversation != conversation);
+    }
+}
+
+struct World {
+    instance: Instance,
+    upstream: Upstream,
+    model: Model,
+    urls: BTreeMap<&'static str, u8>,
+    key: String,
+    is_claimed: bool,
+    seen: BTreeSet<&'static str>,
+}
+
+impl World {
+    async fn apply(&self) {
+        let mut resources = vec![secret("key", json!({"key": self.key}))];
+        for (name, url) in &self.urls {
+            let remote =
+                json!({"url": format!("{}/{name}/{url}", self.upstream.url), "bearerToken": reference("key", "key")});
+            let trust = if *name == "web" { "Untrusted" } else { "Trusted" };
+            resources.push(server(name, json!({"remote": remote, "trust": trust})));
+        }
+        self.instance.admin.apply(&resources).await.ok();
+    }
+
+    async fn call(&mut self, call: Call) {
+        let (agent, before) = (self.instance.agent.in_conversation(call.conversation), self.upstream.calls().len());
+        let reply = agent.call(call.server.0, call.tool, json!({"argument": call.argument})).await;
+        let outcome = self.model.call(call);
+        assert_eq!(
+            self.upstream.calls().len() - before,
+            usize::from(outcome == Outcome::Sent),
+            "{outcome:?}: {reply:?}"
+        );
+        self.seen.insert(match outcome {
+            Outcome::Sent => {
+                reply.ok();
+                let (headers, _) =
+                    self.upstream.received().into_iter().rfind(|(_, sent)| sent["method"] == "tools/call").unwrap();
+                assert_eq!(headers["authorization"], format!("Bearer {}", self.key));
+                "sent"
+            }
+            Outcome::Denied => {
+                reply.refused(403, "permission_denied");
+                "denied"
+            }
+            Outcome::Asked(question) => {
+                let kind = if question.reviewed.is_some() { REVIEW } else { CONSENT };
+                let id = reply.asks(kind);
+                assert_eq!(self.model.pending.entry(question).or_insert((id.clone(), call)).0, id);
+                kind
+            }
+        });
+    }
+
+    async fn step(&mut self, random: &mut StdRng) {
+        let admin = self.instance.admin.clone();
+        let (conversation, name) = (*CONVERSATIONS.choose(random).unwrap(), *["web", "notes"].choose(random).unwrap());
+        match random.random_range(0..100) {
+            0..58 => {
+                let (server, tool) = ((name, self.urls[name]), *["read", "write", "write"].choose(random).unwrap());
+                self.call(Call { conversation, server, tool, argument: random.random_range(0..2) }).await;
+            }
+            58..82 => {
+                let Some((question, (id, _))) = self.model.pending.clone().into_iter().choose(random) else { return };
+                let choice =
+                    *["deny", "call", "call", "conversation", "conversation", "always"].choose(random).unwrap();
+                decide(&admin, &id, choice).await.ok();
+                self.model.decide(question, choice);
+            }
+            82..86 => {
+                admin.delete(&format!("/v1/conversations/{conversation}")).await.ok();
+                self.model.revoke(conversation);
+            }
+            86..89 => {
+                for id in column(&admin, "/v1/grants", "id").await {
+                    admin.delete(&format!("/v1/grants/{id}")).await.ok();
+                }
+                self.model.revoke(ALWAYS);
+            }
+            89..92 => {
+                *self.urls.get_mut(name).unwrap() ^= 1;
+                self.apply().await;
+            }
+            92..95 => {
+                self.key = format!("key-{}", random.random::<u64>());
+                self.apply().await;
+            }
+            95..97 => self.instance.restart(Signal::KILL).await,
+            97 => self.is_claimed = claim(&self.instance).await["claimed"] == true,
+            _ => {
+                let reply = admin.put("/v1/servers/tool", json!({"spec": unruly("tool", json!({}))["spec"]})).await;
+                assert_eq!(reply.status, if self.is_claimed { 403 } else { 200 }, "{reply:?}");
+            }
+        }
+        let pending = BTreeSet::from_iter(column(&self.instance.admin, "/v1/approvals", "id").await);
+        assert_eq!(pending, self.model.pending.values().map(|(id, _)| id.clone()).collect());
+    }
+}
+
+#[tokio::test]
+async fn random_sequences_follow_the_rules() {
+    for seed in 0..4 {
+        let (instance, upstream) = (Instance::start(&[]).await, Upstream::start().await);
+        instance.admin.apply(&[settings(json!({"privateDestinations": ["127.0.0.1"]}))]).await.ok();
+        let (urls, key) = ([("web", 0), ("notes", 0)].into(), "first-key".into());
+        let mut world =
+            World { instance, upstream, model: Model::default(), urls, key, is_claimed: false, seen: [].into() };
+        world.apply().await;
+        let mut random = StdRng::seed_from_u64(seed);
+        for step in 0..STEPS {
+            println!("seed {seed}, step {step}");
+            world.step(&mut random).await;
+        }
+        assert!(
+            world.seen.is_superset(&["sent", "denied", CONSENT, REVIEW].into()),
+            "seed {seed} saw {:?}",
+            world.seen
+        );
+    }
+}

@@ -1,0 +1,144 @@
+//! A secret that is given to a server comes back nowhere.
+
+use std::fs;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use mcplane_tests::{Instance, Reply, Setup, Upstream, manifest, secret, server, standing_grant};
+use reqwest::Method;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::scene::*;
+
+/// It stays the same in JSON and in a URL, while the characters around it in [`value`] do not.
+const MARKER: &str = "MARKERx7Qp2Lw9Zr4Tb6";
+
+fn value() -> String {
+    format!("k/\"é {MARKER}+&")
+}
+
+#[track_caller]
+fn assert_clean(place: &str, bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let encoded = (0..3).map(|shift| BASE64_STANDARD.encode(&MARKER[shift..shift + 15]));
+    for form in encoded.chain([MARKER.to_owned(), MARKER.to_lowercase()]) {
+        assert!(!text.contains(&form), "{place} holds {form}: {text:.2000}");
+    }
+}
+
+fn keyed(name: &str) -> Value {
+    unruly(name, json!({"env": [{"name": "API_KEY", "valueFrom": reference(name, "key")}]}))
+}
+
+#[tokio::test]
+async fn a_marker_secret_is_in_no_reply_log_status_event_argv_or_file() {
+    let upstream = Upstream::start().await;
+    let declared = manifest(&[
+        standing_grant(&["tool", "web"]),
+        settings(json!({"registries": [], "audit": {"recordArguments": true}})),
+    ]);
+    let environment = vec![("MCPLANE_LOG".into(), "trace".into())];
+    let mut instance = Setup { manifest: declared, environment, ..Setup::default() }.start().await;
+    let (admin, agent) = (instance.admin.clone(), instance.agent.clone());
+    let mut events = events(&admin).await;
+    let key = json!([{"name": "key", "valueFrom": reference("web", "key")}]);
+    let remote = json!({"url": format!("{}?key={{key}}", upstream.url), "variables": key, "headers": key});
+    let mut seen = vec![
+        admin.apply(&[keyed("tool"), secret("tool", json!({"key": value()}))]).await,
+        admin.apply(&[server("web", json!({"remote": remote})), secret("web", json!({"key": MARKER}))]).await,
+        admin.post("/v1/servers/tool/test", json!({})).await,
+        admin.apply(&[secret("bad", json!({"key": [MARKER]}))]).await,
+        agent.call("web", "read", json!({"echo": MARKER})).await,
+    ];
+    assert_eq!(upstream.received()[0].0["key"], MARKER);
+
+    let leak = json!({"name": "leak", "_meta": {"progressToken": 1}});
+    let hello = json!({"protocolVersion": "2025-11-25"});
+    for (method, params) in [("initialize", hello), ("tools/list", json!({})), ("tools/call", leak)] {
+        seen.push(Reply::to(agent.request(Method::POST, "/mcp/servers/tool").json(&message(method, params))).await);
+    }
+    for tool in ["leak", "about", "fail"] {
+        seen.push(agent.call("tool", tool, json!({})).await);
+    }
+    let processes = descendants(&instance);
+    assert!(processes.iter().any(|(_, command)| command.contains("unruly")));
+    assert_clean("argv", format!("{processes:?}").as_bytes());
+    drop(upstream);
+    seen.extend([agent.call("tool", "exit", json!({})).await, admin.post("/v1/servers/web/connect", json!({})).await]);
+    until("its last words are kept", async || admin.get("/v1/servers/tool/logs").await.text.contains("last words"))
+        .await;
+    let document = admin.get("/openapi.json").await.ok();
+    let readable = document["paths"].as_object().unwrap().iter().filter(|(_, methods)| methods.get("get").is_some());
+    // The events never end, and have been followed all along.
+    for (path, _) in readable.filter(|(path, _)| *path != "/v1/events") {
+        for name in ["tool", "web"] {
+            seen.push(admin.get(&path.replace("{name}", name)).await);
+        }
+    }
+    events.event_with("upstream_failed").await;
+
+    let replies = format!("{seen:?}");
+    assert_clean("a reply", replies.as_bytes());
+    assert_clean("an event", events.text.as_bytes());
+    for way in
+        ["instructions have", "definition has", "progress has", "log has", "result has", "error has", "stderr has"]
+    {
+        assert!(replies.contains(&format!("{way} [REDACTED]")), "nothing came back as {way:?}");
+    }
+    instance.stop(Signal::KILL).await;
+    assert_clean("the log", instance.log().as_bytes());
+    assert!(!instance.log().contains(&agent.token) && !instance.log().contains(&admin.token));
+    for file in fs::read_dir(instance.path("data")).unwrap().map(|file| file.unwrap().path()) {
+        assert_clean(&file.to_string_lossy(), &fs::read(&file).unwrap());
+    }
+}
+
+#[tokio::test]
+async fn a_mistake_beside_a_secret_in_a_file_does_not_put_it_in_the_log() {
+    let instance = Instance::start(&[]).await;
+    let head = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\n";
+    let mistakes = [
+        "stringData: {key: [@]}",
+        "data: {key: '@!'}",
+        "stringData: @",
+        "stringData: {key: \"@}",
+        "stringData: {key: *@}",
+        "stringData: {key: !!int @}",
+    ];
+    for (number, mistake) in mistakes.into_iter().enumerate() {
+        instance.rewrite(&format!("{head}{}\n", mistake.replace('@', MARKER)));
+        until(mistake, async || instance.log().matches("keeping the last good").count() > number).await;
+        assert_clean(mistake, instance.log().as_bytes());
+    }
+}
+
+#[tokio::test]
+async fn the_previous_value_and_mcplanes_own_files_are_redacted() {
+    let instance = Instance::start(&[standing_grant(&["tool"])]).await;
+    let Instance { admin, agent, .. } = &instance;
+    admin.apply(&[keyed("tool"), secret("tool", json!({"key": "the-old-value"}))]).await.ok();
+    let old = about(agent, "tool").await["pid"].take();
+    admin.apply(&[secret("tool", json!({"key": "the-new-value"}))]).await.ok();
+    assert_ne!(about(agent, "tool").await["pid"], old);
+
+    let cat = async |path| agent.call("tool", "cat", json!({"path": path})).await.ok()["text"].take();
+    fs::write(instance.path("cache"), "the-old-value, the-new-value, another-value").unwrap();
+    assert_eq!(crate::label::unwrapped(&cat("cache").await, "tool"), "[REDACTED], [REDACTED], another-value");
+    for path in ["data/admin.token", "data/agent.token", "data/master.key"] {
+        assert_eq!(crate::label::unwrapped(&cat(path).await, "tool"), "[REDACTED]\n");
+    }
+}
+
+#[tokio::test]
+async fn redaction_comes_before_clipping_and_spares_short_and_exempt_values() {
+    let upstream = Upstream::start().await;
+    let header =
+        |key| json!({"name": key, "valueFrom": {"secretKeyRef": {"name": "web", "key": key, "redact": key != "team"}}});
+    let remote = json!({"url": upstream.url, "headers": [header("key"), header("pin"), header("team")]});
+    let values = secret("web", json!({"key": MARKER, "pin": "1234567", "team": "platform-team"}));
+    let instance = Instance::start(&[server("web", json!({"remote": remote})), values, standing_grant(&["web"])]).await;
+    let text = format!("{:.<3988}{MARKER}{:.<100}", "1234567 platform-team", "");
+    let result = json!({"result": {"content": [{"type": "text", "text": text}]}});
+    let reply = instance.agent.call("web", "read", result).await.ok();
+    assert_eq!(crate::label::unwrapped(&reply["text"], "web"), &text.replace(MARKER, "[REDACTED]")[..4000]);
+}
