@@ -21,7 +21,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 static CLIENT_INFO: LazyLock<String> = LazyLock::new(|| serde_json::json!(implementation()).to_string());
 
 /// Something that the server sent for one request. Params are JSON text.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Event {
     Progress(String),
     Log(String),
@@ -100,9 +100,20 @@ impl Exchange {
         self.next_before(self.deadline).await
     }
 
-    async fn next_before(&mut self, limit: Instant) -> Result<Event, Failure> {
-        let delivery = tokio::time::timeout_at(limit, self.receive()).await.unwrap_or(Err(Failure::Timeout));
+    async fn next_before(&mut self, mut limit: Instant) -> Result<Event, Failure> {
+        let delivery = loop {
+            match tokio::time::timeout_at(limit, self.receive()).await {
+                Err(_) if limit < self.deadline && self.wire.inbox.may_be_asking(self.id) => {
+                    limit = self.deadline.min(Instant::now() + self.silence);
+                }
+                delivery => break delivery.unwrap_or(Err(Failure::Timeout)),
+            }
+        };
         match &delivery {
+            Ok(Event::Reply(Err(error))) if rpc::code_of(error) == rpc::code::UNSUPPORTED_VERSION => {
+                self.state = State::Replied;
+                self.wire.inbox.doubt.notify_one();
+            }
             Ok(Event::Reply(_)) => self.state = State::Replied,
             Ok(_) => {}
             Err(failure) if failure.needs_new_connection() => {

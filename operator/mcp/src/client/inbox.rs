@@ -17,6 +17,7 @@ const BACKLOG: usize = 4096;
 /// How long a cancelled request may still be the cause of a question. Servers need not answer one.
 const ABANDONED_FOR: Duration = Duration::from_secs(600);
 const MAX_ABANDONED: usize = 1024;
+const MAX_OPEN_QUESTIONS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum List {
@@ -68,6 +69,8 @@ struct Requests {
     waiting: BTreeMap<u64, (mpsc::Sender<Delivery>, Option<Owner>)>,
     abandoned: BTreeMap<u64, (Owner, Instant)>,
     closed: bool,
+    /// The unanswered questions of a shared channel, by their id, with the request that each was given to.
+    questions: BTreeMap<String, (u64, Event)>,
 }
 
 impl Default for Inbox {
@@ -100,6 +103,16 @@ impl Inbox {
                 requests.abandoned.pop_first();
             }
         }
+        requests.hand_over(id);
+    }
+
+    pub fn close_question(&self, id: &str) {
+        self.requests.lock().questions.remove(id);
+    }
+
+    /// Whether the server may be waiting for an answer before it can go on with this request.
+    pub fn may_be_asking(&self, id: u64) -> bool {
+        self.requests.lock().questions.values().any(|(holder, _)| id <= *holder)
     }
 
     pub fn is_serving_callers(&self) -> bool {
@@ -115,6 +128,7 @@ impl Inbox {
         self.retire(failure);
         let mut requests = self.requests.lock();
         requests.closed = true;
+        requests.questions.clear();
         for (sender, _) in std::mem::take(&mut requests.waiting).into_values() {
             let _ = sender.try_send(Err(failure));
         }
@@ -143,6 +157,7 @@ impl Inbox {
     fn reply(&self, id: u64, reply: Result<&str, &str>) {
         let waiter = {
             let mut requests = self.requests.lock();
+            requests.hand_over(id);
             requests.waiting.remove(&id).ok_or_else(|| requests.abandoned.remove(&id))
         };
         if let Ok((sender, _)) = waiter {
@@ -165,6 +180,10 @@ impl Inbox {
                 self.pass(via, Event::Log(params.into()));
                 None
             }
+            "notifications/cancelled" => {
+                self.close_question(fields.get("requestId").unwrap_or_default());
+                None
+            }
             "notifications/subscriptions/acknowledged" => {
                 let id = fields.object("_meta").get(meta::SUBSCRIPTION).and_then(number).or(via);
                 id.is_some().then(|| self.pass(id, Event::Acknowledged(params.into())));
@@ -178,13 +197,39 @@ impl Inbox {
 
     /// Gives an event to the request with this id or, with no id, to the only caller who can have caused it.
     fn pass(&self, id: Option<u64>, event: Event) -> bool {
-        let requests = self.requests.lock();
-        let waiter = id.or_else(|| requests.sole_cause()).and_then(|id| requests.waiting.get(&id));
-        waiter.is_some_and(|(sender, _)| sender.capacity() > 1 && sender.try_send(Ok(event)).is_ok())
+        let mut requests = self.requests.lock();
+        match id {
+            Some(id) => requests.send(id, event),
+            None => requests.sole_cause().is_some_and(|cause| requests.entrust(cause, event)),
+        }
     }
 }
 
 impl Requests {
+    fn send(&self, id: u64, event: Event) -> bool {
+        self.waiting.get(&id).is_some_and(|(sender, _)| sender.capacity() > 1 && sender.try_send(Ok(event)).is_ok())
+    }
+
+    /// Sends an event that may have been caused by this request or by an older one of the same caller.
+    fn entrust(&mut self, holder: u64, event: Event) -> bool {
+        let Event::Question { id, .. } = &event else { return self.send(holder, event) };
+        let is_sent = self.questions.len() < MAX_OPEN_QUESTIONS && self.send(holder, event.clone());
+        if is_sent {
+            self.questions.insert(id.clone(), (holder, event));
+        }
+        is_sent
+    }
+
+    /// A request that ends with a question open was probably not its cause, and the one that was is still waiting.
+    fn hand_over(&mut self, ended: u64) {
+        let open: Vec<_> = self.questions.extract_if(.., |_, (holder, _)| *holder == ended).collect();
+        for (_, (_, question)) in open {
+            if let Some((&older, _)) = self.waiting.range(..ended).rfind(|(_, (_, owner))| owner.is_some()) {
+                self.entrust(older, question);
+            }
+        }
+    }
+
     fn sole_cause(&self) -> Option<u64> {
         let mut live = self.waiting.iter().rev().filter_map(|(id, (_, owner))| Some((*id, (*owner)?)));
         let (newest, owner) = live.next()?;

@@ -95,6 +95,7 @@ impl Client {
 
     /// Answers an [`Event::Question`].
     pub async fn answer(&self, id: &str, reply: &rpc::Reply) -> Result<(), Failure> {
+        self.wire.inbox.close_question(id);
         self.wire.post(Some(self.hello.version), rpc::response(id, reply)).await
     }
 
