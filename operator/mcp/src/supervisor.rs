@@ -140,7 +140,8 @@ async fn supervise(source: &mut impl Source, settings: Settings, state: &watch::
             (backoff, forgiven) = (delays(), false);
         }
         let may_dislike_probe = connected.is_none() && matches!(cause, Failure::Exited(_) | Failure::Interrupted);
-        greeting.probe ^= may_dislike_probe;
+        // The probe can also end a server's reading and leave its process alive.
+        greeting.probe ^= may_dislike_probe || cause == Failure::StartupTimeout;
         if failure.is_none() || ((connected.is_some() || may_dislike_probe) && !std::mem::replace(&mut forgiven, true))
         {
             state.send_replace(State::Starting(None));

@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::wire::Wire;
 use super::{Client, Event, Exchange, Hello, List, Notice, Patience, Request};
 use crate::json::Object;
+use crate::rpc::{self, code};
 use crate::supervisor::{STABLE_AFTER, delays};
 use crate::transport::Frame;
 use crate::{Failure, Version};
@@ -41,7 +42,10 @@ impl Client {
         if version.is_modern() {
             let mut exchange = listen_to(&wire, version, &json!({"resourceSubscriptions": [uri]}));
             match timeout(CHECK_TIMEOUT, exchange.next()).await.map_err(|_| Failure::Timeout)?? {
-                Event::Reply(Err(error)) => return Err(Failure::Rejected(crate::rpc::code_of(&error))),
+                Event::Reply(Err(error)) => return Err(Failure::Rejected(rpc::code_of(&error))),
+                Event::Acknowledged(params) if !accepts_resources(&params) => {
+                    return Err(Failure::Rejected(code::METHOD_NOT_FOUND));
+                }
                 _ => first = Some(exchange),
             }
         } else {
@@ -94,6 +98,11 @@ impl Client {
                 outcome = self.ask("tools/list", Object::default(), CHECK_TIMEOUT).await;
             }
             match outcome {
+                // Another version of the server has taken its place, and only a new handshake can tell what it speaks.
+                Err(Failure::Rejected(code::UNSUPPORTED_VERSION)) => return Failure::UnsupportedVersion,
+                Err(Failure::Rejected(code::METHOD_NOT_FOUND) | Failure::Status(400)) if method != "ping" => {
+                    return Failure::UnsupportedVersion;
+                }
                 Ok(_) | Err(Failure::Rejected(_)) => misses = 0,
                 Err(Failure::Timeout) if misses + 1 == MAX_MISSES => return Failure::Unresponsive,
                 Err(failure) if misses + 1 == MAX_MISSES => return failure,
@@ -141,6 +150,10 @@ fn listen_to(wire: &Arc<Wire>, version: Version, filter: &Value) -> Exchange {
     let mut params = Object::default();
     params.set("notifications", filter.to_string());
     Exchange::start(wire.clone(), Some(version), Request::own("subscriptions/listen", params, Patience::ENDLESS))
+}
+
+fn accepts_resources(acknowledgement: &str) -> bool {
+    Object::of(Some(acknowledgement)).object("notifications").items("resourceSubscriptions").next().is_some()
 }
 
 /// Opens a stream again whenever it ends, unless the server does not offer it.
