@@ -14,8 +14,12 @@ pub type Events = BoxStream<'static, Result<Sse, Failure>>;
 pub fn events(response: reqwest::Response) -> Events {
     let pending = Arc::new(AtomicUsize::new(0));
     let counted = pending.clone();
+    let mut held = Vec::new();
     let bytes = response.bytes_stream().map(move |chunk| {
-        let chunk = chunk.map_err(|_| Failure::Interrupted)?;
+        let mut chunk = chunk.map_err(|_| Failure::Interrupted)?;
+        if !held.is_empty() || std::str::from_utf8(&chunk).is_err() {
+            chunk = mend(&mut held, &chunk).into();
+        }
         match counted.fetch_add(chunk.len(), Relaxed) + chunk.len() > MAX_MESSAGE_BYTES {
             true => Err(Failure::TooLarge),
             false => Ok(chunk),
@@ -29,6 +33,14 @@ pub fn events(response: reqwest::Response) -> Events {
         })
     });
     events.boxed()
+}
+
+/// The parser would end the stream at a byte that is not UTF-8. `held` keeps what may be the start of a character.
+fn mend(held: &mut Vec<u8>, chunk: &[u8]) -> String {
+    held.extend_from_slice(chunk);
+    let unfinished = held.utf8_chunks().last().map_or(0, |last| last.invalid().len());
+    let rest = held.split_off(held.len() - unfinished);
+    super::lines::text(std::mem::replace(held, rest))
 }
 
 /// The message that an event carries. Servers also send empty events, to set an id or keep a connection open.

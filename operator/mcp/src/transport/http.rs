@@ -39,7 +39,7 @@ impl Source for Remote {
         let peer =
             Arc::new(Peer { client: self.pool.client(url, egress, *is_sidecar)?, endpoint: self.endpoint.clone() });
         match Client::connect(Box::new(Streamable::new(peer.clone())), None, greeting).await {
-            Err(failure @ Failure::Status(400 | 404 | 405)) => {
+            Err(failure @ Failure::Status(400 | 404..=406 | 415 | 501)) => {
                 let (transport, frames) = sse::open(peer).await.map_err(|_| failure)?;
                 Client::connect(Box::new(transport), Some(frames), greeting).await
             }
@@ -74,7 +74,7 @@ impl Peer {
     }
 }
 
-fn classify(error: &reqwest::Error) -> Failure {
+pub fn classify(error: &reqwest::Error) -> Failure {
     if !error.is_connect() {
         return Failure::Interrupted;
     }
@@ -102,7 +102,7 @@ pub(super) fn is_event_stream(response: &Response) -> bool {
     kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"text/event-stream"))
 }
 
-pub(super) async fn body(mut response: Response) -> Result<String, Failure> {
+pub async fn body(mut response: Response) -> Result<String, Failure> {
     let announced = response.content_length().unwrap_or(0);
     if announced > MAX_MESSAGE_BYTES as u64 {
         return Err(Failure::TooLarge);

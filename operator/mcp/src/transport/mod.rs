@@ -11,7 +11,7 @@ mod streamable;
 use ::http::HeaderMap;
 use futures::stream::BoxStream;
 
-pub use self::http::{Endpoint, Remote};
+pub use self::http::{Endpoint, Remote, body, classify};
 pub use self::pool::Pool;
 use crate::client::Owner;
 use crate::{Failure, Version};

@@ -23,9 +23,11 @@ pub async fn open(peer: Arc<Peer>) -> Result<(Sse, Frames), Failure> {
     if !response.status().is_success() || !is_event_stream(&response) {
         return Err(refusal(response.status()));
     }
+    // After a redirect, this is what a relative endpoint is relative to.
+    let base = response.url().clone();
     let mut events = events(response).try_filter(|event| ready(event.data.is_some())).boxed();
     let first = events.try_next().await?.filter(|event| event.event.as_deref() == Some("endpoint"));
-    let inbox = first.and_then(|event| url.join(event.data?.trim()).ok()).ok_or(Failure::Malformed)?;
+    let inbox = first.and_then(|event| base.join(event.data?.trim()).ok()).ok_or(Failure::Malformed)?;
     if inbox.origin() != url.origin() {
         return Err(Failure::Redirected);
     }

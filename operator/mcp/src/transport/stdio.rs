@@ -28,13 +28,20 @@ pub fn open(input: ChildStdin, output: ChildStdout, log: Arc<Log>) -> (Stdio, Fr
     let (queue, queued) = mpsc::unbounded_channel();
     let backlog = Arc::new(AtomicUsize::new(0));
     let writer = AbortOnDropHandle::new(tokio::spawn(write(input, queued, backlog.clone())));
-    let frames = lines(output, MAX_MESSAGE_BYTES).map(|line| {
-        Ok(Frame::Message(match line {
-            Line::Whole(line) => line,
-            Line::Oversized { head, tail } => {
-                rpc::response(id_of_reply(&head, &tail).unwrap_or("null"), &Err(rpc::relay(Failure::TooLarge)))
+    let noise = log.clone();
+    let frames = lines(output, MAX_MESSAGE_BYTES).filter_map(move |line| {
+        let message = match line {
+            // A server that logs in JSON can print an `id` and a `result` too.
+            Line::Whole(line) if !line.contains(r#""jsonrpc""#) => {
+                noise.push(&line);
+                None
             }
-        }))
+            Line::Whole(line) => Some(without_leading_colour(line)),
+            Line::Oversized { head, tail } => {
+                id_of_reply(&head, &tail).map(|id| rpc::response(id, &Err(rpc::relay(Failure::TooLarge))))
+            }
+        };
+        std::future::ready(message.map(|message| Ok(Frame::Message(message))))
     });
     (Stdio { queue, backlog, log }, frames.boxed(), writer)
 }
@@ -49,6 +56,14 @@ async fn write(mut input: ChildStdin, mut queued: mpsc::UnboundedReceiver<String
         }
         backlog.fetch_sub(bytes.len(), Relaxed);
     }
+}
+
+/// A logger that resets its colour after the line break leaves the escape sequence in front of the next message.
+fn without_leading_colour(mut line: String) -> String {
+    while let Some(end) = line.strip_prefix("\u{1b}[").and_then(|rest| rest.find(|c: char| c.is_ascii_alphabetic())) {
+        line.drain(..end + 3);
+    }
+    line
 }
 
 /// An id comes before the result or after it, so it is near one end of the line.
