@@ -56,14 +56,25 @@ pub async fn locate(gateway: &Gateway, origin: &Origin, uri: &str) -> Result<(St
     }
     let (resources, templates) =
         tokio::join!(gather(gateway, origin, Listing::Resources), gather(gateway, origin, Listing::Templates));
+    let links = gateway.visible(&origin.auth.caller, None).await;
+    let holders = links.iter().filter(|link| link.hello().is_some_and(|hello| hello.offers("resources")));
+    let holders: BTreeSet<_> = holders.map(|link| link.server().name()).collect();
+    let has_listed =
+        |server: &str| resources.iter().any(|(link, items)| link.server().name() == server && items.is_ok());
+    // The URI may be one that a server lists when it is up, and must not go to another that only shares its scheme.
+    let silent: Vec<_> = holders.iter().copied().filter(|server| !has_listed(server)).collect();
     let (resources, templates) =
         (identifiers(&resources, Listing::Resources), identifiers(&templates, Listing::Templates));
     let all = || resources.iter().chain(&templates);
-    let candidates: [BTreeSet<_>; 3] = [
+    let mut candidates: [BTreeSet<_>; 4] = [
         all().filter(|(_, listed)| listed == uri).map(|(server, _)| *server).collect(),
         templates.iter().filter(|(_, template)| fits(template, uri)).map(|(server, _)| *server).collect(),
         all().filter(|(_, listed)| scheme(listed) == scheme(uri)).map(|(server, _)| *server).collect(),
+        if holders.len() == 1 { holders } else { BTreeSet::new() },
     ];
+    if !candidates[2].is_empty() {
+        candidates[2].extend(silent);
+    }
     let hint = format!("Name its server: {PREFIX}<server>/{}", excerpt(uri));
     match &Vec::from_iter(candidates.into_iter().find(|servers| !servers.is_empty()).unwrap_or_default())[..] {
         [server] => Ok((server.to_string(), uri.into())),
