@@ -1,0 +1,16 @@
+//! MCP through the gateway: every revision and transport, real clients and servers, and faults on the wire.
+
+mod client;
+mod schema;
+mod servers;
+
+mod catalogs;
+mod conformance;
+mod features;
+mod fidelity;
+mod framing;
+mod questions;
+mod recovery;
+mod revisions;
+mod sdks;
+mod sharing;
