@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use mcplane_store::{Approval, ApprovalKind, ApprovalState, AuditEntry, CARRIED, Decision, Event, Grant, Scope, Taint};
+use mcplane_store::{Approval, ApprovalKind, ApprovalState, AuditEntry, Decision, Event, Grant, Scope, Taint, Topic};
 use tokio::time::{Instant, timeout_at};
 
 use crate::audit;
 use crate::gateway::Gateway;
 use crate::identity::{Caller, Kind};
-use crate::pipeline::{Conversation, end_if_idle, note_activity};
+use crate::pipeline::{Carried, Conversation, end_if_idle, note_activity};
 use crate::problem::{Code, Problem, Result};
 use crate::signer::random_id;
 
@@ -51,6 +51,13 @@ fn entry(by: &Caller, reason: &str, subject: &str, conversation: &str, decision:
     Box::new(AuditEntry { subject: subject.into(), conversation: conversation.into(), decision, ..entry })
 }
 
+/// Whether the grant answers the question.
+fn covers(grant: &Grant, asked: &Approval) -> bool {
+    let definition = if asked.kind == ApprovalKind::WriteReview { &*asked.definition } else { "" };
+    (grant.conversation.is_empty() || grant.conversation == asked.conversation)
+        && (&grant.identity, &*grant.definition) == (&asked.identity, definition)
+}
+
 impl Gateway {
     pub async fn approval(&self, caller: &Caller, id: &str) -> Result<Approval> {
         visible(caller, self.store.approval(id).await?)
@@ -85,7 +92,8 @@ impl Gateway {
     async fn settle(&self, caller: &Caller, id: &str, ruling: Ruling, way: &str) -> Result<Approval> {
         caller.require_writer()?;
         let slot = self.audit.reserve().await?;
-        let mut store = self.store.begin().await?;
+        let subject = self.approval(caller, id).await?.subject;
+        let mut store = self.store.begin_for(&subject).await?;
         let mut approval = visible(caller, store.approval(id).await?)?;
         if approval.state != ApprovalState::Pending {
             let state = <&str>::from(approval.state);
@@ -114,7 +122,14 @@ impl Gateway {
                 granted_at: now,
             };
             store.add_grant(&grant).await?;
+            // Else the person would be asked for what they have just granted, and a denial would have no effect.
+            for other in store.pending_for(&grant.subject, now).await?.into_iter().filter(|other| covers(&grant, other))
+            {
+                let Approval { state, scope, decided_by, expires_at, .. } = approval.clone();
+                store.put_approval(&Approval { state, scope, decided_by, expires_at, ..other }).await?;
+            }
         }
+        store.announce(Topic::Decisions).await?;
         store.commit().await?;
         self.decided.send_replace(());
 
@@ -128,7 +143,7 @@ impl Gateway {
     }
 
     pub async fn conversation(&self, subject: &str, conversation: &Conversation) -> Result<ConversationState> {
-        let mut store = self.store.begin().await?;
+        let mut store = self.store.begin_for(subject).await?;
         end_if_idle(&mut store, subject, conversation.id(), Timestamp::now()).await?;
         let taint = store.taint(subject, conversation.id()).await?;
         let mut grants = store.grants_in(Some(subject), conversation.id()).await?;
@@ -152,7 +167,7 @@ impl Gateway {
     /// Ends all that was allowed in a conversation. Its taint stays. A person also takes back their denials.
     pub async fn revoke_consent(&self, caller: &Caller, subject: &str, conversation: &Conversation) -> Result<()> {
         let slot = self.audit.reserve().await?;
-        let mut store = self.store.begin().await?;
+        let mut store = self.store.begin_for(subject).await?;
         store.remove_grants_in(subject, conversation.id()).await?;
         store.lapse_approvals(subject, conversation.id(), ApprovalState::Allowed).await?;
         if caller.kind == Kind::Person {
@@ -179,13 +194,16 @@ impl Gateway {
     pub async fn clear_taint(&self, caller: &Caller, subject: &str, conversation: &Conversation) -> Result<()> {
         caller.require_person()?;
         let slot = self.audit.reserve().await?;
-        let mut store = self.store.begin().await?;
+        let mut store = self.store.begin_for(subject).await?;
         store.clear_taint(subject, conversation.id()).await?;
-        if let Some(credential) = conversation.credential() {
-            store.clear_taint(subject, &format!("{CARRIED}{credential}")).await?;
+        if let Some(carried) = conversation.credential().map(Carried::by) {
+            store.clear_taint(subject, &carried.any).await?;
+            store.clear_taint(subject, &carried.unasked).await?;
         }
         store.commit().await?;
         slot.fill(entry(caller, "taint_cleared", subject, conversation.id(), Decision::Allow));
+        // Until then a replica could let a call through in the belief that its taint is recorded.
+        self.replicas.outwait().await;
         Ok(())
     }
 }

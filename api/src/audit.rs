@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mcplane_store::{AuditEntry, Details, Event, Store};
+use mcplane_store::{AuditEntry, AuditFilter, Details, Event, Store};
 use tokio::sync::{Notify, broadcast, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
+use crate::gateway::Gateway;
 use crate::identity::Caller;
 use crate::problem::{Code, Result};
 
@@ -30,6 +31,8 @@ pub struct Audit {
     queue: mpsc::Sender<Item>,
     hurry: Arc<Notify>,
     live: broadcast::Sender<Arc<AuditEntry>>,
+    /// Whether listeners get entries from the database, where other replicas write too.
+    is_relayed: bool,
 }
 
 /// Room for one entry. It is taken before the deed, so that nothing is done which could not be recorded.
@@ -44,12 +47,32 @@ pub fn entry(event: Event, caller: &Caller, reason: impl Into<String>) -> AuditE
     AuditEntry { time: Timestamp::now(), event, subject: caller.subject.clone(), details, ..Default::default() }
 }
 
+/// Narrows a filter to what the caller may read.
+pub fn confine(mut filter: AuditFilter, caller: &Caller) -> Result<AuditFilter> {
+    if !caller.is_admin() {
+        filter.subject = Some(caller.acting_on(filter.subject.as_deref())?.to_owned());
+    }
+    Ok(filter)
+}
+
+impl Gateway {
+    /// Whether the caller may be told of this as it happens.
+    pub fn may_see(&self, caller: &Caller, entry: &AuditEntry) -> bool {
+        match entry.event {
+            _ if caller.is_admin() => true,
+            Event::Server => self.link(caller, &entry.server).is_ok(),
+            Event::Call | Event::Approval | Event::Config => entry.subject == caller.subject,
+        }
+    }
+}
+
 impl Audit {
     pub fn start(store: Arc<Store>) -> Self {
         let (queue, items) = mpsc::channel(QUEUE);
         let hurry = Arc::new(Notify::new());
+        let is_relayed = store.is_shared;
         tokio::spawn(write(store, items, hurry.clone()));
-        Self { queue, hurry, live: broadcast::Sender::new(1024) }
+        Self { queue, hurry, live: broadcast::Sender::new(1024), is_relayed }
     }
 
     pub async fn reserve(&self) -> Result<Slot<'_>> {
@@ -66,6 +89,17 @@ impl Audit {
         if self.live.receiver_count() > 0 {
             let _ = self.live.send(Arc::new(entry.clone()));
         }
+    }
+
+    /// Tells listeners of the stored entries after `last`, and moves it on.
+    pub async fn relay(&self, store: &Store, last: &mut Option<i64>) -> Result<()> {
+        let newest = store.newest_audit_id().await?;
+        if let Some(last) = last.filter(|last| *last < newest && self.live.receiver_count() > 0) {
+            let entries = store.audit(&AuditFilter::default(), last, true, QUEUE as u32).await?;
+            entries.iter().filter(|entry| entry.id <= Some(newest)).for_each(|entry| self.announce(entry));
+        }
+        *last = Some(newest);
+        Ok(())
     }
 
     pub fn listen(&self) -> broadcast::Receiver<Arc<AuditEntry>> {
@@ -86,7 +120,9 @@ impl Audit {
 
 impl Slot<'_> {
     pub fn fill(self, entry: Box<AuditEntry>) {
-        self.audit.announce(&entry);
+        if !self.audit.is_relayed {
+            self.audit.announce(&entry);
+        }
         self.room.send(Item::Entry(entry));
     }
 }

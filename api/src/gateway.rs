@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::audit::Audit;
 use crate::identity::Identity;
 use crate::pipeline::Precedents;
+use crate::replicas::Replicas;
 use crate::web::Site;
 
 pub struct Gateway {
@@ -24,6 +25,7 @@ pub struct Gateway {
     /// Fronts derive their signing keys from this.
     pub key: SecretString,
     pub precedents: Precedents,
+    pub replicas: Replicas,
     /// Signalled whenever an approval is decided.
     pub decided: watch::Sender<()>,
     /// Held from reading the resources to writing them.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use kube::api::ObjectMeta;
+use mcplane_crds::instance::IdentityProvider;
 use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, Resource, Secret};
 use tokio::sync::watch;
 
@@ -60,6 +61,12 @@ impl Desired {
         }
     }
 
+    /// None counts until the instance is claimed.
+    pub fn identity_providers(&self) -> &[IdentityProvider] {
+        let claimed = self.instance.as_ref().filter(|instance| instance.spec.owner_subject.is_some());
+        claimed.map_or(&[], |instance| &instance.spec.identity_providers)
+    }
+
     pub fn insert(&mut self, resource: Resource) {
         let key = Key::of(resource.metadata());
         match resource {
@@ -107,4 +114,9 @@ pub trait Resources: Send + Sync {
 
     /// Makes the writes in order, and returns once [`watch`](Self::watch) shows them.
     async fn write(&self, writes: Vec<Write>) -> Result<(), WriteError>;
+
+    /// Takes in what another process has written, where no watch would.
+    async fn reload(&self) -> Result<(), WriteError> {
+        Ok(())
+    }
 }

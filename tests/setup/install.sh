@@ -4,17 +4,18 @@
 #   bin/                   node, npm, npx, python3, uv, uvx, helm, ruff, shellcheck (links into tools/)
 #   node/node_modules/     the packages of package.json
 #   python/                a virtual environment with the packages of requirements.txt
+#   postgres/              a PostgreSQL server
 #   npm-cache/, uv-cache/  filled, so that npx and uvx start the reference servers with no network
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 # shellcheck source=tests/setup/common.sh
 source ./common.sh
 
-# step NAME FILES...: runs install_NAME, unless it last succeeded with this script and these files.
+# step NAME FILES...: runs install_NAME, unless it last succeeded with the same commands and files.
 step() {
   local name=$1 stamp=$CACHE/stamps/$1 digest
   shift
-  digest=$(cat install.sh tools.txt "$@" | git hash-object --stdin)
+  digest=$({ declare -f "install_${name//-/_}" && cat tools.txt "$@"; } | git hash-object --stdin)
   [[ -d $CACHE/$name && -f $stamp && $(<"$stamp") == "$digest" ]] && return
   say "installing $CACHE/$name"
   rm -f "$stamp"
@@ -28,6 +29,10 @@ install_tools() {
   # Only these go on PATH: the environment's own openssl, xz and the like must not hide the machine's.
   mkdir -p "$CACHE/bin"
   ln -sf "$CACHE"/tools/bin/{helm,node,npm,npx,python3,ruff,shellcheck,uv,uvx} "$CACHE/bin/"
+}
+
+install_postgres() {
+  conda_install "$CACHE/postgres" postgresql=18.6
 }
 
 install_node() {
@@ -91,6 +96,7 @@ source "$CACHE/env.sh"
 unset npm_config_offline UV_OFFLINE
 
 step tools
+step postgres
 step node package.json package-lock.json
 step python requirements.txt
 step npm-cache package.json

@@ -30,7 +30,10 @@ pub struct Instance {
 
 impl Setup {
     pub async fn start(self) -> Instance {
-        let directory = tempfile::tempdir().unwrap();
+        self.start_in(tempfile::tempdir().unwrap()).await
+    }
+
+    async fn start_in(self, directory: TempDir) -> Instance {
         fs::write(directory.path().join(MANIFEST), &self.manifest).unwrap();
         let (process, admin, agent) = self.spawn(&directory).await;
         Instance { url: admin.url.clone(), admin, agent, setup: self, process, directory }
@@ -58,6 +61,16 @@ impl Instance {
     /// Starts with these resources in its manifest. The servers may not be ready yet.
     pub async fn start(resources: &[Value]) -> Self {
         Setup { manifest: crate::manifest(resources), ..Setup::default() }.start().await
+    }
+
+    /// Another process with the same setup, the same tokens and the same key.
+    pub async fn replica(&self) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        fs::create_dir(directory.path().join("data")).unwrap();
+        for name in ["data/admin.token", "data/agent.token", "data/master.key"] {
+            fs::copy(self.path(name), directory.path().join(name)).unwrap();
+        }
+        self.setup.clone().start_in(directory).await
     }
 
     /// A path in the instance's working directory. Its data directory is `data`.

@@ -46,6 +46,7 @@ impl Gateway {
     async fn edit(&self, caller: &Caller, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Vec<Applied>> {
         caller.require_admin()?;
         let _one_at_a_time = self.editing.lock().await;
+        self.replicas.catch_up().await?;
         let mut edit = Edit::new(self.resources.watch().borrow().clone());
         change(&mut edit)?;
         let (writes, applied) = edit.finish();

@@ -88,6 +88,7 @@ impl Gateway {
     pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<()> {
         caller.require_admin()?;
         let slot = self.audit.reserve().await?;
+        self.replicas.catch_up().await?;
         self.identity.tokens.revoke(id).await?;
         slot.fill(entry(caller, "deleted", id));
         Ok(())

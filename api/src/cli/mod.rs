@@ -123,9 +123,12 @@ impl Options {
 
 impl<A: clap::Args> With<A> {
     fn run(self, command: impl AsyncFnOnce(A, &Options) -> Result<()>) -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(command(self.arguments, &self.options))
+        block_on(command(self.arguments, &self.options))
     }
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<()> {
@@ -160,7 +163,7 @@ pub fn run() -> ExitCode {
         Command::Claim(command) => command.run(claim::run),
         Command::Token(command) => command.run(tokens::run),
         Command::Audit(command) => command.run(audit::run),
-        Command::Migrate(arguments) => tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(migrate::run(arguments))),
+        Command::Migrate(arguments) => block_on(migrate::run(arguments)),
         Command::Completions { shell } => completions(shell),
     };
     match outcome {

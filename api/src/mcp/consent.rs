@@ -17,8 +17,31 @@ const LINK_PATIENCE: Duration = Duration::from_secs(50);
 /// A form that cannot show the whole of a write is not used to review it.
 const MAX_FORM_CHARS: usize = 8000;
 
+/// Begins the request state with which a modern client is sent off to ask. The approval's id follows.
+pub const STATE_PREFIX: &str = "approval.";
+const KEY: &str = "approval";
+
+/// The answer that a modern client came back with. Nothing was sent meanwhile, so its call starts over, on any replica.
+pub struct Brought {
+    approval: String,
+    answer: String,
+}
+
+impl Brought {
+    pub fn by(params: &Object) -> Option<Self> {
+        let approval = params.text("requestState")?.strip_prefix(STATE_PREFIX)?.to_owned();
+        Some(Self { approval, answer: params.object("inputResponses").get(KEY)?.to_owned() })
+    }
+}
+
 /// Returns once the approval is decided, either way, and the call can be judged again. If it is not, the refusal stands.
-pub async fn ask(front: &Front, call: &Call<'_>, peer: &Peer, refusal: Problem) -> Result<()> {
+pub async fn ask(
+    front: &Front,
+    call: &Call<'_>,
+    peer: &Peer,
+    refusal: Problem,
+    brought: Option<Brought>,
+) -> Result<()> {
     let (gateway, caller) = (&front.gateway, &call.auth.caller);
     let has_form = caller.form_approval && peer.abilities.has(Abilities::FORM);
     let Some(link) = refusal.approval().filter(|_| has_form || peer.abilities.has(Abilities::URL)) else {
@@ -37,9 +60,10 @@ pub async fn ask(front: &Front, call: &Call<'_>, peer: &Peer, refusal: Problem) 
     // Calls that arrive together share one prompt. A modern client is not there to wait for another call's.
     let prompting = (!peer.is_modern).then(|| front.waiting.prompt(&link.id));
     let prompt = async {
-        match &prompting {
-            Some(Err(other)) => other.clone().changed().await.ok().and(None),
-            _ => peer.ask("approval", "elicitation/create", &question.to_string(), true).await?.ok(),
+        match (&prompting, brought) {
+            (_, Some(Brought { approval, answer })) if approval == link.id => Some(answer),
+            (Some(Err(other)), _) => other.clone().changed().await.ok().and(None),
+            _ => peer.ask(KEY, "elicitation/create", &question.to_string(), Some(&link.id)).await?.ok(),
         }
     };
     let answer = tokio::select! {
@@ -54,6 +78,9 @@ pub async fn ask(front: &Front, call: &Call<'_>, peer: &Peer, refusal: Problem) 
         (Some("decline"), None) => Some(Ruling::Deny),
         _ => None,
     };
+    // The question may have been open for minutes, and the token revoked or its role taken meanwhile.
+    let current = call.auth.renew(gateway).await?;
+    gateway.link(&current, call.server)?;
     // A conflict means that it was decided elsewhere meanwhile.
     if let Some(ruling) = ruling
         && let Err(problem) = gateway.decide_by_form(caller, &link.id, ruling).await

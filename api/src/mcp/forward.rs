@@ -44,7 +44,7 @@ pub fn start(front: &Arc<Front>, request: &Arc<Request>, streams: bool) -> Resul
     Ok(stream::select(taken, work.into_stream()).boxed())
 }
 
-async fn run(front: &Front, request: &Request, abilities: Abilities, steps: mpsc::Sender<Step>) -> Result<Reply> {
+async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps: mpsc::Sender<Step>) -> Result<Reply> {
     let (gateway, origin, mut params) = (&front.gateway, &*request.origin, request.params());
     let given = params.clone();
     let conversation =
@@ -77,10 +77,11 @@ async fn run(front: &Front, request: &Request, abilities: Abilities, steps: mpsc
         arguments: &target.arguments,
         mirror: request.is_modern().then_some(&origin.headers),
     };
+    let mut brought = consent::Brought::by(&given).filter(|_| request.is_modern());
     let permit = loop {
         match gateway.permit(&call).await {
             Err(problem) if problem.code == Code::PermissionRequest => {
-                Box::pin(consent::ask(front, &call, &peer, problem)).await?
+                Box::pin(consent::ask(front, &call, &peer, problem, brought.take())).await?
             }
             outcome => break outcome?,
         }

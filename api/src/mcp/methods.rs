@@ -9,6 +9,7 @@ use mcplane_mcp::{Version, headers};
 use mcplane_operator::connection::Listing;
 
 use super::request::{Request, invalid_params, log_level};
+use super::session::SessionNews;
 use super::turn::Turn;
 use super::{Front, forward, lists, notices, respond};
 use crate::pipeline::{Abilities, TOOL_CALL};
@@ -68,7 +69,7 @@ async fn initialize(front: &Front, request: &Request) -> Response {
 /// The methods that mcplane answers by itself.
 async fn answer(front: &Front, request: &Request) -> Reply {
     let (gateway, params) = (&*front.gateway, request.params());
-    let state = || request.origin.session.map(|session| front.sessions.state(session.number));
+    let note = |news| request.origin.session.map(|session| front.note(session.number, news));
     let listing = Listing::ALL.into_iter().find(|listing| listing.method() == request.method);
     if (listing.is_some() || request.method == "tools/list")
         && params.get("cursor").is_some_and(|cursor| !matches!(cursor, "null" | "\"\""))
@@ -86,12 +87,12 @@ async fn answer(front: &Front, request: &Request) -> Reply {
         ("ping", false) => Ok("{}".into()),
         ("logging/setLevel", false) => {
             let level = log_level(&params, "level")?;
-            state().inspect(|state| *state.log_level.lock() = Some(level));
+            note(SessionNews::LogLevel(level));
             Ok("{}".into())
         }
         ("resources/unsubscribe", false) => {
             let uri = params.text("uri").ok_or_else(|| invalid_params("uri must be a string."))?;
-            state().map(|state| state.subscriptions.lock().remove(&*uri));
+            note(SessionNews::Unsubscribed(uri.into()));
             Ok("{}".into())
         }
         (method, _) => Err(rpc::error(code::METHOD_NOT_FOUND, format!("Method not found: {}", excerpt(method)))),

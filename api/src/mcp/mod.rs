@@ -8,6 +8,7 @@ mod consent;
 mod endpoint;
 mod forward;
 mod lists;
+mod mail;
 mod methods;
 mod notices;
 mod refusal;
@@ -29,9 +30,11 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Message, Reply, code};
+use mcplane_mcp::{Version, headers};
 
+use self::mail::Letter;
 use self::request::{Origin, Request};
-use self::session::Sessions;
+use self::session::{SessionNews, Sessions};
 use self::waiting::Waiting;
 use crate::gateway::Gateway;
 use crate::problem::{Code, Result};
@@ -43,16 +46,27 @@ struct Front {
     gateway: Arc<Gateway>,
     sessions: Sessions,
     waiting: Waiting,
+    /// Names this process among the replicas.
+    replica: String,
+    outbox: tokio::sync::mpsc::UnboundedSender<Letter>,
+}
+
+impl Front {
+    /// A session's requests can land on any replica, so all are told.
+    fn note(&self, number: u128, news: SessionNews) {
+        self.sessions.learn(number, news.clone());
+        self.post(Letter::Session { from: self.replica.clone(), number, news });
+    }
 }
 
 pub fn router(gateway: Arc<Gateway>) -> Router {
-    let front = Front { sessions: Sessions::new(&gateway.key), waiting: Waiting::default(), gateway };
+    let (outbox, outgoing) = tokio::sync::mpsc::unbounded_channel();
+    let (sessions, replica) = (Sessions::new(&gateway.key), crate::signer::random_id());
+    let front = Arc::new(Front { sessions, waiting: Waiting::default(), gateway, replica, outbox });
+    mail::start(&front, outgoing);
     let methods = post(receive).get(open_stream).delete(end_session);
     let paths = ["/mcp", "/mcp/", "/mcp/servers/{name}", "/mcp/servers/{name}/"];
-    paths
-        .into_iter()
-        .fold(Router::new(), |router, path| router.route(path, methods.clone()))
-        .with_state(Arc::new(front))
+    paths.into_iter().fold(Router::new(), |router, path| router.route(path, methods.clone())).with_state(front)
 }
 
 fn json_response(status: StatusCode, body: String) -> Response {
@@ -73,8 +87,14 @@ fn respond(id: &str, reply: &Reply, is_modern: bool) -> Response {
     json_response(status, rpc::response(id, reply))
 }
 
-fn reject(id: &str, error: String) -> Response {
-    json_response(StatusCode::BAD_REQUEST, rpc::response(id, &Err(error)))
+/// An id that could not be read is null in JSON-RPC, and left out from 2025-11-25 on.
+fn reject(origin: &Origin, id: &str, error: String) -> Response {
+    let version = origin.headers.get(headers::VERSION).and_then(|version| Version::parse(version.to_str().ok()?));
+    let body = match id == "null" && version >= Some(Version::V2025_11_25) {
+        true => format!(r#"{{"jsonrpc":"2.0","error":{error}}}"#),
+        false => rpc::response(id, &Err(error)),
+    };
+    json_response(StatusCode::BAD_REQUEST, body)
 }
 
 async fn receive(State(front): State<Arc<Front>>, request: HttpRequest) -> Result<Response> {
@@ -85,9 +105,13 @@ async fn receive(State(front): State<Arc<Front>>, request: HttpRequest) -> Resul
         return Ok(Box::pin(receive_batch(&front, &origin, batch)).await);
     }
     match accept(&front, &origin, &text) {
+        Ok(Some(request)) if let Some(holder) = waiting::holder_elsewhere(&front, &request) => {
+            let relayed = Box::pin(mail::relay(front, holder, &request, text)).await;
+            Ok(relayed.unwrap_or_else(|problem| respond(&request.id, &refusal::reply(&problem, &request), true)))
+        }
         Ok(Some(request)) => methods::serve(front, request).await,
         Ok(None) => Ok(StatusCode::ACCEPTED.into_response()),
-        Err((id, error)) => Ok(reject(id, error)),
+        Err((id, error)) => Ok(reject(&origin, id, error)),
     }
 }
 
@@ -102,6 +126,7 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
     };
     let id = if let Message::Request { id, .. } = &message { *id } else { "null" };
     check_json(text).map_err(|flaw| (id, rpc::error(code::INVALID_REQUEST, flaw)))?;
+    let credential = &origin.auth.caller.credential;
     match message {
         Message::Request { id, .. }
             if !id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()) =>
@@ -112,10 +137,20 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
             return Request::new(origin.clone(), id, &method, params).map(Some).map_err(|error| (id, error));
         }
         Message::Notification { method, params } if method == "notifications/cancelled" => {
-            front.waiting.cancel(origin, Object::of(params).get("requestId").unwrap_or_default());
+            let (session, id) = (
+                origin.session.map(|session| session.number),
+                Object::of(params).get("requestId").unwrap_or_default().to_owned(),
+            );
+            if !front.waiting.cancel(credential, session, &id) {
+                front.post(Letter::Cancel { credential: credential.clone(), session, id });
+            }
         }
         Message::Notification { .. } => {}
-        Message::Response { id, reply } => front.waiting.answer(origin, id, reply.map(Into::into).map_err(Into::into)),
+        Message::Response { id, reply } => {
+            if let Some(reply) = front.waiting.answer(credential, id, reply.map(Into::into).map_err(Into::into)) {
+                front.post(Letter::Answer { credential: credential.clone(), id: id.into(), reply });
+            }
+        }
     }
     Ok(None)
 }
@@ -123,7 +158,8 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
 /// Each member is judged by itself. None can stream or be asked anything, since they share one response.
 async fn receive_batch(front: &Arc<Front>, origin: &Arc<Origin>, batch: Vec<&str>) -> Response {
     if !(1..=MAX_BATCH).contains(&batch.len()) {
-        return reject("null", rpc::error(code::INVALID_REQUEST, format!("A batch holds 1 to {MAX_BATCH} messages.")));
+        let error = rpc::error(code::INVALID_REQUEST, format!("A batch holds 1 to {MAX_BATCH} messages."));
+        return reject(origin, "null", error);
     }
     let serve = async |text| match accept(front, origin, text) {
         Ok(Some(request)) => Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(front, request).await?)),
@@ -149,11 +185,11 @@ async fn in_session(front: &Front, request: HttpRequest) -> Result<(Origin, u128
 
 async fn open_stream(State(front): State<Arc<Front>>, request: HttpRequest) -> Result<Response> {
     let (origin, number) = in_session(&front, request).await?;
-    Ok(message_stream(notices::for_session(front.gateway.clone(), origin.into(), &front.sessions.state(number))))
+    Ok(message_stream(notices::for_session(front, origin.into(), number)))
 }
 
 async fn end_session(State(front): State<Arc<Front>>, request: HttpRequest) -> Result<StatusCode> {
     let (_, number) = in_session(&front, request).await?;
-    front.sessions.state(number).end();
+    front.note(number, SessionNews::Ended);
     Ok(StatusCode::OK)
 }

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::request::{Origin, Request, invalid_params};
-use super::session::SessionState;
+use super::session::SessionNews;
 use super::{Front, message_stream, refusal, resources, respond};
 use crate::gateway::Gateway;
 use crate::pipeline::{Call, Conversation, Lease, Permit};
@@ -26,7 +26,7 @@ use crate::problem::{Code, Result};
 const MAX_SUBSCRIPTIONS: usize = 256;
 /// Gathers a burst of changes into one notification.
 const GATHER: Duration = Duration::from_millis(50);
-/// How often a session's subscription looks whether anybody still listens.
+/// How long a session's subscriptions outlast its stream.
 const ABANDONED_AFTER: Duration = Duration::from_secs(300);
 const RETRY_GAP: Duration = Duration::from_secs(5);
 
@@ -137,23 +137,35 @@ impl Watch {
 }
 
 /// The legacy era's `resources/subscribe`.
-pub async fn subscribe(front: &Front, origin: &Origin, permit: Permit<'_>, exposed: &str, own: &str) -> Result<()> {
+pub async fn subscribe(
+    front: &Arc<Front>,
+    origin: &Origin,
+    permit: Permit<'_>,
+    exposed: &str,
+    own: &str,
+) -> Result<()> {
     let mut watch = Watch::start(&front.gateway, permit, exposed, own).await?;
-    let Some(state) = origin.session.map(|session| front.sessions.state(session.number)) else { return Ok(()) };
+    let Some(number) = origin.session.map(|session| session.number) else { return Ok(()) };
+    let state = front.sessions.state(number);
     let mut subscriptions = state.subscriptions.lock();
     subscriptions.retain(|_, task| !task.is_finished());
     if subscriptions.len() >= MAX_SUBSCRIPTIONS {
         return Err(Code::TooManyRequests.because(format!("A session has at most {MAX_SUBSCRIPTIONS} subscriptions.")));
     }
-    let updates = state.updates.clone();
+    let front = front.clone();
     let relay = async move {
         let forward = async {
             while let Some(uri) = watch.next().await {
-                let _ = updates.send(uri.into());
+                front.note(number, SessionNews::Updated(uri));
             }
         };
-        let mut forward = std::pin::pin!(forward);
-        while timeout(ABANDONED_AFTER, &mut forward).await.is_err() && updates.receiver_count() > 0 {}
+        let abandoned = async {
+            while timeout(ABANDONED_AFTER, front.sessions.state(number).listening.notified()).await.is_ok() {}
+        };
+        tokio::select! {
+            () = forward => {}
+            () = abandoned => {}
+        }
     };
     subscriptions.insert(exposed.into(), AbortOnDropHandle::new(tokio::spawn(relay)));
     Ok(())
@@ -171,11 +183,14 @@ fn merge(
 }
 
 /// The legacy era's GET stream.
-pub fn for_session(
-    gateway: Arc<Gateway>,
-    origin: Arc<Origin>,
-    state: &SessionState,
-) -> impl Stream<Item = String> + use<> {
+pub fn for_session(front: Arc<Front>, origin: Arc<Origin>, number: u128) -> impl Stream<Item = String> + use<> {
+    let (gateway, state) = (front.gateway.clone(), front.sessions.state(number));
+    let replaced = state.take_over_stream();
+    let listening = async move {
+        while timeout(ABANDONED_AFTER / 3, replaced.cancelled()).await.is_err() {
+            front.note(number, SessionNews::Listening);
+        }
+    };
     let updates = stream::unfold(state.updates.subscribe(), async |mut updates| {
         loop {
             match updates.recv().await {
@@ -187,9 +202,7 @@ pub fn for_session(
     });
     let notifications =
         merge(&gateway, list_changes(gateway.clone(), origin, List::ALL.into()).boxed(), updates.boxed());
-    notifications
-        .take_until(state.take_over_stream().cancelled_owned())
-        .map(|(method, params)| rpc::notification(&method, &params))
+    notifications.take_until(listening).map(|(method, params)| rpc::notification(&method, &params))
 }
 
 /// The modern era's `subscriptions/listen`.

@@ -26,6 +26,7 @@ pub struct Origin {
     pub endpoint: Endpoint,
     pub session: Option<Session>,
     pub headers: HeaderMap,
+    pub uri: http::Uri,
 }
 
 impl Origin {
@@ -38,7 +39,7 @@ impl Origin {
         let is_modern = headers.get(headers::VERSION).is_some_and(|version| version == Version::MODERN.as_str());
         let session = headers.get(headers::SESSION).filter(|_| !is_modern);
         let session = session.map(|id| front.sessions.open(&auth.caller, id)).transpose()?;
-        Ok(Self { auth, endpoint, session, headers })
+        Ok(Self { auth, endpoint, session, headers, uri })
     }
 
     pub fn takes_streams(&self) -> bool {

@@ -9,6 +9,7 @@ use mcplane_mcp::Version;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -29,12 +30,25 @@ pub struct Session {
     pub log_level: Option<LogLevel>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub enum SessionNews {
+    LogLevel(LogLevel),
+    /// A subscribed resource has new content.
+    Updated(String),
+    Unsubscribed(String),
+    /// Its stream is open.
+    Listening,
+    Ended,
+}
+
 /// What this process holds for a session that has asked for more than calls.
 pub struct SessionState {
     pub log_level: Mutex<Option<LogLevel>>,
     /// By the URI that the client knows.
     pub subscriptions: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
     pub updates: broadcast::Sender<Arc<str>>,
+    /// Signalled now and then while a stream is open, on any replica.
+    pub listening: tokio::sync::Notify,
     /// Ends the stream that is open.
     stream: Mutex<CancellationToken>,
     ended: CancellationToken,
@@ -46,11 +60,6 @@ impl SessionState {
         let new = self.ended.child_token();
         std::mem::replace(&mut *self.stream.lock(), new.clone()).cancel();
         new
-    }
-
-    pub fn end(&self) {
-        self.ended.cancel();
-        self.subscriptions.lock().clear();
     }
 }
 
@@ -83,12 +92,28 @@ impl Sessions {
         read().ok_or_else(|| Code::NotFound.because("There is no such session. Initialize again."))
     }
 
+    pub fn learn(&self, number: u128, news: SessionNews) {
+        match (news, self.states.get(&number)) {
+            (SessionNews::LogLevel(level), _) => *self.state(number).log_level.lock() = Some(level),
+            (SessionNews::Ended, _) => {
+                let state = self.state(number);
+                state.ended.cancel();
+                state.subscriptions.lock().clear();
+            }
+            (SessionNews::Updated(uri), Some(state)) => drop(state.updates.send(uri.into())),
+            (SessionNews::Unsubscribed(uri), Some(state)) => drop(state.subscriptions.lock().remove(&uri)),
+            (SessionNews::Listening, Some(state)) => state.listening.notify_waiters(),
+            (_, None) => {}
+        }
+    }
+
     pub fn state(&self, number: u128) -> Arc<SessionState> {
         let new = || {
             Ok::<_, std::convert::Infallible>(Arc::new(SessionState {
                 log_level: Mutex::default(),
                 subscriptions: Mutex::default(),
                 updates: broadcast::Sender::new(64),
+                listening: Default::default(),
                 stream: Mutex::default(),
                 ended: CancellationToken::new(),
             }))

@@ -31,6 +31,8 @@ pub struct Turn {
     /// For a modern client, the questions of the next round.
     round: Vec<Question>,
     asked: Vec<Asked>,
+    /// The reply, until the questions that it leaves open have been withdrawn.
+    last: Option<Reply>,
     _running: Option<Running>,
 }
 
@@ -46,7 +48,16 @@ impl Turn {
             let (abort, registration) = AbortHandle::new_pair();
             (steps, running) = (Abortable::new(steps, registration).boxed(), Some(front.waiting.run(&request, abort)));
         }
-        Self { front, request, steps: Some(steps), streams, round: Vec::new(), asked: Vec::new(), _running: running }
+        Self {
+            front,
+            request,
+            steps: Some(steps),
+            streams,
+            round: Vec::new(),
+            asked: Vec::new(),
+            last: None,
+            _running: running,
+        }
     }
 
     pub async fn respond(mut self) -> Response {
@@ -78,6 +89,9 @@ impl Turn {
     /// Nothing, once the reply has been given or the call is cancelled. Dropping this future loses no step.
     async fn next(&mut self) -> Option<Said> {
         loop {
+            if self.last.is_some() {
+                return self.withdraw().map(Said::Message).or_else(|| self.last.take().map(Said::Reply));
+            }
             let step = self.steps.as_mut()?.next();
             let step = match self.round.is_empty() {
                 true => step.await,
@@ -92,8 +106,8 @@ impl Turn {
                 Some(Step::LinkDone(id)) => self.link_done(&id),
                 Some(Step::Ask(question)) => self.ask(question),
                 Some(Step::Done(reply)) => {
-                    self.steps = None;
-                    return Some(Said::Reply(reply));
+                    (self.steps, self.last) = (None, Some(reply));
+                    None
                 }
                 None => return self.steps.take().and(None),
             };
@@ -135,6 +149,12 @@ impl Turn {
         Some(rpc::request(id, &question.method, &params.to_json()))
     }
 
+    /// Lets a legacy client close a prompt whose answer nobody waits for.
+    fn withdraw(&mut self) -> Option<String> {
+        let id = std::iter::from_fn(|| self.asked.pop()).find_map(|asked| asked.open_id())?;
+        Some(rpc::notification("notifications/cancelled", &format!(r#"{{"requestId":{id}}}"#)))
+    }
+
     /// Ends this turn with the round's questions. The client's retry gets the next turn.
     fn park(&mut self) -> Option<Reply> {
         let mut requests = Object::default();
@@ -144,7 +164,11 @@ impl Turn {
             requests.push(key, format!(r#"{{"method":{},"params":{}}}"#, json::quote(method), params.to_json()));
         }
         let requests = requests.to_json();
-        let state = self.front.waiting.park(&self.request, self.steps.take()?, std::mem::take(&mut self.round));
+        let (steps, round) = (self.steps.take()?, std::mem::take(&mut self.round));
+        let state = match &round[0].approval {
+            Some(approval) => Ok([super::consent::STATE_PREFIX, approval].concat()),
+            None => self.front.waiting.park(&self.front.replica, &self.request, steps, round),
+        };
         Some(state.map(|state| {
             format!(r#"{{"resultType":"input_required","inputRequests":{requests},"requestState":"{state}"}}"#)
         }))

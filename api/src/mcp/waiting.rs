@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Front;
+use super::consent::STATE_PREFIX;
 use super::forward::Steps;
 use super::request::{Origin, Request, invalid_params};
 use crate::pipeline::Question;
@@ -23,8 +25,6 @@ use crate::signer::random_id;
 /// How long a call waits for a modern client to come back.
 const PARKED_FOR: Duration = Duration::from_secs(600);
 const MAX_PARKED_PER_CREDENTIAL: usize = 256;
-/// Begins the state of a call that only waits for an approval. If that call is gone, it can start over.
-const RESTARTABLE: &str = "approval.";
 
 type Table<K, V> = Arc<Mutex<BTreeMap<K, V>>>;
 
@@ -68,6 +68,13 @@ impl<K: Ord, V> Drop for Entry<K, V> {
 pub type Running = Entry<(u64, u64), AbortHandle>;
 pub type Asked = Entry<(String, String), oneshot::Sender<Reply>>;
 
+impl Asked {
+    /// The question's id, unless it has been answered.
+    pub fn open_id(&self) -> Option<String> {
+        self.0.lock().contains_key(&self.1).then(|| self.1.1.clone())
+    }
+}
+
 fn fingerprint(request: &Request) -> String {
     let (origin, params) = (&request.origin, request.params());
     let parts = ["name", "uri", "arguments"].map(|key| params.get(key).map(json::canonical));
@@ -75,21 +82,29 @@ fn fingerprint(request: &Request) -> String {
     digest(&(&request.method, &origin.endpoint.server, conversation, parts))
 }
 
+/// The other replica on which the call is parked that this request goes on with.
+pub fn holder_elsewhere(front: &Front, request: &Request) -> Option<String> {
+    let params = (front.gateway.replicas.is_shared && request.is_modern()).then(|| request.params())?;
+    let state = params.text("requestState")?;
+    let (holder, _) = state.split_once('.')?;
+    (holder.len() == front.replica.len() && holder != front.replica).then(|| holder.into())
+}
+
 impl Waiting {
-    fn name(&self, origin: &Origin, id: &str) -> u64 {
-        self.keys.hash_one((&origin.auth.caller.credential, origin.session.map(|session| session.number), id))
-    }
-
     pub fn run(&self, request: &Request, abort: AbortHandle) -> Running {
-        Entry::new(&self.running, (self.name(&request.origin, &request.id), self.serial.fetch_add(1, Relaxed)), abort)
+        let (credential, session) = (&*request.origin.auth.caller.credential, request.origin.session);
+        let name = self.keys.hash_one((credential, session.map(|session| session.number), &*request.id));
+        Entry::new(&self.running, (name, self.serial.fetch_add(1, Relaxed)), abort)
     }
 
-    /// Where two calls have the id, there is no telling which is meant.
-    pub fn cancel(&self, origin: &Origin, id: &str) {
-        let name = self.name(origin, id);
-        if let [(_, abort)] = self.running.lock().range((name, 0)..=(name, u64::MAX)).collect::<Vec<_>>()[..] {
+    /// Returns whether such a call runs here. Where two have the id, there is no telling which is meant.
+    pub fn cancel(&self, credential: &str, session: Option<u128>, id: &str) -> bool {
+        let (name, running) = (self.keys.hash_one((credential, session, id)), self.running.lock());
+        let named: Vec<_> = running.range((name, 0)..=(name, u64::MAX)).collect();
+        if let [(_, abort)] = named[..] {
             abort.abort();
         }
+        !named.is_empty()
     }
 
     /// Returns the id, as JSON, under which a legacy client is to be asked.
@@ -98,9 +113,11 @@ impl Waiting {
         (id.clone(), Entry::new(&self.questions, (origin.auth.caller.credential.clone(), id), answer))
     }
 
-    pub fn answer(&self, origin: &Origin, id: &str, reply: Reply) {
-        if let Some(answer) = self.questions.lock().remove(&(origin.auth.caller.credential.clone(), id.to_owned())) {
-            let _ = answer.send(reply);
+    /// Gives the reply back if no such question is open here.
+    pub fn answer(&self, credential: &str, id: &str, reply: Reply) -> Option<Reply> {
+        match self.questions.lock().remove(&(credential.to_owned(), id.to_owned())) {
+            Some(answer) => answer.send(reply).ok().and(None),
+            None => Some(reply),
         }
     }
 
@@ -115,10 +132,15 @@ impl Waiting {
     }
 
     /// Keeps a call until a modern client comes back with answers. Returns the request state, which works once.
-    pub fn park(&self, request: &Request, steps: Steps, questions: Vec<Question>) -> Result<String, String> {
+    pub fn park(
+        &self,
+        replica: &str,
+        request: &Request,
+        steps: Steps,
+        questions: Vec<Question>,
+    ) -> Result<String, String> {
         let credential = &request.origin.auth.caller.credential;
-        let state =
-            [if questions.iter().all(|question| question.is_ours) { RESTARTABLE } else { "" }, &random_id()].concat();
+        let state = format!("{replica}.{}", random_id());
         let (key, table) = ((credential.clone(), state.clone()), self.parked.clone());
         let held = table
             .lock()
@@ -160,7 +182,7 @@ impl Waiting {
         let Some((_, Parked { steps, answers, .. })) = found else {
             let refusal =
                 invalid_params("The requestState is not valid for this request, or has been used or expired.");
-            return if key.1.starts_with(RESTARTABLE) { Ok(None) } else { Err(refusal) };
+            return if key.1.starts_with(STATE_PREFIX) { Ok(None) } else { Err(refusal) };
         };
         for (key, answer) in answers {
             responses.get(&key).map(|response| answer.send(Ok(response.to_owned())));

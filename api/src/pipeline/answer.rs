@@ -55,10 +55,23 @@ impl Label {
         }
     }
 
+    /// An array of objects. Anything else in it is wrapped whole, since a lenient client would show it.
+    fn wrap_each(&self, object: &mut Object, key: &'static str, wrap: impl FnMut(&mut Object)) {
+        if object.items(key).any(|item| !item.starts_with('{')) {
+            let items = object.items(key).map(|item| match item.bytes().next() {
+                Some(b'{') => item.to_owned(),
+                Some(b'"') => self.around(item),
+                _ => self.around(&json::quote(item)),
+            });
+            object.set(key, json::array(items));
+        }
+        object.edit_each(key, wrap);
+    }
+
     /// A member that holds one such item, several, or bare text.
     fn wrap_items(&self, object: &mut Object, key: &'static str) {
         match object.get(key).and_then(|value| value.bytes().next()) {
-            Some(b'[') => object.edit_each(key, |item| self.wrap_item(item)),
+            Some(b'[') => self.wrap_each(object, key, |item| self.wrap_item(item)),
             Some(b'{') => object.edit(key, |item| self.wrap_item(item)),
             _ => self.wrap(object, key),
         }
@@ -103,7 +116,7 @@ impl Answer {
             label.wrap_items(&mut result, "content");
             label.wrap_items(&mut result, "contents");
             label.wrap(&mut result, "description");
-            result.edit_each("messages", |message| label.wrap_items(message, "content"));
+            label.wrap_each(&mut result, "messages", |message| label.wrap_items(message, "content"));
         }
         Ok(result.to_json())
     }
@@ -113,6 +126,8 @@ impl Answer {
         match rpc::code_of(json) {
             // Else a server could pass its error off as our refusal, with an approval link of its own.
             code::REFUSED => error.set("code", code::INTERNAL.to_string()),
+            // These are about our request to the server, and a client would take them to be about its own.
+            code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION => error.set("code", code::INTERNAL.to_string()),
             code::LEGACY_URL_ELICITATION_REQUIRED => error.edit("data", |data| {
                 data.edit_each("elicitations", |link| attribute(&self.server, "elicitation/create", link));
             }),
@@ -143,7 +158,8 @@ impl Answer {
     }
 }
 
-fn text_of(result: &Object) -> String {
+/// The text of a tool's result, with a stand-in for each image or other item that has none.
+pub fn text_of(result: &Object) -> String {
     let describe = |item| {
         let item = Object::of(Some(item));
         let resource = item.object("resource");

@@ -87,6 +87,20 @@ impl Conversation {
     }
 }
 
+/// The names under which a credential's taint is kept, across all its conversations.
+pub struct Carried {
+    /// From any of its calls. It counts for a write that is made under a standing grant.
+    pub any: String,
+    /// From a call that it made under a standing grant. It counts for every write.
+    pub unasked: String,
+}
+
+impl Carried {
+    pub fn by(credential: &str) -> Self {
+        Self { any: format!("{CARRIED}any:{credential}"), unasked: format!("{CARRIED}unasked:{credential}") }
+    }
+}
+
 /// Ends what was granted in a credential's own conversation if it has been idle. Returns when it was last active.
 pub async fn end_if_idle(
     store: &mut Transaction<'_>,

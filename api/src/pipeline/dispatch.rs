@@ -10,12 +10,13 @@ use mcplane_mcp::Failure;
 use mcplane_mcp::client::{Event, Notice, Patience, Request, Subscription};
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Reply, code, meta};
-use mcplane_operator::catalog::Naming;
+use mcplane_operator::catalog::{Naming, Tool};
 use mcplane_operator::connection::{Session, Unavailable};
 use tokio::sync::broadcast::Receiver;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::answer::OUR_KEYS;
+use super::questions::unanswerable;
 use super::route::unavailable;
 use super::{Answer, Peer, Permit, Step};
 use crate::problem::{Code, Problem, Result};
@@ -24,6 +25,8 @@ use crate::problem::{Code, Problem, Result};
 const MAX_OPEN_QUESTIONS: usize = 32;
 /// The pause before asking a server again that wants only to be asked again.
 const POLL_GAP: Duration = Duration::from_millis(100);
+/// How long a call that was refused for its headers waits for the tools to be listed again.
+const RELISTING_LIMIT: Duration = Duration::from_secs(3);
 
 impl Permit<'_> {
     /// `params` are the caller's. A tool's name and arguments are replaced by those that were judged.
@@ -69,6 +72,13 @@ impl Permit<'_> {
                 reply => reply.map_err(|failure| self.failed(failure))?,
             };
             let is_modern = self.route.session.client.hello.version.is_modern();
+            if reply.as_ref().is_err_and(|error| is_modern && rpc::code_of(error) == code::HEADER_MISMATCH)
+                && std::mem::take(&mut may_resend)
+                && let Ok(Some(tool)) = timeout(RELISTING_LIMIT, Box::pin(self.tool_with_other_headers())).await
+            {
+                self.route.tool = Some(tool);
+                continue;
+            }
             // The search spares nearly every result a second reading.
             let may_go_on = match &reply {
                 Ok(result) => is_modern && result.contains("input_required"),
@@ -125,7 +135,7 @@ impl Permit<'_> {
             self.route.tool.as_ref().filter(|_| is_modern).map(|tool| tool.mirrored.headers(self.call.arguments));
         let (method, headers, owner) = (self.call.method, mirrored.unwrap_or_default(), Some(peer.owner));
         let mut exchange = session.client.request(Request { method, params, headers, owner, patience });
-        let (mut questions, mut asked) = (None::<FuturesUnordered<_>>, 0);
+        let (mut questions, mut asked, mut lacking) = (None::<FuturesUnordered<_>>, 0, None);
         loop {
             let event = match questions.as_mut().filter(|open| !open.is_empty()) {
                 None => exchange.next().await?,
@@ -135,7 +145,7 @@ impl Permit<'_> {
                 },
             };
             match event {
-                Event::Reply(reply) => return Ok(reply),
+                Event::Reply(reply) => return Ok(reply.map_err(|error| lacking.unwrap_or(error))),
                 Event::Progress(params) => peer.tell(Step::Progress(self.aside(params))).await,
                 Event::Log(params) => peer.tell(Step::Log(self.aside(params))).await,
                 Event::Acknowledged(_) => {}
@@ -145,6 +155,7 @@ impl Permit<'_> {
                         return Err(Failure::Malformed);
                     }
                     asked += 1;
+                    lacking = lacking.or_else(|| unanswerable(peer, &method, &params));
                     open.push(Box::pin(async move {
                         let answer = self.ask(peer, &format!("question-{asked}"), &method, &params).await;
                         // If this is lost, the call times out.
@@ -161,11 +172,27 @@ impl Permit<'_> {
             Unavailable::Because(verdict) => unavailable(self.call.server, &verdict),
             Unavailable::Retired => self.failed(failure),
         })?;
-        let is_as_judged = self.route.tool.as_ref().is_none_or(|judged| {
-            let tool = self.route.link.offer().and_then(|offer| offer.find(Naming::Own, &judged.shown.name).cloned());
-            tool.is_some_and(|tool| tool.read_only || !judged.read_only)
-        });
+        let is_as_judged = self.route.tool.as_ref().is_none_or(|judged| self.current(judged).is_some());
         is_as_judged.then_some(()).ok_or_else(|| self.failed(failure))
+    }
+
+    /// The tool as the server lists it now, if the judgement still holds for it.
+    fn current(&self, judged: &Tool) -> Option<Arc<Tool>> {
+        let tool = self.route.link.offer()?.find(Naming::Own, &judged.shown.name).cloned();
+        tool.filter(|tool| tool.read_only || !judged.read_only)
+    }
+
+    /// Resolves once the server lists the tool with other `Mcp-Param-*` headers than it was called with.
+    async fn tool_with_other_headers(&self) -> Option<Arc<Tool>> {
+        let (judged, headers) = (self.route.tool.as_ref()?, |tool: &Tool| tool.mirrored.headers(self.call.arguments));
+        self.route.link.refresh();
+        loop {
+            sleep(POLL_GAP).await;
+            let tool = self.current(judged)?;
+            if headers(&tool) != headers(judged) {
+                return Some(tool);
+            }
+        }
     }
 
     fn untrusted(&self) -> bool {

@@ -39,7 +39,7 @@ impl Lease {
         let link = gateway.link(&caller, &self.server)?;
         link.planned.target.as_ref().map_err(|verdict| unavailable(&self.server, verdict))?;
         let is_granted = async || -> Result<bool> {
-            let mut store = gateway.store.begin().await?;
+            let mut store = gateway.store.begin_for(&caller.subject).await?;
             end_if_idle(&mut store, &caller.subject, self.conversation.id(), Timestamp::now()).await?;
             let grants = store.grants_for(&caller.subject, self.conversation.id(), &self.identity).await?;
             store.commit().await?;

@@ -21,8 +21,8 @@ use mcplane_crds::server::Trust;
 use mcplane_operator::catalog::Naming;
 use mcplane_store::{Approval, ApprovalKind};
 
-pub use self::answer::Answer;
-pub use self::conversation::{Conversation, end_if_idle, note_activity};
+pub use self::answer::{Answer, text_of};
+pub use self::conversation::{Carried, Conversation, end_if_idle, note_activity};
 use self::judge::{Basis, Case, Ruling, Standing};
 pub use self::lease::Lease;
 pub use self::peer::{Abilities, LogLevel, Peer, Question, Step};
@@ -104,17 +104,16 @@ impl Gateway {
     }
 
     async fn decide(&self, case: &Case<'_>) -> Result<Arc<Basis>> {
-        match self.precedents.recall(&self.store, case) {
+        match self.replicas.is_current().then(|| self.precedents.recall(&self.store, case)).flatten() {
             Some(basis) => Ok(basis),
             None => Box::pin(self.decide_afresh(case)).await,
         }
     }
 
     async fn decide_afresh(&self, case: &Case<'_>) -> Result<Arc<Basis>> {
-        let mut transaction = self.store.begin().await?;
-        let now = Timestamp::now();
+        let mut transaction = self.store.begin_for(&case.call.auth.caller.subject).await?;
+        let (now, epoch) = (Timestamp::now(), self.store.epoch());
         let ruling = judge::judge(&mut transaction, case, now).await?;
-        let epoch = self.store.epoch();
         transaction.commit().await?;
         match ruling {
             Ruling::Allow(basis) => Ok(self.precedents.remember(case, basis, epoch, now)),

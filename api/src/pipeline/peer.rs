@@ -86,7 +86,19 @@ impl Abilities {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumString, strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum LogLevel {
     Debug,
@@ -113,8 +125,8 @@ pub struct Question {
     pub key: String,
     pub method: String,
     pub params: String,
-    /// Whether mcplane asks, and not a server. Nothing has been sent yet then, so the call can start over.
-    pub is_ours: bool,
+    /// The approval, if it is mcplane that asks and not a server.
+    pub approval: Option<String>,
     /// Dropped if the caller comes back without an answer.
     pub answer: oneshot::Sender<Reply>,
 }
@@ -140,13 +152,13 @@ impl Peer {
         }
     }
 
-    pub async fn ask(&self, key: &str, method: &str, params: &str, is_ours: bool) -> Option<Reply> {
+    pub async fn ask(&self, key: &str, method: &str, params: &str, approval: Option<&str>) -> Option<Reply> {
         let (answer, answered) = oneshot::channel();
         self.tell(Step::Ask(Question {
             key: key.into(),
             method: method.into(),
             params: params.into(),
-            is_ours,
+            approval: approval.map(Into::into),
             answer,
         }))
         .await;

@@ -34,7 +34,8 @@ impl Default for Precedents {
 fn key(case: &Case) -> String {
     let (caller, flag) = (&case.call.auth.caller, |set| if set { "1" } else { "0" });
     let write = case.write.filter(|_| !case.standing.exempts_write).unwrap_or_default();
-    let (consents, taints) = (flag(case.standing.consents), flag(case.taints));
+    let consents = if case.standing.carries_taint { "2" } else { flag(case.standing.consents) };
+    let taints = flag(case.taints);
     [&caller.credential, case.call.conversation.id(), case.identity, write, consents, taints, &caller.subject]
         .join("\0")
 }
@@ -73,7 +74,7 @@ impl Precedents {
 fn note_later(store: Arc<Store>, subject: String, conversation: String, now: Timestamp) {
     tokio::spawn(async move {
         let note = async {
-            let mut transaction = store.begin().await?;
+            let mut transaction = store.begin_for(&subject).await?;
             note_activity(&mut transaction, &subject, &conversation, now).await?;
             transaction.commit().await
         };

@@ -23,6 +23,17 @@ pub fn attribute(server: &str, method: &str, params: &mut Object) {
     });
 }
 
+fn missing_capability(needed: Abilities, method: &str) -> String {
+    let data = json!({"requiredCapabilities": needed.to_json().parse::<Value>().ok()});
+    rpc::error_with(code::MISSING_CAPABILITY, format!("The client does not support {method}."), data)
+}
+
+/// The error for a modern client whose call fails after a legacy server has asked what that client cannot answer.
+pub fn unanswerable(peer: &Peer, method: &str, params: &str) -> Option<String> {
+    let needed = Abilities::needed_for(method, &Object::of(Some(params)))?;
+    (peer.is_modern && !peer.abilities.has(needed)).then(|| missing_capability(needed, method))
+}
+
 impl Permit<'_> {
     pub(super) fn abilities(&self, peer: &Peer) -> Abilities {
         peer.abilities.within(self.route.link.planned.features(self.route.session.client.hello.version.is_modern()))
@@ -39,8 +50,7 @@ impl Permit<'_> {
                 Ok(params.to_json())
             }
             Some(needed) if peer.is_modern && self.route.session.client.hello.version.is_modern() => {
-                let data = json!({"requiredCapabilities": needed.to_json().parse::<Value>().ok()});
-                Err(rpc::error_with(code::MISSING_CAPABILITY, format!("The client does not support {method}."), data))
+                Err(missing_capability(needed, method))
             }
             Some(_) => Err(rpc::error(code::METHOD_NOT_FOUND, format!("The client does not support {method}."))),
             None => Err(rpc::error(code::METHOD_NOT_FOUND, "mcplane does not pass on requests of this kind.")),
@@ -56,7 +66,7 @@ impl Permit<'_> {
     pub(super) async fn ask(&self, peer: &Peer, key: &str, method: &str, params: &str) -> Reply {
         let params = self.prepare(peer, method, params)?;
         loop {
-            if let Some(answer) = peer.ask(key, method, &params, false).await {
+            if let Some(answer) = peer.ask(key, method, &params, None).await {
                 return self.confirm().await.and(answer);
             }
         }
@@ -73,7 +83,7 @@ impl Permit<'_> {
         }
         let redactor = self.route.link.redactor();
         let ask = async |(key, method, params): &(std::borrow::Cow<'_, str>, String, String)| {
-            peer.ask(&redactor.text(key), method, params, false).await
+            peer.ask(&redactor.text(key), method, params, None).await
         };
         let answers = join_all(questions.iter().map(ask).collect::<Vec<_>>()).await;
         self.confirm().await?;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use etcetera::BaseStrategy;
 use mcplane_operator::keys::{self, Keys, MIN_SECRET_CHARS};
-use mcplane_store::Store;
-use secrecy::SecretString;
+use mcplane_store::{Location, Store};
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::signer;
 
@@ -20,6 +20,7 @@ const DATABASE: &str = "mcplane.db";
 
 pub struct DataDir {
     pub path: PathBuf,
+    database_url: Option<SecretString>,
     /// Two processes on one SQLite file would each miss what the other revokes.
     _lock: File,
 }
@@ -60,13 +61,15 @@ fn touch(path: &Path) -> Result<File> {
 }
 
 impl DataDir {
-    pub fn open(given: Option<PathBuf>) -> Result<Self> {
+    pub fn open(given: Option<PathBuf>, database_url: Option<String>) -> Result<Self> {
         let path = locate(given)?;
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&path);
         created.with_context(|| format!("cannot create the data directory {}", path.display()))?;
         let lock = touch(&path.join(LOCK_FILE))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
+            Ok(()) => {
+                Ok(Self { path, database_url: database_url.filter(|url| !url.is_empty()).map(Into::into), _lock: lock })
+            }
             Err(TryLockError::WouldBlock) => {
                 bail!("another mcplane is using {}; stop it, or give another --data-dir", path.display())
             }
@@ -75,12 +78,28 @@ impl DataDir {
     }
 
     pub async fn open_store(&self, key: &SecretString) -> Result<Store> {
+        match &self.database_url {
+            Some(url) => {
+                let store = Store::open(Location::Url(url.expose_secret()), &signer::derive(key, "store")).await;
+                store.context("cannot open the PostgreSQL database")
+            }
+            None => self.open_file(key).await,
+        }
+    }
+
+    async fn open_file(&self, key: &SecretString) -> Result<Store> {
         let path = self.path.join(DATABASE);
         // SQLite gives its other files the mode of this one.
         touch(&path)?;
-        Store::open(&path, &signer::derive(key, "store"))
-            .await
-            .with_context(|| format!("cannot open {}", path.display()))
+        let store = Store::open(Location::File(&path), &signer::derive(key, "store")).await;
+        store.with_context(|| format!("cannot open {}", path.display()))
+    }
+
+    /// Copies the SQLite database into PostgreSQL, and leaves it as it is. Returns how many records.
+    pub async fn transfer(&self, key: &SecretString) -> Result<u64> {
+        ensure!(self.path.join(DATABASE).exists(), "{} holds no database", self.path.display());
+        ensure!(self.database_url.is_some(), "the database URL is empty");
+        Ok(self.open_file(key).await?.copy_to(&self.open_store(key).await?).await?)
     }
 
     /// Reads the key, or makes one if nothing has been stored yet.

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use mcplane_crds::{Kind, McpInstance, Resource, instance, manifest, origin};
 use mcplane_operator::desired::{Desired, Resources, Write, WriteError};
-use mcplane_store::Store;
+use mcplane_store::{Store, Topic};
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
 
@@ -23,6 +23,8 @@ struct State {
     stored: Set,
     declared: Set,
     owner: Option<String>,
+    /// How many changes the store had counted when it was read. Only a shared store counts them.
+    version: i64,
 }
 
 #[derive(Clone)]
@@ -47,6 +49,19 @@ fn stamp(resource: &mut Resource, previous: Option<&Resource>, uid: Uuid) {
 }
 
 impl State {
+    async fn read(&mut self, store: &Store) -> anyhow::Result<()> {
+        // The count first: if it is older than the rest, the next write is refused and not misjudged.
+        self.version = store.counters().await?.get(&Topic::Resources).copied().unwrap_or(0);
+        self.owner = store.setting(OWNER).await?;
+        self.stored.clear();
+        for object in store.resources().await? {
+            let resource = manifest::restore(object)
+                .map_err(|faults| anyhow!("a stored resource cannot be read: {}", faults[0]))?;
+            self.stored.insert(key(&resource), resource);
+        }
+        Ok(())
+    }
+
     fn merged(&self) -> Desired {
         let mut desired = Desired::default();
         self.stored.values().chain(self.declared.values()).cloned().for_each(|resource| desired.insert(resource));
@@ -61,12 +76,8 @@ impl State {
 
 impl LocalResources {
     pub async fn open(store: Arc<Store>, declared: Vec<Resource>) -> anyhow::Result<Self> {
-        let mut state = State { owner: store.setting(OWNER).await?, ..State::default() };
-        for object in store.resources().await? {
-            let resource = manifest::restore(object)
-                .map_err(|faults| anyhow!("a stored resource cannot be read: {}", faults[0]))?;
-            state.stored.insert(key(&resource), resource);
-        }
+        let mut state = State::default();
+        state.read(&store).await?;
         let resources = Self { store, state: Arc::new(Mutex::new(state)), desired: watch::Sender::default() };
         resources.declare(declared).await?;
         Ok(resources)
@@ -107,6 +118,9 @@ impl LocalResources {
             && next.owner.replace(owner.clone()).as_ref() != Some(owner)
         {
             self.store.set(OWNER, owner).await?;
+            let mut transaction = self.store.begin().await?;
+            transaction.announce(Topic::Resources).await?;
+            transaction.commit().await?;
         }
         *state = next;
         self.desired.send_replace(desired.into());
@@ -118,6 +132,12 @@ impl LocalResources {
         let mut state = self.state.lock().await;
         let mut next = state.clone();
         let mut transaction = self.store.begin().await.map_err(failed)?;
+        next.version = transaction.announce(Topic::Resources).await.map_err(failed)?;
+        if self.store.is_shared && next.version != state.version + 1 {
+            return Err(WriteError::Conflict(
+                "Another gateway changed the resources at the same time. Try again.".into(),
+            ));
+        }
         for write in writes {
             let key = match &write {
                 Write::Put(resource) => key(resource),
@@ -145,6 +165,13 @@ impl LocalResources {
 impl Resources for LocalResources {
     fn watch(&self) -> watch::Receiver<Arc<Desired>> {
         self.desired.subscribe()
+    }
+
+    async fn reload(&self) -> Result<(), WriteError> {
+        let mut state = self.state.lock().await;
+        let mut next = state.clone();
+        next.read(&self.store).await.map_err(|error| WriteError::Unavailable(error.into()))?;
+        self.publish(&mut state, next).await.map_err(|error| WriteError::Unavailable(error.into()))
     }
 
     async fn write(&self, writes: Vec<Write>) -> Result<(), WriteError> {

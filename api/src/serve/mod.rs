@@ -35,6 +35,7 @@ use self::data_dir::DataDir;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
 use crate::identity::{Identity, Tokens, Verifier};
+use crate::replicas::Replicas;
 use crate::web::{self, Site};
 
 /// How long calls under way get to finish.
@@ -51,6 +52,9 @@ pub struct Arguments {
     /// Where the database, the tokens and the key are kept. [default: ~/.local/share/mcplane]
     #[arg(long, env = "MCPLANE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// A PostgreSQL database to use in place of SQLite. Several gateways with the same key can share one.
+    #[arg(long, env = "MCPLANE_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
     /// The URL under which people reach this instance, if it is behind a proxy. Links use it.
     #[arg(long, env = "MCPLANE_PUBLIC_URL", value_name = "URL", value_parser = public_url)]
     public_url: Option<Url>,
@@ -97,7 +101,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop_signal()?);
-    let directory = Arc::new(DataDir::open(arguments.data_dir.clone())?);
+    let directory = Arc::new(DataDir::open(arguments.data_dir.clone(), arguments.database_url.clone())?);
     let listener = TcpListener::bind(&arguments.listen).await;
     let listener =
         listener.with_context(|| format!("cannot listen on {}; choose another with --listen", arguments.listen))?;
@@ -118,9 +122,10 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let pins = Arc::new(pins::StoredPins(store.clone()));
     let key = keys.borrow().key.clone();
     let gateway = Arc::new(Gateway {
-        identity: Identity { tokens: Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?, verifiers },
+        identity: Identity::new(Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?, verifiers),
         connections: Arc::new(Connections::new(planner, workloads, pins, own_secrets.clone())),
         audit: Audit::start(store.clone()),
+        replicas: Replicas::new(store.is_shared),
         store,
         resources,
         site,

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::gateway::Gateway;
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+const MAIL_KEPT: SignedDuration = SignedDuration::from_mins(2);
 /// How long an approval's link still shows how it ended.
 const APPROVALS_KEPT: SignedDuration = SignedDuration::from_hours(24);
 
@@ -28,6 +29,7 @@ pub async fn run(
 ) {
     tokio::join!(
         gateway.connections.run(),
+        crate::replicas::follow(&gateway),
         follow_keys(&gateway, keys, own_secrets),
         report(&gateway, changes),
         prune(&gateway)
@@ -81,6 +83,7 @@ async fn prune(gateway: &Gateway) {
                 let before = Timestamp::now().saturating_sub(settings.retention.get()).unwrap_or_default();
                 gateway.store.prune_audit(before, settings.max_entries).await?;
             }
+            gateway.store.prune_mail(Timestamp::now() - MAIL_KEPT).await?;
             gateway.store.prune_approvals(Timestamp::now() - APPROVALS_KEPT).await
         };
         if let Err(error) = pruned.await {

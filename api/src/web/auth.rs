@@ -8,6 +8,9 @@ use http::header::AUTHORIZATION;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
 
+use super::metadata;
+use mcplane_operator::keys::TOKEN_PREFIX;
+
 use crate::gateway::Gateway;
 use crate::identity::Caller;
 use crate::problem::{Code, Extra, Problem, Result};
@@ -31,7 +34,10 @@ impl Auth {
             (Some(authorization), Ok(caller)) => {
                 Ok(Self { caller, authorization: authorization.clone(), host: host.cloned() })
             }
-            (_, outcome) => Err(challenge(outcome.err().unwrap_or_else(no_token), authorization.is_some())),
+            (_, outcome) => {
+                let problem = outcome.err().unwrap_or_else(no_token);
+                Err(challenge(problem, authorization.is_some(), &metadata::pointer(gateway, host)))
+            }
         }
     }
 
@@ -48,15 +54,22 @@ fn no_token() -> Problem {
 async fn authenticate(gateway: &Gateway, authorization: Option<&HeaderValue>) -> Result<Arc<Caller>> {
     let parts = authorization.and_then(|value| value.to_str().ok()?.split_once(' '));
     let (_, token) = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(no_token)?;
+    // A token may have been issued by another replica a moment ago.
+    let is_new = || {
+        gateway.replicas.is_shared && token.starts_with(TOKEN_PREFIX) && gateway.identity.tokens.find(token).is_none()
+    };
+    if !gateway.replicas.is_current() || is_new() {
+        Box::pin(gateway.replicas.catch_up()).await?;
+    }
     gateway.identity.authenticate(token.trim(), &gateway.desired()).await
 }
 
-fn challenge(problem: Problem, had_token: bool) -> Problem {
+fn challenge(problem: Problem, had_token: bool, pointer: &str) -> Problem {
     if problem.code != Code::Unauthenticated {
         return problem;
     }
     let error = if had_token { r#", error="invalid_token""# } else { "" };
-    problem.with(Extra::Challenge(format!(r#"Bearer realm="mcplane"{error}"#)))
+    problem.with(Extra::Challenge(format!(r#"Bearer realm="mcplane"{error}{pointer}"#)))
 }
 
 impl FromRequestParts<Arc<Gateway>> for Auth {

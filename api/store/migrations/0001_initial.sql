@@ -19,6 +19,13 @@ CREATE TABLE tokens (
     claims TEXT NOT NULL
 );
 
+-- Console sessions and one-time codes, by a digest of their secret.
+CREATE TABLE tickets (
+    id TEXT PRIMARY KEY,
+    expires_at BIGINT NOT NULL,
+    sealed TEXT NOT NULL
+);
+
 CREATE TABLE pins (
     identity TEXT NOT NULL,
     version TEXT NOT NULL,
@@ -80,4 +87,16 @@ CREATE TABLE audit (
     tool TEXT NOT NULL,
     decision TEXT NOT NULL,
     details TEXT NOT NULL
+);
+
+-- The last two tables are used only where several gateways share the database.
+CREATE TABLE changes (
+    topic TEXT PRIMARY KEY,
+    counter BIGINT NOT NULL
+);
+
+CREATE TABLE mail (
+    number BIGINT PRIMARY KEY,
+    posted_at BIGINT NOT NULL,
+    sealed TEXT NOT NULL
 );

@@ -105,6 +105,13 @@ impl Transaction<'_> {
         rows.iter().map(|(id, sealed)| self.store.seal.open(id, sealed)).collect()
     }
 
+    pub async fn pending_for(&mut self, subject: &str, now: Timestamp) -> Result<Vec<Approval>> {
+        let sql = "SELECT id, sealed FROM approvals WHERE state = 'pending' AND subject = $1 AND expires_at > $2";
+        let rows: Vec<(String, String)> =
+            query_as(sql).bind(subject).bind(now.as_millisecond()).fetch_all(self.connection()).await?;
+        rows.iter().map(|(id, sealed)| self.store.seal.open(id, sealed)).collect()
+    }
+
     pub async fn count_pending(&mut self, subject: &str, now: Timestamp) -> Result<i64> {
         let sql = "SELECT COUNT(*) FROM approvals WHERE state = 'pending' AND subject = $1 AND expires_at > $2";
         Ok(query_scalar(sql).bind(subject).bind(now.as_millisecond()).fetch_one(self.connection()).await?)

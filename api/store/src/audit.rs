@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sqlx::{query, query_as, query_scalar};
 
-use crate::{Result, Scope, Store, time};
+use crate::{Result, Scope, Store, Topic, placeholders, time};
 
 const COLUMNS: usize = 8;
 /// Rows go in by statements of these sizes alone, so that each is prepared once.
@@ -18,12 +18,9 @@ const BATCH_SIZES: [usize; 3] = [64, 8, 1];
 const PRUNE_STEP: i64 = 5000;
 
 static INSERTS: LazyLock<[String; 3]> = LazyLock::new(|| {
-    let row = |row| (1..=COLUMNS).map(|column| format!("${}", row * COLUMNS + column)).collect::<Vec<_>>().join(",");
     BATCH_SIZES.map(|rows| {
-        let values = (0..rows).map(row).collect::<Vec<_>>().join("),(");
-        format!(
-            "INSERT INTO audit (at, event, subject, conversation, server, tool, decision, details) VALUES ({values})"
-        )
+        let values = placeholders(rows, COLUMNS);
+        format!("INSERT INTO audit (at, event, subject, conversation, server, tool, decision, details) VALUES {values}")
     })
 });
 
@@ -126,13 +123,18 @@ type Row = (i64, i64, String, String, String, String, String, String, String);
 impl Store {
     /// Appends all of the entries or none.
     pub async fn append_audit(&self, mut entries: &[AuditEntry]) -> Result<()> {
-        let mut transaction = self.appender.begin_with("BEGIN IMMEDIATE").await?;
+        let mut transaction = self.appender.begin_with(self.opening()).await?;
+        // First, so that ids become visible in order and a reader who follows them misses none.
+        self.count(&mut transaction, Topic::Audit).await?;
         for (size, sql) in BATCH_SIZES.into_iter().zip(&*INSERTS) {
             while let Some((batch, rest)) = entries.split_at_checked(size) {
                 let mut insert = query(sql.as_str());
                 for AuditEntry { time, event, subject, conversation, server, tool, decision, details, .. } in batch {
-                    insert = insert.bind(time.as_millisecond()).bind(<&str>::from(event)).bind(subject);
-                    insert = insert.bind(conversation).bind(server).bind(tool).bind(<&str>::from(decision));
+                    insert = insert.bind(time.as_millisecond());
+                    for text in [event.into(), &**subject, conversation, server, tool, decision.into()] {
+                        // PostgreSQL takes no NUL, and one entry that it refuses would hold up all the others.
+                        insert = insert.bind(text.replace('\0', "\u{fffd}"));
+                    }
                     insert = insert.bind(serde_json::to_string(details)?);
                 }
                 insert.execute(&mut *transaction).await?;
@@ -167,9 +169,13 @@ impl Store {
         select.fetch_all(&self.reader).await?.into_iter().map(from_row).collect()
     }
 
+    pub async fn newest_audit_id(&self) -> Result<i64> {
+        Ok(query_scalar("SELECT COALESCE(MAX(id), 0) FROM audit").fetch_one(&self.reader).await?)
+    }
+
     /// Removes entries that are older than `before`, or not among the newest `keep`.
     pub async fn prune_audit(&self, before: Timestamp, keep: u32) -> Result<()> {
-        let newest: i64 = query_scalar("SELECT COALESCE(MAX(id), 0) FROM audit").fetch_one(&self.appender).await?;
+        let newest = self.newest_audit_id().await?;
         let sql = "DELETE FROM audit WHERE id < (SELECT MIN(id) FROM audit) + $1 AND (id <= $2 OR at < $3)";
         loop {
             let delete = query(sql).bind(PRUNE_STEP).bind(newest - i64::from(keep)).bind(before.as_millisecond());

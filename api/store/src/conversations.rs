@@ -34,7 +34,7 @@ impl Transaction<'_> {
     }
 
     pub async fn clear_taint(&mut self, subject: &str, conversation: &str) -> Result<()> {
-        self.advance_epoch();
+        self.note_revocation().await?;
         let delete = query("DELETE FROM taints WHERE subject = $1 AND conversation = $2");
         delete.bind(subject).bind(conversation).execute(self.connection()).await?;
         Ok(())

@@ -65,7 +65,7 @@ impl Transaction<'_> {
 
     /// Removes a grant if it is the subject's, or anybody's if none is given.
     pub async fn remove_grant(&mut self, subject: Option<&str>, id: &str) -> Result<Option<Grant>> {
-        self.advance_epoch();
+        self.note_revocation().await?;
         let delete = query_as("DELETE FROM grants WHERE id = $2 AND ($1 = '' OR subject = $1) RETURNING *");
         Ok(delete.bind(subject.unwrap_or_default()).bind(id).fetch_optional(self.connection()).await?.map(from_row))
     }
@@ -73,7 +73,7 @@ impl Transaction<'_> {
     pub async fn remove_grants_in(&mut self, subject: &str, conversation: &str) -> Result<()> {
         let delete = query("DELETE FROM grants WHERE subject = $1 AND conversation = $2");
         if delete.bind(subject).bind(conversation).execute(self.connection()).await?.rows_affected() > 0 {
-            self.advance_epoch();
+            self.note_revocation().await?;
         }
         Ok(())
     }

@@ -4,29 +4,30 @@
 mod approvals;
 mod audit;
 mod conversations;
+mod database;
+mod feed;
 mod grants;
 mod records;
 mod seal;
+mod tickets;
 mod time;
+mod transfer;
 
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
 
-use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::migrate::{Migration, MigrationType, Migrator};
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{Any, AnyConnection, AnyPool, ConnectOptions, Executor, SqlStr};
+use sqlx::{Any, AnyConnection, AnyPool, query};
 
 pub use self::approvals::{Approval, ApprovalKind, ApprovalState, Scope};
 pub use self::audit::{AuditEntry, AuditFilter, Decision, Details, Event};
 pub use self::conversations::{CARRIED, Taint};
+pub use self::database::Location;
+use self::database::Pools;
+pub use self::feed::Topic;
 pub use self::grants::Grant;
 use self::seal::Seal;
 
-/// How long to wait for a connection, or for another writer.
-const PATIENCE: Duration = Duration::from_secs(5);
-const READERS: u32 = 2;
+/// The setting that is sealed only to tell whether the key is the right one.
+const KEY_CHECK: &str = "key-check";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,6 +37,10 @@ pub enum Error {
     Migration(#[from] sqlx::migrate::MigrateError),
     #[error("the database was written with another key: restore the master.key that belongs to it")]
     WrongKey,
+    #[error("the database URL must have the form postgres://user:password@host/database")]
+    BadUrl,
+    #[error("the PostgreSQL database already holds an instance's data")]
+    NotEmpty,
     #[error("a stored record cannot be read")]
     Corrupt(#[from] serde_json::Error),
 }
@@ -43,11 +48,11 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 pub struct Store {
-    /// One connection, so that decisions are made one at a time.
     writer: AnyPool,
-    /// For the audit trail, which can lose its last moments to a power cut and so need not wait for the disk.
     appender: AnyPool,
     reader: AnyPool,
+    /// Whether other processes may be using the database.
+    pub is_shared: bool,
     seal: Seal,
     epoch: AtomicU64,
 }
@@ -56,48 +61,51 @@ pub struct Store {
 pub struct Transaction<'a> {
     store: &'a Store,
     inner: sqlx::Transaction<'static, Any>,
+    revokes: bool,
 }
 
 impl Store {
-    /// Opens or creates a SQLite database.
-    pub async fn open(path: &Path, key: &[u8; 32]) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        let url = SqliteConnectOptions::new().filename(path).create_if_missing(true).to_url_lossy();
-        let options = AnyConnectOptions::from_url(&url)?.disable_statement_logging();
-        let pool = |size, setup: &'static str| {
-            AnyPoolOptions::new()
-                .max_connections(size)
-                .acquire_timeout(PATIENCE)
-                .test_before_acquire(false)
-                .after_connect(move |connection, _| Box::pin(async move { connection.execute(setup).await.map(drop) }))
-                .connect_lazy_with(options.clone())
-        };
-        let store = Self {
-            writer: pool(1, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"),
-            appender: pool(1, "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512"),
-            reader: pool(READERS, "PRAGMA query_only = ON; PRAGMA cache_size = -512"),
-            seal: Seal::new(key),
-            epoch: AtomicU64::new(0),
-        };
-        migrator().run(&store.writer).await?;
+    /// Creates the tables if they are not there.
+    pub async fn open(location: Location<'_>, key: &[u8; 32]) -> Result<Self> {
+        let Pools { writer, appender, reader } = database::connect(location).await?;
+        let is_shared = matches!(location, Location::Url(_));
+        let store = Self { writer, appender, reader, is_shared, seal: Seal::new(key), epoch: AtomicU64::new(0) };
         store.check_key().await?;
         Ok(store)
     }
 
     /// Refuses a wrong key at once, before anything is written with it.
     async fn check_key(&self) -> Result<()> {
-        const NAME: &str = "key-check";
-        match self.setting(NAME).await? {
-            Some(sealed) => self.seal.open::<()>(NAME, &sealed),
-            None => self.set(NAME, &self.seal.close(NAME, &())?).await,
-        }
+        let insert = query("INSERT INTO settings VALUES ($1, $2) ON CONFLICT DO NOTHING").bind(KEY_CHECK);
+        insert.bind(self.seal.close(KEY_CHECK, &())?).execute(&self.writer).await?;
+        self.seal.open(KEY_CHECK, &self.setting(KEY_CHECK).await?.unwrap_or_default())
     }
 
     pub async fn begin(&self) -> Result<Transaction<'_>> {
-        Ok(Transaction { store: self, inner: self.writer.begin_with("BEGIN IMMEDIATE").await? })
+        Ok(Transaction { store: self, inner: self.writer.begin_with(self.opening()).await?, revokes: false })
     }
 
-    /// Changes whenever a grant or a taint is removed. What a transaction read of them holds while it stays the same.
+    /// A transaction that runs alone among those for this subject, on every replica.
+    pub async fn begin_for(&self, subject: &str) -> Result<Transaction<'_>> {
+        let mut transaction = self.begin().await?;
+        if self.is_shared {
+            let lock = query("SELECT 1 FROM pg_advisory_xact_lock(hashtextextended($1, 0))");
+            lock.bind(subject).execute(transaction.connection()).await?;
+        }
+        Ok(transaction)
+    }
+
+    /// On SQLite every transaction runs alone.
+    fn opening(&self) -> &'static str {
+        if self.is_shared { "BEGIN" } else { "BEGIN IMMEDIATE" }
+    }
+
+    pub fn advance_epoch(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+    }
+
+    /// Changes whenever a grant or a taint is removed. What a transaction reads of them after reading this
+    /// holds while this stays the same.
     pub fn epoch(&self) -> u64 {
         self.epoch.load(SeqCst)
     }
@@ -111,12 +119,18 @@ impl Store {
 
 impl Transaction<'_> {
     pub async fn commit(self) -> Result<()> {
-        Ok(self.inner.commit().await?)
+        self.inner.commit().await?;
+        if self.revokes {
+            self.store.advance_epoch();
+        }
+        Ok(())
     }
 
-    /// Called before the commit: no other transaction can run until then, and this one may be dropped during it.
-    fn advance_epoch(&self) {
-        self.store.epoch.fetch_add(1, SeqCst);
+    /// The epoch advances now too, since the commit can go through after whoever waited for it has gone.
+    async fn note_revocation(&mut self) -> Result<()> {
+        self.revokes = true;
+        self.store.advance_epoch();
+        self.announce(Topic::Revocations).await.map(drop)
     }
 
     fn connection(&mut self) -> &mut AnyConnection {
@@ -124,7 +138,8 @@ impl Transaction<'_> {
     }
 }
 
-fn migrator() -> Migrator {
-    let initial = SqlStr::from_static(include_str!("../migrations/0001_initial.sql"));
-    Migrator::with_migrations(vec![Migration::new(1, "initial".into(), MigrationType::Simple, initial, false)])
+/// The values of an `INSERT` of several rows.
+fn placeholders(rows: usize, columns: usize) -> String {
+    let row = |row| (1..=columns).map(|column| format!("${}", row * columns + column)).collect::<Vec<_>>().join(",");
+    format!("({})", (0..rows).map(row).collect::<Vec<_>>().join("),("))
 }

@@ -3,9 +3,11 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use sqlx::{query, query_as, query_scalar};
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, query, query_as, query_scalar};
 
-use crate::{Result, Store, Transaction};
+use crate::{Result, Store, Topic, Transaction};
 
 impl Store {
     pub async fn setting(&self, name: &str) -> Result<Option<String>> {
@@ -32,13 +34,18 @@ impl Store {
 
     pub async fn add_token(&self, id: &str, hash: &str, claims: &impl Serialize) -> Result<()> {
         let insert = query("INSERT INTO tokens VALUES ($1, $2, $3)").bind(id).bind(hash);
-        insert.bind(serde_json::to_string(claims)?).execute(&self.writer).await?;
-        Ok(())
+        self.change(insert.bind(serde_json::to_string(claims)?), Topic::Tokens).await
     }
 
-    /// Returns whether there was such a token.
-    pub async fn remove_token(&self, id: &str) -> Result<bool> {
-        Ok(query("DELETE FROM tokens WHERE id = $1").bind(id).execute(&self.writer).await?.rows_affected() > 0)
+    pub async fn remove_token(&self, id: &str) -> Result<()> {
+        self.change(query("DELETE FROM tokens WHERE id = $1").bind(id), Topic::Tokens).await
+    }
+
+    async fn change(&self, statement: Query<'_, Any, AnyArguments>, topic: Topic) -> Result<()> {
+        let mut transaction = self.begin().await?;
+        statement.execute(transaction.connection()).await?;
+        transaction.announce(topic).await?;
+        transaction.commit().await
     }
 
     pub async fn pins<T: DeserializeOwned>(&self, identity: &str, version: &str) -> Result<Option<T>> {
@@ -55,8 +62,12 @@ impl Store {
             }
             false => "INSERT INTO pins VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
         };
-        query(sql).bind(identity).bind(version).bind(serde_json::to_string(pins)?).execute(&self.writer).await?;
-        Ok(())
+        let insert = query(sql).bind(identity).bind(version).bind(serde_json::to_string(pins)?);
+        if replace {
+            self.change(insert, Topic::Pins).await
+        } else {
+            Ok(insert.execute(&self.writer).await.map(drop)?)
+        }
     }
 }
 

@@ -9,9 +9,9 @@ use mcplane_mcp::json;
 use mcplane_operator::connection::Link;
 use mcplane_operator::desired::{Desired, Key};
 use mcplane_operator::plan::argv;
-use mcplane_store::{Approval, ApprovalKind, ApprovalState, CARRIED, Scope, Taint, Transaction};
+use mcplane_store::{Approval, ApprovalKind, ApprovalState, Scope, Taint, Transaction};
 
-use super::{Call, TOOL_CALL, note_activity};
+use super::{Call, Carried, TOOL_CALL, note_activity};
 use crate::identity::Caller;
 use crate::problem::{Code, Result};
 use crate::signer::random_id;
@@ -78,7 +78,7 @@ pub enum Ruling {
 
 pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp) -> Result<Ruling> {
     let (caller, conversation) = (&case.call.auth.caller, case.call.conversation.id());
-    let (subject, carried) = (&*caller.subject, format!("{CARRIED}{}", caller.credential));
+    let (subject, carried) = (&*caller.subject, Carried::by(&caller.credential));
     note_activity(store, subject, conversation, now).await?;
     let grants = store.grants_for(subject, conversation, case.identity).await?;
     let consents: Vec<_> = grants.iter().filter(|grant| grant.definition.is_empty()).collect();
@@ -87,6 +87,8 @@ pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp)
     let approver = consents.first().map(|grant| grant.granted_by.clone());
     let mut basis = Basis { reason, approver, lasts: true, ..Basis::default() };
     let mut spent = Vec::new();
+    // Where a new id costs no new consent, a model could shed its taint by picking one.
+    let ids_are_free = is_standing || case.standing.carries_taint;
 
     if consents.is_empty() && !case.standing.consents {
         match consult(store, case.question(ApprovalKind::ExternalTools, None, now)).await? {
@@ -100,9 +102,8 @@ pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp)
     if case.write.is_some_and(|definition| !case.standing.exempts_write && !is_granted(definition)) {
         basis.lasts = false;
         let mut taint = store.taint(subject, conversation).await?;
-        // Where a new id costs no new consent, a model could shed its taint by picking one.
-        if taint.is_none() && (is_standing || case.standing.carries_taint) {
-            taint = store.taint(subject, &carried).await?;
+        if taint.is_none() {
+            taint = store.taint(subject, if ids_are_free { &carried.any } else { &carried.unasked }).await?;
         }
         if taint.is_some() {
             match consult(store, case.question(ApprovalKind::WriteReview, taint, now)).await? {
@@ -121,7 +122,10 @@ pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp)
     if case.taints {
         let taint = Taint { server: case.call.server.into(), tool: case.tool().into(), time: now };
         store.add_taint(subject, conversation, &taint).await?;
-        store.add_taint(subject, &carried, &taint).await?;
+        store.add_taint(subject, &carried.any, &taint).await?;
+        if ids_are_free && consents.iter().all(|grant| grant.conversation.is_empty()) {
+            store.add_taint(subject, &carried.unasked, &taint).await?;
+        }
     }
     Ok(Ruling::Allow(basis))
 }

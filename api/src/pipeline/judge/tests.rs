@@ -24,7 +24,8 @@ fn minute(number: i64) -> Timestamp {
 impl Court {
     async fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let store = Store::open(&directory.path().join("test.db"), &[7; 32]).await.unwrap();
+        let store =
+            Store::open(mcplane_store::Location::File(&directory.path().join("test.db")), &[7; 32]).await.unwrap();
         let (credential, subject) = ("c1".to_owned(), "ann".to_owned());
         let caller =
             Caller { credential, subject, role: Role::Writer, kind: Kind::Agent, groups: vec![], form_approval: false };

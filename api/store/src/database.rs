@@ -1,0 +1,72 @@
+//! Connecting to SQLite or PostgreSQL. Every other module has one SQL text for both.
+
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AnyPool, AssertSqlSafe, ConnectOptions, Executor, SqlSafeStr};
+
+use crate::{Error, Result};
+
+/// How long to wait for a connection, or for another writer.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A replica that stalls while it holds a lock must not stall the others.
+const POSTGRES_LIMITS: &str = "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '5s'; \
+    SET statement_timeout = '60s'; SET default_transaction_isolation = 'read committed'";
+
+#[derive(Clone, Copy)]
+pub enum Location<'a> {
+    /// A SQLite file, for one process.
+    File(&'a Path),
+    /// A PostgreSQL URL, for any number.
+    Url(&'a str),
+}
+
+pub struct Pools {
+    pub writer: AnyPool,
+    /// For the audit trail. On SQLite it can lose its last moments to a power cut, and so need not wait for the disk.
+    pub appender: AnyPool,
+    pub reader: AnyPool,
+}
+
+pub async fn connect(location: Location<'_>) -> Result<Pools> {
+    sqlx::any::install_default_drivers();
+    let mut schema = include_str!("../migrations/0001_initial.sql").to_owned();
+    let (options, pools) = match location {
+        Location::File(path) => {
+            let url = SqliteConnectOptions::new().filename(path).create_if_missing(true).to_url_lossy();
+            let writer = (1, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
+            let appender = (1, "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512");
+            (
+                AnyConnectOptions::from_url(&url)?,
+                [writer, appender, (2, "PRAGMA query_only = ON; PRAGMA cache_size = -512")],
+            )
+        }
+        Location::Url(url) => {
+            schema = schema.replace("INTEGER PRIMARY KEY AUTOINCREMENT", "BIGSERIAL PRIMARY KEY");
+            let options = AnyConnectOptions::from_str(url).ok();
+            let options = options.filter(|options| matches!(options.database_url.scheme(), "postgres" | "postgresql"));
+            (options.ok_or(Error::BadUrl)?, [8, 1, 3].map(|size| (size, POSTGRES_LIMITS)))
+        }
+    };
+    let options = options.disable_statement_logging();
+    if let Location::Url(_) = location {
+        // A pool would try until its time is up, and then not say what failed.
+        tokio::time::timeout(PATIENCE, options.connect()).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
+    }
+    let [writer, appender, reader] = pools.map(|(size, setup)| {
+        AnyPoolOptions::new()
+            .max_connections(size)
+            .acquire_timeout(PATIENCE)
+            .test_before_acquire(matches!(location, Location::Url(_)))
+            .after_connect(move |connection, _| Box::pin(async move { connection.execute(setup).await.map(drop) }))
+            .connect_lazy_with(options.clone())
+    });
+    let initial =
+        Migration::new(1, "initial".into(), MigrationType::Simple, AssertSqlSafe(schema).into_sql_str(), false);
+    Migrator::with_migrations(vec![initial]).run(&writer).await?;
+    Ok(Pools { writer, appender, reader })
+}

@@ -1,0 +1,70 @@
+use std::process::Command;
+
+use mcplane_tests::{Instance, Postgres, Upstream, binary, eventually};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::{Pair, pair};
+
+#[tokio::test]
+async fn a_replica_without_its_database_refuses_and_then_heals() {
+    let upstream = Upstream::start().await;
+    let Pair { one, two, mut postgres } = pair(&[upstream.server("s")]).await;
+    one.admin.allow(&one.agent.call("s", "read", json!({})).await.asks("external_tools")).await;
+    two.agent.call("s", "read", json!({})).await.ok();
+
+    postgres.stop();
+    let call = async || two.agent.call("s", "read", json!({})).await;
+    eventually(async || Some(call().await).filter(|reply| reply.status != 200).ok_or("allowed"))
+        .await
+        .refused(503, "unavailable");
+    let sent = upstream.calls().len();
+    postgres.resume().await;
+    eventually(async || Some(call().await).filter(|reply| reply.status == 200).ok_or("refused")).await;
+    assert_eq!(upstream.calls().len(), sent + 1);
+
+    // PostgreSQL takes no NUL, and this name goes into the audit trail.
+    one.agent.post("/v1/tools/a%00b/call", json!({})).await.refused(404, "tool_not_found");
+    eventually(async || {
+        let allowed = one.admin.get("/v1/audit?event=call&decision=allow&limit=1000").await.ok();
+        (allowed["items"].as_array().unwrap().len() == sent + 1).then_some(()).ok_or(allowed)
+    })
+    .await;
+    assert_eq!(one.admin.get("/v1/audit?decision=deny").await.ok()["items"][0]["tool"], "a\u{fffd}b");
+}
+
+#[tokio::test]
+async fn one_command_moves_an_instance_to_postgresql() {
+    let (upstream, postgres) = (Upstream::start().await, Postgres::start().await);
+    let mut instance = Instance::start(&[]).await;
+    let bearer = json!({"secretKeyRef": {"name": "s", "key": "token"}});
+    let spec = json!({"enabled": true, "remote": {"url": upstream.url, "bearerToken": bearer}});
+    instance.admin.put("/v1/servers/s", json!({"spec": spec, "secrets": {"token": "a-long-secret"}})).await.ok();
+    let agent = instance.admin.issue(json!({})).await;
+    instance.admin.allow(&agent.call("s", "read", json!({})).await.asks("external_tools")).await;
+    agent.call("s", "read", json!({})).await.ok();
+    let trail = instance.admin.get("/v1/audit").await.ok();
+
+    let data = instance.path("data");
+    let migrate = || {
+        let mut command = Command::new(binary("mcplane"));
+        let output =
+            command.args(["migrate", "--database-url", &postgres.url, "--data-dir"]).arg(&data).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stderr).unwrap())
+    };
+    assert!(matches!(migrate(), (false, said) if said.contains("another mcplane is using")));
+    instance.stop(Signal::TERM).await;
+    let (moved, said) = migrate();
+    assert!(moved, "{said}");
+    assert!(matches!(migrate(), (false, said) if said.contains("already holds")));
+
+    std::fs::remove_file(data.join("mcplane.db")).unwrap();
+    instance.setup.arguments = vec!["--database-url".into(), postgres.url.clone()];
+    instance.restart(Signal::TERM).await;
+    assert_eq!(instance.admin.get("/v1/audit").await.ok(), trail);
+    let agent = instance.agent.with_token(&agent.token);
+    agent.call("s", "read", json!({})).await.ok();
+    agent.call("s", "write", json!({})).await.asks("write_review");
+    assert_eq!(upstream.received().last().unwrap().0["authorization"], "Bearer a-long-secret");
+    assert_eq!(instance.admin.get("/v1/audit").await.ok()["items"][2], trail["items"][0]);
+}
