@@ -116,12 +116,12 @@ async fn no_field_of_a_request_asserts_consent() {
 #[tokio::test]
 async fn a_conversation_is_named_by_header_then_by_meta_then_by_credential() {
     let Scene { instance, web, .. } = &Scene::start().await;
-    consent(&instance, &instance.agent.in_conversation("named"), "web").await;
+    consent(instance, &instance.agent.in_conversation("named"), "web").await;
     let (path, body) = ("/v1/tools/mcp__web__read/call", json!({"_meta": {"vscode.conversationId": "named"}}));
     instance.agent.post(path, body.clone()).await.ok();
     instance.agent.in_conversation("other").post(path, body).await.asks(CONSENT);
 
-    consent(&instance, &instance.agent, "web").await;
+    consent(instance, &instance.agent, "web").await;
     read(&instance.agent, "web").await.ok();
     let second = instance.admin.issue(json!({})).await;
     read(&second, "web").await.asks(CONSENT);
@@ -169,7 +169,7 @@ async fn a_denial_stands_until_a_person_takes_it_back_and_revoking_asks_again() 
     assert_eq!((items(admin, "/v1/approvals").await.len(), web.calls().len()), (0, 0));
 
     admin.delete("/v1/conversations/one").await.ok();
-    consent(&instance, &agent, "web").await;
+    consent(instance, &agent, "web").await;
     read(&agent, "web").await.ok();
     assert_eq!(agent.get("/v1/conversations/one").await.ok()["consents"][0]["server"], "web");
     admin.delete("/v1/conversations/one").await.ok();
