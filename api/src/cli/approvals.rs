@@ -5,10 +5,11 @@ use mcplane_mcp::json;
 use mcplane_store::Scope;
 use serde_json::{Value, json};
 
-use super::client::{Client, Json};
+use super::client::{Client, Json, Refusal};
 use super::output::{self, Column, age, clipped, text};
 use super::{Options, terminal};
 use crate::card::{Card, Matter};
+use crate::problem::Code;
 
 const ARGUMENT_CHARS: usize = 60;
 const COLUMNS: &[Column] = &[
@@ -134,8 +135,10 @@ pub async fn approve(Approve { id, scope }: Approve, options: &Options) -> Resul
         output::note("Nothing is waiting for approval.");
     }
     for approval in &pending {
-        if let Some(decided) = put_to_person(&client, approval).await? {
-            options.output.entry(&decided, outcome)?;
+        match put_to_person(&client, approval).await {
+            // It expired or was decided elsewhere while the person was reading.
+            Err(error) if Refusal::of(&error, Code::Conflict).is_some() => output::note(&error.to_string()),
+            decided => decided?.iter().try_for_each(|decided| options.output.entry(decided, outcome))?,
         }
     }
     Ok(())
@@ -146,14 +149,19 @@ pub async fn deny(Deny { id }: Deny, options: &Options) -> Result<()> {
 }
 
 impl Conversation {
-    /// The API takes any id, so without looking first a mistyped one would be reported as done.
+    /// The API takes any id, so without looking first a mistyped one would pass unnoticed.
     async fn clear(&self, options: &Options, part: &[&str], has_it: fn(&Value) -> bool, what: &str) -> Result<()> {
         let (client, id, whose) = (options.client()?, &*self.conversation, [("subject", &self.subject)]);
         let read = || client.get(&["conversations", id]).query(&whose).send();
         let before = read().await?.value();
         client.delete(&[&["conversations", id], part].concat()).query(&whose).send().await?;
         let (after, subject) = (read().await?, text(&before["subject"]));
-        ensure!(has_it(&before), "{subject}'s conversation {id:?} has no {what}; see `mcplane get conversations`");
+        // No failure, since denials and a credential's carried taint end too, and cannot be read.
+        if !has_it(&before) {
+            output::note(&format!(
+                "{subject} had no {what} there. If that is a surprise, see `mcplane get conversations`."
+            ));
+        }
         let standing = [output::items(&after.value()["consents"]), output::items(&after.value()["writes"])].concat();
         if part.is_empty() && !standing.is_empty() {
             output::note("What was allowed always still holds; see `mcplane get grants`.");
@@ -168,7 +176,7 @@ pub async fn revoke(Revoke { what }: Revoke, options: &Options) -> Result<()> {
         grants.any(|grant| grant.get("conversation").is_some())
     };
     match what {
-        Revocable::Consent(conversation) => conversation.clear(options, &[], has_own, "consent of its own").await,
+        Revocable::Consent(conversation) => conversation.clear(options, &[], has_own, "consent").await,
         Revocable::Grant { id } => {
             options.client()?.delete(&["grants", &id]).send().await?;
             options

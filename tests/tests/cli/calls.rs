@@ -38,10 +38,10 @@ async fn away_from_a_terminal_a_call_gives_the_link_and_works_once_approved() {
     agent(&instance, &write).await.fails("error:");
     assert_eq!(upstream.calls().len(), 1);
 
-    admin(&instance, &["untaint", "c/2"]).await.fails("has no taint;");
-    admin(&instance, &["untaint", "c/1"]).await.ok("no taint now");
+    admin(&instance, &["untaint", "c/2"]).await.ok("had no taint there");
+    admin(&instance, &["untaint", "c/1"]).await.ok("no taint now").never_says("had no");
     admin(&instance, &["describe", "conversation/c/1"]).await.ok("Tainted: no").says("Consents:");
-    admin(&instance, &["revoke", "consent", "c/1"]).await.ok("no consent");
+    admin(&instance, &["revoke", "consent", "c/1"]).await.ok("no consent now").never_says("had no");
     assert_ne!(asked(&instance, &call).await, id);
 }
 
@@ -113,4 +113,24 @@ async fn values_are_typed_by_the_schema() {
     agent(&instance, &["call", "web", "absent"]).await.fails("absent");
     let sent: Vec<_> = upstream.calls().iter().map(|call| call["arguments"].clone()).collect();
     assert_eq!(sent, [typed, json!({"zip": 1}), json!({"a": 2})]);
+}
+
+#[tokio::test]
+async fn consent_for_one_call_lasts_through_its_review() {
+    let (instance, upstream) = start().await;
+    terminal(&instance, &["call", "web", "read"]).answers(PROMPT, "2").await.finish().await.ok("<<<UNTRUSTED");
+    let mut write = terminal(&instance, &["call", "web", "write"]);
+    write.answers(PROMPT, "2").await.answers("Allow this write", "1").await.finish().await.ok("<<<UNTRUSTED");
+    assert_eq!(upstream.calls().len(), 2);
+}
+
+#[tokio::test]
+async fn going_through_approvals_goes_on_past_one_that_was_decided_elsewhere() {
+    let (instance, _upstream) = start().await;
+    let first = asked(&instance, &["call", "web", "read", "--conversation", "first"]).await;
+    let second = asked(&instance, &["call", "web", "read", "--conversation", "second"]).await;
+    let mut asking = terminal(&instance, &["approve"]);
+    asking.sees(PROMPT).await;
+    instance.admin.allow(&first).await;
+    asking.types("n\nn\n").finish().await.ok("no longer pending").says(&format!("{second} is denied"));
 }

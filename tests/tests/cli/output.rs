@@ -17,11 +17,13 @@ async fn a_servers_text_cannot_command_the_terminal() {
     instance.admin.ready("talker").await;
     let result = json!({"result": {"content": [{"type": "text", "text": HOSTILE}]}}).to_string();
     let call = ["call", "web", "read", &result];
-    for words in [&["tools"][..], &["describe", "servers"], &["logs", "talker"], &call] {
-        for format in ["table", "json", "yaml"] {
-            let printed = admin(&instance, &[words, &["-o", format]].concat()).await.ok("202eb").out;
-            assert!(!printed.contains(['\u{1b}', '\u{9b}', '\u{7}', '\r', '\u{202e}']), "{printed:?}");
-        }
+    let mut commands = vec![vec!["describe", "web"]];
+    for format in ["table", "json", "yaml"] {
+        commands.extend([&["tools"][..], &["logs", "talker"], &call].map(|words| [words, &["-o", format]].concat()));
+    }
+    for words in commands {
+        let printed = admin(&instance, &words).await.ok("202eb").out;
+        assert!(!printed.contains(['\u{1b}', '\u{9b}', '\u{7}', '\r', '\u{202e}']), "{printed:?}");
     }
     assert_eq!(agent(&instance, &["tools", "web", "-o", "json"]).await.json()["items"][0]["description"], HOSTILE);
 }
