@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use secrecy::{ExposeSecret, SecretString};
-use sha2::Sha256;
+use sha2::{Digest, Sha256};
 
 const TAG_BYTES: usize = 16;
 
@@ -40,6 +40,11 @@ impl Signer {
     fn tag(&self, holder: &str, payload: &[u8]) -> Hmac<Sha256> {
         self.0.clone().chain_update((holder.len() as u64).to_be_bytes()).chain_update(holder).chain_update(payload)
     }
+}
+
+/// What PKCE shows in place of a verifier.
+pub fn challenge(verifier: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(verifier))
 }
 
 /// An id that cannot be guessed.

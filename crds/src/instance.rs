@@ -150,6 +150,40 @@ pub struct IdentityProvider {
     /// Scopes that MCP clients are told to ask for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scopes: Vec<String>,
+    /// Lets people sign in to the console through this provider.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<ProviderLogin>,
+}
+
+/// The console as a client of a provider. Its redirect URI is the public URL followed by `/login/callback`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProviderLogin {
+    /// The id under which the provider knows the console. Use it for no other client.
+    pub client_id: String,
+    /// Where the client's secret is kept, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_secret: Option<ClientSecret>,
+    /// The scopes to ask for, besides `openid`.
+    #[serde(default = "login_scopes")]
+    pub scopes: Vec<String>,
+}
+
+/// A key of a labelled Secret whose annotation `mcplane.dev/issuer` is this provider's issuer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClientSecret {
+    /// The Secret's name.
+    pub name: String,
+    /// The key within it.
+    pub key: String,
+}
+
+impl ClientSecret {
+    pub const ISSUER_ANNOTATION: &str = "mcplane.dev/issuer";
+}
+
+fn login_scopes() -> Vec<String> {
+    vec!["email".into(), "profile".into()]
 }
 
 fn subject_claim() -> String {

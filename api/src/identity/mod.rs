@@ -1,5 +1,7 @@
 //! Who is calling.
 
+mod login;
+mod oidc;
 mod service_account;
 mod tokens;
 
@@ -12,6 +14,8 @@ use mcplane_operator::desired::Desired;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::login::{LOGIN_LIFE, Login, Purpose};
+pub use self::oidc::{Attempt, Providers};
 pub use self::service_account::ServiceAccounts;
 pub use self::tokens::{FIRST_SUBJECT, Token, Tokens};
 use crate::problem::{Code, Result};
@@ -81,7 +85,7 @@ impl Caller {
 }
 
 /// What someone else vouches for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verified {
     pub subject: String,
     pub groups: Vec<String>,
@@ -98,10 +102,18 @@ pub trait Verifier: Send + Sync {
 
 pub struct Identity {
     pub tokens: Tokens,
-    pub verifiers: Vec<Arc<dyn Verifier>>,
+    pub providers: Arc<Providers>,
+    verifiers: Vec<Arc<dyn Verifier>>,
 }
 
 impl Identity {
+    /// Identity providers are asked first, and then the backend's own verifiers.
+    pub fn new(tokens: Tokens, mut verifiers: Vec<Arc<dyn Verifier>>) -> Self {
+        let providers = Arc::new(Providers::default());
+        verifiers.insert(0, providers.clone());
+        Self { tokens, providers, verifiers }
+    }
+
     pub async fn authenticate(&self, token: &str, desired: &Desired) -> Result<Arc<Caller>> {
         let is_claimed = gate::is_claimed(desired.instance.as_deref());
         let unknown = || Code::Unauthenticated.because("The token is not known. It may have been revoked.");

@@ -4,6 +4,7 @@ mod auth;
 mod body;
 mod document;
 mod events;
+mod metadata;
 mod site;
 
 use std::sync::Arc;
@@ -18,12 +19,14 @@ pub use self::events::event_stream;
 pub use self::site::Site;
 use crate::gateway::Gateway;
 use crate::problem::{Code, Result};
-use crate::{mcp, rest};
+use crate::{console, mcp, rest};
 
 pub fn router(gateway: &Arc<Gateway>) -> Router {
     let health = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
     health
         .merge(rest::router())
+        .merge(metadata::router())
+        .merge(console::router(gateway))
         .with_state(gateway.clone())
         .merge(mcp::router(gateway.clone()))
         .fallback(async || Code::NotFound.because("There is no such route. MCP is served at /mcp."))

@@ -1,0 +1,128 @@
+//! From what a provider says to who is calling.
+
+use mcplane_crds::instance::IdentityProvider;
+use mcplane_crds::{McpInstanceSpec, digest};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::identity::{FIRST_SUBJECT, Verified};
+use crate::problem::{Code, Result};
+
+const MAX_NAME_BYTES: usize = 256;
+/// Begins the names of Kubernetes' own users and groups.
+const KUBERNETES: &str = "system:";
+/// Where RFC 9068, OpenID Connect, Okta and Entra ID name the client.
+const CLIENT_CLAIMS: [&str; 4] = ["client_id", "azp", "cid", "appid"];
+
+#[derive(Deserialize)]
+pub struct Claims(Map<String, Value>);
+
+impl Claims {
+    /// The claim of this name or, failing that, the one that its dots lead to.
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name).or_else(|| {
+            let mut steps = name.split('.');
+            let first = self.0.get(steps.next()?)?;
+            steps.try_fold(first, |value, step| value.get(step))
+        })
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.get(name)?.as_str()
+    }
+
+    /// One string counts as a list of one.
+    pub fn list(&self, name: &str) -> impl Iterator<Item = &str> {
+        let items = self.get(name).map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        items.into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    pub fn expiry(&self) -> i64 {
+        self.get("exp").and_then(Value::as_f64).unwrap_or_default() as i64
+    }
+
+    /// Adds the claims that are absent. An address and the word that it is verified stay together.
+    pub fn complete(&mut self, mut more: Self) {
+        if self.0.contains_key("email") && self.get("email") != more.get("email") {
+            more.0.remove("email_verified");
+        }
+        if !self.0.contains_key("email") {
+            self.0.remove("email_verified");
+        }
+        more.0.append(&mut self.0);
+        *self = more;
+    }
+
+    pub fn identify(&self, provider: &IdentityProvider, instance: &McpInstanceSpec) -> Result<Verified> {
+        let refuse = |cause: String| Err(Code::Unauthenticated.because(cause));
+        let claim = &provider.subject_claim;
+        if self.get("cnf").is_some() {
+            return refuse("The token is bound to a key, and mcplane takes only bearer tokens.".into());
+        }
+        let Some(name) = self.text(claim) else { return refuse(format!("The token has no claim {claim}.")) };
+        // Amazon Cognito spells it as a string.
+        if claim == "email" && !self.get("email_verified").is_some_and(|said| *said == true || *said == "true") {
+            return refuse("The token does not say that its email address is verified.".into());
+        }
+        let Some(subject) = qualify(name, provider, instance).filter(|subject| subject != FIRST_SUBJECT) else {
+            return refuse(format!("The token's {claim} is not a name that this provider's users can have."));
+        };
+        let groups = self.list(&provider.groups_claim).filter_map(|group| qualify(group, provider, instance)).collect();
+        let client = CLIENT_CLAIMS.into_iter().find_map(|claim| self.text(claim));
+        let credential = format!("oidc:{}", &digest(&(&provider.issuer, &subject, client))[..32]);
+        Ok(Verified { subject, groups, credential })
+    }
+}
+
+/// The name with its provider's prefix, unless it is garbled or would pass for another authority's.
+fn qualify(name: &str, provider: &IdentityProvider, instance: &McpInstanceSpec) -> Option<String> {
+    let qualified = format!("{}{name}", provider.prefix);
+    let prefixes = instance.identity_providers.iter().map(|other| other.prefix.as_str());
+    let mut foreign = prefixes.filter(|prefix| prefix.len() > provider.prefix.len()).chain([KUBERNETES]);
+    let is_plain = !name.is_empty() && name.trim() == name && !name.contains(char::is_control);
+    (is_plain && qualified.len() <= MAX_NAME_BYTES && !foreign.any(|prefix| qualified.starts_with(prefix)))
+        .then_some(qualified)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    /// What the first of these providers makes of the claims.
+    fn identify(mut providers: Value, claims: Value) -> Option<Verified> {
+        for provider in providers.as_array_mut().unwrap() {
+            (provider["issuer"], provider["audience"]) = (json!("https://id.example"), json!("us"));
+        }
+        let instance: McpInstanceSpec = from_value(json!({"identityProviders": providers})).unwrap();
+        from_value::<Claims>(claims).unwrap().identify(&instance.identity_providers[0], &instance).ok()
+    }
+
+    #[test]
+    fn a_provider_cannot_name_those_whom_others_vouch_for() {
+        for subject in ["owner", "system:serviceaccount:ci:bot", "b:ann", "", " ann", "a\nb"] {
+            assert!(identify(json!([{}, {"prefix": "b:"}]), json!({"sub": subject})).is_none(), "{subject:?}");
+        }
+        assert!(identify(json!([{"prefix": "own"}]), json!({"sub": "er"})).is_none());
+        assert_eq!(identify(json!([{"prefix": "b:"}, {}]), json!({"sub": "owner"})).unwrap().subject, "b:owner");
+        let claims = json!({"sub": "ann", "groups": ["dev", "system:serviceaccounts", "b:ops", 7]});
+        assert_eq!(identify(json!([{}, {"prefix": "b:"}]), claims).unwrap().groups, ["dev"]);
+    }
+
+    #[test]
+    fn groups_are_found_by_name_or_by_path() {
+        let claims = json!({"sub": "ann", "https://a.example/groups": "one", "realm": {"roles": ["two"]}});
+        for (claim, group) in [("https://a.example/groups", "one"), ("realm.roles", "two")] {
+            assert_eq!(identify(json!([{"groupsClaim": claim}]), claims.clone()).unwrap().groups, [group]);
+        }
+    }
+
+    #[test]
+    fn one_address_does_not_vouch_for_another() {
+        let mut claims: Claims = from_value(json!({"email": "boss@a.example"})).unwrap();
+        claims
+            .complete(from_value(json!({"email": "ann@a.example", "email_verified": true, "groups": "dev"})).unwrap());
+        assert_eq!(Value::Object(claims.0), json!({"email": "boss@a.example", "groups": "dev"}));
+    }
+}
