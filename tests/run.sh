@@ -14,6 +14,7 @@ usage: tests/run.sh [STEP]...     every step by default
   cluster   tests on a real Kubernetes
 
   MCPLANE_TEST_CACHE        where to install (default: ~/.cache/mcplane)
+  MCPLANE_TEST_BROWSER      Chromium or Chrome, if it is not on PATH
   MCPLANE_TEST_KUBECONFIG   a cluster to test on, in place of a throw-away one
   CI=true                   fail where a step would be skipped
 EOF
@@ -61,6 +62,7 @@ for step; do
 done
 
 tests/setup/install.sh
+tests/setup/browser.sh
 # shellcheck source=/dev/null
 source "$CACHE/env.sh"
 

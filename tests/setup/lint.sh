@@ -25,6 +25,8 @@ check cargo clippy --workspace --test cluster --locked -- -D warnings
 check on_tracked '*.sh' shellcheck --external-sources .ci/run
 check on_tracked '*.py' ruff check --no-cache
 check on_tracked '*.mjs' "$CACHE/node/node_modules/.bin/eslint" --config tests/eslint.config.mjs --max-warnings 0
+check on_tracked '*.js' "$CACHE/node/node_modules/.bin/eslint" --config tests/eslint.config.mjs --max-warnings 0
+check on_tracked '*.js' "$CACHE/node/node_modules/.bin/tsc" --noEmit --strict --allowJs --checkJs --target es2024
 check helm lint --strict charts/mcplane
 check deploy/generate.sh --check
 

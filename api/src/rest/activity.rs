@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use futures::stream;
 use http::header::CONTENT_TYPE;
-use mcplane_store::{AuditEntry, AuditFilter, Event};
+use mcplane_store::{AuditEntry, AuditFilter};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -15,8 +15,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::Shared;
 use super::extract::Query;
 use super::page::{Page, Paging};
-use crate::gateway::Gateway;
-use crate::identity::Caller;
+use crate::audit::confine;
 use crate::problem::{Problem, Result};
 use crate::web::{Auth, event_stream};
 
@@ -27,13 +26,6 @@ const EXPORT_STEP: u32 = 1000;
 pub struct Direction {
     /// Lists the entries after the one with this id, oldest first. Without it, the newest come first.
     after: Option<i64>,
-}
-
-fn confine(mut filter: AuditFilter, caller: &Caller) -> Result<AuditFilter> {
-    if !caller.is_admin() {
-        filter.subject = Some(caller.acting_on(filter.subject.as_deref())?.to_owned());
-    }
-    Ok(filter)
 }
 
 fn line(entry: &AuditEntry) -> String {
@@ -75,20 +67,12 @@ pub async fn export(
     Ok(([(CONTENT_TYPE, "application/jsonl")], Body::from_stream(lines)).into_response())
 }
 
-fn may_see(gateway: &Gateway, caller: &Caller, entry: &AuditEntry) -> bool {
-    match entry.event {
-        _ if caller.is_admin() => true,
-        Event::Server => gateway.link(caller, &entry.server).is_ok(),
-        Event::Call | Event::Approval | Event::Config => entry.subject == caller.subject,
-    }
-}
-
 pub async fn events(State(gateway): Shared, auth: Auth) -> Result<Response> {
     let (stopping, entries) = (gateway.stopping.clone(), gateway.audit.listen());
     let events = stream::unfold((gateway, auth, entries), async |(gateway, auth, mut entries)| {
         let event = loop {
             match entries.recv().await {
-                Ok(entry) if may_see(&gateway, &*auth.renew(&gateway).await.ok()?, &entry) => {
+                Ok(entry) if gateway.may_see(&*auth.renew(&gateway).await.ok()?, &entry) => {
                     break (entry.event.into(), line(&entry));
                 }
                 Ok(_) => {}

@@ -3,7 +3,7 @@
 mod activity;
 mod approvals;
 mod conversations;
-mod extract;
+pub mod extract;
 mod instance;
 mod page;
 mod servers;
@@ -63,6 +63,7 @@ fn routes() -> ApiRouter<Arc<Gateway>> {
         .api_route("/v1/whoami", get_with(tokens::whoami, does("Describe the caller")))
         .api_route("/v1/tokens", get_with(tokens::list, does("List tokens")).post_with(tokens::issue, does("Issue a token")))
         .api_route("/v1/tokens/{id}", delete_with(tokens::revoke, does("Revoke a token")))
+        .api_route("/v1/login-links", post_with(tokens::link, does("Make a one-time link that signs a browser in")))
         .api_route("/v1/audit", get_with(activity::audit, does("Read the audit trail")))
         .api_route("/v1/audit/export", get_with(activity::export, does("Export the audit trail as JSON lines")))
         .api_route("/v1/events", get_with(activity::events, does("Follow calls, approvals and servers as server-sent events")))

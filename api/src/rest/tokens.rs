@@ -12,7 +12,7 @@ use super::Shared;
 use super::extract::{Body, Id, Path, Query};
 use super::page::{Page, Paging};
 use crate::admin::TokenRequest;
-use crate::identity::{Caller, Token};
+use crate::identity::{Caller, Login, Purpose, Token};
 use crate::problem::Result;
 use crate::web::{Admin, Auth};
 
@@ -42,4 +42,16 @@ pub async fn issue(
 
 pub async fn revoke(State(gateway): Shared, Admin(auth): Admin, Path(Id { id }): Path<Id>) -> Result<NoContent> {
     gateway.revoke_token(&auth.caller, &id).await.map(|()| NoContent)
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct LoginLink {
+    /// It works once, within two minutes. The session that it begins ends with the caller's token.
+    url: String,
+}
+
+pub async fn link(State(gateway): Shared, auth: Auth) -> Result<Json<LoginLink>> {
+    auth.caller.require_person()?;
+    let secret = gateway.issue_ticket(Purpose::Link, &Login::Token { id: auth.caller.credential.clone() }).await?;
+    Ok(Json(LoginLink { url: format!("{}/login/link#{secret}", gateway.site.base_url(auth.host.as_ref())) }))
 }

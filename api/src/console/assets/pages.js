@@ -1,0 +1,70 @@
+// Shows pages, and keeps the parts that are marked `data-live` up to date.
+
+import { ask, complain, read } from "./client.js";
+
+/** Counts what was asked for, so that a late answer cannot replace a newer one. */
+let latest = 0;
+let isOpening = false;
+/** Each live part as it came, before the reader opened or chose anything in it. @type {WeakMap<Element, string>} */
+const received = new WeakMap();
+
+export const here = () => location.pathname + location.search;
+
+/** @param {Document} page */
+function show(page) {
+  page.querySelectorAll("[data-live]").forEach((part) => received.set(part, part.innerHTML));
+  document.title = page.title;
+  document.body.replaceWith(page.body);
+  document.dispatchEvent(new Event("page"));
+}
+
+/** @param {string} url @param {"pushState" | "replaceState"} [step] How the address changes, if it does. */
+export async function open(url, step) {
+  const turn = ++latest;
+  isOpening = true;
+  document.body.ariaBusy = "true";
+  try {
+    const { go, page } = await read(await ask(url));
+    if (turn !== latest) return;
+    if (go !== null) return await open(go, step ?? "replaceState");
+    if (step) history[step](null, "", url);
+    show(page);
+    if (step) scrollTo(0, 0);
+    const start = document.querySelector("[autofocus]") ?? document.querySelector("main");
+    if (start instanceof HTMLElement) start.focus({ preventScroll: true });
+  } catch (error) {
+    document.body.classList.remove("stand-in");
+    complain(document.querySelector("main") ?? document.body, error);
+  } finally {
+    if (turn === latest) [isOpening, document.body.ariaBusy] = [false, null];
+  }
+}
+
+/** Replaces a part, keeping what was unfolded and what had the focus. @param {Element} old @param {Element} fresh */
+function renew(old, fresh) {
+  /** @param {Element} element */
+  const mark = (element) => element.outerHTML;
+  const active = document.activeElement;
+  const focus = active && old.contains(active) ? mark(active) : null;
+  const unfolded = new Set(Array.from(old.querySelectorAll("details[open] > summary"), mark));
+  received.set(fresh, fresh.innerHTML);
+  old.replaceWith(fresh);
+  for (const element of fresh.querySelectorAll("a, button, input, summary")) {
+    if (unfolded.has(mark(element))) element.parentElement?.setAttribute("open", "");
+    if (mark(element) === focus && element instanceof HTMLElement) element.focus({ preventScroll: true });
+  }
+}
+
+export async function refresh() {
+  if (isOpening) return;
+  const turn = ++latest;
+  const response = await ask(here());
+  const { page } = await read(response);
+  if (turn !== latest) return;
+  if ([401, 403, 404].includes(response.status) && page.title !== document.title) return show(page);
+  document.title = page.title;
+  for (const fresh of page.querySelectorAll("[data-live]")) {
+    const old = document.getElementById(fresh.id);
+    if (old && received.get(old) !== fresh.innerHTML) renew(old, fresh);
+  }
+}

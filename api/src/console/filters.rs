@@ -1,0 +1,29 @@
+//! How templates write values.
+
+use std::fmt::Display;
+
+use askama::filters::Safe;
+use askama::{Result, Values, filter_fn};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::card;
+
+/// Outside text, with whatever cannot be seen spelled out. Line breaks and tabs stay.
+#[filter_fn]
+pub fn visible(text: impl Display, _: &dyn Values) -> Result<String> {
+    let line = |line: &str| line.split('\t').map(card::visible).collect::<Vec<_>>().join("\t");
+    Ok(text.to_string().lines().map(line).collect::<Vec<_>>().join("\n"))
+}
+
+/// The script rewrites it for the reader's time zone.
+#[filter_fn]
+pub fn time(time: &Timestamp, _: &dyn Values) -> Result<Safe<String>> {
+    Ok(Safe(format!(r#"<time datetime="{time:.0}">{}</time>"#, time.strftime("%Y-%m-%d %H:%M:%S UTC"))))
+}
+
+/// An enum's variant, as the API spells it.
+#[filter_fn]
+pub fn word(value: impl Serialize, _: &dyn Values) -> Result<String> {
+    Ok(serde_json::to_value(value).ok().and_then(|word| word.as_str().map(Into::into)).unwrap_or_default())
+}

@@ -1,0 +1,37 @@
+//! The page on which a person enters a secret that an agent has asked for.
+
+use askama::Template;
+use axum::extract::State;
+use secrecy::SecretString;
+use serde::Deserialize;
+
+use super::page::{Form, Go, Page};
+use super::session::Session;
+use super::{Shared, filters};
+use crate::problem::Result;
+use crate::rest::extract::{Id, Path};
+use crate::setup::Handle;
+
+#[derive(Template)]
+#[template(path = "handle.html")]
+struct HandlePage {
+    handle: Handle,
+}
+
+pub async fn show(State(gateway): Shared, session: Session, Path(Id { id }): Path<Id>) -> Result<Page> {
+    Ok(Page::new("Enter a secret", &HandlePage { handle: gateway.handle(session.caller(), &id).await? }))
+}
+
+#[derive(Deserialize)]
+pub struct Entered {
+    value: SecretString,
+}
+
+pub async fn fill(
+    State(gateway): Shared,
+    session: Session,
+    Path(Id { id }): Path<Id>,
+    Form(Entered { value }): Form<Entered>,
+) -> Result<Go> {
+    gateway.fill_handle(session.caller(), &id, value).await.map(|_| Go::again())
+}

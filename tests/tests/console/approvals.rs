@@ -1,0 +1,72 @@
+//! Deciding approvals in the browser.
+
+use mcplane_tests::{Instance, Upstream};
+use serde_json::json;
+
+use crate::browser::{Browser, MARKUP};
+
+#[tokio::test]
+async fn a_person_follows_the_link_signs_in_consents_and_reviews() {
+    let (mut browser, upstream) = (Browser::start(), Upstream::start().await);
+    let instance = Instance::start(&[upstream.server("wiki")]).await;
+    let agent = instance.agent.in_conversation("release notes");
+    let refusal = agent.call("wiki", "read", json!({"page": "Roadmap"})).await.refused(403, "permission_request");
+
+    browser.open(refusal["approval"]["url"].as_str().unwrap()).await;
+    browser.inspect("login").await;
+    browser.fill("Your token", &agent.token).await;
+    browser.press("Enter").await;
+    browser.see("only a person can sign in").await;
+    browser.fill("Your token", &instance.admin.token).await;
+    browser.press("Enter").await;
+    for fact in ["Allow the agent to use the MCP server \"wiki\"?", &upstream.url, "release notes"] {
+        browser.see(fact).await;
+    }
+    browser.inspect("consent").await;
+    assert_eq!(browser.evaluate("document.cookie").await, "");
+    assert!(upstream.calls().is_empty());
+    browser.activate("Allow").await;
+    browser.see("Allowed by owner: in this conversation").await;
+    agent.call("wiki", "read", json!({})).await.ok();
+
+    browser.activate("All approvals").await;
+    browser.see("Nothing is waiting").await;
+    let arguments = json!({"to": "ann\u{202e}moc.elpmaxe@\u{200b}", "body": MARKUP});
+    agent.call("wiki", "write", arguments.clone()).await.asks("write_review");
+    browser.see("Write review").await;
+    browser.inspect("inbox").await;
+    browser.click("Allow this write on the MCP server \"wiki\"?").await;
+    for fact in [r"ann\u202emoc.elpmaxe@\u200b", "<b data-injected>", "first from read on wiki"] {
+        browser.see(fact).await;
+    }
+    browser.inspect("review").await;
+    browser.activate("Deny").await;
+    browser.see("Denied by owner").await;
+    agent.call("wiki", "write", arguments).await.refused(403, "permission_denied");
+    assert_eq!(upstream.calls().len(), 1);
+
+    let approval = agent.call("wiki", "write", json!({"n": 1})).await.asks("write_review");
+    browser.open(&format!("{}/approvals/{approval}", instance.url)).await;
+    browser.tick("This tool, always").await;
+    browser.click("Allow").await;
+    browser.see("Allowed by owner: this tool, always").await;
+    agent.call("wiki", "write", json!({"n": 2})).await.ok();
+    browser.click("Sign out").await;
+    browser.see("Sign in to mcplane").await;
+}
+
+#[tokio::test]
+async fn an_open_page_follows_a_decision_made_elsewhere_and_a_revocation() {
+    let upstream = Upstream::start().await;
+    let instance = Instance::start(&[upstream.server("wiki")]).await;
+    let approval = instance.agent.call("wiki", "read", json!({})).await.asks("external_tools");
+    let person = instance.admin.issue(json!({"kind": "person"})).await;
+    let mut browser = Browser::signed_in(&person, &format!("/approvals/{approval}")).await;
+    instance.admin.allow(&approval).await;
+    browser.see("Allowed by owner").await;
+    browser.miss("Deny").await;
+
+    let id = person.get("/v1/whoami").await.ok()["id"].take();
+    instance.admin.delete(&format!("/v1/tokens/{}", id.as_str().unwrap())).await.ok();
+    browser.see("The token has been revoked.").await;
+}
