@@ -55,6 +55,12 @@ impl Outcome {
     }
 }
 
+/// A puppet's notification of progress.
+pub const PROGRESS: &str = concat!(
+    r#"{"jsonrpc":"2.0","method":"notifications/progress","#,
+    r#""params":{"progressToken":$TOKEN,"progress":0.5,"message":"$PAD"}}"#
+);
+
 /// What the user, the model or the client says to a question.
 pub fn answer_to(question: &Value) -> Value {
     match question["method"].as_str().unwrap() {

@@ -3,7 +3,7 @@
 use mcplane_tests::{Instance, eventually};
 use serde_json::{Value, json};
 
-use crate::client::{Client, ERAS, LEGACY, MODERN, each, script};
+use crate::client::{Client, ERAS, LEGACY, MODERN, PROGRESS, each, script};
 use crate::servers::{Fixture, KINDS, Puppet, gateway, gateway_with_every_kind};
 
 const UPDATED: &str = "notifications/resources/updated";
@@ -116,16 +116,13 @@ async fn every_feature_works_on_both_endpoints_in_every_pairing() {
 
 #[tokio::test]
 async fn progress_arrives_while_the_call_runs() {
-    let progress = r#"{"jsonrpc":"2.0","method":"notifications/progress",
-        "params":{"progressToken":$TOKEN,"progress":0.5,"total":2,"message":"half"}}"#
-        .replace('\n', "");
     for transport in ["stdio", "http"] {
         let (instance, puppet) = Puppet::served(transport, json!({})).await;
         for (gate, view) in views(&instance, "puppet").await.into_iter().enumerate() {
-            let mut params = script(json!([{"send": progress}, {"gate": gate.to_string()}]));
+            let mut params = script(json!([{"send": PROGRESS}, {"gate": gate.to_string()}]));
             params["name"] = format!("{}run", view.names).into();
             let mut messages = view.client.start("tools/call", params).await;
-            let expected = json!({"progressToken": "mine", "progress": 0.5, "total": 2, "message": "half"});
+            let expected = json!({"progressToken": "mine", "progress": 0.5, "message": ""});
             assert_eq!(messages.next().await["params"], expected);
             puppet.open(&gate.to_string());
             assert_eq!(messages.next().await["result"]["content"][0]["text"], "run");
@@ -210,4 +207,19 @@ async fn short_names_reach_tools_and_prompts_and_a_new_server_is_announced() {
     stream.until("notifications/tools/list_changed").await;
     eventually(async || each(&client.tools().await, "name").contains(&"two__test_simple_text").then_some(()).ok_or(()))
         .await;
+}
+
+#[tokio::test]
+async fn progress_keeps_a_call_alive_up_to_its_limit() {
+    let mut puppet = Puppet::start("stdio", json!({})).await;
+    puppet.spec["timeouts"] = json!({"call": "2s", "max": "1m"});
+    let mut limited = puppet.spec.clone();
+    limited["timeouts"]["max"] = "2s".into();
+    let instance = gateway(&[("patient", &puppet.spec), ("limited", &limited)]).await;
+    // Each byte takes a millisecond or more.
+    let slow = json!(vec![json!({"send": PROGRESS, "bytewise": true}); 25]);
+    let call = async |server| Client::of(&instance, server, LEGACY).await.run(slow.clone()).await;
+    let (patient, limited) = tokio::join!(call("patient"), call("limited"));
+    assert_eq!((patient.text(), patient.notifications.len()), ("run", 25));
+    limited.failure("upstream_timeout");
 }

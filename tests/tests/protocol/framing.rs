@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::client::{Client, LEGACY, script};
+use crate::client::{Client, LEGACY, PROGRESS, script};
 use crate::servers::Puppet;
 
 const REPLY: &str = r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"text","text":"é😀$PAD"}]}}"#;
@@ -92,10 +92,7 @@ async fn pipes_are_drained_whether_or_not_anybody_listens() {
     let client = Client::of(&instance, "puppet", LEGACY).await;
     assert_eq!(client.run(json!(flood)).await.text(), "run");
 
-    let progress = r#"{"jsonrpc":"2.0","method":"notifications/progress",
-        "params":{"progressToken":$TOKEN,"progress":1,"message":"$PAD"}}"#;
-    let progress = json!({"send": progress.replace('\n', ""), "pad": 1 << 20});
-    let mut actions = vec![progress; 12];
+    let mut actions = vec![json!({"send": PROGRESS, "pad": 1 << 20}); 12];
     actions.push(json!({"ask": {"method": "ping"}}));
     let _never_read = client.start("tools/call", script(json!(actions))).await;
     let is_pong = |entry: &Value| entry["message"]["result"] == json!({});
@@ -115,4 +112,12 @@ async fn a_caller_that_gives_up_leaves_no_half_line_in_a_full_pipe() {
     puppet.expect("notifications/cancelled", 1).await;
     assert_eq!(client.run(json!([])).await.text(), "run");
     assert_eq!(puppet.received("initialize").len(), 1);
+}
+
+#[tokio::test]
+async fn a_reply_counts_though_the_process_ends_before_its_line_does() {
+    let (instance, _puppet) = Puppet::served("stdio", json!({})).await;
+    let client = Client::of(&instance, "puppet", LEGACY).await;
+    assert_eq!(client.run(json!([{"write": REPLY}, {"exit": 0}])).await.text(), "é😀");
+    assert_eq!(client.run(json!([])).await.text(), "run");
 }

@@ -125,3 +125,45 @@ async fn a_legacy_server_gets_roots_only_if_its_spec_says_so() {
     assert_eq!((outcome.questions.len(), &answers(&outcome.result)[0]["error"]["code"]), (0, &json!(-32601)));
     assert!(puppet.received("initialize")[0]["params"]["capabilities"].get("roots").is_none());
 }
+
+#[tokio::test]
+async fn a_link_that_a_legacy_server_requires_becomes_a_question_for_a_modern_client() {
+    let (instance, puppet) = Puppet::served("stdio", json!({})).await;
+    let link = json!({"mode": "url", "url": "https://login.invalid/", "message": "Log in.", "elicitationId": "e"});
+    let error = json!({"code": -32042, "message": "Log in first.", "data": {"elicitations": [link]}});
+    let actions = json!([{"send": format!(r#"{{"jsonrpc":"2.0","id":$ID,"error":{error}}}"#)}]);
+    let attributed = "The MCP server \"puppet\" asks: Log in.";
+    let error = Client::of(&instance, "puppet", LEGACY).await.run(actions.clone()).await.error;
+    assert_eq!((&error["code"], &error["data"]["elicitations"][0]["message"]), (&json!(-32042), &json!(attributed)));
+
+    let (client, mut params) = (Client::of(&instance, "puppet", MODERN).await, script(actions));
+    let mut reply = client.start("tools/call", params.clone()).await.next().await;
+    for action in ["accept", "decline"] {
+        let (key, question) = reply["result"]["inputRequests"].as_object().unwrap().iter().next().unwrap();
+        assert_eq!(question["params"]["message"], attributed);
+        params["inputResponses"] = json!({key: {"action": action}});
+        params["requestState"] = reply["result"]["requestState"].clone();
+        reply = client.start("tools/call", params.clone()).await.next().await;
+        assert_eq!(puppet.received("tools/call").len(), 3, "only accepting sends the call again");
+    }
+    assert_eq!(reply["error"]["code"], -32603);
+}
+
+#[tokio::test]
+async fn no_call_times_out_while_its_server_may_be_waiting_for_a_person() {
+    let (mut puppet, mut clock) = (Puppet::start("stdio", json!({})).await, Puppet::start("stdio", json!({})).await);
+    (puppet.spec["timeouts"], clock.spec["timeouts"]) = (json!({"call": "2s"}), json!({"call": "3s"}));
+    let instance = gateway(&[("puppet", &puppet.spec), ("clock", &clock.spec)]).await;
+    let client = Client::of(&instance, "puppet", LEGACY).await;
+    let newer = async {
+        puppet.expect("tools/call", 1).await;
+        let mut messages = client.start("tools/call", script(json!([form("Who?")]))).await;
+        let question = messages.next().await;
+        Client::of(&instance, "clock", LEGACY).await.run(json!([{"gate": "never"}])).await.failure("upstream_timeout");
+        puppet.open("answered");
+        client.tell(json!({"id": question["id"], "result": answer_to(&question)})).await;
+        messages
+    };
+    let (older, mut newer) = tokio::join!(client.run(json!([{"gate": "answered"}])), newer);
+    assert_eq!((older.text(), &newer.next().await["result"]["content"][0]["text"]), ("run", &json!("run")));
+}

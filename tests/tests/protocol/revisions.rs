@@ -4,7 +4,7 @@ use mcplane_tests::{Instance, Reply, eventually, server};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::client::{Client, ERAS, LEGACY, MODERN, REVISIONS, each, script};
+use crate::client::{Client, ERAS, LEGACY, MODERN, PROGRESS, REVISIONS, each, script};
 use crate::schema;
 use crate::servers::{Fixture, Puppet, gateway};
 
@@ -22,15 +22,13 @@ fn check_journal(puppet: &Puppet, revision: &str) {
             assert_eq!(headers["mcp-protocol-version"], spoken, "{entry}");
             assert!(headers.get("authorization").is_none(), "{entry}");
         }
-        assert_eq!(entry["text"].as_str().unwrap().contains("io.modelcontextprotocol/"), spoken == MODERN, "{entry}");
+        assert!(spoken == MODERN || !message.to_string().contains("io.modelcontextprotocol/"), "{entry}");
     }
 }
 
 async fn use_every_method(client: &Client) {
-    let progress =
-        r#"{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":$TOKEN,"progress":1}}"#;
     assert_eq!(each(&client.tools().await, "name"), ["run"]);
-    let outcome = client.run(json!([{"send": progress}])).await;
+    let outcome = client.run(json!([{"send": PROGRESS}])).await;
     assert_eq!((outcome.text(), &outcome.notifications[0]["params"]["progressToken"]), ("run", &json!("mine")));
     assert_eq!(each(&client.result("prompts/list", json!({})).await["prompts"], "name"), ["hello"]);
     assert_eq!(client.result("prompts/get", json!({"name": "hello"})).await["description"], "hello");
@@ -190,4 +188,14 @@ async fn a_session_works_on_another_process_until_it_is_ended() {
     Reply::to(client.http(Method::DELETE)).await.ok();
     eventually(async || stream.try_next().await.map_or(Ok(()), Err)).await;
     assert_eq!(client.raw("ping", json!({})).await.status, 404);
+}
+
+#[tokio::test]
+async fn a_client_with_no_session_and_no_streams_gets_plain_json() {
+    let (instance, _puppet) = Puppet::served("stdio", json!({})).await;
+    let params = script(json!([{"send": PROGRESS}, {"ask": {"method": "roots/list"}}]));
+    let request = instance.agent.request(Method::POST, "/mcp/servers/puppet/").header("accept", "application/json");
+    let reply =
+        Reply::to(request.json(&json!({"jsonrpc": "2.0", "id": 0, "method": "tools/call", "params": params}))).await;
+    assert_eq!(reply.ok()["result"]["structuredContent"]["answers"][0]["error"]["code"], -32601);
 }

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::client::{LEGACY, MODERN, answer_to};
-use crate::servers::{Fixture, fixture_path, gateway, npm_program, trusted};
+use crate::client::{Client, ERAS, LEGACY, MODERN, answer_to};
+use crate::servers::{Fixture, fixture_command, gateway, npm_program, trusted};
 
 async fn json_from(command: &mut Command, input: &str) -> Value {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
@@ -73,8 +73,8 @@ async fn drive(driver: &str, mut job: Value, steps: &[Value]) -> Value {
     let answer = |method| answer_to(&json!({"method": method}));
     job["elicitation"] = json!({"modes": ["form", "url"], "answer": answer("elicitation/create")});
     (job["sampling"], job["steps"]) = (answer("sampling/createMessage"), json!(steps));
-    let mut command = Command::new(if driver.ends_with(".py") { "python3" } else { "node" });
-    json_from(command.arg(fixture_path(&format!("clients/{driver}"))), &job.to_string()).await
+    let command = fixture_command(&format!("clients/{driver}"), &[]);
+    json_from(Command::new(&command[0]).args(&command[1..]), &job.to_string()).await
 }
 
 fn answers(report: &Value) -> Vec<Value> {
@@ -199,4 +199,41 @@ async fn rust() {
             assert_eq!(ask_rmcp(&endpoint(&instance, "fixture"), &instance.agent.token, lifecycle).await, direct);
         }
     }
+}
+
+#[tokio::test]
+async fn servers_on_the_http_transports_of_the_sdks() {
+    for kind in ["events", "json", "sse"] {
+        let start = async |script| Fixture::start("http", script, &[kind]).await;
+        let (python, typescript) = tokio::join!(start("servers/python.py"), start("servers/typescript.mjs"));
+        let instance = gateway(&[("python", &python.spec), ("typescript", &typescript.spec)]).await;
+        for revision in ERAS {
+            let client = Client::connect(&instance.agent, "/mcp?names=short", revision).await;
+            let sum =
+                json!({"name": "python__add", "arguments": {"a": 1u64 << 60, "b": 1}, "_meta": {"progressToken": 0}});
+            let sum = client.request("tools/call", sum).await;
+            assert_eq!(sum.result["structuredContent"]["result"], (1u64 << 60) + 1, "{sum:?}");
+            assert_eq!(sum.notifications.len(), usize::from(kind != "json"));
+            assert_eq!(client.call("python__greet", json!({})).await.text(), "Hello, Ann!");
+            assert_eq!(
+                client.result("resources/read", json!({"uri": "note://x"})).await["contents"][0]["text"],
+                "About x"
+            );
+            assert_eq!(client.call("typescript__echo", json!({"message": "é"})).await.text(), "Echo: é");
+            // A JSON reply has no room for a legacy server's question.
+            if kind != "json" {
+                let sampled = client.call("typescript__trigger-sampling-request", json!({"prompt": "Capital?"})).await;
+                assert!(sampled.text().contains("Paris"), "{sampled:?}");
+            }
+        }
+    }
+}
+
+/// Its first request fixes the era of such a server, and one that starts slowly finds both handshakes waiting.
+#[tokio::test]
+async fn a_python_server_that_starts_slowly() {
+    let late = r#"read -r first; read -r second; { printf '%s\n' "$first" "$second"; cat; } | mcp-server-time"#;
+    let instance = gateway(&[("time", &trusted("stdio", json!({"command": ["sh", "-c", late]})))]).await;
+    let client = Client::of(&instance, "time", LEGACY).await;
+    assert!(client.call("get_current_time", json!({"timezone": "UTC"})).await.text().contains("UTC"));
 }

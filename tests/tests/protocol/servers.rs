@@ -4,7 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use mcplane_tests::{Instance, eventually, repository, server, standing_grant};
+use mcplane_mcp::client::Features;
+use mcplane_tests::{DEADLINE, Instance, binary, eventually, repository, server, standing_grant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -14,10 +15,6 @@ use tokio::process::{Child, Command};
 pub fn npm_program(name: &str) -> String {
     let cache = std::env::var("MCPLANE_TEST_CACHE").expect("run the tests with tests/run.sh, or source its env.sh");
     format!("{cache}/node/node_modules/.bin/{name}")
-}
-
-pub fn fixture_path(path: &str) -> String {
-    repository("tests/fixtures").join(path).display().to_string()
 }
 
 /// Starts a gateway on which the first subject needs no consent, and does not wait for the servers.
@@ -46,31 +43,65 @@ pub struct Fixture {
     process: Option<Child>,
 }
 
+/// The command line for a file under `tests/fixtures`.
+pub fn fixture_command(script: &str, arguments: &[&str]) -> Vec<String> {
+    let interpreter = if script.ends_with(".py") { "python3" } else { "node" };
+    let script = repository("tests/fixtures").join(script);
+    [&[interpreter, script.to_str().unwrap()], arguments].concat().into_iter().map(String::from).collect()
+}
+
+/// Starts a program, and waits for the line in which it says where it listens.
+async fn listening(command: &mut Command) -> (Child, String) {
+    let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let line = BufReader::new(process.stdout.as_mut().unwrap()).lines().next_line().await.unwrap();
+    (process, line.expect("the fixture did not start"))
+}
+
 impl Fixture {
-    async fn start(transport: &str, script: &str, arguments: &[&str]) -> Self {
-        let script = fixture_path(script);
+    pub async fn start(transport: &str, script: &str, arguments: &[&str]) -> Self {
+        let command = fixture_command(script, arguments);
         if transport == "stdio" {
-            let command = [&["node", &script], arguments].concat();
             return Self { spec: trusted("stdio", json!({"command": command})), process: None };
         }
-        let mut command = Command::new("node");
-        command.arg(script).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-        let mut process = command.spawn().unwrap();
-        let url = BufReader::new(process.stdout.take().unwrap()).lines().next_line().await.unwrap();
-        Self {
-            spec: trusted("remote", json!({"url": url.expect("the fixture did not start")})),
-            process: Some(process),
-        }
+        let (process, url) = listening(Command::new(&command[0]).args(&command[1..])).await;
+        Self { spec: trusted("remote", json!({"url": url})), process: Some(process) }
     }
 
     /// The server that has all that the conformance suite asks for.
     pub async fn conformance(era: &str, transport: &str) -> Self {
-        Self::start(transport, "conformance/server.mjs", &["--era", era, "--transport", transport]).await
+        let script = "conformance/server.mjs";
+        match transport {
+            "sidecar" => Self::in_sidecar(fixture_command(script, &["--era", era, "--transport", "stdio"])).await,
+            _ => Self::start(transport, script, &["--era", era, "--transport", transport]).await,
+        }
+    }
+
+    /// With no cluster, the gateway reaches the sidecar as a remote server, and all calls have one owner.
+    async fn in_sidecar(argv: Vec<String>) -> Self {
+        let config = mcplane_sidecar::Config {
+            revision: "1".into(),
+            token_digest: mcplane_sidecar::token_digest("token"),
+            argv,
+            environment: Default::default(),
+            directory: None,
+            secrets: Vec::new(),
+            features: Features { elicitation: true, sampling: true, roots: true },
+            startup: DEADLINE,
+        };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        serde_json::to_writer(&file, &config).unwrap();
+        let mut command = Command::new(binary("mcplane-sidecar"));
+        let (process, line) = listening(command.arg("run").arg(file.path()).arg("127.0.0.1:0")).await;
+        let headers = [("authorization", "Bearer token"), ("mcplane-revision", "1"), ("mcplane-owner", "1")];
+        let headers = headers.map(|(name, value)| json!({"name": name, "value": value}));
+        let url = format!("http://{}/mcp", line.rsplit(' ').next().unwrap());
+        Self { spec: trusted("remote", json!({"url": url, "headers": headers})), process: Some(process) }
     }
 }
 
 /// One conformance server of each era and transport.
-pub const KINDS: [&str; 5] = ["legacy-http", "legacy-sse", "legacy-stdio", "modern-http", "modern-stdio"];
+pub const KINDS: [&str; 7] =
+    ["legacy-http", "legacy-sse", "legacy-stdio", "legacy-sidecar", "modern-http", "modern-stdio", "modern-sidecar"];
 
 /// A gateway with a server of each of the [`KINDS`], under that name.
 pub async fn gateway_with_every_kind() -> (Instance, Vec<Fixture>) {
