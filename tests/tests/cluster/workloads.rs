@@ -38,6 +38,19 @@ fn the_quickstart_goes_from_helm_install_to_consented_calls_and_leaves_nothing_b
     assert_eq!(send(&sidecar, "", "GET /healthz", Value::Null).0, 200);
     assert_refused(release.attempt("exec deploy/mcp-memory -c server -- ls /var/run/secrets"), "No such file");
 
+    // The cluster may not enforce the policy, so this asks which pods it selects.
+    let policy = release.get("networkpolicy/mcp-memory")["spec"].take();
+    let selected = |selector: &Value| {
+        let labels = selector["matchLabels"].as_object().unwrap().iter();
+        let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap())).collect();
+        release.names(&format!("pod -l {}", labels.join(",")))
+    };
+    let peer = &policy["ingress"][0]["from"][0];
+    assert_eq!(policy["ingress"], json!([{"from": [peer], "ports": [{"protocol": "TCP", "port": 7401}]}]));
+    assert_eq!(peer["namespaceSelector"], json!({"matchLabels": {"kubernetes.io/metadata.name": release.0}}));
+    assert_eq!(selected(&peer["podSelector"]), release.names("pod -l app.kubernetes.io/component=gateway"));
+    assert_eq!(selected(&policy["podSelector"]), release.names("pod -l mcplane.dev/server=memory"));
+
     // Stopping a server is the operator's work. After a deletion, Kubernetes must manage without it.
     release.patch("mcps/time", json!({"spec": {"enabled": false}})).unwrap();
     release.await_reason("time", "Disabled");
