@@ -10,6 +10,7 @@ mod pins;
 mod upkeep;
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +39,7 @@ use crate::identity::{Identity, Tokens, Verifier};
 use crate::replicas::Replicas;
 use crate::web::{self, Site};
 
+const MAX_THREADS: usize = 8;
 /// How long calls under way get to finish.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -61,6 +63,9 @@ pub struct Arguments {
     /// A further host name to answer to. Repeat for more.
     #[arg(long = "allowed-host", env = "MCPLANE_ALLOWED_HOSTS", value_delimiter = ',', value_name = "NAME")]
     allowed_hosts: Vec<String>,
+    /// How many threads serve requests. [default: half the cores, at most 8]
+    #[arg(long, env = "MCPLANE_THREADS", value_name = "COUNT")]
+    threads: Option<NonZeroUsize>,
     #[command(flatten)]
     kubernetes: cluster::Arguments,
 }
@@ -96,7 +101,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.current.max(Some(limit.maximum.unwrap_or(10_240).min(65_536)));
     let _ = setrlimit(Resource::Nofile, limit);
-    tokio::runtime::Runtime::new()?.block_on(serve(arguments))
+    // A call is too little work to be worth handing between threads, and the servers need cores too.
+    let usual = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_THREADS));
+    let threads = arguments.threads.map_or(usual, NonZeroUsize::get);
+    tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(serve(arguments))
 }
 
 async fn serve(arguments: Arguments) -> anyhow::Result<()> {
@@ -131,6 +139,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         site,
         key,
         precedents: Default::default(),
+        registries: Default::default(),
         decided: Default::default(),
         editing: Default::default(),
         stopping: Default::default(),

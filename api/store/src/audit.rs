@@ -17,11 +17,10 @@ const BATCH_SIZES: [usize; 3] = [64, 8, 1];
 /// How many rows one statement removes. A decision may have to wait for it.
 const PRUNE_STEP: i64 = 5000;
 
-static INSERTS: LazyLock<[String; 3]> = LazyLock::new(|| {
-    BATCH_SIZES.map(|rows| {
-        let values = placeholders(rows, COLUMNS);
-        format!("INSERT INTO audit (at, event, subject, conversation, server, tool, decision, details) VALUES {values}")
-    })
+/// For SQLite, then for PostgreSQL.
+static INSERTS: LazyLock<[[String; 3]; 2]> = LazyLock::new(|| {
+    let head = "INSERT INTO audit (at, event, subject, conversation, server, tool, decision, details) VALUES ";
+    [false, true].map(|numbered| BATCH_SIZES.map(|rows| head.to_owned() + &placeholders(rows, COLUMNS, numbered)))
 });
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
@@ -126,14 +125,18 @@ impl Store {
         let mut transaction = self.appender.begin_with(self.opening()).await?;
         // First, so that ids become visible in order and a reader who follows them misses none.
         self.count(&mut transaction, Topic::Audit).await?;
-        for (size, sql) in BATCH_SIZES.into_iter().zip(&*INSERTS) {
+        for (size, sql) in BATCH_SIZES.into_iter().zip(&INSERTS[usize::from(self.is_shared)]) {
             while let Some((batch, rest)) = entries.split_at_checked(size) {
                 let mut insert = query(sql.as_str());
                 for AuditEntry { time, event, subject, conversation, server, tool, decision, details, .. } in batch {
                     insert = insert.bind(time.as_millisecond());
                     for text in [event.into(), &**subject, conversation, server, tool, decision.into()] {
                         // PostgreSQL takes no NUL, and one entry that it refuses would hold up all the others.
-                        insert = insert.bind(text.replace('\0', "\u{fffd}"));
+                        insert = if text.contains('\0') {
+                            insert.bind(text.replace('\0', "\u{fffd}"))
+                        } else {
+                            insert.bind(text)
+                        };
                     }
                     insert = insert.bind(serde_json::to_string(details)?);
                 }

@@ -8,6 +8,7 @@ mod database;
 mod feed;
 mod grants;
 mod records;
+mod registry;
 mod seal;
 mod tickets;
 mod time;
@@ -138,8 +139,9 @@ impl Transaction<'_> {
     }
 }
 
-/// The values of an `INSERT` of several rows.
-fn placeholders(rows: usize, columns: usize) -> String {
-    let row = |row| (1..=columns).map(|column| format!("${}", row * columns + column)).collect::<Vec<_>>().join(",");
+/// The values of an `INSERT` of several rows. PostgreSQL needs them numbered, and SQLite is slow to bind many that are.
+fn placeholders(rows: usize, columns: usize, numbered: bool) -> String {
+    let one = |number| if numbered { format!("${number}") } else { "?".into() };
+    let row = |row| (1..=columns).map(|column| one(row * columns + column)).collect::<Vec<_>>().join(",");
     format!("({})", (0..rows).map(row).collect::<Vec<_>>().join("),("))
 }

@@ -39,7 +39,7 @@ impl Store {
 
 /// Each row begins with its SQLite row id, which is left out.
 async fn insert(transaction: &mut crate::Transaction<'_>, table: &str, rows: &[AnyRow]) -> Result<u64> {
-    let values = crate::placeholders(rows.len(), rows[0].len() - 1);
+    let values = crate::placeholders(rows.len(), rows[0].len() - 1, true);
     let mut insert = query(AssertSqlSafe(format!("INSERT INTO {table} VALUES {values}"))).persistent(false);
     for row in rows {
         for column in 1..row.len() {

@@ -112,6 +112,19 @@ mod tests {
     }
 
     #[test]
+    fn a_long_string_ends_where_it_does_whatever_its_escapes() {
+        for (padding, backslashes) in (0..140).flat_map(|padding| (0..4).map(move |count| (padding, count))) {
+            let string = quote(&format!(
+                "\"{}\\\"{}",
+                "x\"".repeat(padding / 2) + &"y".repeat(padding % 2),
+                "\\".repeat(backslashes)
+            ));
+            let json = format!("[{string},{}]", quote(&"\"z".repeat(50)));
+            assert_eq!(items(&json).unwrap().next(), Some(&*string));
+        }
+    }
+
+    #[test]
     fn text_decodes_every_escape() {
         assert_eq!(text(r#""\ud83d\ude00 \u00e9\/\n\t\"\\ \ud83d!""#).unwrap(), "😀 é/\n\t\"\\ \u{fffd}!");
         assert_eq!(text("12"), None);

@@ -26,9 +26,27 @@ fn is_punctuation(byte: u8) -> bool {
 }
 
 fn string_end(bytes: &[u8], start: usize) -> usize {
-    let inner = &bytes[start + 1..];
-    let unescaped = |quote: &usize| inner[..*quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0;
-    memchr::memchr_iter(b'"', inner).find(unescaped).map_or(bytes.len(), |quote| start + quote + 2)
+    let mut at = start + 1;
+    while let Some(quote) = memchr::memchr(b'"', &bytes[at..]).map(|offset| at + offset) {
+        if bytes[start..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0 {
+            return quote + 1;
+        }
+        // Text with one escaped quote tends to have many, and a search would stop at each.
+        at = quote + 1;
+        while bytes[at - 2..].first_chunk().is_some_and(|block| !may_end(block)) {
+            at += BLOCK;
+        }
+    }
+    bytes.len()
+}
+
+const BLOCK: usize = 64;
+
+/// Whether a quote in the block, which comes with the two bytes before it, may be unescaped. With no branch inside, this
+/// compiles to vector instructions.
+fn may_end(block: &[u8; BLOCK + 2]) -> bool {
+    (0..BLOCK)
+        .fold(false, |found, at| found | ((block[at + 2] == b'"') & ((block[at + 1] != b'\\') | (block[at] == b'\\'))))
 }
 
 /// The values directly inside an array, or the keys and values directly inside an object.

@@ -1,5 +1,6 @@
 //! Takes secret values out of text and JSON, and changes nothing else.
 
+mod sieve;
 mod spellings;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ use std::sync::{Arc, LazyLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use memchr::memmem::Finder;
 
+use self::sieve::Sieve;
 use self::spellings::{MIN_CHARS, Spelling};
 use crate::json::scan;
 
@@ -27,8 +29,8 @@ pub struct Redactor {
 struct Layer {
     searcher: AhoCorasick,
     is_base64: Vec<bool>,
-    /// Whether JSON has to escape part of some pattern, which then hides from a search of the undecoded text.
-    hides_in_json: bool,
+    /// Knows the patterns as they are, and as they are spelled in JSON that escapes only what it must.
+    sieve: Sieve,
 }
 
 struct Hit {
@@ -49,10 +51,11 @@ impl Redactor {
             .kind(Some(AhoCorasickKind::ContiguousNFA))
             .build(all.iter().map(|spelling| &spelling.text))
             .expect("secrets are far smaller than the searcher's limits");
-        let needs_escape = |byte: u8| byte < b' ' || byte == b'"' || byte == b'\\';
-        let hides_in_json = all.iter().any(|spelling| spelling.text.bytes().any(needs_escape));
+        let quoted: Vec<_> = all.iter().map(|spelling| crate::json::quote(&spelling.text)).collect();
+        let in_json = quoted.iter().map(|quoted| &quoted[1..quoted.len() - 1]);
+        let sieve = Sieve::new(&all.iter().map(|spelling| &*spelling.text).chain(in_json).collect::<Vec<_>>());
         let is_base64 = all.iter().map(|spelling| spelling.is_base64).collect();
-        Self { layers: vec![Arc::new(Layer { searcher, is_base64, hides_in_json })] }
+        Self { layers: vec![Arc::new(Layer { searcher, is_base64, sieve })] }
     }
 
     /// For text that is redacted a line at a time, where a secret of several lines never appears whole.
@@ -74,7 +77,7 @@ impl Redactor {
 
     /// Redacts strings, keys and numbers. The result is still valid JSON.
     pub fn json(&self, json: String) -> String {
-        let suspect = |layer: &Arc<Layer>| layer.hides_in_json || layer.searcher.is_match(&json);
+        let suspect = |layer: &Arc<Layer>| layer.sieve.may_match(&json);
         let disguised = || OPTIONAL_ESCAPES.iter().any(|escape| escape.find(json.as_bytes()).is_some());
         if self.layers.is_empty() || !(self.layers.iter().any(suspect) || disguised()) {
             return json;
@@ -108,7 +111,7 @@ impl Redactor {
     /// In order, with overlapping ones joined, so that no end of a secret is left standing.
     fn hits(&self, text: &str) -> Vec<Hit> {
         let mut hits = Vec::new();
-        for layer in &self.layers {
+        for layer in self.layers.iter().filter(|layer| layer.sieve.may_match(text)) {
             let mut from = 0;
             while let Some(found) = layer.searcher.find(Input::new(text).range(from..)) {
                 hits.push(Hit { range: found.range(), is_base64: layer.is_base64[found.pattern()] });

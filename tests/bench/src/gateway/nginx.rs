@@ -19,6 +19,8 @@ fn config(port: u16, upstream: u16) -> String {
     format!(
         r#"
 daemon off;
+# It is looked up although one process never changes its user, and the built-in one may not exist.
+user daemon;
 master_process off;
 pid nginx.pid;
 events {{}}

@@ -1,0 +1,67 @@
+//! Rules out most texts after reading a small part of them.
+//!
+//! Any occurrence of a pattern covers one of the places that are `stride` bytes apart, and the eight bytes there are
+//! among the pattern's first. Secrets are long, so the stride is too.
+
+const GRAM: usize = 8;
+const MAX_STRIDE: usize = 32;
+const BITS_PER_GRAM: usize = 32;
+
+pub struct Sieve {
+    stride: usize,
+    /// Sorted.
+    grams: Vec<u64>,
+    /// A bit for the hash of each gram, so that few places need the search.
+    bits: Vec<u64>,
+}
+
+fn gram(bytes: &[u8]) -> u64 {
+    u64::from_le_bytes(*bytes.first_chunk().expect("a window has eight bytes"))
+}
+
+impl Sieve {
+    /// Each pattern has at least eight bytes.
+    pub fn new(patterns: &[&str]) -> Self {
+        let stride = patterns.iter().map(|pattern| pattern.len() + 1 - GRAM).fold(MAX_STRIDE, usize::min);
+        let mut grams: Vec<_> =
+            patterns.iter().flat_map(|pattern| pattern.as_bytes().windows(GRAM).take(stride).map(gram)).collect();
+        grams.sort_unstable();
+        grams.dedup();
+        let mut sieve = Self { stride, bits: vec![0; (grams.len() * BITS_PER_GRAM / 64).next_power_of_two()], grams };
+        for index in 0..sieve.grams.len() {
+            let (word, bit) = sieve.place(sieve.grams[index]);
+            sieve.bits[word] |= bit;
+        }
+        sieve
+    }
+
+    fn place(&self, gram: u64) -> (usize, u64) {
+        let hash = gram.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((hash >> 32) as usize & (self.bits.len() - 1), 1 << (hash >> 58))
+    }
+
+    /// False means that no pattern is in the text.
+    pub fn may_match(&self, text: &str) -> bool {
+        text.as_bytes().windows(GRAM).step_by(self.stride).map(gram).any(|gram| {
+            let (word, bit) = self.place(gram);
+            self.bits[word] & bit != 0 && self.grams.binary_search(&gram).is_ok()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_is_let_through_at_every_offset() {
+        let letters: String = ('a'..='z').cycle().take(60).collect();
+        for pattern in [8, 9, 20, 39, 40, 60].map(|length| &letters[..length]) {
+            let sieve = Sieve::new(&[pattern, &letters.to_uppercase()]);
+            assert!(!sieve.may_match(&"-".repeat(100)));
+            for (before, after) in (0..70).flat_map(|before| [(before, 0), (before, 50)]) {
+                assert!(sieve.may_match(&["-".repeat(before), pattern.into(), "-".repeat(after)].concat()), "{before}");
+            }
+        }
+    }
+}
