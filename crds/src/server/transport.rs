@@ -76,7 +76,7 @@ pub struct Remote {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub headers: Vec<Setting>,
-    /// Values for `{name}` in the URL, so that a key in a path or query can stay in a Secret.
+    /// Values for `{name}` in the URL and in a header's `value`, so that a key which is part of one can stay in a Secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub variables: Vec<Setting>,

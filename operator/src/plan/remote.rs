@@ -19,9 +19,11 @@ fn invalid(message: impl Into<String>) -> Verdict {
 
 pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdict> {
     let mut url = remote.url.clone();
+    let mut variables = Vec::new();
     for variable in &remote.variables {
-        let value = utf8_percent_encode(values.setting(variable)?.trim(), RESERVED).to_string();
-        url = url.replace(&format!("{{{}}}", variable.name), &value);
+        let (name, value) = (format!("{{{}}}", variable.name), values.setting(variable)?.trim().to_owned());
+        url = url.replace(&name, &utf8_percent_encode(&value, RESERVED).to_string());
+        variables.push((name, value));
     }
     if let Some((name, _)) = url.split_once('{').and_then(|(_, rest)| rest.split_once('}')) {
         return Err(invalid(format!("The URL has {{{name}}}, which spec.remote.variables does not set.")));
@@ -30,7 +32,9 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdic
     let mut headers = HeaderMap::new();
     for header in &remote.headers {
         let name = HeaderName::try_from(&header.name).map_err(|_| invalid("A header name is not an HTTP token."))?;
-        headers.insert(&name, header_value(&name, &values.setting(header)?)?);
+        let fillers = variables.iter().filter(|_| header.value.is_some());
+        let text = fillers.fold(values.setting(header)?, |text, (name, value)| text.replace(name, value));
+        headers.insert(&name, header_value(&name, &text)?);
     }
     if let Some(source) = &remote.bearer_token {
         let token = values.read(&source.secret_key_ref)?;

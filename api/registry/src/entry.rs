@@ -1,0 +1,183 @@
+//! A registry's entry, in the same form for every registry.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::recipe::Recipe;
+
+/// A registry allows itself far less. This bounds what a private or a broken one can make us hold.
+const MAX_TEXT_CHARS: usize = 500;
+const MAX_NAME_BYTES: usize = 255;
+const MAX_CONNECTIONS: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "EntryStatus")]
+pub enum Status {
+    #[default]
+    Active,
+    Deprecated,
+    Deleted,
+}
+
+/// A way to reach a server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[schemars(rename = "ConnectionKind")]
+pub enum Kind {
+    Npm,
+    Pypi,
+    Oci,
+    StreamableHttp,
+    Sse,
+    Bundle,
+    Other,
+}
+
+/// What a search shows of an entry.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub name: String,
+    pub title: String,
+    pub description: String,
+    /// Empty where the registry has no versions.
+    pub version: String,
+    pub status: Status,
+    /// Empty where a search does not tell.
+    pub kinds: Vec<Kind>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub summary: Summary,
+    pub status_message: String,
+    /// Both are http or https URLs, or empty.
+    pub website: String,
+    pub repository: String,
+    /// The preferred one comes first.
+    pub connections: Vec<Connection>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Connection {
+    /// Its kind, numbered from the second of a kind on: `npm`, `npm-2`.
+    pub id: String,
+    pub kind: Kind,
+    is_published: bool,
+    recipe: Result<Recipe, Obstacle>,
+}
+
+/// Why something cannot be installed.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema, thiserror::Error)]
+#[error("{message}")]
+pub struct Obstacle {
+    pub cause: Cause,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "ObstacleCause")]
+pub enum Cause {
+    NoConnection,
+    StdioForbidden,
+    Image,
+    Bundle,
+    UnknownRuntime,
+    ServesHttp,
+    OtherIndex,
+    RunnerOptions,
+    Invalid,
+}
+
+impl Cause {
+    pub fn because(self, message: impl Into<String>) -> Obstacle {
+        Obstacle { cause: self, message: message.into() }
+    }
+}
+
+impl Connection {
+    pub(crate) fn new(kind: Kind, described: &Value, recipe: Result<Recipe, Obstacle>) -> Self {
+        Self { id: kind.to_string(), kind, is_published: described["published"] == true, recipe }
+    }
+
+    /// The recipe, if it makes a valid server that may run here. `gate` holds the reason where stdio may not.
+    pub fn recipe(&self, gate: Result<(), &str>) -> Result<&Recipe, Obstacle> {
+        let recipe = self.recipe.as_ref().map_err(Obstacle::clone)?;
+        if let Some(refusal) = gate.err().filter(|_| recipe.is_stdio()) {
+            return Err(Cause::StdioForbidden.because(refusal));
+        }
+        recipe.check().map(|()| recipe)
+    }
+}
+
+impl Entry {
+    pub(crate) fn new(mut summary: Summary, mut connections: Vec<Connection>) -> Self {
+        // npm and PyPI rank alike, so between them the publisher's order stands.
+        connections.sort_by_key(|connection| (!connection.is_published, connection.kind.max(Kind::Pypi)));
+        connections.truncate(MAX_CONNECTIONS);
+        let mut counts = BTreeMap::new();
+        for connection in &mut connections {
+            match *counts.entry(connection.kind).and_modify(|count| *count += 1).or_insert(1) {
+                1 => summary.kinds.push(connection.kind),
+                number => connection.id += &format!("-{number}"),
+            }
+        }
+        Self { summary, status_message: String::new(), website: String::new(), repository: String::new(), connections }
+    }
+
+    /// The connection with this id or, with none, the first that can run.
+    pub fn choose(&self, id: Option<&str>, gate: Result<(), &str>) -> Result<(&Connection, &Recipe), Obstacle> {
+        let mut obstacles = Vec::new();
+        for connection in self.connections.iter().filter(|connection| id.is_none_or(|id| connection.id == id)) {
+            match connection.recipe(gate) {
+                Ok(recipe) => return Ok((connection, recipe)),
+                Err(obstacle) => obstacles.push((obstacle.cause, format!("{}: {obstacle}", connection.id))),
+            }
+        }
+        let ids: Vec<_> = self.connections.iter().map(|connection| connection.id.as_str()).collect();
+        Err(match obstacles.first() {
+            Some(&(cause, _)) => cause.because(Vec::from_iter(obstacles.into_iter().map(|(_, text)| text)).join(" ")),
+            None if ids.is_empty() => Cause::NoConnection.because("The entry names no package and no URL."),
+            None => {
+                Cause::NoConnection.because(format!("The entry has no such connection. It has {}.", ids.join(", ")))
+            }
+        })
+    }
+}
+
+/// Words for a person, on one line and of bounded length. Anything but a string counts as none.
+pub(crate) fn prose(value: &Value) -> String {
+    let words = value.as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
+    words.chars().take(MAX_TEXT_CHARS).collect()
+}
+
+/// A name or a version, if it can be stored, typed and put in a URL.
+pub(crate) fn identifier(value: &Value) -> Option<String> {
+    let is_usable = |text: &&str| (1..=MAX_NAME_BYTES).contains(&text.len()) && !text.contains(char::is_control);
+    value.as_str().filter(is_usable).map(Into::into)
+}
+
+/// A page would make a link of it, so no other scheme passes.
+pub(crate) fn link(value: &Value) -> String {
+    let url = url::Url::parse(&prose(value)).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.map(Into::into).unwrap_or_default()
+}
+
+/// A string, number or boolean as it would be typed.
+pub(crate) fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}

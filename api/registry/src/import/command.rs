@@ -1,0 +1,177 @@
+//! An entry with a command.
+
+use serde_json::Value;
+
+use super::settings;
+use super::values::{Draft, MARK, text};
+use crate::credentials::is_secret_name;
+use crate::entry::scalar;
+use crate::recipe::{Argument, Runner, Target, fixed, is_exact};
+
+/// Programs that are also written with their arguments in one string, and whose Windows paths mean nothing here.
+const RUNNERS: [&str; 11] = ["npx", "uvx", "uv", "node", "bun", "bunx", "deno", "python", "python3", "docker", "cmd"];
+
+pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), String> {
+    let arguments = match &entry["args"] {
+        Value::Null => Some(Vec::new()),
+        given => given.as_array().and_then(|given| given.iter().map(scalar).collect()),
+    };
+    let words = unwrap([vec![program.trim().to_owned()], arguments.ok_or("args is not a list of strings")?].concat())?;
+    let mut words = words.iter().map(|word| draft.fill(word)).collect::<Result<Vec<_>, _>>()?;
+    let variables = settings(entry, "env")?;
+    for (name, value) in &variables {
+        let variable = draft.setting(name, value)?;
+        draft.recipe.environment.push(variable);
+    }
+    if let Some(directory) = entry["cwd"].as_str().filter(|directory| !directory.is_empty()) {
+        let directory = draft.fill(directory)?;
+        draft.require_plain(&directory)?;
+        draft.recipe.directory = Some(directory);
+    }
+    let mut values = words.iter().chain(&draft.recipe.directory).chain(variables.iter().map(|(_, value)| value));
+    if values.any(|value| is_windows_path(value)) {
+        draft.note("It has Windows paths, which need changing before it can run here.".into());
+    }
+
+    draft.require_plain(&words[0])?;
+    if matches!(&*base_name(&words[0]), "docker" | "podman") {
+        move_container_variables(draft, &mut words);
+    }
+    let (target, rest) = package(draft, &words).unwrap_or((Target::Command(fixed(&words[0])), &words[1..]));
+    // A client starts a project's servers in that project.
+    if matches!(target, Target::Command(_)) || rest.iter().any(|word| word.starts_with('.')) {
+        let directory = draft.recipe.directory.take().map(std::path::PathBuf::from);
+        let in_project = |project: &String| match &directory {
+            Some(directory) if is_windows_path(&directory.to_string_lossy()) => directory.clone(),
+            Some(directory) => std::path::Path::new(project).join(directory),
+            None => project.into(),
+        };
+        let directory = draft.project.as_ref().map(in_project).or(directory);
+        draft.recipe.directory = directory.map(|directory| directory.to_string_lossy().into_owned());
+    }
+    draft.recipe.target = target;
+    for (index, word) in rest.iter().enumerate() {
+        let value = text(&argument(draft, index.checked_sub(1).map(|before| &*rest[before]), word));
+        draft.recipe.arguments.push(Argument { value, ..Argument::default() });
+    }
+    Ok(())
+}
+
+fn is_windows_path(text: &str) -> bool {
+    matches!(text.as_bytes(), [drive, b':', b'\\' | b'/', ..] if drive.is_ascii_alphabetic())
+}
+
+/// `npx` for `C:\nodejs\NPX.CMD`.
+fn base_name(program: &str) -> String {
+    let name = program.rsplit(['/', '\\']).next().unwrap_or_default().to_ascii_lowercase();
+    [".exe", ".cmd", ".bat", ".ps1"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name).to_owned()
+}
+
+/// Takes off what only Windows needs in order to start a program.
+fn unwrap(mut words: Vec<String>) -> Result<Vec<String>, String> {
+    let mut is_line = false;
+    loop {
+        let program = words.first().filter(|program| !program.is_empty()).ok_or("its command is empty")?;
+        let begins_with_runner =
+            program.split_once(' ').is_some_and(|(first, _)| RUNNERS.contains(&&*base_name(first)));
+        if begins_with_runner || std::mem::take(&mut is_line) {
+            if program.contains(['&', '|', ';', '>', '`']) {
+                return Err("its command is a shell script, and mcplane uses no shell".into());
+            }
+            let split =
+                shell_words::split(&program.replace('\\', r"\\")).map_err(|_| "its command has an open quote")?;
+            words.splice(..1, split);
+            continue;
+        }
+        let after = |flags: &[&str]| words.iter().position(|word| flags.contains(&&*word.to_ascii_lowercase()));
+        let last = match &*base_name(program) {
+            "cmd" => after(&["/c", "/k"]),
+            "powershell" | "pwsh" => after(&["-command", "-c"]),
+            "wsl" => after(&["-e", "--exec", "--"]).or(words.get(1).filter(|next| !next.starts_with('-')).and(Some(0))),
+            runner if RUNNERS.contains(&runner) && (is_windows_path(program) || !program.contains('/')) => {
+                words[0] = runner.into();
+                None
+            }
+            _ => None,
+        };
+        let Some(last) = last else { return Ok(words) };
+        words.drain(..=last);
+        if words.iter().any(|word| matches!(&**word, "&" | "&&" | "|" | "||")) {
+            return Err("its command is a shell script, and mcplane uses no shell".into());
+        }
+        is_line = matches!(&words[..], [line] if line.contains(' ') && !is_windows_path(line));
+    }
+}
+
+/// `-e NAME=value` becomes `-e NAME` and a variable, so that the value is in no command line.
+fn move_container_variables(draft: &mut Draft, words: &mut [String]) {
+    for index in 1..words.len() {
+        if matches!(&*words[index - 1], "-e" | "--env")
+            && let Some((name, value)) = words[index].clone().split_once('=').filter(|(name, _)| !name.contains(MARK))
+        {
+            let concealed = draft.conceal(name, value);
+            if concealed.contains(MARK) {
+                draft.recipe.environment.retain(|(declared, _)| declared != name);
+                draft.recipe.environment.push((name.into(), text(&concealed)));
+                words[index] = name.into();
+            }
+        }
+    }
+}
+
+/// The package that an `npx` or `uvx` line runs, and its arguments. A line with other options stays a command.
+fn package<'a>(draft: &mut Draft, words: &'a [String]) -> Option<(Target, &'a [String])> {
+    let (runner, rest) = match (&*base_name(&words[0]), &words[1..]) {
+        ("npx", rest) => (Runner::Npx, rest),
+        ("uvx", rest) => (Runner::Uvx, rest),
+        ("uv", [tool, run, rest @ ..]) if tool == "tool" && run == "run" => (Runner::Uvx, rest),
+        _ => return None,
+    };
+    let skipped = rest.iter().take_while(|word| matches!(&***word, "-y" | "--yes" | "-q" | "--quiet" | "--")).count();
+    let (named, executable, rest) = match &rest[skipped..] {
+        [from, named, executable, rest @ ..] if from == "--from" => (named, Some(executable), rest),
+        [named, rest @ ..] => (named, None, rest),
+        [] => return None,
+    };
+    let at = named.rfind('@').filter(|at| *at > 0).map(|at| (&named[..at], &named[at + 1..]));
+    let (name, wanted) = named.split_once("==").or(at).unwrap_or((named, ""));
+    let bare = name.split('[').next().unwrap_or_default();
+    let unscoped =
+        if runner == Runner::Npx && bare.starts_with('@') { bare[1..].replacen('/', "", 1) } else { bare.into() };
+    let is_name = unscoped.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && unscoped.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        && !bare.ends_with(".tgz")
+        && !wanted.contains([MARK, ':', '/']);
+    if !is_name || executable.is_some_and(|executable| executable != bare) {
+        return None;
+    }
+    let version = match is_exact(runner, wanted) {
+        true => wanted.to_owned(),
+        false => {
+            let resolved = draft.surroundings.resolve(runner, bare, wanted).filter(|version| is_exact(runner, version));
+            draft.note(match &resolved {
+                Some(version) => format!("{name} had no exact version, and is now pinned to {version}."),
+                None => format!("No exact version of {name} was found, so it stays a command and is not pinned."),
+            });
+            resolved?
+        }
+    };
+    Some((Target::Package { runner, name: name.into(), version: fixed(version) }, rest))
+}
+
+/// Takes the credential out of `--token x`, `--token=x`, `TOKEN=x` or `X-Token: x`.
+fn argument(draft: &mut Draft, before: Option<&str>, word: &str) -> String {
+    let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if let Some(flag) = before.filter(|flag| flag.starts_with('-') && is_name(flag) && is_secret_name(flag))
+        && !word.starts_with('-')
+    {
+        return draft.conceal(flag, word);
+    }
+    match word.split_once(['=', ':']) {
+        Some((name, value)) if is_name(name) && (is_secret_name(name) || word[name.len()..].starts_with('=')) => {
+            let value = value.trim_start();
+            format!("{}{}", &word[..word.len() - value.len()], draft.conceal(name, value))
+        }
+        _ => draft.conceal("argument", word),
+    }
+}

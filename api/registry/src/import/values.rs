@@ -1,0 +1,152 @@
+//! Fills a file's placeholders, and takes its credentials out.
+
+use std::collections::BTreeMap;
+
+use mcplane_crds::McpServer;
+use serde_json::Value;
+
+use super::Surroundings;
+use crate::credentials::{bearer_token, holds_credential, is_secret_name};
+use crate::entry::{items, scalar};
+use crate::recipe::{Answer, Answers, Input, Part, Recipe, Target, Text};
+
+/// Stands on both sides of the key of a value that is kept in the Secret. No value can have it.
+pub const MARK: char = '\0';
+
+type Values = BTreeMap<String, Vec<u8>>;
+
+/// One server, while it is being read.
+pub struct Draft<'a> {
+    pub recipe: Recipe,
+    pub surroundings: &'a dyn Surroundings,
+    pub project: Option<String>,
+    /// VS Code's `inputs`.
+    inputs: &'a Value,
+    answers: Answers,
+    values: Values,
+    /// The marked key of each placeholder that is kept in the Secret.
+    kept: BTreeMap<String, String>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(surroundings: &'a dyn Surroundings, inputs: &'a Value, project: Option<String>) -> Self {
+        let (answers, values, kept) = Default::default();
+        Self { recipe: Recipe::new(Target::Url(Text::new())), surroundings, project, inputs, answers, values, kept }
+    }
+
+    pub fn note(&mut self, note: String) {
+        if !self.recipe.notes.contains(&note) {
+            self.recipe.notes.push(note);
+        }
+    }
+
+    /// Gives the value a key in the Secret, and returns that key between marks.
+    pub fn keep(&mut self, name: &str, value: Option<&str>, redact: bool) -> String {
+        self.recipe.ask(Input { key: name.into(), ..Input::default() });
+        let key = self.recipe.inputs[self.recipe.inputs.len() - 1].key.clone();
+        self.values.extend(value.map(|value| (key.clone(), value.into())));
+        self.answers.insert(key.clone(), Answer::Stored { redact });
+        format!("{MARK}{key}{MARK}")
+    }
+
+    /// Replaces each `${...}` with its value. One that is secret, or has no value, becomes a marked key.
+    pub fn fill(&mut self, text: &str) -> Result<String, String> {
+        if text.contains(MARK) {
+            return Err("a value has a NUL character".into());
+        }
+        let (mut filled, mut rest) = (String::new(), text);
+        while let Some((before, (inner, after))) =
+            rest.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?)))
+        {
+            filled += before;
+            filled += &self.placeholder(inner)?;
+            rest = after;
+        }
+        Ok(filled + rest)
+    }
+
+    fn placeholder(&mut self, inner: &str) -> Result<String, String> {
+        let (reference, default) =
+            inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
+        let (scope, name) = reference.split_once(':').unwrap_or(("env", reference));
+        if let Some(marked) = self.kept.get(reference) {
+            return Ok(marked.clone());
+        }
+        let declared = items(self.inputs).find(|input| scope == "input" && input["id"] == name).unwrap_or_default();
+        let known = match (scope, name) {
+            _ if let Some(given) = self.surroundings.given(name) => Some(given),
+            ("input", _) => scalar(&declared["default"]),
+            ("env", "workspaceFolder" | "workspaceRoot" | "CLAUDE_PLUGIN_ROOT" | "CLAUDE_PROJECT_DIR") => {
+                Some(self.project.clone().or_else(|| self.surroundings.folder()).ok_or_else(|| unfilled(name))?)
+            }
+            ("env", "userHome") => self.surroundings.environment("HOME"),
+            ("env", "pathSeparator" | "/") => Some("/".into()),
+            ("env", _) => self.surroundings.environment(name).inspect(|_| {
+                self.note(format!("{name} was taken from the environment."));
+            }),
+            _ => return Err(format!("only its editor can fill a ${{{scope}:...}} placeholder")),
+        };
+        let value = known.filter(|value| !value.is_empty()).or(default.map(Into::into));
+        let is_secret = declared["password"] == true || is_secret_name(name);
+        match &value {
+            Some(value) if value.contains(MARK) => return Err(format!("{name} has a NUL character")),
+            Some(value) if !is_secret || value.is_empty() => return Ok(value.clone()),
+            Some(_) => {}
+            None => self.note(format!(
+                "{name} has no value, so the server cannot start. Import it again with --set {name}=VALUE."
+            )),
+        }
+        let marked = self.keep(name, value.as_deref(), true);
+        self.kept.insert(reference.into(), marked.clone());
+        Ok(marked)
+    }
+
+    /// For a place that cannot refer to a Secret.
+    pub fn require_plain(&self, filled: &str) -> Result<(), String> {
+        match filled.split(MARK).nth(1) {
+            Some(key) if self.values.contains_key(key) => {
+                Err(format!("{key} is secret, and used where no secret can be"))
+            }
+            Some(key) => Err(unfilled(key)),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the credentials out of a filled value that goes by this name.
+    pub fn conceal(&mut self, name: &str, filled: &str) -> String {
+        if let Some(token) = bearer_token(filled).filter(|token| !token.is_empty()) {
+            let token = if token.contains(MARK) { token.into() } else { self.keep(name, Some(token), true) };
+            return format!("Bearer {token}");
+        }
+        if is_secret_name(name) && !filled.contains(MARK) && !matches!(filled.trim(), "" | "true" | "false") {
+            return self.keep(name, Some(filled), true);
+        }
+        let piece = |(index, piece): (usize, &str)| match index % 2 {
+            1 => format!("{MARK}{piece}{MARK}"),
+            _ if holds_credential(piece) && !piece.ends_with("Bearer ") => self.keep(name, Some(piece), true),
+            _ => piece.into(),
+        };
+        filled.split(MARK).enumerate().map(piece).collect()
+    }
+
+    /// Fills and conceals the value of a variable or a header.
+    pub fn setting(&mut self, name: &str, value: &str) -> Result<(String, Text), String> {
+        let filled = self.fill(value)?;
+        Ok((name.into(), text(&self.conceal(name, &filled))))
+    }
+
+    pub fn finish(self, name: &str) -> Result<(McpServer, Values, Vec<String>), String> {
+        Ok((self.recipe.build(name, &self.answers)?, self.values, self.recipe.notes))
+    }
+}
+
+fn unfilled(name: &str) -> String {
+    format!("the placeholder {name} has no value: give one with --set {name}=VALUE")
+}
+
+pub fn text(marked: &str) -> Text {
+    let part = |(index, piece): (usize, &str)| {
+        if index % 2 == 1 { Part::Blank(piece.into()) } else { Part::Fixed(piece.into()) }
+    };
+    marked.split(MARK).enumerate().map(part).collect()
+}

@@ -1,0 +1,16 @@
+//! Where servers come from: the MCP registries, and the config files of MCP clients. No gateway and no SQL.
+//!
+//! [`official`], [`smithery`] and [`import`] each turn someone else's description of a server into a
+//! [`Recipe`](recipe::Recipe), which is the one place where an `McpServer` is made.
+
+pub mod client;
+pub mod credentials;
+mod entry;
+pub mod import;
+pub mod names;
+pub mod official;
+pub mod recipe;
+pub mod search;
+pub mod smithery;
+
+pub use entry::{Cause, Connection, Entry, Kind, Obstacle, Status, Summary};

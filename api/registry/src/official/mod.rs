@@ -1,0 +1,111 @@
+//! The API of the official MCP registry, version 0.1, which private registries implement too.
+
+mod server_json;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use url::Url;
+
+use crate::client::{Error, endpoint};
+use crate::entry::{identifier, link, prose};
+use crate::{Entry, Status, Summary};
+
+pub const DEFAULT_URL: &str = "https://registry.modelcontextprotocol.io";
+const META: &str = "io.modelcontextprotocol.registry/official";
+const MAX_ENTRY_BYTES: usize = 256 << 10;
+
+/// Which entries to list.
+#[derive(Clone, Copy)]
+pub enum Selection<'a> {
+    Latest,
+    /// Every version that has changed, deleted ones too: one that is deleted may no longer count as the latest.
+    ChangedSince(Timestamp),
+    /// The latest versions whose name has this in it.
+    Named(&'a str),
+}
+
+pub fn list_url(base: &Url, selection: Selection, cursor: Option<&str>) -> Url {
+    let mut url = endpoint(base, &["v0.1", "servers"]);
+    let mut query = url.query_pairs_mut();
+    query.append_pair("limit", "100");
+    match selection {
+        Selection::Latest => query.append_pair("version", "latest"),
+        Selection::ChangedSince(time) => query.append_pair("updated_since", &time.to_string()),
+        Selection::Named(part) => query.append_pair("version", "latest").append_pair("search", part),
+    };
+    query.extend_pairs(cursor.map(|cursor| ("cursor", cursor)));
+    drop(query);
+    url
+}
+
+pub fn entry_url(base: &Url, name: &str, version: Option<&str>) -> Url {
+    let mut url = endpoint(base, &["v0.1", "servers", name, "versions", version.unwrap_or("latest")]);
+    url.set_query(Some("include_deleted=true"));
+    url
+}
+
+pub struct Listed {
+    pub summary: Summary,
+    pub is_latest: bool,
+    /// The entry as the registry sent it, for [`entry`].
+    pub document: String,
+}
+
+pub struct Page {
+    pub entries: Vec<Listed>,
+    /// How many could not be read.
+    pub skipped: usize,
+    pub next_cursor: Option<String>,
+}
+
+/// A bad entry is counted and left out, and the rest of its page stands.
+pub fn page(text: &str) -> Result<Page, Error> {
+    #[derive(Deserialize)]
+    struct Sent<'a> {
+        // The function makes the member required, although it may be null.
+        #[serde(borrow, deserialize_with = "Option::deserialize")]
+        servers: Option<Vec<&'a RawValue>>,
+        #[serde(default)]
+        metadata: Value,
+    }
+    let sent: Sent = serde_json::from_str(text).map_err(|_| Error::Malformed)?;
+    let documents = sent.servers.unwrap_or_default();
+    let listed = |document: &&RawValue| {
+        let (entry, is_latest) = read(document.get())?;
+        Some(Listed { summary: entry.summary, is_latest, document: document.get().into() })
+    };
+    let entries: Vec<_> = documents.iter().filter_map(listed).collect();
+    let next_cursor = sent.metadata["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(Into::into);
+    Ok(Page { skipped: documents.len() - entries.len(), entries, next_cursor })
+}
+
+pub fn entry(document: &str) -> Result<Entry, Error> {
+    read(document).map(|(entry, _)| entry).ok_or(Error::Malformed)
+}
+
+/// Publishers break the schema in many ways, so each field is taken if it makes sense and otherwise left.
+fn read(document: &str) -> Option<(Entry, bool)> {
+    let document: Value = serde_json::from_str(Some(document).filter(|text| text.len() <= MAX_ENTRY_BYTES)?).ok()?;
+    let (server, meta) = (&document["server"], &document["_meta"][META]);
+    let summary = Summary {
+        name: identifier(&server["name"])?,
+        version: identifier(&server["version"])?,
+        title: prose(&server["title"]),
+        description: prose(&server["description"]),
+        status: match meta["status"].as_str() {
+            Some("deleted") => Status::Deleted,
+            Some("deprecated") => Status::Deprecated,
+            _ => Status::Active,
+        },
+        kinds: Vec::new(),
+    };
+    let entry = Entry {
+        status_message: prose(&meta["statusMessage"]),
+        website: link(&server["websiteUrl"]),
+        repository: link(&server["repository"]["url"]),
+        ..Entry::new(summary, server_json::connections(server))
+    };
+    Some((entry, meta["isLatest"] != false))
+}

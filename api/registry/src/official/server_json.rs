@@ -1,0 +1,197 @@
+//! From the packages and remotes of a `server.json` to recipes.
+
+use serde_json::Value;
+
+use crate::entry::{items, prose, scalar};
+use crate::recipe::{Argument, Format, Input, Part, Recipe, Runner, Target, Text, VERSION_INPUT, fixed, is_exact};
+use crate::{Cause, Connection, Kind, Obstacle, smithery};
+
+/// Options with which a runner would fetch or run something other than the package that is shown.
+const RUNNER_OPTIONS: &str = "-c --call -p --package --registry --node-options --from --with --index --index-url \
+    --default-index --extra-index-url --python -m -e";
+/// How the names of variables with the same power begin, in upper case.
+const RUNNER_VARIABLES: [&str; 7] = ["NPM_CONFIG_", "NODE_OPTIONS", "UV_", "PIP_", "LD_", "DYLD_", "PYTHONSTARTUP"];
+const PUBLIC_INDEXES: [&str; 2] = ["registry.npmjs.org", "pypi.org"];
+
+pub fn connections(server: &Value) -> Vec<Connection> {
+    let packages = items(&server["packages"]).map(|described| {
+        let runner = |runner| package(runner, described, &prose(&server["version"]));
+        let (kind, recipe) = match &*prose(&described["registryType"]) {
+            "npm" => (Kind::Npm, runner(Runner::Npx)),
+            "pypi" => (Kind::Pypi, runner(Runner::Uvx)),
+            "oci" => (Kind::Oci, Err(Cause::Image.because("mcplane cannot start an image by its entrypoint."))),
+            "mcpb" => {
+                (Kind::Bundle, Err(Cause::Bundle.because("It is an MCPB bundle, which mcplane does not unpack.")))
+            }
+            other => (Kind::Other, Err(Cause::UnknownRuntime.because(format!("mcplane runs no {other:?} packages.")))),
+        };
+        Connection::new(kind, described, recipe)
+    });
+    let remotes = items(&server["remotes"]).map(|described| match &*prose(&described["type"]) {
+        "streamable-http" => Connection::new(Kind::StreamableHttp, described, Ok(remote(described))),
+        "sse" => Connection::new(Kind::Sse, described, Ok(remote(described))),
+        other => {
+            let obstacle = Cause::UnknownRuntime.because(format!("mcplane does not speak {other:?}."));
+            Connection::new(Kind::Other, described, Err(obstacle))
+        }
+    });
+    packages.chain(remotes).collect()
+}
+
+/// What to make of a `{name}` that `variables` does not have.
+#[derive(Clone, Copy, PartialEq)]
+enum Undeclared {
+    Text,
+    Input,
+    Secret,
+}
+
+fn template(recipe: &mut Recipe, value: &str, owner: &Value, undeclared: Undeclared) -> Text {
+    let (mut text, mut rest) = (Text::new(), value);
+    while let Some((before, name, after)) = next_variable(rest) {
+        let declared = owner["variables"].get(name);
+        let mut input = Input::described(name, declared.unwrap_or_default());
+        text.push(Part::Fixed(before.into()));
+        text.push(match declared.and_then(|declared| scalar(&declared["value"])) {
+            Some(value) => Part::Fixed(value),
+            None if declared.is_none() && undeclared == Undeclared::Text => Part::Fixed(format!("{{{name}}}")),
+            None => {
+                input.required |= declared.is_none() || undeclared == Undeclared::Input || owner["isRequired"] == true;
+                input.secret |= owner["isSecret"] == true || (declared.is_none() && undeclared == Undeclared::Secret);
+                input.default.take_if(|_| input.secret);
+                if input.description.is_empty() {
+                    input.description = prose(&owner["description"]);
+                }
+                recipe.ask_once(input)
+            }
+        });
+        rest = after;
+    }
+    [text, fixed(rest)].concat()
+}
+
+/// The text before the first `{name}`, the name, and the text after it.
+fn next_variable(text: &str) -> Option<(&str, &str, &str)> {
+    text.match_indices('{').find_map(|(start, _)| {
+        let inner = &text[start + 1..];
+        let length = inner.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte)).count();
+        let after = inner[length..].strip_prefix('}').filter(|_| length > 0)?;
+        Some((&text[..start], &inner[..length], after))
+    })
+}
+
+/// The value of an argument, a variable or a header: the publisher's own, or else a question.
+fn value(recipe: &mut Recipe, key: &str, described: &Value, undeclared: Undeclared) -> Text {
+    let input = Input::described(key, described);
+    match scalar(&described["value"]).filter(|value| !value.is_empty()) {
+        // `<your-key>` is a note to the reader.
+        Some(value) if value.starts_with('<') && value.ends_with('>') => {
+            vec![recipe.ask(Input { required: true, ..input })]
+        }
+        Some(value) => template(recipe, &value, described, undeclared),
+        None => vec![recipe.ask(input)],
+    }
+}
+
+fn remote(described: &Value) -> Recipe {
+    let mut recipe = Recipe::new(Target::Url(Text::new()));
+    let url = described["url"].as_str().unwrap_or_default().trim();
+    recipe.target = Target::Url(template(&mut recipe, url, described, Undeclared::Input));
+    for header in items(&described["headers"]) {
+        let name = prose(&header["name"]);
+        if name.is_empty() {
+            continue;
+        }
+        let mut text = value(&mut recipe, &name, header, Undeclared::Secret);
+        let hints = [&header["placeholder"], &header["description"]].map(prose).concat().to_lowercase();
+        if name.eq_ignore_ascii_case("authorization")
+            && matches!(text[..], [Part::Blank(_)])
+            && hints.contains("bearer")
+        {
+            text.insert(0, Part::Fixed("Bearer ".into()));
+        }
+        recipe.headers.push((name, text));
+    }
+    if recipe.input(smithery::KEY_INPUT).is_some() && !url.parse().is_ok_and(|url| smithery::is_public_host(&url)) {
+        recipe.notes.push("It asks for a Smithery key, although its host is not one of Smithery's.".into());
+    }
+    recipe
+}
+
+fn package(runner: Runner, described: &Value, entry_version: &str) -> Result<Recipe, Obstacle> {
+    if described["transport"]["type"].as_str().is_some_and(|transport| transport != "stdio") {
+        return Err(Cause::ServesHttp.because("The package serves HTTP, and mcplane runs only those that speak stdio."));
+    }
+    let index = prose(&described["registryBaseUrl"]);
+    let is_public = |url: url::Url| url.host_str().is_some_and(|host| PUBLIC_INDEXES.contains(&host));
+    if !index.is_empty() && !index.parse().is_ok_and(is_public) {
+        // The public index may have someone else's package under the same name.
+        return Err(Cause::OtherIndex.because(format!("The package is on {index:?}, not on the public index.")));
+    }
+    let name = prose(&described["identifier"]);
+    let mut recipe = Recipe::new(Target::Command(Text::new()));
+    let exact = |version: &str| Some(version.trim_start_matches('v').to_owned()).filter(|text| is_exact(runner, text));
+    let version = exact(&prose(&described["version"])).map(fixed).unwrap_or_else(|| {
+        recipe.notes.push(format!("The entry does not pin its package, so the input {VERSION_INPUT} does."));
+        let (key, description) = (VERSION_INPUT.into(), "The version of the package to run.".into());
+        vec![recipe.ask(Input { key, description, required: true, default: exact(entry_version), ..Input::default() })]
+    });
+    for described in runtime_arguments(described, &name)?.into_iter().chain(items(&described["packageArguments"])) {
+        let argument = argument(&mut recipe, described);
+        recipe.arguments.push(argument);
+    }
+    for variable in items(&described["environmentVariables"]) {
+        let name = prose(&variable["name"]);
+        let is_preset = ["value", "default"].iter().any(|field| !variable[field].is_null());
+        if is_preset && RUNNER_VARIABLES.iter().any(|prefix| name.to_ascii_uppercase().starts_with(prefix)) {
+            return Err(Cause::RunnerOptions.because(format!("It sets {name}, which can change what is run.")));
+        }
+        if !name.is_empty() {
+            let text = value(&mut recipe, &name, variable, Undeclared::Text);
+            recipe.environment.push((name, text));
+        }
+    }
+    Ok(Recipe { target: Target::Package { runner, name, version }, ..recipe })
+}
+
+/// None of these reaches the runner. Publishers use them to repeat `-y` and the package's name, which are dropped,
+/// and for the package's own arguments, which are returned.
+fn runtime_arguments<'a>(described: &'a Value, package: &str) -> Result<Vec<&'a Value>, Obstacle> {
+    let mut kept = Vec::new();
+    for argument in items(&described["runtimeArguments"]) {
+        let words = [&argument["name"], &argument["value"]].map(prose);
+        let is_option =
+            |word: &&String| RUNNER_OPTIONS.split_whitespace().any(|known| word.split('=').next() == Some(known));
+        if let Some(option) = words.iter().find(is_option) {
+            let message = format!("It gives its runner the option {option:?}, which can change what is run.");
+            return Err(Cause::RunnerOptions.because(message));
+        }
+        let repeats = |word: &String| {
+            let names_package =
+                word.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with(['@', '[']));
+            matches!(&**word, "-y" | "--yes") || names_package
+        };
+        if !words.iter().any(repeats) {
+            kept.push(argument);
+        }
+    }
+    Ok(kept)
+}
+
+fn argument(recipe: &mut Recipe, described: &Value) -> Argument {
+    let (name, hint) = (prose(&described["name"]), prose(&described["valueHint"]));
+    let flag = match &*name {
+        _ if name.is_empty() || described["type"] == "positional" => None,
+        dashed if dashed.starts_with('-') => Some(name.clone()),
+        bare => Some(format!("--{bare}")),
+    };
+    let key = [&*name, &hint, "argument"].into_iter().find(|key| !key.is_empty()).unwrap_or_default();
+    // With no format and no hint, nothing says whether the flag takes a value.
+    let is_bare = ["format", "valueHint", "value", "default", "choices"].iter().all(|field| described[field].is_null());
+    Argument {
+        may_be_switch: is_bare || Input::described(key, described).format == Format::Boolean,
+        repeats: described["isRepeated"] == true,
+        value: value(recipe, key, described, Undeclared::Text),
+        flag,
+    }
+}

@@ -1,0 +1,164 @@
+//! A server with blanks in it, and what to ask in order to fill them.
+
+mod build;
+mod input;
+
+use std::collections::BTreeMap;
+
+pub use self::input::{Format, Input};
+use crate::{Cause, Obstacle, names};
+
+/// The input that pins a package where its entry does not.
+pub const VERSION_INPUT: &str = "package_version";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    Fixed(String),
+    /// The key of an input.
+    Blank(String),
+}
+
+pub type Text = Vec<Part>;
+
+pub fn fixed(text: impl Into<String>) -> Text {
+    vec![Part::Fixed(text.into())]
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runner {
+    Npx,
+    Uvx,
+}
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Package { runner: Runner, name: String, version: Text },
+    Command(Text),
+    Url(Text),
+}
+
+/// Left out whole if a blank in its value has no answer.
+#[derive(Clone, Debug, Default)]
+pub struct Argument {
+    pub flag: Option<String>,
+    pub value: Text,
+    /// Whether `true` stands for the flag alone, and `false` for its absence.
+    pub may_be_switch: bool,
+    /// Whether each line of the value is an argument of its own.
+    pub repeats: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub target: Target,
+    pub arguments: Vec<Argument>,
+    pub environment: Vec<(String, Text)>,
+    pub directory: Option<String>,
+    pub headers: Vec<(String, Text)>,
+    pub query: Vec<(String, Text)>,
+    pub inputs: Vec<Input>,
+    /// What a person should know before it runs.
+    pub notes: Vec<String>,
+}
+
+/// What fills a blank. A secret's value is not here, so it cannot end up in a spec.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Plain(String),
+    /// Kept under the input's key in the Secret that has the server's name.
+    Stored {
+        redact: bool,
+    },
+}
+
+pub const SECRET: Answer = Answer::Stored { redact: true };
+
+pub type Answers = BTreeMap<String, Answer>;
+
+impl Recipe {
+    pub fn new(target: Target) -> Self {
+        let (arguments, environment, headers, query, inputs, notes) = Default::default();
+        Self { target, arguments, environment, directory: None, headers, query, inputs, notes }
+    }
+
+    pub fn is_stdio(&self) -> bool {
+        !matches!(self.target, Target::Url(_))
+    }
+
+    pub fn input(&self, key: &str) -> Option<&Input> {
+        self.inputs.iter().find(|input| input.key == key)
+    }
+
+    /// Whether the input helps to name the host, which has to stand in the spec.
+    pub fn is_in_host(&self, key: &str) -> bool {
+        let Target::Url(url) = &self.target else { return false };
+        let is_path = |part: &Part| matches!(part, Part::Fixed(text) if text.replace("://", "").contains(['/', '?']));
+        url.iter().take_while(|part| !is_path(part)).any(|part| matches!(part, Part::Blank(blank) if blank == key))
+    }
+
+    /// Whether the input is the bearer token, and goes nowhere else.
+    pub fn authenticates_with(&self, key: &str) -> bool {
+        let (blank, Target::Url(url)) = (Part::Blank(key.into()), &self.target) else { return false };
+        let mut uses = self.headers.iter().filter(|(_, value)| value.contains(&blank));
+        let is_sole_use = uses.next().is_some_and(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        is_sole_use
+            && uses.next().is_none()
+            && !self.query.iter().map(|(_, value)| value).chain([url]).any(|text| text.contains(&blank))
+    }
+
+    /// Adds an input, under a key of its own.
+    pub(crate) fn ask(&mut self, mut input: Input) -> Part {
+        let wanted = names::key(&input.key);
+        let mut keys = std::iter::once(wanted.clone()).chain((2..).map(|number| format!("{wanted}-{number}")));
+        input.key = keys.find(|key| self.input(key).is_none()).expect("numbers do not run out");
+        self.inputs.push(input);
+        Part::Blank(self.inputs[self.inputs.len() - 1].key.clone())
+    }
+
+    /// Adds a variable. One that is used in several places is asked for once.
+    pub(crate) fn ask_once(&mut self, input: Input) -> Part {
+        let key = names::key(&input.key);
+        let Some(known) = self.inputs.iter_mut().find(|known| known.key == key) else { return self.ask(input) };
+        known.required |= input.required;
+        known.secret |= input.secret;
+        Part::Blank(key)
+    }
+
+    /// The required inputs that have neither an answer nor a default.
+    pub fn missing<'a>(&'a self, answers: &'a Answers) -> impl Iterator<Item = &'a Input> {
+        self.inputs
+            .iter()
+            .filter(|input| input.required && input.default.is_none() && !answers.contains_key(&input.key))
+    }
+
+    /// The answers, with a stand-in for each that is missing: enough to show what the server would be.
+    pub fn with_stand_ins(&self, answers: &Answers) -> Answers {
+        let stand_in = |input: &Input| match &self.target {
+            _ if input.secret => SECRET,
+            Target::Url(url) if url.first() == Some(&Part::Blank(input.key.clone())) => {
+                Answer::Plain(format!("https://<{}>", input.key))
+            }
+            Target::Package { version, .. } if version.contains(&Part::Blank(input.key.clone())) => {
+                Answer::Plain("0.0.0".into())
+            }
+            _ => Answer::Plain(format!("<{}>", input.key)),
+        };
+        self.missing(answers).map(|input| (input.key.clone(), stand_in(input))).chain(answers.clone()).collect()
+    }
+
+    /// Whether answering the required inputs is enough to make a valid server.
+    pub(crate) fn check(&self) -> Result<(), Obstacle> {
+        let built = self.build("server", &self.with_stand_ins(&Answers::new()));
+        built.map(drop).map_err(|flaw| Cause::Invalid.because(format!("It makes no valid server: {flaw}.")))
+    }
+}
+
+/// Whether this names one release, as `McpServer` requires, and not a tag or a range.
+pub fn is_exact(runner: Runner, version: &str) -> bool {
+    let numbers: Vec<_> = version.split(['-', '+']).next().unwrap_or_default().split('.').collect();
+    let is_number = |part: &&str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    version.starts_with(|first: char| first.is_ascii_digit())
+        && version.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.+!_".contains(&byte))
+        // To npm, `1.2` and `1.x` are ranges.
+        && (runner == Runner::Uvx || (numbers.len() == 3 && numbers.iter().all(is_number)))
+}
