@@ -99,9 +99,14 @@ impl Gateway {
             let state = <&str>::from(approval.state);
             return Err(Code::Conflict.because(format!("This approval is no longer pending: it is {state}.")));
         }
+        let is_install = approval.kind == ApprovalKind::Install;
+        if is_install && !(caller.is_admin() && way.is_empty()) {
+            return Err(Code::Forbidden.because("Only an admin decides what may be installed, and never by form."));
+        }
         let (now, is_review) = (Timestamp::now(), approval.kind == ApprovalKind::WriteReview);
         let usual = if is_review { Scope::Call } else { Scope::Conversation };
         (approval.state, approval.scope, approval.expires_at) = match ruling {
+            Ruling::Allow(_) if is_install => (ApprovalState::Allowed, Some(Scope::Call), now + ALLOWED_FOR),
             Ruling::Allow(scope) => (ApprovalState::Allowed, scope.or(Some(usual)), now + ALLOWED_FOR),
             Ruling::Deny => (ApprovalState::Denied, None, now + DENIED_FOR),
         };

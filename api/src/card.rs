@@ -16,7 +16,7 @@ pub struct Card {
     /// Laid out on several lines.
     pub arguments: String,
     /// The choices, with the usual one first.
-    pub scopes: [(Scope, &'static str); 3],
+    pub scopes: Vec<(Scope, &'static str)>,
 }
 
 /// What a card is made from: a stored approval, or the REST API's view of one.
@@ -42,7 +42,16 @@ fn json_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Er
 impl From<&Approval> for Matter {
     fn from(approval: &Approval) -> Self {
         let Approval {
-            kind, subject, conversation, server, destination, tool, arguments, exempt_tools, tainted_by, ..
+            kind,
+            subject,
+            conversation,
+            server,
+            destination,
+            tool,
+            arguments,
+            exempt_tools,
+            tainted_by,
+            ..
         } = approval.clone();
         Self { kind, subject, conversation, server, destination, tool, arguments, exempt_tools, tainted_by }
     }
@@ -75,7 +84,9 @@ impl Card {
         let approval = &approval.into();
         let Matter { server, tool, destination, conversation, exempt_tools, .. } = approval;
         let is_review = approval.kind == ApprovalKind::WriteReview;
+        let is_install = approval.kind == ApprovalKind::Install;
         let question = match (is_review, server.is_empty()) {
+            _ if is_install => format!("Allow the agent to test and install the MCP server \"{server}\"?"),
             (false, _) => format!("Allow the agent to use the MCP server \"{server}\"?"),
             (true, false) => format!("Allow this write on the MCP server \"{server}\"?"),
             (true, true) => "Allow this write by the application?".to_owned(),
@@ -92,7 +103,11 @@ impl Card {
                 format!("it has read untrusted content, first from {} on {}", taint.tool, taint.server),
             ));
         }
-        if !is_review {
+        if is_install {
+            let power = "a program runs with all the rights of mcplane's user, and every writer can ask to use it";
+            facts = vec![("Runs or dials", destination.clone()), ("Entry", tool.clone())];
+            facts.extend([("For", approval.subject.clone()), ("Bear in mind", power.into())]);
+        } else if !is_review {
             let mut exempt = exempt_tools[..exempt_tools.len().min(MAX_EXEMPT_SHOWN)].join(", ");
             if exempt_tools.len() > MAX_EXEMPT_SHOWN {
                 exempt += &format!(" and {} more", exempt_tools.len() - MAX_EXEMPT_SHOWN);
@@ -109,12 +124,13 @@ impl Card {
                 .collect(),
             arguments: json::pretty(&approval.arguments).lines().map(visible).collect::<Vec<_>>().join("\n"),
             scopes: match is_review {
-                true => [
+                true => vec![
                     once,
                     (Scope::Conversation, "this tool, in this conversation"),
                     (Scope::Always, "this tool, always"),
                 ],
-                false => [(Scope::Conversation, "in this conversation"), once, (Scope::Always, "always")],
+                false if is_install => vec![(Scope::Call, "to test it, and to install it once")],
+                false => vec![(Scope::Conversation, "in this conversation"), once, (Scope::Always, "always")],
             },
         }
     }

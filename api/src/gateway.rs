@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::audit::Audit;
 use crate::identity::Identity;
 use crate::pipeline::Precedents;
+use crate::registry::Registries;
 use crate::replicas::Replicas;
 use crate::web::Site;
 
@@ -25,6 +26,7 @@ pub struct Gateway {
     /// Fronts derive their signing keys from this.
     pub key: SecretString,
     pub precedents: Precedents,
+    pub registries: Registries,
     pub replicas: Replicas,
     /// Signalled whenever an approval is decided.
     pub decided: watch::Sender<()>,

@@ -45,6 +45,12 @@ pub struct McpInstanceSpec {
     /// `_meta` keys that name a conversation, tried in order when there is no `X-Conversation-Id` header.
     #[serde(default = "conversation_keys")]
     pub conversation_keys: Vec<String>,
+    /// Where to search for servers. By default, the official MCP registry and Smithery. Nothing is fetched until
+    /// someone searches.
+    #[serde(default = "registries")]
+    #[schemars(length(max = 16))]
+    #[x_kube(validation = Rule::new("self.all(a, self.filter(b, b.name == a.name).size() == 1)").message("each registry needs a name of its own"))]
+    pub registries: Vec<Registry>,
     /// What the audit trail keeps.
     #[serde(default)]
     pub audit: AuditSettings,
@@ -209,4 +215,40 @@ impl Default for AuditSettings {
     fn default() -> Self {
         Self { retention: Span::of("30d"), max_entries: 1_000_000, record_arguments: false }
     }
+}
+
+/// A registry of MCP servers. Its key, if it needs one, is in the Secret `registry.<name>`, under `key` and beside the
+/// `url` that it is for.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Registry {
+    /// Marks its entries in search results.
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = Rule::new("self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')")
+        .message("must have only lowercase letters, digits and inner hyphens"))]
+    pub name: String,
+    /// The API that it speaks. An `Official` one is mirrored, and a `Smithery` one is searched live.
+    pub r#type: RegistryType,
+    /// Its base URL. Defaults to the variable `MCPLANE_REGISTRY_<NAME>_URL`, and then to the public service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    #[x_kube(validation = Rule::new("self.matches('^https?://[^/?#@ ]+(/[^?# ]*)?$')")
+        .message("must be an http or https URL, with no credentials and no query"))]
+    pub url: Option<String>,
+    /// The most requests that it is sent in a minute. Defaults to 150; the official registry allows 180.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("self >= 10").message("must be at least 10"))]
+    pub requests_per_minute: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RegistryType {
+    Official,
+    Smithery,
+}
+
+fn registries() -> Vec<Registry> {
+    let public =
+        |(name, r#type): (&str, _)| Registry { name: name.into(), r#type, url: None, requests_per_minute: None };
+    [("official", RegistryType::Official), ("smithery", RegistryType::Smithery)].map(public).into()
 }

@@ -83,7 +83,8 @@ impl Edit {
     pub fn put_server(&mut self, mut server: McpServer, secrets: SecretChanges) -> Result<()> {
         self.check_server(&server)?;
         if let Some(existing) = self.server(server.name()) {
-            server.metadata = existing.metadata.clone();
+            let given = std::mem::replace(&mut server.metadata, existing.metadata.clone()).annotations;
+            server.metadata.annotations.get_or_insert_default().extend(given.into_iter().flatten());
         }
         self.put(Resource::Server(server.clone().into()))?;
         self.merge_own_secret(&server, secrets)?;

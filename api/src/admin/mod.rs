@@ -2,6 +2,8 @@
 
 mod definitions;
 mod edit;
+mod install;
+mod registries;
 mod secrets;
 mod tokens;
 
@@ -19,6 +21,8 @@ use serde_json::{Value, json};
 pub use self::definitions::Definitions;
 pub use self::edit::Applied;
 use self::edit::Edit;
+pub use self::install::{Effect, InstallPlan, InstallRequest, Installed, invocation};
+pub use self::registries::RegistryChange;
 pub use self::tokens::TokenRequest;
 use crate::audit;
 use crate::gateway::Gateway;

@@ -14,6 +14,7 @@ mod manifests;
 mod migrate;
 mod output;
 mod readiness;
+mod registry;
 mod switch;
 mod target;
 mod terminal;
@@ -65,6 +66,18 @@ enum Command {
     Disable(With<switch::Arguments>),
     /// Connect to a server afresh, now.
     Reconnect(With<switch::Arguments>),
+    /// Search the registries for a server.
+    Search(With<registry::search::Arguments>),
+    /// Install a server from a registry, or change the inputs of one.
+    Install(With<registry::install::Install>),
+    /// Move an installed server to the latest version of its entry.
+    Upgrade(With<registry::install::Upgrade>),
+    /// Bring over the servers of Claude Desktop, Claude Code, VS Code or Cursor.
+    Import(With<registry::import::Arguments>),
+    /// List, add, change and remove registries.
+    Registry(With<registry::settings::Arguments>),
+    /// Enter a secret that an agent has asked for.
+    Secret(With<registry::secret::Arguments>),
     /// List the tools that you may call.
     Tools(With<inspect::Tools>),
     /// Call a tool.
@@ -150,6 +163,12 @@ pub fn run() -> ExitCode {
         Command::Enable(command) => command.run(switch::enable),
         Command::Disable(command) => command.run(switch::disable),
         Command::Reconnect(command) => command.run(switch::reconnect),
+        Command::Search(command) => command.run(registry::search::run),
+        Command::Install(command) => command.run(registry::install::install),
+        Command::Upgrade(command) => command.run(registry::install::upgrade),
+        Command::Import(command) => command.run(registry::import::run),
+        Command::Registry(command) => command.run(registry::settings::run),
+        Command::Secret(command) => command.run(registry::secret::run),
         Command::Tools(command) => command.run(inspect::tools),
         Command::Call(command) => command.run(call::run),
         Command::Approvals(command) => command.run(approvals::list),

@@ -32,7 +32,7 @@ pub fn remark(server: &Value) -> String {
     match (is_ready(server), has_changes.contains(&true)) {
         (false, _) => text(&condition(server)["message"]),
         (true, true) => format!("Its definitions have changed. See `mcplane diff {}`.", kinds::name(server)),
-        (true, false) => String::new(),
+        (true, false) => super::registry::news(server),
     }
 }
 

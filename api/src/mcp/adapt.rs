@@ -22,6 +22,15 @@ pub fn reply(answer: &Answer, request: &Request, own: &str, exposed: &str) -> Re
     answer.reply(adapt).map_err(|error| if request.is_modern() { modern_error(error, exposed) } else { error })
 }
 
+/// A result that mcplane wrote itself.
+pub fn own(result: &str, request: &Request) -> String {
+    let mut result = Object::of(Some(result));
+    if request.is_modern() {
+        result.set("resultType", r#""complete""#);
+    }
+    result.to_json()
+}
+
 fn for_modern(result: &mut Object, request: &Request, answer: &Answer) {
     result.set("resultType", r#""complete""#);
     if request.method == "resources/read" {

@@ -105,8 +105,8 @@ fn form(approval: &Approval) -> Option<Value> {
     let scope = json!({
         "type": "string",
         "title": "Allow",
-        "enum": card.scopes.map(|(scope, _)| scope),
-        "enumNames": card.scopes.map(|(_, meaning)| meaning),
+        "enum": card.scopes.iter().map(|(scope, _)| scope).collect::<Vec<_>>(),
+        "enumNames": card.scopes.iter().map(|(_, meaning)| meaning).collect::<Vec<_>>(),
         "default": card.scopes[0].0,
     });
     let message = format!("mcplane: {}\n\n{facts}Arguments: {arguments}", card.question);

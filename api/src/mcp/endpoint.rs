@@ -4,6 +4,7 @@ use http::Uri;
 use mcplane_operator::catalog::Naming;
 
 use crate::problem::{Code, Result};
+use crate::setup;
 
 pub struct Endpoint {
     /// The one server, or none for all.
@@ -16,6 +17,9 @@ impl Endpoint {
         if let Some(server) = uri.path().strip_prefix("/mcp/servers/") {
             return Ok(Self { server: Some(server.trim_end_matches('/').into()), naming: Naming::Own });
         }
+        if uri.path().trim_end_matches('/') == "/mcp/setup" {
+            return Ok(Self { server: Some(setup::NAME.into()), naming: Naming::Own });
+        }
         let mut query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let naming = match query.find(|(key, _)| key == "names").as_ref().map(|(_, value)| &**value) {
             None | Some("full") => Naming::Full,
@@ -23,6 +27,10 @@ impl Endpoint {
             Some(_) => return Err(Code::InvalidRequest.because("names must be short or full.")),
         };
         Ok(Self { server: None, naming })
+    }
+
+    pub fn is_setup(&self) -> bool {
+        self.server.as_deref() == Some(setup::NAME)
     }
 
     /// The server in whose table to look for a tool or a prompt.

@@ -78,6 +78,10 @@ async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps:
         mirror: request.is_modern().then_some(&origin.headers),
     };
     let mut brought = consent::Brought::by(&given).filter(|_| request.is_modern());
+    if origin.endpoint.is_setup() && request.method == TOOL_CALL {
+        let reply = Box::pin(crate::setup::call(gateway, &call)).await?;
+        return Ok(reply.map(|result| adapt::own(&result, request)));
+    }
     let permit = loop {
         match gateway.permit(&call).await {
             Err(problem) if problem.code == Code::PermissionRequest => {

@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use super::request::{Origin, Request};
 use super::resources;
 use crate::gateway::Gateway;
+use crate::setup;
 
 /// How long a listing waits for the slowest server.
 const LISTING_LIMIT: Duration = Duration::from_millis(2900);
@@ -31,6 +32,12 @@ async fn links(gateway: &Gateway, origin: &Origin) -> Vec<Arc<Link>> {
 
 /// The capabilities and the instructions.
 pub async fn introduction(gateway: &Gateway, origin: &Origin) -> Object<'static> {
+    if origin.endpoint.is_setup() {
+        let mut result = Object::default();
+        result.set("capabilities", r#"{"tools":{}}"#);
+        result.set("instructions", json::quote(setup::INSTRUCTIONS));
+        return result;
+    }
     let links = links(gateway, origin).await;
     let is_single = origin.endpoint.server.is_some();
     // Where more servers can join, or this one has not spoken yet, anything may turn up.
@@ -76,7 +83,10 @@ pub async fn tools(gateway: &Gateway, request: &Request) -> String {
     let offers: Vec<_> = links(gateway, &request.origin).await.iter().filter_map(|link| link.offer()).collect();
     let listings = offers.iter().map(|offer| offer.listing(request.origin.endpoint.naming, request.is_modern()));
     let mut result = Object::default();
-    result.set("tools", json::array(listings.filter(|listing| !listing.is_empty())));
+    match request.origin.endpoint.is_setup() && request.origin.auth.caller.require_writer().is_ok() {
+        true => result.set("tools", setup::TOOLS.as_str()),
+        false => result.set("tools", json::array(listings.filter(|listing| !listing.is_empty()))),
+    }
     finish(result, request)
 }
 

@@ -65,7 +65,7 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
     let front = Arc::new(Front { sessions, waiting: Waiting::default(), gateway, replica, outbox });
     mail::start(&front, outgoing);
     let methods = post(receive).get(open_stream).delete(end_session);
-    let paths = ["/mcp", "/mcp/", "/mcp/servers/{name}", "/mcp/servers/{name}/"];
+    let paths = ["/mcp", "/mcp/", "/mcp/setup", "/mcp/setup/", "/mcp/servers/{name}", "/mcp/servers/{name}/"];
     paths.into_iter().fold(Router::new(), |router, path| router.route(path, methods.clone())).with_state(front)
 }
 

@@ -33,7 +33,7 @@ impl Origin {
     pub async fn of(front: &Front, Parts { uri, headers, .. }: Parts) -> Result<Self> {
         let auth = Auth::of(&front.gateway, &headers).await?;
         let endpoint = Endpoint::of(&uri)?;
-        if let Some(server) = &endpoint.server {
+        if let Some(server) = endpoint.server.as_ref().filter(|_| !endpoint.is_setup()) {
             front.gateway.link(&auth.caller, server)?;
         }
         let is_modern = headers.get(headers::VERSION).is_some_and(|version| version == Version::MODERN.as_str());

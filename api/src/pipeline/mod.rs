@@ -7,6 +7,7 @@ mod conversation;
 mod dispatch;
 mod judge;
 mod lease;
+mod own;
 mod peer;
 mod precedents;
 mod questions;
@@ -25,6 +26,7 @@ pub use self::answer::{Answer, text_of};
 pub use self::conversation::{Carried, Conversation, end_if_idle, note_activity};
 use self::judge::{Basis, Case, Ruling, Standing};
 pub use self::lease::Lease;
+pub use self::own::Said;
 pub use self::peer::{Abilities, LogLevel, Peer, Question, Step};
 pub use self::precedents::Precedents;
 use self::record::Record;
@@ -117,17 +119,18 @@ impl Gateway {
         transaction.commit().await?;
         match ruling {
             Ruling::Allow(basis) => Ok(self.precedents.remember(case, basis, epoch, now)),
-            Ruling::Ask(approval) => Err(self.refusal(Code::PermissionRequest, &approval, case)),
-            Ruling::Denied(approval) => Err(self.refusal(Code::PermissionDenied, &approval, case)),
+            Ruling::Ask(approval) => Err(self.refusal(Code::PermissionRequest, &approval, case.call)),
+            Ruling::Denied(approval) => Err(self.refusal(Code::PermissionDenied, &approval, case.call)),
         }
     }
 
     /// Worded for a model. It gets a link to show and never a command, which it might run itself.
-    fn refusal(&self, code: Code, approval: &Approval, case: &Case) -> Problem {
-        let url = self.site.approval_url(case.call.auth, &approval.id);
+    fn refusal(&self, code: Code, approval: &Approval, call: &Call) -> Problem {
+        let url = self.site.approval_url(call.auth, &approval.id);
         let what = match approval.kind {
             ApprovalKind::ExternalTools => format!("using the MCP server \"{}\" in this conversation", approval.server),
             ApprovalKind::WriteReview => "this write, because the conversation has read untrusted content".to_owned(),
+            ApprovalKind::Install => format!("what the server \"{}\" would run or dial (as an admin)", approval.server),
         };
         let detail = match code {
             Code::PermissionDenied => format!("The user was asked to approve {what}, and refused. Do not try again."),

@@ -6,6 +6,7 @@ mod conversations;
 pub mod extract;
 mod instance;
 mod page;
+mod registry;
 mod servers;
 mod tokens;
 mod tools;
@@ -13,7 +14,7 @@ mod tools;
 use std::sync::{Arc, LazyLock};
 
 use aide::axum::ApiRouter;
-use aide::axum::routing::{delete_with, get_with, post_with};
+use aide::axum::routing::{delete_with, get_with, post_with, put_with};
 use aide::openapi::{OpenApi, SecurityScheme};
 use aide::transform::TransformOperation;
 use axum::routing::get;
@@ -51,6 +52,14 @@ fn routes() -> ApiRouter<Arc<Gateway>> {
         .api_route("/v1/policies/{name}", delete_with(instance::delete_policy, does("Delete a policy")))
         .api_route("/v1/secrets", get_with(instance::secrets, does("List Secrets, without their values")))
         .api_route("/v1/secrets/{name}", delete_with(instance::delete_secret, does("Delete a Secret")))
+        .api_route("/v1/registry/servers", get_with(registry::search, does("Search the registries")))
+        .api_route("/v1/registry/servers/{source}/{name}", get_with(registry::describe, does("Describe a registry's entry")))
+        .api_route("/v1/registry/install", post_with(registry::install, does("Install an entry, change its inputs or upgrade it")))
+        .api_route("/v1/registries", get_with(registry::list, does("List registries, without their keys")))
+        .api_route("/v1/registries/{name}", put_with(registry::put, does("Add or change a registry"))
+            .delete_with(registry::delete, does("Remove a registry and its key")))
+        .api_route("/v1/secret-handles/{id}", get_with(registry::handle, does("Read what a secret is asked for"))
+            .post_with(registry::fill_handle, does("Enter a secret that an agent has asked for")))
         .api_route("/v1/approvals", get_with(approvals::list, does("List pending approvals")))
         .api_route("/v1/approvals/{id}", get_with(approvals::get, does("Read an approval, or wait for its decision"))
             .post_with(approvals::decide, does("Decide an approval")))

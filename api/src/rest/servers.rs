@@ -19,6 +19,7 @@ use crate::admin::{Definitions, SecretChanges, not_found};
 use crate::gateway::Gateway;
 use crate::identity::Caller;
 use crate::problem::{Code, Result};
+use crate::registry::Standing;
 use crate::web::{Admin, Auth};
 
 #[derive(Serialize, JsonSchema)]
@@ -35,6 +36,9 @@ pub struct ServerView {
     /// The keys that are set in the Secrets which the server may read. For admins only.
     #[serde(skip_serializing_if = "Option::is_none")]
     secret_keys: Option<Vec<String>>,
+    /// The entry that it was installed from, and whether that is deprecated, deleted or updated. For admins only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    registry: Option<Standing>,
 }
 
 fn view(gateway: &Gateway, snapshot: &Snapshot, planned: &Planned, caller: &Caller) -> ServerView {
@@ -59,6 +63,7 @@ fn view(gateway: &Gateway, snapshot: &Snapshot, planned: &Planned, caller: &Call
         spec: is_admin.then(|| server.spec.clone()),
         status,
         secret_keys,
+        registry: gateway.standing(server).filter(|_| is_admin),
     }
 }
 

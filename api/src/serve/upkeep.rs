@@ -32,6 +32,7 @@ pub async fn run(
         crate::replicas::follow(&gateway),
         follow_keys(&gateway, keys, own_secrets),
         report(&gateway, changes),
+        gateway.watch_installed(),
         prune(&gateway)
     );
 }

@@ -77,6 +77,27 @@ CREATE TABLE approvals (
 CREATE INDEX approvals_by_question ON approvals (question, expires_at);
 CREATE INDEX approvals_by_state ON approvals (state, subject, expires_at);
 
+-- A registry's mirror, by the registry's URL: how far its sync has got, and the latest version of each entry.
+CREATE TABLE registry_mirrors (
+    registry TEXT PRIMARY KEY,
+    progress TEXT NOT NULL
+);
+
+CREATE TABLE registry_entries (
+    registry TEXT NOT NULL,
+    name TEXT NOT NULL,
+    summary TEXT NOT NULL,
+    document TEXT NOT NULL,
+    PRIMARY KEY (registry, name)
+);
+
+-- What registries answered to live requests, by a digest of the request.
+CREATE TABLE registry_answers (
+    request TEXT PRIMARY KEY,
+    answered_at BIGINT NOT NULL,
+    answer TEXT NOT NULL
+);
+
 CREATE TABLE audit (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     at BIGINT NOT NULL,

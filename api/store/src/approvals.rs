@@ -15,6 +15,8 @@ pub enum ApprovalKind {
     ExternalTools,
     /// A write in a tainted conversation.
     WriteReview,
+    /// A command or a URL that an agent wants to test or install. Only an admin decides it, and never by form.
+    Install,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]

@@ -39,6 +39,14 @@ const ACCESS: &[(&str, Least)] = &[
     ("DELETE /v1/policies/{name}", Admin),
     ("GET /v1/secrets", Admin),
     ("DELETE /v1/secrets/{name}", Admin),
+    ("GET /v1/registry/servers", Agent),
+    ("GET /v1/registry/servers/{source}/{name}", Agent),
+    ("POST /v1/registry/install", Admin),
+    ("GET /v1/registries", Admin),
+    ("PUT /v1/registries/{name}", Admin),
+    ("DELETE /v1/registries/{name}", Admin),
+    ("GET /v1/secret-handles/{id}", Agent),
+    ("POST /v1/secret-handles/{id}", Person),
     ("GET /v1/approvals", Guest),
     ("GET /v1/approvals/{id}", Guest),
     ("POST /v1/approvals/{id}", Person),
@@ -66,6 +74,7 @@ const OTHERS: &[(&str, Least)] = &[
     ("POST /mcp", Guest),
     ("GET /mcp", Guest),
     ("DELETE /mcp", Guest),
+    ("POST /mcp/setup", Guest),
     ("POST /mcp/servers/{name}", Agent),
     ("GET /mcp/servers/{name}", Agent),
     ("DELETE /mcp/servers/{name}", Agent),
@@ -97,6 +106,7 @@ async fn every_route_turns_away_all_below_its_least_caller() {
         let (method, path) = route.split_once(' ').unwrap();
         let body = match path {
             "/v1/approvals/{id}" => json!({"decision": "allow"}),
+            "/v1/secret-handles/{id}" => json!({"value": "any"}),
             "/v1/reviews" => json!({"tool": "any"}),
             _ => json!({}),
         };

@@ -16,7 +16,7 @@ use crate::identity::Caller;
 use crate::problem::{Code, Result};
 use crate::signer::random_id;
 
-const PENDING_FOR: SignedDuration = SignedDuration::from_mins(15);
+pub const PENDING_FOR: SignedDuration = SignedDuration::from_mins(15);
 const MAX_PENDING: i64 = 100;
 
 /// Everything that a decision depends on, apart from the store.
@@ -131,7 +131,7 @@ pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp)
 }
 
 /// The approval that allows this one call. Failing that, the question is put, unless it already has been.
-async fn consult(store: &mut Transaction<'_>, asked: Approval) -> Result<Result<Approval, Ruling>> {
+pub async fn consult(store: &mut Transaction<'_>, asked: Approval) -> Result<Result<Approval, Ruling>> {
     let live = store.live_approvals(&asked.question, asked.created_at).await?;
     let in_state = |state| live.iter().filter(move |approval| approval.state == state);
     let allows_call = |approval: &&Approval| approval.scope == Some(Scope::Call) && approval.call == asked.call;

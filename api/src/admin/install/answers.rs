@@ -1,0 +1,54 @@
+//! A request's inputs, on top of those that the server already has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mcplane_registry::credentials::holds_credential;
+use mcplane_registry::recipe::{Answer, Answers, Recipe, SECRET};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::InstallRequest;
+use crate::problem::{Code, Result, excerpt};
+
+#[derive(Default)]
+pub struct Given {
+    pub plain: BTreeMap<String, String>,
+    /// The values that this request brings.
+    pub secrets: BTreeMap<String, SecretString>,
+    /// The keys whose stored values stay.
+    pub kept: BTreeSet<String>,
+}
+
+impl Given {
+    /// Keeps those earlier answers that still fit the recipe, and puts the request's over them.
+    pub fn update(mut self, recipe: &Recipe, request: &InstallRequest) -> Result<Self> {
+        self.plain
+            .retain(|key, value| recipe.input(key).is_some_and(|input| !input.secret && input.check(value).is_ok()));
+        self.kept.retain(|key| recipe.input(key).is_some());
+        let inputs = request.inputs.iter().map(|(key, value)| (key, value.as_ref(), false));
+        for (key, value, is_secret) in inputs.chain(request.secrets.iter().map(|(key, value)| (key, Some(value), true)))
+        {
+            let input = recipe.input(key).ok_or_else(|| unknown(recipe, key))?;
+            let was_secret = self.kept.remove(key);
+            self.plain.remove(key);
+            let Some(value) = value else { continue };
+            let text = value.expose_secret();
+            input.check(text).map_err(|flaw| Code::InvalidRequest.because(format!("The input {key} {flaw}.")))?;
+            match is_secret || was_secret || input.secret || (!recipe.is_in_host(key) && holds_credential(text)) {
+                true => drop(self.secrets.insert(key.clone(), value.clone())),
+                false => drop(self.plain.insert(key.clone(), text.into())),
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn answers(&self) -> Answers {
+        let plain = self.plain.iter().map(|(key, value)| (key.clone(), Answer::Plain(value.clone())));
+        plain.chain(self.secrets.keys().chain(&self.kept).map(|key| (key.clone(), SECRET))).collect()
+    }
+}
+
+fn unknown(recipe: &Recipe, key: &str) -> crate::problem::Problem {
+    let keys: Vec<_> = recipe.inputs.iter().map(|input| &*input.key).collect();
+    let keys = if keys.is_empty() { "none".into() } else { keys.join(", ") };
+    Code::InvalidRequest.because(format!("This connection has no input {:?}. It has: {keys}.", excerpt(key)))
+}

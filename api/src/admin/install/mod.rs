@@ -1,0 +1,139 @@
+//! From a registry's entry to a connected server. The same request again changes inputs, or upgrades.
+
+mod answers;
+mod plan;
+
+use std::collections::BTreeMap;
+
+use mcplane_crds::server::{READY, Reason};
+use mcplane_crds::{McpServer, McpServerSpec};
+use mcplane_operator::plan::argv;
+use schemars::JsonSchema;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+
+pub use self::plan::{Effect, InstallPlan};
+use super::SecretChanges;
+use super::edit::Edit;
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Code, Result};
+
+/// For a server that is installed already, what is left out stays as it is.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct InstallRequest {
+    /// The registry. By default, the first that has the entry.
+    pub source: Option<String>,
+    /// The entry's full name. It can be left out where `server` is installed already.
+    pub name: Option<String>,
+    /// The entry's version. `latest` upgrades.
+    pub version: Option<String>,
+    /// The id of one of the entry's connections. By default, the first that can run.
+    pub connection: Option<String>,
+    /// The name of the `McpServer`. By default, the one that is installed from this entry, or a short form of its name.
+    pub server: Option<String>,
+    /// Answers, by key. A secret one goes into the server's Secret. Null clears one; a line each repeats an argument.
+    #[schemars(with = "BTreeMap<String, Option<String>>", skip_serializing)]
+    pub inputs: SecretChanges,
+    /// Answers to keep in the Secret, whatever the entry says of them.
+    #[schemars(with = "BTreeMap<String, String>", skip_serializing)]
+    pub secrets: BTreeMap<String, SecretString>,
+    /// False installs without starting. A new server is enabled by default.
+    pub enabled: Option<bool>,
+    /// Only shows what would be done, and which inputs are missing.
+    pub dry_run: bool,
+    /// The `digest` of a dry run. The install is refused if it would now do anything else.
+    pub digest: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "InstallOutcome")]
+pub struct Outcome {
+    pub ready: bool,
+    pub reason: String,
+    pub message: String,
+    pub tool_count: i32,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Installed {
+    #[serde(flatten)]
+    pub plan: InstallPlan,
+    /// How the first connection went. A server that failed stays installed. Absent for a dry run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+}
+
+/// What will run or be dialled, for a person to read. A secret shows as its reference.
+pub fn invocation(spec: &McpServerSpec) -> String {
+    match (&spec.stdio, &spec.remote) {
+        (Some(stdio), _) => shell_words::join(argv(stdio)),
+        (_, remote) => remote.iter().map(|remote| &*remote.url).collect(),
+    }
+}
+
+impl Gateway {
+    pub async fn install(&self, caller: &Caller, request: InstallRequest) -> Result<Installed> {
+        caller.require_admin()?;
+        let plan = self.plan_install(&request).await?;
+        if request.dry_run {
+            return Ok(Installed { plan, outcome: None });
+        }
+        if request.digest.is_some_and(|digest| digest != plan.digest) {
+            return Err(Code::Conflict.because("The entry or the server has changed since the dry run. Look again."));
+        }
+        self.carry_out(caller, &plan).await?;
+        self.await_start(&plan.server).await;
+        Ok(Installed { outcome: Some(self.outcome(&plan.server)?), plan })
+    }
+
+    /// Refuses what [`carry_out`](Self::carry_out) would, and writes nothing.
+    pub fn check_install(&self, plan: &InstallPlan) -> Result<()> {
+        write(&mut Edit::new(self.desired()), plan)
+    }
+
+    /// Writes the server and its Secret. An unchanged server that is not working is tried again.
+    pub async fn carry_out(&self, admin: &Caller, plan: &InstallPlan) -> Result<()> {
+        let applied = self.edit(admin, |edit| write(edit, plan)).await?;
+        self.note_installed(&plan.installation, &plan.entry).await?;
+        if !applied.iter().any(|applied| applied.is_change())
+            && let Some(link) = self.connections.snapshot().links.get(&plan.server)
+            && !matches!(link.verdict().reason, Reason::Connected | Reason::Starting | Reason::Disabled)
+        {
+            link.reconnect().await;
+        }
+        Ok(())
+    }
+
+    /// Returns once the server is ready, has failed or has had its time.
+    pub async fn await_start(&self, server: &str) {
+        if let Some(link) = self.connections.snapshot().links.get(server) {
+            // The status says why, if it fails.
+            let _ = link.ready().await;
+        }
+    }
+
+    pub fn outcome(&self, server: &str) -> Result<Outcome> {
+        let status = self.connections.status(&self.connections.snapshot(), &*self.planned(server)?);
+        let ready = status.condition(READY);
+        Ok(Outcome {
+            ready: ready.is_some_and(|ready| ready.status == "True"),
+            reason: ready.map(|ready| ready.reason.clone()).unwrap_or_default(),
+            message: ready.map(|ready| ready.message.clone()).unwrap_or_default(),
+            tool_count: status.tool_count.unwrap_or_default(),
+        })
+    }
+}
+
+fn write(edit: &mut Edit, plan: &InstallPlan) -> Result<()> {
+    if !plan.missing.is_empty() {
+        return Err(Code::InvalidRequest.because(format!("These inputs need a value: {}.", plan.missing.join(", "))));
+    }
+    let state = |server: &McpServer| (server.metadata.uid.clone(), server.spec.clone());
+    if edit.server(&plan.server).as_deref().map(state) != plan.existing.as_deref().map(state) {
+        return Err(Code::Conflict.because(format!("McpServer/{} was changed meanwhile. Try again.", plan.server)));
+    }
+    edit.put_server(plan.manifest.clone(), plan.secrets.clone())
+}

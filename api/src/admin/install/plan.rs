@@ -1,0 +1,248 @@
+//! Works out what an install would do, and writes nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mcplane_crds::instance::RegistryType;
+use mcplane_crds::server::Stdio;
+use mcplane_crds::{McpServer, McpServerSpec, digest, origin};
+use mcplane_registry::credentials::bearer_token;
+use mcplane_registry::recipe::{Input, Recipe, VERSION_INPUT};
+use mcplane_registry::{Cause, Entry, Status, names, smithery};
+use schemars::JsonSchema;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Serialize;
+
+use super::answers::Given;
+use super::{InstallRequest, invocation};
+use crate::admin::SecretChanges;
+use crate::gateway::Gateway;
+use crate::problem::{Code, Result, excerpt};
+use crate::registry::{Found, Installation};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "InstallEffect")]
+pub enum Effect {
+    Create,
+    Update,
+    None,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InstallPlan {
+    /// The name of the `McpServer`.
+    pub server: String,
+    #[serde(rename = "from")]
+    pub installation: Installation,
+    pub effect: Effect,
+    /// The command line or the URL. `<key>` stands for an input that is missing.
+    pub runs: String,
+    /// All that this connection can be given.
+    pub inputs: Vec<Input>,
+    /// The required inputs that have no value yet.
+    pub missing: Vec<String>,
+    /// The keys that the server reads from the Secret that has its name.
+    pub secret_keys: BTreeSet<String>,
+    pub notes: Vec<String>,
+    /// The server as it would be written. It holds no secret.
+    #[schemars(with = "serde_json::Value")]
+    pub manifest: McpServer,
+    pub digest: String,
+    #[serde(skip)]
+    pub secrets: SecretChanges,
+    #[serde(skip)]
+    pub existing: Option<Arc<McpServer>>,
+    #[serde(skip)]
+    pub entry: Entry,
+}
+
+impl Gateway {
+    /// It checks no caller, and a plan holds what only admins may read.
+    pub async fn plan_install(&self, request: &InstallRequest) -> Result<InstallPlan> {
+        let (server, existing) = self.destined(request)?;
+        let earlier = existing.as_deref().and_then(Installation::of);
+        let or_earlier = |given: &Option<String>, field: fn(&Installation) -> &String| {
+            given.clone().or_else(|| earlier.as_ref().map(field).cloned())
+        };
+        let unnamed = || Code::InvalidRequest.because("Name the entry to install, or a server that is installed.");
+        let name = or_earlier(&request.name, |earlier| &earlier.name).ok_or_else(unnamed)?;
+        let source = or_earlier(&request.source, |earlier| &earlier.source);
+        let is_same = |earlier: &Installation| earlier.name == name && Some(&earlier.source) == source.as_ref();
+        if existing.is_some() && !earlier.as_ref().is_some_and(is_same) {
+            return Err(Code::Conflict.because(format!(
+                "McpServer/{server} exists, and is not from this entry. Give the new server another name."
+            )));
+        }
+        let version = or_earlier(&request.version, |earlier| &earlier.version);
+        let Found { source, entry, stale } = self.find_entry(source.as_deref(), &name, version.as_deref()).await?;
+
+        let is_offered =
+            |id: &String| request.connection.is_some() || entry.connections.iter().any(|known| known.id == *id);
+        let wanted = or_earlier(&request.connection, |earlier| &earlier.connection).filter(is_offered);
+        let (connection, recipe) = entry.choose(wanted.as_deref(), self.stdio_gate()).map_err(|obstacle| {
+            let code =
+                if obstacle.cause == Cause::StdioForbidden { Code::StdioForbidden } else { Code::InvalidRequest };
+            code.because(format!("{:?} cannot be installed. {obstacle}", excerpt(&name)))
+        })?;
+        let mut notes = recipe.notes.clone();
+        notes.extend(stale.map(|why| format!("This is an old copy of the entry. {why}")));
+        if entry.summary.status == Status::Deprecated {
+            notes.push(format!("The entry is deprecated. {}", entry.status_message).trim_end().into());
+        }
+
+        let stored = existing.as_deref().map(|existing| self.stored_keys(existing)).unwrap_or_default();
+        let mut earlier = earlier.unwrap_or_default();
+        if earlier.version != entry.summary.version {
+            earlier.inputs.remove(VERSION_INPUT);
+        }
+        let given =
+            Given { plain: earlier.inputs, kept: stored.clone(), ..Given::default() }.update(recipe, request)?;
+        let (given, mut manifest) = self.complete(recipe, &server, given, existing.as_deref(), &mut notes)?;
+        let missing = recipe.missing(&given.answers()).map(|input| input.key.clone()).collect();
+        if let Some(existing) = &existing {
+            manifest.spec = carry_over(&existing.spec, manifest.spec);
+        }
+        manifest.spec.enabled = request.enabled.unwrap_or(manifest.spec.enabled);
+        let installation = Installation {
+            source: source.name,
+            name,
+            version: entry.summary.version.clone(),
+            connection: connection.id.clone(),
+            inputs: given.plain,
+        };
+        installation.mark(&mut manifest);
+
+        let secret_keys = keys_of(&manifest);
+        let dropped = stored.difference(&secret_keys).map(|key| (key.clone(), None));
+        let brought = given.secrets.into_iter().filter(|(key, _)| secret_keys.contains(key));
+        let brought = brought.map(|(key, value)| (key.clone(), Some(without_scheme(&manifest.spec, &key, value))));
+        let secrets: SecretChanges = dropped.chain(brought).collect();
+        let effect = match &existing {
+            None => Effect::Create,
+            Some(existing) if already_has(existing, &manifest, &secrets) => Effect::None,
+            Some(_) => Effect::Update,
+        };
+        let replaces = existing.as_ref().map(|existing| (&existing.metadata.uid, &existing.spec));
+        Ok(InstallPlan {
+            digest: digest(&(&manifest, replaces, Vec::from_iter(secrets.keys()))),
+            runs: invocation(&manifest.spec),
+            inputs: recipe.inputs.clone(),
+            server,
+            installation,
+            effect,
+            missing,
+            secret_keys,
+            notes,
+            manifest,
+            secrets,
+            existing,
+            entry,
+        })
+    }
+
+    /// The server's name, and the server if there is one by that name.
+    fn destined(&self, request: &InstallRequest) -> Result<(String, Option<Arc<McpServer>>)> {
+        let is_from_entry = |installed: &Installation| {
+            Some(&installed.name) == request.name.as_ref()
+                && request.source.as_ref().is_none_or(|source| *source == installed.source)
+        };
+        let installed = self.installations().into_iter().filter(|(_, installed)| is_from_entry(installed));
+        let installed: Vec<_> = installed.map(|(server, _)| server.name().to_owned()).collect();
+        let name = match (&request.server, &installed[..]) {
+            (Some(name), _) | (None, [name]) => name.clone(),
+            (None, []) => names::for_entry(request.name.as_deref().unwrap_or_default()),
+            (None, _) => {
+                return Err(Code::Conflict.because("Several servers are from this entry. Name the one to change."));
+            }
+        };
+        if name != names::slug(&name) && self.planned(&name).is_err() {
+            return Err(Code::InvalidRequest
+                .because("A server's name has at most 32 lowercase letters, digits and inner hyphens."));
+        }
+        let existing = self.planned(&name).ok().map(|planned| planned.server.clone());
+        Ok((name, existing))
+    }
+
+    fn own_secret(&self, server: &McpServer) -> Option<Arc<mcplane_crds::Secret>> {
+        let desired = self.desired();
+        desired.secrets.get(&desired.key(server.name())).filter(|secret| origin::may_read(server, secret)).cloned()
+    }
+
+    /// The keys that the server reads from its own Secret, and that are set.
+    fn stored_keys(&self, server: &McpServer) -> BTreeSet<String> {
+        let secret = self.own_secret(server);
+        keys_of(server)
+            .into_iter()
+            .filter(|key| secret.as_ref().is_some_and(|secret| secret.values.contains_key(key)))
+            .collect()
+    }
+
+    /// Builds the server, without the stored secrets if it now points elsewhere, and with the Smithery key if it is due.
+    fn complete(
+        &self,
+        recipe: &Recipe,
+        name: &str,
+        mut given: Given,
+        existing: Option<&McpServer>,
+        notes: &mut Vec<String>,
+    ) -> Result<(Given, McpServer)> {
+        let build = |given: &Given| {
+            let built = recipe.build(name, &recipe.with_stand_ins(&given.answers()));
+            built.map_err(|flaw| Code::InvalidRequest.because(format!("These inputs make no valid server: {flaw}.")))
+        };
+        let mut server = build(&given)?;
+        if !given.kept.is_empty() && existing.is_some_and(|existing| existing.spec.program() != server.spec.program()) {
+            let keys = Vec::from_iter(std::mem::take(&mut given.kept)).join(", ");
+            notes.push(format!("The command or URL changes, so these stored secrets are discarded: {keys}."));
+            server = build(&given)?;
+        }
+        if recipe.authenticates_with(smithery::KEY_INPUT)
+            && !given.answers().contains_key(smithery::KEY_INPUT)
+            && let Some(url) = server.spec.remote.as_ref().and_then(|remote| remote.url.parse().ok())
+            && let Some((key, source)) = self.sources()?.into_iter().find_map(|source| {
+                let is_its = source.r#type == RegistryType::Smithery && smithery::owns(&source.access.url, &url);
+                Some((source.access.key.filter(|_| is_its)?, source.name))
+            })
+        {
+            notes.push(format!("It signs in to Smithery with the key of the registry {source}."));
+            given.secrets.insert(smithery::KEY_INPUT.into(), key);
+            server = build(&given)?;
+        }
+        if server.spec.stdio.iter().flat_map(|stdio| &stdio.args).any(|argument| argument.contains("$(INPUT_")) {
+            notes.push("It takes a secret as an argument, where other programs on its machine can read it.".into());
+        }
+        Ok((given, server))
+    }
+}
+
+fn keys_of(server: &McpServer) -> BTreeSet<String> {
+    let own = server.spec.secret_references().filter(|reference| reference.name == server.name());
+    own.map(|reference| reference.key.clone()).collect()
+}
+
+/// An entry decides what runs. How far it is trusted, who may use it and where it runs stay as an admin set them.
+fn carry_over(old: &McpServerSpec, new: McpServerSpec) -> McpServerSpec {
+    let stdio = new.stdio.map(|Stdio { npm, pypi, command, args, env, .. }| Stdio {
+        npm,
+        pypi,
+        command,
+        args,
+        env,
+        ..old.stdio.clone().unwrap_or_default()
+    });
+    McpServerSpec { stdio, remote: new.remote, ..old.clone() }
+}
+
+/// People paste a whole header where only its token is wanted.
+fn without_scheme(spec: &McpServerSpec, key: &str, value: SecretString) -> SecretString {
+    let bearer = spec.remote.as_ref().and_then(|remote| remote.bearer_token.as_ref());
+    let is_bearer = bearer.is_some_and(|bearer| bearer.secret_key_ref.key == key);
+    bearer_token(value.expose_secret()).filter(|_| is_bearer).map(Into::into).unwrap_or(value)
+}
+
+/// A value that is brought counts as new: to compare it would let a caller test guesses.
+fn already_has(existing: &McpServer, wanted: &McpServer, secrets: &SecretChanges) -> bool {
+    existing.spec == wanted.spec && Installation::of(existing) == Installation::of(wanted) && secrets.is_empty()
+}

@@ -1,0 +1,187 @@
+//! `mcplane import`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use http::Method;
+use mcplane_crds::{McpServerSpec, Resource};
+use mcplane_registry::import::{self, Imported, Outcome, Surroundings};
+use mcplane_registry::recipe::Runner;
+use serde_json::{Value, json};
+
+use super::{assignments, versions};
+use crate::admin::invocation;
+use crate::cli::client::{Client, Json, Refusal};
+use crate::cli::output::{self, Column, text};
+use crate::cli::{Options, readiness};
+use crate::problem::Code;
+
+const COLUMNS: &[Column] = &[
+    ("SERVER", |row| text(&row["name"])),
+    ("SECRETS", |row| text(&row["secretKeys"])),
+    ("RUNS", |row| text(&row["runs"])),
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A config file of Claude Desktop, Claude Code, VS Code or Cursor, or - for standard input.
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The value of a placeholder. One like ${NAME} is otherwise taken from the environment.
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// Start the servers. Otherwise new ones are disabled, so that they can be looked over first.
+    #[arg(long)]
+    enable: bool,
+    /// Replace servers that have the same name and run something else.
+    #[arg(long)]
+    replace: bool,
+    /// Do not ask npm or uv for the version of a package that is not pinned. It then stays a command.
+    #[arg(long)]
+    offline: bool,
+    /// Change nothing, and need no instance. With -o yaml or -o json, print the resources, with their secrets' values.
+    #[arg(long)]
+    dry_run: bool,
+}
+
+struct Machine<'a> {
+    given: &'a BTreeMap<&'a str, &'a str>,
+    file: &'a Path,
+    offline: bool,
+}
+
+impl Surroundings for Machine<'_> {
+    fn given(&self, name: &str) -> Option<String> {
+        self.given.get(name).map(|value| value.to_string())
+    }
+
+    fn environment(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok()
+    }
+
+    fn folder(&self) -> Option<String> {
+        let directory = std::path::absolute(self.file).ok().filter(|_| self.file != "-")?.parent()?.to_owned();
+        let is_editors = directory.ends_with(".vscode") || directory.ends_with(".cursor");
+        Some(if is_editors { directory.parent()? } else { &directory }.to_str()?.into())
+    }
+
+    fn project(&self) -> Option<String> {
+        let folder = self.folder().filter(|folder| Some(folder) != self.environment("HOME").as_ref())?;
+        let file = std::path::absolute(self.file).ok()?;
+        (file.ends_with(".mcp.json") || file.parent() != Some(Path::new(&folder))).then_some(folder)
+    }
+
+    fn resolve(&self, runner: Runner, package: &str, wanted: &str) -> Option<String> {
+        (!self.offline).then(|| versions::resolve(runner, package, wanted))?
+    }
+}
+
+fn read(path: &Path) -> Result<String> {
+    let file: Box<dyn io::Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(fs::File::open(path)?) };
+    // PowerShell and Notepad write UTF-16, with a mark that says so.
+    Ok(io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file))?)
+}
+
+pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
+    let given = assignments(&arguments.set)?.into_iter().collect();
+    let (mut taken, mut outcomes) = (BTreeSet::new(), Vec::new());
+    for file in &arguments.files {
+        let machine = Machine { given: &given, file, offline: arguments.offline };
+        let read = read(file).and_then(|text| Ok(import::read(&text, &machine, &mut taken)?));
+        outcomes.extend(read.with_context(|| file.display().to_string())?);
+    }
+    ensure!(!outcomes.is_empty(), "there are no servers to import");
+    let client = (!arguments.dry_run).then(|| options.client()).transpose()?;
+    let (mut imported, total) = (Vec::new(), outcomes.len());
+    for Outcome { name, result } in outcomes {
+        let stored = match (result, &client) {
+            (Ok(entry), Some(client)) => store(client, &entry, &arguments).await?.map(|()| entry),
+            (result, _) => result,
+        };
+        match stored {
+            Ok(mut entry) => {
+                entry.notes.iter().for_each(|note| output::note(&format!("{}: {note}", entry.server.name())));
+                entry.server.spec.enabled &= arguments.enable;
+                imported.push(entry);
+            }
+            Err(cause) => output::note(&format!("Skipped {name:?}: {}.", cause.trim_end_matches('.'))),
+        }
+    }
+    let rows: Vec<_> = imported.iter().map(row).collect();
+    let document = if arguments.dry_run { manifests(&imported) } else { json!({"items": rows, "total": rows.len()}) };
+    options.output.show(&Json::of(&document), |_| output::table(COLUMNS, &rows))?;
+    if imported.is_empty() {
+        bail!("nothing could be imported");
+    }
+    let Some(client) = client else { return Ok(()) };
+    let next = if arguments.enable { "" } else { " New ones are disabled: start one with `mcplane enable SERVER`." };
+    output::note(&format!("Imported {} of {total}.{next}", imported.len()));
+    let started: Vec<_> =
+        imported.iter().filter(|entry| entry.server.spec.enabled).map(|entry| entry.server.name()).collect();
+    readiness::report(&client, &readiness::wait(&client, &started, None).await?).await
+}
+
+fn row(Imported { server, secret, .. }: &Imported) -> Value {
+    let keys: Vec<_> = secret.iter().flat_map(|secret| secret.values.keys()).collect();
+    json!({"name": server.name(), "runs": invocation(&server.spec), "secretKeys": keys})
+}
+
+fn manifests(imported: &[Imported]) -> Value {
+    let resources = imported.iter().flat_map(|Imported { server, secret, .. }| {
+        let secret = secret.iter().map(|secret| {
+            let mut readable = Resource::Secret(secret.clone().into()).expose();
+            readable.as_object_mut().expect("a Secret is an object").remove("data");
+            readable["stringData"] = values(secret);
+            readable
+        });
+        secret.chain([json!(server)])
+    });
+    json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(resources)})
+}
+
+fn values(secret: &mcplane_crds::Secret) -> Value {
+    secret.values.iter().map(|(key, value)| (key, String::from_utf8_lossy(value))).collect()
+}
+
+/// The inner error is about this server alone.
+async fn store(
+    client: &Client,
+    Imported { server, secret, .. }: &Imported,
+    arguments: &Arguments,
+) -> Result<Result<(), String>> {
+    let path = ["servers", server.name()];
+    let mut spec = McpServerSpec { enabled: false, ..server.spec.clone() };
+    match client.get(&path).send().await {
+        Ok(existing) => {
+            let existing: Option<McpServerSpec> = serde_json::from_value(existing.value()["spec"].take())?;
+            match existing {
+                // What an admin has set since the last import stays.
+                Some(old) if old.program() == spec.program() => {
+                    spec = McpServerSpec { stdio: spec.stdio, remote: spec.remote, ..old }
+                }
+                Some(_) if !arguments.replace => {
+                    return Ok(Err(format!(
+                        "the server {} exists and runs something else; --replace replaces it",
+                        server.name()
+                    )));
+                }
+                _ => {}
+            }
+        }
+        Err(error) if Refusal::of(&error, Code::NotFound).is_some() => {}
+        Err(error) => return Err(error),
+    }
+    spec.enabled |= arguments.enable && server.spec.enabled;
+    let body = json!({"spec": spec, "secrets": secret.as_ref().map_or(json!({}), values)});
+    let is_its_own = |error: &anyhow::Error| {
+        [Code::StdioForbidden, Code::Conflict, Code::InvalidManifest, Code::InvalidRequest]
+            .iter()
+            .any(|code| Refusal::of(error, *code).is_some())
+    };
+    match client.request(Method::PUT, &path).json(&body).send().await {
+        Err(error) if is_its_own(&error) => Ok(Err(error.to_string())),
+        outcome => outcome.map(|_| Ok(())),
+    }
+}

@@ -1,0 +1,158 @@
+//! Where an installed server came from, and what has become of its entry since. The server runs on regardless.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use mcplane_crds::{McpServer, digest};
+use mcplane_registry::client::Error;
+use mcplane_registry::{Entry, Status};
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use super::Source;
+use super::mirror::REFRESH_AFTER;
+use crate::gateway::Gateway;
+use crate::problem::Result;
+
+const ANNOTATION: &str = "mcplane.dev/installed-from";
+const SETTING: &str = "registry-standings";
+
+/// Kept on the server as an annotation, so that it goes along into Git.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Installation {
+    pub source: String,
+    pub name: String,
+    pub version: String,
+    pub connection: String,
+    /// The answers that are not secret.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, String>,
+}
+
+/// What the registry last said of the installed version.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct News {
+    pub status: Status,
+    /// The registry's own words.
+    pub status_message: String,
+    /// Set if there is another version to upgrade to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latest_version: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RegistryStanding")]
+pub struct Standing {
+    #[serde(flatten)]
+    pub installation: Installation,
+    #[serde(flatten)]
+    pub news: News,
+}
+
+#[derive(Default)]
+pub struct Standings(Mutex<BTreeMap<String, News>>);
+
+impl Installation {
+    pub fn of(server: &McpServer) -> Option<Self> {
+        serde_json::from_str(server.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()
+    }
+
+    pub fn mark(&self, server: &mut McpServer) {
+        let json = serde_json::to_string(self).expect("its keys are strings");
+        server.metadata.annotations.get_or_insert_default().insert(ANNOTATION.into(), json);
+    }
+
+    fn key(&self) -> String {
+        digest(&(&self.source, &self.name, &self.version))
+    }
+}
+
+impl News {
+    fn of(entry: &Entry) -> Self {
+        Self { status: entry.summary.status, status_message: entry.status_message.clone(), latest_version: None }
+    }
+}
+
+impl Gateway {
+    pub fn installations(&self) -> Vec<(Arc<McpServer>, Installation)> {
+        self.desired().servers.values().filter_map(|server| Some((server.clone(), Installation::of(server)?))).collect()
+    }
+
+    /// It asks no registry.
+    pub fn standing(&self, server: &McpServer) -> Option<Standing> {
+        let installation = Installation::of(server)?;
+        let news = self.registries.standings.0.lock().get(&installation.key()).cloned().unwrap_or_default();
+        Some(Standing { installation, news })
+    }
+
+    /// Records what an install has just read.
+    pub async fn note_installed(&self, installation: &Installation, entry: &Entry) -> Result<()> {
+        let known = self.registries.standings.0.lock().get(&installation.key()).cloned().unwrap_or_default();
+        self.record(installation, News { latest_version: known.latest_version, ..News::of(entry) }).await
+    }
+
+    async fn record(&self, installation: &Installation, news: News) -> Result<()> {
+        let installed: Vec<_> = self.installations().iter().map(|(_, installation)| installation.key()).collect();
+        let json = {
+            let mut standings = self.registries.standings.0.lock();
+            if standings.insert(installation.key(), news.clone()).unwrap_or_default() == news {
+                return Ok(());
+            }
+            standings.retain(|key, _| installed.contains(key));
+            serde_json::to_string(&*standings).expect("its keys are strings")
+        };
+        Ok(self.store.set(SETTING, &json).await?)
+    }
+
+    /// Asks one registry about what was installed from it. While it fails, what it last said stands.
+    pub(super) async fn check_installed(&self, source: &Source) -> Result<()> {
+        for (_, installed) in self.installations().iter().filter(|(_, installed)| installed.source == source.name) {
+            let fetch = async |version| {
+                Ok::<_, crate::problem::Problem>(
+                    match self.live_entry(source, &installed.name, version, SignedDuration::ZERO).await? {
+                        Ok(answered) if answered.failure.is_none() => Some(Some(answered.value)),
+                        Err(Error::NotFound) => Some(None),
+                        _ => None,
+                    },
+                )
+            };
+            let Some(latest) = fetch(None).await? else { continue };
+            let is_own = |entry: &Entry| entry.summary.version == installed.version;
+            let own = match latest.clone().filter(is_own) {
+                Some(own) => Some(Some(own)),
+                None if installed.version.is_empty() => Some(None),
+                None => fetch(Some(&installed.version)).await?,
+            };
+            let Some(own) = own else { continue };
+            let news = own.as_ref().map_or(News { status: Status::Deleted, ..News::default() }, News::of);
+            let newer = latest.filter(|latest| !is_own(latest) && latest.summary.status != Status::Deleted);
+            self.record(installed, News { latest_version: newer.map(|newer| newer.summary.version), ..news }).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs until it is dropped. With nothing installed it does nothing, and it never dials at start-up.
+    pub async fn watch_installed(&self) {
+        if !self.installations().is_empty()
+            && let Ok(Some(json)) = self.store.setting(SETTING).await
+        {
+            self.registries
+                .standings
+                .0
+                .lock()
+                .extend(serde_json::from_str::<BTreeMap<_, _>>(&json).unwrap_or_default());
+        }
+        loop {
+            sleep(REFRESH_AFTER.unsigned_abs()).await;
+            for source in self.sources().unwrap_or_default() {
+                // A failure of the store has been logged.
+                let _ = self.check_installed(&source).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Live requests, behind a cache in the database.
+
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use mcplane_crds::digest;
+use mcplane_registry::client::Error;
+use url::Url;
+
+use super::Source;
+use crate::gateway::Gateway;
+use crate::problem::Result;
+
+pub const FRESH_FOR: SignedDuration = SignedDuration::from_mins(10);
+/// Someone is waiting.
+const PATIENCE: Duration = Duration::from_secs(8);
+/// How long a registry that failed is left alone, so that each search does not wait for it again.
+pub const REST: Duration = Duration::from_secs(30);
+const MAX_CACHED_BYTES: usize = 1 << 20;
+
+pub struct Outage(Error, Instant);
+
+pub struct Answered<T> {
+    pub value: T,
+    pub time: Timestamp,
+    /// Why this is an old answer.
+    pub failure: Option<Error>,
+}
+
+impl Gateway {
+    /// An answer no older than `max_age` or, if the registry fails, the last that it gave. The outer error is ours.
+    pub(super) async fn look_up<T>(
+        &self,
+        source: &Source,
+        url: Url,
+        max_age: SignedDuration,
+        read: impl Fn(&str) -> Result<T, Error>,
+    ) -> Result<Result<Answered<T>, Error>> {
+        let (registry, now) = (source.fingerprint(), Timestamp::now());
+        let request = digest(&(&registry, url.as_str()));
+        let cached = self.store.registry_answer(&request).await?;
+        let cached = cached.and_then(|(text, time)| Some(Answered { value: read(&text).ok()?, time, failure: None }));
+        let cached = match cached {
+            Some(fresh) if now.duration_since(fresh.time).abs() < max_age => return Ok(Ok(fresh)),
+            stale => stale,
+        };
+        let outages = &self.registries.outages;
+        outages.lock().retain(|_, Outage(_, since)| since.elapsed() < REST);
+        let known = outages.lock().get(&registry).map(|Outage(error, _)| *error).filter(|_| !max_age.is_zero());
+        let fetched = match known {
+            Some(error) => Err(error),
+            None => self.registries.client.get(&source.access, url, PATIENCE).await,
+        };
+        match fetched.and_then(|fetched| Ok((read(&fetched.text)?, fetched.text))) {
+            Ok((value, text)) => {
+                outages.lock().remove(&registry);
+                if text.len() <= MAX_CACHED_BYTES {
+                    let mut store = self.store.begin().await?;
+                    store.put_registry_answer(&request, &text, now).await?;
+                    store.commit().await?;
+                }
+                Ok(Ok(Answered { value, time: now, failure: None }))
+            }
+            Err(Error::NotFound) => Ok(Err(Error::NotFound)),
+            Err(error) => {
+                // What one odd request provokes is no reason to refuse the others.
+                if error.is_outage() {
+                    outages.lock().entry(registry).or_insert_with(|| Outage(error, Instant::now()));
+                }
+                Ok(cached.map(|stale| Answered { failure: Some(error), ..stale }).ok_or(error))
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! One search over every registry. Whatever fails is named, and the rest is served.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use jiff::{SignedDuration, Timestamp};
+use mcplane_crds::instance::RegistryType;
+use mcplane_registry::official::{self, Selection};
+use mcplane_registry::search::{self, Row};
+use mcplane_registry::{Summary, smithery};
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::Source;
+use super::lookup::FRESH_FOR;
+use super::mirror::Mirror;
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Code, Problem, Result};
+
+const MAX_QUERY_BYTES: usize = 256;
+/// Long enough for a small registry to be copied, or a large one refreshed.
+const USUAL_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Search {
+    pub query: String,
+    /// The one registry to search.
+    pub source: Option<String>,
+    pub skip: usize,
+    pub limit: usize,
+    /// Asks each registry now, however fresh its copy.
+    pub refresh: bool,
+    /// How long to wait for a sync. By default a moment, and not at all where there is a whole copy to serve.
+    pub wait: Option<Duration>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RegistryHit")]
+pub struct Hit {
+    pub source: String,
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// The servers that were installed from this entry.
+    pub installed: Vec<String>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "RegistryState")]
+pub struct SourceState {
+    pub name: String,
+    /// Whether its copy is being made or refreshed. Until `updatedAt` is set, results are incomplete.
+    pub syncing: bool,
+    /// Whether its results are older than they should be.
+    pub stale: bool,
+    /// When the registry gave them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub updated_at: Option<Timestamp>,
+    /// How many entries are mirrored so far. The registry does not say how many there are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entries: Option<usize>,
+    /// How many could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Results {
+    pub items: Vec<Hit>,
+    pub total: usize,
+    pub sources: Vec<SourceState>,
+}
+
+/// What one registry contributes.
+#[derive(Default)]
+struct Share {
+    state: SourceState,
+    mirror: Option<Arc<Mirror>>,
+    live: Vec<Row>,
+}
+
+impl Gateway {
+    pub async fn search(self: &Arc<Self>, caller: &Caller, search: Search) -> Result<Results> {
+        if search.refresh { caller.require_admin() } else { caller.require_writer() }?;
+        if search.query.len() > MAX_QUERY_BYTES {
+            return Err(Code::InvalidRequest.because(format!("A query has at most {MAX_QUERY_BYTES} bytes.")));
+        }
+        let sources = self.sources_named(search.source.as_deref())?;
+        let shares = try_join_all(sources.iter().map(|source| self.share(source, &search)).collect::<Vec<_>>()).await?;
+        // Off the threads that serve calls.
+        let ranked = tokio::task::spawn_blocking(move || rank(shares, &search)).await;
+        let mut results = ranked.map_err(|error| Problem::unavailable(&error))?;
+        for (server, installation) in self.installations() {
+            let is_its = |hit: &&mut Hit| hit.source == installation.source && hit.summary.name == installation.name;
+            if let Some(hit) =
+                results.items.iter_mut().find(is_its).filter(|_| caller.is_admin() || caller.may_use(&server))
+            {
+                hit.installed.push(server.name().into());
+            }
+        }
+        Ok(results)
+    }
+
+    async fn share(self: &Arc<Self>, source: &Source, search: &Search) -> Result<Share> {
+        let mut share = match source.r#type {
+            RegistryType::Official => self.mirrored_share(source, search).await?,
+            RegistryType::Smithery => self.live_share(source, search).await?,
+        };
+        share.state.name.clone_from(&source.name);
+        Ok(share)
+    }
+
+    async fn mirrored_share(self: &Arc<Self>, source: &Source, search: &Search) -> Result<Share> {
+        let mirror = self.mirror(source, search.refresh).await?;
+        let mut states = mirror.state.subscribe();
+        let is_needed = search.refresh || states.borrow().progress.synced_at.is_none();
+        if let Some(wait) = search.wait.or(is_needed.then_some(USUAL_WAIT)) {
+            let synced = async { states.wait_for(|state| !state.is_syncing).await.is_ok() };
+            self.stopping.run_until_cancelled(timeout(wait, synced)).await;
+        }
+        let now = states.borrow().clone();
+        let mut live = Vec::new();
+        // The first copy takes minutes, and comes in the order of names. Meanwhile the registry can match a name.
+        let longest = search::terms(&search.query).into_iter().max_by_key(String::len);
+        if let Some(word) = longest.filter(|_| now.is_syncing && now.progress.synced_at.is_none()) {
+            let url = official::list_url(&source.access.url, Selection::Named(&word), None);
+            let page = self.look_up(source, url, FRESH_FOR, official::page).await?;
+            live.extend(page.into_iter().flat_map(|page| page.value.entries).map(|entry| Row::new(entry.summary)));
+        }
+        let entries = mirror.rows.read().len();
+        let state = SourceState {
+            syncing: now.is_syncing,
+            stale: entries > 0
+                && (now.failure.is_some() || now.progress.synced_at.is_some() && !now.progress.is_fresh()),
+            updated_at: now.progress.synced_at,
+            entries: Some(entries),
+            skipped: Some(now.skipped),
+            error: now.failure.map(|(failure, ..)| failure),
+            ..SourceState::default()
+        };
+        Ok(Share { state, mirror: Some(mirror), live })
+    }
+
+    async fn live_share(&self, source: &Source, search: &Search) -> Result<Share> {
+        let url = smithery::search_url(&source.access.url, search.query.trim());
+        let max_age = if search.refresh { SignedDuration::ZERO } else { FRESH_FOR };
+        let mut share = Share::default();
+        let failure = match self.look_up(source, url, max_age, smithery::results).await? {
+            Ok(answered) => {
+                share.live = answered.value.into_iter().map(Row::found).collect();
+                (share.state.stale, share.state.updated_at) = (answered.failure.is_some(), Some(answered.time));
+                answered.failure
+            }
+            Err(error) => Some(error),
+        };
+        share.state.error = failure.map(|error| source.explain(error));
+        Ok(share)
+    }
+}
+
+fn rank(shares: Vec<Share>, search: &Search) -> Results {
+    // Two names for one URL share a mirror, whose lock this then takes twice.
+    let mirrored: Vec<_> = shares.iter().map(|share| Some(share.mirror.as_ref()?.rows.read_recursive())).collect();
+    let rows = shares.iter().zip(&mirrored).flat_map(|(share, mirrored)| {
+        let is_new = |row: &&Row| mirrored.as_ref().is_none_or(|rows| !rows.contains_key(&row.summary.name));
+        let rows = mirrored.iter().flat_map(|rows| rows.values()).chain(share.live.iter().filter(is_new));
+        rows.map(|row| (&share.state.name, row))
+    });
+    let (total, best) = search::rank(&search.query, rows, search.skip.saturating_add(search.limit));
+    let hit = |(source, row): (&String, &Row)| Hit {
+        source: source.clone(),
+        summary: row.summary.clone(),
+        installed: Vec::new(),
+    };
+    let items = best.into_iter().skip(search.skip).map(hit).collect();
+    drop(mirrored);
+    Results { items, total, sources: shares.into_iter().map(|share| share.state).collect() }
+}

@@ -1,0 +1,157 @@
+//! A registry's settings: from the instance and its Secret, or else from the environment.
+
+use std::time::Duration;
+
+use mcplane_crds::instance::{Registry, RegistryType};
+use mcplane_crds::{McpInstance, digest, gate, origin};
+use mcplane_mcp::egress::Egress;
+use mcplane_operator::desired::Desired;
+use mcplane_registry::client::{Access, Error};
+use mcplane_registry::{official, smithery};
+use schemars::JsonSchema;
+use secrecy::ExposeSecret;
+use serde::Serialize;
+use url::Url;
+
+use crate::gateway::Gateway;
+use crate::problem::{Code, Result, excerpt};
+
+const REQUESTS_PER_MINUTE: u32 = 150;
+
+#[derive(Clone, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "RegistrySettings")]
+pub struct Source {
+    pub name: String,
+    pub r#type: RegistryType,
+    url: String,
+    requests_per_minute: u32,
+    /// Where its key comes from. Null if it has none, or one that was set for another host.
+    key: Option<KeyOrigin>,
+    #[serde(skip)]
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+enum KeyOrigin {
+    Setting,
+    Environment,
+}
+
+/// The name of the Secret with a registry's `key` and `url`. No server can have it, so no server's Secret does.
+pub fn key_secret(registry: &str) -> String {
+    format!("registry.{registry}")
+}
+
+impl Source {
+    pub fn all(instance: &McpInstance, desired: &Desired) -> Result<Vec<Self>> {
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        instance.spec.registries.iter().map(|registry| Self::of(registry, instance, desired, variable)).collect()
+    }
+
+    fn of(
+        registry: &Registry,
+        instance: &McpInstance,
+        desired: &Desired,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        let prefix = format!("MCPLANE_REGISTRY_{}", registry.name.to_ascii_uppercase().replace('-', "_"));
+        let (usual_name, public_url) = match registry.r#type {
+            RegistryType::Official => ("official", official::DEFAULT_URL),
+            RegistryType::Smithery => ("smithery", smithery::DEFAULT_URL),
+        };
+        let fallback = variable(&format!("{prefix}_URL")).or((registry.name == usual_name).then(|| public_url.into()));
+        let text = registry.url.as_deref().or(fallback.as_deref()).unwrap_or(public_url);
+        let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
+        let url = Url::parse(text).ok().filter(is_plain).ok_or_else(|| {
+            let name = &registry.name;
+            Code::Unavailable
+                .because(format!("The registry {name} has no valid URL. Correct its url, or {prefix}_URL."))
+        })?;
+        let is_same_host = |other: &str| Url::parse(other.trim()).is_ok_and(|other| other.origin() == url.origin());
+        // Otherwise the URL may have come through the API, which must not be a way to read a key or to reach inside.
+        let is_hosts_own = origin::file(&instance.metadata).is_some() || fallback.as_deref().is_some_and(is_same_host);
+
+        let secret =
+            desired.secrets.get(&desired.key(&key_secret(&registry.name))).filter(|secret| secret.is_labelled());
+        let stored = |key| str::from_utf8(secret?.values.get(key)?).ok();
+        let set = stored("key").filter(|_| stored("url").is_some_and(is_same_host));
+        let inherited = variable(&format!("{prefix}_KEY"))
+            .or_else(|| variable("SMITHERY_API_KEY").filter(|_| registry.name == "smithery"))
+            .filter(|_| is_hosts_own);
+        let key =
+            set.map(|key| (key.into(), KeyOrigin::Setting)).or(inherited.map(|key| (key, KeyOrigin::Environment)));
+        let egress = match gate::is_claimed(Some(instance)) && !is_hosts_own {
+            true => Egress::PublicAnd(instance.spec.private_destinations.clone()),
+            false => Egress::Open,
+        };
+        let requests_per_minute =
+            registry.requests_per_minute.map_or(REQUESTS_PER_MINUTE, |rate| rate.max(1).unsigned_abs());
+        Ok(Self {
+            name: registry.name.clone(),
+            r#type: registry.r#type,
+            url: text.into(),
+            requests_per_minute,
+            key: key.as_ref().map(|(_, origin)| *origin),
+            access: Access {
+                url,
+                key: key.map(|(key, _): (String, _)| key.trim().into()),
+                egress,
+                interval: Duration::from_secs(60) / requests_per_minute,
+            },
+        })
+    }
+
+    /// Changes with whatever could change the registry's answers.
+    pub(super) fn fingerprint(&self) -> String {
+        let Access { url, key, egress, .. } = &self.access;
+        digest(&(url.as_str(), key.as_ref().map(ExposeSecret::expose_secret), format!("{egress:?}")))
+    }
+
+    pub(super) fn explain(&self, error: Error) -> String {
+        let remedy = match error {
+            Error::Unauthorized => " An admin can set its key.",
+            Error::NotFound | Error::Malformed => " Check its URL.",
+            _ => "",
+        };
+        format!("The registry {} failed: {error}.{remedy}", self.name)
+    }
+}
+
+impl Gateway {
+    /// In the order of the instance's list.
+    pub fn sources(&self) -> Result<Vec<Source>> {
+        let desired = self.desired();
+        desired.instance.as_ref().map_or(Ok(Vec::new()), |instance| Source::all(instance, &desired))
+    }
+
+    /// The one with this name, or with none all.
+    pub fn sources_named(&self, name: Option<&str>) -> Result<Vec<Source>> {
+        let mut sources = self.sources()?;
+        sources.retain(|source| name.is_none_or(|name| source.name == name));
+        match name.filter(|_| sources.is_empty()) {
+            Some(name) => Err(Code::NotFound.because(format!("There is no registry {:?}.", excerpt(name)))),
+            None => Ok(sources),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inherited_key_goes_to_the_public_service_and_not_where_the_api_points() {
+        let mut instance = McpInstance::new("default", Default::default());
+        instance.spec.owner_subject = Some("ops".into());
+        let variable = |name: &str| (name == "SMITHERY_API_KEY").then(|| "inherited".to_owned());
+        let source = |url: Option<&str>| {
+            let registry = Registry { url: url.map(Into::into), ..instance.spec.registries[1].clone() };
+            let source = Source::of(&registry, &instance, &Desired::default(), variable).unwrap();
+            (source.url, source.key, source.access.egress == Egress::Open)
+        };
+        assert_eq!(source(None), (smithery::DEFAULT_URL.into(), Some(KeyOrigin::Environment), true));
+        assert_eq!(source(Some("https://example.com")), ("https://example.com".into(), None, false));
+    }
+}

@@ -1,0 +1,46 @@
+//! Why a server fails, as far as an agent may know.
+
+use mcplane_crds::Kind;
+use mcplane_crds::server::Reason;
+use serde_json::json;
+
+use super::{ServerName, read, said};
+use crate::admin::not_found;
+use crate::gateway::Gateway;
+use crate::pipeline::{Call, Said};
+use crate::problem::Result;
+
+const LOG_LINES: usize = 30;
+
+pub fn last_lines(log: &[String]) -> &[String] {
+    &log[log.len().saturating_sub(LOG_LINES)..]
+}
+
+pub async fn diagnose(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
+    let ServerName { server: name } = read(call)?;
+    let link = gateway.connections.snapshot().links.get(&name).cloned();
+    let link =
+        link.filter(|link| call.auth.caller.may_use(link.server())).ok_or_else(|| not_found(Kind::McpServer, &name))?;
+    let outcome = gateway.outcome(&name)?;
+    // A log is an admin's to read. Until the instance is claimed, every agent is that admin's own.
+    let log = match !outcome.ready && gateway.stdio_gate().is_ok() {
+        true => gateway.connections.logs(&link).await.unwrap_or_default(),
+        false => Vec::new(),
+    };
+    let standing = gateway.standing(&gateway.planned(&name)?.server).map(|mut standing| {
+        standing.installation.inputs.clear();
+        standing
+    });
+    let advice = match link.verdict().reason {
+        Reason::Connected => "It works.",
+        Reason::Starting => "It is starting. Ask again in a moment.",
+        Reason::Unauthorized | Reason::SecretMissing => {
+            "A secret is wrong or missing. Call request_secret, then install_server with the new handle."
+        }
+        Reason::ProcessExited | Reason::ProtocolError => {
+            "Often an input is wrong or missing. Compare the log with describe_server, then call install_server with the change."
+        }
+        _ => "Tell the user what the message says. It takes an admin, or the server's owner, to put right.",
+    };
+    Ok(said(advice, json!({"server": name, "outcome": outcome, "registry": standing, "log": last_lines(&log)})))
+}

@@ -1,0 +1,111 @@
+//! Handles: names for secrets that a model must not see. A person fills one in once, and one install uses it up.
+
+use jiff::{SignedDuration, Timestamp};
+use mcplane_store::Event;
+use schemars::JsonSchema;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+
+use crate::audit;
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Code, Problem, Result};
+
+const LIFETIME: SignedDuration = SignedDuration::from_mins(30);
+const MAX_VALUE_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "SecretHandle")]
+pub struct Handle {
+    pub id: String,
+    /// Whose agent asked for it.
+    pub subject: String,
+    /// The server and the input that it is for.
+    pub server: String,
+    pub key: String,
+    /// The registry's entry, and its own words on the input.
+    pub entry: String,
+    pub description: String,
+    /// The package or the host that will get the secret.
+    pub recipient: String,
+    pub filled: bool,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ticket {
+    handle: Handle,
+    value: Option<String>,
+}
+
+/// A handle moves from the first to the second. Taking a ticket is atomic, so it does that once.
+fn ticket(id: &str, filled: bool) -> String {
+    format!("secret-handle:{}:{id}", if filled { "filled" } else { "open" })
+}
+
+fn gone() -> Problem {
+    Code::NotFound.because("There is no such handle. It has expired, has been used, or is someone else's.")
+}
+
+impl Handle {
+    pub fn expiry() -> Timestamp {
+        Timestamp::now() + LIFETIME
+    }
+}
+
+impl Gateway {
+    async fn put_handle(&self, handle: Handle, value: Option<String>) -> Result<()> {
+        let (id, expires_at) = (ticket(&handle.id, handle.filled), handle.expires_at);
+        Ok(self.store.add_ticket(&id, expires_at, &Ticket { handle, value }).await?)
+    }
+
+    pub(super) async fn open_handle(&self, handle: Handle) -> Result<()> {
+        self.put_handle(handle, None).await
+    }
+
+    async fn find_handle(&self, id: &str, subject: Option<&str>) -> Result<Ticket> {
+        if !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(gone());
+        }
+        let found: Option<Ticket> = match self.store.ticket(&ticket(id, false)).await? {
+            None => self.store.ticket(&ticket(id, true)).await?,
+            open => open,
+        };
+        found.filter(|found| subject.is_none_or(|subject| found.handle.subject == subject)).ok_or_else(gone)
+    }
+
+    pub async fn handle(&self, caller: &Caller, id: &str) -> Result<Handle> {
+        caller.require_writer()?;
+        Ok(self.find_handle(id, caller.confined_to()).await?.handle)
+    }
+
+    /// For the person whose agent asked, or an admin.
+    pub async fn fill_handle(&self, caller: &Caller, id: &str, value: SecretString) -> Result<Handle> {
+        caller.require_person()?;
+        let (handle, value) = (Handle { filled: true, ..self.handle(caller, id).await? }, value.expose_secret().trim());
+        if value.is_empty() || value.len() > MAX_VALUE_BYTES || value.contains('\0') {
+            return Err(
+                Code::InvalidRequest.because(format!("A secret is text of 1 byte to {} KiB.", MAX_VALUE_BYTES >> 10))
+            );
+        }
+        let slot = self.audit.reserve().await?;
+        let open = self.store.take_ticket::<Ticket>(&ticket(id, false)).await?;
+        open.ok_or_else(|| Code::Conflict.because("This secret has been entered already. Have the agent ask anew."))?;
+        self.put_handle(handle.clone(), Some(value.into())).await?;
+        let mut entry = audit::entry(Event::Config, caller, "secret_entered");
+        entry.server.clone_from(&handle.server);
+        slot.fill(entry.into());
+        Ok(handle)
+    }
+
+    /// One of the caller's own handles, with its value if it is filled in.
+    pub(super) async fn peek_handle(&self, caller: &Caller, id: &str) -> Result<(Handle, Option<SecretString>)> {
+        let Ticket { handle, value } = self.find_handle(id, Some(&caller.subject)).await?;
+        Ok((handle, value.map(Into::into)))
+    }
+
+    pub(super) async fn spend_handle(&self, id: &str) -> Result<()> {
+        self.store.take_ticket::<Ticket>(&ticket(id, true)).await?.map(drop).ok_or_else(gone)
+    }
+}

@@ -1,0 +1,214 @@
+//! The tools that lead to a running server.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use mcplane_crds::instance::Role;
+use mcplane_crds::{McpServerSpec, digest};
+use schemars::JsonSchema;
+use secrecy::SecretString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::diagnose::last_lines;
+use super::{Handle, read, said};
+use crate::admin::{Effect, InstallPlan, InstallRequest};
+use crate::gateway::Gateway;
+use crate::identity::{Caller, Kind};
+use crate::pipeline::{Call, Said};
+use crate::problem::{Code, Result};
+use crate::signer::random_id;
+
+/// Clients give up on a call after a minute.
+const START_PATIENCE: Duration = Duration::from_secs(45);
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Choice {
+    /// The entry's full name, from search_servers.
+    name: String,
+    /// Its registry, from search_servers.
+    source: Option<String>,
+    /// By default, the installed version or else the latest.
+    version: Option<String>,
+    /// A connection's id, from describe_server.
+    connection: Option<String>,
+    /// A name for the server, if not the usual one.
+    server: Option<String>,
+    /// The values of the inputs that are not secret, by key.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    inputs: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRequest {
+    #[serde(flatten)]
+    choice: Choice,
+    /// The key of the input.
+    key: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Attempt {
+    #[serde(flatten)]
+    choice: Choice,
+    /// The handles from request_secret, by the key of their input.
+    #[serde(default)]
+    handles: BTreeMap<String, String>,
+}
+
+/// Who gets a server's secrets.
+fn recipient(spec: &McpServerSpec) -> String {
+    match (&spec.stdio, &spec.remote) {
+        (Some(stdio), _) if let Some(npm) = &stdio.npm => format!("the npm package {}", npm.package),
+        (Some(stdio), _) if let Some(pypi) = &stdio.pypi => format!("the PyPI package {}", pypi.package),
+        (_, Some(remote)) if let Ok(url) = url::Url::parse(&remote.url) => url.origin().ascii_serialization(),
+        _ => crate::admin::invocation(spec),
+    }
+}
+
+fn entry(plan: &InstallPlan) -> String {
+    format!("{} in the registry {}", plan.installation.name, plan.installation.source)
+}
+
+async fn plan(
+    gateway: &Gateway,
+    caller: &Caller,
+    choice: Choice,
+    secrets: BTreeMap<String, SecretString>,
+) -> Result<InstallPlan> {
+    let Choice { name, source, version, connection, server, inputs } = choice;
+    // Models often send a number or a boolean where a string is asked for.
+    let text = |value: Value| (!value.is_null()).then(|| value.as_str().map_or(value.to_string(), Into::into).into());
+    let inputs = inputs.into_iter().map(|(key, value)| (key, text(value))).collect();
+    let (name, enabled) = (Some(name), Some(true));
+    let request =
+        InstallRequest { name, source, version, connection, server, inputs, secrets, enabled, ..Default::default() };
+    let plan = gateway.plan_install(&request).await?;
+    if plan.existing.as_ref().is_some_and(|existing| !caller.may_use(existing)) {
+        return Err(Code::Conflict.because("A server that you may not use has this name. Choose another."));
+    }
+    let is_secret = |key: &&String| request.inputs[*key].is_some() && plan.secret_keys.contains(*key);
+    match request.inputs.keys().find(is_secret) {
+        Some(key) => Err(Code::InvalidRequest
+            .because(format!("{key} is secret, so its value is not taken from an agent. Use request_secret."))),
+        None => Ok(plan),
+    }
+}
+
+pub async fn request_secret(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
+    let SecretRequest { choice, key } = read(call)?;
+    let plan = plan(gateway, &call.auth.caller, choice, BTreeMap::new()).await?;
+    let input = plan.inputs.iter().find(|input| input.key == key);
+    let input = input.ok_or_else(|| Code::InvalidRequest.because("This connection has no input with that key."))?;
+    // They can decide where the secret goes, which the person has to be told.
+    let open: Vec<_> =
+        plan.missing.iter().filter(|other| **other != key && !plan.secret_keys.contains(*other)).cloned().collect();
+    if !open.is_empty() && plan.manifest.spec.remote.is_some() {
+        return Err(Code::InvalidRequest.because(format!("Give these inputs too: {}.", open.join(", "))));
+    }
+    let handle = Handle {
+        id: random_id(),
+        subject: call.auth.caller.subject.clone(),
+        server: plan.server.clone(),
+        key,
+        entry: entry(&plan),
+        description: input.description.clone(),
+        recipient: recipient(&plan.manifest.spec),
+        filled: false,
+        expires_at: Handle::expiry(),
+    };
+    let url = link(gateway, call, &handle.id);
+    let data = json!({"handle": handle.id, "key": handle.key, "url": url, "expiresAt": handle.expires_at});
+    let advice = format!(
+        "Show the user this link, where they enter the secret: {url} When they have, pass the handle {} in `handles`.",
+        handle.id
+    );
+    gateway.open_handle(handle).await.map(|()| said(advice, data))
+}
+
+fn link(gateway: &Gateway, call: &Call, handle: &str) -> String {
+    format!("{}/secret-handles/{handle}", gateway.site.base_url(call.auth.host.as_ref()))
+}
+
+/// The plan, with the secrets of the handles in it, and the handles' ids.
+async fn prepare(gateway: &Gateway, call: &Call<'_>) -> Result<(InstallPlan, Vec<String>)> {
+    let Attempt { choice, handles: given } = read(call)?;
+    let foreign =
+        || Code::Forbidden.because("A handle is for another server, input or destination. Request a new one.");
+    let (mut handles, mut secrets) = (Vec::new(), BTreeMap::new());
+    for (key, id) in given {
+        let (handle, value) = gateway.peek_handle(&call.auth.caller, &id).await?;
+        let unfilled =
+            || Code::Conflict.because(format!("The user has yet to enter a secret at {}", link(gateway, call, &id)));
+        secrets.insert(Some(key).filter(|key| *key == handle.key).ok_or_else(foreign)?, value.ok_or_else(unfilled)?);
+        handles.push(handle);
+    }
+    let plan = plan(gateway, &call.auth.caller, choice, secrets).await?;
+    let bound = (&plan.server, &entry(&plan), &recipient(&plan.manifest.spec));
+    if handles.iter().any(|handle| (&handle.server, &handle.entry, &handle.recipient) != bound) {
+        return Err(foreign());
+    }
+    // No admin is asked about what could not be done anyway.
+    gateway.check_install(&plan)?;
+    Ok((plan, handles.into_iter().map(|handle| handle.id).collect()))
+}
+
+/// The admin who has approved the plan, as the caller of what follows.
+async fn approver(
+    gateway: &Gateway,
+    call: &Call<'_>,
+    plan: &InstallPlan,
+    handles: &[String],
+    spends: bool,
+) -> Result<Caller> {
+    let (caller, spec) = (&*call.auth.caller, &plan.manifest.spec);
+    let kept: Vec<_> = plan.secret_keys.iter().filter(|key| !plan.secrets.contains_key(*key)).collect();
+    let replaces = plan.existing.as_ref().map(|existing| crate::admin::invocation(&existing.spec));
+    let mut shown = json!({"stdio": spec.stdio, "remote": spec.remote, "notes": plan.notes, "replaces": replaces, "keepsSecrets": kept});
+    shown.as_object_mut().expect("it is written as one").retain(|_, value| !value.is_null() && *value != json!([]));
+    let question = digest(&(&caller.subject, &plan.digest, handles));
+    let approval = gateway.leave_to_install(call, plan, question, shown, spends).await?;
+    let (subject, credential) = (approval.decided_by.unwrap_or_default(), format!("approval:{}", approval.id));
+    Ok(Caller { subject, credential, role: Role::Admin, kind: Kind::Person, groups: Vec::new(), ..caller.clone() })
+}
+
+pub async fn test(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
+    let (plan, handles) = prepare(gateway, call).await?;
+    let admin = approver(gateway, call, &plan, &handles, false).await?;
+    let rehearsal = gateway.test_server(&admin, &plan.server, Some(json!(plan.manifest.spec)), plan.secrets).await?;
+    let Some(rehearsal) = rehearsal else {
+        return Ok(said("It is valid, but a cluster starts a program only once it is installed.", json!({"ok": true})));
+    };
+    let (ok, verdict) = (rehearsal.verdict.is_good(), rehearsal.verdict);
+    let tools: Vec<_> = rehearsal.survey.tools.iter().map(|tool| &tool.name).collect();
+    let log = if ok { &[] } else { last_lines(&rehearsal.log) };
+    let advice = if ok { "It works. Call install_server with the same arguments." } else { "It does not work yet." };
+    Ok(said(
+        advice,
+        json!({"ok": ok, "reason": verdict.reason, "message": verdict.message, "tools": tools, "log": log}),
+    ))
+}
+
+pub async fn install(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
+    let (plan, handles) = prepare(gateway, call).await?;
+    if plan.effect != Effect::None {
+        let admin = approver(gateway, call, &plan, &handles, true).await?;
+        for handle in &handles {
+            gateway.spend_handle(handle).await?;
+        }
+        gateway.carry_out(&admin, &plan).await?;
+    }
+    let _ = timeout(START_PATIENCE, gateway.await_start(&plan.server)).await;
+    let outcome = gateway.outcome(&plan.server)?;
+    let advice = match outcome.ready {
+        true => {
+            "It is installed and connected. Its tools are at mcplane's /mcp endpoint, where the first call asks for consent."
+        }
+        false => "It is installed, but not ready. Call diagnose_server to see why, or whether it has started since.",
+    };
+    Ok(said(advice, json!({"server": plan.server, "effect": plan.effect, "runs": plan.runs, "outcome": outcome})))
+}

@@ -1,0 +1,140 @@
+//! The setup server: tools with which any agent can walk its user from a need to a running server.
+//!
+//! The agent gets no power from them. A secret goes from a person to the store by a [`handles`] link, and nothing is
+//! run or dialled until an admin has approved exactly that.
+
+mod diagnose;
+mod handles;
+mod install;
+
+use std::sync::{Arc, LazyLock};
+
+use mcplane_mcp::rpc::Reply;
+use rmcp::model::{Tool, ToolAnnotations};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+pub use self::handles::Handle;
+use self::install::{Attempt, SecretRequest};
+use crate::gateway::Gateway;
+use crate::pipeline::{Call, Said};
+use crate::problem::{Code, Result, excerpt};
+use crate::registry::Search;
+
+/// Its name in labels, taints and the audit trail. No `McpServer` can have it.
+pub const NAME: &str = "mcplane:setup";
+pub const INSTRUCTIONS: &str = "These tools add MCP servers to mcplane. Search, describe the entry that the user \
+    picks, request each secret that it needs, then test or install it. Never ask the user to tell you a secret: give \
+    them the link from request_secret. An admin has to approve what will run, by a link too.";
+const USUAL_HITS: usize = 8;
+const MAX_HITS: usize = 30;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Query {
+    /// A product's name, or a few words on what the user wants to do.
+    query: String,
+    /// The one registry to search.
+    source: Option<String>,
+    /// How many results to give, up to 30.
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct EntryName {
+    /// The entry's full name, from search_servers.
+    name: String,
+    /// Its registry, from search_servers.
+    source: Option<String>,
+    /// By default, the latest.
+    version: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ServerName {
+    /// The name of a server in mcplane.
+    server: String,
+}
+
+fn tool<A: JsonSchema>(name: &'static str, read_only: bool, description: &'static str) -> Tool {
+    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<A>().as_object().cloned().unwrap_or_default();
+    schema.retain(|key, _| !matches!(&**key, "$schema" | "title" | "description"));
+    Tool::new(name, description, schema).annotate(ToolAnnotations::new().read_only(read_only))
+}
+
+/// As a JSON array.
+pub static TOOLS: LazyLock<String> = LazyLock::new(|| {
+    let tools = [
+        tool::<Query>("search_servers", true, "Search the MCP registries for a server."),
+        tool::<EntryName>(
+            "describe_server",
+            true,
+            "Show an entry's connections, what each would run or dial, and the inputs that it needs.",
+        ),
+        tool::<SecretRequest>(
+            "request_secret",
+            false,
+            "Get a link on which the user enters one secret input, and a handle that stands for it. You never see the value.",
+        ),
+        tool::<Attempt>(
+            "test_server",
+            false,
+            "Start or dial a server once, list its tools, and keep nothing. It needs an admin's approval, which also covers installing the same.",
+        ),
+        tool::<Attempt>(
+            "install_server",
+            false,
+            "Install a server and connect to it. It needs an admin's approval. For an installed server, it changes inputs or, with the version latest, upgrades.",
+        ),
+        tool::<ServerName>("diagnose_server", true, "Say how a server is doing, and if it fails why."),
+    ];
+    json!(tools).to_string()
+});
+
+fn read<A: DeserializeOwned>(call: &Call) -> Result<A> {
+    serde_json::from_str(call.arguments)
+        .map_err(|error| Code::InvalidRequest.because(format!("The arguments are not valid: {error}.")))
+}
+
+fn said(advice: impl Into<String>, data: impl serde::Serialize) -> Said {
+    Said { advice: advice.into(), data: json!(data), is_error: false }
+}
+
+pub async fn call(gateway: &Arc<Gateway>, call: &Call<'_>) -> Result<Reply> {
+    use futures::FutureExt;
+    let work = match call.name {
+        "search_servers" => search(gateway, call).boxed(),
+        "describe_server" => describe(gateway, call).boxed(),
+        "request_secret" => install::request_secret(gateway, call).boxed(),
+        "test_server" => install::test(gateway, call).boxed(),
+        "install_server" => install::install(gateway, call).boxed(),
+        "diagnose_server" => diagnose::diagnose(gateway, call).boxed(),
+        other => return Err(Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(other)))),
+    };
+    gateway.own_call(call, work).await
+}
+
+async fn search(gateway: &Arc<Gateway>, call: &Call<'_>) -> Result<Said> {
+    let Query { query, source, limit } = read(call)?;
+    let limit = limit.unwrap_or(USUAL_HITS).clamp(1, MAX_HITS);
+    let results = gateway.search(&call.auth.caller, Search { query, source, limit, ..Search::default() }).await?;
+    let advice = match results.sources.iter().any(|source| source.syncing && source.updated_at.is_none()) {
+        true => "A registry is still being copied. If nothing here fits, search again in a minute.",
+        false => "Anyone can publish an entry, so tell the user whose each is. Describe the one that they pick.",
+    };
+    Ok(said(advice, results))
+}
+
+async fn describe(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
+    let EntryName { name, source, version } = read(call)?;
+    let entry = gateway.describe(&call.auth.caller, source.as_deref(), &name, version.as_deref()).await?;
+    let advice = "The first connection with no obstacle is used, unless you name another. Ask the user for its required \
+        inputs that are not secret, and call request_secret for each that is.";
+    Ok(said(advice, entry))
+}
