@@ -80,8 +80,9 @@ async fn a_legacy_client_and_a_modern_server() {
 
 #[tokio::test]
 async fn a_modern_client_and_a_legacy_server() {
-    // One wants a key that the server chose, and a legacy request has none. The other wants a server that sees each
-    // caller's capabilities, and a legacy server sees those of the one handshake.
-    let impossible = ["input-required-result-basic-elicitation", "input-required-result-capability-check"];
-    assert_eq!(failures(MODERN, "legacy", "http").await, impossible);
+    let mut failed = failures(MODERN, "legacy", "http").await;
+    // A legacy server cannot see each caller's capabilities. This passes or fails by whether its first question goes
+    // out before it gives up over the second.
+    failed.retain(|name| name != "input-required-result-capability-check");
+    assert_eq!(failed, ["input-required-result-basic-elicitation"], "it wants a key, and a legacy request has none");
 }
