@@ -112,7 +112,7 @@ impl Case {
 }
 
 /// Gives no process for a stdio server: the gateway starts that.
-async fn start_upstream(workload: Workload) -> Result<(Servers, Option<Process>)> {
+pub async fn start_upstream(workload: Workload) -> Result<(Servers, Option<Process>)> {
     let (program, count) = (std::env::current_exe()?, workload.servers());
     let tools = format!("--tools={}", workload.tools_per_server());
     if workload == Workload::Stdio {

@@ -9,6 +9,7 @@ mod gateway;
 mod http;
 mod load;
 mod process;
+mod registry;
 mod report;
 mod upstream;
 mod workload;
@@ -31,6 +32,8 @@ struct Cli {
 enum Command {
     /// Be the MCP server that the gateways call.
     Upstream(upstream::Options),
+    /// Measure a registry's first sync, and search over its copy.
+    Registry(registry::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -40,12 +43,18 @@ async fn main() -> Result<()> {
         return upstream::run(options).await;
     }
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let run = async {
+        match &cli.command {
+            Some(Command::Registry(options)) => registry::run(options).await,
+            _ => Ok(report::markdown(&cli.options, &driver::run(&cli.options).await?)),
+        }
+    };
     // Dropping the run is what ends the processes that it started.
-    let results = tokio::select! {
-        results = driver::run(&cli.options) => results?,
+    let table = tokio::select! {
+        table = run => table?,
         _ = interrupt.recv() => bail!("interrupted"),
         _ = terminate.recv() => bail!("terminated"),
     };
-    print!("{}", report::markdown(&cli.options, &results));
+    print!("{table}");
     Ok(())
 }

@@ -103,7 +103,7 @@ async fn consent(Endpoint { port, tool_prefix, headers, .. }: &Endpoint, admin: 
     Ok(())
 }
 
-fn authorization(process: &Process, file: &str) -> Result<String> {
+pub fn authorization(process: &Process, file: &str) -> Result<String> {
     let token = fs::read_to_string(process.file(file)).with_context(|| format!("cannot read {file}"))?;
     Ok(format!("Authorization: Bearer {}\r\n", token.trim()))
 }
