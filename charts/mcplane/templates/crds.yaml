@@ -123,6 +123,38 @@ spec:
                       - message: must be an https URL (http only on loopback)
                         rule: >-
                           self.matches('^(https://[^/]+|http://(127[.]0[.]0[.]1|localhost)(:[0-9]+)?)(/.*)?$')
+                    login:
+                      description: Lets people sign in to the console through this provider.
+                      nullable: true
+                      properties:
+                        clientId:
+                          description: The id under which the provider knows the console. Use it for no other client.
+                          type: string
+                        clientSecret:
+                          description: Where the client's secret is kept, if it has one.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key within it.
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        scopes:
+                          default:
+                          - email
+                          - profile
+                          description: The scopes to ask for, besides `openid`.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - clientId
+                      type: object
                     prefix:
                       description: >-
                         Put before this provider's subjects and groups, so that two providers cannot
@@ -158,6 +190,64 @@ spec:
                 items:
                   type: string
                 type: array
+              registries:
+                default:
+                - name: official
+                  type: Official
+                - name: smithery
+                  type: Smithery
+                description: |-
+                  Where to search for servers. By default, the official MCP registry and Smithery. Nothing is fetched until
+                  someone searches.
+                items:
+                  description: |-
+                    A registry of MCP servers. Its key, if it needs one, is in the Secret `registry.<name>`, under `key` and beside the
+                    `url` that it is for.
+                  properties:
+                    name:
+                      description: Marks its entries in search results.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must have only lowercase letters, digits and inner hyphens
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    requestsPerMinute:
+                      description: >-
+                        The most requests that it is sent in a minute. Defaults to 150; the official
+                        registry allows 180.
+                      format: int32
+                      nullable: true
+                      type: integer
+                      x-kubernetes-validations:
+                      - message: must be at least 10
+                        rule: self >= 10
+                    type:
+                      description: >-
+                        The API that it speaks. An `Official` one is mirrored, and a `Smithery` one is
+                        searched live.
+                      enum:
+                      - Official
+                      - Smithery
+                      type: string
+                    url:
+                      description: >-
+                        Its base URL. Defaults to the variable `MCPLANE_REGISTRY_<NAME>_URL`, and then
+                        to the public service.
+                      maxLength: 512
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an http or https URL, with no credentials and no query
+                        rule: self.matches('^https?://[^/?#@ ]+(/[^?# ]*)?$')
+                  required:
+                  - name
+                  - type
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-validations:
+                - message: each registry needs a name of its own
+                  rule: self.all(a, self.filter(b, b.name == a.name).size() == 1)
               roleBindings:
                 description: Roles for ServiceAccounts and OIDC users. Whoever is not named here is a guest.
                 items:
@@ -452,8 +542,8 @@ spec:
                       rule: self.matches('^https?://[^/?#@{} ]+([/?][^# ]*)?$')
                   variables:
                     description: >-
-                      Values for `{name}` in the URL, so that a key in a path or query can stay in a
-                      Secret.
+                      Values for `{name}` in the URL and in a header's `value`, so that a key which
+                      is part of one can stay in a Secret.
                     items:
                       description: A named value, given in place or taken from a Secret.
                       properties:
