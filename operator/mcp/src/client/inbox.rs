@@ -61,6 +61,8 @@ pub struct Inbox {
     pub retired: watch::Sender<Option<Failure>>,
     /// Asks for a health check now.
     pub doubt: Notify,
+    /// Whether the other end is our sidecar, whose word on a failure is taken.
+    pub is_relayed: bool,
 }
 
 #[derive(Default)]
@@ -76,7 +78,13 @@ struct Requests {
 impl Default for Inbox {
     fn default() -> Self {
         let notices = broadcast::Sender::new(64);
-        Self { requests: Mutex::default(), notices, retired: watch::Sender::new(None), doubt: Notify::new() }
+        Self {
+            requests: Mutex::default(),
+            notices,
+            retired: watch::Sender::new(None),
+            doubt: Notify::new(),
+            is_relayed: false,
+        }
     }
 }
 
@@ -163,7 +171,12 @@ impl Inbox {
         if let Ok((sender, _)) = waiter {
             let _ = sender.try_send(match reply {
                 Ok(result) => Ok(Event::Reply(Ok(result.into()))),
-                Err(error) => rpc::relayed(error).map_or_else(|| Ok(Event::Reply(Err(error.into()))), Err),
+                Err(error) => match rpc::relayed(error) {
+                    // A server could say of a call that has run that it has not, and get it again.
+                    Some(failure) if self.is_relayed || failure == Failure::TooLarge => Err(failure),
+                    Some(_) => Err(Failure::Rejected(code::FAILURE)),
+                    None => Ok(Event::Reply(Err(error.into()))),
+                },
             });
         }
     }
@@ -250,6 +263,16 @@ mod tests {
 
     fn is_passed_on(inbox: &Inbox) -> bool {
         inbox.deliver(Message::parse(r#"{"id":"q","method":"elicitation/create"}"#).unwrap(), None).is_none()
+    }
+
+    #[test]
+    fn only_a_sidecar_can_say_that_a_call_never_ran() {
+        for is_relayed in [false, true] {
+            let inbox = Inbox { is_relayed, ..Inbox::default() };
+            let (id, mut deliveries) = inbox.register(None);
+            inbox.reply(id, Err(&rpc::relay(Failure::NotConnected)));
+            assert_eq!(deliveries.try_recv().unwrap().unwrap_err().needs_new_connection(), is_relayed);
+        }
     }
 
     #[test]

@@ -22,7 +22,9 @@ pub struct Wire {
 
 impl Wire {
     pub fn open(transport: Box<dyn Transport>, shared: Option<Frames>) -> Arc<Self> {
-        let wire = Arc::new(Self { transport, inbox: Inbox::default(), reader: OnceLock::new() });
+        let mut inbox = Inbox::default();
+        inbox.is_relayed = transport.is_sidecar();
+        let wire = Arc::new(Self { transport, inbox, reader: OnceLock::new() });
         if let Some(frames) = shared {
             wire.reader.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(read(Arc::downgrade(&wire), frames))));
         }

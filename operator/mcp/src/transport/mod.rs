@@ -44,6 +44,10 @@ pub(crate) trait Transport: Send + Sync {
         false
     }
 
+    fn is_sidecar(&self) -> bool {
+        false
+    }
+
     /// Opens a stream for what a legacy server sends outside any response.
     fn listen(&self, _version: Version) -> Option<Frames> {
         None

@@ -68,6 +68,10 @@ impl Transport for Streamable {
         self.read(request, message.version, message.is_request)
     }
 
+    fn is_sidecar(&self) -> bool {
+        self.0.peer.endpoint.is_sidecar
+    }
+
     fn has_own_responses(&self) -> bool {
         true
     }
