@@ -34,7 +34,7 @@ pub struct ApprovalView {
     conversation: String,
     /// Empty for a host application's own write.
     server: String,
-    /// Where the data would go: a URL or a command line.
+    /// Where the data would go: a URL or a command line. Empty for an agent, unless it proposed it.
     destination: String,
     /// The server's own name for the tool, or the MCP method if it is not a tool call.
     tool: String,
@@ -53,6 +53,8 @@ pub struct ApprovalView {
 }
 
 fn view(gateway: &Gateway, auth: &Auth, approval: Approval) -> ApprovalView {
+    // People do put passwords into a server's arguments.
+    let shows_destination = auth.caller.require_person().is_ok() || approval.kind == ApprovalKind::Install;
     ApprovalView {
         url: gateway.site.approval_url(auth, &approval.id),
         id: approval.id,
@@ -61,7 +63,7 @@ fn view(gateway: &Gateway, auth: &Auth, approval: Approval) -> ApprovalView {
         subject: approval.subject,
         conversation: approval.conversation,
         server: approval.server,
-        destination: approval.destination,
+        destination: if shows_destination { approval.destination } else { String::new() },
         tool: approval.tool,
         arguments: raw(approval.arguments),
         exempt_tools: approval.exempt_tools,
