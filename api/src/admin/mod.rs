@@ -162,6 +162,17 @@ impl Gateway {
         Ok(self.connections.rehearse(planned).await)
     }
 
+    /// Switches the whole instance on or off.
+    pub async fn switch(&self, caller: &Caller, enabled: bool) -> Result<()> {
+        let switch = |edit: &mut Edit| {
+            let instance = edit.before.instance.as_deref().cloned();
+            let mut instance = instance.ok_or_else(|| not_found(Kind::McpInstance, instance::NAME))?;
+            instance.spec.enabled = enabled;
+            edit.apply(vec![manifest::decode(Resource::Instance(instance.into()).expose())?])
+        };
+        self.edit(caller, switch).await.map(drop)
+    }
+
     /// Returns the stdio servers that the claim stops.
     pub async fn claim(&self, caller: &Caller, owner: &str, dry_run: bool) -> Result<Vec<String>> {
         let (mut stopped, isolation) = (Vec::new(), self.connections.planner.host.isolation);

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use jiff::Timestamp;
 use mcplane_crds::server::Trust;
+use mcplane_mcp::json::Object;
 use mcplane_operator::catalog::Naming;
 use mcplane_store::{Approval, ApprovalKind};
 
@@ -83,6 +84,23 @@ impl Gateway {
         let (basis, route) = decided.await.inspect_err(|problem| record.refused(problem))?;
         record.allowed(&basis);
         Ok(Permit { gateway: self, call, route, basis, record })
+    }
+
+    /// Calls a tool by its full name, for a caller who hears nothing but the answer. The last two are JSON objects.
+    pub async fn call_tool(
+        &self,
+        auth: &Auth,
+        conversation: &Conversation,
+        name: &str,
+        arguments: &str,
+        meta: &str,
+    ) -> Result<Answer> {
+        let (naming, server) = (Naming::Full, Naming::Full.server_of(name).unwrap_or_default());
+        let call = Call { auth, conversation, method: TOOL_CALL, server, name, naming, arguments, mirror: None };
+        let mut params = Object::default();
+        params.set("arguments", arguments);
+        params.set("_meta", meta);
+        self.permit(&call).await?.send(params, &Peer::silent(conversation.owner(&auth.caller, None))).await
     }
 
     /// Judges a write that a host application would make itself, with no server involved.

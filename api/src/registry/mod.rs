@@ -14,12 +14,12 @@ use mcplane_registry::client::Client;
 use parking_lot::Mutex;
 use url::Url;
 
-pub use self::describe::{Description, Found};
+pub use self::describe::{ConnectionView, Description, Found};
 pub use self::installed::{Installation, Standing};
 use self::lookup::Outage;
 use self::mirror::Mirror;
 pub use self::search::{Hit, Results, Search, SourceState};
-pub use self::source::{Source, key_secret};
+pub use self::source::{KeyOrigin, Source, key_secret};
 
 #[derive(Default)]
 pub struct Registries {

@@ -27,14 +27,14 @@ pub struct Source {
     url: String,
     requests_per_minute: u32,
     /// Where its key comes from. Null if it has none, or one that was set for another host.
-    key: Option<KeyOrigin>,
+    pub key: Option<KeyOrigin>,
     #[serde(skip)]
     pub access: Access,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-enum KeyOrigin {
+pub enum KeyOrigin {
     Setting,
     Environment,
 }

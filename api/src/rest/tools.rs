@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::Shared;
 use super::extract::{Body, Name, Path, Query};
 use super::page::{Page, Paging};
-use crate::pipeline::{Call, Conversation, Peer, TOOL_CALL, arguments_of};
+use crate::pipeline::{Call, Conversation, arguments_of};
 use crate::problem::{Code, Result};
 use crate::web::Auth;
 
@@ -138,22 +138,7 @@ pub async fn call(
     let meta = Object::of(request.meta.as_deref().map(RawValue::get));
     let conversation = Conversation::of(&auth.caller, &headers, &meta, &gateway.desired())?;
     let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
-    let server = Naming::Full.server_of(&name).unwrap_or_default();
-    let call = Call {
-        auth: &auth,
-        conversation: &conversation,
-        method: TOOL_CALL,
-        server,
-        name: &name,
-        naming: Naming::Full,
-        arguments: &arguments,
-        mirror: None,
-    };
-    let mut params = Object::default();
-    params.set("arguments", &*arguments);
-    params.set("_meta", meta.to_json());
-    let answer =
-        gateway.permit(&call).await?.send(params, &Peer::silent(conversation.owner(&auth.caller, None))).await?;
+    let answer = gateway.call_tool(&auth, &conversation, &name, &arguments, &meta.to_json()).await?;
     let (text, truncated) = answer.text(TEXT_CHARS);
     let result = answer.reply(|_| {}).unwrap_or_else(|error| {
         let message = Object::of(Some(&error)).text("message").unwrap_or_default().into_owned();

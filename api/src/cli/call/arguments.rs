@@ -7,10 +7,7 @@ use mcplane_mcp::json::{self, Object};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::cli::output::items;
-
-/// How far `$ref` and `anyOf` are followed. A schema may refer to itself.
-const MAX_SCHEMA_DEPTH: usize = 4;
+use crate::schema::takes_text;
 
 pub enum Given<'a> {
     Object(String),
@@ -46,7 +43,7 @@ impl<'a> Given<'a> {
         for (key, value) in pairs {
             let (key, json) = match (key.strip_suffix(':'), as_json(value)) {
                 (Some(key), json) => (key, json.with_context(|| format!("the value of {key} is not JSON"))?.to_owned()),
-                (None, Ok(json)) if !takes_text(&schema["properties"][key], schema, 0) => (key, json.to_owned()),
+                (None, Ok(json)) if !takes_text(&schema["properties"][key], schema) => (key, json.to_owned()),
                 (None, _) => (key, json::quote(value)),
             };
             ensure!(object.get(key).is_none(), "{key} is given twice; write a list as {key}:='[1, 2]'");
@@ -61,13 +58,4 @@ fn pair(word: &str) -> Result<(&str, &str)> {
         Some((key, value)) if !matches!(key, "" | ":") && !key.starts_with('{') => Ok((key, value)),
         _ => bail!("{word:?} is not KEY=VALUE; give such pairs, or one JSON object in quotes"),
     }
-}
-
-fn takes_text(schema: &Value, root: &Value, depth: usize) -> bool {
-    let referred = schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?));
-    let mut inner = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|key| items(&schema[key])).chain(referred);
-    schema["type"] == "string"
-        || items(&schema["type"]).iter().any(|kind| kind == "string")
-        || items(&schema["enum"]).iter().chain([&schema["const"]]).any(Value::is_string)
-        || depth < MAX_SCHEMA_DEPTH && inner.any(|inner| takes_text(inner, root, depth + 1))
 }
