@@ -101,10 +101,19 @@ impl Client {
         Ok(Self { http: builder.build().context("cannot set up an HTTP client")?, target })
     }
 
+    pub fn url(&self) -> &url::Url {
+        &self.target.url
+    }
+
     /// `path` is the segments after `/v1`. Each is escaped, so a name cannot reach another route.
     pub fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
+        self.request_at(method, &[&["v1"], path].concat())
+    }
+
+    /// The same, for a route that is not under `/v1`.
+    pub fn request_at(&self, method: Method, path: &[&str]) -> Request<'_> {
         let mut url = self.target.url.clone();
-        url.path_segments_mut().expect("an http URL has a path").pop_if_empty().push("v1").extend(path);
+        url.path_segments_mut().expect("an http URL has a path").pop_if_empty().extend(path);
         let builder =
             match path.iter().find(|name| matches!(**name, "" | "." | "..") || name.contains(char::is_control)) {
                 Some(name) => Err(anyhow!("{name:?} is not a usable name")),

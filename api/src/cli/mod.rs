@@ -9,6 +9,7 @@ mod definitions;
 mod inspect;
 mod kinds;
 mod lock;
+mod login;
 mod logs;
 mod manifests;
 mod migrate;
@@ -100,6 +101,8 @@ enum Command {
     Lock(With<lock::Arguments>),
     /// Open the instance to other people, for good. Stdio servers stop.
     Claim(With<claim::Arguments>),
+    /// Get a link that signs you in to the console or, with --url and no token, log in through a browser.
+    Login(With<login::Arguments>),
     /// Create, list and revoke tokens.
     Token(With<tokens::Arguments>),
     /// Read, follow or export the audit trail.
@@ -180,6 +183,7 @@ pub fn run() -> ExitCode {
         Command::Accept(command) => command.run(definitions::accept),
         Command::Lock(command) => command.run(lock::run),
         Command::Claim(command) => command.run(claim::run),
+        Command::Login(command) => command.run(login::run),
         Command::Token(command) => command.run(tokens::run),
         Command::Audit(command) => command.run(audit::run),
         Command::Migrate(arguments) => block_on(migrate::run(arguments)),

@@ -36,7 +36,19 @@ pub struct Target {
 }
 
 impl Whereabouts {
+    /// For an instance that is not the local one and has been given no token: its URL, and where its login is kept.
+    pub fn needs_login(&self) -> Result<Option<(Url, PathBuf)>> {
+        let Some(url) = self.url.as_deref().filter(|_| self.token.is_none()) else { return Ok(None) };
+        let (url, directory) = (parse_url(url)?, data_dir::locate(self.data_dir.clone())?);
+        let local = data_dir::announced(&directory)?.as_deref().map(parse_url).transpose()?;
+        let file = directory.join("logins").join(&mcplane_crds::digest(&url.as_str().trim_end_matches('/'))[..32]);
+        Ok(local.is_none_or(|local| !names(&url, &local)).then_some((url, file)))
+    }
+
     pub fn resolve(&self) -> Result<Target> {
+        if let Some((url, file)) = self.needs_login()?.filter(|(_, file)| terminal::is_attended() && file.exists()) {
+            return Ok(Target { url, token: read_token(&file)?, is_local: false, is_fallback: false });
+        }
         let given = self.url.as_deref().map(parse_url).transpose()?;
         let token = self.token.as_ref().map(|token| check_token(token.expose_secret(), "--token or MCPLANE_TOKEN"));
         let token = token.transpose()?;
@@ -49,7 +61,8 @@ impl Whereabouts {
             (None, Some(local)) => local,
             (Some(given), Some(local)) if names(&given, &local) => local,
             (Some(given), _) => bail!(
-                "{given} is not an instance that runs in {}, so it needs a token: give --token or MCPLANE_TOKEN",
+                "{given} is not an instance that runs in {}, so it needs a token: give --token or MCPLANE_TOKEN, \
+                 or at a terminal run `mcplane login`",
                 directory.display()
             ),
             (None, None) => bail!(

@@ -28,8 +28,16 @@ impl CardView {
         Self { card: Card::of(&approval), approval }
     }
 
-    fn is_review(&self) -> bool {
-        self.approval.kind == ApprovalKind::WriteReview
+    fn title(&self) -> &'static str {
+        match self.approval.kind {
+            ApprovalKind::ExternalTools => "Consent",
+            ApprovalKind::WriteReview => "Write review",
+            ApprovalKind::Install => "Install",
+        }
+    }
+
+    fn tone(&self) -> &'static str {
+        if self.approval.kind == ApprovalKind::ExternalTools { "info" } else { "warn" }
     }
 
     fn granted(&self) -> &str {
@@ -63,7 +71,7 @@ struct ApprovalPage {
 
 pub async fn show(State(gateway): Shared, session: Session, Path(Id { id }): Path<Id>) -> Result<Page> {
     let card = CardView::of(gateway.approval(session.caller(), &id).await?);
-    Ok(Page::new(if card.is_review() { "Review a write" } else { "Allow a server" }, &ApprovalPage { card }))
+    Ok(Page::new(card.title(), &ApprovalPage { card }))
 }
 
 #[derive(Deserialize)]

@@ -15,7 +15,7 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] =
-    files!("base.css", "parts.css", "icon.svg", "main.js", "client.js", "pages.js", "forms.js", "live.js");
+    files!("base.css", "parts.css", "pages.css", "icon.svg", "main.js", "client.js", "pages.js", "forms.js", "live.js");
 
 pub async fn get(Path(Name { name }): Path<Name>) -> Result<Response> {
     let file = FILES.iter().find(|(known, _)| *known == name);

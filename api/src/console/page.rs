@@ -1,36 +1,21 @@
-//! What handlers answer with, and the frame that is put around it.
-
-use std::time::Duration;
+//! What handlers take, and what they answer with.
 
 use askama::Template;
 use axum::Extension;
-use axum::extract::{FromRequest, Request, State};
-use axum::middleware::Next;
+use axum::extract::{FromRequest, Request};
 use axum::response::{Html, IntoResponse, Response};
-use futures::{StreamExt, stream};
-use http::{Method, StatusCode};
-use jiff::Timestamp;
-use mcplane_crds::instance::Role;
-use serde::Deserialize;
+use http::{StatusCode, Uri};
 use serde::de::DeserializeOwned;
-use tokio::sync::broadcast::error::RecvError;
+use serde::{Deserialize, Serialize};
+use url::form_urlencoded::{Serializer, parse};
 
-use super::session::{Browser, Session};
-use super::{Shared, filters, login};
-use crate::gateway::Gateway;
-use crate::identity::Caller;
 use crate::problem::{Code, Problem, Result};
-use crate::web::event_stream;
-
-/// The least time between two notices of change to one browser.
-const CHANGE_PAUSE: Duration = Duration::from_millis(500);
-const MAX_PROBLEM_BYTES: usize = 1 << 20;
 
 /// The main part of a page.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Page {
-    title: String,
-    html: String,
+    pub title: String,
+    pub html: String,
 }
 
 /// Tells the script which page to show next. An empty location means the same page again.
@@ -76,99 +61,57 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Form<T> {
     }
 }
 
-/// The sections, with the least role that may use each.
-const SECTIONS: &[(&str, &str, Role)] = &[("approvals", "Approvals", Role::Writer)];
+/// The fields of a form whose shape is not fixed, in their order.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct Fields(pub Vec<(String, String)>);
 
+impl Fields {
+    /// Trimmed, and empty if it was not sent.
+    pub fn get(&self, name: &str) -> &str {
+        self.0.iter().find(|(field, _)| field == name).map_or("", |(_, value)| value.trim())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(field, _)| field == name)
+    }
+
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        self.get(name).lines().map(str::trim).filter(|line| !line.is_empty()).map(Into::into).collect()
+    }
+}
+
+/// Links to the other pages of a list. They keep the rest of the query.
 #[derive(Template)]
-#[template(path = "frame.html")]
-struct Frame<'a> {
-    page: &'a Page,
-    person: Option<&'a Caller>,
-    sections: Vec<(&'a str, &'a str)>,
-    current: &'a str,
-    pending: usize,
-    /// Whether the script has yet to ask for the real page.
-    is_stand_in: bool,
+#[template(path = "pager.html")]
+pub struct Pager {
+    links: Vec<(&'static str, String)>,
 }
 
-#[derive(Template, Deserialize)]
-#[template(path = "problem.html")]
-struct Trouble {
-    title: String,
-    detail: String,
-}
+impl Pager {
+    /// For a list whose parameter `skip` counts items.
+    pub fn over(uri: &Uri, skip: usize, size: usize, total: usize) -> Self {
+        let link = |words, skip: usize| (words, with(uri, "skip", Some(skip.to_string())));
+        let previous = (skip > 0).then(|| link("Previous", skip.saturating_sub(size)));
+        let next = (skip.saturating_add(size) < total).then(|| link("Next", skip + size));
+        Self { links: previous.into_iter().chain(next).collect() }
+    }
 
-impl Trouble {
-    async fn of(response: Response) -> Self {
-        let body = axum::body::to_bytes(response.into_body(), MAX_PROBLEM_BYTES).await.unwrap_or_default();
-        let unknown = |_| Self { title: "Error".into(), detail: "This page cannot be shown.".into() };
-        serde_json::from_slice(&body).unwrap_or_else(unknown)
+    /// For a list whose parameter `before` is an id. `last` is set if there are items beyond this page.
+    pub fn through_time(uri: &Uri, has_newer: bool, last: Option<i64>) -> Self {
+        let newest = has_newer.then(|| ("Newest", with(uri, "before", None)));
+        let older = last.map(|last| ("Older", with(uri, "before", Some(last.to_string()))));
+        Self { links: newest.into_iter().chain(older).collect() }
     }
 }
 
-/// Finds the session before a handler runs, and afterwards makes a whole page of its part or its refusal.
-pub async fn frame(State(gateway): Shared, mut request: Request, next: Next) -> Result<Response> {
-    let (is_page, uri) = (matches!(*request.method(), Method::GET | Method::HEAD), request.uri().clone());
-    let here = uri.path_and_query().map_or("/", |here| here.as_str());
-    let Some(browser) = Browser::of(&gateway, request.headers())? else {
-        if !is_page {
-            return Err(Code::Forbidden.because("Only the console's own pages can send this."));
-        }
-        let page = &login::page(&gateway, here, "");
-        let frame = Frame { page, person: None, sections: vec![], current: "", pending: 0, is_stand_in: true };
-        return Ok(render(&frame).into_response());
-    };
-    // A token may have been issued or revoked at another replica.
-    gateway.replicas.catch_up().await?;
-    let (session, ending) = match browser.session(&gateway, request.headers()).await {
-        Ok(session) => (session, String::new()),
-        Err(problem) if problem.code == Code::Unauthenticated => (None, problem.detail),
-        Err(problem) => return Err(problem),
-    };
-    request.extensions_mut().insert(browser);
-    if let Some(session) = &session {
-        request.extensions_mut().insert(session.clone());
-    }
-
-    let mut response = next.run(request).await;
-    let status = response.status();
-    let page = match response.extensions_mut().remove::<Page>() {
-        Some(page) => page,
-        None if !is_page || status.is_success() => return Ok(response),
-        None if status == StatusCode::UNAUTHORIZED => login::page(&gateway, here, &ending),
-        None => {
-            let trouble = Trouble::of(response).await;
-            Page::new(&trouble.title, &trouble)
-        }
-    };
-    Ok((status, surround(&gateway, &page, session.as_ref().map(Session::caller), uri.path()).await?).into_response())
+fn with(uri: &Uri, name: &str, value: Option<String>) -> String {
+    let others = parse(uri.query().unwrap_or_default().as_bytes()).filter(|(other, _)| other != name);
+    let query =
+        Serializer::new(String::new()).extend_pairs(others).extend_pairs(value.map(|value| (name, value))).finish();
+    format!("{}?{query}", uri.path())
 }
 
-async fn surround(gateway: &Gateway, page: &Page, caller: Option<&Caller>, path: &str) -> Result<Html<String>> {
-    let usable = SECTIONS.iter().filter(|(.., least)| caller.is_some_and(|caller| caller.role >= *least));
-    let sections = usable.map(|(path, name, _)| (*path, *name)).collect();
-    let pending = match caller {
-        Some(caller) => gateway.store.pending_approvals(caller.confined_to(), Timestamp::now()).await?.len(),
-        None => 0,
-    };
-    let current = path.split('/').nth(1).unwrap_or_default();
-    Ok(render(&Frame { page, person: caller, sections, current, pending, is_stand_in: false }))
-}
-
-/// Says that something has happened, and not what: the script reads its page again.
-pub async fn changes(State(gateway): Shared, session: Session) -> Response {
-    let (stopping, entries) = (gateway.stopping.clone(), gateway.audit.listen());
-    let notices = stream::unfold((gateway, session, entries), async |(gateway, session, mut entries)| {
-        loop {
-            match entries.recv().await {
-                Ok(entry) if !gateway.may_see(session.caller(), &entry) => {}
-                Ok(_) | Err(RecvError::Lagged(_)) => break,
-                Err(RecvError::Closed) => return None,
-            }
-        }
-        tokio::time::sleep(CHANGE_PAUSE).await;
-        let (entries, session) = (entries.resubscribe(), session.renew(&gateway).await.ok()?);
-        Some((("change", "{}".to_owned()), (gateway, session, entries)))
-    });
-    event_stream(notices.take_until(stopping.cancelled_owned()))
+pub fn yaml(resource: &impl Serialize) -> String {
+    serde_saphyr::to_string(resource).expect("a resource has only string keys")
 }

@@ -43,7 +43,9 @@ fn rules(provider: &IdentityProvider) -> String {
 }
 
 impl Login {
-    pub fn at(provider: &IdentityProvider, verified: Verified) -> Self {
+    pub fn at(provider: &IdentityProvider, mut verified: Verified) -> Self {
+        // Else an agent whose token names no client would share the person's own conversation.
+        verified.credential.insert_str(0, "person:");
         Self::Provider { rules: rules(provider), verified }
     }
 }

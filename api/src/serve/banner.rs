@@ -29,6 +29,7 @@ Or try it in another terminal:
 
 {location}  mcplane get servers
   mcplane tools
+  mcplane login    # a link to the console
 
 Your own token, for approvals and configuration, is in {admin}. Keep it from agents.
 "#

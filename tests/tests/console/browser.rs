@@ -43,12 +43,17 @@ impl Browser {
         outcome["value"].take()
     }
 
+    steps!(choose(label, option));
     steps!(open(url), click(name), fill(label, text), tick(label), press(key), see(text), miss(text), inspect(name));
 
     /// Presses a button or follows a link with the keyboard alone.
     pub async fn activate(&mut self, name: &str) {
         self.step(json!(["tabTo", name])).await;
         self.press("Enter").await;
+    }
+
+    pub async fn html(&mut self) -> String {
+        self.evaluate("document.body.innerHTML").await
     }
 
     pub async fn evaluate(&mut self, script: &str) -> String {

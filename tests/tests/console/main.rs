@@ -1,9 +1,20 @@
 //! The console in a real browser, and identity with a real OpenID provider.
 
+mod activity;
 mod approvals;
 mod bearer;
 mod browser;
 mod fixture;
+#[expect(dead_code, reason = "the tests of registries use the rest")]
+#[path = "../registry/mock.rs"]
+mod mock;
+mod playground;
 mod provider;
+mod registry;
+mod roles;
+mod servers;
 mod sessions;
+#[expect(dead_code, reason = "the tests of the command line use the rest")]
+#[path = "../cli/shell.rs"]
+mod shell;
 mod sign_in;

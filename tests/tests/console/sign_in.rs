@@ -1,10 +1,18 @@
-//! People who sign in through their provider.
+//! People who sign in through their provider, and `mcplane login`.
 
-use mcplane_tests::secret;
+use std::os::unix::fs::PermissionsExt;
+
+use mcplane_tests::{Instance, secret};
 use serde_json::json;
 
 use crate::browser::Browser;
 use crate::provider::Company;
+use crate::shell::{agent, terminal};
+
+/// The link that a command has printed.
+fn link_in(printed: &str) -> &str {
+    printed.split_whitespace().find(|word| word.starts_with("http://")).unwrap()
+}
 
 async fn log_in(browser: &mut Browser, company: &Company, user: &str) {
     browser.click(&format!("Continue with {}", company.issuer.trim_start_matches("http://"))).await;
@@ -43,4 +51,33 @@ async fn a_person_signs_in_at_the_provider_and_approves_for_their_own_agent() {
     company.trust(json!({})).await;
     browser.open(&company.instance.url).await;
     browser.see("The identity provider has been changed or removed.").await;
+}
+
+#[tokio::test]
+async fn a_terminal_gets_a_persons_token_through_the_browser() {
+    let mut browser = Browser::start();
+    let (company, laptop) =
+        (Company::start(json!({"login": {"clientId": "public-console"}})).await, Instance::start(&[]).await);
+    let url = &company.instance.url;
+    agent(&laptop, &["login", "--url", url]).await.fails("needs a terminal");
+
+    let mut login = terminal(&laptop, &["login", "--url", url]);
+    browser.open(link_in(&login.sees("port=").await)).await;
+    log_in(&mut browser, &company, "ann ops").await;
+    browser.see("Log a terminal in?").await;
+    browser.inspect("terminal").await;
+    browser.click("Log my terminal in").await;
+    login.finish().await.ok("You are logged in as ann");
+    terminal(&laptop, &["token", "list", "--url", url]).finish().await.ok("mcplane login");
+    agent(&laptop, &["token", "list", "--url", url]).await.fails("needs a token");
+    let kept = std::fs::read_dir(laptop.path("data/logins")).unwrap().next().unwrap().unwrap();
+    assert_eq!(kept.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    let mut login = terminal(&laptop, &["login", "--paste", "--url", url]);
+    browser.open(link_in(&login.sees("Paste the code").await)).await;
+    browser.click("Log my terminal in").await;
+    let code = browser.evaluate("document.getElementById('shown-once').textContent").await;
+    let stolen = json!({"code": code, "verifier": "another terminal's"});
+    company.instance.agent.with_token("").post("/login/token", stolen).await.refused(401, "unauthenticated");
+    login.answers("Paste the code", &code).await.finish().await.ok("You are logged in as ann");
 }

@@ -23,13 +23,14 @@ export async function submit(form, button) {
   const question = button?.dataset.confirm;
   if (form.ariaBusy || (question && !confirm(question))) return;
   const url = button?.getAttribute("formaction") ?? form.getAttribute("action") ?? here();
+  const target = document.getElementById(form.dataset.target ?? "");
   form.querySelector(".complaint")?.remove();
+  target?.replaceChildren();
   form.ariaBusy = "true";
   try {
     const { go, page } = await read(await ask(url, { method: "POST", body: fields(form, button) }));
     const repeated = form.closest("[data-answers]")?.getAttribute("data-answers");
     if (go === null) {
-      const target = document.getElementById(form.dataset.target ?? "");
       target?.replaceChildren(...page.body.childNodes);
       target?.scrollIntoView({ block: "nearest" });
     } else if (repeated) {
@@ -59,4 +60,25 @@ export async function copy(button) {
   } catch {
     getSelection()?.selectAllChildren(source);
   }
+}
+
+/** @param {HTMLElement} button */
+export function addRow(button) {
+  const template = button.closest("fieldset")?.querySelector("template");
+  template?.before(document.importNode(template.content, true));
+  const name = template?.previousElementSibling?.querySelector("[name=row-name]");
+  if (name instanceof HTMLElement) name.focus();
+}
+
+/** @param {HTMLElement} button */
+export function removeRow(button) {
+  const next = button.closest("fieldset")?.querySelector("[data-add-row]");
+  button.parentElement?.remove();
+  if (next instanceof HTMLElement) next.focus();
+}
+
+/** Hides a row's value while it is marked as a secret. @param {HTMLInputElement} box */
+export function mask(box) {
+  const value = box.closest(".setting")?.querySelector("input[name=row-value]");
+  value?.setAttribute("type", box.checked ? "password" : "text");
 }

@@ -6,6 +6,11 @@ import { refresh } from "./pages.js";
 /** Some changes are not announced: an expiry, or what another replica did. */
 const QUIET_MS = 10_000;
 const RETRY_MS = 2_000;
+/** On a busy gateway, a page rests this many times as long as it took to read. */
+const REST = 5;
+
+/** @param {number} milliseconds */
+const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
 
 /** @type {AbortController | null} */
 let following = null;
@@ -16,8 +21,10 @@ async function listen(signal) {
   const notices = response.body?.getReader();
   // The stream begins with a comment, which makes up for whatever was missed before.
   while (notices && !(await notices.read()).done) {
+    const began = performance.now();
     await refresh();
     document.documentElement.classList.remove("cut-off");
+    await pause(Math.min(REST * (performance.now() - began), QUIET_MS));
   }
 }
 
@@ -30,7 +37,7 @@ async function follow(signal) {
       if (error instanceof DOMException) continue;
       document.documentElement.classList.add("cut-off");
     }
-    await new Promise((resume) => setTimeout(resume, RETRY_MS));
+    await pause(RETRY_MS);
   }
 }
 

@@ -1,12 +1,11 @@
 // Connects the page's events to what handles them. The markup says what it wants in `data-` attributes.
 
-import { copy, filter, submit } from "./forms.js";
+import { addRow, copy, filter, mask, removeRow, submit } from "./forms.js";
 import { followWhileSeen } from "./live.js";
 import { here, open } from "./pages.js";
 
 const TYPING_PAUSE_MS = 150;
 let typing = 0;
-let shown = here();
 
 document.addEventListener("click", (event) => {
   if (!(event.target instanceof Element)) return;
@@ -15,8 +14,13 @@ document.addEventListener("click", (event) => {
   if (link?.getAttribute("href")?.startsWith("/") && isPlain) {
     event.preventDefault();
     open(link.pathname + link.search, "pushState");
-  } else if (button?.dataset.copy) {
-    copy(button);
+  } else if (link && "skip" in link.dataset) {
+    event.preventDefault();
+    document.querySelector("main")?.focus();
+  } else if (button) {
+    if ("copy" in button.dataset) copy(button);
+    if ("addRow" in button.dataset) addRow(button);
+    if ("removeRow" in button.dataset) removeRow(button);
   }
 });
 
@@ -28,6 +32,7 @@ document.addEventListener("submit", (event) => {
 });
 
 document.addEventListener("input", (event) => {
+  if (event.target instanceof HTMLInputElement && event.target.name === "row-secret") mask(event.target);
   const form = event.target instanceof Element && event.target.closest("form[data-filter]");
   if (!(form instanceof HTMLFormElement)) return;
   clearTimeout(typing);
@@ -35,7 +40,6 @@ document.addEventListener("input", (event) => {
 });
 
 document.addEventListener("page", () => {
-  shown = here();
   followWhileSeen();
   // A link's secret is in its fragment, which reaches no log. It leaves the history too.
   const field = document.querySelector("input[data-from-fragment]");
@@ -46,5 +50,5 @@ document.addEventListener("page", () => {
 });
 
 document.addEventListener("visibilitychange", followWhileSeen);
-addEventListener("popstate", () => (here() !== shown || location.hash !== "#main") && open(here()));
+addEventListener("popstate", () => open(here()));
 open(here());

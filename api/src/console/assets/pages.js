@@ -2,6 +2,9 @@
 
 import { ask, complain, read } from "./client.js";
 
+const SOON_MS = 1500;
+
+let soon = 0;
 /** Counts what was asked for, so that a late answer cannot replace a newer one. */
 let latest = 0;
 let isOpening = false;
@@ -10,12 +13,20 @@ const received = new WeakMap();
 
 export const here = () => location.pathname + location.search;
 
+/** How far a phone's row of sections has to move for the current one to be in its middle. */
+function sideways() {
+  const { left = 0, width = 0 } = document.querySelector(".side [aria-current]")?.getBoundingClientRect() ?? {};
+  return left + (width - innerWidth) / 2;
+}
+
 /** @param {Document} page */
 function show(page) {
   page.querySelectorAll("[data-live]").forEach((part) => received.set(part, part.innerHTML));
   document.title = page.title;
   document.body.replaceWith(page.body);
   document.dispatchEvent(new Event("page"));
+  document.querySelector(".side [aria-current]")?.parentElement?.scrollBy(sideways(), 0);
+  hurry();
 }
 
 /** @param {string} url @param {"pushState" | "replaceState"} [step] How the address changes, if it does. */
@@ -58,13 +69,22 @@ function renew(old, fresh) {
 export async function refresh() {
   if (isOpening) return;
   const turn = ++latest;
-  const response = await ask(here());
+  const response = await ask(document.querySelector("main [data-live]") ? here() : "/idle");
   const { page } = await read(response);
   if (turn !== latest) return;
-  if ([401, 403, 404].includes(response.status) && page.title !== document.title) return show(page);
-  document.title = page.title;
+  // The session has ended, or what was shown is gone.
+  if ([401, 403, 404].includes(response.status)) return open(here());
+  if (!response.ok) throw new Error(page.querySelector("main p")?.textContent);
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const old = document.getElementById(fresh.id);
     if (old && received.get(old) !== fresh.innerHTML) renew(old, fresh);
   }
+  hurry();
+}
+
+/** Nothing announces the next line of a log or the progress of a copy. Such parts are marked `data-soon`. */
+function hurry() {
+  clearTimeout(soon);
+  // A failure shows when the next announced refresh meets it.
+  if (document.querySelector("[data-soon]")) soon = setTimeout(() => document.hidden || refresh().catch(() => {}), SOON_MS);
 }

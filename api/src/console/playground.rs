@@ -1,0 +1,177 @@
+//! Calling a tool by hand, through the same pipeline as an agent.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::Html;
+use mcplane_mcp::json::{self, Object};
+use mcplane_operator::catalog::{Naming, Tool};
+use mcplane_operator::connection::Link;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use super::approvals::CardView;
+use super::field::{Control, Field};
+use super::page::{Fields, Form, Page, render};
+use super::session::Session;
+use super::{Shared, filters};
+use crate::pipeline::Conversation;
+use crate::problem::{Code, Result, excerpt};
+use crate::rest::extract::Query;
+use crate::schema::takes_text;
+use crate::web::check_json;
+
+const MAX_TOOLS_LISTED: usize = 100;
+const MAX_RESULT_CHARS: usize = 100_000;
+/// These begin the names of the fields that hold an argument, and say how each is written.
+const AS_TEXT: &str = "text:";
+const AS_JSON: &str = "json:";
+
+#[derive(Clone)]
+pub struct ToolRow {
+    pub tool: Arc<Tool>,
+    pub server: String,
+}
+
+impl ToolRow {
+    pub fn all(link: &Link) -> Vec<Self> {
+        let row = |tool: &Arc<Tool>| Self { tool: tool.clone(), server: link.server().name().into() };
+        link.offer().iter().flat_map(|offer| &offer.tools).map(row).collect()
+    }
+
+    pub fn exposed(&self) -> &str {
+        self.tool.name(Naming::Full)
+    }
+
+    pub fn description(&self) -> String {
+        self.tool.shown.fields().text("description").unwrap_or_default().into_owned()
+    }
+
+    /// One for each property of its input, in the schema's order.
+    fn fields(&self) -> Vec<Field> {
+        let definition = self.tool.shown.fields();
+        let root: Value = serde_json::from_str(definition.get("inputSchema").unwrap_or_default()).unwrap_or_default();
+        let schema = definition.object("inputSchema");
+        schema.object("properties").members().map(|(name, _)| field(&name, &root)).collect()
+    }
+}
+
+fn field(name: &str, root: &Value) -> Field {
+    let schema = &root["properties"][name];
+    let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    let choice =
+        |values: &[Value]| Control::Choice(values.iter().map(|value| (value.to_string(), words(value))).collect());
+    let (form, control, shape) = match (schema["enum"].as_array(), schema["type"].as_str()) {
+        (Some(values), _) => (AS_JSON, choice(values), ""),
+        (_, Some("boolean")) => (AS_JSON, choice(&[true.into(), false.into()]), ""),
+        (_, Some("number" | "integer")) => (AS_JSON, Control::Number, ""),
+        _ if takes_text(schema, root) => (AS_TEXT, Control::Text, ""),
+        (_, Some("array")) => (AS_JSON, Control::Text, "A JSON array"),
+        (_, Some("object")) => (AS_JSON, Control::Text, "A JSON object"),
+        _ => (AS_JSON, Control::Text, "JSON"),
+    };
+    Field {
+        name: [form, name].concat(),
+        label: name.into(),
+        hint: schema["description"].as_str().unwrap_or_default().into(),
+        required: root["required"].as_array().is_some_and(|required| required.iter().any(|listed| listed == name)),
+        placeholder: schema.get("default").filter(|default| !default.is_null()).map_or(shape.into(), words),
+        control,
+        value: String::new(),
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Choice {
+    q: String,
+    tool: String,
+}
+
+#[derive(Template)]
+#[template(path = "playground.html")]
+struct Playground {
+    choice: Choice,
+    tools: Vec<ToolRow>,
+    more: usize,
+    chosen: Option<ToolRow>,
+}
+
+pub async fn show(State(gateway): Shared, session: Session, Query(choice): Query<Choice>) -> Result<Page> {
+    session.caller().require_writer()?;
+    let links = gateway.visible(session.caller(), None).await;
+    let (mut tools, words) =
+        (Vec::from_iter(links.iter().flat_map(|link| ToolRow::all(link))), choice.q.to_lowercase());
+    let chosen = tools.iter().find(|row| row.exposed() == choice.tool).cloned();
+    tools.retain(|row| words.split_whitespace().all(|word| row.exposed().to_lowercase().contains(word)));
+    let more = tools.len().saturating_sub(MAX_TOOLS_LISTED);
+    tools.truncate(MAX_TOOLS_LISTED);
+    Ok(Page::new("Playground", &Playground { choice, tools, more, chosen }))
+}
+
+/// No number is parsed, so none is rounded. An empty field is left out.
+fn arguments(fields: &Fields) -> Result<String> {
+    let invalid = |what: &str| Code::InvalidRequest.because(format!("{} is not valid JSON.", excerpt(what)));
+    let is_json = |text: &str| serde_json::from_str::<&RawValue>(text).is_ok();
+    let more = Some(fields.get("more")).filter(|more| !more.is_empty()).unwrap_or("{}");
+    if !(more.starts_with('{') && is_json(more)) {
+        return Err(Code::InvalidRequest.because("The other arguments must be one JSON object."));
+    }
+    let mut object = Object::of(Some(more));
+    for (field, value) in fields.0.iter().filter(|(_, value)| !value.is_empty()) {
+        match (field.strip_prefix(AS_TEXT), field.strip_prefix(AS_JSON)) {
+            (Some(name), _) => object.push(name, json::quote(value)),
+            (_, Some(name)) if is_json(value) => object.push(name, value.trim()),
+            (_, Some(name)) => return Err(invalid(name)),
+            _ => {}
+        }
+    }
+    let json = object.to_json();
+    check_json(&json).map(|()| json)
+}
+
+#[derive(Template)]
+#[template(path = "result.html")]
+enum Outcome {
+    #[template(block = "asked")]
+    Asked { card: Box<CardView> },
+    #[template(block = "answered")]
+    Answered {
+        text: String,
+        whole: Option<String>,
+        is_cut: bool,
+        is_error: bool,
+        is_external: bool,
+        milliseconds: u128,
+    },
+}
+
+pub async fn call(State(gateway): Shared, session: Session, Form(fields): Form<Fields>) -> Result<Html<String>> {
+    let conversation = match fields.get("conversation") {
+        "" => Conversation::implicit(session.caller()),
+        id => Conversation::existing(id)?,
+    };
+    let (arguments, started) = (arguments(&fields)?, Instant::now());
+    let outcome = match gateway.call_tool(&session.auth, &conversation, fields.get("tool"), &arguments, "{}").await {
+        Ok(answer) => {
+            let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
+            let whole = Some(answer.reply(|_| {}).unwrap_or_else(|error| error));
+            Outcome::Answered {
+                whole: whole.filter(|whole| whole.len() <= MAX_RESULT_CHARS).map(|whole| json::pretty(&whole)),
+                is_error: answer.is_error,
+                is_external: answer.is_untrusted(),
+                milliseconds: started.elapsed().as_millis(),
+                text,
+                is_cut,
+            }
+        }
+        Err(problem) => {
+            let Some(link) = problem.approval() else { return Err(problem) };
+            Outcome::Asked { card: CardView::of(gateway.approval(session.caller(), &link.id).await?).into() }
+        }
+    };
+    Ok(render(&outcome))
+}

@@ -1,0 +1,246 @@
+//! The list of servers, and each one's page.
+
+pub mod draft;
+pub mod form;
+
+use askama::Template;
+use axum::extract::State;
+use kube::api::ObjectMeta;
+use mcplane_crds::server::{READY, Trust};
+use mcplane_crds::{Kind, McpServer, origin};
+use mcplane_registry::Status;
+use serde::Deserialize;
+
+use super::page::{Form, Go, Page, Pager, yaml};
+use super::playground::ToolRow;
+use super::session::{AdminSession, Session};
+use super::{Shared, filters};
+use crate::admin::{Definitions, invocation};
+use crate::problem::Result;
+use crate::rest::extract::{Name, Path, Query};
+use crate::servers::ServerView;
+
+const PAGE_SERVERS: usize = 100;
+
+/// A server as the person may see it.
+struct Shown {
+    view: ServerView,
+    name: String,
+    reason: String,
+    message: String,
+}
+
+impl Shown {
+    fn of(view: ServerView) -> Self {
+        let ready = view.status.condition(READY);
+        let (reason, message) = ready.map(|ready| (ready.reason.clone(), ready.message.clone())).unwrap_or_default();
+        Self { name: view.metadata.name.clone().unwrap_or_default(), reason, message, view }
+    }
+
+    fn state(&self) -> &str {
+        if self.reason == "Connected" { "Ready" } else { &self.reason }
+    }
+
+    fn tone(&self) -> &'static str {
+        match &*self.reason {
+            "Connected" => "good",
+            "Starting" => "info",
+            "Disabled" => "plain",
+            _ => "bad",
+        }
+    }
+
+    fn has_changes(&self) -> bool {
+        let status = &self.view.status;
+        status.instructions_changed || !status.changed_tools.is_empty() || !status.new_tools.is_empty()
+    }
+
+    fn needs_attention(&self) -> bool {
+        self.tone() == "bad" || self.has_changes()
+    }
+
+    fn runs(&self) -> String {
+        self.view.spec.as_ref().map(invocation).unwrap_or_default()
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.view.spec.as_ref().is_some_and(|spec| spec.trust == Trust::Trusted)
+    }
+
+    /// Where it has to be changed, unless that is here.
+    fn declared_in(&self) -> Option<&str> {
+        let metadata = &self.view.metadata;
+        origin::file(metadata).or((!origin::is_from_api(metadata)).then_some("Kubernetes"))
+    }
+
+    fn source(&self) -> &str {
+        match (self.declared_in(), &self.view.registry) {
+            (Some(_), _) if origin::file(&self.view.metadata).is_some() => "File",
+            (Some(_), _) => "kubectl",
+            (None, Some(_)) => "Registry",
+            (None, None) => "API",
+        }
+    }
+
+    /// Fit to be applied elsewhere.
+    fn manifest(&self) -> String {
+        let portable = |spec| McpServer {
+            metadata: ObjectMeta { name: Some(self.name.clone()), ..Default::default() },
+            spec,
+            status: None,
+        };
+        self.view.spec.clone().map(|spec| yaml(&portable(spec))).unwrap_or_default()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    q: String,
+    /// `ready`, `attention` or `disabled`.
+    state: String,
+    skip: usize,
+}
+
+#[derive(Template)]
+#[template(path = "servers.html")]
+struct List {
+    search: Search,
+    servers: Vec<Shown>,
+    counts: [(&'static str, usize); 4],
+    is_empty: bool,
+    is_admin: bool,
+    switched_off: Option<&'static str>,
+    pager: Pager,
+}
+
+pub async fn list(
+    State(gateway): Shared,
+    session: Session,
+    uri: http::Uri,
+    Query(search): Query<Search>,
+) -> Result<Page> {
+    let (snapshot, caller) = (gateway.connections.snapshot(), session.caller());
+    let planned = gateway.servers(&snapshot, caller)?;
+    let mut servers: Vec<_> =
+        planned.into_iter().map(|planned| Shown::of(gateway.view(&snapshot, planned, caller))).collect();
+    let is_in = |server: &Shown, state: &str| match state {
+        "ready" => server.tone() == "good",
+        "attention" => server.needs_attention(),
+        "disabled" => server.tone() == "plain",
+        _ => true,
+    };
+    let count = |state| servers.iter().filter(|server| is_in(server, state)).count();
+    let tools = servers.iter().filter_map(|server| server.view.status.tool_count).sum::<i32>() as usize;
+    let counts = [
+        ("Ready", count("ready")),
+        ("Need attention", count("attention")),
+        ("Disabled", count("disabled")),
+        ("Tools", tools),
+    ];
+    let (is_empty, words) = (servers.is_empty(), search.q.trim().to_lowercase());
+    servers.retain(|server| {
+        is_in(server, &search.state) && (server.name.contains(&words) || server.runs().to_lowercase().contains(&words))
+    });
+    let list = List {
+        pager: Pager::over(&uri, search.skip, PAGE_SERVERS, servers.len()),
+        servers: servers.into_iter().skip(search.skip).take(PAGE_SERVERS).collect(),
+        switched_off: gateway.connections.planner.host.switch(&snapshot.plan.desired),
+        is_admin: caller.is_admin(),
+        search,
+        counts,
+        is_empty,
+    };
+    Ok(Page::new("Servers", &list))
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tab {
+    #[default]
+    Tools,
+    Changes,
+    Logs,
+    Manifest,
+}
+
+#[derive(Deserialize)]
+pub struct Chosen {
+    #[serde(default)]
+    tab: Tab,
+}
+
+enum Content {
+    Tools(Vec<ToolRow>),
+    Changes(Definitions),
+    Logs(Vec<String>),
+    Manifest,
+    Unavailable(String),
+}
+
+#[derive(Template)]
+#[template(path = "server.html")]
+struct Detail {
+    server: Shown,
+    tab: Tab,
+    content: Content,
+    /// Whether the gate lets it run.
+    may_run: bool,
+    may_call: bool,
+}
+
+pub async fn show(
+    State(gateway): Shared,
+    session: Session,
+    Path(Name { name }): Path<Name>,
+    Query(Chosen { tab }): Query<Chosen>,
+) -> Result<Page> {
+    let server = Shown::of(gateway.server(session.caller(), &name)?);
+    if tab != Tab::Tools {
+        session.caller().require_admin()?;
+    }
+    let link = gateway.connections.snapshot().links.get(&name).cloned();
+    let content = match tab {
+        Tab::Tools => Ok(Content::Tools(link.iter().flat_map(|link| ToolRow::all(link)).collect())),
+        Tab::Changes => gateway.definitions(&name).await.map(Content::Changes),
+        Tab::Logs => gateway.logs(&name).await.map(Content::Logs),
+        Tab::Manifest => Ok(Content::Manifest),
+    };
+    let is_stdio = server.view.spec.as_ref().is_some_and(|spec| spec.stdio.is_some());
+    let detail = Detail {
+        content: content.unwrap_or_else(|problem| Content::Unavailable(problem.detail)),
+        may_run: !is_stdio || gateway.stdio_gate().is_ok(),
+        may_call: gateway.link(session.caller(), &name).is_ok(),
+        server,
+        tab,
+    };
+    Ok(Page::new(name, &detail))
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "do", rename_all = "lowercase")]
+pub enum Action {
+    Enable {},
+    Disable {},
+    Reconnect {},
+    Uninstall {},
+    Accept { digest: String },
+}
+
+pub async fn act(
+    State(gateway): Shared,
+    AdminSession(session): AdminSession,
+    Path(Name { name }): Path<Name>,
+    Form(action): Form<Action>,
+) -> Result<Go> {
+    let admin = session.caller();
+    match action {
+        Action::Enable {} => gateway.set_enabled(admin, &name, true).await.map(|_| Go::again()),
+        Action::Disable {} => gateway.set_enabled(admin, &name, false).await.map(|_| Go::again()),
+        Action::Reconnect {} => gateway.connect(admin, &name).await.map(|()| Go::again()),
+        Action::Uninstall {} => gateway.delete(admin, Kind::McpServer, &name).await.map(|()| Go("/servers".into())),
+        Action::Accept { digest } => {
+            gateway.accept_definitions(admin, &name, &digest).await.map(|()| Go(format!("/servers/{name}")))
+        }
+    }
+}

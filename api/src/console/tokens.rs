@@ -1,0 +1,71 @@
+//! Issuing and revoking tokens.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::Html;
+use jiff::Timestamp;
+use mcplane_crds::gate;
+use mcplane_crds::instance::Role;
+use serde::Deserialize;
+
+use super::login::ShownOnce;
+use super::page::{Form, Go, Page, render};
+use super::session::AdminSession;
+use super::{Shared, filters};
+use crate::admin::TokenRequest;
+use crate::identity::{Kind, Token};
+use crate::problem::Result;
+use crate::rest::extract::{Id, Path};
+
+#[derive(Template)]
+#[template(path = "tokens.html")]
+struct Tokens<'a> {
+    tokens: Vec<Arc<Token>>,
+    subject: &'a str,
+    is_claimed: bool,
+    now: Timestamp,
+}
+
+pub async fn list(State(gateway): Shared, AdminSession(session): AdminSession) -> Page {
+    let (tokens, is_claimed) =
+        (gateway.identity.tokens.list(), gate::is_claimed(gateway.desired().instance.as_deref()));
+    Page::new("Tokens", &Tokens { tokens, subject: &session.caller().subject, is_claimed, now: Timestamp::now() })
+}
+
+#[derive(Deserialize)]
+pub struct Wanted {
+    name: String,
+    subject: String,
+    role: Role,
+    kind: Kind,
+    /// Empty for a token that lasts until it is revoked.
+    lifetime: String,
+}
+
+pub async fn issue(
+    State(gateway): Shared,
+    AdminSession(session): AdminSession,
+    Form(Wanted { name, subject, role, kind, lifetime }): Form<Wanted>,
+) -> Result<Html<String>> {
+    let request = TokenRequest {
+        subject: Some(subject.trim().into()),
+        role: Some(role),
+        kind: Some(kind),
+        groups: Vec::new(),
+        name: name.trim().into(),
+        expires_in: Some(lifetime).filter(|lifetime| !lifetime.is_empty()),
+        form_approval: None,
+    };
+    let (secret, _) = gateway.issue_token(session.caller(), request).await?;
+    Ok(render(&ShownOnce { advice: "Copy the token now. It is not shown again.", secret: &secret }))
+}
+
+pub async fn revoke(
+    State(gateway): Shared,
+    AdminSession(session): AdminSession,
+    Path(Id { id }): Path<Id>,
+) -> Result<Go> {
+    gateway.revoke_token(session.caller(), &id).await.map(|()| Go::again())
+}

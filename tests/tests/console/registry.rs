@@ -1,0 +1,77 @@
+//! The whole way, from a first login to the audit trail.
+
+use mcplane_tests::Upstream;
+use serde_json::json;
+
+use crate::browser::{Browser, MARKUP};
+use crate::mock::{Registry, bearer, entry, npm, remote};
+use crate::shell::{agent, terminal};
+
+const SECRET: &str = "the-wiki-secret";
+
+#[tokio::test]
+async fn a_person_logs_in_searches_installs_consents_calls_reviews_and_audits() {
+    let (mut browser, upstream) = (Browser::start(), Upstream::start().await);
+    let mut wiki = remote(&upstream.url, bearer());
+    (wiki["title"], wiki["description"]) = (json!("Team wiki"), json!(format!("Pages and notes. {MARKUP}")));
+    (wiki["websiteUrl"], wiki["icons"]) =
+        (json!("javascript:alert(1)"), json!([{"src": "https://icons.example/a.png"}]));
+    let marked = json!({"title": MARKUP, "description": "Another wiki.", "packages": [npm("marked", "1.0.0")]});
+    let entries = vec![
+        entry("com.example/wiki", wiki),
+        entry("com.example/marked", marked),
+        entry("com.example/maps", json!({})),
+    ];
+    let registry = Registry::start(entries).await;
+    let instance = registry.instance().await;
+
+    agent(&instance, &["login"]).await.fails("Only a person");
+    let printed = terminal(&instance, &["login"]).finish().await.ok("/login/link#").out;
+    browser.open(printed.split_whitespace().last().unwrap()).await;
+    browser.inspect("login-link").await;
+    assert!(!browser.evaluate("location.href").await.contains('#'));
+    browser.click("Sign in").await;
+    browser.click("Registry").await;
+    browser.see("Find a server").await;
+    assert!(registry.asked().is_empty());
+
+    browser.fill("Search the registries", "wiki").await;
+    browser.see("2 entries").await;
+    browser.inspect("registry").await;
+    browser.click("Team wiki").await;
+    browser.fill("token", SECRET).await;
+    browser.click("Show as YAML").await;
+    browser.see("token: replace-me").await;
+    browser.inspect("registry-entry").await;
+    let page = browser.html().await;
+    assert!(!page.contains(SECRET) && !page.contains("javascript:"));
+    let yaml = browser.evaluate("document.getElementById('yaml').textContent").await;
+    assert!(upstream.received().is_empty());
+
+    browser.click("Install").await;
+    browser.see("Ready").await;
+    browser.click("Try read").await;
+    browser.click("Call").await;
+    browser.click("Allow").await;
+    browser.see("External").await;
+    assert_eq!(upstream.received().last().unwrap().0["authorization"], format!("Bearer {SECRET}"));
+    browser.click("write wiki").await;
+    browser.click("Call").await;
+    browser.see("Write review").await;
+    browser.click("Deny").await;
+    browser.see("Denied by owner").await;
+    assert_eq!(upstream.calls().len(), 1);
+
+    browser.click("Activity").await;
+    for record in ["McpServer/wiki", "permission denied", "write review, by owner", "1 sent"] {
+        browser.see(record).await;
+    }
+
+    // An update keeps the secret that is not typed again, and the YAML is a manifest that applies.
+    browser.open(&format!("{}/servers/wiki", instance.url)).await;
+    browser.click("com.example/wiki").await;
+    browser.click("Update").await;
+    browser.see("Secrets that are set").await;
+    assert_eq!(instance.admin.ready("wiki").await["secretKeys"], json!(["token"]));
+    mcplane_tests::Reply::to(instance.admin.request(reqwest::Method::POST, "/v1/apply").body(yaml)).await.ok();
+}

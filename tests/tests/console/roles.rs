@@ -1,0 +1,134 @@
+//! Settings, and what each role gets of the console.
+
+use mcplane_tests::{Instance, Upstream, server, standing_grant};
+use serde_json::json;
+
+use crate::browser::{Browser, MARKUP};
+use crate::sessions::Visitor;
+use crate::shell::stdio_after;
+
+#[tokio::test]
+async fn an_admin_switches_claims_and_lets_a_guest_in() {
+    let mut browser = Browser::start();
+    let instance = Instance::start(&[stdio_after("local", ""), standing_grant(&["local"])]).await;
+    browser.sign_in(&instance.admin, "/settings").await;
+    browser.click("Switch off").await;
+    instance.agent.call("local", "about", json!({})).await.refused(403, "disabled");
+    browser.click("Switch on").await;
+    instance.admin.ready("local").await;
+
+    browser.fill("Name", "internal").await;
+    browser.fill("URL", "http://127.0.0.1:9").await;
+    browser.click("Add a registry").await;
+    browser.fill("Key of internal", "the-registry-key").await;
+    browser.press("Enter").await;
+    browser.see("Clear key").await;
+    assert_eq!(instance.admin.get("/v1/registries").await.ok()["items"][2]["key"], "setting");
+    assert!(!browser.html().await.contains("the-registry-key"));
+
+    browser.fill("Owner", "ops@example.com").await;
+    browser.click("Claim…").await;
+    browser.see("These will stop: local").await;
+    browser.inspect("settings").await;
+    assert_eq!(instance.admin.get("/v1/instance").await.ok()["claimed"], false);
+    browser.click("Claim it for good").await;
+    browser.see("Claimed by ops@example.com").await;
+    instance.admin.reason("local", "StdioForbidden").await;
+    browser.open(&format!("{}/servers/_new", instance.url)).await;
+    browser.see("Bearer token").await;
+    assert!(!browser.html().await.contains("npm"));
+    browser.click("Policies").await;
+    browser.see("standingGrants").await;
+    browser.inspect("policies").await;
+
+    browser.click("Tokens").await;
+    browser.fill("What it is for", MARKUP).await;
+    browser.fill("Subject", "gus").await;
+    browser.choose("Holder", "person").await;
+    browser.choose("Role", "guest").await;
+    browser.click("Create").await;
+    browser.see("gus, guest").await;
+    browser.inspect("tokens").await;
+    let guest = instance.admin.with_token(&browser.evaluate("document.getElementById('shown-once').textContent").await);
+    browser.click("Sign out").await;
+    browser.sign_in(&guest, "/").await;
+    browser.see("You are a guest here").await;
+    browser.inspect("guest").await;
+    assert!(!browser.html().await.contains("/servers"));
+    browser.open(&format!("{}/servers", instance.url)).await;
+    browser.see("A guest has no tools").await;
+    browser.inspect("refused").await;
+
+    browser.click("Sign out").await;
+    browser.sign_in(&instance.admin, "/tokens").await;
+    browser.click("Revoke").await;
+    guest.get("/v1/whoami").await.refused(401, "unauthenticated");
+}
+
+/// Those of the router that need no session. They are tested where each way of signing in is.
+const OPEN: [&str; 6] =
+    ["/login", "/login/link", "/login/provider", "/login/callback", "/login/token", "/assets/{name}"];
+const FOR_ADMINS: [&str; 14] = [
+    "POST /servers",
+    "GET /servers/_new",
+    "POST /servers/_test",
+    "POST /servers/{name}",
+    "GET /servers/{name}/edit",
+    "POST /registry/install",
+    "POST /registry/manifest",
+    "GET /policies",
+    "GET /tokens",
+    "POST /tokens",
+    "POST /tokens/{id}",
+    "GET /settings",
+    "POST /settings",
+    "GET /servers/{name}?tab=manifest",
+];
+
+async fn status(visitor: &Visitor, route: &str) -> u16 {
+    let route = route.replace("{name}", "wiki").replace("{id}", "1");
+    match route.split_once(' ').unwrap() {
+        ("GET", path) => visitor.get(path).await.status,
+        (_, path) => visitor.post(path, "").await.status,
+    }
+}
+
+#[tokio::test]
+async fn every_route_needs_a_session_and_a_writer_gets_only_their_own() {
+    let upstream = Upstream::start().await;
+    let private = server("private", json!({"remote": {"url": upstream.url}, "access": {"subjects": ["owner"]}}));
+    let instance = Instance::start(&[upstream.server("wiki"), private]).await;
+    let mut walked = 0;
+    for line in include_str!("../../../api/src/console/mod.rs").lines().filter(|line| line.contains(".route(")) {
+        let path = line.split('"').nth(1).unwrap();
+        for method in ["get(", "post("].into_iter().filter(|method| line.contains(method) && !OPEN.contains(&path)) {
+            let route = format!("{} {path}", method.trim_end_matches('(').to_uppercase());
+            assert_eq!(status(&Visitor::new(&instance.admin), &route).await, 401, "{route}");
+            walked += 1;
+        }
+    }
+    assert!(walked > FOR_ADMINS.len());
+
+    instance.admin.post("/v1/instance/claim", json!({"ownerSubject": "ops"})).await.ok();
+    let owners = instance.agent.in_conversation("owners-chat");
+    instance.admin.allow(&owners.call("wiki", "read", json!({})).await.asks("external_tools")).await;
+    let writer = Visitor::signed_in(&instance.admin.issue(json!({"subject": "bob", "kind": "person"})).await).await;
+    for route in FOR_ADMINS {
+        assert_eq!(status(&writer, route).await, 403, "{route}");
+    }
+    for path in ["/servers", "/servers/wiki", "/playground", "/activity", "/conversations"] {
+        let page = writer.get(path).await;
+        assert_eq!(page.status, 200);
+        for hidden in ["private", "owners-chat", &upstream.url, "/settings"] {
+            assert!(!page.text.contains(hidden), "{path} shows {hidden}");
+        }
+    }
+    assert_eq!(writer.get("/servers/private").await.status, 404);
+    assert_eq!(writer.get("/activity?subject=owner").await.status, 403);
+    writer.post("/conversations", "do=revoke&subject=owner&id=owners-chat").await.refused(403, "forbidden");
+    writer.post("/playground", "tool=mcp__private__read").await.refused(404, "tool_not_found");
+    writer.post("/login/terminal", "challenge=x").await.refused(403, "forbidden");
+    let stdio =
+        Visitor::signed_in(&instance.admin).await.post("/servers", "name=x&kind=command&command=true&timeout=1s").await;
+    stdio.refused(403, "stdio_forbidden");
+}
