@@ -57,6 +57,8 @@ install_npm_cache() {
   for server in $(sed -nE 's|.*"(@modelcontextprotocol/server-.*)": "(.*)".*|\1@\2|p' package.json | xargs); do
     fill_with npx -y "$server"
   done
+  # For tests/registry/published.rs. Someone else's server is only fetched here, and not started.
+  fill_with npx -y --ignore-scripts --package @brave/brave-search-mcp-server@2.0.63 -c true
 }
 
 install_uv_cache() {
@@ -64,6 +66,7 @@ install_uv_cache() {
   for server in $(sed -nE 's|^(mcp-server-.*)==|\1@|p' requirements.in | xargs); do
     fill_with uvx --compile-bytecode "$server"
   done
+  UV_EXCLUDE_NEWER=2025-11-28T00:00:00Z fill_with uvx --compile-bytecode --from redis-mcp-server@0.4.1 python -c ''
 }
 
 write_env() {

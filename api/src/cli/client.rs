@@ -139,7 +139,7 @@ impl Client {
         anyhow!("{what} {}: {}", self.target.url, anyhow::Error::from(error.without_url()).root_cause())
     }
 
-    async fn refusal(&self, response: Response) -> anyhow::Error {
+    pub async fn refusal(&self, response: Response) -> anyhow::Error {
         let status = response.status();
         let document = response.json::<Json>().await.unwrap_or_else(|_| Json::of(&()));
         let text = |key| document.fields().text(key).map(String::from);
@@ -172,11 +172,17 @@ impl Request<'_> {
         Self { timeout: None, ..self }
     }
 
+    /// The response, whatever its status.
+    pub async fn attempt(self) -> Result<Response> {
+        let builder = self.timeout.into_iter().fold(self.builder?, RequestBuilder::timeout);
+        builder.send().await.map_err(|error| self.client.unreachable(error))
+    }
+
     /// A successful response, with its body unread.
     pub async fn open(self) -> Result<Response> {
-        let builder = self.timeout.into_iter().fold(self.builder?, RequestBuilder::timeout);
-        let response = builder.send().await.map_err(|error| self.client.unreachable(error))?;
-        if response.status().is_success() { Ok(response) } else { Err(self.client.refusal(response).await) }
+        let client = self.client;
+        let response = self.attempt().await?;
+        if response.status().is_success() { Ok(response) } else { Err(client.refusal(response).await) }
     }
 
     /// A reply with no body is null.

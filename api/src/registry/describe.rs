@@ -133,7 +133,9 @@ impl Gateway {
     ) -> Result<Result<(Entry, Option<Error>), Error>> {
         let registry = source.access.url.as_str();
         let mirrored = self.store.mirrored_document(registry, name).await?.and_then(|text| official::entry(&text).ok());
-        let mut mirrored = mirrored.filter(|entry| version.is_none_or(|version| entry.summary.version == version));
+        let mut mirrored = mirrored
+            .filter(|_| source.r#type == RegistryType::Official)
+            .filter(|entry| version.is_none_or(|version| entry.summary.version == version));
         let is_fresh = self.store.mirror_progress(registry).await?.as_ref().is_some_and(Progress::is_fresh);
         if let Some(entry) = mirrored.take_if(|_| is_fresh) {
             return Ok(Ok((entry, None)));

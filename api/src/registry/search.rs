@@ -98,7 +98,7 @@ impl Gateway {
         for (server, installation) in self.installations() {
             let is_its = |hit: &&mut Hit| hit.source == installation.source && hit.summary.name == installation.name;
             if let Some(hit) =
-                results.items.iter_mut().find(is_its).filter(|_| caller.is_admin() || caller.may_use(&server))
+                results.items.iter_mut().find(is_its).filter(|_| caller.is_admin() || self.reaches(caller, &server))
             {
                 hit.installed.push(server.name().into());
             }

@@ -35,7 +35,7 @@ pub struct Choice {
     connection: Option<String>,
     /// A name for the server, if not the usual one.
     server: Option<String>,
-    /// The values of the inputs that are not secret, by key.
+    /// The values of the inputs that are not secret, by key. `env.NAME` or `header.NAME` adds one that the entry lacks.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, String>")]
     inputs: BTreeMap<String, Value>,
@@ -100,7 +100,9 @@ async fn plan(
 }
 
 pub async fn request_secret(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
-    let SecretRequest { choice, key } = read(call)?;
+    let SecretRequest { mut choice, key } = read(call)?;
+    // To name it is what makes an input of a variable or a header that the entry leaves out.
+    choice.inputs.insert(key.clone(), Value::Null);
     let plan = plan(gateway, &call.auth.caller, choice, BTreeMap::new()).await?;
     let input = plan.inputs.iter().find(|input| input.key == key);
     let input = input.ok_or_else(|| Code::InvalidRequest.because("This connection has no input with that key."))?;

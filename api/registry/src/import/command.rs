@@ -88,6 +88,8 @@ fn unwrap(mut words: Vec<String>) -> Result<Vec<String>, String> {
             "cmd" => after(&["/c", "/k"]),
             "powershell" | "pwsh" => after(&["-command", "-c"]),
             "wsl" => after(&["-e", "--exec", "--"]).or(words.get(1).filter(|next| !next.starts_with('-')).and(Some(0))),
+            // Its path may choose a virtual environment.
+            "python" | "python3" if is_windows_path(program) => None,
             runner if RUNNERS.contains(&runner) && (is_windows_path(program) || !program.contains('/')) => {
                 words[0] = runner.into();
                 None

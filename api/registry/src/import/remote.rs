@@ -30,11 +30,11 @@ pub fn read(draft: &mut Draft, url: &str, entry: &Value) -> Result<(), String> {
     let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
     if !user.is_empty() {
         let login = BASE64_STANDARD.encode(decode(user) + if user.contains(':') { "" } else { ":" });
-        let value = format!("Basic {}", draft.keep("login", Some(&login), true));
+        let value = format!("Basic {}", draft.keep("login", Some(&login)));
         draft.recipe.headers.push(("Authorization".into(), text(&value)));
     }
     let mut hide = |name: &str, value: &str| match !value.is_empty() && !value.contains(MARK) {
-        true if is_secret_name(name) || is_token(&decode(value)) => draft.keep(name, Some(&decode(value)), true),
+        true if is_secret_name(name) || is_token(&decode(value)) => draft.keep(name, Some(&decode(value))),
         _ => value.to_owned(),
     };
     let path: Vec<_> = path.split('/').map(|segment| hide("path", segment)).collect();

@@ -41,11 +41,11 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives the value a key in the Secret, and returns that key between marks.
-    pub fn keep(&mut self, name: &str, value: Option<&str>, redact: bool) -> String {
+    pub fn keep(&mut self, name: &str, value: Option<&str>) -> String {
         self.recipe.ask(Input { key: name.into(), ..Input::default() });
         let key = self.recipe.inputs[self.recipe.inputs.len() - 1].key.clone();
         self.values.extend(value.map(|value| (key.clone(), value.into())));
-        self.answers.insert(key.clone(), Answer::Stored { redact });
+        self.answers.insert(key.clone(), Answer::Stored);
         format!("{MARK}{key}{MARK}")
     }
 
@@ -96,7 +96,7 @@ impl<'a> Draft<'a> {
                 "{name} has no value, so the server cannot start. Import it again with --set {name}=VALUE."
             )),
         }
-        let marked = self.keep(name, value.as_deref(), true);
+        let marked = self.keep(name, value.as_deref());
         self.kept.insert(reference.into(), marked.clone());
         Ok(marked)
     }
@@ -115,15 +115,15 @@ impl<'a> Draft<'a> {
     /// Takes the credentials out of a filled value that goes by this name.
     pub fn conceal(&mut self, name: &str, filled: &str) -> String {
         if let Some(token) = bearer_token(filled).filter(|token| !token.is_empty()) {
-            let token = if token.contains(MARK) { token.into() } else { self.keep(name, Some(token), true) };
+            let token = if token.contains(MARK) { token.into() } else { self.keep(name, Some(token)) };
             return format!("Bearer {token}");
         }
         if is_secret_name(name) && !filled.contains(MARK) && !matches!(filled.trim(), "" | "true" | "false") {
-            return self.keep(name, Some(filled), true);
+            return self.keep(name, Some(filled));
         }
         let piece = |(index, piece): (usize, &str)| match index % 2 {
             1 => format!("{MARK}{piece}{MARK}"),
-            _ if holds_credential(piece) && !piece.ends_with("Bearer ") => self.keep(name, Some(piece), true),
+            _ if holds_credential(piece) && !piece.ends_with("Bearer ") => self.keep(name, Some(piece)),
             _ => piece.into(),
         };
         filled.split(MARK).enumerate().map(piece).collect()

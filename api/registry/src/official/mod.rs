@@ -105,7 +105,7 @@ fn read(document: &str) -> Option<(Entry, bool)> {
         status_message: prose(&meta["statusMessage"]),
         website: link(&server["websiteUrl"]),
         repository: link(&server["repository"]["url"]),
-        ..Entry::new(summary, server_json::connections(server))
+        ..Entry::new(summary, server_json::connections(server, prose(&meta["publishedAt"]).parse().ok()))
     };
     Some((entry, meta["isLatest"] != false))
 }

@@ -1,21 +1,23 @@
 //! From the packages and remotes of a `server.json` to recipes.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::entry::{items, prose, scalar};
-use crate::recipe::{Argument, Format, Input, Part, Recipe, Runner, Target, Text, VERSION_INPUT, fixed, is_exact};
+use crate::recipe::{
+    Argument, DATE_INPUT, Format, Input, Part, Recipe, Runner, Target, Text, VERSION_INPUT, fixed, is_exact,
+    steers_runner,
+};
 use crate::{Cause, Connection, Kind, Obstacle, smithery};
 
 /// Options with which a runner would fetch or run something other than the package that is shown.
 const RUNNER_OPTIONS: &str = "-c --call -p --package --registry --node-options --from --with --index --index-url \
     --default-index --extra-index-url --python -m -e";
-/// How the names of variables with the same power begin, in upper case.
-const RUNNER_VARIABLES: [&str; 7] = ["NPM_CONFIG_", "NODE_OPTIONS", "UV_", "PIP_", "LD_", "DYLD_", "PYTHONSTARTUP"];
 const PUBLIC_INDEXES: [&str; 2] = ["registry.npmjs.org", "pypi.org"];
 
-pub fn connections(server: &Value) -> Vec<Connection> {
+pub fn connections(server: &Value, published: Option<Timestamp>) -> Vec<Connection> {
     let packages = items(&server["packages"]).map(|described| {
-        let runner = |runner| package(runner, described, &prose(&server["version"]));
+        let runner = |runner| package(runner, described, &prose(&server["version"]), published);
         let (kind, recipe) = match &*prose(&described["registryType"]) {
             "npm" => (Kind::Npm, runner(Runner::Npx)),
             "pypi" => (Kind::Pypi, runner(Runner::Uvx)),
@@ -118,7 +120,12 @@ fn remote(described: &Value) -> Recipe {
     recipe
 }
 
-fn package(runner: Runner, described: &Value, entry_version: &str) -> Result<Recipe, Obstacle> {
+fn package(
+    runner: Runner,
+    described: &Value,
+    entry_version: &str,
+    published: Option<Timestamp>,
+) -> Result<Recipe, Obstacle> {
     if described["transport"]["type"].as_str().is_some_and(|transport| transport != "stdio") {
         return Err(Cause::ServesHttp.because("The package serves HTTP, and mcplane runs only those that speak stdio."));
     }
@@ -143,7 +150,7 @@ fn package(runner: Runner, described: &Value, entry_version: &str) -> Result<Rec
     for variable in items(&described["environmentVariables"]) {
         let name = prose(&variable["name"]);
         let is_preset = ["value", "default"].iter().any(|field| !variable[field].is_null());
-        if is_preset && RUNNER_VARIABLES.iter().any(|prefix| name.to_ascii_uppercase().starts_with(prefix)) {
+        if is_preset && steers_runner(&name) {
             return Err(Cause::RunnerOptions.because(format!("It sets {name}, which can change what is run.")));
         }
         if !name.is_empty() {
@@ -151,7 +158,22 @@ fn package(runner: Runner, described: &Value, entry_version: &str) -> Result<Rec
             recipe.environment.push((name, text));
         }
     }
+    if runner == Runner::Uvx {
+        pin_dependencies(&mut recipe, published.filter(|_| matches!(version[..], [Part::Fixed(_)])));
+    }
     Ok(Recipe { target: Target::Package { runner, name, version }, ..recipe })
+}
+
+/// Python packages seldom bound their dependencies, so many no longer start with today's releases of them.
+fn pin_dependencies(recipe: &mut Recipe, published: Option<Timestamp>) {
+    const VARIABLE: &str = "UV_EXCLUDE_NEWER";
+    // A release's files can reach the index some hours after its entry reached the registry.
+    let limit = published.and_then(|published| published.checked_add(SignedDuration::from_hours(24)).ok());
+    let description = "Dependencies released after this time are not used. `false` takes the newest.".into();
+    let default = limit.map(|limit| format!("{limit:.0}"));
+    let input = recipe.ask(Input { key: DATE_INPUT.into(), description, default, ..Input::default() });
+    recipe.environment.retain(|(name, _)| name != VARIABLE);
+    recipe.environment.push((VARIABLE.into(), vec![input]));
 }
 
 /// None of these reaches the runner. Publishers use them to repeat `-y` and the package's name, which are dropped,

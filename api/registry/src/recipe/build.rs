@@ -72,8 +72,8 @@ impl<'a> Builder<'a> {
             Part::Fixed(text) => Some(Piece::Fixed(text)),
             Part::Blank(key) => match self.answers.get(key) {
                 Some(Answer::Plain(value)) => Some(Piece::Answered(value)),
-                Some(&Answer::Stored { redact }) => Some(Piece::Stored(ValueSource {
-                    secret_key_ref: SecretKeyRef { name: self.name.into(), key: key.clone(), redact },
+                Some(Answer::Stored) => Some(Piece::Stored(ValueSource {
+                    secret_key_ref: SecretKeyRef { name: self.name.into(), key: key.clone(), redact: true },
                 })),
                 None => self.recipe.input(key)?.default.as_deref().map(Piece::Answered),
             },

@@ -3,13 +3,18 @@
 mod build;
 mod input;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::input::{Format, Input};
+use crate::credentials::is_secret_name;
 use crate::{Cause, Obstacle, names};
 
 /// The input that pins a package where its entry does not.
 pub const VERSION_INPUT: &str = "package_version";
+/// The input that pins a PyPI package's dependencies.
+pub const DATE_INPUT: &str = "dependencies_as_of";
+/// How the names of variables begin, in upper case, with which a runner would fetch or run something else.
+const RUNNER_VARIABLES: [&str; 7] = ["NPM_CONFIG_", "NODE_OPTIONS", "UV_", "PIP_", "LD_", "DYLD_", "PYTHONSTARTUP"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Part {
@@ -66,12 +71,8 @@ pub struct Recipe {
 pub enum Answer {
     Plain(String),
     /// Kept under the input's key in the Secret that has the server's name.
-    Stored {
-        redact: bool,
-    },
+    Stored,
 }
-
-pub const SECRET: Answer = Answer::Stored { redact: true };
 
 pub type Answers = BTreeMap<String, Answer>;
 
@@ -87,6 +88,21 @@ impl Recipe {
 
     pub fn input(&self, key: &str) -> Option<&Input> {
         self.inputs.iter().find(|input| input.key == key)
+    }
+
+    /// Entries leave out settings that their servers need. Of these keys, `env.NAME` adds a variable to a program and
+    /// `header.NAME` a header to a remote.
+    pub fn with_extras<'a>(&self, keys: impl Iterator<Item = &'a String>) -> Self {
+        let (mut recipe, is_stdio) = (self.clone(), self.is_stdio());
+        for key in keys.filter(|key| **key == names::key(key)).collect::<BTreeSet<_>>() {
+            let Some(name) = key.strip_prefix(if is_stdio { "env." } else { "header." }) else { continue };
+            if self.input(key).is_none() && !steers_runner(name) {
+                let blank = recipe.ask(Input { key: key.clone(), secret: is_secret_name(name), ..Input::default() });
+                let settings = if is_stdio { &mut recipe.environment } else { &mut recipe.headers };
+                settings.push((name.into(), vec![blank]));
+            }
+        }
+        recipe
     }
 
     /// Whether the input helps to name the host, which has to stand in the spec.
@@ -134,7 +150,7 @@ impl Recipe {
     /// The answers, with a stand-in for each that is missing: enough to show what the server would be.
     pub fn with_stand_ins(&self, answers: &Answers) -> Answers {
         let stand_in = |input: &Input| match &self.target {
-            _ if input.secret => SECRET,
+            _ if input.secret => Answer::Stored,
             Target::Url(url) if url.first() == Some(&Part::Blank(input.key.clone())) => {
                 Answer::Plain(format!("https://<{}>", input.key))
             }
@@ -161,4 +177,9 @@ pub fn is_exact(runner: Runner, version: &str) -> bool {
         && version.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.+!_".contains(&byte))
         // To npm, `1.2` and `1.x` are ranges.
         && (runner == Runner::Uvx || (numbers.len() == 3 && numbers.iter().all(is_number)))
+}
+
+/// Whether the variable can make a runner start something other than the package that is shown.
+pub(crate) fn steers_runner(variable: &str) -> bool {
+    variable == "PATH" || RUNNER_VARIABLES.iter().any(|prefix| variable.to_ascii_uppercase().starts_with(prefix))
 }

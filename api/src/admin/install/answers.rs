@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mcplane_registry::credentials::holds_credential;
-use mcplane_registry::recipe::{Answer, Answers, Recipe, SECRET};
+use mcplane_registry::recipe::{Answer, Answers, Recipe};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::InstallRequest;
@@ -43,12 +43,14 @@ impl Given {
 
     pub fn answers(&self) -> Answers {
         let plain = self.plain.iter().map(|(key, value)| (key.clone(), Answer::Plain(value.clone())));
-        plain.chain(self.secrets.keys().chain(&self.kept).map(|key| (key.clone(), SECRET))).collect()
+        plain.chain(self.secrets.keys().chain(&self.kept).map(|key| (key.clone(), Answer::Stored))).collect()
     }
 }
 
 fn unknown(recipe: &Recipe, key: &str) -> crate::problem::Problem {
     let keys: Vec<_> = recipe.inputs.iter().map(|input| &*input.key).collect();
     let keys = if keys.is_empty() { "none".into() } else { keys.join(", ") };
-    Code::InvalidRequest.because(format!("This connection has no input {:?}. It has: {keys}.", excerpt(key)))
+    let extra = if recipe.is_stdio() { "env.NAME adds a variable" } else { "header.NAME adds a header" };
+    Code::InvalidRequest
+        .because(format!("This connection has no input {:?}. It has: {keys}; and {extra}.", excerpt(key)))
 }

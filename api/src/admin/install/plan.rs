@@ -7,7 +7,7 @@ use mcplane_crds::instance::RegistryType;
 use mcplane_crds::server::Stdio;
 use mcplane_crds::{McpServer, McpServerSpec, digest, origin};
 use mcplane_registry::credentials::bearer_token;
-use mcplane_registry::recipe::{Input, Recipe, VERSION_INPUT};
+use mcplane_registry::recipe::{DATE_INPUT, Input, Recipe, VERSION_INPUT};
 use mcplane_registry::{Cause, Entry, Status, names, smithery};
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
@@ -95,8 +95,11 @@ impl Gateway {
         let stored = existing.as_deref().map(|existing| self.stored_keys(existing)).unwrap_or_default();
         let mut earlier = earlier.unwrap_or_default();
         if earlier.version != entry.summary.version {
-            earlier.inputs.remove(VERSION_INPUT);
+            // These pin the version that is being left.
+            earlier.inputs.retain(|key, value| key != VERSION_INPUT && (key != DATE_INPUT || value == "false"));
         }
+        let keys = earlier.inputs.keys().chain(&stored).chain(request.inputs.keys()).chain(request.secrets.keys());
+        let recipe = &recipe.with_extras(keys);
         let given =
             Given { plain: earlier.inputs, kept: stored.clone(), ..Given::default() }.update(recipe, request)?;
         let (given, mut manifest) = self.complete(recipe, &server, given, existing.as_deref(), &mut notes)?;

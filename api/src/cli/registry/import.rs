@@ -10,6 +10,7 @@ use mcplane_crds::{McpServerSpec, Resource};
 use mcplane_registry::import::{self, Imported, Outcome, Surroundings};
 use mcplane_registry::recipe::Runner;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::{assignments, versions};
 use crate::admin::invocation;
@@ -151,6 +152,12 @@ async fn store(
     Imported { server, secret, .. }: &Imported,
     arguments: &Arguments,
 ) -> Result<Result<(), String>> {
+    let place =
+        |url: &Url| (url.host_str().map(|host| host.replace("localhost", "127.0.0.1")), url.port_or_known_default());
+    let url = server.spec.remote.as_ref().and_then(|remote| Url::parse(&remote.url).ok());
+    if url.is_some_and(|url| place(&url) == place(client.url()) && url.path().starts_with("/mcp")) {
+        return Ok(Err("it is this mcplane itself".into()));
+    }
     let path = ["servers", server.name()];
     let mut spec = McpServerSpec { enabled: false, ..server.spec.clone() };
     match client.get(&path).send().await {
