@@ -54,7 +54,8 @@ fn entry(by: &Caller, reason: &str, subject: &str, conversation: &str, decision:
 /// Whether the grant answers the question.
 fn covers(grant: &Grant, asked: &Approval) -> bool {
     let definition = if asked.kind == ApprovalKind::WriteReview { &*asked.definition } else { "" };
-    (grant.conversation.is_empty() || grant.conversation == asked.conversation)
+    asked.rule.is_none()
+        && (grant.conversation.is_empty() || grant.conversation == asked.conversation)
         && (&grant.identity, &*grant.definition) == (&asked.identity, definition)
 }
 
@@ -106,7 +107,9 @@ impl Gateway {
         let (now, is_review) = (Timestamp::now(), approval.kind == ApprovalKind::WriteReview);
         let usual = if is_review { Scope::Call } else { Scope::Conversation };
         (approval.state, approval.scope, approval.expires_at) = match ruling {
-            Ruling::Allow(_) if is_install => (ApprovalState::Allowed, Some(Scope::Call), now + ALLOWED_FOR),
+            Ruling::Allow(_) if is_install || approval.rule.is_some() => {
+                (ApprovalState::Allowed, Some(Scope::Call), now + ALLOWED_FOR)
+            }
             Ruling::Allow(scope) => (ApprovalState::Allowed, scope.or(Some(usual)), now + ALLOWED_FOR),
             Ruling::Deny => (ApprovalState::Denied, None, now + DENIED_FOR),
         };
@@ -142,6 +145,7 @@ impl Gateway {
         let reason = format!("{}{way}", <&str>::from(approval.kind));
         let mut entry = entry(caller, &reason, &approval.subject, &approval.conversation, decision);
         (entry.server, entry.tool) = (approval.server.clone(), approval.tool.clone());
+        entry.details.rule = approval.rule_name();
         (entry.details.approval, entry.details.scope) = (Some(approval.id.clone()), approval.scope);
         slot.fill(entry);
         Ok(approval)

@@ -33,6 +33,7 @@ pub struct Matter {
     arguments: String,
     exempt_tools: Vec<String>,
     tainted_by: Option<Taint>,
+    rule: Option<String>,
 }
 
 fn json_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
@@ -51,9 +52,10 @@ impl From<&Approval> for Matter {
             arguments,
             exempt_tools,
             tainted_by,
+            rule,
             ..
         } = approval.clone();
-        Self { kind, subject, conversation, server, destination, tool, arguments, exempt_tools, tainted_by }
+        Self { kind, subject, conversation, server, destination, tool, arguments, exempt_tools, tainted_by, rule }
     }
 }
 
@@ -88,6 +90,7 @@ impl Card {
         let question = match (is_review, server.is_empty()) {
             _ if is_install => format!("Allow the agent to test and install the MCP server \"{server}\"?"),
             (false, _) => format!("Allow the agent to use the MCP server \"{server}\"?"),
+            (true, false) if approval.rule.is_some() => format!("Allow this call to the MCP server \"{server}\"?"),
             (true, false) => format!("Allow this write on the MCP server \"{server}\"?"),
             (true, true) => "Allow this write by the application?".to_owned(),
         };
@@ -97,6 +100,7 @@ impl Card {
         };
         let mut facts = vec![("Data goes to", destination.clone()), ("For", approval.subject.clone())];
         facts.extend([("Conversation", conversation.into()), ("Tool", tool.clone())]);
+        facts.extend(approval.rule.clone().map(|rule| ("Required by the rule", rule)));
         if let Some(taint) = &approval.tainted_by {
             facts.push((
                 "Why you are asked",
@@ -124,6 +128,7 @@ impl Card {
                 .collect(),
             arguments: json::pretty(&approval.arguments).lines().map(visible).collect::<Vec<_>>().join("\n"),
             scopes: match is_review {
+                true if approval.rule.is_some() => vec![once],
                 true => vec![
                     once,
                     (Scope::Conversation, "this tool, in this conversation"),

@@ -14,6 +14,7 @@ use crate::identity::Identity;
 use crate::pipeline::Precedents;
 use crate::registry::Registries;
 use crate::replicas::Replicas;
+use crate::rulebook::Rulebooks;
 use crate::web::Site;
 
 pub struct Gateway {
@@ -26,6 +27,7 @@ pub struct Gateway {
     /// Fronts derive their signing keys from this.
     pub key: SecretString,
     pub precedents: Precedents,
+    pub rulebooks: Rulebooks,
     pub registries: Registries,
     pub replicas: Replicas,
     /// Signalled whenever an approval is decided.

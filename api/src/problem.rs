@@ -22,11 +22,13 @@ pub enum Code {
     SecretForbidden,
     PermissionRequest,
     PermissionDenied,
+    PolicyDenied,
     NotFound,
     ToolNotFound,
     MethodNotAllowed,
     Conflict,
     TooManyRequests,
+    RateLimited,
     Disabled,
     ServerUnavailable,
     UpstreamFailed,
@@ -42,11 +44,11 @@ impl Code {
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Unauthenticated => StatusCode::UNAUTHORIZED,
             Forbidden | HostForbidden | StdioForbidden | SecretForbidden | Disabled => StatusCode::FORBIDDEN,
-            PermissionRequest | PermissionDenied => StatusCode::FORBIDDEN,
+            PermissionRequest | PermissionDenied | PolicyDenied => StatusCode::FORBIDDEN,
             NotFound | ToolNotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Conflict => StatusCode::CONFLICT,
-            TooManyRequests => StatusCode::TOO_MANY_REQUESTS,
+            TooManyRequests | RateLimited => StatusCode::TOO_MANY_REQUESTS,
             ServerUnavailable | Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             UpstreamFailed => StatusCode::BAD_GATEWAY,
             UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
@@ -73,6 +75,10 @@ pub enum Extra {
     Faults(Vec<Fault>),
     /// The value of `WWW-Authenticate`.
     Challenge(String),
+    /// The name of the rule that denies.
+    Rule(String),
+    /// In seconds.
+    RetryAfter(u64),
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -93,6 +99,20 @@ impl Problem {
     pub fn approval(&self) -> Option<&ApprovalLink> {
         match self.extra.as_deref()? {
             Extra::Approval(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    pub fn rule(&self) -> Option<&str> {
+        match self.extra.as_deref()? {
+            Extra::Rule(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn retry_after(&self) -> Option<u64> {
+        match self.extra.as_deref()? {
+            Extra::RetryAfter(seconds) => Some(*seconds),
             _ => None,
         }
     }

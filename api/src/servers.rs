@@ -35,20 +35,20 @@ pub struct ServerView {
     pub registry: Option<Standing>,
 }
 
-fn is_shown(planned: &Planned, caller: &Caller) -> bool {
-    caller.is_admin() || caller.may_use(&planned.server)
+fn is_shown(gateway: &Gateway, planned: &Planned, caller: &Caller) -> bool {
+    caller.is_admin() || gateway.reaches(caller, &planned.server)
 }
 
 impl Gateway {
     pub fn servers<'a>(&self, snapshot: &'a Snapshot, caller: &Caller) -> Result<Vec<&'a Arc<Planned>>> {
         caller.require_writer()?;
-        Ok(snapshot.plan.servers.values().filter(|planned| is_shown(planned, caller)).collect())
+        Ok(snapshot.plan.servers.values().filter(|planned| is_shown(self, planned, caller)).collect())
     }
 
     pub fn server(&self, caller: &Caller, name: &str) -> Result<ServerView> {
         caller.require_writer()?;
         let planned = self.planned(name)?;
-        match is_shown(&planned, caller) {
+        match is_shown(self, &planned, caller) {
             true => Ok(self.view(&self.connections.snapshot(), &planned, caller)),
             false => Err(not_found(Kind::McpServer, name)),
         }

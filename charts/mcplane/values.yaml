@@ -11,7 +11,7 @@ imagePullSecrets: []
 # False stops every server, hides every tool and refuses every call, whatever the McpInstance says.
 enabled: true
 
-# Namespaces whose McpServers and McpPolicies are served, besides the release's own. They must exist.
+# Namespaces whose McpServers, McpPolicies and McpToolsets are served, besides the release's own. They must exist.
 # mcplane can read every Secret in them, since RBAC cannot select by label.
 watchNamespaces: []
 

@@ -3,6 +3,7 @@
 //! Validation rules are written once, in CEL, on the types. Kubernetes evaluates them from the generated CRDs and
 //! [`manifest`] evaluates the same rules everywhere else.
 
+pub mod condition;
 mod digest;
 pub mod gate;
 pub mod instance;
@@ -13,6 +14,7 @@ mod resource;
 mod secret;
 pub mod server;
 mod span;
+pub mod toolset;
 
 pub use digest::digest;
 pub use instance::{McpInstance, McpInstanceSpec};
@@ -21,6 +23,7 @@ pub use resource::{Kind, Resource, definitions};
 pub use secret::Secret;
 pub use server::{McpServer, McpServerSpec, McpServerStatus};
 pub use span::Span;
+pub use toolset::{McpToolset, McpToolsetSpec};
 
 /// The `apiVersion` of every kind in this crate.
 pub const API_VERSION: &str = "mcplane.dev/v1alpha1";

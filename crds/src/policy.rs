@@ -1,8 +1,10 @@
 //! `McpPolicy`: decisions that an administrator makes in advance.
 
 use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Span;
 use crate::instance::names;
 
 /// Decisions made in advance. Outside the instance's namespace a policy reaches only the servers of its own.
@@ -11,10 +13,70 @@ use crate::instance::names;
 #[kube(category = "mcplane", doc = "Decisions about tool calls that an administrator makes in advance.")]
 #[serde(rename_all = "camelCase")]
 pub struct McpPolicySpec {
+    /// Any Deny wins, then any Review. A rule that does not compile or cannot be evaluated denies.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub rules: Vec<PolicyRule>,
     /// Consent in advance, for agents that run with nobody to ask.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub standing_grants: Vec<StandingGrant>,
+    /// A call must be within all of them. Each gateway counts by itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub rate_limits: Vec<RateLimit>,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyRule {
+    /// A refusal and its audit entry give this name.
+    #[schemars(length(max = 63))]
+    #[x_kube(validation = Rule::new("self.matches('^[A-Za-z0-9._-]+$')").message("must be letters, digits, dots, hyphens and underscores"))]
+    pub name: String,
+    /// CEL over caller, groups, server, tool, method, annotations, readOnly, arguments and tainted.
+    #[schemars(length(max = 4096))]
+    pub when: String,
+    /// `Deny` refuses the call. `Review` has a person approve it each time.
+    pub action: Action,
+    /// The servers that it is about, by exact name. By default all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<String>,
+    /// Told to the caller who is denied, and to the person who reviews.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Action {
+    Deny,
+    Review,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RateLimit {
+    /// The servers whose calls count, by exact name. By default all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<String>,
+    /// The tools whose calls count, under the servers' own names. By default every request does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<String>,
+    /// What has a count of its own: each `Subject`, each `Server` or each `Tool`.
+    #[serde(default)]
+    pub per: Per,
+    /// The most calls in any window.
+    #[x_kube(validation = Rule::new("self > 0 && self <= 100000").message("must be from 1 to 100000"))]
+    pub calls: u32,
+    /// The window's length, such as `1m`.
+    pub window: Span,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Per {
+    #[default]
+    Subject,
+    Server,
+    Tool,
 }
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{API_VERSION, McpInstance, McpPolicy, McpServer, Secret};
+use crate::{API_VERSION, McpInstance, McpPolicy, McpServer, McpToolset, Secret};
 
 /// The kinds that a manifest may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -15,6 +15,7 @@ pub enum Kind {
     McpInstance,
     McpPolicy,
     McpServer,
+    McpToolset,
     Secret,
 }
 
@@ -22,7 +23,7 @@ impl Kind {
     pub fn api_version(self) -> &'static str {
         match self {
             Self::Secret => "v1",
-            Self::McpInstance | Self::McpPolicy | Self::McpServer => API_VERSION,
+            Self::McpInstance | Self::McpPolicy | Self::McpServer | Self::McpToolset => API_VERSION,
         }
     }
 }
@@ -38,6 +39,7 @@ pub enum Resource {
     Instance(Box<McpInstance>),
     Policy(Box<McpPolicy>),
     Server(Box<McpServer>),
+    Toolset(Box<McpToolset>),
     Secret(Box<Secret>),
 }
 
@@ -47,6 +49,7 @@ impl Resource {
             Self::Instance(_) => Kind::McpInstance,
             Self::Policy(_) => Kind::McpPolicy,
             Self::Server(_) => Kind::McpServer,
+            Self::Toolset(_) => Kind::McpToolset,
             Self::Secret(_) => Kind::Secret,
         }
     }
@@ -60,6 +63,7 @@ impl Resource {
             Self::Instance(instance) => &instance.metadata,
             Self::Policy(policy) => &policy.metadata,
             Self::Server(server) => &server.metadata,
+            Self::Toolset(toolset) => &toolset.metadata,
             Self::Secret(secret) => &secret.metadata,
         }
     }
@@ -69,6 +73,7 @@ impl Resource {
             Self::Instance(instance) => &mut instance.metadata,
             Self::Policy(policy) => &mut policy.metadata,
             Self::Server(server) => &mut server.metadata,
+            Self::Toolset(toolset) => &mut toolset.metadata,
             Self::Secret(secret) => &mut secret.metadata,
         }
     }
@@ -79,6 +84,7 @@ impl Resource {
             (Self::Instance(this), Self::Instance(other)) => this.spec == other.spec,
             (Self::Policy(this), Self::Policy(other)) => this.spec == other.spec,
             (Self::Server(this), Self::Server(other)) => this.spec == other.spec,
+            (Self::Toolset(this), Self::Toolset(other)) => this.spec == other.spec,
             (Self::Secret(this), Self::Secret(other)) => this.values == other.values,
             _ => false,
         }
@@ -90,12 +96,13 @@ impl Resource {
             Self::Instance(instance) => json!(instance),
             Self::Policy(policy) => json!(policy),
             Self::Server(server) => json!(server),
+            Self::Toolset(toolset) => json!(toolset),
             Self::Secret(secret) => json!(secret.expose()),
         }
     }
 }
 
 /// The CRDs, generated from the types.
-pub fn definitions() -> [CustomResourceDefinition; 3] {
-    [McpInstance::crd(), McpPolicy::crd(), McpServer::crd()]
+pub fn definitions() -> [CustomResourceDefinition; 4] {
+    [McpInstance::crd(), McpPolicy::crd(), McpServer::crd(), McpToolset::crd()]
 }

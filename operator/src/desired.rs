@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use kube::api::ObjectMeta;
 use mcplane_crds::instance::IdentityProvider;
-use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, Resource, Secret};
+use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, McpToolset, Resource, Secret};
 use tokio::sync::watch;
 
 /// Names a resource among those of its kind. On a laptop the namespace is empty.
@@ -39,6 +39,7 @@ pub struct Desired {
     pub servers: BTreeMap<Key, Arc<McpServer>>,
     pub secrets: BTreeMap<Key, Arc<Secret>>,
     pub policies: BTreeMap<Key, Arc<McpPolicy>>,
+    pub toolsets: BTreeMap<Key, Arc<McpToolset>>,
 }
 
 impl Desired {
@@ -57,6 +58,7 @@ impl Desired {
             Kind::McpInstance => self.instance.as_ref().map(boxed).map(Resource::Instance),
             Kind::McpPolicy => self.policies.get(&key).map(boxed).map(Resource::Policy),
             Kind::McpServer => self.servers.get(&key).map(boxed).map(Resource::Server),
+            Kind::McpToolset => self.toolsets.get(&key).map(boxed).map(Resource::Toolset),
             Kind::Secret => self.secrets.get(&key).map(boxed).map(Resource::Secret),
         }
     }
@@ -73,6 +75,7 @@ impl Desired {
             Resource::Instance(instance) => self.instance = Some(instance.into()),
             Resource::Policy(policy) => drop(self.policies.insert(key, policy.into())),
             Resource::Server(server) => drop(self.servers.insert(key, server.into())),
+            Resource::Toolset(toolset) => drop(self.toolsets.insert(key, toolset.into())),
             Resource::Secret(secret) => drop(self.secrets.insert(key, secret.into())),
         }
     }
@@ -82,6 +85,7 @@ impl Desired {
             Kind::McpInstance => self.instance = None,
             Kind::McpPolicy => drop(self.policies.remove(key)),
             Kind::McpServer => drop(self.servers.remove(key)),
+            Kind::McpToolset => drop(self.toolsets.remove(key)),
             Kind::Secret => drop(self.secrets.remove(key)),
         }
     }

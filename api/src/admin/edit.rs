@@ -71,7 +71,7 @@ impl Edit {
                 }
                 Resource::Secret(_) => drop(self.sent.insert(resource.name().to_owned())),
                 Resource::Server(server) => self.check_server(server)?,
-                Resource::Policy(_) => {}
+                Resource::Policy(_) | Resource::Toolset(_) => {}
             }
             if let Resource::Server(server) = self.put(resource)? {
                 self.bind_secrets(&server)?;

@@ -33,6 +33,8 @@ pub struct TokenRequest {
     pub expires_in: Option<String>,
     /// Whether a form in the holder's client can approve. By default only for a laptop's own agents.
     pub form_approval: Option<bool>,
+    /// Confines an agent to the tools of this toolset.
+    pub toolset: Option<String>,
 }
 
 fn entry(caller: &Caller, reason: &str, id: &str) -> Box<AuditEntry> {
@@ -45,7 +47,7 @@ impl Gateway {
     /// Returns the token itself, and what is kept of it.
     pub async fn issue_token(&self, caller: &Caller, request: TokenRequest) -> Result<(String, Token)> {
         caller.require_admin()?;
-        let TokenRequest { subject, role, kind, groups, name, expires_in, form_approval } = request;
+        let TokenRequest { subject, role, kind, groups, name, expires_in, form_approval, toolset } = request;
         let subject = subject.unwrap_or_else(|| caller.subject.clone());
         let (role, kind) = (role.unwrap_or(Role::Writer), kind.unwrap_or(Kind::Agent));
         let is_plain =
@@ -58,6 +60,12 @@ impl Gateway {
         }
         if role == Role::Admin && kind == Kind::Agent {
             return Err(Code::InvalidRequest.because("Only a person can be admin."));
+        }
+        if toolset.is_some() && kind == Kind::Person {
+            return Err(Code::InvalidRequest.because("Only an agent's token can be confined to a toolset."));
+        }
+        if let Some(missing) = toolset.as_ref().filter(|name| !self.rulebook().toolsets.contains_key(*name)) {
+            return Err(super::not_found(mcplane_crds::Kind::McpToolset, missing));
         }
         if subject != FIRST_SUBJECT && !gate::is_claimed(self.desired().instance.as_deref()) {
             return Err(
@@ -72,7 +80,7 @@ impl Gateway {
         };
         let is_own_agent = subject == FIRST_SUBJECT && kind == Kind::Agent;
         let form_approval = form_approval.unwrap_or(self.identity.tokens.trusts_own_forms && is_own_agent);
-        let holder = Caller { credential: random_id(), subject, role, kind, groups, form_approval };
+        let holder = Caller { credential: random_id(), subject, role, kind, groups, form_approval, toolset };
         let token = Token {
             caller: holder.into(),
             name,

@@ -69,7 +69,7 @@ struct Filter {
     until: Option<Timestamp>,
 }
 
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
+pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
     let day = || Some(jiff::civil::Date::strptime("%F", text).ok()?.to_zoned(TimeZone::UTC).ok()?.timestamp());
     text.parse().ok().or_else(day).or_else(ago).ok_or("must be like 2h, 2027-01-31 or 2027-01-31T09:00:00Z")

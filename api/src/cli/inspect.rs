@@ -67,7 +67,7 @@ pub async fn describe(selector: Selector, options: &Options) -> Result<()> {
         descriptions.push(match kind {
             Kind::Servers => server(&client, &value, &spec).await?,
             Kind::Conversations => conversation(&value),
-            Kind::Instance | Kind::Policies | Kind::Secrets | Kind::Grants => {
+            Kind::Instance | Kind::Policies | Kind::Toolsets | Kind::Secrets | Kind::Grants => {
                 let labels: Vec<_> = kind.columns().iter().map(|(heading, _)| label(heading)).collect();
                 let cells = kind.columns().iter().map(|(_, cell)| cell(&value));
                 output::facts(labels.iter().map(String::as_str).zip(cells)) + &spec

@@ -17,6 +17,8 @@ pub enum Kind {
     Instance,
     #[value(aliases = ["policy", "mcppolicy", "mcppolicies"])]
     Policies,
+    #[value(aliases = ["toolset", "mcptoolset", "mcptoolsets"])]
+    Toolsets,
     #[value(alias = "secret")]
     Secrets,
     #[value(alias = "grant")]
@@ -27,8 +29,8 @@ pub enum Kind {
 
 #[derive(clap::Args)]
 pub struct Selector {
-    /// KIND, KIND NAME..., KIND/NAME or a server's name. The kinds are servers, instance, policies, secrets, grants and
-    /// conversations.
+    /// KIND, KIND NAME..., KIND/NAME or a server's name. The kinds are servers, instance, policies, toolsets, secrets,
+    /// grants and conversations.
     #[arg(value_name = "WHAT", required = true)]
     what: Vec<String>,
     /// Whose grants or conversations, for an admin.
@@ -76,7 +78,7 @@ impl Selector {
                     found.push(get(&[kind.route(), name]).send().await?);
                 }
             }
-            Kind::Policies | Kind::Secrets | Kind::Grants => {
+            Kind::Policies | Kind::Toolsets | Kind::Secrets | Kind::Grants => {
                 let all = get(&[kind.route()]).all().await?;
                 for wanted in &names {
                     let item = all.iter().find(|item| name(&item.value()) == *wanted).cloned();
@@ -118,9 +120,12 @@ const INSTANCE: &[Column] = &[
 ];
 const POLICIES: &[Column] = &[
     ("NAME", name),
+    ("RULES", |policy| items(&policy["spec"]["rules"]).len().to_string()),
+    ("RATE-LIMITS", |policy| items(&policy["spec"]["rateLimits"]).len().to_string()),
     ("STANDING-GRANTS", |policy| items(&policy["spec"]["standingGrants"]).len().to_string()),
     ("AGE", created),
 ];
+const TOOLSETS: &[Column] = &[("NAME", name), ("MODE", |toolset| text(&toolset["spec"]["mode"])), ("AGE", created)];
 const SECRETS: &[Column] = &[("NAME", name), ("AGE", created), ("KEYS", |secret| text(&secret["keys"]))];
 const GRANTS: &[Column] = &[
     ("ID", name),
@@ -149,6 +154,7 @@ impl Kind {
             Self::Servers => SERVERS,
             Self::Instance => INSTANCE,
             Self::Policies => POLICIES,
+            Self::Toolsets => TOOLSETS,
             Self::Secrets => SECRETS,
             Self::Grants => GRANTS,
             Self::Conversations => CONVERSATIONS,

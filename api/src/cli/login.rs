@@ -80,7 +80,7 @@ async fn await_code(mut page: Url) -> Result<String> {
     tokio::time::timeout(PATIENCE, codes.recv()).await.ok().flatten().context("no login came within ten minutes")
 }
 
-fn keep(file: &Path, token: &str) -> std::io::Result<()> {
+pub fn keep(file: &Path, token: &str) -> std::io::Result<()> {
     let directory = file.parent().expect("it is in the data directory");
     DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     // Only its owner can read a temporary file.

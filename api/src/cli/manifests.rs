@@ -36,7 +36,7 @@ pub struct Waiting {
 
 #[derive(clap::Args)]
 pub struct Delete {
-    /// KIND NAME..., KIND/NAME or a server's name. The kinds are server, policy and secret.
+    /// KIND NAME..., KIND/NAME or a server's name. The kinds are server, policy, toolset and secret.
     #[arg(value_name = "WHAT", required_unless_present = "files", conflicts_with = "files")]
     what: Vec<String>,
     /// Delete what a manifest, a directory of them or standard input declares. Repeat for more.
@@ -102,6 +102,7 @@ fn deletable(kind: Kind) -> Result<mcplane_crds::Kind> {
     Ok(match kind {
         Kind::Servers => mcplane_crds::Kind::McpServer,
         Kind::Policies => mcplane_crds::Kind::McpPolicy,
+        Kind::Toolsets => mcplane_crds::Kind::McpToolset,
         Kind::Secrets => mcplane_crds::Kind::Secret,
         Kind::Instance => bail!("the instance cannot be deleted; spec.enabled: false switches it off"),
         Kind::Grants | Kind::Conversations => bail!("see `mcplane revoke` and `mcplane untaint` for {}", kind.route()),

@@ -5,7 +5,9 @@ mod audit;
 mod call;
 mod claim;
 mod client;
+mod connect;
 mod definitions;
+mod explain;
 mod inspect;
 mod kinds;
 mod lock;
@@ -51,11 +53,11 @@ enum Command {
     Serve(serve::Arguments),
     /// Create or change what manifests declare, and wait for the servers to be ready.
     Apply(With<manifests::Apply>),
-    /// List servers, the instance, policies, secrets, grants or conversations.
+    /// List servers, the instance, policies, toolsets, secrets, grants or conversations.
     Get(With<kinds::Selector>),
     /// Show a server, or anything else that `get` lists, in full.
     Describe(With<kinds::Selector>),
-    /// Delete servers, policies or secrets.
+    /// Delete servers, policies, toolsets or secrets.
     Delete(With<manifests::Delete>),
     /// Print what a stdio server has written to its standard error.
     Logs(With<logs::Arguments>),
@@ -83,6 +85,10 @@ enum Command {
     Tools(With<inspect::Tools>),
     /// Call a tool.
     Call(With<call::Arguments>),
+    /// Say why a caller can or cannot call a tool, or what a proposed policy would change.
+    Explain(With<explain::Arguments>),
+    /// Be a stdio MCP server in front of the instance, or print a client's configuration for that.
+    Connect(With<connect::Arguments>),
     /// List what is waiting for approval.
     Approvals(With<approvals::List>),
     /// Allow what an approval asks.
@@ -174,6 +180,8 @@ pub fn run() -> ExitCode {
         Command::Secret(command) => command.run(registry::secret::run),
         Command::Tools(command) => command.run(inspect::tools),
         Command::Call(command) => command.run(call::run),
+        Command::Explain(command) => command.run(explain::run),
+        Command::Connect(command) => command.run(connect::run),
         Command::Approvals(command) => command.run(approvals::list),
         Command::Approve(command) => command.run(approvals::approve),
         Command::Deny(command) => command.run(approvals::deny),

@@ -12,7 +12,7 @@ use super::terminal;
 use crate::serve::data_dir;
 
 // Clap would quote a value that it refuses, so these are checked afterwards.
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Instance")]
 pub struct Whereabouts {
     /// The instance's URL. [default: that of the instance which runs in the data directory]
@@ -45,17 +45,35 @@ impl Whereabouts {
         Ok(local.is_none_or(|local| !names(&url, &local)).then_some((url, file)))
     }
 
+    pub fn url(&self) -> Result<Option<Url>> {
+        self.url.as_deref().map(parse_url).transpose()
+    }
+
+    pub fn directory(&self) -> Result<PathBuf> {
+        data_dir::locate(self.data_dir.clone())
+    }
+
     pub fn resolve(&self) -> Result<Target> {
-        if let Some((url, file)) = self.needs_login()?.filter(|(_, file)| terminal::is_attended() && file.exists()) {
+        self.choose(terminal::is_attended(), terminal::is_attended())
+    }
+
+    /// For what is sent to an MCP endpoint alone, where a person's login decides nothing. Never the local admin.
+    pub fn for_agent(&self, token_file: Option<&Path>) -> Result<Target> {
+        let token = token_file.map(read_token).transpose()?.or_else(|| self.token.clone());
+        Self { token, ..self.clone() }.choose(true, false)
+    }
+
+    fn choose(&self, takes_login: bool, takes_admin: bool) -> Result<Target> {
+        if let Some((url, file)) = self.needs_login()?.filter(|(_, file)| takes_login && file.exists()) {
             return Ok(Target { url, token: read_token(&file)?, is_local: false, is_fallback: false });
         }
-        let given = self.url.as_deref().map(parse_url).transpose()?;
+        let given = self.url()?;
         let token = self.token.as_ref().map(|token| check_token(token.expose_secret(), "--token or MCPLANE_TOKEN"));
         let token = token.transpose()?;
         if let (Some(url), Some(token)) = (&given, &token) {
             return Ok(Target { url: url.clone(), token: token.clone(), is_local: false, is_fallback: false });
         }
-        let directory = data_dir::locate(self.data_dir.clone())?;
+        let directory = self.directory()?;
         let local = data_dir::announced(&directory)?.as_deref().map(parse_url).transpose()?;
         let url = match (given, local) {
             (None, Some(local)) => local,
@@ -70,7 +88,7 @@ impl Whereabouts {
                 directory.display()
             ),
         };
-        let is_fallback = token.is_none() && !terminal::is_attended();
+        let is_fallback = token.is_none() && !takes_admin;
         let file = directory.join(if is_fallback { AGENT_TOKEN } else { ADMIN_TOKEN });
         Ok(Target { url, token: token.map_or_else(|| read_token(&file), Ok)?, is_local: true, is_fallback })
     }

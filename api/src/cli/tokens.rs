@@ -14,6 +14,7 @@ const COLUMNS: &[Column] = &[
     ("ROLE", |token| text(&token["role"])),
     ("KIND", |token| text(&token["kind"])),
     ("GROUPS", |token| text(&token["groups"])),
+    ("TOOLSET", |token| text(&token["toolset"])),
     ("CREATED", |token| time(&token["createdAt"])),
     ("EXPIRES", |token| time(&token["expiresAt"])),
 ];
@@ -61,6 +62,9 @@ struct Request {
     /// Whether a form in the holder's client can approve. [default: only for a laptop's own agents]
     #[arg(long, value_name = "BOOL")]
     form_approval: Option<bool>,
+    /// Confine it to the tools of this toolset.
+    #[arg(long)]
+    toolset: Option<String>,
 }
 
 pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<()> {

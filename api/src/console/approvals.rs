@@ -31,6 +31,7 @@ impl CardView {
     fn title(&self) -> &'static str {
         match self.approval.kind {
             ApprovalKind::ExternalTools => "Consent",
+            ApprovalKind::WriteReview if self.approval.rule.is_some() => "Policy review",
             ApprovalKind::WriteReview => "Write review",
             ApprovalKind::Install => "Install",
         }

@@ -155,23 +155,24 @@ pub async fn call(State(gateway): Shared, session: Session, Form(fields): Form<F
         id => Conversation::existing(id)?,
     };
     let (arguments, started) = (arguments(&fields)?, Instant::now());
-    let outcome = match gateway.call_tool(&session.auth, &conversation, fields.get("tool"), &arguments, "{}").await {
-        Ok(answer) => {
-            let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
-            let whole = Some(answer.reply(|_| {}).unwrap_or_else(|error| error));
-            Outcome::Answered {
-                whole: whole.filter(|whole| whole.len() <= MAX_RESULT_CHARS).map(|whole| json::pretty(&whole)),
-                is_error: answer.is_error,
-                is_external: answer.is_untrusted(),
-                milliseconds: started.elapsed().as_millis(),
-                text,
-                is_cut,
+    let outcome =
+        match gateway.call_tool(&session.auth, &conversation, None, fields.get("tool"), &arguments, "{}").await {
+            Ok(answer) => {
+                let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
+                let whole = Some(answer.reply(|_| {}).unwrap_or_else(|error| error));
+                Outcome::Answered {
+                    whole: whole.filter(|whole| whole.len() <= MAX_RESULT_CHARS).map(|whole| json::pretty(&whole)),
+                    is_error: answer.is_error,
+                    is_external: answer.is_untrusted(),
+                    milliseconds: started.elapsed().as_millis(),
+                    text,
+                    is_cut,
+                }
             }
-        }
-        Err(problem) => {
-            let Some(link) = problem.approval() else { return Err(problem) };
-            Outcome::Asked { card: CardView::of(gateway.approval(session.caller(), &link.id).await?).into() }
-        }
-    };
+            Err(problem) => {
+                let Some(link) = problem.approval() else { return Err(problem) };
+                Outcome::Asked { card: CardView::of(gateway.approval(session.caller(), &link.id).await?).into() }
+            }
+        };
     Ok(render(&outcome))
 }

@@ -57,6 +57,7 @@ pub async fn issue(
         name: name.trim().into(),
         expires_in: Some(lifetime).filter(|lifetime| !lifetime.is_empty()),
         form_approval: None,
+        toolset: None,
     };
     let (secret, _) = gateway.issue_token(session.caller(), request).await?;
     Ok(render(&ShownOnce { advice: "Copy the token now. It is not shown again.", secret: &secret }))

@@ -66,7 +66,16 @@ impl Gateway {
                 let instance = instance.ok_or_else(|| ended("The identity provider has been changed or removed."))?;
                 let Verified { subject, groups, credential } = verified.clone();
                 let role = instance.spec.role_of(&subject, &groups);
-                Ok(Caller { credential, subject, role, kind: Kind::Person, groups, form_approval: false }.into())
+                Ok(Caller {
+                    credential,
+                    subject,
+                    role,
+                    kind: Kind::Person,
+                    groups,
+                    form_approval: false,
+                    toolset: None,
+                }
+                .into())
             }
         }
     }

@@ -40,6 +40,9 @@ pub struct Caller {
     pub groups: Vec<String>,
     /// Whether its client's word is taken that a person answered a form.
     pub form_approval: bool,
+    /// The toolset outside which it reaches nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub toolset: Option<String>,
 }
 
 impl Caller {
@@ -76,6 +79,13 @@ impl Caller {
     pub fn require_writer(&self) -> Result<()> {
         let refusal = "A guest has no tools. Ask an admin for the role writer.";
         (self.role >= Role::Writer).then_some(()).ok_or_else(|| Code::Forbidden.because(refusal))
+    }
+
+    pub fn require_unconfined(&self) -> Result<()> {
+        self.toolset.as_ref().map_or(Ok(()), |toolset| {
+            Err(Code::Forbidden
+                .because(format!("This token reaches only the tools of the toolset {toolset}, at /mcp.")))
+        })
     }
 
     pub fn require_person(&self) -> Result<()> {
@@ -135,6 +145,7 @@ impl Identity {
                     kind: Kind::Agent,
                     groups,
                     form_approval: false,
+                    toolset: None,
                 }));
             }
         }

@@ -83,8 +83,15 @@ impl Tokens {
         let first = first.map(|(token, name, role, kind)| {
             let form_approval = self.trusts_own_forms && kind == Kind::Agent;
             let credential = hex::encode(&Sha256::digest(hash(token))[..12]);
-            let caller =
-                Caller { credential, subject: FIRST_SUBJECT.into(), role, kind, groups: vec![], form_approval };
+            let caller = Caller {
+                credential,
+                subject: FIRST_SUBJECT.into(),
+                role,
+                kind,
+                groups: vec![],
+                form_approval,
+                toolset: None,
+            };
             (hash(token), Token { caller: caller.into(), name: name.into(), created_at: None, expires_at: None })
         });
         self.table.store(Arc::new(stored.chain(first).map(|(hash, token)| (hash, Arc::new(token))).collect()));

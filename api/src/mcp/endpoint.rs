@@ -1,24 +1,30 @@
 //! Which servers a URL stands for, and how it names their tools.
 
+use std::sync::Arc;
+
 use http::Uri;
 use mcplane_operator::catalog::Naming;
 
+use crate::gateway::Gateway;
+use crate::identity::Caller;
 use crate::problem::{Code, Result};
 use crate::setup;
+use crate::toolset::Toolset;
 
 pub struct Endpoint {
     /// The one server, or none for all.
     pub server: Option<String>,
     pub naming: Naming,
+    /// As it was when the request arrived. A confined token finds its own at `/mcp` too.
+    pub toolset: Option<Arc<Toolset>>,
 }
 
 impl Endpoint {
-    pub fn of(uri: &Uri) -> Result<Self> {
-        if let Some(server) = uri.path().strip_prefix("/mcp/servers/") {
-            return Ok(Self { server: Some(server.trim_end_matches('/').into()), naming: Naming::Own });
-        }
-        if uri.path().trim_end_matches('/') == "/mcp/setup" {
-            return Ok(Self { server: Some(setup::NAME.into()), naming: Naming::Own });
+    pub fn of(gateway: &Gateway, caller: &Caller, uri: &Uri) -> Result<Self> {
+        let path = uri.path().trim_end_matches('/');
+        if let Some(server) = path.strip_prefix("/mcp/servers/").or((path == "/mcp/setup").then_some(setup::NAME)) {
+            caller.require_unconfined()?;
+            return Ok(Self { server: Some(server.into()), naming: Naming::Own, toolset: None });
         }
         let mut query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let naming = match query.find(|(key, _)| key == "names").as_ref().map(|(_, value)| &**value) {
@@ -26,7 +32,11 @@ impl Endpoint {
             Some("short") => Naming::Short,
             Some(_) => return Err(Code::InvalidRequest.because("names must be short or full.")),
         };
-        Ok(Self { server: None, naming })
+        Ok(Self { server: None, naming, toolset: gateway.toolset(caller, path.strip_prefix("/mcp/toolsets/"))? })
+    }
+
+    pub fn require_more_than_tools(&self) -> Result<()> {
+        self.toolset.as_ref().map_or(Ok(()), |_| Err(Code::NotFound.because(crate::toolset::ONLY_TOOLS)))
     }
 
     pub fn is_setup(&self) -> bool {
@@ -35,6 +45,13 @@ impl Endpoint {
 
     /// The server in whose table to look for a tool or a prompt.
     pub fn server_of<'a>(&'a self, name: &'a str) -> &'a str {
-        self.server.as_deref().or(self.naming.server_of(name)).unwrap_or_default()
+        match &self.toolset {
+            Some(toolset) => toolset.server_of(self.naming, name),
+            None => self.server.as_deref().or(self.naming.server_of(name)).unwrap_or_default(),
+        }
+    }
+
+    pub fn toolset_name(&self) -> Option<&str> {
+        self.toolset.as_ref().map(|toolset| &*toolset.name)
     }
 }

@@ -10,7 +10,7 @@ use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::Reply;
 
 use super::request::{Request, invalid_params};
-use super::{Front, adapt, consent, lists, notices, refusal, resources};
+use super::{Front, adapt, consent, lists, notices, refusal, resources, toolset};
 use crate::pipeline::{Abilities, Call, Conversation, Peer, Step, TOOL_CALL, arguments_of};
 use crate::problem::{Code, Result, excerpt};
 
@@ -49,10 +49,17 @@ async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps:
     let given = params.clone();
     let conversation =
         Conversation::of(&origin.auth.caller, &origin.headers, &given.object("_meta"), &gateway.desired())?;
+    let inner = toolset::unwrap(request)?;
     let target = match request.method == TOOL_CALL {
-        true => tool(request, &given)?,
+        true if let Some((name, arguments)) = &inner => aim(request, name.into(), arguments.as_deref())?,
+        true => aim(request, required(&given, "name")?, given.get("arguments"))?,
         false => Box::pin(other(front, request, &mut params)).await?,
     };
+    if inner.is_some() {
+        params.set("arguments", "{}");
+    } else if let Some(toolset) = origin.endpoint.toolset.as_ref().filter(|_| toolset::is_ours(request)) {
+        return Box::pin(toolset::look_up(gateway, request, toolset, &target.name, &target.arguments)).await.map(Ok);
+    }
     if given.get("inputResponses").is_some_and(|responses| !responses.starts_with('{')) {
         return Ok(Err(invalid_params("inputResponses must be an object.")));
     }
@@ -75,7 +82,8 @@ async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps:
         name: &target.name,
         naming: origin.endpoint.naming,
         arguments: &target.arguments,
-        mirror: request.is_modern().then_some(&origin.headers),
+        mirror: (request.is_modern() && inner.is_none()).then_some(&origin.headers),
+        toolset: origin.endpoint.toolset_name(),
     };
     let mut brought = consent::Brought::by(&given).filter(|_| request.is_modern());
     if origin.endpoint.is_setup() && request.method == TOOL_CALL {
@@ -94,22 +102,23 @@ async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps:
     if request.method == "resources/subscribe" {
         return Box::pin(notices::subscribe(front, origin, permit, &exposed, own)).await.map(|()| Ok("{}".into()));
     }
-    Ok(adapt::reply(&permit.send(params, &peer).await?, request, own, &exposed))
+    let answer = permit.send(params, &peer).await?;
+    Ok(toolset::cut(&answer, request).map_or_else(|| adapt::reply(&answer, request, own, &exposed), Ok))
 }
 
 fn required<'a>(params: &'a Object, key: &str) -> Result<Cow<'a, str>> {
     params.text(key).ok_or_else(|| Code::InvalidRequest.because(format!("{key} must be a string.")))
 }
 
-fn tool<'a>(request: &Request, params: &'a Object) -> Result<Target<'a>> {
-    let name = required(params, "name")?;
+fn aim<'a>(request: &Request, name: Cow<'a, str>, arguments: Option<&'a str>) -> Result<Target<'a>> {
     let server = request.origin.endpoint.server_of(&name).to_owned().into();
-    Ok(Target { server, name, arguments: arguments_of(params.get("arguments"))?, uri: None })
+    Ok(Target { server, name, arguments: arguments_of(arguments)?, uri: None })
 }
 
 /// Finds the prompt or the resource, and puts the server's own name for it into `params`.
 async fn other(front: &Front, request: &Request, params: &mut Object<'_>) -> Result<Target<'static>> {
     let (gateway, origin) = (&*front.gateway, &*request.origin);
+    origin.endpoint.require_more_than_tools()?;
     let is_completion = request.method == "completion/complete";
     let reference = if is_completion { params.object("ref") } else { params.clone() };
     let is_prompt =

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::request::{Origin, Request};
-use super::resources;
+use super::{resources, toolset};
 use crate::gateway::Gateway;
 use crate::setup;
 
@@ -27,7 +27,9 @@ pub static SERVER_INFO: LazyLock<String> = LazyLock::new(|| json!(implementation
 pub type Listed = (Arc<Link>, Result<Arc<[String]>, Failure>);
 
 async fn links(gateway: &Gateway, origin: &Origin) -> Vec<Arc<Link>> {
-    gateway.visible(&origin.auth.caller, origin.endpoint.server.as_deref()).await
+    let mut links = gateway.visible(&origin.auth.caller, origin.endpoint.server.as_deref()).await;
+    links.retain(|link| origin.endpoint.toolset.as_ref().is_none_or(|toolset| toolset.has(link.server())));
+    links
 }
 
 /// The capabilities and the instructions.
@@ -44,6 +46,7 @@ pub async fn introduction(gateway: &Gateway, origin: &Origin) -> Object<'static>
     let hello = links.first().filter(|_| is_single).and_then(|link| link.hello());
     let subscribe = hello.as_ref().is_none_or(|hello| hello.takes_subscriptions());
     let mut capabilities = Object::default();
+    let takes_all = origin.endpoint.toolset.is_none();
     for (name, capability) in [
         ("tools", json!({"listChanged": true})),
         ("prompts", json!({"listChanged": true})),
@@ -51,7 +54,7 @@ pub async fn introduction(gateway: &Gateway, origin: &Origin) -> Object<'static>
         ("completions", json!({})),
         ("logging", json!({})),
     ] {
-        if name == "tools" || hello.as_ref().is_none_or(|hello| hello.offers(name)) {
+        if name == "tools" || (takes_all && hello.as_ref().is_none_or(|hello| hello.offers(name))) {
             capabilities.set(name, capability.to_string());
         }
     }
@@ -59,7 +62,11 @@ pub async fn introduction(gateway: &Gateway, origin: &Origin) -> Object<'static>
         let (name, text) = (link.server().name(), link.offer()?.instructions.clone()?);
         Some(if is_single { text } else { format!("The MCP server \"{name}\" says of its own tools:\n{text}") })
     });
-    let instructions = instructions.collect::<Vec<_>>().join("\n\n");
+    let mut instructions: Vec<_> = instructions.collect();
+    if let Some(toolset) = &origin.endpoint.toolset {
+        toolset::amend(&mut instructions, gateway, origin, toolset).await;
+    }
+    let instructions = instructions.join("\n\n");
     let mut result = Object::default();
     result.set("capabilities", capabilities.to_json());
     if !instructions.is_empty() {
@@ -80,6 +87,9 @@ pub fn finish(mut result: Object, request: &Request) -> String {
 }
 
 pub async fn tools(gateway: &Gateway, request: &Request) -> String {
+    if let Some(toolset) = &request.origin.endpoint.toolset {
+        return toolset::list(gateway, request, toolset).await;
+    }
     let offers: Vec<_> = links(gateway, &request.origin).await.iter().filter_map(|link| link.offer()).collect();
     let listings = offers.iter().map(|offer| offer.listing(request.origin.endpoint.naming, request.is_modern()));
     let mut result = Object::default();
@@ -92,6 +102,9 @@ pub async fn tools(gateway: &Gateway, request: &Request) -> String {
 
 /// One list from each server of the endpoint that is connected.
 pub async fn gather(gateway: &Gateway, origin: &Origin, listing: Listing) -> Vec<Listed> {
+    if origin.endpoint.toolset.is_some() {
+        return Vec::new();
+    }
     let deadline = Instant::now() + LISTING_LIMIT;
     let read = async |link: Arc<Link>| {
         let session = link.session()?;

@@ -15,6 +15,7 @@ mod refusal;
 mod request;
 mod resources;
 mod session;
+mod toolset;
 mod turn;
 mod waiting;
 
@@ -66,7 +67,8 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
     mail::start(&front, outgoing);
     let methods = post(receive).get(open_stream).delete(end_session);
     let paths = ["/mcp", "/mcp/", "/mcp/setup", "/mcp/setup/", "/mcp/servers/{name}", "/mcp/servers/{name}/"];
-    paths.into_iter().fold(Router::new(), |router, path| router.route(path, methods.clone())).with_state(front)
+    let paths = paths.into_iter().chain(["/mcp/toolsets/{name}", "/mcp/toolsets/{name}/"]);
+    paths.fold(Router::new(), |router, path| router.route(path, methods.clone())).with_state(front)
 }
 
 fn json_response(status: StatusCode, body: String) -> Response {

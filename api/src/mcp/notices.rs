@@ -258,6 +258,7 @@ async fn watch(gateway: &Arc<Gateway>, request: &Request, exposed: &str) -> Resu
     let (origin, params) = (&request.origin, request.params());
     let conversation =
         Conversation::of(&origin.auth.caller, &origin.headers, &params.object("_meta"), &gateway.desired())?;
+    origin.endpoint.require_more_than_tools()?;
     let (server, own) = resources::locate(gateway, origin, exposed).await?;
     let arguments = json!({"uri": own}).to_string();
     let (auth, naming) = (&origin.auth, origin.endpoint.naming);
@@ -270,6 +271,7 @@ async fn watch(gateway: &Arc<Gateway>, request: &Request, exposed: &str) -> Resu
         naming,
         arguments: &arguments,
         mirror: None,
+        toolset: origin.endpoint.toolset_name(),
     };
     Watch::start(gateway, gateway.permit(&call).await?, exposed, &own).await
 }

@@ -1,7 +1,7 @@
 //! A [`Problem`] in MCP's terms.
 
 use mcplane_mcp::rpc::{self, Reply, code};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::request::Request;
 use crate::pipeline::TOOL_CALL;
@@ -14,12 +14,16 @@ pub fn reply(problem: &Problem, request: &Request) -> Reply {
     let number = match problem.code {
         HeaderMismatch => code::HEADER_MISMATCH,
         NotFound if is_read && !request.is_modern() => code::LEGACY_RESOURCE_NOT_FOUND,
+        // In Search mode, the name and the arguments are a model's input to a tool of ours.
+        InvalidRequest | ToolNotFound if request.method == TOOL_CALL && super::toolset::is_ours(request) => {
+            return Ok(tool_result(problem, request));
+        }
         InvalidRequest | ToolNotFound | NotFound => code::INVALID_PARAMS,
         _ if request.method == TOOL_CALL => return Ok(tool_result(problem, request)),
         ServerUnavailable | UpstreamFailed | UpstreamTimeout | Unavailable => code::INTERNAL,
         _ => code::REFUSED,
     };
-    let mut data = json!({"code": problem.code});
+    let mut data = cause(problem);
     if let Some(approval) = problem.approval() {
         data["dev.mcplane/approval"] = json!(approval);
     }
@@ -29,10 +33,16 @@ pub fn reply(problem: &Problem, request: &Request) -> Reply {
     Err(rpc::error_with(number, problem, data))
 }
 
+fn cause(problem: &Problem) -> Value {
+    let mut cause = json!({"code": problem.code});
+    problem.rule().into_iter().for_each(|rule| cause["rule"] = rule.into());
+    problem.retry_after().into_iter().for_each(|seconds| cause["retryAfter"] = seconds.into());
+    cause
+}
+
 fn tool_result(problem: &Problem, request: &Request) -> String {
     let content = [json!({"type": "text", "text": problem.detail})];
-    let mut result =
-        json!({"content": content, "isError": true, "_meta": {"dev.mcplane/error": {"code": problem.code}}});
+    let mut result = json!({"content": content, "isError": true, "_meta": {"dev.mcplane/error": cause(problem)}});
     if let Some(approval) = problem.approval().filter(|_| problem.code == Code::PermissionRequest) {
         result["_meta"]["dev.mcplane/approval"] = json!(approval);
     }

@@ -32,7 +32,7 @@ pub struct Origin {
 impl Origin {
     pub async fn of(front: &Front, Parts { uri, headers, .. }: Parts) -> Result<Self> {
         let auth = Auth::of(&front.gateway, &headers).await?;
-        let endpoint = Endpoint::of(&uri)?;
+        let endpoint = Endpoint::of(&front.gateway, &auth.caller, &uri)?;
         if let Some(server) = endpoint.server.as_ref().filter(|_| !endpoint.is_setup()) {
             front.gateway.link(&auth.caller, server)?;
         }

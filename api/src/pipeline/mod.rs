@@ -5,6 +5,7 @@
 mod answer;
 mod conversation;
 mod dispatch;
+mod explain;
 mod judge;
 mod lease;
 mod own;
@@ -13,19 +14,20 @@ mod precedents;
 mod questions;
 mod record;
 mod route;
+mod screen;
 
 use std::sync::Arc;
 
 use http::HeaderMap;
 use jiff::Timestamp;
-use mcplane_crds::server::Trust;
 use mcplane_mcp::json::Object;
 use mcplane_operator::catalog::Naming;
 use mcplane_store::{Approval, ApprovalKind};
 
 pub use self::answer::{Answer, text_of};
 pub use self::conversation::{Carried, Conversation, end_if_idle, note_activity};
-use self::judge::{Basis, Case, Ruling, Standing};
+pub use self::explain::{Explanation, Inquiry, Proposal, Replay};
+use self::judge::{Basis, Case, Ruling};
 pub use self::lease::Lease;
 pub use self::own::Said;
 pub use self::peer::{Abilities, LogLevel, Peer, Question, Step};
@@ -51,6 +53,8 @@ pub struct Call<'a> {
     pub arguments: &'a str,
     /// The request's headers, where the protocol has them repeat some arguments.
     pub mirror: Option<&'a HeaderMap>,
+    /// The toolset that the request names. A token that is confined to one is held to it in any case.
+    pub toolset: Option<&'a str>,
 }
 
 /// Leave to make one call. Its taint is on disk, and its audit entry is written however it ends.
@@ -68,18 +72,12 @@ impl Gateway {
         let decided = async {
             let (route, snapshot) = self.route(call).await?;
             record.routed(&route, &snapshot.plan.desired, call);
-            let (server, caller) = (route.link.server(), &call.auth.caller);
-            let name = route.tool.as_ref().map_or(call.name, |tool| &tool.shown.name);
-            let case = Case {
-                call,
-                link: Some(&route.link),
-                identity: &route.link.identity,
-                name,
-                write: route.tool.as_ref().filter(|tool| !tool.read_only).map(|tool| &*tool.shown.digest),
-                taints: server.spec.trust == Trust::Untrusted,
-                standing: Standing::of(&snapshot.plan.desired, server, caller, name),
+            let case = Case::of(call, &route, &snapshot.plan.desired);
+            let basis = match snapshot.plan.desired.policies.is_empty() {
+                true => self.decide(&case).await,
+                false => self.decide_by_policy(case, route.tool.as_deref()).await,
             };
-            self.decide(&case).await.map(|basis| (basis, route))
+            basis.map(|basis| (basis, route))
         };
         let (basis, route) = decided.await.inspect_err(|problem| record.refused(problem))?;
         record.allowed(&basis);
@@ -91,12 +89,16 @@ impl Gateway {
         &self,
         auth: &Auth,
         conversation: &Conversation,
+        toolset: Option<&str>,
         name: &str,
         arguments: &str,
         meta: &str,
     ) -> Result<Answer> {
-        let (naming, server) = (Naming::Full, Naming::Full.server_of(name).unwrap_or_default());
-        let call = Call { auth, conversation, method: TOOL_CALL, server, name, naming, arguments, mirror: None };
+        let (naming, found) = (Naming::Full, self.toolset(&auth.caller, toolset).ok().flatten());
+        let server =
+            found.as_ref().map_or(naming.server_of(name).unwrap_or_default(), |set| set.server_of(naming, name));
+        let call =
+            Call { auth, conversation, method: TOOL_CALL, server, name, naming, arguments, mirror: None, toolset };
         let mut params = Object::default();
         params.set("arguments", arguments);
         params.set("_meta", meta);
@@ -107,24 +109,18 @@ impl Gateway {
     pub async fn review(&self, call: &Call<'_>) -> Result<()> {
         call.auth.caller.require_writer()?;
         let mut record = Record::open(self, call).await?;
-        let standing = Standing { consents: true, ..Standing::default() };
-        let case = Case {
-            call,
-            link: None,
-            identity: "host",
-            name: call.name,
-            write: Some(call.name),
-            taints: false,
-            standing,
-        };
-        let basis = self.decide(&case).await.inspect_err(|problem| record.refused(problem))?;
+        let case = Case { write: Some(call.name), ..Case::own(call) };
+        let basis = self.decide_by_policy(case, None).await.inspect_err(|problem| record.refused(problem))?;
         record.allowed(&basis);
         record.finished("ok");
         Ok(())
     }
 
     async fn decide(&self, case: &Case<'_>) -> Result<Arc<Basis>> {
-        match self.replicas.is_current().then(|| self.precedents.recall(&self.store, case)).flatten() {
+        match (case.findings.pass() && self.replicas.is_current())
+            .then(|| self.precedents.recall(&self.store, case))
+            .flatten()
+        {
             Some(basis) => Ok(basis),
             None => Box::pin(self.decide_afresh(case)).await,
         }
@@ -137,6 +133,7 @@ impl Gateway {
         transaction.commit().await?;
         match ruling {
             Ruling::Allow(basis) => Ok(self.precedents.remember(case, basis, epoch, now)),
+            Ruling::Forbidden(denial) => Err(denial),
             Ruling::Ask(approval) => Err(self.refusal(Code::PermissionRequest, &approval, case.call)),
             Ruling::Denied(approval) => Err(self.refusal(Code::PermissionDenied, &approval, case.call)),
         }
@@ -147,6 +144,9 @@ impl Gateway {
         let url = self.site.approval_url(call.auth, &approval.id);
         let what = match approval.kind {
             ApprovalKind::ExternalTools => format!("using the MCP server \"{}\" in this conversation", approval.server),
+            ApprovalKind::WriteReview if let Some(rule) = &approval.rule => {
+                format!("this call, because of the rule {rule}")
+            }
             ApprovalKind::WriteReview => "this write, because the conversation has read untrusted content".to_owned(),
             ApprovalKind::Install => format!("what the server \"{}\" would run or dial (as an admin)", approval.server),
         };

@@ -7,7 +7,7 @@ use mcplane_mcp::rpc::Reply;
 use mcplane_store::{Approval, ApprovalKind, ApprovalState, Taint};
 use serde_json::{Value, json};
 
-use super::judge::{Basis, PENDING_FOR, Ruling, consult};
+use super::judge::{Basis, Case, PENDING_FOR, Ruling, consult};
 use super::record::Record;
 use super::{Answer, Call, Carried, note_activity};
 use crate::admin::InstallPlan;
@@ -30,9 +30,11 @@ impl Gateway {
         let mut record = Record::open(self, call).await?;
         let outcome = async {
             call.auth.caller.require_writer()?;
+            call.auth.caller.require_unconfined()?;
             if let Some(reason) = self.connections.planner.host.switch(&self.desired()) {
                 return Err(Code::Disabled.because(reason));
             }
+            self.decide_by_policy(Case::own(call), None).await?;
             self.taint(call).await?;
             match work.await {
                 // These can quote an entry.
@@ -97,6 +99,7 @@ impl Gateway {
             arguments: shown.to_string(),
             exempt_tools: Vec::new(),
             tainted_by: None,
+            rule: None,
             state: ApprovalState::Pending,
             scope: None,
             decided_by: None,
@@ -113,6 +116,7 @@ impl Gateway {
             Ok(allowed) => return Ok(allowed),
             Err(Ruling::Ask(approval)) => (Code::PermissionRequest, approval),
             Err(Ruling::Denied(approval)) => (Code::PermissionDenied, approval),
+            Err(Ruling::Forbidden(denial)) => return Err(denial),
             Err(Ruling::Allow(_)) => unreachable!("leave is not a refusal"),
         };
         Err(self.refusal(code, &approval, call))

@@ -49,6 +49,7 @@ impl<'a> Record<'a> {
 
     pub fn refused(&mut self, problem: &Problem) {
         let approval = problem.approval();
+        self.entry.details.rule = problem.rule().map(Into::into);
         self.entry.details.approval = approval.map(|approval| approval.id.clone());
         self.entry.details.reason = match approval.filter(|_| problem.code == Code::PermissionRequest) {
             Some(approval) => {
@@ -63,6 +64,7 @@ impl<'a> Record<'a> {
         let details = &mut self.entry.details;
         (self.entry.decision, details.reason) = (Decision::Allow, basis.reason.into());
         (details.approver, details.approval) = (basis.approver.clone(), basis.approval.clone());
+        details.rule.clone_from(&basis.rule);
     }
 
     pub fn finished(&mut self, outcome: &str) {

@@ -24,7 +24,7 @@ impl Gateway {
     pub async fn visible(&self, caller: &Caller, only: Option<&str>) -> Vec<Arc<Link>> {
         let select = || {
             let snapshot = self.connections.snapshot();
-            let is_visible = |link: &&Arc<Link>| link.planned.target.is_ok() && caller.may_use(link.server());
+            let is_visible = |link: &&Arc<Link>| link.planned.target.is_ok() && self.reaches(caller, link.server());
             match only {
                 Some(name) => snapshot.links.get(name).filter(is_visible).cloned().into_iter().collect(),
                 None => snapshot.links.values().filter(is_visible).cloned().collect::<Vec<_>>(),
@@ -41,7 +41,8 @@ impl Gateway {
     /// A server that the caller may not use is one that does not exist.
     pub fn link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
         caller.require_writer()?;
-        let link = self.connections.snapshot().links.get(server).filter(|link| caller.may_use(link.server())).cloned();
+        let link =
+            self.connections.snapshot().links.get(server).filter(|link| self.reaches(caller, link.server())).cloned();
         link.ok_or_else(|| Code::NotFound.because(format!("There is no server {:?}.", excerpt(server))))
     }
 
@@ -53,12 +54,23 @@ impl Gateway {
             let link = self.link(&call.auth.caller, call.server);
             let link =
                 link.map_err(|problem| if is_tool && problem.code == Code::NotFound { no_tool() } else { problem })?;
+            let toolset = self.toolset(&call.auth.caller, call.toolset)?;
+            match &toolset {
+                Some(_) if !is_tool => return Err(Code::Forbidden.because(crate::toolset::ONLY_TOOLS)),
+                Some(toolset) if !toolset.has(link.server()) => return Err(no_tool()),
+                _ => {}
+            }
             let session = match link.ready().await {
                 Ok(session) if !link.is_retired() => session,
                 Err(Unavailable::Because(verdict)) => return Err(unavailable(call.server, &verdict)),
                 Ok(_) | Err(Unavailable::Retired) => continue,
             };
-            let find = || link.offer()?.find(call.naming, call.name).cloned();
+            // It may have changed while the server was starting.
+            let toolset = self.toolset(&call.auth.caller, call.toolset)?;
+            let find = || match &toolset {
+                Some(toolset) => toolset.find(link.server(), &*link.offer()?, call.naming, call.name),
+                None => link.offer()?.find(call.naming, call.name).cloned(),
+            };
             let tool = is_tool.then(|| find().ok_or_else(no_tool)).transpose()?;
             if let (Some(tool), Some(headers)) = (&tool, call.mirror)
                 && let Some(header) = tool.shown.mirrored.mismatch(call.arguments, headers)

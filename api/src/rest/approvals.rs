@@ -44,6 +44,9 @@ pub struct ApprovalView {
     exempt_tools: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tainted_by: Option<Taint>,
+    /// The rule that asks for this review. It can be allowed for one call only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     scope: Option<Scope>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,6 +71,7 @@ fn view(gateway: &Gateway, auth: &Auth, approval: Approval) -> ApprovalView {
         arguments: raw(approval.arguments),
         exempt_tools: approval.exempt_tools,
         tainted_by: approval.tainted_by,
+        rule: approval.rule,
         scope: approval.scope,
         decided_by: approval.decided_by,
         created_at: approval.created_at,

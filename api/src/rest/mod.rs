@@ -6,6 +6,7 @@ mod conversations;
 pub mod extract;
 mod instance;
 mod page;
+mod policy;
 mod registry;
 mod servers;
 mod tokens;
@@ -50,6 +51,10 @@ fn routes() -> ApiRouter<Arc<Gateway>> {
         .api_route("/v1/instance/claim", post_with(instance::claim, does("Claim the instance, for good")))
         .api_route("/v1/policies", get_with(instance::policies, does("List policies")))
         .api_route("/v1/policies/{name}", delete_with(instance::delete_policy, does("Delete a policy")))
+        .api_route("/v1/toolsets", get_with(policy::toolsets, does("List toolsets")))
+        .api_route("/v1/toolsets/{name}", delete_with(policy::delete_toolset, does("Delete a toolset")))
+        .api_route("/v1/explain", post_with(policy::explain, does("Say why a caller can or cannot see and call a tool")))
+        .api_route("/v1/explain/replay", post_with(policy::replay, does("Replay recorded calls against proposed policies")))
         .api_route("/v1/secrets", get_with(instance::secrets, does("List Secrets, without their values")))
         .api_route("/v1/secrets/{name}", delete_with(instance::delete_secret, does("Delete a Secret")))
         .api_route("/v1/registry/servers", get_with(registry::search, does("Search the registries")))

@@ -1,13 +1,11 @@
 //! Tools for agents inside an application. What comes back goes straight to a model, so it has a budget.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::extract::State;
 use http::HeaderMap;
 use mcplane_crds::server::Trust;
 use mcplane_mcp::json::Object;
-use mcplane_operator::catalog::{Naming, Tool};
+use mcplane_operator::catalog::Naming;
 use mcplane_operator::connection::Link;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,6 +17,7 @@ use super::extract::{Body, Name, Path, Query};
 use super::page::{Page, Paging};
 use crate::pipeline::{Call, Conversation, arguments_of};
 use crate::problem::{Code, Result};
+use crate::toolset::{Entry, clip};
 use crate::web::Auth;
 
 const PAGE_TOOLS: u32 = 40;
@@ -35,6 +34,25 @@ pub fn raw(json: String) -> Raw {
 pub struct ToolFilter {
     /// Only this server's tools.
     server: Option<String>,
+    /// Only this toolset's. A token that is confined to one gets its own.
+    toolset: Option<String>,
+    /// A task. The toolset's tools are ranked against it.
+    q: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Through {
+    /// The toolset that the name is from.
+    toolset: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Tools {
+    #[serde(flatten)]
+    page: Page<ToolView>,
+    /// How many of each server's tools the toolset's budget has cut from the list.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", default)]
+    omitted: BTreeMap<String, usize>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -65,21 +83,17 @@ pub struct ToolView {
     annotations: Option<Raw>,
 }
 
-fn view((link, tool): (&Arc<Link>, Arc<Tool>)) -> ToolView {
+fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
+    let (tool, whole) = (&entry.tool, entry.description());
     let fields = tool.shown.fields();
     let part = |key| fields.get(key).map(|json| raw(json.into()));
-    let whole = fields.text("description").unwrap_or_default();
-    let description = match whole.chars().nth(DESCRIPTION_CHARS) {
-        Some(_) => whole.chars().take(DESCRIPTION_CHARS - 1).chain(['…']).collect(),
-        None => whole.to_string(),
-    };
     ToolView {
-        name: tool.name(Naming::Full).into(),
+        name: entry.name(Naming::Full).into(),
         server: link.server().name().into(),
         tool: tool.shown.name.clone(),
         title: fields.text("title").map(Into::into),
-        description,
-        full_description: whole.into(),
+        description: clip(&whole, description_chars),
+        full_description: whole,
         read_only: tool.read_only,
         external: link.server().spec.trust == Trust::Untrusted,
         input_schema: part("inputSchema"),
@@ -93,13 +107,31 @@ pub async fn list(
     auth: Auth,
     Query(paging): Query<Paging>,
     Query(filter): Query<ToolFilter>,
-) -> Result<Json<Page<ToolView>>> {
-    let links = gateway.visible(&auth.caller, filter.server.as_deref()).await;
-    let mut tools = Vec::new();
-    for link in &links {
-        tools.extend(link.offer().iter().flat_map(|offer| &offer.tools).map(|tool| (link, tool.clone())));
-    }
-    Ok(Json(paging.page_of(PAGE_TOOLS, tools)?.map(view)))
+) -> Result<Json<Tools>> {
+    let Some(toolset) = gateway.toolset(&auth.caller, filter.toolset.as_deref())? else {
+        if filter.q.is_some() {
+            return Err(Code::InvalidRequest.because("q searches a toolset: name one with toolset."));
+        }
+        let links = gateway.visible(&auth.caller, filter.server.as_deref()).await;
+        let mut tools = Vec::new();
+        for link in &links {
+            tools.extend(link.offer().iter().flat_map(|offer| &offer.tools).map(|tool| (link, tool.clone())));
+        }
+        let page =
+            paging.page_of(PAGE_TOOLS, tools)?.map(|(link, tool)| view(link, &Entry::plain(tool), DESCRIPTION_CHARS));
+        return Ok(Json(Tools { page, omitted: BTreeMap::new() }));
+    };
+    let (shelves, budget) =
+        (gateway.shelves(&auth.caller, &toolset, filter.server.as_deref()).await, toolset.spec.budget);
+    let (tools, omitted) = match &filter.q {
+        Some(query) => {
+            let wanted = budget.tools.map_or(usize::MAX, |most| most as usize);
+            (shelves.search(query, Naming::Full, wanted).await.1, BTreeMap::new())
+        }
+        None => shelves.within(budget.tools),
+    };
+    let chars = budget.description_chars.map_or(DESCRIPTION_CHARS, |chars| chars as usize);
+    Ok(Json(Tools { page: paging.page_of(PAGE_TOOLS, tools)?.map(|(link, entry)| view(link, entry, chars)), omitted }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -133,13 +165,17 @@ pub async fn call(
     auth: Auth,
     headers: HeaderMap,
     Path(Name { name }): Path<Name>,
+    Query(Through { toolset }): Query<Through>,
     Body(request): Body<CallRequest>,
 ) -> Result<Json<CallReply>> {
     let meta = Object::of(request.meta.as_deref().map(RawValue::get));
     let conversation = Conversation::of(&auth.caller, &headers, &meta, &gateway.desired())?;
     let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
-    let answer = gateway.call_tool(&auth, &conversation, &name, &arguments, &meta.to_json()).await?;
-    let (text, truncated) = answer.text(TEXT_CHARS);
+    let answer =
+        gateway.call_tool(&auth, &conversation, toolset.as_deref(), &name, &arguments, &meta.to_json()).await?;
+    let budget =
+        gateway.toolset(&auth.caller, toolset.as_deref()).ok().flatten().and_then(|set| set.spec.budget.result_chars);
+    let (text, truncated) = answer.text(budget.map_or(TEXT_CHARS, |chars| chars as usize));
     let result = answer.reply(|_| {}).unwrap_or_else(|error| {
         let message = Object::of(Some(&error)).text("message").unwrap_or_default().into_owned();
         let content = json!([{"type": "text", "text": message}]);
@@ -189,6 +225,7 @@ pub async fn review(
         naming: Naming::Own,
         arguments: &arguments,
         mirror: None,
+        toolset: None,
     };
     gateway.review(&call).await.map(|()| Json(Reviewed { allowed: true }))
 }

@@ -55,7 +55,7 @@ pub fn announced(directory: &Path) -> Result<Option<String>> {
     }
 }
 
-fn touch(path: &Path) -> Result<File> {
+pub fn touch(path: &Path) -> Result<File> {
     let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
     file.with_context(|| format!("cannot write {}", path.display()))
 }
@@ -140,7 +140,7 @@ impl DataDir {
     }
 
     /// The file has mode 0600, and is there whole or not at all. It is locked until the result is dropped.
-    fn write(&self, name: &str, line: &str) -> Result<File> {
+    pub(super) fn write(&self, name: &str, line: &str) -> Result<File> {
         let write = || -> std::io::Result<File> {
             let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
             writeln!(file, "{line}")?;

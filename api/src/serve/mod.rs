@@ -7,6 +7,7 @@ pub mod files;
 mod laptop;
 mod local;
 mod pins;
+mod recollection;
 mod upkeep;
 
 use std::net::SocketAddr;
@@ -33,6 +34,7 @@ use tracing_subscriber::EnvFilter;
 use url::Url;
 
 use self::data_dir::DataDir;
+pub use self::recollection::Recollection;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
 use crate::identity::{Identity, Tokens, Verifier};
@@ -123,6 +125,9 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         },
     };
 
+    if !arguments.kubernetes.cluster {
+        Recollection::keep(&arguments, &directory)?;
+    }
     let local_url = local_url(listener.local_addr()?);
     let site = Site { public_url: arguments.public_url, allowed_hosts: arguments.allowed_hosts, local_url };
     let Backend { store, resources, planner, workloads, keys, verifiers, trusts_own_forms, work, clean_up } = backend;
@@ -139,6 +144,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         site,
         key,
         precedents: Default::default(),
+        rulebooks: Default::default(),
         registries: Default::default(),
         decided: Default::default(),
         editing: Default::default(),

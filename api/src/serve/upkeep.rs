@@ -33,6 +33,7 @@ pub async fn run(
         follow_keys(&gateway, keys, own_secrets),
         report(&gateway, changes),
         gateway.watch_installed(),
+        gateway.follow_rulebook(),
         prune(&gateway)
     );
 }

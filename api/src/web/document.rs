@@ -5,7 +5,7 @@ use aide::generate::GenContext;
 use aide::openapi::{self, Operation};
 use axum::Json;
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use mcplane_crds::manifest::Fault;
 use mcplane_store::ApprovalKind;
 use schemars::JsonSchema;
@@ -16,6 +16,7 @@ use crate::problem::{ApprovalLink, Code, Extra, Problem};
 const MEDIA_TYPE: &str = "application/problem+json";
 
 #[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(rename = "Problem")]
 struct Document {
     r#type: &'static str,
@@ -30,15 +31,23 @@ struct Document {
     approval: Option<ApprovalLink>,
     #[serde(skip_serializing_if = "Option::is_none")]
     faults: Option<Vec<Fault>>,
+    /// The rule that denies the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<String>,
+    /// The seconds until a rate limit has room.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let (status, approval) = (self.code.status(), self.approval().cloned());
-        let (faults, challenge) = match self.extra.map(|extra| *extra) {
+        let (rule, retry_after) = (self.rule().map(Into::into), self.retry_after());
+        let (faults, header) = match self.extra.map(|extra| *extra) {
             Some(Extra::Faults(faults)) => (Some(faults), None),
             Some(Extra::Challenge(challenge)) => (None, Some((WWW_AUTHENTICATE, challenge))),
-            Some(Extra::Approval(_)) | None => (None, None),
+            Some(Extra::RetryAfter(seconds)) => (None, Some((RETRY_AFTER, seconds.to_string()))),
+            Some(Extra::Approval(_) | Extra::Rule(_)) | None => (None, None),
         };
         let document = Document {
             r#type: "about:blank",
@@ -49,8 +58,10 @@ impl IntoResponse for Problem {
             kind: approval.as_ref().map(|approval| approval.kind),
             approval,
             faults,
+            rule,
+            retry_after,
         };
-        (status, [(CONTENT_TYPE, MEDIA_TYPE)], AppendHeaders(challenge), Json(document)).into_response()
+        (status, [(CONTENT_TYPE, MEDIA_TYPE)], AppendHeaders(header), Json(document)).into_response()
     }
 }
 

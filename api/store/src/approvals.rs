@@ -59,12 +59,21 @@ pub struct Approval {
     pub arguments: String,
     pub exempt_tools: Vec<String>,
     pub tainted_by: Option<Taint>,
+    /// The rule that asks for this review, with its message. Such a review allows one call only.
+    pub rule: Option<String>,
     pub state: ApprovalState,
     pub scope: Option<Scope>,
     pub decided_by: Option<String>,
     pub created_at: Timestamp,
     /// When it stops having any effect: as a question, as a denial, or as leave for one call.
     pub expires_at: Timestamp,
+}
+
+impl Approval {
+    /// The rule without its message.
+    pub fn rule_name(&self) -> Option<String> {
+        self.rule.as_ref()?.split(' ').next().map(Into::into)
+    }
 }
 
 impl Store {

@@ -82,6 +82,9 @@ pub struct Details {
     /// The MCP method, if it is not `tools/call`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
+    /// The rule that denied the call or had it reviewed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     /// What was changed, as `Kind/name`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<String>,

@@ -1,6 +1,6 @@
 {{- define "mcplane.gateway.watched" -}}
 # What is declared.
-- {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies], verbs: [list, watch]}
+- {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [list, watch]}
 # The condition Ready, and the tools.
 - {apiGroups: [mcplane.dev], resources: [mcpservers/status], verbs: [patch]}
 # The labelled Secrets, to dial remote servers and to redact. In the release's namespace, the tokens and the key too.
@@ -9,7 +9,7 @@
 
 {{- define "mcplane.gateway.home" -}}
 # Writes through the REST API. The ownership policy limits them to what the API created.
-- {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies], verbs: [get, create, update, delete]}
+- {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [get, create, update, delete]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, create, update, delete]}
 # Settings and the claim. The ownership policy keeps it from undoing a claim or allowing a stdio server.
 - {apiGroups: [mcplane.dev], resources: [mcpinstances], verbs: [get, list, watch, create, update]}

@@ -1,6 +1,6 @@
 {{- define "mcplane.operator.watched" -}}
 # What is declared.
-- {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies], verbs: [list, watch]}
+- {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [list, watch]}
 # The condition WorkloadReady.
 - {apiGroups: [mcplane.dev], resources: [mcpservers/status], verbs: [patch]}
 # Each server's own objects. `get` is to see that a name is free, and `delete` stops a server that still exists.

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Fault, rules};
+use super::{Fault, meaning, rules};
 use crate::{Kind, Resource, Secret};
 
 const SECRET_FIELDS: [&str; 7] = ["apiVersion", "kind", "metadata", "data", "stringData", "type", "immutable"];
@@ -44,7 +44,7 @@ fn kind_of(object: &Value) -> Result<Kind, Fault> {
     }
     let kind: Kind = serde_json::from_value(object["kind"].clone()).map_err(|_| {
         let found = object.get("kind").map_or("is missing".into(), |kind| format!("{kind} is not supported"));
-        Fault::at("kind", format!("{found}; use McpServer, McpInstance, McpPolicy or Secret"))
+        Fault::at("kind", format!("{found}; use McpServer, McpInstance, McpPolicy, McpToolset or Secret"))
     })?;
     if object["apiVersion"] != kind.api_version() {
         return Err(Fault::at("apiVersion", format!("must be {} for {kind}", kind.api_version())));
@@ -71,6 +71,9 @@ fn check(kind: Kind, mut object: Value) -> Result<Resource, Vec<Fault>> {
     match typed(kind, &object) {
         Ok(resource) => {
             faults.extend(rules::check(kind, &object));
+            if faults.is_empty() {
+                faults = meaning::check(&resource);
+            }
             if faults.is_empty() { Ok(resource) } else { Err(faults) }
         }
         Err(mistyped) => Err(faults.into_iter().chain(mistyped).collect()),
@@ -97,6 +100,7 @@ fn typed(kind: Kind, object: &Value) -> Result<Resource, Vec<Fault>> {
         Kind::McpInstance => deserialize(object).map(Resource::Instance),
         Kind::McpPolicy => deserialize(object).map(Resource::Policy),
         Kind::McpServer => deserialize(object).map(Resource::Server),
+        Kind::McpToolset => deserialize(object).map(Resource::Toolset),
         Kind::Secret => deserialize::<v1::Secret>(object)
             .map(|secret| Resource::Secret(Box::new(Secret::from(secret))))
             .map_err(|faults| faults.into_iter().map(without_value).collect()),

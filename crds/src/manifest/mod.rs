@@ -1,6 +1,7 @@
 //! Reading manifests: YAML or JSON text in, valid resources or a list of placed faults out.
 
 mod decode;
+mod meaning;
 mod place;
 mod rules;
 #[cfg(test)]

@@ -7,12 +7,13 @@ use kube::core::cel::{CompiledSchema, Validator, compile_schema};
 use serde_json::{Value, json};
 
 use super::Fault;
-use crate::{Kind, McpInstance, McpPolicy, McpServer};
+use crate::{Kind, McpInstance, McpPolicy, McpServer, McpToolset};
 
 static VALIDATOR: LazyLock<Validator> = LazyLock::new(Validator::new);
 static INSTANCE: LazyLock<CompiledSchema> = LazyLock::new(compile::<McpInstance>);
 static POLICY: LazyLock<CompiledSchema> = LazyLock::new(compile::<McpPolicy>);
 static SERVER: LazyLock<CompiledSchema> = LazyLock::new(compile::<McpServer>);
+static TOOLSET: LazyLock<CompiledSchema> = LazyLock::new(compile::<McpToolset>);
 
 fn compile<K: CustomResourceExt>() -> CompiledSchema {
     compile_schema(&json!(K::crd().spec.versions[0].schema)["openAPIV3Schema"])
@@ -23,6 +24,7 @@ pub fn check(kind: Kind, object: &Value) -> Vec<Fault> {
         Kind::McpInstance => &INSTANCE,
         Kind::McpPolicy => &POLICY,
         Kind::McpServer => &SERVER,
+        Kind::McpToolset => &TOOLSET,
         Kind::Secret => return secret_keys(object),
     };
     let mut faults = Vec::new();

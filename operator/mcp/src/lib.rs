@@ -15,7 +15,7 @@ pub mod transport;
 mod version;
 
 pub use failure::Failure;
-pub use redact::Redactor;
+pub use redact::{MARKER as REDACTED, Redactor};
 pub use version::Version;
 
 /// The largest message that a server may send, in bytes.

@@ -42,14 +42,14 @@ impl Tool {
     }
 
     /// The definition under an exposed name.
-    fn to_json(&self, naming: Naming, modern: bool) -> String {
+    pub fn definition(&self, naming: Naming, modern: bool) -> Object<'_> {
         let mut fields = self.shown.fields();
         fields.set("name", json::quote(self.name(naming)));
         // Legacy clients refuse a whole list over one output schema that is not an object's.
         if !modern && fields.object("outputSchema").text("type").as_deref() != Some("object") {
             fields.take("outputSchema");
         }
-        fields.to_json()
+        fields
     }
 }
 
@@ -114,7 +114,8 @@ impl Offer {
 
     /// The definitions, separated by commas. They are serialised once, so that a listing only copies.
     pub fn listing(&self, naming: Naming, modern: bool) -> &str {
-        let serialise = || self.tools.iter().map(|tool| tool.to_json(naming, modern)).collect::<Vec<_>>().join(",");
+        let definitions = self.tools.iter().map(|tool| tool.definition(naming, modern).to_json());
+        let serialise = || definitions.collect::<Vec<_>>().join(",");
         self.listings[naming as usize][usize::from(modern)].get_or_init(serialise)
     }
 }

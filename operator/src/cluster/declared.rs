@@ -9,11 +9,12 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1;
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::runtime::watcher::Config;
-use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, Resource, Secret, instance};
+use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, McpToolset, Resource, Secret, instance};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use super::policy::AnyPolicy;
 use super::{Cluster, GATEWAY, bounded};
 use crate::desired::{Desired, Resources, Write, WriteError};
 
@@ -36,10 +37,11 @@ impl<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone
 impl Declared {
     /// Returns once everything has been listed, since a partial view would look like deletions.
     pub async fn start(cluster: Cluster) -> Self {
-        let (mut instances, mut servers, mut policies, mut secrets) = tokio::join!(
+        let (mut instances, mut servers, mut policies, mut toolsets, mut secrets) = tokio::join!(
             cluster.mirror_one::<McpInstance, McpInstance>(instance::NAME),
             cluster.mirror::<McpServer, McpServer>(Config::default()),
-            cluster.mirror::<McpPolicy, McpPolicy>(Config::default()),
+            cluster.mirror::<AnyPolicy, McpPolicy>(Config::default()),
+            cluster.mirror::<McpToolset, McpToolset>(Config::default()),
             cluster.mirror::<v1::Secret, Secret>(Config::default().labels(&format!("{}=true", Secret::LABEL))),
         );
         let (publisher, mut desired) = watch::channel(Arc::default());
@@ -52,6 +54,7 @@ impl Declared {
                     servers: servers.borrow_and_update().clone(),
                     secrets: secrets.borrow_and_update().clone(),
                     policies: policies.borrow_and_update().clone(),
+                    toolsets: toolsets.borrow_and_update().clone(),
                 };
                 // A foreground deletion waits for the server's objects to go, so they must not be made again.
                 next.servers.retain(|_, server| server.metadata.deletion_timestamp.is_none());
@@ -60,6 +63,7 @@ impl Declared {
                     Ok(()) = instances.changed() => {}
                     Ok(()) = servers.changed() => {}
                     Ok(()) = policies.changed() => {}
+                    Ok(()) = toolsets.changed() => {}
                     Ok(()) = secrets.changed() => {}
                     () = publisher.closed() => return,
                 }
@@ -106,6 +110,7 @@ impl Declared {
             Resource::Instance(instance) => bounded(self.put(*instance)).await,
             Resource::Policy(policy) => bounded(self.put(*policy)).await,
             Resource::Server(server) => bounded(self.put(*server)).await,
+            Resource::Toolset(toolset) => bounded(self.put(*toolset)).await,
             Resource::Secret(secret) => bounded(self.put(secret.expose())).await,
         };
         let stored = version(&stored.map_err(|error| refusal(kind, &name, error))?);
@@ -119,6 +124,7 @@ impl Declared {
             Kind::McpInstance => bounded(self.delete::<McpInstance>(name, uid.clone())).await,
             Kind::McpPolicy => bounded(self.delete::<McpPolicy>(name, uid.clone())).await,
             Kind::McpServer => bounded(self.delete::<McpServer>(name, uid.clone())).await,
+            Kind::McpToolset => bounded(self.delete::<McpToolset>(name, uid.clone())).await,
             Kind::Secret => bounded(self.delete::<v1::Secret>(name, uid.clone())).await,
         };
         deleted.map_err(|error| refusal(kind, name, error))?;

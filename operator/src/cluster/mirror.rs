@@ -113,7 +113,7 @@ impl<T> Share<T> {
     }
 }
 
-/// An object that cannot be decoded counts as absent, which for each kind is the state that permits the least.
+/// An object that cannot be decoded counts as absent, which permits the least. A policy is always decoded.
 fn put<K: Resource, T: From<K>>(objects: &mut Objects<T>, object: DeserializeGuard<K>, path: &str) {
     let key = Key::of(object.meta());
     match object.0 {

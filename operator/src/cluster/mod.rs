@@ -9,6 +9,7 @@ mod keyed;
 mod lease;
 mod mirror;
 mod pods;
+mod policy;
 mod sidecars;
 pub mod status;
 

@@ -79,6 +79,13 @@ impl Connections {
         self.shared.changes.subscribe()
     }
 
+    /// Tells listeners that callers would see other tools of the server, though it lists the same.
+    pub fn announce_tools(&self, server: &str) {
+        if let Some(link) = self.snapshot().links.get(server) {
+            let _ = self.shared.changes.send(Change::List(link.planned.server.clone(), List::Tools));
+        }
+    }
+
     /// Runs until it is dropped.
     pub async fn run(&self) {
         loop {

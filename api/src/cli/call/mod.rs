@@ -1,6 +1,6 @@
 //! `mcplane call`.
 
-mod arguments;
+pub mod arguments;
 
 use anyhow::{Context, Result, ensure};
 use mcplane_mcp::json;
@@ -28,7 +28,7 @@ pub struct Arguments {
 }
 
 /// The exposed name, and the words that are left. No server's name has an underscore.
-fn split<'a>(name: &str, words: &'a [String]) -> Result<(String, &'a [String])> {
+pub fn split<'a>(name: &str, words: &'a [String]) -> Result<(String, &'a [String])> {
     match (Naming::Full.server_of(name), Naming::Short.server_of(name), words) {
         (Some(_), ..) => Ok((name.into(), words)),
         (None, Some(_), _) => Ok((format!("mcp__{name}"), words)),
@@ -37,15 +37,21 @@ fn split<'a>(name: &str, words: &'a [String]) -> Result<(String, &'a [String])> 
     }
 }
 
+/// As JSON text. The tool's schema says which values are text.
+pub async fn arguments_for(client: &Client, name: &str, given: arguments::Given<'_>) -> Result<String> {
+    let server = Naming::Full.server_of(name);
+    let tools = if given.needs_schema() { inspect::tools_of(client, server).await? } else { Vec::new() };
+    let tool = tools.iter().map(Json::value).find(|tool| tool["name"] == name).unwrap_or_default();
+    given.into_json(&tool["inputSchema"])
+}
+
 pub async fn run(Arguments { name, words, conversation }: Arguments, options: &Options) -> Result<()> {
     let (name, words) = split(&name, &words)?;
     let (given, client) = (arguments::Given::read(words)?, options.client()?);
     let server = Naming::Full.server_of(&name).unwrap_or_default();
     // Only for its progress. If the server is missing or broken, the call says so and is audited.
     let _ = readiness::wait(&client, &[server], None).await;
-    let tools = if given.needs_schema() { inspect::tools_of(&client, Some(server)).await? } else { Vec::new() };
-    let tool = tools.iter().map(Json::value).find(|tool| tool["name"] == name).unwrap_or_default();
-    let body = format!(r#"{{"arguments":{}}}"#, given.into_json(&tool["inputSchema"])?);
+    let body = format!(r#"{{"arguments":{}}}"#, arguments_for(&client, &name, given).await?);
 
     let reply = loop {
         let request = client.post(&["tools", &name, "call"]).patient().with(|request| {

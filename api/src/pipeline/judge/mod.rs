@@ -4,6 +4,7 @@
 mod tests;
 
 use jiff::{SignedDuration, Timestamp};
+use mcplane_crds::server::Trust;
 use mcplane_crds::{McpServer, digest};
 use mcplane_mcp::json;
 use mcplane_operator::connection::Link;
@@ -11,9 +12,11 @@ use mcplane_operator::desired::{Desired, Key};
 use mcplane_operator::plan::argv;
 use mcplane_store::{Approval, ApprovalKind, ApprovalState, Scope, Taint, Transaction};
 
+use super::route::Route;
 use super::{Call, Carried, TOOL_CALL, note_activity};
 use crate::identity::Caller;
-use crate::problem::{Code, Result};
+use crate::policy::{Finding, Findings, Rule};
+use crate::problem::{Code, Problem, Result};
 use crate::signer::random_id;
 
 pub const PENDING_FOR: SignedDuration = SignedDuration::from_mins(15);
@@ -31,6 +34,8 @@ pub struct Case<'a> {
     pub write: Option<&'a str>,
     pub taints: bool,
     pub standing: Standing,
+    /// What the rules say. They win over every grant.
+    pub findings: Findings,
 }
 
 /// What the policies grant in advance.
@@ -64,6 +69,8 @@ pub struct Basis {
     pub approver: Option<String>,
     /// The approval of this one call, if it used one.
     pub approval: Option<String>,
+    /// The rule that had it reviewed.
+    pub rule: Option<String>,
     /// Whether consent was for this call alone.
     pub consent_is_spent: bool,
     /// Whether the same call will be allowed again until something is revoked.
@@ -74,6 +81,8 @@ pub enum Ruling {
     Allow(Basis),
     Ask(Approval),
     Denied(Approval),
+    /// By a rule.
+    Forbidden(Problem),
 }
 
 pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp) -> Result<Ruling> {
@@ -85,33 +94,42 @@ pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp)
     let is_standing = consents.iter().any(|grant| grant.conversation.is_empty());
     let reason = if is_standing || case.standing.consents { "standing_grant" } else { "consent" };
     let approver = consents.first().map(|grant| grant.granted_by.clone());
-    let mut basis = Basis { reason, approver, lasts: true, ..Basis::default() };
+    let mut basis = Basis { reason, approver, lasts: case.findings.pass(), ..Basis::default() };
     let mut spent = Vec::new();
     // Where a new id costs no new consent, a model could shed its taint by picking one.
     let ids_are_free = is_standing || case.standing.carries_taint;
 
+    let is_granted = |definition| grants.iter().any(|grant| grant.definition == definition);
+    let is_guarded = case.write.is_some_and(|definition| !case.standing.exempts_write && !is_granted(definition));
+    let mut taint = None;
+    if is_guarded || !case.findings.pass() {
+        basis.lasts = false;
+        taint = store.taint(subject, conversation).await?;
+        if taint.is_none() {
+            taint = store.taint(subject, if ids_are_free { &carried.any } else { &carried.unasked }).await?;
+        }
+    }
+    let rule = match if taint.is_some() { &case.findings.tainted } else { &case.findings.clean } {
+        Finding::Deny(rule, failure) => return Ok(Ruling::Forbidden(rule.denial(failure.as_ref()))),
+        Finding::Review(rule) => Some(&**rule),
+        Finding::Pass => None,
+    };
+
     if consents.is_empty() && !case.standing.consents {
-        match consult(store, case.question(ApprovalKind::ExternalTools, None, now)).await? {
+        match consult(store, case.question(ApprovalKind::ExternalTools, None, None, now)).await? {
             Ok(approval) => spent.push(approval),
             Err(refusal) => return Ok(refusal),
         }
         basis.consent_is_spent = true;
     }
 
-    let is_granted = |definition| grants.iter().any(|grant| grant.definition == definition);
-    if case.write.is_some_and(|definition| !case.standing.exempts_write && !is_granted(definition)) {
-        basis.lasts = false;
-        let mut taint = store.taint(subject, conversation).await?;
-        if taint.is_none() {
-            taint = store.taint(subject, if ids_are_free { &carried.any } else { &carried.unasked }).await?;
+    // One review of the exact call serves for the rule and for the taint.
+    if rule.is_some() || (is_guarded && taint.is_some()) {
+        match consult(store, case.question(ApprovalKind::WriteReview, taint, rule, now)).await? {
+            Ok(approval) => spent.push(approval),
+            Err(refusal) => return Ok(refusal),
         }
-        if taint.is_some() {
-            match consult(store, case.question(ApprovalKind::WriteReview, taint, now)).await? {
-                Ok(approval) => spent.push(approval),
-                Err(refusal) => return Ok(refusal),
-            }
-            basis.reason = "reviewed";
-        }
+        (basis.reason, basis.rule) = ("reviewed", rule.map(|rule| rule.name.clone()));
     }
 
     // Only now, so that consent to one call is still there once its review has passed too.
@@ -151,13 +169,33 @@ pub async fn consult(store: &mut Transaction<'_>, asked: Approval) -> Result<Res
     Ok(Err(Ruling::Ask(asked)))
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    pub fn of(call: &'a Call<'a>, route: &'a Route, desired: &Desired) -> Self {
+        let (server, name) = (route.link.server(), route.tool.as_ref().map_or(call.name, |tool| &tool.shown.name));
+        Self {
+            call,
+            link: Some(&route.link),
+            identity: &route.link.identity,
+            name,
+            write: route.tool.as_ref().filter(|tool| !tool.read_only).map(|tool| &*tool.shown.digest),
+            taints: server.spec.trust == Trust::Untrusted,
+            standing: Standing::of(desired, server, &call.auth.caller, name),
+            findings: Findings::default(),
+        }
+    }
+
+    /// A call that goes to no server, and so needs no consent.
+    pub fn own(call: &'a Call<'a>) -> Self {
+        let (standing, findings) = (Standing { consents: true, ..Standing::default() }, Findings::default());
+        Self { call, link: None, identity: "host", name: call.name, write: None, taints: false, standing, findings }
+    }
+
     /// What is called, for a person to read.
     fn tool(&self) -> &str {
         if self.call.method == TOOL_CALL || self.link.is_none() { self.name } else { self.call.method }
     }
 
-    fn question(&self, kind: ApprovalKind, tainted_by: Option<Taint>, now: Timestamp) -> Approval {
+    fn question(&self, kind: ApprovalKind, tainted_by: Option<Taint>, rule: Option<&Rule>, now: Timestamp) -> Approval {
         let Call { auth, conversation, method, server, arguments, .. } = *self.call;
         let call = digest(&(method, self.name, self.write, json::canonical(arguments)));
         let is_review = kind == ApprovalKind::WriteReview;
@@ -168,7 +206,12 @@ impl Case<'_> {
             kind,
             subject: auth.caller.subject.clone(),
             conversation: conversation.id().into(),
-            question: digest(&(&auth.caller.subject, conversation.id(), self.identity, is_review.then_some(&call))),
+            question: digest(&(
+                &auth.caller.subject,
+                conversation.id(),
+                self.identity,
+                is_review.then_some((&call, rule.map(|rule| &rule.name))),
+            )),
             call,
             server: server.into(),
             identity: self.identity.into(),
@@ -178,6 +221,7 @@ impl Case<'_> {
             arguments: arguments.into(),
             exempt_tools: exempt.map(|tool| tool.shown.name.clone()).collect(),
             tainted_by,
+            rule: rule.map(Rule::caption),
             state: ApprovalState::Pending,
             scope: None,
             decided_by: None,

@@ -27,8 +27,15 @@ impl Court {
         let store =
             Store::open(mcplane_store::Location::File(&directory.path().join("test.db")), &[7; 32]).await.unwrap();
         let (credential, subject) = ("c1".to_owned(), "ann".to_owned());
-        let caller =
-            Caller { credential, subject, role: Role::Writer, kind: Kind::Agent, groups: vec![], form_approval: false };
+        let caller = Caller {
+            credential,
+            subject,
+            role: Role::Writer,
+            kind: Kind::Agent,
+            groups: vec![],
+            form_approval: false,
+            toolset: None,
+        };
         let conversation = Conversation::implicit(&caller);
         let auth = Auth { caller: caller.into(), authorization: HeaderValue::from_static(""), host: None };
         Self { store, auth, conversation, _directory: directory }
@@ -45,6 +52,7 @@ impl Court {
             naming: Naming::Own,
             arguments: "{}",
             mirror: None,
+            toolset: None,
         };
         let case = Case {
             call: &call,
@@ -54,6 +62,7 @@ impl Court {
             write,
             taints: true,
             standing: Standing::default(),
+            findings: Findings::default(),
         };
         let mut transaction = self.store.begin().await.unwrap();
         let ruling = judge(&mut transaction, &case, now).await.unwrap();

@@ -16,7 +16,7 @@ use self::sieve::Sieve;
 use self::spellings::{MIN_CHARS, Spelling};
 use crate::json::scan;
 
-const MARKER: &str = "[REDACTED]";
+pub const MARKER: &str = "[REDACTED]";
 
 /// The escapes that can stand for a character which needs none.
 static OPTIONAL_ESCAPES: LazyLock<[Finder; 2]> = LazyLock::new(|| [Finder::new("\\u"), Finder::new("\\/")]);

@@ -1,8 +1,8 @@
 //! Moves messages to and from a server. A transport knows framing and nothing of what the messages mean.
 
-mod events;
+pub mod events;
 mod http;
-pub(crate) mod lines;
+pub mod lines;
 mod pool;
 mod sse;
 pub(crate) mod stdio;

@@ -1,0 +1,250 @@
+//! Why a caller can or cannot see and call a tool. It runs the pipeline's own steps, and rolls back what they write.
+
+mod replay;
+
+use std::sync::Arc;
+
+use http::HeaderValue;
+use jiff::Timestamp;
+use mcplane_crds::gate;
+use mcplane_crds::instance::Role;
+use mcplane_crds::toolset::Mode;
+use mcplane_operator::catalog::Naming;
+use mcplane_store::{ApprovalKind, Decision};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub use self::replay::{Proposal, Replay};
+use super::judge::{Case, Ruling, judge};
+use super::screen::screen;
+use super::{Call, Conversation, TOOL_CALL, arguments_of};
+use crate::gateway::Gateway;
+use crate::identity::{Caller, Kind, Token};
+use crate::policy::{Facts, Provisions};
+use crate::problem::{Code, Problem, Result};
+use crate::web::Auth;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Inquiry {
+    /// The name to call it by, or with `server` that server's own name for it.
+    tool: String,
+    server: Option<String>,
+    #[schemars(with = "Option<serde_json::Value>")]
+    arguments: Option<Box<RawValue>>,
+    /// The id of the token that calls. By default, the asker's own.
+    token_id: Option<String>,
+    /// In place of a token: an agent of this subject.
+    subject: Option<String>,
+    #[serde(default)]
+    groups: Vec<String>,
+    /// The subject's role. By default, what the role bindings give.
+    role: Option<Role>,
+    toolset: Option<String>,
+    /// By default, the token's own.
+    conversation: Option<String>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Explanation {
+    /// Whether the caller finds the tool in a list or by search.
+    visible: bool,
+    decision: Decision,
+    /// As the audit trail would give it.
+    reason: &'static str,
+    steps: Vec<Reasoning>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Reasoning {
+    check: &'static str,
+    /// `pass`, `match`, `ask` or `deny`.
+    outcome: &'static str,
+    detail: String,
+}
+
+impl Explanation {
+    fn note(&mut self, check: &'static str, outcome: &'static str, detail: impl Into<String>) {
+        self.steps.push(Reasoning { check, outcome, detail: detail.into() });
+    }
+
+    /// The value of a step that passed. One that did not ends the explanation, with what the caller would be told.
+    fn require<T>(&mut self, check: &'static str, step: Result<T>, why: Option<&str>) -> Option<T> {
+        let refuse = |problem: Problem| {
+            (self.decision, self.reason) = (Decision::Deny, problem.code.into());
+            self.note(check, "deny", why.map_or(problem.detail, Into::into));
+        };
+        step.map_err(refuse).ok()
+    }
+
+    fn note_rules(&mut self, provisions: &Provisions, facts: &Facts) {
+        provisions.try_each(facts, |rule, outcomes| {
+            let [clean, tainted] = outcomes.each_ref().map(|outcome| match outcome {
+                Ok(true) => format!("matches, with the action {:?}", rule.spec.action),
+                Ok(false) => "does not match".into(),
+                Err(failure) => failure.to_string(),
+            });
+            let detail = match clean == tainted {
+                true => format!("{} {clean}.", rule.name),
+                false => {
+                    format!("{} {clean} while the conversation is untainted. Once tainted, it {tainted}.", rule.name)
+                }
+            };
+            self.note("rule", if matches!(outcomes, [Ok(false), Ok(false)]) { "pass" } else { "match" }, detail);
+        });
+    }
+
+    fn conclude(&mut self, ruling: Ruling) -> Option<()> {
+        let (approval, is_open) = match ruling {
+            Ruling::Allow(basis) => {
+                let by = basis.approver.map(|approver| format!(", from {approver}")).unwrap_or_default();
+                (self.decision, self.reason) = (Decision::Allow, basis.reason);
+                self.note("consent", "pass", format!("The call has leave ({}{by}).", basis.reason));
+                self.note("review", "pass", "It needs no review, or has passed it.");
+                return Some(());
+            }
+            Ruling::Forbidden(denial) => return self.require("policy", Err(denial), None),
+            Ruling::Ask(approval) => (approval, true),
+            Ruling::Denied(approval) => (approval, false),
+        };
+        let (check, why) = match (&approval.rule, &approval.tainted_by) {
+            (Some(rule), _) => ("review", format!("The rule {rule} asks for review.")),
+            (_, Some(taint)) => (
+                "review",
+                format!("It is a write, and {} on {} has tainted the conversation.", taint.tool, taint.server),
+            ),
+            _ => ("consent", "Nobody has allowed this server in the conversation, and no standing grant does.".into()),
+        };
+        if approval.kind == ApprovalKind::WriteReview {
+            self.note("consent", "pass", "The server is allowed in the conversation.");
+        }
+        if !is_open {
+            return self.require(check, Err(Code::PermissionDenied.because(why + " A person has just refused.")), None);
+        }
+        (self.decision, self.reason) = (Decision::Ask, approval.kind.into());
+        self.note(check, "ask", why + " A person would be asked.");
+        Some(())
+    }
+}
+
+impl Gateway {
+    pub async fn explain(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Explanation> {
+        asker.require_admin()?;
+        let token = self.stand_in(asker, inquiry)?;
+        let conversation = inquiry.conversation.as_deref().map(Conversation::existing).transpose()?;
+        let conversation = conversation.unwrap_or_else(|| Conversation::implicit(&token.caller));
+        let arguments = arguments_of(inquiry.arguments.as_deref().map(RawValue::get))?;
+        let mut story = Explanation::default();
+        self.rehearse(&token, inquiry, &conversation, &arguments, &mut story).await;
+        Ok(story)
+    }
+
+    fn stand_in(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Arc<Token>> {
+        let Inquiry { token_id, subject, groups, role, .. } = inquiry;
+        let caller = match (token_id, subject, groups.is_empty() && role.is_none()) {
+            (None, None, true) => asker.clone(),
+            (Some(id), None, true) => {
+                return self.identity.tokens.by_id(id).ok_or_else(|| Code::NotFound.because("There is no such token."));
+            }
+            (None, Some(subject), _) => {
+                let bound = self.desired().instance.as_ref().map(|instance| instance.spec.role_of(subject, groups));
+                let (subject, groups, role) = (subject.clone(), groups.clone(), role.or(bound).unwrap_or(Role::Guest));
+                let credential = "explain".into();
+                Caller { credential, subject, groups, role, kind: Kind::Agent, form_approval: false, toolset: None }
+            }
+            _ => return Err(Code::InvalidRequest.because("Give a token's id, or a subject with its groups and role.")),
+        };
+        Ok(Arc::new(Token { caller: caller.into(), name: String::new(), created_at: None, expires_at: None }))
+    }
+
+    async fn rehearse(
+        &self,
+        token: &Token,
+        inquiry: &Inquiry,
+        conversation: &Conversation,
+        arguments: &str,
+        story: &mut Explanation,
+    ) -> Option<()> {
+        let (naming, named) = (Naming::Full, inquiry.toolset.as_deref());
+        let caller =
+            story.require("caller", token.caller(gate::is_claimed(self.desired().instance.as_deref())), None)?;
+        story.require("caller", caller.require_writer(), None)?;
+        story.note(
+            "caller",
+            "pass",
+            format!("{} may use tools, and has the groups {:?}.", caller.subject, caller.groups),
+        );
+
+        let is_declared =
+            named.or(caller.toolset.as_deref()).is_some_and(|name| self.rulebook().toolsets.contains_key(name));
+        let found = self.toolset(&caller, named);
+        let is_closed = is_declared && found.as_ref().is_err_and(|problem| problem.code == Code::NotFound);
+        let toolset =
+            story.require("toolset", found, is_closed.then_some("The toolset's access leaves the caller out."))?;
+        let name = match &inquiry.server {
+            Some(server) => {
+                let alias = toolset.as_ref().and_then(|toolset| toolset.alias(server, &inquiry.tool));
+                alias.map_or_else(|| naming.expose(server, &inquiry.tool), Into::into)
+            }
+            None => inquiry.tool.clone(),
+        };
+        let server =
+            toolset.as_ref().map_or(naming.server_of(&name).unwrap_or_default(), |set| set.server_of(naming, &name));
+        let auth = Auth { caller: caller.clone(), authorization: HeaderValue::from_static(""), host: None };
+        let (auth, method, name) = (&auth, TOOL_CALL, &*name);
+        let call = Call { auth, conversation, method, server, name, naming, arguments, mirror: None, toolset: named };
+
+        let routed = self.route(&call).await;
+        let is_hidden = routed.as_ref().is_err_and(|problem| problem.code == Code::ToolNotFound);
+        let (check, why) = if is_hidden { self.why_hidden(&call, toolset.is_some()) } else { ("server", None) };
+        let (route, snapshot) = story.require(check, routed, why)?;
+        story.note("server", "pass", format!("{server} is ready, and open to the caller."));
+        let (case, tool) = (Case::of(&call, &route, &snapshot.plan.desired), route.tool.as_deref());
+        story.note(
+            "tool",
+            "pass",
+            format!("{} is {}.", case.name, if case.write.is_some() { "a write" } else { "read-only" }),
+        );
+        story.visible = true;
+        if let Some(toolset) = &toolset {
+            let shelves = self.shelves(&caller, toolset, None).await;
+            let (listed, _) = shelves.within(toolset.spec.budget.tools.filter(|_| toolset.spec.mode == Mode::Direct));
+            story.visible = listed.iter().any(|(_, entry)| entry.name(naming) == name);
+            let cut = if story.visible { "" } else { ", but its budget cuts it from the list" };
+            story.note("toolset", "pass", format!("{} has it as {name}{cut}.", toolset.name));
+        }
+
+        let (provisions, facts) = (self.provisions(&case), case.facts(tool));
+        story.note_rules(&provisions, &facts);
+        let (findings, _) = story.require("policy", screen(&provisions, &facts, false), None)?;
+        story.note("policy", "pass", "No rule denies it outright, and no rate limit is reached.");
+        let ruling = async {
+            let mut never_committed = self.store.begin_for(&caller.subject).await?;
+            judge(&mut never_committed, &Case { findings, ..case }, Timestamp::now()).await
+        };
+        let ruling = story.require("consent", ruling.await, None)?;
+        story.conclude(ruling)
+    }
+
+    /// A caller is told only that there is no such tool.
+    fn why_hidden(&self, call: &Call, has_toolset: bool) -> (&'static str, Option<&'static str>) {
+        let Some(link) = self.connections.snapshot().links.get(call.server).cloned() else {
+            return ("server", Some("No server has that name."));
+        };
+        let offer = link.offer().unwrap_or_default();
+        let is_meant = |own: &String| call.naming.expose(call.server, own) == call.name;
+        let (check, why) = match offer.find(call.naming, call.name) {
+            _ if !call.auth.caller.may_use(link.server()) => ("server", "The server's access leaves the caller out."),
+            None if offer.new.iter().chain(&offer.changed).any(is_meant) => {
+                ("tool", "Its definition is hidden until an admin accepts it.")
+            }
+            None if offer.withheld.iter().any(|tool| is_meant(&tool.name)) => {
+                ("tool", "Its definition is not usable. The server's status says why.")
+            }
+            _ if has_toolset => ("toolset", "The toolset has no tool of that name."),
+            _ => ("tool", "The server lists no such tool."),
+        };
+        (check, Some(why))
+    }
+}

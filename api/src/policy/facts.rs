@@ -1,0 +1,73 @@
+//! What a rule can read of a call.
+
+use std::collections::HashMap;
+
+use cel::Value;
+use mcplane_crds::condition::number;
+use mcplane_mcp::json::{self, Object};
+use mcplane_operator::catalog::Tool;
+
+/// Bounds the time that a rule's loops can take.
+pub const MAX_VALUES: usize = 10_000;
+
+/// What is absent is not known, as in a replay.
+#[derive(Default)]
+pub struct Facts<'a> {
+    pub caller: &'a str,
+    pub groups: Option<&'a [String]>,
+    pub server: &'a str,
+    pub method: &'a str,
+    /// The server's own name for it. Empty unless a tool is called.
+    pub tool: &'a str,
+    /// Holds nothing where there is no such thing.
+    pub definition: Option<Option<&'a Tool>>,
+    /// JSON text.
+    pub arguments: Option<&'a str>,
+}
+
+/// Turns JSON into values, and notes every key on the way.
+#[derive(Default)]
+pub struct Reader {
+    pub keys: Vec<String>,
+    values: usize,
+}
+
+impl Facts<'_> {
+    pub(super) fn value(&self, variable: &str, arguments: &mut Reader) -> Option<Value> {
+        match variable {
+            "caller" => Some(self.caller.into()),
+            "groups" => Some(self.groups?.to_vec().into()),
+            "server" => Some(self.server.into()),
+            "method" => Some(self.method.into()),
+            "tool" => Some(self.tool.into()),
+            "readOnly" => Some(self.definition?.map_or(self.tool.is_empty(), |tool| tool.read_only).into()),
+            "annotations" => {
+                let fields = self.definition?.map(|tool| tool.shown.fields()).unwrap_or_default();
+                Reader::default().read(fields.get("annotations").unwrap_or("{}"))
+            }
+            "arguments" => arguments.read(self.arguments?),
+            _ => None,
+        }
+    }
+}
+
+impl Reader {
+    fn read(&mut self, json: &str) -> Option<Value> {
+        self.values += 1;
+        Some(match json.as_bytes().first().filter(|_| self.values <= MAX_VALUES)? {
+            b'{' => {
+                let mut members = HashMap::new();
+                for (key, member) in Object::parse(json)?.members() {
+                    self.keys.push(key.to_string());
+                    members.insert(key.into_owned(), self.read(member)?);
+                }
+                members.into()
+            }
+            b'[' => json::items(json)?.map(|item| self.read(item)).collect::<Option<Vec<_>>>()?.into(),
+            b'"' => json::text(json)?.into_owned().into(),
+            b'n' => Value::Null,
+            first @ (b't' | b'f') => Value::Bool(*first == b't'),
+            _ => number(json),
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! The policies and toolsets, compiled once for each change of the resources.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use mcplane_operator::connection::Snapshot;
+use mcplane_operator::desired::Desired;
+use parking_lot::Mutex;
+
+use crate::gateway::Gateway;
+use crate::policy::Policies;
+use crate::toolset::Toolset;
+
+#[derive(Default)]
+pub struct Rulebook {
+    source: Arc<Desired>,
+    pub policies: Policies,
+    pub toolsets: BTreeMap<String, Arc<Toolset>>,
+}
+
+#[derive(Default)]
+pub struct Rulebooks {
+    current: ArcSwap<Rulebook>,
+    compiling: Mutex<()>,
+}
+
+impl Gateway {
+    /// Never older than the snapshot at the time of the call.
+    pub fn rulebook(&self) -> Arc<Rulebook> {
+        let is_for = |book: &Rulebook, snapshot: &Snapshot| Arc::ptr_eq(&book.source, &snapshot.plan.desired);
+        let book = self.rulebooks.current.load_full();
+        if is_for(&book, &self.connections.snapshot()) {
+            return book;
+        }
+        let _one_at_a_time = self.rulebooks.compiling.lock();
+        let (old, snapshot) = (self.rulebooks.current.load_full(), self.connections.snapshot());
+        if is_for(&old, &snapshot) {
+            return old;
+        }
+        let source = snapshot.plan.desired.clone();
+        let (policies, toolsets) = (Policies::new(&source, &old.policies), Toolset::all(&snapshot, &old.toolsets));
+        let book = Arc::new(Rulebook { source, policies, toolsets });
+        self.rulebooks.current.store(book.clone());
+        book
+    }
+
+    /// Compiles ahead of the first call, so that faults are logged at once, and tells clients of changed toolsets.
+    pub async fn follow_rulebook(&self) {
+        let (mut desired, mut known) = (self.resources.watch(), self.rulebook());
+        while desired.changed().await.is_ok() {
+            self.connections.reconcile();
+            let book = self.rulebook();
+            for (one, other) in [(&known, &book), (&book, &known)] {
+                let is_kept =
+                    |name, toolset| other.toolsets.get::<String>(name).is_some_and(|kept| Arc::ptr_eq(kept, toolset));
+                let changed = one.toolsets.iter().filter(|(name, toolset)| !is_kept(name, toolset));
+                changed
+                    .flat_map(|(_, toolset)| toolset.servers())
+                    .for_each(|name| self.connections.announce_tools(name));
+            }
+            known = book;
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The tools of a toolset as one caller sees them, and their share of its budget.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use mcplane_mcp::json::{self, Object};
+use mcplane_operator::catalog::{Naming, Offer, Tool};
+use mcplane_operator::connection::Link;
+
+use super::Toolset;
+use super::search::Index;
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+
+/// A tool, and how a toolset presents it.
+#[derive(Clone)]
+pub struct Entry {
+    pub tool: Arc<Tool>,
+    pub alias: Option<String>,
+    pub description: Option<String>,
+}
+
+/// What one server contributes.
+pub struct Shelf {
+    offer: Arc<Offer>,
+    pub server: String,
+    pub entries: Vec<Entry>,
+    pub(super) index: OnceLock<Index>,
+}
+
+pub struct Shelves(pub Vec<(Arc<Link>, Arc<Shelf>)>);
+
+/// At most so many characters, the last of them an ellipsis if any were cut.
+pub fn clip(text: &str, limit: usize) -> String {
+    match text.chars().nth(limit) {
+        Some(_) => text.chars().take(limit.saturating_sub(1)).chain(['…']).collect(),
+        None => text.into(),
+    }
+}
+
+impl Entry {
+    pub fn plain(tool: Arc<Tool>) -> Self {
+        Self { tool, alias: None, description: None }
+    }
+
+    pub fn name(&self, naming: Naming) -> &str {
+        self.alias.as_deref().unwrap_or(self.tool.name(naming))
+    }
+
+    pub fn description(&self) -> String {
+        let own = || self.tool.shown.fields().text("description").map(Cow::into_owned);
+        self.description.clone().or_else(own).unwrap_or_default()
+    }
+
+    pub fn definition(&self, naming: Naming, is_modern: bool) -> Object<'_> {
+        let mut fields = self.tool.definition(naming, is_modern);
+        if let Some(alias) = &self.alias {
+            fields.set("name", json::quote(alias));
+        }
+        if let Some(description) = &self.description {
+            fields.set("description", json::quote(description));
+        }
+        fields
+    }
+}
+
+impl Toolset {
+    fn shelf(&self, link: &Link) -> Option<Arc<Shelf>> {
+        let (member, offer, server) = (self.member(link.server())?, link.offer()?, link.server().name());
+        if let Some(shelf) = member.shelf.load_full().filter(|shelf| Arc::ptr_eq(&shelf.offer, &offer)) {
+            return Some(shelf);
+        }
+        let entries = offer.tools.iter().filter_map(|tool| {
+            let chosen = self.presentation(server, &tool.shown.name);
+            let (alias, description) =
+                chosen.map(|chosen| (chosen.name.clone(), chosen.description.clone())).unwrap_or_default();
+            let entry = Entry { tool: tool.clone(), alias, description };
+            // What is listed is exactly what a call by that name would reach.
+            let reached = self.find(link.server(), &offer, Naming::Full, entry.name(Naming::Full))?;
+            Arc::ptr_eq(&reached, tool).then_some(entry)
+        });
+        let entries = entries.collect();
+        let shelf = Arc::new(Shelf { offer, server: server.into(), entries, index: OnceLock::new() });
+        member.shelf.store(Some(shelf.clone()));
+        Some(shelf)
+    }
+}
+
+impl Gateway {
+    /// All of the toolset that the caller may use, or one server's part.
+    pub async fn shelves(&self, caller: &Caller, toolset: &Toolset, only: Option<&str>) -> Shelves {
+        let links = self.visible(caller, only).await.into_iter();
+        Shelves(links.filter_map(|link| toolset.shelf(&link).map(|shelf| (link, shelf))).collect())
+    }
+}
+
+impl Shelves {
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|(_, shelf)| shelf.entries.len()).sum()
+    }
+
+    pub fn find(&self, naming: Naming, name: &str) -> Option<&Entry> {
+        self.0.iter().flat_map(|(_, shelf)| &shelf.entries).find(|entry| entry.name(naming) == name)
+    }
+
+    /// The tools that fit, and how many of each server's do not. Servers take turns, so none crowds another out.
+    pub fn within(&self, budget: Option<u32>) -> (Vec<(&Arc<Link>, &Entry)>, BTreeMap<String, usize>) {
+        let each = self.0.iter().enumerate();
+        let mut turns: Vec<_> =
+            each.flat_map(|(at, (_, shelf))| (0..shelf.entries.len()).map(move |turn| (turn, at))).collect();
+        let mut omitted = BTreeMap::new();
+        if let Some(budget) = budget.map(|budget| budget as usize).filter(|budget| *budget < turns.len()) {
+            turns.sort_unstable();
+            turns.drain(budget..).for_each(|(_, at)| *omitted.entry(self.0[at].1.server.clone()).or_default() += 1);
+            turns.sort_unstable_by_key(|(turn, at)| (*at, *turn));
+        }
+        (turns.into_iter().map(|(turn, at)| (&self.0[at].0, &self.0[at].1.entries[turn])).collect(), omitted)
+    }
+}

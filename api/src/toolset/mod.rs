@@ -1,0 +1,163 @@
+//! Toolsets: which tools one holds, and under which names. The pipeline holds calls to it.
+
+mod listing;
+mod search;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use mcplane_crds::toolset::{Presentation, ToolSelector};
+use mcplane_crds::{McpServer, McpToolsetSpec};
+use mcplane_operator::catalog::{Naming, Offer, Tool};
+use mcplane_operator::connection::Snapshot;
+use mcplane_operator::desired::Key;
+use wildmatch::WildMatch;
+
+pub use self::listing::{Entry, Shelf, Shelves, clip};
+use crate::gateway::Gateway;
+use crate::identity::Caller;
+use crate::problem::{Code, Result, excerpt};
+
+pub const ONLY_TOOLS: &str = "A toolset has no prompts or resources.";
+
+pub struct Toolset {
+    pub name: String,
+    pub spec: McpToolsetSpec,
+    members: BTreeMap<String, Member>,
+}
+
+/// A server that an entry of the toolset names.
+struct Member {
+    namespace: Option<String>,
+    include: Vec<WildMatch>,
+    exclude: Vec<WildMatch>,
+    /// Its selected tools, as of its last offer.
+    shelf: ArcSwapOption<Shelf>,
+}
+
+impl Member {
+    fn of(server: &McpServer, selectors: &[ToolSelector]) -> Option<Self> {
+        let has_label = |(key, value): (&String, &String)| {
+            server.metadata.labels.as_ref().and_then(|labels| labels.get(key)) == Some(value)
+        };
+        let (mut include, mut exclude) = (Vec::new(), Vec::new());
+        for selector in selectors {
+            if selector.server.as_ref().is_none_or(|pattern| WildMatch::new(pattern).matches(server.name()))
+                && selector.labels.iter().all(has_label)
+            {
+                let patterns = selector.include.clone().unwrap_or_else(|| vec!["*".into()]);
+                include.extend(patterns.iter().map(|pattern| WildMatch::new(pattern)));
+                exclude.extend(selector.exclude.iter().map(|pattern| WildMatch::new(pattern)));
+            }
+        }
+        let is_left_out = include.is_empty() || exclude.contains(&WildMatch::new("*"));
+        let namespace = server.metadata.namespace.clone();
+        (!is_left_out).then(|| Self { namespace, include, exclude, shelf: ArcSwapOption::empty() })
+    }
+
+    fn selects(&self, tool: &str) -> bool {
+        let matches = |pattern: &WildMatch| pattern.matches(tool);
+        self.include.iter().any(matches) && !self.exclude.iter().any(matches)
+    }
+
+    fn rule(&self) -> impl PartialEq {
+        (&self.namespace, &self.include, &self.exclude)
+    }
+}
+
+impl Toolset {
+    /// By name. The instance's own namespace has the first claim to one, and then the oldest.
+    pub fn all(snapshot: &Snapshot, old: &BTreeMap<String, Arc<Self>>) -> BTreeMap<String, Arc<Self>> {
+        let desired = &snapshot.plan.desired;
+        let mut declared = Vec::from_iter(&desired.toolsets);
+        declared
+            .sort_by_key(|(key, toolset)| (key.namespace != desired.home, toolset.metadata.creation_timestamp.clone()));
+        let mut all = BTreeMap::new();
+        for (Key { namespace, name }, toolset) in declared {
+            if all.contains_key(name) {
+                continue;
+            }
+            // A link keeps its server through a change of labels.
+            let servers = snapshot.links.values().filter_map(|link| snapshot.planned(link));
+            let reached = servers.filter(|planned| *namespace == desired.home || planned.key().namespace == *namespace);
+            let members = reached.filter_map(|planned| {
+                Some((planned.server.name().to_owned(), Member::of(&planned.server, &toolset.spec.tools)?))
+            });
+            let new = Self { name: name.clone(), spec: toolset.spec.clone(), members: members.collect() };
+            all.insert(
+                name.clone(),
+                old.get(name).filter(|old| old.equals(&new)).cloned().unwrap_or_else(|| new.into()),
+            );
+        }
+        all
+    }
+
+    fn equals(&self, other: &Self) -> bool {
+        let members = self.members.values().zip(other.members.values());
+        self.spec == other.spec
+            && self.servers().eq(other.servers())
+            && members.into_iter().all(|(one, other)| one.rule() == other.rule())
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &String> {
+        self.members.keys()
+    }
+
+    fn member(&self, server: &McpServer) -> Option<&Member> {
+        self.members.get(server.name()).filter(|member| member.namespace == server.metadata.namespace)
+    }
+
+    pub fn has(&self, server: &McpServer) -> bool {
+        self.member(server).is_some()
+    }
+
+    fn presentation(&self, server: &str, tool: &str) -> Option<&Presentation> {
+        self.spec.overrides.iter().find(|chosen| chosen.server == server && chosen.tool == tool)
+    }
+
+    /// The name that the toolset gives a tool, if it gives one.
+    pub fn alias(&self, server: &str, tool: &str) -> Option<&str> {
+        self.presentation(server, tool)?.name.as_deref()
+    }
+
+    fn renamed(&self, name: &str) -> Option<&Presentation> {
+        self.spec.overrides.iter().find(|chosen| chosen.name.as_deref() == Some(name))
+    }
+
+    /// The server in whose table to look for a tool.
+    pub fn server_of<'a>(&'a self, naming: Naming, name: &'a str) -> &'a str {
+        self.renamed(name).map(|chosen| &*chosen.server).or(naming.server_of(name)).unwrap_or_default()
+    }
+
+    /// The tool that has this name in the toolset.
+    pub fn find(&self, server: &McpServer, offer: &Offer, naming: Naming, name: &str) -> Option<Arc<Tool>> {
+        let tool = match self.renamed(name) {
+            Some(chosen) => offer.find(Naming::Own, &chosen.tool).filter(|_| chosen.server == server.name()),
+            None => offer.find(naming, name).filter(|tool| self.alias(server.name(), &tool.shown.name).is_none()),
+        }?;
+        self.member(server)?.selects(&tool.shown.name).then(|| tool.clone())
+    }
+}
+
+impl Gateway {
+    /// The toolset that a request goes through: the one that it names, or the one that its token is confined to.
+    pub fn toolset(&self, caller: &Caller, named: Option<&str>) -> Result<Option<Arc<Toolset>>> {
+        let Some(name) = named.or(caller.toolset.as_deref()) else { return Ok(None) };
+        caller.require_writer()?;
+        if caller.toolset.as_ref().is_some_and(|own| own != name) {
+            caller.require_unconfined()?;
+        }
+        let is_open = |toolset: &Arc<Toolset>| {
+            toolset.spec.access.is_empty() || toolset.spec.access.include(&caller.subject, &caller.groups)
+        };
+        let found = self.rulebook().toolsets.get(name).cloned().filter(is_open);
+        found.map(Some).ok_or_else(|| Code::NotFound.because(format!("There is no toolset {:?}.", excerpt(name))))
+    }
+
+    /// Whether the caller may use the server, and its token's toolset has it.
+    pub fn reaches(&self, caller: &Caller, server: &McpServer) -> bool {
+        caller.may_use(server)
+            && self.toolset(caller, None).is_ok_and(|toolset| toolset.is_none_or(|toolset| toolset.has(server)))
+    }
+}

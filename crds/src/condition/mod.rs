@@ -1,0 +1,201 @@
+//! The language of a policy's rules: CEL, checked for names that do not exist.
+//!
+//! The interpreter is lenient in ways that would let a call past a rule: a field of something that is no map is
+//! `false`, and `1 == 1.0` is too. So an expression is rewritten before it is run.
+
+mod number;
+
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
+use cel::extractors::This;
+use cel::parser::Parser;
+use cel::{Context, ExecutionError, IdedExpr, Value};
+use kube::core::cel::KubeCelExt;
+use regex::Regex;
+
+pub use self::number::number;
+
+pub const VARIABLES: [&str; 9] =
+    ["caller", "groups", "server", "tool", "method", "annotations", "readOnly", "arguments", "tainted"];
+const WITH_FIELDS: [&str; 2] = ["annotations", "arguments"];
+const FUNCTIONS: &str = "size contains startsWith endsWith matches lowerAscii upperAscii trim split replace substring \
+    indexOf string int double duration timestamp";
+const MAX_DEPTH: u16 = 32;
+/// The parser recurses once for each operator of a chain, and an overflow would end the process.
+const PARSER_STACK_BYTES: usize = 64 << 20;
+
+/// The functions that the conditions compiled with it call.
+pub struct Language(Context<'static>);
+
+pub struct Condition {
+    expression: IdedExpr,
+    pub variables: BTreeSet<&'static str>,
+    /// The keys that it looks up, at any depth.
+    pub keys: BTreeSet<String>,
+}
+
+impl Default for Language {
+    fn default() -> Self {
+        let mut context = Context::default().with_all();
+        context.add_function("contains", |This(text): This<Arc<String>>, part: Arc<String>| text.contains(&**part));
+        context.add_function("==", |left: Value, right: Value| number::same(&left, &right));
+        context.add_function("!=", |left: Value, right: Value| number::same(&left, &right).map(|same| !same));
+        context.add_function("in", |item: Value, whole: Value| number::is_in(&item, &whole));
+        Self(context)
+    }
+}
+
+impl Language {
+    /// The error says what is wrong.
+    pub fn compile(&mut self, source: &str) -> Result<Condition, String> {
+        let mut expression = parse(source)?;
+        let (variables, keys, bound) = Default::default();
+        let mut rewriter = Rewriter { context: &mut self.0, variables, keys, bound };
+        rewriter.visit(&mut expression, 0)?;
+        Ok(Condition { expression, variables: rewriter.variables, keys: rewriter.keys })
+    }
+
+    /// Where the variables of one call are bound.
+    pub fn scope(&self) -> Context<'_> {
+        self.0.new_inner_scope()
+    }
+}
+
+impl Condition {
+    /// The error says why there is no answer, and quotes no value.
+    pub fn holds(&self, scope: &Context) -> Result<bool, String> {
+        match catch_unwind(AssertUnwindSafe(|| scope.resolve(&self.expression))) {
+            Ok(Ok(Value::Bool(holds))) => Ok(holds),
+            Ok(Ok(_)) => Err("its result is neither true nor false".into()),
+            Ok(Err(ExecutionError::NoSuchKey(key))) if self.keys.contains(&*key) => {
+                Err(format!("there is no key {key:?}"))
+            }
+            _ => Err("a value is missing, has another type than it expects, or is a number that it would round".into()),
+        }
+    }
+}
+
+fn parse(source: &str) -> Result<IdedExpr, String> {
+    let parse = || {
+        Parser::default().max_recursion_depth(MAX_DEPTH).parse(source).map_err(|found| {
+            let first = found.errors.first();
+            first.map(|error| format!("{} (at {}:{})", error.msg, error.pos.0, error.pos.1)).unwrap_or_default()
+        })
+    };
+    std::thread::scope(|scope| {
+        let parser = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, parse);
+        parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("it is not CEL".into()))
+    })
+}
+
+struct Rewriter<'a> {
+    context: &'a mut Context<'static>,
+    variables: BTreeSet<&'static str>,
+    keys: BTreeSet<String>,
+    /// The variables of the macros around the current node.
+    bound: Vec<String>,
+}
+
+fn text(node: &IdedExpr) -> Option<&str> {
+    match &node.expr {
+        Expr::Literal(LiteralValue::String(text)) => Some(text.inner()),
+        _ => None,
+    }
+}
+
+/// Whether a comparison with this can involve no two numbers.
+fn is_numberless(node: &IdedExpr) -> bool {
+    match &node.expr {
+        Expr::Literal(literal) => matches!(literal, LiteralValue::String(_) | LiteralValue::Boolean(_)),
+        Expr::List(list) => list.elements.iter().all(is_numberless),
+        _ => false,
+    }
+}
+
+impl Rewriter<'_> {
+    fn visit(&mut self, node: &mut IdedExpr, depth: u16) -> Result<(), String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("it is nested deeper than {MAX_DEPTH} levels"));
+        }
+        let depth = depth + 1;
+        match &mut node.expr {
+            Expr::Literal(LiteralValue::Double(double)) if !number::is_precise(*double.inner()) => {
+                return Err("a number this large must be written as an integer".into());
+            }
+            Expr::Literal(_) => {}
+            Expr::Ident(name) if self.bound.contains(name) => {}
+            Expr::Ident(name) => {
+                let unknown = || format!("there is no variable {name}; use {}", VARIABLES.join(", "));
+                self.variables.insert(VARIABLES.into_iter().find(|known| known == name).ok_or_else(unknown)?);
+            }
+            Expr::Select(select) => {
+                self.visit(&mut select.operand, depth)?;
+                if let Expr::Ident(name) = &select.operand.expr
+                    && !self.bound.contains(name)
+                    && !WITH_FIELDS.contains(&name.as_str())
+                {
+                    return Err(format!("{name} has no fields"));
+                }
+                self.keys.insert(select.field.clone());
+                if !select.test {
+                    let key =
+                        IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::String(select.field.as_str().into())) };
+                    let args = vec![std::mem::take(&mut *select.operand), key];
+                    node.expr = Expr::Call(CallExpr { func_name: operators::INDEX.into(), target: None, args });
+                }
+            }
+            Expr::Call(call) => {
+                let mut operands = call.target.as_deref_mut().into_iter().chain(&mut call.args);
+                operands.try_for_each(|operand| self.visit(operand, depth))?;
+                self.redirect(call)?;
+            }
+            Expr::List(list) => list.elements.iter_mut().try_for_each(|element| self.visit(element, depth))?,
+            Expr::Map(map) => {
+                for entry in &mut map.entries {
+                    let EntryExpr::MapEntry(entry) = &mut entry.expr else { return Err("it is not CEL".into()) };
+                    self.visit(&mut entry.key, depth)?;
+                    self.visit(&mut entry.value, depth)?;
+                }
+            }
+            Expr::Comprehension(each) => {
+                self.visit(&mut each.iter_range, depth)?;
+                self.visit(&mut each.accu_init, depth)?;
+                self.bound.extend([each.iter_var.clone(), each.accu_var.clone()]);
+                for part in [&mut each.loop_cond, &mut each.loop_step, &mut each.result] {
+                    self.visit(part, depth)?;
+                }
+                self.bound.truncate(self.bound.len() - 2);
+            }
+            Expr::Struct(_) | Expr::Unspecified => return Err("a rule cannot build messages".into()),
+        }
+        Ok(())
+    }
+
+    /// Sends a call to our own function, where the interpreter's is inexact or slow.
+    fn redirect(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        let has_numbers = !call.args.iter().any(is_numberless);
+        match (call.func_name.as_str(), &call.args[..]) {
+            (operators::EQUALS, _) if has_numbers => call.func_name = "==".into(),
+            (operators::NOT_EQUALS, _) if has_numbers => call.func_name = "!=".into(),
+            (operators::IN, _) if has_numbers => call.func_name = "in".into(),
+            (operators::INDEX, [_, key]) => self.keys.extend(text(key).map(Into::into)),
+            (operators::IN, [key, _]) => self.keys.extend(text(key).map(Into::into)),
+            // The interpreter would compile the pattern anew for each call.
+            ("matches", [.., pattern]) => {
+                let pattern = text(pattern).ok_or("the pattern of matches must be written out")?;
+                let regex = Regex::new(pattern).map_err(|_| format!("{pattern:?} is not a regular expression"))?;
+                call.func_name = format!("matches {pattern}");
+                call.args.pop();
+                self.context.add_function(&call.func_name, move |This(text): This<Arc<String>>| regex.is_match(&text));
+            }
+            // Operators.
+            (name, _) if name.contains(|character: char| !character.is_alphanumeric() && character != '_') => {}
+            (name, _) if FUNCTIONS.split_whitespace().any(|known| known == name) => {}
+            (name, _) => return Err(format!("there is no function {name}")),
+        }
+        Ok(())
+    }
+}

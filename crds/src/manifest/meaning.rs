@@ -1,0 +1,37 @@
+//! The checks that a CRD cannot make. What gets past them through `kubectl` fails closed in the gateway.
+
+use std::collections::BTreeSet;
+
+use super::Fault;
+use crate::Resource;
+use crate::condition::Language;
+
+pub fn check(resource: &Resource) -> Vec<Fault> {
+    match resource {
+        Resource::Policy(policy) if !policy.spec.rules.is_empty() => {
+            let (rules, mut language) = (&policy.spec.rules, Language::default());
+            let uncompiled = rules.iter().enumerate().filter_map(|(index, rule)| {
+                let cause = language.compile(&rule.when).err()?;
+                Some(Fault::at(format!("spec.rules[{index}].when"), format!("does not compile: {cause}")))
+            });
+            uncompiled.chain(repeats("rules", "name", rules.iter().map(|rule| Some(&rule.name)))).collect()
+        }
+        Resource::Toolset(toolset) => {
+            let overrides = || toolset.spec.overrides.iter();
+            let tools = repeats("overrides", "tool", overrides().map(|one| Some((&one.server, &one.tool))));
+            tools.chain(repeats("overrides", "name", overrides().map(|one| one.name.as_ref()))).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn repeats<T: Ord>(
+    list: &'static str,
+    field: &'static str,
+    values: impl Iterator<Item = Option<T>>,
+) -> impl Iterator<Item = Fault> {
+    let mut seen = BTreeSet::new();
+    values.enumerate().filter_map(move |(index, value)| {
+        (!seen.insert(value?)).then(|| Fault::at(format!("spec.{list}[{index}].{field}"), "is given twice"))
+    })
+}
