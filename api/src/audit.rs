@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mcplane_store::{AuditEntry, AuditFilter, Details, Event, Store};
+use mcplane_store::{AuditEntry, AuditFilter, Decision, Details, Event, Store};
 use tokio::sync::{Notify, broadcast, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::gateway::Gateway;
 use crate::identity::Caller;
-use crate::problem::{Code, Result};
+use crate::metrics::Metrics;
+use crate::problem::{Code, Problem, Result};
 
 /// Bounds the entries that wait and the calls under way, together.
 const QUEUE: usize = 16_384;
@@ -28,6 +29,7 @@ enum Item {
 }
 
 pub struct Audit {
+    pub metrics: Arc<Metrics>,
     queue: mpsc::Sender<Item>,
     hurry: Arc<Notify>,
     live: broadcast::Sender<Arc<AuditEntry>>,
@@ -66,13 +68,31 @@ impl Gateway {
     }
 }
 
+impl Gateway {
+    /// Records an attempt at what the caller, or the API, may not do. Mere mistakes are left out.
+    pub async fn note_refusal(&self, event: Event, caller: &Caller, problem: Problem) -> Problem {
+        if matches!(problem.code, Code::Forbidden | Code::StdioForbidden | Code::SecretForbidden | Code::Conflict)
+            && let Ok(slot) = self.audit.reserve().await
+        {
+            let mut entry = AuditEntry { decision: Decision::Deny, ..entry(event, caller, <&str>::from(problem.code)) };
+            entry.details.note = Some(problem.detail.clone());
+            slot.fill(entry.into());
+        }
+        problem
+    }
+}
+
 impl Audit {
-    pub fn start(store: Arc<Store>) -> Self {
+    pub fn start(store: Arc<Store>, metrics: Arc<Metrics>) -> Self {
         let (queue, items) = mpsc::channel(QUEUE);
         let hurry = Arc::new(Notify::new());
         let is_relayed = store.is_shared;
-        tokio::spawn(write(store, items, hurry.clone()));
-        Self { queue, hurry, live: broadcast::Sender::new(1024), is_relayed }
+        tokio::spawn(write(store, items, hurry.clone(), metrics.clone()));
+        Self { metrics, queue, hurry, live: broadcast::Sender::new(1024), is_relayed }
+    }
+
+    pub fn backlog(&self) -> usize {
+        QUEUE - self.queue.capacity()
     }
 
     pub async fn reserve(&self) -> Result<Slot<'_>> {
@@ -127,7 +147,7 @@ impl Slot<'_> {
     }
 }
 
-async fn write(store: Arc<Store>, mut queue: mpsc::Receiver<Item>, hurry: Arc<Notify>) {
+async fn write(store: Arc<Store>, mut queue: mpsc::Receiver<Item>, hurry: Arc<Notify>, metrics: Arc<Metrics>) {
     let mut items = Vec::new();
     while queue.recv_many(&mut items, BATCH).await > 0 {
         if items.len() < BATCH {
@@ -141,10 +161,12 @@ async fn write(store: Arc<Store>, mut queue: mpsc::Receiver<Item>, hurry: Arc<No
                 Item::Flush(done) => flushes.push(done),
             }
         }
+        metrics.count(&entries);
         while !entries.is_empty()
             && let Err(error) = store.append_audit(&entries).await
         {
             tracing::error!(error = &error as &dyn std::error::Error, "cannot write the audit trail; trying again");
+            metrics.audit_failures.inc();
             sleep(RETRY).await;
         }
         flushes.into_iter().for_each(|done| done.send(()).unwrap_or_default());

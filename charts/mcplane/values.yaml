@@ -18,6 +18,23 @@ watchNamespaces: []
 # The DNS suffix of Services.
 clusterDomain: cluster.local
 
+# A Secret of your own with the keys admin.token, agent.token and master.key, each of at least 32 characters. mcplane
+# only reads it. By default the operator generates the Secrets mcplane-tokens and mcplane-key.
+existingSecret: ""
+
+# PostgreSQL in place of SQLite: a Secret that holds a URL such as postgres://user:password@host/mcplane?sslmode=verify-full
+# The gateway reads it when it starts.
+database:
+  secretName: ""
+  secretKey: url
+
+# A ConfigMap whose key ca.crt holds every certificate authority that the gateway and the servers are to trust, the
+# public ones included. It must exist in every watched namespace.
+caBundle: ""
+
+# json or text.
+logFormat: json
+
 crds:
   # Turn this off for a second release in the same cluster. Uninstalling keeps the CRDs either way.
   install: true
@@ -29,6 +46,13 @@ admission:
   failClosed: false
 
 gateway:
+  # More than one needs `database`, and brings a PodDisruptionBudget.
+  replicas: 1
+  # On PostgreSQL, how long a gateway that is told to stop still takes calls, while Services and proxies let go of it.
+  shutdownDelaySeconds: 5
+  # How long its calls under way then get to finish.
+  drainSeconds: 30
+  podAnnotations: {}
   # The URL under which people reach the gateway, if it is behind a proxy. Approval links use it.
   publicUrl: ""
   # Host names to answer to, besides that URL's and the Service's. Any other is refused.
@@ -54,6 +78,29 @@ gateway:
   nodeSelector: {}
   tolerations: []
 
+# An Ingress or an HTTPRoute for the host of gateway.publicUrl.
+ingress:
+  enabled: false
+  className: ""
+  # Turn off response buffering here, and raise the read timeout and the body size, in your controller's words.
+  annotations: {}
+  # The Secret with the host's certificate.
+  tlsSecret: ""
+httpRoute:
+  enabled: false
+  # Example: [{name: public, namespace: gateways}]
+  parentRefs: []
+
+# Metrics are always at the Service mcplane-metrics, port 7403, with no token.
+monitoring:
+  # A ServiceMonitor and a PrometheusRule, which need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # Labels by which your Prometheus selects those two.
+  labels: {}
+  # A ConfigMap for Grafana's dashboard loader.
+  dashboard: false
+
 operator:
   # One works and the others stand by.
   replicas: 1
@@ -75,3 +122,14 @@ servers:
   # Settings that every server gets, such as NPM_CONFIG_REGISTRY, UV_DEFAULT_INDEX or HTTPS_PROXY.
   # They are not redacted, so they must not be secret.
   env: []
+  nodeSelector: {}
+  tolerations: []
+  # A sandbox such as gVisor or Kata.
+  runtimeClassName: ""
+  # What an McpServer may ask for under spec.stdio.pod. Whoever can write a server in a namespace can use all that is
+  # listed for it. Write `name` for the release's namespace, and `namespace/name` for another.
+  allowed:
+    serviceAccounts: []
+    claims: []
+    # Keys of taints, in any namespace.
+    taints: []

@@ -9,6 +9,7 @@ pub mod cluster;
 pub mod connection;
 pub mod desired;
 pub mod keys;
+pub mod logs;
 pub mod plan;
 mod verdict;
 pub mod workload;

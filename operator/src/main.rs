@@ -11,12 +11,12 @@ use mcplane_crds::gate::Isolation;
 use mcplane_operator::cluster::bootstrap::Keyring;
 use mcplane_operator::cluster::{Cluster, Declared, OPERATOR, PodSettings, Pods};
 use mcplane_operator::desired::Resources;
+use mcplane_operator::logs::Logs;
 use mcplane_operator::plan::{Host, Planner};
 use mcplane_operator::workload;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 /// Runs each stdio McpServer of a cluster in a pod.
 #[derive(Parser)]
@@ -39,6 +39,11 @@ struct Run {
     /// Where /healthz answers, once the operator has read the cluster and the instance has its keys.
     #[arg(long, default_value = "0.0.0.0:7402")]
     listen: SocketAddr,
+    /// A Secret of your own that holds the tokens and the key. It is only read.
+    #[arg(long, value_name = "NAME")]
+    keys_secret: Option<String>,
+    #[command(flatten)]
+    logs: Logs,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -56,9 +61,8 @@ fn print_definitions() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn run(Run { namespaces, pods, listen }: Run) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_from_env("MCPLANE_LOG").unwrap_or_else(|_| "info".into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
+async fn run(Run { namespaces, pods, listen, keys_secret, logs }: Run) -> anyhow::Result<()> {
+    logs.start(false);
     mcplane_mcp::install_tls();
     let host = Host::from_environment(Isolation::Pod).map_err(|fault| anyhow!(fault))?;
     let cluster = Cluster::from_pod(&namespaces).context("cannot reach Kubernetes as a pod")?;
@@ -68,7 +72,8 @@ async fn run(Run { namespaces, pods, listen }: Run) -> anyhow::Result<()> {
     tokio::spawn(async move { drop((terminated.recv().await, guard)) });
 
     let start = async {
-        let (keyring, declared) = tokio::join!(Keyring::start(cluster.clone()), Declared::start(cluster.clone()));
+        let keyring = Keyring::start(cluster.clone(), keys_secret.as_deref());
+        let (keyring, declared) = tokio::join!(keyring, Declared::start(cluster.clone()));
         tokio::spawn(keyring.clone().maintain());
         (Planner::new(declared.watch(), host), Pods::start(cluster.clone(), pods, keyring.keys().await).await)
     };

@@ -19,11 +19,15 @@ impl Verdict {
     }
 
     pub fn is_good(&self) -> bool {
-        matches!(self.reason, Reason::Connected | Reason::Running)
+        matches!(self.reason, Reason::Connected | Reason::Running | Reason::Sleeping)
     }
 
     pub fn connected() -> Self {
         Self::new(Reason::Connected, "The handshake and the tool listing succeeded.")
+    }
+
+    pub fn sleeping() -> Self {
+        Self::new(Reason::Sleeping, "The server is stopped while it is idle. A call starts it.")
     }
 
     pub fn starting(server: &McpServer) -> Self {
@@ -47,6 +51,7 @@ impl Verdict {
             NotExecutable | SpawnFailed => {
                 (Reason::RuntimeMissing, "Check spec.stdio.command and its permissions.".into())
             }
+            PortTaken => (Reason::InvalidSpec, "Stop what has it, or choose another spec.stdio.http.port.".into()),
             DirectoryMissing => (Reason::InvalidSpec, "Create it, or correct spec.stdio.cwd.".into()),
             Exited(_) | Killed(_) => (Reason::ProcessExited, look),
             StartupTimeout => {
@@ -95,7 +100,15 @@ fn install_hint(server: &McpServer) -> String {
         Some(stdio) if stdio.pypi.is_some() => "Install uv, which provides uvx, or use an image that has it.".into(),
         stdio => {
             let program = stdio.and_then(|stdio| stdio.command.as_ref()?.first()).cloned().unwrap_or_default();
-            format!("Install {program:?}, or give its full path in spec.stdio.command.")
+            match program {
+                _ if program.contains(' ') => {
+                    format!("No shell splits {program:?}: give each word as an item of spec.stdio.command.")
+                }
+                _ if program.contains('/') => {
+                    format!("Check that {program:?} exists and, if it is a script, that its interpreter does.")
+                }
+                _ => format!("Install {program:?}, or give its full path in spec.stdio.command."),
+            }
         }
     }
 }

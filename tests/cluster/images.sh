@@ -41,6 +41,16 @@ EOF
   pack runner "$root" --env PATH=/usr/local/bin:/opt/tools/bin:/usr/bin:/bin --env UV_OFFLINE=1 --env UV_FIND_LINKS=/opt/wheels
 }
 
+# PostgreSQL on top of the base, at the path that it was installed for. It runs only as a user who has a name.
+pack_postgres() {
+  local root=$1
+  mkdir -p "$root$CACHE"
+  cp -a "$CACHE/postgres" "$root$CACHE/"
+  echo 'postgres:x:999:999::/data:/bin/sh' >"$root/etc/passwd"
+  chmod -R a+rX "$root"
+  pack postgres "$root" --env "PATH=$CACHE/postgres/bin:/usr/bin:/bin"
+}
+
 # Everything but mcplane's own image, kept until a script or a pinned version changes.
 pack_others() {
   local root=$STATE/rootfs digest
@@ -54,6 +64,8 @@ pack_others() {
   install -D "$TOOLS/bin/coredns" "$root/coredns/coredns"
   pack coredns "$root/coredns" --entrypoint '["/coredns"]'
   pack_base "$root/debian"
+  cp -a "$root/debian" "$root/postgres"
+  pack_postgres "$root/postgres"
   pack_runner "$root/debian"
   echo "$digest" >"$IMAGES/stamp"
 }

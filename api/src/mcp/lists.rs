@@ -11,7 +11,7 @@ use mcplane_mcp::rpc::{self, Reply, code, meta};
 use mcplane_operator::catalog::Naming;
 use mcplane_operator::connection::{Link, Listing};
 use serde_json::json;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::request::{Origin, Request};
 use super::{resources, toolset};
@@ -100,16 +100,16 @@ pub async fn tools(gateway: &Gateway, request: &Request) -> String {
     finish(result, request)
 }
 
-/// One list from each server of the endpoint that is connected.
+/// One list from each server of the endpoint that is connected or asleep.
 pub async fn gather(gateway: &Gateway, origin: &Origin, listing: Listing) -> Vec<Listed> {
     if origin.endpoint.toolset.is_some() {
         return Vec::new();
     }
     let deadline = Instant::now() + LISTING_LIMIT;
     let read = async |link: Arc<Link>| {
-        let session = link.session()?;
-        let items = timeout_at(deadline, session.list(listing, link.redactor())).await;
-        Some((link, items.unwrap_or(Err(Failure::Timeout))))
+        let limit = origin.endpoint.server.is_none().then(|| deadline.saturating_duration_since(Instant::now()));
+        let items = link.list(listing, limit).await?;
+        Some((link, items))
     };
     join_all(links(gateway, origin).await.into_iter().map(read).collect::<Vec<_>>())
         .await
@@ -155,7 +155,10 @@ pub async fn find_prompt(gateway: &Gateway, origin: &Origin, exposed: &str) -> O
         return Some(exposed.into());
     }
     let link = gateway.link(&origin.auth.caller, server).ok()?;
-    let prompts = link.ready().await.ok()?.list(Listing::Prompts, link.redactor()).await.ok()?;
+    if !link.is_asleep() {
+        link.ready().await.ok()?;
+    }
+    let prompts = link.list(Listing::Prompts, None).await?.ok()?;
     let mut names = prompts.iter().filter_map(|prompt| Some(Object::parse(prompt)?.text("name")?.into_owned()));
     names.find(|name| naming.expose(server, name) == exposed)
 }

@@ -98,6 +98,7 @@ impl Watch {
     async fn next(&mut self) -> Option<String> {
         loop {
             let link = self.lease.renew(&self.gateway).await.ok()?;
+            let _awake = link.hold();
             let heard = async {
                 loop {
                     match self.notices.recv().await {
@@ -123,7 +124,7 @@ impl Watch {
                 Err(None) => {}
                 Err(Some(session)) => {
                     let notices = session.client.notices();
-                    let Ok(subscription) = session.client.subscribe(&self.own).await else {
+                    let Ok(Ok(subscription)) = session.client.subscribe(&self.own).await else {
                         sleep(RETRY_GAP).await;
                         continue;
                     };
@@ -222,7 +223,7 @@ pub async fn listen(front: &Front, request: Request) -> Response {
     let changes = list_changes(gateway.clone(), request.origin.clone(), lists.clone()).boxed();
     let (mut watches, mut refused) = (Vec::new(), None);
     for uri in &uris {
-        match watch(gateway, &request, uri).await {
+        match watch(front, &request, uri).await {
             Ok(watch) => watches.push(watch),
             Err(problem) => refused = refused.or(Some(problem)),
         }
@@ -254,12 +255,13 @@ pub async fn listen(front: &Front, request: Request) -> Response {
     )
 }
 
-async fn watch(gateway: &Arc<Gateway>, request: &Request, exposed: &str) -> Result<Watch> {
+async fn watch(front: &Front, request: &Request, exposed: &str) -> Result<Watch> {
+    let gateway = &front.gateway;
     let (origin, params) = (&request.origin, request.params());
     let conversation =
         Conversation::of(&origin.auth.caller, &origin.headers, &params.object("_meta"), &gateway.desired())?;
     origin.endpoint.require_more_than_tools()?;
-    let (server, own) = resources::locate(gateway, origin, exposed).await?;
+    let (server, own) = resources::locate(front, origin, exposed).await?;
     let arguments = json!({"uri": own}).to_string();
     let (auth, naming) = (&origin.auth, origin.endpoint.naming);
     let call = Call {

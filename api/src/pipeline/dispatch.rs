@@ -10,16 +10,16 @@ use mcplane_mcp::Failure;
 use mcplane_mcp::client::{Event, Notice, Patience, Request, Subscription};
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Reply, code, meta};
-use mcplane_operator::catalog::{Naming, Tool};
+use mcplane_operator::catalog::Tool;
 use mcplane_operator::connection::{Session, Unavailable};
 use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::answer::OUR_KEYS;
 use super::questions::unanswerable;
-use super::route::unavailable;
+use super::route::{as_judged, unavailable};
 use super::{Answer, Peer, Permit, Step};
-use crate::problem::{Code, Problem, Result};
+use crate::problem::{Code, Extra, Problem, Result};
 
 /// How many questions a legacy server may have open in one call.
 const MAX_OPEN_QUESTIONS: usize = 32;
@@ -34,9 +34,14 @@ impl Permit<'_> {
         if let Some(tool) = &self.route.tool {
             params.set("name", json::quote(&tool.shown.name));
         }
-        // Neither tasks nor a state from the caller are routed, and a person who approved one call saw no answers.
+        // Neither tasks nor a state from the caller are routed. Of a call that a person approved, only what they saw goes.
         let is_exact = self.basis.approval.is_some();
-        params.retain(|key, _| !(matches!(key, "task" | "requestState") || (is_exact && key == "inputResponses")));
+        params.retain(|key, _| match key {
+            "task" | "requestState" => false,
+            "name" | "arguments" => true,
+            "_meta" | "inputResponses" => !is_exact,
+            _ => !is_exact || self.route.tool.is_none(),
+        });
         let mut params = Object::clone(&params);
         if self.route.tool.is_some() && params.get("arguments").is_some() {
             params.set("arguments", self.call.arguments);
@@ -53,7 +58,16 @@ impl Permit<'_> {
     /// Has the server announce updates to a resource.
     pub async fn subscribe(mut self, uri: &str) -> Result<(Arc<Session>, Receiver<Notice>, Arc<Subscription>)> {
         let notices = self.route.session.client.notices();
-        let outcome = self.route.session.client.subscribe(uri).await.map_err(|failure| self.failed(failure));
+        let outcome = match self.route.session.client.subscribe(uri).await {
+            Ok(Ok(subscription)) => Ok(subscription),
+            Ok(Err(error)) => {
+                let labelled = self.answer(Err(error))?.reply(|_| {}).err().unwrap_or_default();
+                Err(Code::UpstreamFailed
+                    .because("The server refused the subscription.")
+                    .with(Extra::ServerError(labelled)))
+            }
+            Err(failure) => Err(self.failed(failure)),
+        };
         self.record.finished(outcome.as_ref().map_or_else(|problem| problem.code.into(), |_| "ok"));
         Ok((self.route.session.clone(), notices, outcome?))
     }
@@ -172,14 +186,8 @@ impl Permit<'_> {
             Unavailable::Because(verdict) => unavailable(self.call.server, &verdict),
             Unavailable::Retired => self.failed(failure),
         })?;
-        let is_as_judged = self.route.tool.as_ref().is_none_or(|judged| self.current(judged).is_some());
+        let is_as_judged = self.route.tool.as_ref().is_none_or(|judged| as_judged(&self.route.link, judged).is_some());
         is_as_judged.then_some(()).ok_or_else(|| self.failed(failure))
-    }
-
-    /// The tool as the server lists it now, if the judgement still holds for it.
-    fn current(&self, judged: &Tool) -> Option<Arc<Tool>> {
-        let tool = self.route.link.offer()?.find(Naming::Own, &judged.shown.name).cloned();
-        tool.filter(|tool| tool.read_only || !judged.read_only)
     }
 
     /// Resolves once the server lists the tool with other `Mcp-Param-*` headers than it was called with.
@@ -188,7 +196,7 @@ impl Permit<'_> {
         self.route.link.refresh();
         loop {
             sleep(POLL_GAP).await;
-            let tool = self.current(judged)?;
+            let tool = as_judged(&self.route.link, judged)?;
             if headers(&tool) != headers(judged) {
                 return Some(tool);
             }

@@ -81,6 +81,10 @@ impl Gateway {
         };
         let (basis, route) = decided.await.inspect_err(|problem| record.refused(problem))?;
         record.allowed(&basis);
+        if basis.approval.is_some() {
+            Box::pin(record.announce_use(self)).await?;
+        }
+        let route = route.open().await.inspect_err(|problem| record.finished(problem.code.into()))?;
         Ok(Permit { gateway: self, call, route, basis, record })
     }
 

@@ -9,7 +9,7 @@ use mcplane_store::{AuditEntry, Decision, Event};
 use serde_json::value::RawValue;
 
 use super::judge::Basis;
-use super::route::Route;
+use super::route::Unjudged;
 use super::{Call, TOOL_CALL};
 use crate::audit::{self, Slot};
 use crate::gateway::Gateway;
@@ -33,7 +33,7 @@ impl<'a> Record<'a> {
         Ok(Self { slot: Some(gateway.audit.reserve().await?), entry, started: Instant::now() })
     }
 
-    pub fn routed(&mut self, route: &Route, desired: &Desired, call: &Call) {
+    pub fn routed(&mut self, route: &Unjudged, desired: &Desired, call: &Call) {
         if let Some(tool) = &route.tool {
             self.entry.tool.clone_from(&tool.shown.name);
         }
@@ -65,6 +65,15 @@ impl<'a> Record<'a> {
         (self.entry.decision, details.reason) = (Decision::Allow, basis.reason.into());
         (details.approver, details.approval) = (basis.approver.clone(), basis.approval.clone());
         details.rule.clone_from(&basis.rule);
+    }
+
+    /// Stores that an approval of one call has been used, so that not even a crash leaves that call unrecorded.
+    pub async fn announce_use(&self, gateway: &Gateway) -> Result<()> {
+        let mut entry = AuditEntry { event: Event::Approval, ..self.entry.clone() };
+        entry.details.reason = "used".into();
+        gateway.audit.reserve().await?.fill(entry.into());
+        gateway.audit.flush().await;
+        Ok(())
     }
 
     pub fn finished(&mut self, outcome: &str) {

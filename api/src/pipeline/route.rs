@@ -5,18 +5,48 @@ use std::sync::Arc;
 use futures::future::join_all;
 use mcplane_crds::server::Reason;
 use mcplane_operator::Verdict;
-use mcplane_operator::catalog::Tool;
-use mcplane_operator::connection::{Link, Session, Snapshot, Unavailable};
+use mcplane_operator::catalog::{Naming, Tool};
+use mcplane_operator::connection::{Hold, Link, Session, Snapshot, Unavailable};
 
 use super::{Call, TOOL_CALL};
 use crate::gateway::Gateway;
 use crate::identity::Caller;
 use crate::problem::{Code, Problem, Result, excerpt};
 
-pub struct Route {
+/// Until the call is allowed, a server that sleeps has no session.
+pub struct Route<S = Arc<Session>> {
     pub link: Arc<Link>,
-    pub session: Arc<Session>,
+    pub session: S,
     pub tool: Option<Arc<Tool>>,
+    _awake: Option<Hold>,
+}
+
+pub type Unjudged = Route<Option<Arc<Session>>>;
+
+impl Unjudged {
+    /// Wakes the server if it sleeps, and keeps it awake. Only for a call that has been allowed.
+    pub(super) async fn open(self) -> Result<Route> {
+        let Self { link, session, tool, .. } = self;
+        let _awake = link.hold();
+        if let Some(session) = session {
+            return Ok(Route { link, session, tool, _awake });
+        }
+        let name = link.server().name();
+        let changed =
+            || Code::ServerUnavailable.because(format!("The server \"{name}\" changed as it woke. Call again."));
+        let session = Box::pin(link.ready()).await.map_err(|cause| match cause {
+            Unavailable::Because(verdict) => unavailable(name, &verdict),
+            Unavailable::Retired => changed(),
+        })?;
+        let tool = tool.map(|judged| as_judged(&link, &judged).ok_or_else(changed)).transpose()?;
+        Ok(Route { link, session, tool, _awake })
+    }
+}
+
+/// The tool as the server lists it now, if the judgement still holds for it.
+pub fn as_judged(link: &Link, judged: &Tool) -> Option<Arc<Tool>> {
+    let tool = link.offer()?.find(Naming::Own, &judged.shown.name).cloned();
+    tool.filter(|tool| tool.read_only || !judged.read_only)
 }
 
 impl Gateway {
@@ -47,7 +77,7 @@ impl Gateway {
     }
 
     /// Waits for a server that is starting, so that an approval of one call is not spent on one that cannot be made.
-    pub(super) async fn route(&self, call: &Call<'_>) -> Result<(Route, Arc<Snapshot>)> {
+    pub(super) async fn route(&self, call: &Call<'_>) -> Result<(Unjudged, Arc<Snapshot>)> {
         let is_tool = call.method == TOOL_CALL;
         let no_tool = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(call.name)));
         loop {
@@ -60,7 +90,12 @@ impl Gateway {
                 Some(toolset) if !toolset.has(link.server()) => return Err(no_tool()),
                 _ => {}
             }
-            let session = match link.ready().await {
+            if link.server().spec.idle().is_some() {
+                // Its stored listing may be about to show that it need not start.
+                Box::pin(link.settle()).await;
+            }
+            let session = if link.is_asleep() { Ok(None) } else { link.ready().await.map(Some) };
+            let session = match session {
                 Ok(session) if !link.is_retired() => session,
                 Err(Unavailable::Because(verdict)) => return Err(unavailable(call.server, &verdict)),
                 Ok(_) | Err(Unavailable::Retired) => continue,
@@ -77,7 +112,7 @@ impl Gateway {
             {
                 return Err(Code::HeaderMismatch.because(format!("The header {header} does not match its argument.")));
             }
-            return Ok((Route { link, session, tool }, self.connections.snapshot()));
+            return Ok((Route { link, session, tool, _awake: None }, self.connections.snapshot()));
         }
     }
 }

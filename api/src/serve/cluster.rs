@@ -26,6 +26,9 @@ pub struct Arguments {
     /// A namespace to serve besides the pod's own. Repeat for more.
     #[arg(long = "watch-namespace", value_name = "NAMESPACE", requires = "cluster")]
     namespaces: Vec<String>,
+    /// A Secret of your own that holds the tokens and the key.
+    #[arg(long, value_name = "NAME", requires = "cluster")]
+    keys_secret: Option<String>,
     /// The audience that a ServiceAccount token must have.
     #[arg(long, value_name = "AUDIENCE", default_value = "mcplane", requires = "cluster")]
     service_account_audience: String,
@@ -34,7 +37,7 @@ pub struct Arguments {
 pub async fn start(arguments: &Arguments, directory: &DataDir) -> anyhow::Result<Backend> {
     let host = Host::from_environment(Isolation::Pod).map_err(anyhow::Error::msg)?;
     let cluster = Cluster::from_pod(&arguments.namespaces).context("--cluster works only in a pod")?;
-    let keys = Keyring::start(cluster.clone()).await.keys().await;
+    let keys = Keyring::start(cluster.clone(), arguments.keys_secret.as_deref()).await.keys().await;
     let key = keys.borrow().key.clone();
     let store = Arc::new(directory.open_store(&key).await?);
     let resources = Arc::new(Declared::start(cluster.clone()).await);
@@ -44,7 +47,7 @@ pub async fn start(arguments: &Arguments, directory: &DataDir) -> anyhow::Result
     Ok(Backend {
         store,
         planner: Arc::new(Planner::new(resources.watch(), host)),
-        workloads: Arc::new(Sidecars::new(resources.watch(), keys.clone())),
+        workloads: Arc::new(Sidecars::new(cluster.clone(), resources.watch(), keys.clone())),
         resources,
         keys,
         verifiers: vec![Arc::new(accounts)],

@@ -5,6 +5,7 @@ mod cluster;
 pub mod data_dir;
 pub mod files;
 mod laptop;
+mod listeners;
 mod local;
 mod pins;
 mod recollection;
@@ -14,7 +15,6 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
@@ -23,6 +23,7 @@ use mcplane_operator::OwnSecrets;
 use mcplane_operator::connection::Connections;
 use mcplane_operator::desired::Resources;
 use mcplane_operator::keys::Keys;
+use mcplane_operator::logs::Logs;
 use mcplane_operator::plan::Planner;
 use mcplane_operator::workload::Workloads;
 use mcplane_store::Store;
@@ -30,7 +31,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tracing_subscriber::EnvFilter;
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use self::data_dir::DataDir;
@@ -38,12 +39,11 @@ pub use self::recollection::Recollection;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
 use crate::identity::{Identity, Tokens, Verifier};
+use crate::metrics::Metrics;
 use crate::replicas::Replicas;
 use crate::web::{self, Site};
 
 const MAX_THREADS: usize = 8;
-/// How long calls under way get to finish.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -68,6 +68,10 @@ pub struct Arguments {
     /// How many threads serve requests. [default: half the cores, at most 8]
     #[arg(long, env = "MCPLANE_THREADS", value_name = "COUNT")]
     threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    listeners: listeners::Arguments,
+    #[command(flatten)]
+    logs: Logs,
     #[command(flatten)]
     kubernetes: cluster::Arguments,
 }
@@ -96,9 +100,7 @@ pub struct Backend {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_from_env("MCPLANE_LOG").unwrap_or_else(|_| "warn,mcplane=info".into());
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    logs.with_ansi(console::colors_enabled_stderr()).init();
+    arguments.logs.start(console::colors_enabled_stderr());
     // Each client and each child needs descriptors, and the usual soft limit is 1024 or less.
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.current.max(Some(limit.maximum.unwrap_or(10_240).min(65_536)));
@@ -132,12 +134,13 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let site = Site { public_url: arguments.public_url, allowed_hosts: arguments.allowed_hosts, local_url };
     let Backend { store, resources, planner, workloads, keys, verifiers, trusts_own_forms, work, clean_up } = backend;
     upkeep::redact_keys(&own_secrets, &keys.borrow());
-    let pins = Arc::new(pins::StoredPins(store.clone()));
     let key = keys.borrow().key.clone();
+    let pins = Arc::new(pins::StoredPins { store: store.clone(), key: key.clone() });
+    let connections = Arc::new(Connections::new(planner, workloads, pins, own_secrets.clone()));
     let gateway = Arc::new(Gateway {
         identity: Identity::new(Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?, verifiers),
-        connections: Arc::new(Connections::new(planner, workloads, pins, own_secrets.clone())),
-        audit: Audit::start(store.clone()),
+        audit: Audit::start(store.clone(), Arc::new(Metrics::new(connections.clone()))),
+        connections,
         replicas: Replicas::new(store.is_shared),
         store,
         resources,
@@ -150,6 +153,8 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
         editing: Default::default(),
         stopping: Default::default(),
     });
+    let listeners = arguments.listeners;
+    listeners.serve_metrics(gateway.clone()).await?;
     let changes = gateway.connections.changes();
     gateway.connections.reconcile();
     let announcement = directory.announce(&gateway.site.local_url)?;
@@ -158,7 +163,9 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     background.spawn(upkeep::run(gateway.clone(), keys, own_secrets, changes));
 
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let server = axum::serve(listener, web::router(&gateway).into_make_service());
+    let leaving = CancellationToken::new();
+    let router = listeners.with_farewell(web::router(&gateway), leaving.clone());
+    let server = axum::serve(listener, router.into_make_service());
     let server = tokio::spawn(server.with_graceful_shutdown(gateway.stopping.clone().cancelled_owned()).into_future());
     let outcome = tokio::select! {
         () = stop => Ok(()),
@@ -167,11 +174,16 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     tracing::info!("shutting down");
     // Before the port is given up, so that no local token follows it to its next owner.
     drop(announcement);
-    gateway.stopping.cancel();
     let again = stop_signal()?;
+    let drain = async {
+        leaving.cancel();
+        tokio::time::sleep(listeners.shutdown_delay).await;
+        gateway.stopping.cancel();
+        tokio::time::timeout(listeners.drain_timeout, server).await
+    };
     tokio::select! {
-        _ = tokio::time::timeout(DRAIN_TIMEOUT, server) => {}
-        () = again => {}
+        _ = drain => {}
+        () = again => gateway.stopping.cancel(),
     }
     background.shutdown().await;
     gateway.connections.shut_down();

@@ -32,7 +32,7 @@ pub async fn diagnose(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
         standing
     });
     let advice = match link.verdict().reason {
-        Reason::Connected => "It works.",
+        Reason::Connected | Reason::Sleeping => "It works.",
         Reason::Starting => "It is starting. Ask again in a moment.",
         Reason::Unauthorized | Reason::SecretMissing => {
             "A secret is wrong or missing. Call request_secret, then install_server with the new handle."

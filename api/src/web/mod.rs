@@ -24,6 +24,7 @@ use crate::{console, mcp, rest};
 pub fn router(gateway: &Arc<Gateway>) -> Router {
     let health = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
     health
+        .route("/metrics", get(async |State(gateway), _: Admin| crate::metrics::scrape(gateway)))
         .merge(rest::router())
         .merge(metadata::router())
         .merge(console::router(gateway))

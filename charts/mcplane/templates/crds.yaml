@@ -188,8 +188,15 @@ spec:
                   Host names, addresses and CIDR ranges that servers registered through the API may reach on a claimed
                   instance, although they are loopback or private.
                 items:
+                  maxLength: 253
                   type: string
+                maxItems: 256
                 type: array
+                x-kubernetes-validations:
+                - message: each must be a host name, an address or a CIDR range, with no port or wildcard
+                  rule: >-
+                    self.all(d,
+                    d.matches('^([-a-zA-Z0-9_.]+|[0-9.]+/([12]?[0-9]|3[0-2])|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(/([0-9]?[0-9]|1[01][0-9]|12[0-8]))?)$'))
               registries:
                 default:
                 - name: official
@@ -309,6 +316,93 @@ spec:
               Decisions made in advance. Outside the instance's namespace a policy reaches
               only the servers of its own.
             properties:
+              rateLimits:
+                description: A call must be within all of them. Each gateway counts by itself.
+                items:
+                  properties:
+                    calls:
+                      description: The most calls in any window.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                      x-kubernetes-validations:
+                      - message: must be from 1 to 100000
+                        rule: self > 0 && self <= 100000
+                    per:
+                      default: Subject
+                      description: "What has a count of its own: each `Subject`, each `Server` or each `Tool`."
+                      enum:
+                      - Subject
+                      - Server
+                      - Tool
+                      type: string
+                    servers:
+                      description: The servers whose calls count, by exact name. By default all.
+                      items:
+                        type: string
+                      type: array
+                    tools:
+                      description: >-
+                        The tools whose calls count, under the servers' own names. By default every
+                        request does.
+                      items:
+                        type: string
+                      type: array
+                    window:
+                      description: The window's length, such as `1m`.
+                      maxLength: 9
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a length of time such as 500ms, 30s, 1h30m or 7d
+                        rule: self.matches('^[1-9][0-9]*(ms|s|m|h|d)([0-9]+(ms|s|m|h))*$')
+                  required:
+                  - calls
+                  - window
+                  type: object
+                maxItems: 256
+                type: array
+              rules:
+                description: >-
+                  Any Deny wins, then any Review. A rule that does not compile or cannot be
+                  evaluated denies.
+                items:
+                  properties:
+                    action:
+                      description: "`Deny` refuses the call. `Review` has a person approve it each time."
+                      enum:
+                      - Deny
+                      - Review
+                      type: string
+                    message:
+                      description: Told to the caller who is denied, and to the person who reviews.
+                      maxLength: 512
+                      nullable: true
+                      type: string
+                    name:
+                      description: A refusal and its audit entry give this name.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be letters, digits, dots, hyphens and underscores
+                        rule: self.matches('^[A-Za-z0-9._-]+$')
+                    servers:
+                      description: The servers that it is about, by exact name. By default all.
+                      items:
+                        type: string
+                      type: array
+                    when:
+                      description: >-
+                        CEL over caller, groups, server, tool, method, annotations, readOnly, arguments
+                        and tainted.
+                      maxLength: 4096
+                      type: string
+                  required:
+                  - action
+                  - name
+                  - when
+                  type: object
+                maxItems: 256
+                type: array
               standingGrants:
                 description: Consent in advance, for agents that run with nobody to ask.
                 items:
@@ -670,6 +764,32 @@ spec:
                         rule: has(self.value) != has(self.valueFrom)
                     maxItems: 256
                     type: array
+                  http:
+                    description: |-
+                      For a program that serves HTTP and not stdio: where it listens. Have it listen on 127.0.0.1 alone, or others
+                      can reach it without mcplane.
+                    nullable: true
+                    properties:
+                      path:
+                        description: The endpoint's path, such as `/mcp`.
+                        maxLength: 256
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with a slash
+                          rule: self.matches('^/[^# ]*$')
+                      port:
+                        description: The port on 127.0.0.1.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - path
+                    - port
+                    type: object
+                    x-kubernetes-validations:
+                    - message: port must be from 1 to 65535, and not the sidecar's 7401
+                      rule: self.port >= 1 && self.port <= 65535 && self.port != 7401
                   image:
                     description: >-
                       The pod's image. For npm and pypi it defaults to the chart's Node or uv image.
@@ -701,6 +821,201 @@ spec:
                     required:
                     - package
                     - version
+                    type: object
+                  pod:
+                    description: What the server's pod gets besides the chart's settings. A laptop ignores it.
+                    nullable: true
+                    properties:
+                      files:
+                        description: >-
+                          Read-only text files, each from a key of a Secret. Their content is redacted
+                          like any secret value.
+                        items:
+                          properties:
+                            path:
+                              description: Where the file appears.
+                              maxLength: 256
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a plain absolute path outside /mcplane, /proc, /sys and /dev
+                                rule: >-
+                                  self.matches('^(/[.]?[-a-zA-Z0-9_][-a-zA-Z0-9_.]*)+$') &&
+                                  !self.matches('^/(mcplane|proc|sys|dev)(/|$)')
+                            valueFrom:
+                              description: Where its content is kept.
+                              properties:
+                                secretKeyRef:
+                                  description: "A key of a Secret in the same namespace that has the label `mcplane.dev/secret: \"true\"`."
+                                  properties:
+                                    key:
+                                      description: The key within it.
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      type: string
+                                    redact:
+                                      description: >-
+                                        False leaves the value alone when it comes back from the server. For values
+                                        that are not secret.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              required:
+                              - secretKeyRef
+                              type: object
+                          required:
+                          - path
+                          - valueFrom
+                          type: object
+                        maxItems: 16
+                        type: array
+                      imagePullSecrets:
+                        description: "Secrets to pull the image with, besides the chart's. Each needs the label `mcplane.dev/secret: \"true\"`."
+                        items:
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: Labels that the node must have, besides those that the chart asks for.
+                        type: object
+                      resources:
+                        description: Each amount replaces the chart's of the same name.
+                        nullable: true
+                        properties:
+                          limits:
+                            additionalProperties:
+                              description: |-
+                                Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                                The serialization format is:
+
+                                ``` <quantity>        ::= <signedNumber><suffix>
+
+                                	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                                <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                                	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                                <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                                	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                                <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                                No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                                When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                                Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                                - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                                The sign will be omitted unless the number is negative.
+
+                                Examples:
+
+                                - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                                Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                                Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                                This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                              x-kubernetes-int-or-string: true
+                            description: "The most that it may use, such as `memory: 2Gi`."
+                            type: object
+                          requests:
+                            additionalProperties:
+                              description: |-
+                                Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                                The serialization format is:
+
+                                ``` <quantity>        ::= <signedNumber><suffix>
+
+                                	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                                <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                                	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                                <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                                	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                                <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                                No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                                When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                                Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                                - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                                The sign will be omitted unless the number is negative.
+
+                                Examples:
+
+                                - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                                Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                                Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                                This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                              x-kubernetes-int-or-string: true
+                            description: "What the pod is scheduled with, such as `cpu: 100m`."
+                            type: object
+                        type: object
+                      serviceAccountName:
+                        description: >-
+                          A ServiceAccount that the chart's `servers.allowed` lists. Its token is
+                          mounted; by default none is.
+                        nullable: true
+                        type: string
+                      tolerate:
+                        description: Keys of taints to tolerate. The chart's `servers.allowed` must list each.
+                        items:
+                          type: string
+                        type: array
+                      volumes:
+                        description: Directories to mount.
+                        items:
+                          properties:
+                            claimName:
+                              description: >-
+                                A PersistentVolumeClaim that the chart's `servers.allowed` lists. Without one,
+                                each pod starts with it empty.
+                              nullable: true
+                              type: string
+                            path:
+                              description: Where the directory appears.
+                              maxLength: 256
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a plain absolute path outside /mcplane, /proc, /sys and /dev
+                                rule: >-
+                                  self.matches('^(/[.]?[-a-zA-Z0-9_][-a-zA-Z0-9_.]*)+$') &&
+                                  !self.matches('^/(mcplane|proc|sys|dev)(/|$)')
+                            readOnly:
+                              description: Whether the server is kept from writing to it.
+                              type: boolean
+                          required:
+                          - path
+                          type: object
+                        maxItems: 16
+                        type: array
                     type: object
                   pypi:
                     description: A PyPI package, run with `uvx`.
@@ -742,6 +1057,16 @@ spec:
                     default: 30s
                     description: How long a call may stay silent. Each progress notification restarts it.
                     maxLength: 9
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a length of time such as 500ms, 30s, 1h30m or 7d
+                      rule: self.matches('^[1-9][0-9]*(ms|s|m|h|d)([0-9]+(ms|s|m|h))*$')
+                  idle:
+                    description: |-
+                      How long a stdio server may go unused before it is stopped. Its tools stay listed, and a call starts it again.
+                      By default it always runs.
+                    maxLength: 9
+                    nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: must be a length of time such as 500ms, 30s, 1h30m or 7d
@@ -795,9 +1120,16 @@ spec:
             x-kubernetes-validations:
             - message: set exactly one of stdio and remote
               rule: has(self.stdio) != has(self.remote)
+            - message: timeouts.idle is for stdio servers
+              rule: has(self.stdio) || !has(self.timeouts) || !has(self.timeouts.idle)
           status:
             nullable: true
             properties:
+              awakeUntil:
+                description: Until when gateways want a server with an idle timeout to run. Kubernetes only.
+                format: date-time
+                nullable: true
+                type: string
               changedTools:
                 description: >-
                   Tools whose definition changed. Callers see the pinned one until an admin
@@ -907,4 +1239,158 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations: {helm.sh/resource-policy: keep}
+  name: mcptoolsets.mcplane.dev
+spec:
+  group: mcplane.dev
+  names:
+    categories:
+    - mcplane
+    kind: McpToolset
+    plural: mcptoolsets
+    singular: mcptoolset
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A selection of tools, served at /mcp/toolsets/NAME.
+        properties:
+          spec:
+            description: >-
+              A selection of tools. Outside the instance's namespace a toolset reaches only
+              the servers of its own.
+            properties:
+              access:
+                description: >-
+                  Who may use it. By default every writer. Each server's own `access` holds as
+                  well.
+                properties:
+                  groups:
+                    description: Groups, matched exactly.
+                    items:
+                      type: string
+                    type: array
+                  subjects:
+                    description: Subjects, matched exactly.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              budget:
+                default: {}
+                description: How much of a model's context it may take. By default nothing is cut.
+                properties:
+                  descriptionChars:
+                    description: The most characters of a description in a list or a search's result.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be at least 1
+                      rule: self > 0
+                  resultChars:
+                    description: The most characters of a result's text.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be at least 1
+                      rule: self > 0
+                  tools:
+                    description: >-
+                      The most tools in a list, shared evenly between the servers, or in a search's
+                      result.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be at least 1
+                      rule: self > 0
+                type: object
+              mode:
+                default: Direct
+                description: "`Direct` lists the tools. `Search` lists only search_tools, describe_tool and call_tool."
+                enum:
+                - Direct
+                - Search
+                type: string
+              overrides:
+                description: Other names and descriptions for tools that are in the set.
+                items:
+                  properties:
+                    description:
+                      description: Shown in place of the server's description.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The only name that it has in this toolset.
+                      maxLength: 64
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be letters, digits, hyphens and single underscores
+                        rule: self.matches('^[A-Za-z0-9_-]+$') && !self.contains('__')
+                      - message: is the name of one of Search mode's own tools
+                        rule: "!(self in ['search_tools', 'describe_tool', 'call_tool'])"
+                    server:
+                      description: The server's name.
+                      type: string
+                    tool:
+                      description: The server's own name for the tool.
+                      type: string
+                  required:
+                  - server
+                  - tool
+                  type: object
+                maxItems: 256
+                type: array
+              tools:
+                description: A tool is in the set if an entry includes it and no entry excludes it.
+                items:
+                  properties:
+                    exclude:
+                      description: Patterns for the tools to leave out, whichever entry includes them.
+                      items:
+                        type: string
+                      type: array
+                    include:
+                      description: Patterns for the server's own names of tools. By default all, and if empty none.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: Labels that the server must all have.
+                      type: object
+                    server:
+                      description: >-
+                        A server's name, or a pattern in which `*` and `?` stand for any text and any
+                        character.
+                      nullable: true
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give a server or labels; the server "*" means all
+                    rule: has(self.server) || (has(self.labels) && size(self.labels) > 0)
+                maxItems: 256
+                type: array
+            required:
+            - tools
+            type: object
+        required:
+        - spec
+        title: McpToolset
+        type: object
+    served: true
+    storage: true
 {{- end }}

@@ -1,5 +1,10 @@
 {{- $short := print "mcplane." .Release.Namespace }}
-{{- $hosts := list "mcplane" $short (print $short ".svc") (print $short ".svc." .Values.clusterDomain) -}}
+{{- $hosts := list "mcplane" $short (print $short ".svc") (print $short ".svc." .Values.clusterDomain) }}
+{{- $shared := .Values.database.secretName }}
+{{- $several := gt (int .Values.gateway.replicas) 1 }}
+{{- if and $several (not $shared) }}
+{{- fail "several gateway.replicas need PostgreSQL: set database.secretName. SQLite serves one process" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -7,21 +12,48 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "mcplane.labels" . | nindent 4 }}
 spec:
+  replicas: {{ .Values.gateway.replicas }}
+  {{- if $shared }}
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
+  {{- else }}
   # One process at a time may have the SQLite database.
-  replicas: 1
   strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "mcplane.selector" "gateway" | nindent 6 }}
   template:
     metadata:
       labels: {{- include "mcplane.selector" "gateway" | nindent 8 }}
+      {{- with .Values.gateway.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       {{- include "mcplane.pod" (list . "gateway") | nindent 6 }}
+      # The delay, the drain, and time to write the audit trail.
+      terminationGracePeriodSeconds: {{ add .Values.gateway.shutdownDelaySeconds .Values.gateway.drainSeconds 15 }}
+      {{- if $several }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "mcplane.selector" "gateway" | nindent 14 }}
+        {{- end }}
+      {{- end }}
       containers:
         - {{ include "mcplane.container" (list . "gateway") | indent 10 | trim }}
           command: [mcplane, serve, --cluster]
           args:
             - --listen=0.0.0.0:7400
+            - --metrics-listen=0.0.0.0:7403
+            - --drain-timeout={{ .Values.gateway.drainSeconds }}s
+            {{- if $shared }}
+            - --shutdown-delay={{ .Values.gateway.shutdownDelaySeconds }}s
+            {{- end }}
+            {{- with .Values.existingSecret }}
+            - --keys-secret={{ . }}
+            {{- end }}
             - --data-dir=/data/mcplane
             - {{ print "--service-account-audience=" .Values.gateway.serviceAccountAudience | quote }}
             {{- with .Values.gateway.publicUrl }}
@@ -35,6 +67,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 7400}
+            - {name: metrics, containerPort: 7403}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1
@@ -49,9 +82,19 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.caBundle }}
+            - {name: certificates, mountPath: /certificates, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.caBundle }}
+        - {name: certificates, configMap: {name: {{ . | quote }}}}
+        {{- end }}
         - name: data
+          {{- if $shared }}
+          emptyDir: {}
+          {{- else }}
           persistentVolumeClaim: {claimName: {{ .Values.gateway.storage.existingClaim | default "mcplane" | quote }}}
+          {{- end }}
         - name: tmp
           emptyDir: {}
 ---
@@ -69,7 +112,21 @@ spec:
   selector: {{- include "mcplane.selector" "gateway" | nindent 4 }}
   ports:
     - {name: http, port: 7400, targetPort: http}
-{{- if not .Values.gateway.storage.existingClaim }}
+{{- if $several }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: mcplane
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "mcplane.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "mcplane.selector" "gateway" | nindent 6 }}
+{{- end }}
+{{- if not (or $shared .Values.gateway.storage.existingClaim) }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

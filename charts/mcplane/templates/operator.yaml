@@ -1,5 +1,5 @@
 {{- $sidecar := dict "sidecarImage" (include "mcplane.image" .) "sidecarPullPolicy" .Values.image.pullPolicy }}
-{{- $pods := merge (dict "imagePullSecrets" .Values.imagePullSecrets) $sidecar .Values.servers -}}
+{{- $pods := merge (dict "imagePullSecrets" .Values.imagePullSecrets "caBundle" .Values.caBundle) $sidecar .Values.servers -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -21,6 +21,9 @@ spec:
           args:
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
+            {{- end }}
+            {{- with .Values.existingSecret }}
+            - --keys-secret={{ . }}
             {{- end }}
             - --pods
             - |- {{- toPrettyJson $pods | nindent 14 }}

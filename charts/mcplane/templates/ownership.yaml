@@ -31,7 +31,8 @@ spec:
       message: The API stores only Opaque Secrets.
     - expression: >-
         !variables.writesSecret ||
-        !(object.metadata.name in ['mcplane-tokens', 'mcplane-key'] || object.metadata.name.endsWith('.launch'))
+        !(object.metadata.name in {{ list "mcplane-tokens" "mcplane-key" .Values.existingSecret .Values.database.secretName | compact | toJson }} ||
+        object.metadata.name.endsWith('.launch'))
       reason: Forbidden
       message: This Secret's name is reserved for the operator.
     # An instance that is absent counts as claimed.

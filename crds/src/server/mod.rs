@@ -1,6 +1,8 @@
 //! `McpServer`: one MCP server that mcplane runs or dials.
 
+mod pod;
 mod status;
+mod templates;
 mod transport;
 
 use std::collections::BTreeMap;
@@ -10,7 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::pod::{Pod, Resources};
 pub use self::status::{McpServerStatus, READY, Reason, WORKLOAD_READY, WithheldTool};
+pub use self::templates::expand;
 pub use self::transport::{Package, Remote, SecretKeyRef, Setting, Stdio, ValueSource};
 use crate::instance::Principals;
 use crate::{Span, digest, yes};
@@ -35,6 +39,7 @@ use crate::{Span, digest, yes};
 #[kube(validation = Rule::new("size(self.metadata.name) <= 32 && self.metadata.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')")
     .message("metadata.name must have at most 32 lowercase letters, digits and inner hyphens"))]
 #[x_kube(validation = Rule::new("has(self.stdio) != has(self.remote)").message("set exactly one of stdio and remote"))]
+#[x_kube(validation = Rule::new("has(self.stdio) || !has(self.timeouts) || !has(self.timeouts.idle)").message("timeouts.idle is for stdio servers"))]
 #[serde(rename_all = "camelCase")]
 pub struct McpServerSpec {
     /// A program that mcplane runs: as a child process on a laptop, in its own pod in a cluster.
@@ -90,11 +95,15 @@ pub struct Timeouts {
     pub max: Span,
     /// How long the server may take to start and list its tools, package download included.
     pub startup: Span,
+    /// How long a stdio server may go unused before it is stopped. Its tools stay listed, and a call starts it again.
+    /// By default it always runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle: Option<Span>,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { call: Span::of("30s"), max: Span::of("10m"), startup: Span::of("2m") }
+        Self { call: Span::of("30s"), max: Span::of("10m"), startup: Span::of("2m"), idle: None }
     }
 }
 
@@ -127,8 +136,14 @@ impl McpServerSpec {
     pub fn program(&self) -> Value {
         let name = |package: &Option<Package>| package.as_ref().map(|package| package.package.clone());
         match (&self.stdio, &self.remote) {
-            (Some(stdio), _) => json!([name(&stdio.npm), name(&stdio.pypi), stdio.command, stdio.image, stdio.args]),
-            (None, remote) => json!(remote.as_ref().map(|remote| &remote.url)),
+            (Some(stdio), _) => json!([
+                name(&stdio.npm),
+                name(&stdio.pypi),
+                stdio.command.as_ref().map(|command| stdio.spell_out(command)),
+                stdio.image,
+                stdio.spell_out(&stdio.args)
+            ]),
+            (None, remote) => json!(remote.as_ref().map(Remote::spelled_out)),
         }
     }
 
@@ -142,7 +157,17 @@ impl McpServerSpec {
         let request = self.remote.iter().flat_map(|remote| remote.headers.iter().chain(&remote.variables));
         let bearer = self.remote.iter().flat_map(|remote| &remote.bearer_token);
         let sources = environment.chain(request).flat_map(|setting| &setting.value_from).chain(bearer);
-        sources.map(|source| &source.secret_key_ref)
+        let files = self.pod().into_iter().flat_map(|pod| &pod.files).map(|file| &file.value_from);
+        sources.chain(files).map(|source| &source.secret_key_ref)
+    }
+
+    pub fn pod(&self) -> Option<&Pod> {
+        self.stdio.as_ref()?.pod.as_ref()
+    }
+
+    /// How long the server may go unused, if it is one that sleeps.
+    pub fn idle(&self) -> Option<std::time::Duration> {
+        self.stdio.as_ref().and(self.timeouts.idle.as_ref()).map(Span::get)
     }
 }
 

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,9 @@ pub struct McpServerStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     pub conditions: Vec<Condition>,
+    /// Until when gateways want a server with an idle timeout to run. Kubernetes only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awake_until: Option<Time>,
     /// How many tools callers can see.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_count: Option<i32>,
@@ -59,6 +62,7 @@ pub struct WithheldTool {
 pub enum Reason {
     Connected,
     Running,
+    Sleeping,
     Starting,
     Disabled,
     StdioForbidden,

@@ -2,6 +2,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Pod;
 use crate::yes;
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,24 @@ pub struct Stdio {
     /// Variables to pass on from the environment of `mcplane serve`. A cluster ignores it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inherit_env: Vec<String>,
+    /// For a program that serves HTTP and not stdio: where it listens. Have it listen on 127.0.0.1 alone, or others
+    /// can reach it without mcplane.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub http: Option<Http>,
+    /// What the server's pod gets besides the chart's settings. A laptop ignores it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("self.port >= 1 && self.port <= 65535 && self.port != 7401").message("port must be from 1 to 65535, and not the sidecar's 7401"))]
+pub struct Http {
+    /// The port on 127.0.0.1.
+    pub port: u16,
+    /// The endpoint's path, such as `/mcp`.
+    #[schemars(length(max = 256))]
+    #[x_kube(validation = Rule::new("self.matches('^/[^# ]*$')").message("must start with a slash"))]
+    pub path: String,
 }
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]

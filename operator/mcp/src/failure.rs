@@ -10,6 +10,8 @@ pub enum Failure {
     NotExecutable,
     #[error("the working directory does not exist")]
     DirectoryMissing,
+    #[error("another program is listening on its port")]
+    PortTaken,
     #[error("the process could not be started")]
     SpawnFailed,
     #[error("the process exited with code {0}")]

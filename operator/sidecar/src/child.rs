@@ -44,7 +44,8 @@ impl Child {
         let image = std::env::vars_os();
         let image = image.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let environment = image.chain(config.environment.clone()).collect();
-        let launch = Launch { argv: config.argv.clone(), environment, directory: config.directory.clone() };
+        let (directory, listener) = (config.directory.clone(), config.listener.clone());
+        let launch = Launch { argv: config.argv.clone(), environment, directory, listener };
         let redactor = Redactor::for_lines(&config.secrets);
         let log = Arc::new(Log::new(move || redactor.clone(), true));
         let settings = Settings { features: config.features, startup: config.startup };

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::http::HeaderName;
 use mcplane_mcp::client::Features;
+use mcplane_mcp::process::Listener;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -38,6 +39,7 @@ pub struct Config {
     /// On top of the container's environment.
     pub environment: BTreeMap<String, String>,
     pub directory: Option<String>,
+    pub listener: Option<Listener>,
     /// Values to keep out of the log.
     pub secrets: Vec<String>,
     pub features: Features,

@@ -54,6 +54,7 @@ async fn run(path: &str, addresses: &[SocketAddr]) -> anyhow::Result<()> {
     // The parser's own message may quote a value.
     let config: Config =
         serde_json::from_slice(&text).map_err(|_| anyhow!("{path} is not a sidecar's configuration"))?;
+    mcplane_mcp::install_tls();
     let mut terminated = signal(SignalKind::terminate())?;
     let listener = TcpListener::bind(addresses).await.context("cannot listen")?;
     println!("mcplane-sidecar listens on {}", listener.local_addr()?);

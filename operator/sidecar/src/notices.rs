@@ -24,7 +24,10 @@ pub async fn chosen(run: &Run, id: &str, params: &Object<'_>) -> Result<Response
     let lists: Vec<_> = List::ALL.into_iter().filter(|list| filter.is_true(list.filter())).collect();
     let mut resources = BTreeMap::new();
     for uri in filter.items("resourceSubscriptions").filter_map(json::text) {
-        resources.insert(uri.to_string(), run.client.subscribe(&uri).await?);
+        match run.client.subscribe(&uri).await? {
+            Ok(subscription) => resources.insert(uri.to_string(), subscription),
+            Err(error) => return Ok(events(stream::iter([rpc::response(id, &Err(error))]))),
+        };
     }
     let is_chosen = move |notice: &Notice| match notice {
         Notice::Changed(list) => lists.contains(list),
@@ -39,11 +42,12 @@ pub async fn chosen(run: &Run, id: &str, params: &Object<'_>) -> Result<Response
     Ok(events(stream::iter([accepted]).chain(notices.map(move |notice| notification(&notice, tag.clone())))))
 }
 
-pub async fn subscribe(run: &Run, params: &Object<'_>) -> Result<(), Failure> {
+pub async fn subscribe(run: &Run, params: &Object<'_>) -> Result<rpc::Reply, Failure> {
     let uri = uri(params)?;
-    let subscription = run.client.subscribe(&uri).await?;
-    run.subscriptions.lock().entry(uri).or_insert((subscription, 0)).1 += 1;
-    Ok(())
+    Ok(run.client.subscribe(&uri).await?.map(|subscription| {
+        run.subscriptions.lock().entry(uri).or_insert((subscription, 0)).1 += 1;
+        "{}".into()
+    }))
 }
 
 /// The child hears of it only when no other gateway wants the resource.

@@ -28,18 +28,22 @@ pub fn greet(run: &Run, id: &str, method: &str) -> Response {
     }
 }
 
-pub async fn request(run: Arc<Run>, id: &str, method: &str, params: Option<&str>, owner: Option<Owner>) -> Response {
+pub async fn request(run: Arc<Run>, id: &str, method: &str, params: Option<&str>, given: &HeaderMap) -> Response {
     let params = Object::of(params);
     let done = |()| reply(id, &Ok("{}".into()));
     let outcome = match (method, run.client.hello.version.is_modern()) {
         // The supervisor checks the child's health, and knows when it is merely busy.
         ("ping", false) => Ok(done(())),
-        ("resources/subscribe", false) => notices::subscribe(&run, &params).await.map(done),
+        ("resources/subscribe", false) => notices::subscribe(&run, &params).await.map(|outcome| reply(id, &outcome)),
         ("resources/unsubscribe", false) => notices::unsubscribe(&run, &params).map(done),
         ("subscriptions/listen", true) => notices::chosen(&run, id, &params).await,
         _ => {
             let progress_token = params.object("_meta").get(meta::PROGRESS).map(String::from);
-            let request = Request { method, params, headers: HeaderMap::new(), owner, patience: Patience::ENDLESS };
+            let owner = given.get(headers::OWNER).and_then(|owner| owner.to_str().ok()?.parse().ok()).map(Owner);
+            // A child that serves HTTP compares these with the arguments.
+            let mirrored = given.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
+            let headers = mirrored.map(|(name, value)| (name.clone(), value.clone())).collect();
+            let request = Request { method, params, headers, owner, patience: Patience::ENDLESS };
             Ok(Call { exchange: run.client.request(request), id: id.into(), progress_token }.respond().await)
         }
     };

@@ -9,7 +9,6 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use mcplane_mcp::client::Owner;
 use mcplane_mcp::rpc::Message;
 use mcplane_mcp::{Failure, MAX_MESSAGE_BYTES, headers};
 use mcplane_sidecar::{Config, REVISION, route, token_digest};
@@ -67,8 +66,7 @@ async fn receive(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap, body: 
             }
         }
         (Some(Message::Request { id, method, params }), Some(run)) => {
-            let owner = headers.get(headers::OWNER).and_then(|owner| owner.to_str().ok()?.parse().ok()).map(Owner);
-            relay::request(run, id, &method, params, owner).await
+            relay::request(run, id, &method, params, &headers).await
         }
         // This tells the gateway that the request never ran, and may be sent again on a new connection.
         (Some(Message::Request { id, .. }), None) => relay::fail(id, Failure::NotConnected),

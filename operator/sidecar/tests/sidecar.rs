@@ -45,6 +45,7 @@ impl Sidecar {
             argv: argv.iter().map(|&argument| argument.into()).collect(),
             environment: BTreeMap::from([("KEY".into(), SECRET.into())]),
             directory: None,
+            listener: None,
             secrets: vec![SECRET.into()],
             features: FEATURES,
             startup: LIMIT,
@@ -140,7 +141,7 @@ async fn a_subscription_outlives_another_gateways_end_of_it() {
     let (staying, leaving) = tokio::join!(sidecar.connect(), sidecar.connect());
     let uri = "demo://resource/dynamic/text/1";
     let params = json!({"uri": uri}).to_string();
-    let _subscription = staying.subscribe(uri).await.unwrap();
+    let _subscription = staying.subscribe(uri).await.unwrap().unwrap();
     for method in ["resources/subscribe", "resources/unsubscribe"] {
         leaving.ask(method, Object::of(Some(&params)), LIMIT).await.unwrap();
     }
@@ -153,7 +154,7 @@ async fn a_modern_server_keeps_its_era_and_its_announcements() {
     let client = sidecar.connect().await;
     assert_eq!(client.hello.version, Version::MODERN);
     let uri = "test://watched-resource";
-    let _subscription = client.subscribe(uri).await.unwrap();
+    let _subscription = client.subscribe(uri).await.unwrap().unwrap();
     announces(&client, "test_trigger_resource_update", Notice::Updated(uri.into())).await;
     announces(&client, "test_trigger_prompt_change", Notice::Changed(List::Prompts)).await;
 }

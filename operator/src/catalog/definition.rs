@@ -19,13 +19,15 @@ pub struct Definition {
     pub digest: String,
     pub read_only: bool,
     pub mirrored: Arc<Mirrored>,
+    /// Why its arguments cannot be put in headers as it asks.
+    pub header_flaw: Option<&'static str>,
 }
 
 impl Definition {
     pub fn parse(listed: &str) -> Result<Self, &'static str> {
         // With a repeated key, an admin could approve one reading and a model be given the other.
         json::check(listed).map_err(|_| "its definition repeats a key or is nested too deeply")?;
-        let listed = json::compact(listed);
+        let listed = json::well_formed(listed);
         let mut fields = Object::parse(&listed).ok_or("its definition is not an object")?;
         // Servers do send these two, and strict clients refuse the whole list for them.
         fields.retain(|_, value| value != "null");
@@ -35,7 +37,8 @@ impl Definition {
             }
         });
         let json = fields.to_json();
-        let value: Value = serde_json::from_str(&json).map_err(|_| "its definition is not well-formed text")?;
+        let value: Value =
+            serde_json::from_str(&json).map_err(|_| "its definition holds a number that is out of range")?;
         let tool =
             rmcp::model::Tool::deserialize(&value).map_err(|_| "a field of its definition has the wrong type")?;
         if tool.name.is_empty() || tool.name.len() > MAX_NAME_BYTES {
@@ -47,11 +50,13 @@ impl Definition {
         if value.get("outputSchema").is_some_and(|schema| !is_schema(schema)) {
             return Err("its outputSchema is not a valid JSON Schema");
         }
+        let mirrored = Mirrored::of(&value["inputSchema"]);
         Ok(Self {
             name: tool.name.into_owned(),
             digest: digest_of(&json),
             read_only: value["annotations"]["readOnlyHint"] == true,
-            mirrored: Arc::new(Mirrored::of(&value["inputSchema"])?),
+            header_flaw: mirrored.as_ref().err().copied(),
+            mirrored: Arc::new(mirrored.unwrap_or_default()),
             json: json.into(),
         })
     }

@@ -121,6 +121,13 @@ impl Offer {
 }
 
 impl Survey {
+    /// For a server that expects arguments in headers too, as no legacy one does.
+    pub fn require_headers(&mut self) {
+        for tool in self.tools.extract_if(.., |tool| tool.header_flaw.is_some()) {
+            self.withheld.push(WithheldTool { name: tool.name, reason: tool.header_flaw.unwrap_or_default().into() });
+        }
+    }
+
     /// Sorts the usable definitions from the rest, so that one bad tool cannot make a client refuse the whole list.
     pub fn new(listed: &[String], instructions: Option<String>) -> Self {
         let mut survey = Self { instructions, ..Self::default() };

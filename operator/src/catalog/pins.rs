@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Survey;
+use crate::connection::Memory;
+use crate::plan::Planned;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pins {
@@ -61,6 +63,11 @@ pub trait PinStore: Send + Sync {
     async fn record_first(&self, key: &PinKey, pins: &Pins) -> Result<Pins, PinError>;
 
     async fn replace(&self, key: &PinKey, pins: &Pins) -> Result<(), PinError>;
+
+    async fn remember(&self, planned: &Planned, memory: &Memory) -> Result<(), PinError>;
+
+    /// What was remembered for this very revision of the server.
+    async fn recall(&self, planned: &Planned) -> Result<Option<Memory>, PinError>;
 }
 
 /// Who approves a server's definitions.

@@ -46,11 +46,15 @@ fn unusable_definitions_are_withheld_and_merely_sloppy_ones_are_not() {
         r#"{"name":"scalar","inputSchema":{"type":"string"}}"#,
         r#"{"name":"twice","description":"a","description":"b"}"#,
         r#"{"name":"odd","description":7}"#,
+        r#"{"name":"cut","description":"half \ud83d"}"#,
+        r#"{"name":"header","inputSchema":{"properties":{"n":{"type":"number","x-mcp-header":"N"}}}}"#,
     ];
-    let survey = Survey::new(&listed.map(String::from), None);
+    let mut survey = Survey::new(&listed.map(String::from), None);
     assert_eq!(&*survey.tools[0].json, r#"{"name":"sloppy","inputSchema":{"type":"object"}}"#);
     let withheld: Vec<_> = survey.withheld.iter().map(|tool| tool.name.as_str()).collect();
     assert_eq!(withheld, ["bad-type", "scalar", "twice", "odd"]);
+    survey.require_headers();
+    assert_eq!((&*survey.withheld[4].name, survey.tools.len()), ("header", 3));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1;
 use kube::api::{Patch, PatchParams, PostParams};
 use mcplane_crds::{McpInstance, McpInstanceSpec, Secret, instance};
@@ -11,7 +12,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::mirror::Mirror;
-use super::{Cluster, bounded, unless_overtaken};
+use super::{Cluster, OPERATOR, bounded, unless_overtaken};
 use crate::keys::{ADMIN_TOKEN, AGENT_TOKEN, KEY, Keys, MIN_SECRET_CHARS, new_key, new_token};
 
 const TOKENS_SECRET: &str = "mcplane-tokens";
@@ -27,19 +28,21 @@ pub struct Keyring {
     cluster: Cluster,
     tokens: Mirror<Secret>,
     key: Mirror<Secret>,
+    /// Whether both are one Secret that someone else keeps, and that is never written here.
+    is_brought: bool,
 }
 
 impl Keyring {
-    pub async fn start(cluster: Cluster) -> Self {
-        let mirror = |name| cluster.mirror_one::<v1::Secret, Secret>(name);
+    pub async fn start(cluster: Cluster, brought: Option<&str>) -> Self {
+        let mirror = |name| cluster.mirror_one::<v1::Secret, Secret>(brought.unwrap_or(name));
         let (tokens, key) = tokio::join!(mirror(TOKENS_SECRET), mirror(KEY_SECRET));
-        Self { cluster, tokens, key }
+        Self { cluster, tokens, key, is_brought: brought.is_some() }
     }
 
     /// Waits until the keys exist, and then follows them. While one is missing, the last full set stays in force.
     pub async fn keys(mut self) -> watch::Receiver<Keys> {
         if self.read().is_none() {
-            tracing::info!("waiting for the operator to fill the Secrets {TOKENS_SECRET} and {KEY_SECRET}");
+            tracing::info!("waiting for {ADMIN_TOKEN}, {AGENT_TOKEN} and {KEY} to be in their Secrets");
         }
         let first = loop {
             match self.read() {
@@ -61,9 +64,10 @@ impl Keyring {
 
     /// Makes whatever is missing, now and whenever it is removed. Every write is conditional, so all replicas may.
     pub async fn maintain(mut self) {
-        let mut backoff = delays();
+        let (mut backoff, mut last_key) = (delays(), None);
         loop {
-            match bounded(self.complete()).await {
+            last_key = only(&self.key).and_then(|secret| text(&secret, KEY)).or(last_key);
+            match bounded(self.complete(last_key.as_deref())).await {
                 Ok(()) => {
                     backoff = delays();
                     self.changed().await;
@@ -76,24 +80,43 @@ impl Keyring {
         }
     }
 
-    async fn complete(&self) -> kube::Result<()> {
+    async fn complete(&self, last_key: Option<&str>) -> kube::Result<()> {
         let (tokens, key) = (only(&self.tokens), only(&self.key));
-        if !tokens.iter().chain(&key).any(is_marked) {
+        // The lease is first taken once there are keys, and outlasts the loss of both Secrets.
+        let has_run = tokens.iter().chain(&key).any(is_marked)
+            || self.cluster.api::<Lease>(&self.cluster.home).get_opt(OPERATOR).await?.is_some();
+        if !has_run {
             let instance = McpInstance::new(instance::NAME, McpInstanceSpec::default());
             unless_overtaken(self.cluster.api(&self.cluster.home).create(&PostParams::default(), &instance).await)?;
         }
-        self.fill(KEY_SECRET, key.as_ref(), &[KEY], new_key).await?;
+        if self.is_brought {
+            return Ok(());
+        }
+        // The database opens with no key but its first, so a lost one is put back and never made anew.
+        match last_key.map(String::from).or_else(|| (!has_run).then(new_key)) {
+            Some(value) => self.fill(KEY_SECRET, key.as_ref(), &[KEY], || value.clone()).await?,
+            None => tracing::error!(
+                "{KEY} is missing from the Secret {KEY_SECRET}, and the database opens with no other key. \
+                 Restore it from a backup, or put in a new one and start with an empty database"
+            ),
+        }
         self.fill(TOKENS_SECRET, tokens.as_ref(), &[ADMIN_TOKEN, AGENT_TOKEN], new_token).await
     }
 
     /// Takes effect only if the Secret is still as it was `seen`. If not, the watch brings us here again.
-    async fn fill(&self, name: &str, seen: Option<&Secret>, keys: &[&str], new: fn() -> String) -> kube::Result<()> {
+    async fn fill(
+        &self,
+        name: &str,
+        seen: Option<&Secret>,
+        keys: &[&str],
+        new: impl Fn() -> String,
+    ) -> kube::Result<()> {
         let missing = keys.iter().filter(|key| seen.and_then(|secret| text(secret, key)).is_none());
         let values: BTreeMap<_, _> = missing.map(|key| (key, new())).collect();
         if values.is_empty() && seen.is_some_and(is_marked) {
             return Ok(());
         }
-        tracing::info!(secret = name, keys = ?values.keys(), "generating what is missing");
+        tracing::info!(secret = name, keys = ?values.keys(), "filling in what is missing");
         let version = seen.and_then(|secret| secret.metadata.resource_version.as_ref());
         let metadata = json!({"name": name, "resourceVersion": version, "annotations": {INSTANCE_CREATED: "true"}});
         let secret = json!({"metadata": metadata, "stringData": values});

@@ -5,6 +5,7 @@
 
 pub mod bootstrap;
 mod declared;
+mod events;
 mod keyed;
 mod lease;
 mod mirror;

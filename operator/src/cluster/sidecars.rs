@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, Method};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use mcplane_crds::McpServer;
 use mcplane_crds::server::Reason;
@@ -20,11 +21,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::pods::object_name;
-use super::status;
+use super::{Cluster, status};
 use crate::desired::{Desired, Key};
 use crate::keys::Keys;
 use crate::plan::Planned;
-use crate::workload::Workloads;
+use crate::workload::{Workloads, time_until};
 
 /// How long a pod that is said to be running may stay out of reach before that counts as a failure. Its Service, and
 /// the operator's report on it, both lag behind the pod.
@@ -36,14 +37,15 @@ const MAX_LOG_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Sidecars {
+    cluster: Cluster,
     desired: watch::Receiver<Arc<Desired>>,
     keys: watch::Receiver<Keys>,
     pool: Arc<Pool>,
 }
 
 impl Sidecars {
-    pub fn new(desired: watch::Receiver<Arc<Desired>>, keys: watch::Receiver<Keys>) -> Self {
-        Self { desired, keys, pool: Arc::default() }
+    pub fn new(cluster: Cluster, desired: watch::Receiver<Arc<Desired>>, keys: watch::Receiver<Keys>) -> Self {
+        Self { cluster, desired, keys, pool: Arc::default() }
     }
 
     fn of(&self, planned: &Planned) -> Sidecar {
@@ -84,6 +86,44 @@ impl Workloads for Sidecars {
     fn condition(&self, server: &McpServer) -> Option<Condition> {
         status::workload(server).cloned()
     }
+
+    fn awake_until(&self, planned: &Planned) -> Option<Timestamp> {
+        awake_until(&self.desired.borrow(), &planned.key())
+    }
+
+    async fn keep_awake(&self, planned: &Planned, until: Timestamp) -> bool {
+        let (key, mut desired) = (planned.key(), self.desired.clone());
+        loop {
+            let Some(seen) = desired.borrow().servers.get(&key).cloned() else { return false };
+            if status::awake_until(&seen) >= Some(until) {
+                return true;
+            }
+            let is_newer =
+                |desired: &Arc<Desired>| desired.servers.get(&key).is_none_or(|now| !Arc::ptr_eq(now, &seen));
+            if status::keep_awake(&self.cluster, &seen, until).await.is_err()
+                || !timeout(REQUEST_TIMEOUT, desired.wait_for(is_newer)).await.is_ok_and(|shown| shown.is_ok())
+            {
+                return false;
+            }
+        }
+    }
+
+    async fn woken(&self, planned: &Planned) {
+        let (key, mut desired) = (planned.key(), self.desired.clone());
+        let is_awake =
+            |desired: &Arc<Desired>| awake_until(desired, &key).is_some_and(|time| !time_until(time).is_zero());
+        if desired.wait_for(is_awake).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    fn margin(&self) -> Duration {
+        status::AWAKE_MARGIN
+    }
+}
+
+fn awake_until(desired: &Desired, key: &Key) -> Option<Timestamp> {
+    status::awake_until(desired.servers.get(key)?)
 }
 
 /// The sidecar of one revision of one server.

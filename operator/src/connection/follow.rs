@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mcplane_crds::server::Reason;
-use mcplane_mcp::client::{List, Notice};
+use mcplane_mcp::client::{Hello, List, Notice};
 use mcplane_mcp::supervisor::{State, Supervisor, delays};
 use mcplane_mcp::transport::Remote;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::link::Phase;
-use super::{Change, Link, Session};
+use super::{Change, Link, Memory, Session};
 use crate::Verdict;
-use crate::catalog::{Offer, PinError, PinKey, Pins, Rule};
+use crate::catalog::{Offer, PinError, PinKey, Pins, Rule, Survey};
 use crate::plan::Target;
 
 /// How often tools are listed again, for servers that change without saying so.
@@ -21,10 +21,10 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
 /// Gathers a burst of change notifications into one listing.
 const REFRESH_GAP: Duration = Duration::from_millis(100);
 
-pub async fn run(link: Arc<Link>) {
+pub async fn run(link: &Link) {
     // A process can be stopped and started again between two plans that this link saw as equal.
     loop {
-        follow(&link).await;
+        follow(link).await;
     }
 }
 
@@ -72,8 +72,12 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
     let (mut backoff, mut is_ready) = (delays(), false);
     loop {
         let pause = match survey(link, &session).await {
-            Ok(offer) => {
-                publish(link, &session, offer, is_ready);
+            Ok((offer, memory)) => {
+                let (phase, hello) = (Phase::Ready(session.clone()), session.client.hello.clone());
+                publish(link, Verdict::connected(), phase, (offer, hello), !is_ready);
+                if let Some(memory) = memory {
+                    memory.keep(link, &session).await;
+                }
                 (backoff, is_ready) = (delays(), true);
                 REFRESH_INTERVAL
             }
@@ -103,7 +107,7 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
                 () = sleep_until(due) => break,
             };
             for list in lists {
-                is_stale |= list == List::Tools;
+                is_stale |= list == List::Tools || link.server().spec.idle().is_some();
                 if list != List::Tools && session.client.hello.offers(list.name()) {
                     session.forget(list);
                     link.announce(Change::List(link.planned.server.clone(), list));
@@ -113,28 +117,32 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
     }
 }
 
-fn publish(link: &Link, session: &Arc<Session>, offer: Offer, was_ready: bool) {
+/// `is_fresh` says that the offer is the first over a new connection.
+pub(super) fn publish(link: &Link, verdict: Verdict, phase: Phase, (offer, hello): (Offer, Hello), is_fresh: bool) {
     let known = link.offer();
     let is_same = |known: &Arc<Offer>| {
         (&known.live, &known.pinned, &known.withheld) == (&offer.live, &offer.pinned, &offer.withheld)
     };
-    if was_ready && known.as_ref().is_some_and(is_same) {
+    if !is_fresh && known.as_ref().is_some_and(is_same) {
         return;
     }
-    let hello = session.client.hello.clone();
     let shown = |offer: &Offer| offer.tools.iter().map(|tool| tool.shown.digest.clone()).collect::<Vec<_>>();
     let tools_changed = known.as_deref().map(shown) != Some(shown(&offer));
-    let verdict = Verdict::connected();
-    link.publish(verdict, Phase::Ready(session.clone()), Some((Arc::new(offer), hello.clone())));
-    if !was_ready {
+    link.publish(verdict, phase, Some((Arc::new(offer), hello.clone())));
+    if is_fresh || known.is_none() {
         link.announce_lists(&hello);
     } else if tools_changed {
         link.announce(Change::List(link.planned.server.clone(), List::Tools));
     }
 }
 
-async fn survey(link: &Link, session: &Session) -> Result<Offer, Verdict> {
+async fn survey(link: &Link, session: &Session) -> Result<(Offer, Option<Memory>), Verdict> {
     let survey = session.survey(&link.planned, &link.redactor()).await?;
+    let memory = link.server().spec.idle().map(|_| Memory::of(link, &session.client.hello, &survey));
+    Ok((offer(link, survey).await?, memory))
+}
+
+pub(super) async fn offer(link: &Link, survey: Survey) -> Result<Offer, Verdict> {
     let pinned = pin(link, Pins::of(&survey)).await.map_err(|error| {
         tracing::error!(server = link.server().name(), error, "cannot read or record pins");
         Verdict::new(Reason::StoreUnavailable, "The tool definitions could not be checked. Check the database.")

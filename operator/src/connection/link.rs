@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mcplane_crds::McpServer;
-use mcplane_mcp::Redactor;
+use mcplane_crds::server::Reason;
 use mcplane_mcp::client::{Hello, List};
 use mcplane_mcp::supervisor::Handle;
+use mcplane_mcp::{Failure, Redactor};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Change, Session, Shared, follow};
+use super::sleep::{self, Demand, Hold};
+use super::{Change, Listing, Memory, Session, Shared, follow};
 use crate::Verdict;
 use crate::catalog::{Offer, PinError, PinKey, Pins};
 use crate::plan::Planned;
@@ -30,6 +32,8 @@ pub struct Link {
     pub(super) shared: Arc<Shared>,
     pub(super) handle: Mutex<Option<Handle>>,
     pub(super) refresh: Notify,
+    pub(super) memory: Mutex<Option<Memory>>,
+    demand: Arc<Demand>,
     view: watch::Sender<View>,
     given_secrets: OnceLock<Redactor>,
     born: Instant,
@@ -74,6 +78,8 @@ impl Link {
             shared,
             handle: Mutex::default(),
             refresh: Notify::new(),
+            memory: Mutex::default(),
+            demand: Arc::default(),
             view: watch::Sender::new(View { verdict, since: Timestamp::now(), phase, offer: None }),
             given_secrets: OnceLock::new(),
             born: Instant::now(),
@@ -90,7 +96,13 @@ impl Link {
     pub(super) fn start(self: &Arc<Self>) {
         self.announce(Change::Status(self.planned.server.clone(), self.verdict()));
         if self.planned.target.is_ok() {
-            tokio::spawn(self.retired.clone().run_until_cancelled_owned(follow::run(self.clone())));
+            let link = self.clone();
+            tokio::spawn(self.retired.clone().run_until_cancelled_owned(async move {
+                match link.server().spec.idle() {
+                    Some(idle) => sleep::run(&link, &link.demand, idle).await,
+                    None => follow::run(&link).await,
+                }
+            }));
         }
     }
 
@@ -159,6 +171,27 @@ impl Link {
         self.view.borrow().session()
     }
 
+    /// A list from the session or, for a server that sleeps, as it was last read. It never wakes the server.
+    pub async fn list(&self, listing: Listing, limit: Option<Duration>) -> Option<Result<Arc<[String]>, Failure>> {
+        match self.session() {
+            Some(session) => Some(session.list(listing, self.redactor(), limit).await),
+            None => self.memory.lock().as_ref()?.list(listing).map(Ok),
+        }
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        self.view.borrow().verdict.reason == Reason::Sleeping
+    }
+
+    /// Nothing, for a server that never sleeps.
+    pub fn hold(&self) -> Option<Hold> {
+        self.server().spec.idle().map(|_| Hold::new(self.demand.clone()))
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.demand.is_held()
+    }
+
     /// Waits briefly for a server that has only just been declared, so that a first listing is not empty.
     pub async fn settle(&self) {
         let is_settled = |view: &View| view.offer.is_some() || !matches!(view.phase, Phase::Trying);
@@ -167,12 +200,13 @@ impl Link {
         }
     }
 
-    /// The session, after waiting for a start that is under way or for one more attempt.
+    /// The session, after waiting for a wake-up, for a start that is under way or for one more attempt.
     pub async fn ready(&self) -> Result<Arc<Session>, Unavailable> {
         match (self.session(), &self.planned.target) {
             (Some(session), _) => Ok(session),
             (None, Err(obstacle)) => Err(Unavailable::Because(obstacle.clone())),
             (None, Ok(_)) => {
+                let _awake = self.hold();
                 let attempt = timeout(self.planned.settings().startup + RETRY_GRACE, self.next_outcome());
                 let outcome = Box::pin(self.retired.run_until_cancelled(attempt)).await.ok_or(Unavailable::Retired)?;
                 outcome.ok().flatten().ok_or_else(|| Unavailable::Because(self.verdict()))
@@ -183,13 +217,19 @@ impl Link {
     async fn next_outcome(&self) -> Option<Arc<Session>> {
         let mut view = self.view.subscribe();
         let failures = |view: &View| if let Phase::Failed(count) = view.phase { Some(count) } else { None };
-        let before = failures(&view.borrow());
-        if before.is_some() {
-            self.handle.lock().as_ref()?.hurry();
-            self.refresh.notify_one();
-            timeout(RETRY_GRACE, view.wait_for(|view| failures(view) != before)).await.ok()?.ok()?;
+        let is_decided = |view: &View| view.session().is_some() || failures(view).is_some();
+        // The first failure to be seen may be the end of the last connection, which says nothing of the next.
+        if failures(&view.borrow()).is_none() {
+            let outcome = view.wait_for(is_decided).await.ok()?;
+            if outcome.session().is_some() || outcome.offer.is_none() {
+                return outcome.session();
+            }
         }
-        view.wait_for(|view| view.session().is_some() || failures(view).is_some()).await.ok()?.session()
+        let before = failures(&view.borrow());
+        self.handle.lock().as_ref()?.hurry();
+        self.refresh.notify_one();
+        timeout(RETRY_GRACE, view.wait_for(|view| failures(view) != before)).await.ok()?.ok()?;
+        view.wait_for(is_decided).await.ok()?.session()
     }
 
     /// Resolves with a session other than `known`, or with none once the link is retired.

@@ -2,8 +2,10 @@
 
 mod follow;
 mod link;
+mod memory;
 mod rehearsal;
 mod session;
+mod sleep;
 mod status;
 
 use std::collections::BTreeMap;
@@ -19,8 +21,10 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 pub use self::link::{Link, Unavailable};
+pub use self::memory::Memory;
 pub use self::rehearsal::Rehearsal;
 pub use self::session::{Listing, Session};
+pub use self::sleep::Hold;
 use crate::catalog::PinStore;
 use crate::desired::Key;
 use crate::plan::{Plan, Planned, Planner};

@@ -10,7 +10,7 @@ use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::{Failure, Redactor};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::Verdict;
 use crate::catalog::Survey;
@@ -20,6 +20,8 @@ const MAX_PAGES: usize = 10_000;
 const MAX_LIST_BYTES: usize = 32 << 20;
 /// How long a list of prompts or resources is reused, for servers that change without saying so.
 const LISTING_LIFE: Duration = Duration::from_secs(5);
+/// How long a routine reading is waited for where there is an older one to fall back on, or others wait too.
+const REFRESH_PATIENCE: Duration = Duration::from_millis(500);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A list that is read on demand.
@@ -55,9 +57,26 @@ impl Listing {
 /// One reading of a list, which concurrent callers share.
 type Reading = Arc<OnceCell<(Instant, Result<Arc<[String]>, Failure>)>>;
 
+#[derive(Default)]
+struct Slot {
+    reading: Reading,
+    begun: Option<Instant>,
+    /// The last list that the server gave, for when it is too busy to give another.
+    good: Option<Arc<[String]>>,
+    /// Whether the reading only repeats an earlier one, with no word of a change.
+    is_routine: bool,
+}
+
+impl Slot {
+    fn renew(&mut self, is_routine: bool) {
+        let good = self.reading.get().and_then(|(_, items)| items.clone().ok()).or(self.good.take());
+        *self = Self { good, is_routine, ..Self::default() };
+    }
+}
+
 pub struct Session {
     pub client: Arc<Client>,
-    listings: Mutex<[Reading; 3]>,
+    listings: Mutex<[Slot; 3]>,
     /// The most verbose log level that has been asked of a legacy server, as a rank.
     log_level: AtomicU8,
 }
@@ -73,26 +92,40 @@ impl Session {
             Err(Failure::Rejected(_)) if !hello.offers("tools") => Vec::new(),
             listed => listed.map_err(|failure| Verdict::of_failure(failure, &planned.server))?,
         };
-        Ok(Survey::new(&listed, hello.instructions().map(|text| redactor.text(&text).into_owned())))
+        let mut survey = Survey::new(&listed, hello.instructions().map(|text| redactor.text(&text).into_owned()));
+        if hello.version.is_modern() {
+            survey.require_headers();
+        }
+        Ok(survey)
     }
 
     pub(super) fn forget(&self, list: List) {
         let mut listings = self.listings.lock();
         let affected = Listing::ALL.into_iter().filter(|listing| listing.list() == list);
-        affected.for_each(|listing| listings[listing as usize] = Reading::default());
+        affected.for_each(|listing| listings[listing as usize].renew(false));
     }
 
     /// The redacted items of a list. The reading goes on if the caller stops waiting, so a slow list is there next time.
-    pub async fn list(self: &Arc<Self>, listing: Listing, redactor: Redactor) -> Result<Arc<[String]>, Failure> {
+    /// `limit` is for a caller who has other servers to ask too.
+    pub async fn list(
+        self: &Arc<Self>,
+        listing: Listing,
+        redactor: Redactor,
+        limit: Option<Duration>,
+    ) -> Result<Arc<[String]>, Failure> {
         if !self.client.hello.offers(listing.list().name()) {
             return Ok(Arc::default());
         }
-        let reading = {
+        let (reading, deadline, good) = {
             let slot = &mut self.listings.lock()[listing as usize];
-            if slot.get().is_some_and(|(read, items)| items.is_err() || read.elapsed() > LISTING_LIFE) {
-                *slot = Reading::default();
+            match slot.reading.get() {
+                Some((read, Ok(items))) if read.elapsed() <= LISTING_LIFE => return Ok(items.clone()),
+                Some(_) => slot.renew(true),
+                None => {}
             }
-            slot.clone()
+            let is_brief = slot.is_routine && (slot.good.is_some() || limit.is_some());
+            let patience = if is_brief { REFRESH_PATIENCE } else { limit.unwrap_or(LISTING_TIMEOUT) };
+            (slot.reading.clone(), *slot.begun.get_or_insert_with(Instant::now) + patience, slot.good.clone())
         };
         let session = self.clone();
         let read = tokio::spawn(async move {
@@ -105,7 +138,10 @@ impl Session {
                 };
             reading.get_or_init(read).await.1.clone()
         });
-        read.await.unwrap_or(Err(Failure::Interrupted))
+        match timeout_at(deadline, read).await {
+            Ok(Ok(Err(Failure::Timeout))) | Err(_) => good.ok_or(Failure::Timeout),
+            Ok(items) => items.unwrap_or(Err(Failure::Interrupted)),
+        }
     }
 
     /// Makes a legacy server log at least this much. It has one level for all callers, so it is never made quieter.

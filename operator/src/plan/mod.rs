@@ -78,6 +78,8 @@ pub struct Planned {
     /// The values to redact: those that the server is given now, then earlier ones.
     pub secrets: Vec<String>,
     given: usize,
+    /// The content of each of `spec.stdio.pod.files`.
+    pub(crate) files: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -138,7 +140,10 @@ pub fn plan(desired: Arc<Desired>, host: &Host, previous: &Plan) -> Plan {
         let retired = earlier.filter(|value| !values.secret.contains(value) && !values.plain.contains(value));
         let given = values.secret.len();
         let secrets = values.secret.iter().chain(retired.take(given + RETIRED_SECRETS)).cloned().collect();
-        (key.clone(), Arc::new(Planned { server: server.clone(), target, revision, secrets, given }))
+        (
+            key.clone(),
+            Arc::new(Planned { server: server.clone(), target, revision, secrets, given, files: values.files }),
+        )
     });
     Plan { servers: servers.collect(), desired: desired.clone() }
 }

@@ -22,6 +22,9 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdic
     let mut variables = Vec::new();
     for variable in &remote.variables {
         let (name, value) = (format!("{{{}}}", variable.name), values.setting(variable)?.trim().to_owned());
+        if matches!(&*value, "." | "..") && url.contains(&name) {
+            return Err(invalid(format!("The variable {name} is only dots, which would lead out of the URL's path.")));
+        }
         url = url.replace(&name, &utf8_percent_encode(&value, RESERVED).to_string());
         variables.push((name, value));
     }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use mcplane_crds::gate::Isolation;
 use mcplane_crds::server::Stdio;
-use mcplane_mcp::process::{Launch, inherited};
+use mcplane_crds::server::expand;
+use mcplane_mcp::process::{Launch, Listener, inherited};
 use url::Url;
 
 use super::Host;
@@ -34,6 +36,13 @@ pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch,
         let value = if setting.value_from.is_some() { value } else { expand(&value, &declared) };
         declared.insert(setting.name.clone(), value);
     }
+    if let Some(pod) = stdio.pod.as_ref().filter(|_| host.isolation == Isolation::Pod) {
+        pod.image_pull_secrets.iter().try_for_each(|secret| values.find(&secret.name).map(drop))?;
+        for file in &pod.files {
+            let content = values.read(&file.value_from.secret_key_ref)?;
+            values.files.push(content);
+        }
+    }
     let argv = argv(stdio).iter().map(|argument| expand(argument, &declared)).collect();
     let mut environment = host.environment.clone();
     environment.retain(|name, _| inherited(name));
@@ -41,22 +50,6 @@ pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch,
     let urls = environment.values().filter_map(|value| Url::parse(value).ok());
     values.secret.extend(urls.filter_map(|url| url.password().map(str::to_owned)));
     environment.extend(declared);
-    Ok(Launch { argv, environment, directory: stdio.cwd.clone() })
-}
-
-/// As in a pod: `$(NAME)` is replaced if it is declared and otherwise stays, and `$$` is one dollar sign.
-fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once('$') {
-        let reference = after.strip_prefix('(').and_then(|inner| inner.split_once(')'));
-        let (replacement, remainder) = match reference {
-            Some((name, remainder)) => {
-                (variables.get(name).cloned().unwrap_or_else(|| format!("$({name})")), remainder)
-            }
-            None => ("$".to_owned(), after.strip_prefix('$').unwrap_or(after)),
-        };
-        expanded.extend([before, &replacement]);
-        rest = remainder;
-    }
-    expanded + rest
+    let listener = stdio.http.as_ref().map(|http| Listener { port: http.port, path: http.path.clone() });
+    Ok(Launch { argv, environment, directory: stdio.cwd.clone(), listener })
 }

@@ -13,11 +13,13 @@ pub struct Values<'a> {
     pub secret: Vec<String>,
     /// Values from references marked `redact: false`.
     pub plain: Vec<String>,
+    /// The content of each of the pod's files.
+    pub files: Vec<String>,
 }
 
 impl<'a> Values<'a> {
     pub fn new(desired: &'a Desired, server: &'a McpServer) -> Self {
-        Self { desired, server, secret: Vec::new(), plain: Vec::new() }
+        Self { desired, server, secret: Vec::new(), plain: Vec::new(), files: Vec::new() }
     }
 
     pub fn setting(&mut self, setting: &Setting) -> Result<String, Verdict> {
@@ -27,8 +29,8 @@ impl<'a> Values<'a> {
         }
     }
 
-    pub fn read(&mut self, SecretKeyRef { name, key, redact }: &SecretKeyRef) -> Result<String, Verdict> {
-        let missing = |message| Verdict::new(Reason::SecretMissing, message);
+    /// A Secret that the server may use.
+    pub fn find(&self, name: &str) -> Result<&'a Secret, Verdict> {
         let secret = self.desired.secrets.get(&Key::of(&self.server.metadata).sibling(name));
         let secret = secret.filter(|secret| secret.is_labelled()).ok_or_else(|| {
             missing(format!(
@@ -39,7 +41,12 @@ impl<'a> Values<'a> {
         if !origin::may_read(self.server, secret) {
             return Err(missing(format!("The Secret {name:?} was not sent with this spec. Send the two together.")));
         }
-        let value = secret
+        Ok(secret)
+    }
+
+    pub fn read(&mut self, SecretKeyRef { name, key, redact }: &SecretKeyRef) -> Result<String, Verdict> {
+        let value = self
+            .find(name)?
             .values
             .get(key)
             .ok_or_else(|| missing(format!("The Secret {name:?} has no key {key:?}. Add it.")))?;
@@ -49,4 +56,8 @@ impl<'a> Values<'a> {
         if *redact { &mut self.secret } else { &mut self.plain }.push(value.clone());
         Ok(value)
     }
+}
+
+fn missing(message: String) -> Verdict {
+    Verdict::new(Reason::SecretMissing, message)
 }

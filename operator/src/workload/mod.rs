@@ -3,8 +3,10 @@
 mod process;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -35,6 +37,12 @@ pub trait Runtime: Send + Sync {
     /// Makes the workload match the plan, and says how it is doing. It writes nothing if it already matches.
     async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry>;
 
+    /// Stops an idle server's process, unless it has just been woken.
+    async fn rest(&self, planned: &Planned) -> Result<Verdict, Retry>;
+
+    /// When the process of a server that sleeps is to stop, if it has ever been woken.
+    fn bedtime(&self, planned: &Planned) -> Option<Timestamp>;
+
     async fn remove(&self, key: &Key) -> Result<(), Retry>;
 
     /// The `WorkloadReady` condition as last reported.
@@ -63,6 +71,30 @@ pub trait Workloads: Send + Sync {
     fn rehearse(&self, planned: &Planned) -> Option<(Supervisor, Arc<Log>)>;
 
     fn condition(&self, server: &McpServer) -> Option<Condition>;
+
+    /// Until when some gateway wants a server that sleeps to run.
+    fn awake_until(&self, planned: &Planned) -> Option<Timestamp>;
+
+    /// Moves that time on, and never back. Returns whether it succeeded.
+    async fn keep_awake(&self, planned: &Planned, until: Timestamp) -> bool;
+
+    /// Resolves when another gateway has woken the server.
+    async fn woken(&self, _planned: &Planned) {
+        std::future::pending().await
+    }
+
+    /// How long a process outlasts that time.
+    fn margin(&self) -> Duration;
+}
+
+/// Zero once the time has come.
+pub(crate) fn time_until(time: Timestamp) -> Duration {
+    Timestamp::now().duration_until(time).try_into().unwrap_or_default()
+}
+
+/// How much longer the server is to run, if it is one that sleeps.
+fn time_left(planned: &Planned, runtime: &dyn Runtime) -> Option<Duration> {
+    planned.server.spec.idle().map(|_| runtime.bedtime(planned).map(time_until).unwrap_or_default())
 }
 
 /// Runs until it is dropped.
@@ -70,6 +102,9 @@ pub async fn run(planner: &Planner, runtime: &dyn Runtime) {
     let mut backoff = delays();
     loop {
         let plan = planner.current();
+        // Read before the pass, so that a bedtime which comes during it brings another.
+        let awake = plan.servers.values().filter_map(|planned| time_left(planned, runtime));
+        let bedtime = awake.filter(|left| !left.is_zero()).min().map(tokio::time::sleep);
         let pause = match reconcile(&plan, runtime).await {
             true => {
                 backoff = delays();
@@ -80,6 +115,7 @@ pub async fn run(planner: &Planner, runtime: &dyn Runtime) {
         tokio::select! {
             () = planner.outdated(&plan) => {}
             () = runtime.changed() => {}
+            Some(()) = OptionFuture::from(bedtime) => {}
             () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
         }
     }
@@ -101,6 +137,7 @@ async fn apply(planned: &Planned, runtime: &dyn Runtime) -> Result<(), Retry> {
     let server = &planned.server;
     let outcome = match &planned.target {
         _ if server.spec.stdio.is_none() => None,
+        Ok(_) if time_left(planned, runtime) == Some(Duration::ZERO) => Some(runtime.rest(planned).await),
         Ok(_) => Some(runtime.ensure(planned).await),
         Err(obstacle) => Some(Ok(obstacle.clone())),
     };

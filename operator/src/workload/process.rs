@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use mcplane_crds::McpServer;
 use mcplane_crds::server::Reason;
@@ -12,17 +14,22 @@ use mcplane_mcp::supervisor::{Handle, State, Supervisor};
 use mcplane_mcp::{Failure, Redactor};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Retry, Runtime, Workloads};
+use super::{Retry, Runtime, Workloads, time_until};
 use crate::desired::Key;
 use crate::plan::{Planned, Target};
 use crate::{OwnSecrets, Verdict};
+
+const MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Processes {
     own_secrets: OwnSecrets,
     running: Mutex<BTreeMap<Key, Running>>,
+    resting: Mutex<BTreeMap<Key, Resting>>,
+    awake_until: Mutex<BTreeMap<Key, Timestamp>>,
     /// By UID, so that a server which is deleted and declared again starts afresh.
     conditions: Mutex<BTreeMap<Key, (Option<String>, Condition)>>,
     watchdog: Arc<Watchdog>,
@@ -34,6 +41,12 @@ pub struct Processes {
 struct Running {
     revision: String,
     supervisor: Supervisor,
+    log: Arc<Log>,
+}
+
+struct Resting {
+    /// Cancelled once the process has ended.
+    gone: CancellationToken,
     log: Arc<Log>,
 }
 
@@ -70,7 +83,8 @@ impl Processes {
 #[async_trait]
 impl Runtime for Processes {
     fn existing(&self) -> Vec<Key> {
-        self.running.lock().keys().cloned().collect()
+        let running: Vec<_> = self.running.lock().keys().cloned().collect();
+        running.into_iter().chain(self.resting.lock().keys().cloned()).collect()
     }
 
     async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry> {
@@ -81,6 +95,11 @@ impl Runtime for Processes {
                 State::Starting(Some(failure)) | State::Down(failure) => Verdict::of_failure(*failure, &planned.server),
             });
         }
+        // Two copies of a server may fight over a port or a file.
+        if self.resting.lock().get(&planned.key()).is_some_and(|resting| !resting.gone.is_cancelled()) {
+            return Ok(Verdict::starting(&planned.server));
+        }
+        self.resting.lock().remove(&planned.key());
         let predecessor = self.running.lock().remove(&planned.key()).map(|running| running.supervisor);
         if let Some(running) = self.start(planned, predecessor) {
             let (mut state, changed) = (running.supervisor.handle.state.clone(), self.changed.clone());
@@ -95,7 +114,29 @@ impl Runtime for Processes {
         Ok(Verdict::starting(&planned.server))
     }
 
+    async fn rest(&self, planned: &Planned) -> Result<Verdict, Retry> {
+        // Held to the end, so that whoever wakes the server next finds the old process out of reach.
+        let awake_until = self.awake_until.lock();
+        let is_due = awake_until.get(&planned.key()).is_none_or(|until| time_until(*until).is_zero());
+        let running = is_due.then(|| self.running.lock().remove(&planned.key())).flatten();
+        if let Some(Running { supervisor, log, .. }) = running {
+            let (gone, stopped, changed) = (CancellationToken::new(), supervisor.stop(), self.changed.clone());
+            self.resting.lock().insert(planned.key(), Resting { gone: gone.clone(), log });
+            self.stopping.spawn(async move {
+                stopped.await;
+                gone.cancel();
+                changed.notify_one();
+            });
+        }
+        Ok(Verdict::sleeping())
+    }
+
+    fn bedtime(&self, planned: &Planned) -> Option<Timestamp> {
+        self.awake_until(planned)?.saturating_add(MARGIN).ok()
+    }
+
     async fn remove(&self, key: &Key) -> Result<(), Retry> {
+        self.resting.lock().remove(key);
         self.conditions.lock().remove(key);
         if let Some(running) = self.running.lock().remove(key) {
             self.stopping.spawn(running.supervisor.stop());
@@ -136,7 +177,9 @@ impl Workloads for Processes {
     }
 
     async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure> {
-        Ok(self.running.lock().get(&planned.key()).map(|running| running.log.tail()).unwrap_or_default())
+        let log = self.running.lock().get(&planned.key()).map(|running| running.log.clone());
+        let log = log.or_else(|| self.resting.lock().get(&planned.key()).map(|resting| resting.log.clone()));
+        Ok(log.map(|log| log.tail()).unwrap_or_default())
     }
 
     fn rehearse(&self, planned: &Planned) -> Option<(Supervisor, Arc<Log>)> {
@@ -145,5 +188,21 @@ impl Workloads for Processes {
 
     fn condition(&self, server: &McpServer) -> Option<Condition> {
         self.reported(server)
+    }
+
+    fn awake_until(&self, planned: &Planned) -> Option<Timestamp> {
+        self.awake_until.lock().get(&planned.key()).copied()
+    }
+
+    async fn keep_awake(&self, planned: &Planned, until: Timestamp) -> bool {
+        let mut times = self.awake_until.lock();
+        times.retain(|_, time| !time_until(time.saturating_add(MARGIN).unwrap_or(*time)).is_zero());
+        times.entry(planned.key()).and_modify(|time| *time = until.max(*time)).or_insert(until);
+        self.changed.notify_one();
+        true
+    }
+
+    fn margin(&self) -> Duration {
+        MARGIN
     }
 }

@@ -18,7 +18,11 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn of(release: &Release) -> Self {
-        let [admin, agent] = ["admin.token", "agent.token"].map(|key| release.secret_value("mcplane-tokens", key));
+        Self::with_tokens(release, "mcplane-tokens")
+    }
+
+    pub fn with_tokens(release: &Release, secret: &str) -> Self {
+        let [admin, agent] = ["admin.token", "agent.token"].map(|key| release.secret_value(secret, key));
         Self { forward: release.forward("service/mcplane", 7400), admin, agent }
     }
 

@@ -3,10 +3,13 @@
 //! Each test installs the chart into a namespace of its own, and acts through `helm`, `kubectl` and HTTP.
 
 mod admission;
+mod chart;
 mod gateway;
 mod identity;
 mod installation;
 mod kubectl;
+mod pods;
+mod production;
 mod release;
 mod secrets;
 mod workloads;

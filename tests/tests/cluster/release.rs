@@ -28,16 +28,22 @@ impl Release {
     }
 
     pub fn install_with(purpose: &str, options: &str) -> Self {
-        Self::start(purpose, options, Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)))
+        Self::install_after(purpose, options, |_| {})
+    }
+
+    /// `prepare` makes what the options refer to.
+    pub fn install_after(purpose: &str, options: &str, prepare: impl FnOnce(&Namespace)) -> Self {
+        Self::start(purpose, options, prepare, Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)))
     }
 
     /// No other release exists while this one does.
     pub fn install_alone(purpose: &str) -> Self {
-        Self::start(purpose, "", Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)))
+        Self::start(purpose, "", |_| {}, Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    fn start(purpose: &str, options: &str, turn: Box<dyn Turn>) -> Self {
+    fn start(purpose: &str, options: &str, prepare: impl FnOnce(&Namespace), turn: Box<dyn Turn>) -> Self {
         let release = Self { namespace: Namespace::create(purpose), _turn: turn };
+        prepare(&release);
         release.deploy(options);
         release
     }
@@ -124,6 +130,20 @@ pub fn npm(server: &str) -> Value {
 
 pub fn memory(name: &str) -> Value {
     stdio(name, json!({"npm": npm("memory")}))
+}
+
+/// The server of `fixtures/ledger.mjs`. `more` adds to its stdio spec.
+pub fn ledger(name: &str, mut more: Value) -> Value {
+    more["command"] = json!(["node", "--input-type=module", "-e", include_str!("../../fixtures/ledger.mjs")]);
+    if more["env"].is_null() {
+        more["env"] = json!([{"name": "LEDGER", "value": "ledger"}]);
+    }
+    stdio(name, more)
+}
+
+pub fn claim(name: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec})
 }
 
 pub fn secret(name: &str, values: Value) -> Value {

@@ -76,6 +76,9 @@ async fn a_marker_secret_is_in_no_reply_log_status_event_argv_or_file() {
         }
     }
     events.event_with("upstream_failed").await;
+    let metrics = admin.get("/metrics").await.text;
+    assert!(metrics.contains("upstream_failed"), "{metrics}");
+    assert_clean("a metric", metrics.as_bytes());
 
     let replies = format!("{seen:?}");
     assert_clean("a reply", replies.as_bytes());

@@ -74,6 +74,7 @@ const ACCESS: &[(&str, Least)] = &[
 const OTHERS: &[(&str, Least)] = &[
     ("GET /healthz", Nobody),
     ("GET /readyz", Nobody),
+    ("GET /metrics", Admin),
     ("GET /openapi.json", Guest),
     ("POST /mcp", Guest),
     ("GET /mcp", Guest),

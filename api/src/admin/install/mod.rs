@@ -100,7 +100,10 @@ impl Gateway {
         self.note_installed(&plan.installation, &plan.entry).await?;
         if !applied.iter().any(|applied| applied.is_change())
             && let Some(link) = self.connections.snapshot().links.get(&plan.server)
-            && !matches!(link.verdict().reason, Reason::Connected | Reason::Starting | Reason::Disabled)
+            && !matches!(
+                link.verdict().reason,
+                Reason::Connected | Reason::Sleeping | Reason::Starting | Reason::Disabled
+            )
         {
             link.reconnect().await;
         }

@@ -43,7 +43,7 @@ impl Shown {
 
     fn tone(&self) -> &'static str {
         match &*self.reason {
-            "Connected" => "good",
+            "Connected" | "Sleeping" => "good",
             "Starting" => "info",
             "Disabled" => "plain",
             _ => "bad",

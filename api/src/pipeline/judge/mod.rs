@@ -12,7 +12,7 @@ use mcplane_operator::desired::{Desired, Key};
 use mcplane_operator::plan::argv;
 use mcplane_store::{Approval, ApprovalKind, ApprovalState, Scope, Taint, Transaction};
 
-use super::route::Route;
+use super::route::Unjudged;
 use super::{Call, Carried, TOOL_CALL, note_activity};
 use crate::identity::Caller;
 use crate::policy::{Finding, Findings, Rule};
@@ -92,7 +92,11 @@ pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp)
     let grants = store.grants_for(subject, conversation, case.identity).await?;
     let consents: Vec<_> = grants.iter().filter(|grant| grant.definition.is_empty()).collect();
     let is_standing = consents.iter().any(|grant| grant.conversation.is_empty());
-    let reason = if is_standing || case.standing.consents { "standing_grant" } else { "consent" };
+    let reason = match is_standing || case.standing.consents {
+        _ if case.link.is_none() => "no_review_needed",
+        true => "standing_grant",
+        false => "consent",
+    };
     let approver = consents.first().map(|grant| grant.granted_by.clone());
     let mut basis = Basis { reason, approver, lasts: case.findings.pass(), ..Basis::default() };
     let mut spent = Vec::new();
@@ -170,7 +174,7 @@ pub async fn consult(store: &mut Transaction<'_>, asked: Approval) -> Result<Res
 }
 
 impl<'a> Case<'a> {
-    pub fn of(call: &'a Call<'a>, route: &'a Route, desired: &Desired) -> Self {
+    pub fn of(call: &'a Call<'a>, route: &'a Unjudged, desired: &Desired) -> Self {
         let (server, name) = (route.link.server(), route.tool.as_ref().map_or(call.name, |tool| &tool.shown.name));
         Self {
             call,
@@ -186,7 +190,10 @@ impl<'a> Case<'a> {
 
     /// A call that goes to no server, and so needs no consent.
     pub fn own(call: &'a Call<'a>) -> Self {
-        let (standing, findings) = (Standing { consents: true, ..Standing::default() }, Findings::default());
+        // With no conversation named, it could be about any of the credential's.
+        let carries_taint = call.conversation.credential().is_some();
+        let (standing, findings) =
+            (Standing { consents: true, carries_taint, ..Standing::default() }, Findings::default());
         Self { call, link: None, identity: "host", name: call.name, write: None, taints: false, standing, findings }
     }
 
@@ -234,7 +241,9 @@ impl<'a> Case<'a> {
 /// A URL loses its query, which people do put keys in.
 fn destination(server: &McpServer) -> String {
     match (&server.spec.stdio, &server.spec.remote) {
-        (Some(stdio), _) => argv(stdio).join(" "),
-        (_, remote) => remote.iter().filter_map(|remote| remote.url.split('?').next()).collect(),
+        (Some(stdio), _) => stdio.spell_out(&argv(stdio)).join(" "),
+        (_, remote) => {
+            remote.iter().filter_map(|remote| remote.spelled_out().split('?').next().map(String::from)).collect()
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod child;
 mod environment;
+mod listener;
 mod log;
 mod watchdog;
 
@@ -9,9 +10,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::StreamExt;
 
 use self::child::Child;
 pub use self::environment::inherited;
+pub use self::listener::Listener;
 pub use self::log::Log;
 pub use self::watchdog::Watchdog;
 use crate::Failure;
@@ -26,6 +29,8 @@ pub struct Launch {
     /// The whole environment.
     pub environment: BTreeMap<String, String>,
     pub directory: Option<String>,
+    /// Where the program listens, if it serves HTTP.
+    pub listener: Option<Listener>,
 }
 
 pub struct Process {
@@ -45,10 +50,24 @@ impl Process {
 #[async_trait]
 impl Source for Process {
     async fn connect(&mut self, greeting: Greeting) -> Result<Client, Failure> {
+        // Calls would otherwise go to whatever has the port, and its answers count as this server's.
+        if let Some(listener) = &self.launch.listener
+            && listener.is_open().await
+        {
+            return Err(Failure::PortTaken);
+        }
         let (child, transport, frames) = Child::spawn(&self.launch, &self.log, self.watchdog.clone())?;
         let child = self.child.insert(child);
+        let connect = async {
+            let Some(listener) = &self.launch.listener else {
+                return Client::connect(Box::new(transport), Some(frames), greeting).await;
+            };
+            // Reading its output is what puts that in the log. Its input stays open, since some leave when it closes.
+            tokio::spawn(async move { drop((frames.count().await, transport)) });
+            listener.connect(greeting).await
+        };
         tokio::select! {
-            client = Client::connect(Box::new(transport), Some(frames), greeting) => client,
+            client = connect => client,
             () = child.exited() => Err(Failure::Interrupted),
         }
     }

@@ -3,11 +3,13 @@
 mod health;
 mod objects;
 mod owned;
+mod settings;
 
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use futures::future::{FutureExt, join_all, select_all};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -17,10 +19,10 @@ use mcplane_crds::server::Reason;
 use mcplane_crds::{McpServer, McpServerStatus};
 use tokio::sync::{Mutex, watch};
 
-pub use self::objects::PodSettings;
 pub(super) use self::objects::object_name;
 use self::objects::{Blueprint, INSTANCE_LABEL, REVISION_ANNOTATION, SERVER_LABEL};
 use self::owned::Owned;
+pub use self::settings::PodSettings;
 use super::mirror::Mirror;
 use super::{Cluster, OPERATOR, status};
 use crate::Verdict;
@@ -56,6 +58,23 @@ impl Pods {
         Self { cluster, settings, keys, owned, pods, news }
     }
 
+    async fn apply(&self, planned: &Planned, is_awake: bool) -> Result<Verdict, Retry> {
+        let Ok(Target::Stdio(launch)) = &planned.target else { return Ok(Verdict::starting(&planned.server)) };
+        let (home, settings, key) = (&self.cluster.home, &self.settings, planned.key());
+        let wishes = &planned.server.spec.pod().cloned().unwrap_or_default();
+        let image = match settings.permit(wishes, &key.namespace, home).and_then(|()| settings.image(planned, launch)) {
+            Ok(image) => image,
+            Err(refusal) => return self.remove(&key).await.map(|()| refusal),
+        };
+        let keys = &self.keys.borrow().clone();
+        let revision = &keys.fingerprint(&planned.revision);
+        let blueprint = Blueprint { planned, launch, wishes, image, is_awake, revision, home, settings, keys };
+        for (owned, object) in self.owned.iter().zip(blueprint.objects()) {
+            owned.apply(&object).await?;
+        }
+        Ok(if is_awake { self.verdict(&planned.server, revision) } else { Verdict::sleeping() })
+    }
+
     fn verdict(&self, server: &McpServer, revision: &str) -> Verdict {
         let key = Key::of(&server.metadata);
         let key = key.sibling(&object_name(&key.name));
@@ -79,19 +98,16 @@ impl Runtime for Pods {
     }
 
     async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry> {
-        let Ok(Target::Stdio(launch)) = &planned.target else { return Ok(Verdict::starting(&planned.server)) };
-        let Some(image) = self.settings.image(planned, launch) else {
-            self.remove(&planned.key()).await?;
-            return Ok(Verdict::new(Reason::InvalidSpec, "Set spec.stdio.image to an image that has this command."));
-        };
-        let keys = self.keys.borrow().clone();
-        let revision = keys.fingerprint(&planned.revision);
-        let (home, settings) = (&self.cluster.home, &self.settings);
-        let blueprint = Blueprint { planned, launch, image, revision: &revision, home, settings, keys: &keys };
-        for (owned, object) in self.owned.iter().zip(blueprint.objects()) {
-            owned.apply(&object).await?;
-        }
-        Ok(self.verdict(&planned.server, &revision))
+        self.apply(planned, true).await
+    }
+
+    /// The other objects stay, so that a wake-up is one write and finds its name in DNS.
+    async fn rest(&self, planned: &Planned) -> Result<Verdict, Retry> {
+        self.apply(planned, false).await
+    }
+
+    fn bedtime(&self, planned: &Planned) -> Option<Timestamp> {
+        status::awake_until(&planned.server)?.saturating_add(status::AWAKE_MARGIN).ok()
     }
 
     async fn remove(&self, key: &Key) -> Result<(), Retry> {

@@ -2,16 +2,17 @@
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{EnvVar, LocalObjectReference, ResourceRequirements, Secret, Service};
+use k8s_openapi::api::core::v1::{EnvVar, Secret, Service};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Resource, ResourceExt};
+use mcplane_crds::server::Pod;
 use mcplane_mcp::process::Launch;
 use mcplane_sidecar::{Config, PORT, route, token_digest};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::PodSettings;
 use crate::keys::Keys;
 use crate::plan::Planned;
 
@@ -26,31 +27,10 @@ const USER: u32 = 65532;
 const HOME: &str = "/home/mcp";
 const BIN: &str = "/mcplane/bin";
 const CONFIG: &str = "/mcplane/config";
-
-/// What the chart sets for every server's pod.
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct PodSettings {
-    sidecar_image: String,
-    sidecar_pull_policy: String,
-    node_image: String,
-    uv_image: String,
-    image_pull_secrets: Vec<LocalObjectReference>,
-    resources: ResourceRequirements,
-    env: Vec<EnvVar>,
-}
-
-impl PodSettings {
-    /// By program rather than by kind of package, so that `command: [npx, ...]` needs no image either.
-    pub(super) fn image<'a>(&'a self, planned: &'a Planned, launch: &Launch) -> Option<&'a str> {
-        let default = match launch.argv.first().map(String::as_str) {
-            Some("npx" | "node") => Some(&self.node_image),
-            Some("uvx" | "uv") => Some(&self.uv_image),
-            _ => None,
-        };
-        planned.server.spec.stdio.as_ref()?.image.as_ref().or(default).map(String::as_str)
-    }
-}
+const CERTIFICATES: &str = "/mcplane/certificates";
+/// Where Node.js, uv, Python, Go and curl look for the authorities to trust.
+const CERTIFICATE_VARIABLES: [&str; 4] =
+    ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 
 pub fn object_name(server: &str) -> String {
     format!("mcp-{server}")
@@ -69,7 +49,10 @@ pub fn kinds() -> [ApiResource; 4] {
 pub struct Blueprint<'a> {
     pub planned: &'a Planned,
     pub launch: &'a Launch,
+    /// The settings have permitted them.
+    pub wishes: &'a Pod,
     pub image: &'a str,
+    pub is_awake: bool,
     /// Keyed.
     pub revision: &'a str,
     pub home: &'a str,
@@ -126,18 +109,27 @@ impl Blueprint<'_> {
 
     /// Values are copied, not referred to: the kubelet would read any Secret, labelled or not, and at any moment.
     fn secret(&self) -> Value {
-        let (Launch { argv, environment, directory }, settings) = (self.launch.clone(), self.planned.settings());
+        let (Launch { argv, environment, directory, listener }, settings) =
+            (self.launch.clone(), self.planned.settings());
         let config = Config {
             revision: self.revision.into(),
             token_digest: token_digest(&self.keys.sidecar_token(&self.planned.server)),
             argv,
             environment,
             directory: directory.or(Some(HOME.into())),
+            listener,
             secrets: self.planned.given_secrets().to_vec(),
             features: settings.features,
             startup: settings.startup,
         };
-        json!({"type": "Opaque", "data": {self.revision: ByteString(json!(config).to_string().into())}})
+        let files = self.planned.files.iter().enumerate().map(|(index, text)| (self.file_key(index), text.clone()));
+        let entries = files.chain([(self.revision.to_owned(), json!(config).to_string())]);
+        let data: Value = entries.map(|(key, text)| (key, json!(ByteString(text.into())))).collect();
+        json!({"type": "Opaque", "data": data})
+    }
+
+    fn file_key(&self, index: usize) -> String {
+        format!("{}.{index}", self.revision)
     }
 
     fn service(&self) -> Value {
@@ -148,7 +140,7 @@ impl Blueprint<'_> {
     fn deployment(&self, secret: &str) -> Value {
         let metadata = json!({"labels": self.selector(), "annotations": {REVISION_ANNOTATION: self.revision}});
         json!({"spec": {
-            "replicas": 1,
+            "replicas": u8::from(self.is_awake),
             "revisionHistoryLimit": 0,
             // Two copies of a server would each hold half of its state.
             "strategy": {"type": "Recreate"},
@@ -158,7 +150,8 @@ impl Blueprint<'_> {
     }
 
     fn pod(&self, secret: &str) -> Value {
-        let settings = self.settings;
+        let (settings, wishes) = (self.settings, self.wishes);
+        let (volumes, mounts) = self.volumes(secret);
         let hardened = json!({
             "allowPrivilegeEscalation": false,
             "readOnlyRootFilesystem": true,
@@ -169,13 +162,10 @@ impl Blueprint<'_> {
             "image": settings.sidecar_image,
             "imagePullPolicy": settings.sidecar_pull_policy,
             "command": ["mcplane-sidecar", "install", BIN],
-            "resources": settings.resources,
+            "resources": settings.resources(wishes),
             "securityContext": hardened,
             "volumeMounts": [{"name": "bin", "mountPath": BIN}],
         });
-        // Caches go under HOME by themselves.
-        let home = EnvVar { name: "HOME".into(), value: Some(HOME.into()), value_from: None };
-        let env: Vec<_> = settings.env.iter().filter(|variable| variable.name != home.name).chain([&home]).collect();
         let probe = |seconds, failures| {
             let request = json!({"path": route::HEALTH, "port": PORT});
             json!({"httpGet": request, "periodSeconds": seconds, "timeoutSeconds": 5, "failureThreshold": failures})
@@ -184,25 +174,21 @@ impl Blueprint<'_> {
             "name": "server",
             "image": self.image,
             "command": [format!("{BIN}/mcplane-sidecar"), "run", format!("{CONFIG}/launch.json")],
-            "env": env,
+            "env": self.environment(),
             "ports": [{"name": "http", "protocol": "TCP", "containerPort": PORT}],
             "startupProbe": probe(1, 60),
             "livenessProbe": probe(20, 3),
-            "resources": settings.resources,
+            "resources": settings.resources(wishes),
             "securityContext": hardened,
-            "volumeMounts": [
-                {"name": "bin", "mountPath": BIN, "readOnly": true},
-                {"name": "config", "mountPath": CONFIG, "readOnly": true},
-                {"name": "home", "mountPath": HOME},
-                {"name": "tmp", "mountPath": "/tmp"},
-            ],
+            "volumeMounts": mounts,
         });
-        // The key is the revision, so a pod can mount neither a cached older configuration nor a newer one.
-        let config = json!({"secretName": secret, "items": [{"key": self.revision, "path": "launch.json"}]});
-        json!({
-            "automountServiceAccountToken": false,
+        let mut pod = json!({
+            "automountServiceAccountToken": wishes.service_account_name.is_some(),
+            "serviceAccountName": wishes.service_account_name.as_deref().unwrap_or("default"),
             "enableServiceLinks": false,
-            "imagePullSecrets": settings.image_pull_secrets,
+            "imagePullSecrets": settings.pull_secrets(wishes),
+            "nodeSelector": settings.node_selector(wishes),
+            "tolerations": settings.tolerations(wishes),
             "securityContext": {
                 "runAsNonRoot": true,
                 "runAsUser": USER,
@@ -212,12 +198,59 @@ impl Blueprint<'_> {
             },
             "initContainers": [install],
             "containers": [server],
-            "volumes": [
-                {"name": "bin", "emptyDir": {}},
-                {"name": "config", "secret": config},
-                {"name": "home", "emptyDir": {}},
-                {"name": "tmp", "emptyDir": {}},
-            ],
-        })
+            "volumes": volumes,
+        });
+        if !settings.runtime_class_name.is_empty() {
+            pod["runtimeClassName"] = json!(settings.runtime_class_name);
+        }
+        pod
+    }
+
+    fn environment(&self) -> Vec<EnvVar> {
+        let variable = |name: &str, value| EnvVar { name: name.into(), value: Some(value), value_from: None };
+        let trusted = CERTIFICATE_VARIABLES.iter().filter(|_| !self.settings.ca_bundle.is_empty());
+        // Caches go under HOME by themselves.
+        let mut own = vec![variable("HOME", HOME.to_owned())];
+        own.extend(trusted.map(|name| variable(name, format!("{CERTIFICATES}/ca.crt"))));
+        let others = self.settings.env.iter().filter(|other| own.iter().all(|own| own.name != other.name));
+        others.chain(&own).cloned().collect()
+    }
+
+    /// The pod's volumes, and the server's mounts of them.
+    fn volumes(&self, secret: &str) -> (Vec<Value>, Vec<Value>) {
+        // The key has the revision, so a pod can mount neither a cached older value nor a newer one.
+        let item =
+            |key: &str, path: &str| json!({"secret": {"secretName": secret, "items": [{"key": key, "path": path}]}});
+        let empty = || json!({"emptyDir": {}});
+        let mut all = vec![
+            ("bin".to_owned(), empty(), json!({"mountPath": BIN, "readOnly": true})),
+            ("config".to_owned(), item(self.revision, "launch.json"), json!({"mountPath": CONFIG, "readOnly": true})),
+        ];
+        for (name, path) in [("home", HOME), ("tmp", "/tmp")] {
+            if self.wishes.volumes.iter().all(|volume| volume.path != path) {
+                all.push((name.to_owned(), empty(), json!({"mountPath": path})));
+            }
+        }
+        if !self.settings.ca_bundle.is_empty() {
+            let source = json!({"configMap": {"name": self.settings.ca_bundle}});
+            all.push(("certificates".to_owned(), source, json!({"mountPath": CERTIFICATES, "readOnly": true})));
+        }
+        for (index, volume) in self.wishes.volumes.iter().enumerate() {
+            let claim = |name| json!({"persistentVolumeClaim": {"claimName": name}});
+            let mut mount = json!({"mountPath": volume.path});
+            if volume.read_only {
+                mount["readOnly"] = true.into();
+            }
+            all.push((format!("volume-{index}"), volume.claim_name.as_ref().map_or_else(empty, claim), mount));
+        }
+        for (index, file) in self.wishes.files.iter().enumerate() {
+            let mount = json!({"mountPath": file.path, "subPath": "content", "readOnly": true});
+            all.push((format!("file-{index}"), item(&self.file_key(index), "content"), mount));
+        }
+        let named = |(name, mut volume, mut mount): (String, Value, Value)| {
+            (volume["name"], mount["name"]) = (json!(name), json!(name));
+            (volume, mount)
+        };
+        all.into_iter().map(named).unzip()
     }
 }

@@ -101,7 +101,10 @@ fn server_of(key: &Key, object: &DynamicObject) -> Option<Key> {
 /// is no longer wanted shows in the digest annotation.
 fn is_within(wanted: &Value, live: &Value) -> bool {
     match wanted {
-        Value::Object(members) => members.iter().all(|(key, member)| is_within(member, &live[key])),
+        // Kubernetes respells quantities, such as 0.5 as 500m.
+        Value::Object(members) => {
+            members.iter().all(|(key, member)| key == "resources" || is_within(member, &live[key]))
+        }
         Value::Array(items) if items.iter().all(Value::is_object) => {
             let present = live.as_array().map_or(&[][..], Vec::as_slice);
             items.iter().all(|item| present.iter().any(|candidate| is_within(item, candidate)))

@@ -1,0 +1,152 @@
+//! Prometheus metrics. A label is a declared server's name or a word of ours, never what a caller or a server sent.
+//!
+//! Calls are counted from the audit trail's batches, which costs the calls themselves nothing.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use mcplane_operator::connection::{Connections, Link, Snapshot};
+use mcplane_store::{AuditEntry, Event};
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use crate::gateway::Gateway;
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const BUCKET_SECONDS: [f64; 10] = [0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
+
+pub struct Metrics {
+    connections: Arc<Connections>,
+    /// By server. Calls that name no declared server share the empty name.
+    calls: Mutex<BTreeMap<String, Calls>>,
+    pub audit_failures: Counter,
+}
+
+#[derive(Default)]
+struct Calls {
+    /// By decision and outcome.
+    counts: BTreeMap<(&'static str, String), u64>,
+    durations: Option<Histogram>,
+}
+
+impl Metrics {
+    pub fn new(connections: Arc<Connections>) -> Self {
+        Self { connections, calls: Mutex::default(), audit_failures: Counter::default() }
+    }
+
+    pub fn count(&self, entries: &[AuditEntry]) {
+        let (snapshot, mut servers) = (self.connections.snapshot(), self.calls.lock());
+        for AuditEntry { server, decision, details, .. } in entries.iter().filter(|entry| entry.event == Event::Call) {
+            let server = if snapshot.links.contains_key(server) { server.clone() } else { String::new() };
+            let calls = servers.entry(server).or_default();
+            let outcome = details.outcome.as_ref().unwrap_or(&details.reason);
+            *calls.counts.entry((decision.into(), outcome.clone())).or_default() += 1;
+            if let (Some(_), Some(milliseconds)) = (&details.outcome, details.duration_ms) {
+                let durations = calls.durations.get_or_insert_with(|| Histogram::new(BUCKET_SECONDS));
+                durations.observe(milliseconds as f64 / 1000.0);
+            }
+        }
+    }
+
+    fn encode_calls(&self, snapshot: &Snapshot, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let mut servers = self.calls.lock();
+        servers.retain(|server, _| server.is_empty() || snapshot.links.contains_key(server));
+        let mut family = encoder.encode_descriptor("calls", "Calls that have ended.", None, MetricType::Counter)?;
+        for (server, calls) in &*servers {
+            for ((decision, outcome), count) in &calls.counts {
+                let labels = [("server", server.as_str()), ("decision", *decision), ("outcome", outcome.as_str())];
+                ConstCounter::new(*count).encode(family.encode_family(&labels)?)?;
+            }
+        }
+        let help = "How long allowed calls took.";
+        let mut family = encoder.encode_descriptor("call_duration_seconds", help, None, MetricType::Histogram)?;
+        for (server, calls) in &*servers {
+            if let Some(durations) = &calls.durations {
+                durations.encode(family.encode_family(&[("server", server.as_str())])?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn scrape(gateway: Arc<Gateway>) -> Response {
+    let (mut registry, mut body) = (Registry::with_prefix("mcplane"), String::new());
+    registry.register_collector(Box::new(Scrape(gateway)));
+    match text::encode(&mut body, &registry) {
+        Ok(()) => ([(CONTENT_TYPE, OPENMETRICS)], body).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+struct Scrape(Arc<Gateway>);
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Scrape")
+    }
+}
+
+type Series = (Vec<(&'static str, String)>, usize);
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let Gateway { audit, connections, replicas, .. } = &*self.0;
+        let snapshot = connections.snapshot();
+        audit.metrics.encode_calls(&snapshot, &mut encoder)?;
+        let help = "Failed attempts to write the audit trail.";
+        let failures = encoder.encode_descriptor("audit_write_failures", help, None, MetricType::Counter)?;
+        audit.metrics.audit_failures.encode(failures)?;
+
+        let each = |series: fn(&Link) -> Series| snapshot.links.values().map(|link| series(link)).collect();
+        let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
+        let gauges: [(_, _, Vec<Series>); 6] = [
+            ("build_info", "Always 1.", vec![(version, 1)]),
+            ("database_current", "0 while a shared database is out of reach.", alone(replicas.is_current().into())),
+            ("audit_backlog", "Calls under way, and entries that wait to be written.", alone(audit.backlog())),
+            ("server_ready", "Whether the server is ready, and why.", each(ready)),
+            ("server_tools", "Tools that callers can see.", each(tools)),
+            ("server_unreviewed_definitions", "Changed and new definitions that wait for an admin.", each(unreviewed)),
+        ];
+        for (name, help, series) in gauges {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (labels, value) in series {
+                let value = ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX));
+                value.encode(family.encode_family(&labels)?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn alone(value: usize) -> Vec<Series> {
+    vec![(Vec::new(), value)]
+}
+
+fn server(link: &Link) -> (&'static str, String) {
+    ("server", link.server().name().to_owned())
+}
+
+fn ready(link: &Link) -> Series {
+    let verdict = link.verdict();
+    (vec![server(link), ("reason", verdict.reason.to_string())], verdict.is_good().into())
+}
+
+fn tools(link: &Link) -> Series {
+    (vec![server(link)], link.offer().map_or(0, |offer| offer.tools.len()))
+}
+
+fn unreviewed(link: &Link) -> Series {
+    let count =
+        link.offer().map(|offer| offer.changed.len() + offer.new.len() + usize::from(offer.instructions_changed));
+    (vec![server(link)], count.unwrap_or_default())
+}

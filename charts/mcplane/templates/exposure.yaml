@@ -1,0 +1,46 @@
+{{- /* Both take their host name from gateway.publicUrl, since the gateway answers to no name that it was not told. */}}
+{{- $host := (urlParse .Values.gateway.publicUrl).hostname }}
+{{- if and (or .Values.ingress.enabled .Values.httpRoute.enabled) (not $host) }}
+{{- fail "ingress and httpRoute need gateway.publicUrl, such as https://mcp.example.com" }}
+{{- end }}
+{{- if .Values.ingress.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: mcplane
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "mcplane.labels" . | nindent 4 }}
+  annotations: {{ toJson .Values.ingress.annotations }}
+spec:
+  {{- with .Values.ingress.className }}
+  ingressClassName: {{ . | quote }}
+  {{- end }}
+  {{- with .Values.ingress.tlsSecret }}
+  tls: [{hosts: [{{ $host | quote }}], secretName: {{ . | quote }}}]
+  {{- end }}
+  rules:
+    - host: {{ $host | quote }}
+      http:
+        paths:
+          - {path: /, pathType: Prefix, backend: {service: {name: mcplane, port: {name: http}}}}
+{{- end }}
+{{- if .Values.httpRoute.enabled }}
+{{- if not .Values.httpRoute.parentRefs }}
+{{- fail "httpRoute.parentRefs must name a Gateway" }}
+{{- end }}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata:
+  name: mcplane
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "mcplane.labels" . | nindent 4 }}
+spec:
+  parentRefs: {{ toJson .Values.httpRoute.parentRefs }}
+  hostnames: [{{ $host | quote }}]
+  rules:
+    - backendRefs: [{name: mcplane, port: 7400}]
+      # No limit: event streams stay open, and mcplane bounds each call itself.
+      timeouts: {request: 0s}
+{{- end }}

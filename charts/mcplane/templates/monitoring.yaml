@@ -1,0 +1,51 @@
+# Apart from the Service mcplane, which may be a load balancer: this port asks for no token.
+apiVersion: v1
+kind: Service
+metadata:
+  name: mcplane-metrics
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "mcplane.labels" . | nindent 4 }}
+    app.kubernetes.io/component: metrics
+spec:
+  clusterIP: None
+  selector: {{- include "mcplane.selector" "gateway" | nindent 4 }}
+  ports:
+    - {name: metrics, port: 7403, targetPort: metrics}
+{{- $labels := merge (include "mcplane.labels" . | fromYaml) .Values.monitoring.labels }}
+{{- if .Values.monitoring.serviceMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: mcplane
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ toJson $labels }}
+spec:
+  selector:
+    matchLabels: {{- include "mcplane.selector" "metrics" | nindent 6 }}
+  endpoints: [{port: metrics}]
+{{- end }}
+{{- if .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: mcplane
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ toJson $labels }}
+spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: mcplane-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "mcplane.labels" . | nindent 4 }}
+    grafana_dashboard: "1"
+data:
+  mcplane.json: {{ .Files.Get "monitoring/dashboard.json" | quote }}
+{{- end }}

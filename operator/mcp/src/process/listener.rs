@@ -1,0 +1,40 @@
+//! A child that serves HTTP on loopback, in place of reading its input.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+
+use crate::Failure;
+use crate::client::{Client, Greeting};
+use crate::egress::Egress;
+use crate::supervisor::Source;
+use crate::transport::{Endpoint, Remote};
+
+const POLL: Duration = Duration::from_millis(25);
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listener {
+    pub port: u16,
+    /// Starts with a slash.
+    pub path: String,
+}
+
+impl Listener {
+    pub(super) async fn is_open(&self) -> bool {
+        TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await.is_ok()
+    }
+
+    /// Waits for the port to open.
+    pub(super) async fn connect(&self, greeting: Greeting) -> Result<Client, Failure> {
+        while !self.is_open().await {
+            tokio::time::sleep(POLL).await;
+        }
+        let url = format!("http://127.0.0.1:{}{}", self.port, self.path).parse().map_err(|_| Failure::UnknownHost)?;
+        let endpoint = Endpoint { url, headers: HeaderMap::new(), egress: Egress::Open, is_sidecar: false };
+        Remote { endpoint, pool: Arc::default() }.connect(greeting).await
+    }
+}

@@ -1,0 +1,36 @@
+//! What the chart renders, and what it refuses to.
+
+use crate::kubectl::{Namespace, assert_refused, output};
+
+#[test]
+fn the_chart_renders_the_same_each_time_and_refuses_what_cannot_work() {
+    let namespace = Namespace::create("chart");
+    let render = |options: &str| {
+        output(&mut namespace.command("helm", &format!("template mcplane charts/mcplane {options}")), "")
+    };
+    assert_refused(render("--set gateway.replicas=2"), "need PostgreSQL");
+    assert_refused(render("--set ingress.enabled=true"), "need gateway.publicUrl");
+    assert_refused(render("--set gateway.replica=2"), "replica");
+
+    let known = "--set gateway.replicas=2,database.secretName=database,gateway.publicUrl=https://mcp.example.com:8443 \
+        --set ingress.enabled=true,ingress.tlsSecret=tls,monitoring.dashboard=true,crds.install=false";
+    let rendered = render(known).unwrap();
+    assert!(rendered.contains("host: \"mcp.example.com\"") && !rendered.contains("PersistentVolumeClaim"));
+    let accepted = output(&mut namespace.command("kubectl", "apply --dry-run=server -o name -f -"), &rendered).unwrap();
+    for name in
+        ["ingress.networking.k8s.io/mcplane", "poddisruptionbudget.policy/mcplane", "configmap/mcplane-dashboard"]
+    {
+        assert!(accepted.lines().any(|line| line == name), "{accepted}");
+    }
+
+    // The cluster has no CRDs for these.
+    let all = format!(
+        "{known} --set httpRoute.enabled=true,httpRoute.parentRefs[0].name=public \
+         --set monitoring.serviceMonitor=true,monitoring.alerts=true"
+    );
+    let rendered = render(&all).unwrap();
+    assert_eq!(render(&all).unwrap(), rendered);
+    for words in ["kind: HTTPRoute", "kind: ServiceMonitor", "alert: McplaneDown"] {
+        assert!(rendered.contains(words), "{words}");
+    }
+}
