@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use askama::filters::Safe;
+use askama::filters::{Html, Safe, escape};
 use askama::{Result, Values, filter_fn};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -14,6 +14,14 @@ use crate::card;
 pub fn visible(text: impl Display, _: &dyn Values) -> Result<String> {
     let line = |line: &str| line.split('\t').map(card::visible).collect::<Vec<_>>().join("\t");
     Ok(text.to_string().lines().map(line).collect::<Vec<_>>().join("\n"))
+}
+
+/// One of our own messages, in which backticks mark what could be typed.
+#[filter_fn]
+pub fn message(text: impl Display, _: &dyn Values) -> Result<Safe<String>> {
+    let escaped = escape(card::visible(&text.to_string()), Html)?.to_string();
+    let part = |(at, part): (usize, &str)| if at % 2 == 0 { part.to_owned() } else { format!("<code>{part}</code>") };
+    Ok(Safe(escaped.split('`').enumerate().map(part).collect()))
 }
 
 /// The script rewrites it for the reader's time zone.

@@ -13,6 +13,7 @@ mod handles;
 mod login;
 mod page;
 mod playground;
+mod policies;
 mod registry;
 mod servers;
 mod session;
@@ -57,7 +58,7 @@ pub fn router(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
         .route("/playground", get(playground::show).post(playground::call))
         .route("/activity", get(activity::trail))
         .route("/conversations", get(activity::conversations).post(activity::act))
-        .route("/policies", get(settings::policies))
+        .route("/policies", get(policies::list).post(policies::explain))
         .route("/tokens", get(tokens::list).post(tokens::issue))
         .route("/tokens/{id}", post(tokens::revoke))
         .route("/settings", get(settings::show).post(settings::act))

@@ -50,12 +50,18 @@ impl ToolRow {
         self.tool.shown.fields().text("description").unwrap_or_default().into_owned()
     }
 
-    /// One for each property of its input, in the schema's order.
+    fn schema(&self) -> String {
+        json::pretty(self.tool.shown.fields().get("inputSchema").unwrap_or_default())
+    }
+
+    /// One for each property of its input, the required ones first.
     fn fields(&self) -> Vec<Field> {
         let definition = self.tool.shown.fields();
         let root: Value = serde_json::from_str(definition.get("inputSchema").unwrap_or_default()).unwrap_or_default();
         let schema = definition.object("inputSchema");
-        schema.object("properties").members().map(|(name, _)| field(&name, &root)).collect()
+        let mut fields: Vec<_> = schema.object("properties").members().map(|(name, _)| field(&name, &root)).collect();
+        fields.sort_by_key(|field| !field.required);
+        fields
     }
 }
 

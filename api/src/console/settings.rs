@@ -1,15 +1,13 @@
-//! The instance as a whole: its switch, its claim, its registries and its policies.
-
-use std::sync::Arc;
+//! The instance as a whole: its switch, its claim and its registries.
 
 use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use mcplane_crds::instance::RegistryType;
-use mcplane_crds::{McpInstanceSpec, McpPolicy, origin};
+use mcplane_crds::{McpInstanceSpec, origin};
 use serde::Deserialize;
 
-use super::page::{Form, Go, Page, render, yaml};
+use super::page::{Form, Go, Page, render};
 use super::session::AdminSession;
 use super::{Shared, filters};
 use crate::admin::RegistryChange;
@@ -88,14 +86,4 @@ pub async fn act(
         Action::RemoveRegistry { name } => gateway.remove_registry(admin, &name).await?,
     }
     Ok(Go::again().into_response())
-}
-
-#[derive(Template)]
-#[template(path = "policies.html")]
-struct Policies {
-    policies: Vec<Arc<McpPolicy>>,
-}
-
-pub async fn policies(State(gateway): Shared, _: AdminSession) -> Page {
-    Page::new("Policies", &Policies { policies: gateway.desired().policies.values().cloned().collect() })
 }

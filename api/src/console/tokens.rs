@@ -25,13 +25,15 @@ struct Tokens<'a> {
     tokens: Vec<Arc<Token>>,
     subject: &'a str,
     is_claimed: bool,
+    toolsets: Vec<&'a str>,
     now: Timestamp,
 }
 
 pub async fn list(State(gateway): Shared, AdminSession(session): AdminSession) -> Page {
-    let (tokens, is_claimed) =
-        (gateway.identity.tokens.list(), gate::is_claimed(gateway.desired().instance.as_deref()));
-    Page::new("Tokens", &Tokens { tokens, subject: &session.caller().subject, is_claimed, now: Timestamp::now() })
+    let (desired, tokens) = (gateway.desired(), gateway.identity.tokens.list());
+    let toolsets = desired.toolsets.keys().map(|key| key.name.as_str()).collect();
+    let (subject, is_claimed) = (&session.caller().subject, gate::is_claimed(desired.instance.as_deref()));
+    Page::new("Tokens", &Tokens { tokens, subject, is_claimed, toolsets, now: Timestamp::now() })
 }
 
 #[derive(Deserialize)]
@@ -42,12 +44,14 @@ pub struct Wanted {
     kind: Kind,
     /// Empty for a token that lasts until it is revoked.
     lifetime: String,
+    #[serde(default)]
+    toolset: String,
 }
 
 pub async fn issue(
     State(gateway): Shared,
     AdminSession(session): AdminSession,
-    Form(Wanted { name, subject, role, kind, lifetime }): Form<Wanted>,
+    Form(Wanted { name, subject, role, kind, lifetime, toolset }): Form<Wanted>,
 ) -> Result<Html<String>> {
     let request = TokenRequest {
         subject: Some(subject.trim().into()),
@@ -57,7 +61,7 @@ pub async fn issue(
         name: name.trim().into(),
         expires_in: Some(lifetime).filter(|lifetime| !lifetime.is_empty()),
         form_approval: None,
-        toolset: None,
+        toolset: Some(toolset).filter(|toolset| !toolset.is_empty()),
     };
     let (secret, _) = gateway.issue_token(session.caller(), request).await?;
     Ok(render(&ShownOnce { advice: "Copy the token now. It is not shown again.", secret: &secret }))

@@ -6,7 +6,9 @@ use askama::Template;
 use jiff::{SignedDuration, Timestamp};
 use mcplane_store::{AuditEntry, Decision, Event};
 
-const WINDOW: SignedDuration = SignedDuration::from_hours(1);
+/// The shortest of these that holds all of the last hour's calls is drawn.
+const WINDOWS: [SignedDuration; 3] = [SignedDuration::from_mins(2), SignedDuration::from_mins(15), HOUR];
+const HOUR: SignedDuration = SignedDuration::from_hours(1);
 const BARS: usize = 30;
 /// Of a chart's tallest bar, in the units of its drawing.
 const HEIGHT: u64 = 24;
@@ -38,12 +40,17 @@ fn percentile(durations: &mut [u64], percent: usize) -> u64 {
 impl Traffic {
     /// `entries` are newest first. Unless they are all there is, the charts reach back only as far as they do.
     pub fn of(entries: &[AuditEntry], are_all: bool, now: Timestamp) -> Self {
-        let covered = entries.last().filter(|_| !are_all).map_or(WINDOW, |oldest| now.duration_since(oldest.time));
-        let window = covered.clamp(SignedDuration::from_secs(1), WINDOW);
+        let was_sent = |entry: &&AuditEntry| {
+            entry.event == Event::Call && entry.decision == Decision::Allow && !entry.server.is_empty()
+        };
+        let age = |entry: &AuditEntry| now.duration_since(entry.time);
+        let oldest = entries.iter().filter(was_sent).map(age).filter(|age| *age < HOUR).max().unwrap_or_default();
+        let window = WINDOWS.into_iter().find(|window| *window > oldest).unwrap_or(HOUR);
+        let covered = entries.last().filter(|_| !are_all).map_or(window, age);
+        let window = covered.clamp(SignedDuration::from_secs(1), window);
         let mut servers: BTreeMap<&str, [Vec<&AuditEntry>; BARS]> = BTreeMap::new();
-        let was_sent = |entry: &&AuditEntry| entry.event == Event::Call && entry.decision == Decision::Allow;
-        for entry in entries.iter().filter(was_sent).filter(|entry| !entry.server.is_empty()) {
-            let bars_ago = (now.duration_since(entry.time).div_duration_f64(window) * BARS as f64) as usize;
+        for entry in entries.iter().filter(was_sent) {
+            let bars_ago = (age(entry).div_duration_f64(window) * BARS as f64) as usize;
             if let Some(bar) = (BARS - 1).checked_sub(bars_ago) {
                 servers.entry(&entry.server).or_default()[bar].push(entry);
             }
@@ -56,14 +63,17 @@ impl Traffic {
 
     fn span(&self) -> String {
         match self.window.as_secs() {
-            _ if self.window == WINDOW => "hour".into(),
+            _ if self.window == HOUR => "hour".into(),
             seconds @ ..120 => format!("{seconds} s"),
             seconds => format!("{} minutes", seconds / 60),
         }
     }
 
     fn rate(&self, series: &Series) -> String {
-        format!("{:.1}", total(&series.calls) as f64 * 60.0 / self.window.as_secs_f64())
+        match total(&series.calls) as f64 * 60.0 / self.window.as_secs_f64() {
+            ..0.1 => "under 0.1".into(),
+            rate => format!("{rate:.1}"),
+        }
     }
 }
 
@@ -122,5 +132,6 @@ mod tests {
         assert_eq!((series.calls[0], series.calls[BARS - 1], total(&series.calls)), (1, 2, 3));
         assert_eq!((series.errors[BARS - 1], total(&series.errors), series.median, series.slow), (1, 1, 20, 900));
         assert_eq!(Traffic::of(&entries[..4], false, now).span(), "59 minutes");
+        assert_eq!(Traffic::of(&entries[..3], true, now).span(), "2 minutes");
     }
 }

@@ -52,6 +52,11 @@ impl Browser {
         self.press("Enter").await;
     }
 
+    /// The token or code that the page has just made.
+    pub async fn shown_once(&mut self) -> String {
+        self.evaluate("document.getElementById('shown-once').textContent").await
+    }
+
     pub async fn html(&mut self) -> String {
         self.evaluate("document.body.innerHTML").await
     }

@@ -9,6 +9,7 @@ mod fixture;
 #[path = "../registry/mock.rs"]
 mod mock;
 mod playground;
+mod policies;
 mod provider;
 mod registry;
 mod roles;

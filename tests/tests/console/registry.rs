@@ -1,6 +1,7 @@
 //! The whole way, from a first login to the audit trail.
 
-use mcplane_tests::Upstream;
+use mcplane_tests::{Reply, Upstream};
+use reqwest::Method;
 use serde_json::json;
 
 use crate::browser::{Browser, MARKUP};
@@ -73,5 +74,5 @@ async fn a_person_logs_in_searches_installs_consents_calls_reviews_and_audits() 
     browser.click("Update").await;
     browser.see("Secrets that are set").await;
     assert_eq!(instance.admin.ready("wiki").await["secretKeys"], json!(["token"]));
-    mcplane_tests::Reply::to(instance.admin.request(reqwest::Method::POST, "/v1/apply").body(yaml)).await.ok();
+    Reply::to(instance.admin.request(Method::POST, "/v1/apply").body(yaml)).await.ok();
 }

@@ -1,6 +1,6 @@
 //! Settings, and what each role gets of the console.
 
-use mcplane_tests::{Instance, Upstream, server, standing_grant};
+use mcplane_tests::{Instance, Upstream, server};
 use serde_json::json;
 
 use crate::browser::{Browser, MARKUP};
@@ -10,7 +10,7 @@ use crate::shell::stdio_after;
 #[tokio::test]
 async fn an_admin_switches_claims_and_lets_a_guest_in() {
     let mut browser = Browser::start();
-    let instance = Instance::start(&[stdio_after("local", ""), standing_grant(&["local"])]).await;
+    let instance = Instance::start(&[stdio_after("local", "")]).await;
     browser.sign_in(&instance.admin, "/settings").await;
     browser.click("Switch off").await;
     instance.agent.call("local", "about", json!({})).await.refused(403, "disabled");
@@ -37,9 +37,6 @@ async fn an_admin_switches_claims_and_lets_a_guest_in() {
     browser.open(&format!("{}/servers/_new", instance.url)).await;
     browser.see("Bearer token").await;
     assert!(!browser.html().await.contains("npm"));
-    browser.click("Policies").await;
-    browser.see("standingGrants").await;
-    browser.inspect("policies").await;
 
     browser.click("Tokens").await;
     browser.fill("What it is for", MARKUP).await;
@@ -49,7 +46,7 @@ async fn an_admin_switches_claims_and_lets_a_guest_in() {
     browser.click("Create").await;
     browser.see("gus, guest").await;
     browser.inspect("tokens").await;
-    let guest = instance.admin.with_token(&browser.evaluate("document.getElementById('shown-once').textContent").await);
+    let guest = instance.admin.with_token(&browser.shown_once().await);
     browser.click("Sign out").await;
     browser.sign_in(&guest, "/").await;
     browser.see("You are a guest here").await;
@@ -68,7 +65,7 @@ async fn an_admin_switches_claims_and_lets_a_guest_in() {
 /// Those of the router that need no session. They are tested where each way of signing in is.
 const OPEN: [&str; 6] =
     ["/login", "/login/link", "/login/provider", "/login/callback", "/login/token", "/assets/{name}"];
-const FOR_ADMINS: [&str; 14] = [
+const FOR_ADMINS: [&str; 15] = [
     "POST /servers",
     "GET /servers/_new",
     "POST /servers/_test",
@@ -77,6 +74,7 @@ const FOR_ADMINS: [&str; 14] = [
     "POST /registry/install",
     "POST /registry/manifest",
     "GET /policies",
+    "POST /policies",
     "GET /tokens",
     "POST /tokens",
     "POST /tokens/{id}",

@@ -1,6 +1,6 @@
 //! What a session is worth, tried with plain requests.
 
-use mcplane_tests::{Api, Instance, Reply, Setup, Upstream, eventually};
+use mcplane_tests::{Api, Instance, Postgres, Reply, Setup, Upstream, eventually};
 use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 
@@ -124,13 +124,17 @@ async fn a_session_ends_with_its_token_or_on_signing_out() {
 }
 
 #[tokio::test]
-async fn a_link_signs_in_once() {
-    let instance = Instance::start(&[]).await;
+async fn a_link_signs_in_once_and_replicas_share_the_session() {
+    let postgres = Postgres::start().await;
+    let instance =
+        Setup { arguments: vec!["--database-url".into(), postgres.url.clone()], ..Setup::default() }.start().await;
+    let replica = instance.replica().await;
     instance.agent.post("/v1/login-links", json!({})).await.refused(403, "forbidden");
     let link = instance.admin.post("/v1/login-links", json!({})).await.ok();
     let (_, secret) = link["url"].as_str().unwrap().split_once('#').unwrap();
     instance.admin.with_token(secret).get("/v1/whoami").await.refused(401, "unauthenticated");
-    let person = Visitor::new(&instance.admin).enter("/login/link", secret).await;
+    let person = Visitor::new(&replica.admin).enter("/login/link", secret).await;
+    let person = Visitor { api: instance.admin.with_token(""), ..person };
     assert_eq!(person.get("/approvals").await.status, 200);
     person.post("/login/link", &format!("token={secret}")).await.refused(401, "unauthenticated");
 }

@@ -76,7 +76,7 @@ async fn a_terminal_gets_a_persons_token_through_the_browser() {
     let mut login = terminal(&laptop, &["login", "--paste", "--url", url]);
     browser.open(link_in(&login.sees("Paste the code").await)).await;
     browser.click("Log my terminal in").await;
-    let code = browser.evaluate("document.getElementById('shown-once').textContent").await;
+    let code = browser.shown_once().await;
     let stolen = json!({"code": code, "verifier": "another terminal's"});
     company.instance.agent.with_token("").post("/login/token", stolen).await.refused(401, "unauthenticated");
     login.answers("Paste the code", &code).await.finish().await.ok("You are logged in as ann");

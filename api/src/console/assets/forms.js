@@ -22,6 +22,7 @@ export async function filter(form) {
 export async function submit(form, button) {
   const question = button?.dataset.confirm;
   if (form.ariaBusy || (question && !confirm(question))) return;
+  const { body } = document;
   const url = button?.getAttribute("formaction") ?? form.getAttribute("action") ?? here();
   const target = document.getElementById(form.dataset.target ?? "");
   form.querySelector(".complaint")?.remove();
@@ -29,6 +30,8 @@ export async function submit(form, button) {
   form.ariaBusy = "true";
   try {
     const { go, page } = await read(await ask(url, { method: "POST", body: fields(form, button) }));
+    // The reader has gone on to another page.
+    if (!body.isConnected) return;
     const repeated = form.closest("[data-answers]")?.getAttribute("data-answers");
     if (go === null) {
       target?.replaceChildren(...page.body.childNodes);
@@ -44,7 +47,8 @@ export async function submit(form, button) {
       location.assign(go);
     }
   } catch (error) {
-    complain(form, error);
+    // A live part may have been replaced meanwhile.
+    complain(form.isConnected ? form : (document.querySelector("main") ?? form), error);
   } finally {
     form.ariaBusy = null;
   }

@@ -49,6 +49,11 @@ document.addEventListener("page", () => {
   }
 });
 
-document.addEventListener("visibilitychange", followWhileSeen);
+document.addEventListener("visibilitychange", () => {
+  followWhileSeen();
+  // The reader may have signed in by a link, in another tab.
+  const token = document.querySelector("[action='/login'] [name=token]");
+  if (!document.hidden && token instanceof HTMLInputElement && !token.value && !here().startsWith("/login/callback")) open(here());
+});
 addEventListener("popstate", () => open(here()));
 open(here());

@@ -13,19 +13,12 @@ const received = new WeakMap();
 
 export const here = () => location.pathname + location.search;
 
-/** How far a phone's row of sections has to move for the current one to be in its middle. */
-function sideways() {
-  const { left = 0, width = 0 } = document.querySelector(".side [aria-current]")?.getBoundingClientRect() ?? {};
-  return left + (width - innerWidth) / 2;
-}
-
 /** @param {Document} page */
 function show(page) {
   page.querySelectorAll("[data-live]").forEach((part) => received.set(part, part.innerHTML));
   document.title = page.title;
   document.body.replaceWith(page.body);
   document.dispatchEvent(new Event("page"));
-  document.querySelector(".side [aria-current]")?.parentElement?.scrollBy(sideways(), 0);
   hurry();
 }
 

@@ -49,19 +49,19 @@ pub struct Inquiry {
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Explanation {
     /// Whether the caller finds the tool in a list or by search.
-    visible: bool,
-    decision: Decision,
+    pub visible: bool,
+    pub decision: Decision,
     /// As the audit trail would give it.
-    reason: &'static str,
-    steps: Vec<Reasoning>,
+    pub reason: &'static str,
+    pub steps: Vec<Reasoning>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Reasoning {
-    check: &'static str,
+pub struct Reasoning {
+    pub check: &'static str,
     /// `pass`, `match`, `ask` or `deny`.
-    outcome: &'static str,
-    detail: String,
+    pub outcome: &'static str,
+    pub detail: String,
 }
 
 impl Explanation {
