@@ -24,7 +24,13 @@ const STOP_WORDS: &str = "a about an and any are as at be by can could do does f
     its me my of on or our please s some that the their them there these this to us was we were what which who will \
     with would you your";
 
+/// What a synonym is worth beside the word itself.
+const SYNONYM_SHARE: f32 = 0.7;
+
 type Term = u64;
+
+static SYNONYMS: LazyLock<Vec<BTreeSet<Term>>> =
+    LazyLock::new(|| include_str!("synonyms.txt").lines().filter(|line| !line.starts_with('#')).map(terms).collect());
 
 /// For each term, the tools that have it and its weight there.
 pub struct Index(HashMap<Term, Vec<(usize, f32)>>);
@@ -43,6 +49,10 @@ impl Tokenizer for Words {
 
 fn embedder(usual_words: f32) -> Embedder<Term, Words> {
     EmbedderBuilder::with_avgdl(usual_words).build()
+}
+
+fn terms(text: &str) -> BTreeSet<Term> {
+    embedder(1.0).embed(text).indices().copied().collect()
 }
 
 fn texts(server: &str, entry: &Entry) -> [String; 3] {
@@ -82,15 +92,23 @@ impl Shelves {
             let shelf = shelf.clone();
             let _ = tokio::task::spawn_blocking(move || _ = shelf.index()).await;
         }
-        let terms: BTreeSet<_> = embedder(1.0).embed(&clip(query, MAX_QUERY_CHARS)).indices().copied().collect();
-        let mut scores: Vec<_> = self.0.iter().map(|(_, shelf)| vec![0.0_f32; shelf.entries.len()]).collect();
-        for term in terms {
-            let postings: Vec<_> =
-                self.0.iter().map(|(_, shelf)| shelf.index().0.get(&term).map_or(&[][..], Vec::as_slice)).collect();
-            let holders = postings.iter().map(|postings| postings.len()).sum::<usize>() as f32;
-            let rarity = ((self.count() as f32 + 1.0) / (holders + 0.5)).ln();
-            for (postings, scores) in postings.into_iter().zip(&mut scores) {
-                postings.iter().for_each(|(at, weight)| scores[*at] += rarity * weight);
+        let zeros = || Vec::from_iter(self.0.iter().map(|(_, shelf)| vec![0.0_f32; shelf.entries.len()]));
+        let (mut scores, tools) = (zeros(), self.count() as f32);
+        for word in terms(&clip(query, MAX_QUERY_CHARS)) {
+            // A word counts once, by the best of itself and its synonyms.
+            let mut best = zeros();
+            let synonyms = SYNONYMS.iter().filter(|group| group.contains(&word)).flatten();
+            for (term, share) in synonyms.map(|term| (term, SYNONYM_SHARE)).chain([(&word, 1.0)]) {
+                let postings: Vec<_> =
+                    self.0.iter().map(|(_, shelf)| shelf.index().0.get(term).map_or(&[][..], Vec::as_slice)).collect();
+                let holders = postings.iter().map(|postings| postings.len()).sum::<usize>() as f32;
+                let worth = share * ((tools + 1.0) / (holders + 0.5)).ln();
+                for (postings, best) in postings.into_iter().zip(&mut best) {
+                    postings.iter().for_each(|(at, weight)| best[*at] = best[*at].max(worth * weight));
+                }
+            }
+            for (scores, best) in scores.iter_mut().zip(best) {
+                scores.iter_mut().zip(best).for_each(|(score, best)| *score += best);
             }
         }
         let (mut matches, name) = (Vec::new(), query.trim());
