@@ -24,7 +24,7 @@ pub enum Failure {
     #[error("cannot be evaluated: {0}")]
     Unanswered(String),
     /// A variable that it needs is not known.
-    #[error("cannot be evaluated: it reads {0} of at most {MAX_VALUES} values")]
+    #[error("cannot be evaluated: the {0} have more than {MAX_VALUES} values, or text that is not Unicode")]
     Lacks(&'static str),
 }
 

@@ -72,11 +72,27 @@ fn challenge(problem: Problem, had_token: bool, pointer: &str) -> Problem {
     problem.with(Extra::Challenge(format!(r#"Bearer realm="mcplane"{error}{pointer}"#)))
 }
 
+/// What calling tools takes. The other routes would show a confined token what its subject does elsewhere.
+fn serves_confined(parts: &Parts) -> bool {
+    let segments: Vec<_> = parts.uri.path().split('/').skip(1).collect();
+    match segments[..] {
+        ["v1", "tools", ..] | ["v1", "reviews"] => true,
+        ["v1", "servers", ..] | ["v1", "whoami" | "instance"] | ["v1", "approvals", _] | ["openapi.json"] => {
+            parts.method == http::Method::GET
+        }
+        _ => false,
+    }
+}
+
 impl FromRequestParts<Arc<Gateway>> for Auth {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
-        Self::of(gateway, &parts.headers).await
+        let auth = Self::of(gateway, &parts.headers).await?;
+        if auth.caller.toolset.is_some() && !serves_confined(parts) {
+            auth.caller.require_unconfined()?;
+        }
+        Ok(auth)
     }
 }
 
@@ -85,7 +101,11 @@ impl FromRequestParts<Arc<Gateway>> for Admin {
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
         let auth = Auth::of(gateway, &parts.headers).await?;
-        auth.caller.require_admin().map(|()| Self(auth))
+        match auth.caller.require_admin() {
+            Ok(()) => Ok(Self(auth)),
+            Err(problem) if parts.method == http::Method::GET => Err(problem),
+            Err(problem) => Err(gateway.note_refusal(mcplane_store::Event::Config, &auth.caller, problem).await),
+        }
     }
 }
 
