@@ -1,0 +1,167 @@
+//! `mcplane connect`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Stdio;
+
+use mcplane_tests::{DEADLINE, Instance, Sdk, Upstream, eventually, standing_grant};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout};
+
+use crate::scene::*;
+
+/// A run that is spoken to by hand.
+struct Run {
+    child: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Run {
+    fn start(data: &Path, words: &[&str]) -> Self {
+        let mut child =
+            mcplane(data).arg("connect").args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child }
+    }
+
+    async fn write(&mut self, line: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(format!("{line}\r\n").as_bytes()).await.unwrap();
+    }
+
+    /// The next response. Every line on the way must be a message too.
+    async fn send(&mut self, line: &str) -> Value {
+        self.write(line).await;
+        loop {
+            let line = tokio::time::timeout(DEADLINE, self.lines.next_line()).await.unwrap().unwrap().unwrap();
+            let message: Value = serde_json::from_str(&line).unwrap();
+            assert_eq!(message["jsonrpc"], "2.0");
+            if message.get("method").is_none() {
+                return message;
+            }
+        }
+    }
+
+    async fn ask(&mut self, method: &str, params: Value) -> Value {
+        self.send(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string()).await
+    }
+
+    async fn end(mut self) {
+        self.child.stdin.take();
+        assert!(self.child.wait().await.unwrap().success());
+    }
+}
+
+/// Ends the instance that a run has started in this directory.
+struct Started<'a>(&'a Path);
+
+impl Started<'_> {
+    fn pids(&self) -> Vec<Pid> {
+        let wanted = format!("serve\0--data-dir\0{}\0", self.0.display());
+        let is_it = |entry: &fs::DirEntry| {
+            fs::read_to_string(entry.path().join("cmdline")).is_ok_and(|line| line.contains(&wanted))
+        };
+        let entries = fs::read_dir("/proc").unwrap().flatten().filter(is_it);
+        entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+    }
+}
+
+impl Drop for Started<'_> {
+    fn drop(&mut self) {
+        self.pids().into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+    }
+}
+
+#[tokio::test]
+async fn the_printed_configuration_works_in_both_eras_and_each_run_is_its_own_conversation() {
+    let scene = Scene::unconsented(&[]).await;
+    let mut tokens = Vec::new();
+    for (app, section, sdk, era) in [
+        ("claude-desktop", "mcpServers", Sdk::TypeScriptV1, "legacy"),
+        ("claude-code", "mcpServers", Sdk::TypeScriptV2, "modern"),
+        ("vscode", "servers", Sdk::Python, "legacy"),
+        ("cursor", "mcpServers", Sdk::Python, "modern"),
+    ] {
+        let printed = as_admin(&scene.instance, &["connect", "--print", app]).await;
+        assert_eq!(as_admin(&scene.instance, &["connect", "--print", app]).await, printed);
+        let entry = &serde_json::from_str::<Value>(&printed).unwrap()[section]["mcplane"];
+        let args = entry["args"].as_array().unwrap();
+        let file = args.last().unwrap().as_str().unwrap();
+        assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
+        tokens.push(fs::read_to_string(file).unwrap());
+        assert!(!printed.contains(tokens.last().unwrap().trim()));
+
+        let job = json!({
+            "command": Vec::from_iter([&entry["command"]].into_iter().chain(args)), "era": era,
+            "elicitation": {"modes": ["form"], "answer": {"action": "accept", "content": {"scope": "conversation"}}},
+            "steps": vec![json!({"method": "tools/call", "params": {"name": "db__read", "arguments": {"app": app}}}); 2],
+        });
+        let (first, second) = tokio::join!(sdk.run(job.clone()), sdk.run(job));
+        for report in [first, second] {
+            assert_eq!(report["protocolVersion"] == "2026-07-28", era == "modern", "{report}");
+            assert_eq!(report["questions"].as_array().unwrap().len(), 1, "{report}");
+            assert!(text(&report["steps"][1]).contains(app), "{report}");
+        }
+    }
+    let listed = scene.instance.admin.get("/v1/tokens").await.ok()["items"].take();
+    assert_eq!(names(&listed)[2..], ["claude-desktop", "claude-code", "vscode", "cursor"]);
+}
+
+#[tokio::test]
+async fn runs_start_one_instance_with_the_files_it_last_had() {
+    let upstream = Upstream::start().await;
+    let policy = rules(&[rule("r", "tool == 'write'", "Deny")]);
+    let mut instance = Instance::start(&[upstream.server("db"), standing_grant(&["db"]), policy]).await;
+    let data = instance.path("data");
+    let (started, mut run) = (Started(&data), Run::start(&data, &[]));
+    assert!(run.ask("initialize", json!({"protocolVersion": "2025-11-25"})).await["result"].is_object());
+    assert_eq!(run.send("not JSON").await["error"]["code"], -32700);
+
+    instance.stop(Signal::KILL).await;
+    let (mut other, tool) = (Run::start(&data, &[]), |name| json!({"name": name, "arguments": {"a": 1}}));
+    let (read, write) =
+        tokio::join!(run.ask("tools/call", tool("db__read")), other.ask("tools/call", tool("db__write")));
+    assert!(text(&read).contains(r#"{"a":1}"#) && text(&write).contains("guard/r"), "{read} {write}");
+    tokio::join!(run.end(), other.end());
+    assert_eq!(started.pids().len(), 1);
+}
+
+#[tokio::test]
+async fn a_failure_is_an_answer_and_a_new_token_is_picked_up() {
+    let (instance, data) = (Instance::start(&[]).await, tempfile::tempdir().unwrap());
+    let refused = mcplane(data.path()).args(["connect", "--url", &instance.url]).output().await.unwrap();
+    assert!(!refused.status.success() && refused.stdout.is_empty());
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("mcplane login"));
+
+    let file = data.path().join("token");
+    fs::write(&file, "revoked").unwrap();
+    let mut run = Run::start(data.path(), &["--url", &instance.url, "--token-file", file.to_str().unwrap()]);
+    assert!(run.ask("ping", json!({})).await["error"]["message"].as_str().unwrap().contains("not known"));
+    for api in [&instance.agent, &instance.admin.issue(json!({})).await] {
+        fs::write(&file, &api.token).unwrap();
+        assert_eq!(run.ask("ping", json!({})).await["result"], json!({}));
+        run.ask("initialize", json!({})).await;
+    }
+    run.end().await;
+    assert!(!data.path().join("url").exists());
+}
+
+#[tokio::test]
+async fn a_modern_call_gets_its_headers_and_can_be_cancelled() {
+    let upstream = Upstream::start().await;
+    let schema = json!({"type": "object", "properties": {"zone": {"type": "string", "x-mcp-header": "Zone"}}});
+    upstream.set_tools(json!([{"name": "place", "inputSchema": schema, "annotations": {"readOnlyHint": true}}]));
+    let instance = Instance::start(&[upstream.server("db"), standing_grant(&["db"])]).await;
+    let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
+    let mut run = Run::start(&instance.path("data"), &[]);
+    let answer = run.ask("tools/call", json!({"name": "db__place", "arguments": {"zone": "é"}, "_meta": meta})).await;
+    assert!(text(&answer).contains("é") && upstream.calls().len() == 1, "{answer}");
+
+    let hanging = json!({"jsonrpc": "2.0", "id": "h", "method": "tools/call", "params": {"name": "db__place", "arguments": {"hang": 1}, "_meta": meta}});
+    run.write(&hanging.to_string()).await;
+    eventually(async || (upstream.calls().len() == 2).then_some(()).ok_or("the call has not arrived")).await;
+    run.write(r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":"h"}}"#).await;
+    let outcome = async || instance.admin.get("/v1/audit?event=call").await.ok()["items"][0]["outcome"].take();
+    eventually(async || (outcome().await == "cancelled").then_some(()).ok_or("it is still running")).await;
+}

@@ -1,0 +1,11 @@
+//! Policies, toolsets, search, `explain` and `connect`, from outside.
+
+mod connect;
+mod explain;
+mod limits;
+mod manual;
+mod quality;
+mod rules;
+mod scene;
+mod search;
+mod toolsets;
