@@ -8,6 +8,7 @@ mod driver;
 mod gateway;
 mod http;
 mod load;
+mod policy;
 mod process;
 mod registry;
 mod report;
@@ -34,6 +35,8 @@ enum Command {
     Upstream(upstream::Options),
     /// Measure a registry's first sync, and search over its copy.
     Registry(registry::Options),
+    /// Measure what rules add to a call, and search over 5,000 tools.
+    Policy(policy::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -46,6 +49,7 @@ async fn main() -> Result<()> {
     let run = async {
         match &cli.command {
             Some(Command::Registry(options)) => registry::run(options).await,
+            Some(Command::Policy(options)) => policy::run(options).await,
             _ => Ok(report::markdown(&cli.options, &driver::run(&cli.options).await?)),
         }
     };

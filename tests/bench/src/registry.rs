@@ -79,7 +79,7 @@ fn pages(entries: usize) -> Vec<String> {
     (0..entries).step_by(PAGE).map(page).collect()
 }
 
-async fn call_for(client: &mut Client, length: Duration, times: &mut Vec<Duration>) -> Result<()> {
+pub async fn call_for(client: &mut Client, length: Duration, times: &mut Vec<Duration>) -> Result<()> {
     let began = Instant::now();
     while began.elapsed() < length {
         let start = Instant::now();
@@ -89,7 +89,7 @@ async fn call_for(client: &mut Client, length: Duration, times: &mut Vec<Duratio
     Ok(())
 }
 
-fn spread(mut times: Vec<Duration>) -> String {
+pub fn spread(mut times: Vec<Duration>) -> String {
     times.sort();
     format!(
         "{:.2?} at the median, {:.2?} at the 99th percentile",

@@ -62,7 +62,7 @@ pub enum Transport {
 
 impl Servers {
     /// The server that gets the calls.
-    const FIRST: &str = "s0";
+    pub const FIRST: &str = "s0";
 
     fn names(&self) -> impl Iterator<Item = String> {
         (0..self.count).map(|number| format!("s{number}"))

@@ -1,0 +1,128 @@
+//! What rules add to a call, and how long a search of many tools takes.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::client::Client;
+use crate::driver::start_upstream;
+use crate::gateway::{Gateway, Programs, Servers, mcplane};
+use crate::http::{self, Connection, Message};
+use crate::registry::{call_for, spread};
+use crate::workload::Workload;
+
+const TURN: Duration = Duration::from_millis(100);
+const SEARCHES: usize = 1200;
+/// Nearly every tool matches each, which is the most work that a search can be.
+const QUERIES: [&str; 4] =
+    ["look up a record", "find the rows that match this text and return their fields", "filler 37", "records"];
+/// None holds for the benchmark's call, so all are run.
+const CONDITIONS: [&str; 10] = [
+    "has(arguments.env) && arguments.env == 'prod'",
+    "tool == 'drop_table'",
+    "tool.startsWith('delete_')",
+    "caller == 'intern' && !readOnly",
+    "'contractors' in groups",
+    "has(arguments.amount) && arguments.amount > 1000",
+    "arguments.text.matches('(?i)drop +table')",
+    "size(arguments.text) > 4096",
+    "has(annotations.destructiveHint) && annotations.destructiveHint",
+    "tainted && !readOnly",
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How often each set of rules has its turn.
+    #[arg(long, default_value_t = 60)]
+    rounds: usize,
+    #[command(flatten)]
+    programs: Programs,
+}
+
+async fn post(gateway: &Gateway, path: &str, headers: &str, body: Value) -> Result<Message> {
+    let port = gateway.endpoint.port;
+    Connection::open(port).await?.exchange(&http::head("POST", port, path, headers), &body.to_string()).await
+}
+
+async fn apply(gateway: &Gateway, kind: &str, spec: Value) -> Result<()> {
+    let admin = mcplane::authorization(gateway.process.as_ref().context("no process")?, "data/admin.token")?;
+    let resource =
+        json!({"apiVersion": "mcplane.dev/v1alpha1", "kind": kind, "metadata": {"name": "bench"}, "spec": spec});
+    let reply = post(gateway, "/v1/apply", &admin, resource).await?;
+    ensure!(reply.is_success(), "{}", reply.excerpt());
+    Ok(())
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// One gateway has each set of rules in turn, and a turn is compared with the one without rules in the same round.
+async fn rules(options: &Options) -> Result<[String; 3]> {
+    let (servers, _upstream) = start_upstream(Workload::Latency).await?;
+    let gateway = mcplane::start(&options.programs.mcplane()?, &servers).await?;
+    let mut client = Client::open(&gateway.endpoint, Workload::Latency.call(), Workload::Latency.dialect(), 0).await?;
+    let about = |server: &str| {
+        let rule =
+            |(number, when)| json!({"name": format!("r{number}"), "when": when, "action": "Deny", "servers": [server]});
+        Value::from_iter(CONDITIONS.iter().enumerate().map(rule))
+    };
+    let (sets, mut rounds) = ([json!([]), about(Servers::FIRST), about("other")], Vec::new());
+    for round in 0..options.rounds.max(1) {
+        let mut medians = [0.0; 3];
+        for set in (0..3).map(|turn| (turn + round) % 3) {
+            apply(&gateway, "McpPolicy", json!({"rules": sets[set]})).await?;
+            let path = format!("/v1/tools/{}echo/call", gateway.endpoint.tool_prefix);
+            let probe =
+                post(&gateway, &path, &gateway.endpoint.headers, json!({"arguments": {"text": "drop table"}})).await?;
+            ensure!(probe.is_success() == (set != 1), "the rules are not in force: {}", probe.excerpt());
+            let mut times = Vec::new();
+            call_for(&mut client, TURN, &mut times).await?;
+            medians[set] = median(times.iter().map(|time| time.as_secs_f64() * 1e6).collect());
+        }
+        rounds.push(medians);
+    }
+    let added = |set: usize| format!("{:+.1} µs", median(rounds.iter().map(|round| round[set] - round[0]).collect()));
+    Ok([format!("{:.1} µs", median(rounds.iter().map(|round| round[0]).collect())), added(1), added(2)])
+}
+
+async fn search(options: &Options) -> Result<[String; 2]> {
+    let (servers, _upstream) = start_upstream(Workload::List).await?;
+    let servers = Servers { count: 5000 / Workload::List.tools_per_server(), ..servers };
+    let gateway = mcplane::start(&options.programs.mcplane()?, &servers).await?;
+    apply(&gateway, "McpToolset", json!({"mode": "Search", "tools": [{"server": "*"}]})).await?;
+    let head = http::head("POST", gateway.endpoint.port, "/mcp/toolsets/bench", &gateway.endpoint.headers);
+    let (mut connection, mut times) = (Connection::open(gateway.endpoint.port).await?, Vec::new());
+    for query in QUERIES.iter().cycle().take(SEARCHES) {
+        let params = json!({"name": "search_tools", "arguments": {"query": query}});
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
+        let start = Instant::now();
+        let reply = connection.exchange(&head, &body).await?;
+        times.push(start.elapsed());
+        let total = if query.starts_with("filler") { 4800 } else { 5000 };
+        ensure!(
+            String::from_utf8_lossy(&reply.body).contains(&format!(r#"total\":{total}"#)),
+            "{query}: {}",
+            reply.excerpt()
+        );
+    }
+    Ok([format!("{:.0?}", times.remove(0)), spread(times)])
+}
+
+/// A Markdown table.
+pub async fn run(options: &Options) -> Result<String> {
+    let ([bare, own, others], [first, searches]) = (rules(options).await?, search(options).await?);
+    let rows = [
+        ("A call under a policy with no rules", bare),
+        ("Added by ten rules (target: under 10 µs)", own),
+        ("Added by ten rules about another server (target: nothing)", others),
+        ("Search over 5,000 tools, through MCP (target: under 2 ms)", searches),
+        ("The first search, which builds the indexes", first),
+    ];
+    Ok(format!(
+        "| Workload | mcplane |\n|---|---|\n{}",
+        rows.map(|(what, figure)| format!("| {what} | {figure} |\n")).concat()
+    ))
+}
