@@ -1,6 +1,8 @@
 //! Tells credentials from other settings where nobody has said which is which. A wrong yes only hides a value in a
 //! Secret, while a wrong no shows it to every admin, so doubt counts as yes.
 
+use std::borrow::Cow;
+
 use url::Url;
 
 /// A name whose last word ends in one of these holds a credential: `apiKey` does, `KEY_PATH` does not.
@@ -36,7 +38,7 @@ const MIN_RANDOM: usize = 24;
 pub fn is_secret_name(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
     let words = lower.split(|character: char| !character.is_ascii_alphabetic()).filter(|word| !word.is_empty());
-    let (joined, last) = (words.clone().collect::<String>(), words.last().unwrap_or_default());
+    let (joined, last) = (words.clone().collect::<String>(), words.clone().next_back().unwrap_or_default());
     ENDINGS.iter().any(|ending| joined.ends_with(ending))
         || LAST_WORDS.contains(&last)
         || (MARKS.iter().any(|mark| joined.contains(mark)) && !ABOUT.split(' ').any(|about| last.ends_with(about)))
@@ -45,7 +47,7 @@ pub fn is_secret_name(name: &str) -> bool {
 /// Whether the value is a credential or has one inside, whatever it is called.
 pub fn holds_credential(value: &str) -> bool {
     if let Some(url) = Url::parse(value).ok().filter(Url::has_host) {
-        let is_secret = |(name, value): (std::borrow::Cow<str>, _)| is_secret_name(&name) && value != "";
+        let is_secret = |(name, value): (Cow<str>, Cow<str>)| is_secret_name(&name) && !value.is_empty();
         return url.password().is_some()
             || url.query_pairs().any(is_secret)
             || value.split(['/', '?', '&', '=', '@', ':']).any(is_token);

@@ -76,7 +76,9 @@ impl Term {
     /// The best match in each field, weighted and summed.
     fn strength(&self, row: &Row) -> f32 {
         let mut best = [0.0_f32; 4];
-        for start in self.stem.find_iter(&row.words) {
+        // `find_iter` would copy the finder for each row.
+        let find = |from: usize| Some(from + self.stem.find(&row.words[from..])?);
+        for start in std::iter::successors(find(0), |start| find(start + 1)) {
             let rest = &row.words[start..];
             let is_whole = |word: &[u8]| rest.strip_prefix(word).is_some_and(|after| after.starts_with(b" "));
             let quality = match row.words[start - 1] {

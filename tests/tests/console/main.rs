@@ -5,6 +5,7 @@ mod approvals;
 mod bearer;
 mod browser;
 mod fixture;
+mod handles;
 #[expect(dead_code, reason = "the tests of registries use the rest")]
 #[path = "../registry/mock.rs"]
 mod mock;

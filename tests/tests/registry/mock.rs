@@ -9,7 +9,8 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use mcplane_tests::{Api, Instance, eventually, resource};
+use mcplane_tests::{Api, Instance, Reply, eventually, resource};
+use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
@@ -78,6 +79,15 @@ pub async fn search(api: &Api, query: &str) -> Value {
         }
     })
     .await
+}
+
+pub async fn setup_request(api: &Api, method: &str, params: Value) -> Value {
+    let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+    Reply::to(api.request(Method::POST, "/mcp/setup").header("accept", "application/json").json(&request)).await.ok()["result"].take()
+}
+
+pub async fn setup_call(api: &Api, tool: &str, arguments: Value) -> Value {
+    setup_request(api, "tools/call", json!({"name": tool, "arguments": arguments})).await
 }
 
 pub fn names(page: &Value) -> Vec<&str> {

@@ -1,23 +1,13 @@
 //! The setup server.
 
-use mcplane_tests::{Api, Instance, Reply, Sdk, Upstream, resource, server};
-use reqwest::Method;
+use mcplane_tests::{Instance, Sdk, Upstream, resource, server};
 use serde_json::{Value, json};
 
-use crate::mock::{Registry, bearer, entry, remote};
+use crate::mock::{Registry, bearer, entry, remote, setup_call as call, setup_request};
 use crate::shell::{Running, as_admin};
 
 const SECRET: &str = "setup-marker-secret";
 const NOTES: &str = "com.acme/notes";
-
-async fn rpc(api: &Api, method: &str, params: Value) -> Value {
-    let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-    Reply::to(api.request(Method::POST, "/mcp/setup").header("accept", "application/json").json(&request)).await.ok()["result"].take()
-}
-
-async fn call(api: &Api, tool: &str, arguments: Value) -> Value {
-    rpc(api, "tools/call", json!({"name": tool, "arguments": arguments})).await
-}
 
 #[track_caller]
 fn asks(result: &Value) -> &str {
@@ -179,7 +169,7 @@ async fn what_a_registry_says_is_labelled_and_taints() {
     agent.post("/v1/reviews", json!({"tool": "send_mail"})).await.asks("write_review");
 
     let guest = instance.admin.issue(json!({"role": "guest"})).await;
-    assert_eq!(rpc(&guest, "tools/list", json!({})).await["tools"], json!([]));
+    assert_eq!(setup_request(&guest, "tools/list", json!({})).await["tools"], json!([]));
     fails(&call(&guest, "search_servers", json!({"query": "notes"})).await, "guest");
     fails(&call(&agent, "install_server", json!({"name": NOTES, "input": {}})).await, "unknown field");
 }
