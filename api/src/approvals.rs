@@ -78,7 +78,9 @@ impl Gateway {
     }
 
     pub async fn decide_approval(&self, caller: &Caller, id: &str, ruling: Ruling) -> Result<Approval> {
-        caller.require_person()?;
+        if let Err(problem) = caller.require_person() {
+            return Err(self.note_refusal(Event::Approval, caller, problem).await);
+        }
         self.settle(caller, id, ruling, "").await
     }
 

@@ -75,6 +75,8 @@ pub enum Extra {
     Faults(Vec<Fault>),
     /// The value of `WWW-Authenticate`.
     Challenge(String),
+    /// A server's own JSON-RPC error, redacted and labelled.
+    ServerError(String),
     /// The name of the rule that denies.
     Rule(String),
     /// In seconds.
@@ -126,7 +128,7 @@ impl Problem {
 
 /// Outside text, cut to a length that a message can carry.
 pub fn excerpt(text: &str) -> String {
-    text.chars().take(128).collect()
+    if mcplane_operator::keys::holds_token(text) { "[REDACTED]".into() } else { text.chars().take(128).collect() }
 }
 
 impl From<mcplane_store::Error> for Problem {

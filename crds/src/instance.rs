@@ -41,6 +41,9 @@ pub struct McpInstanceSpec {
     /// Host names, addresses and CIDR ranges that servers registered through the API may reach on a claimed
     /// instance, although they are loopback or private.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(max = 253)))]
+    #[x_kube(validation = Rule::new("self.all(d, d.matches('^([-a-zA-Z0-9_.]+|[0-9.]+/([12]?[0-9]|3[0-2])|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(/([0-9]?[0-9]|1[01][0-9]|12[0-8]))?)$'))")
+        .message("each must be a host name, an address or a CIDR range, with no port or wildcard"))]
     pub private_destinations: Vec<String>,
     /// `_meta` keys that name a conversation, tried in order when there is no `X-Conversation-Id` header.
     #[serde(default = "conversation_keys")]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// A length of time such as `30s` or `1h30m`. It keeps its spelling, so a resource reads back as it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "serde_json::Value", into = "String")]
 pub struct Span {
     text: String,
     duration: Duration,
@@ -31,6 +31,14 @@ impl TryFrom<String> for Span {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let duration = humantime::parse_duration(&text).map_err(|_| HINT)?;
         Ok(Self { text, duration })
+    }
+}
+
+impl TryFrom<serde_json::Value> for Span {
+    type Error = &'static str;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, Self::Error> {
+        value.as_str().ok_or(HINT)?.to_owned().try_into()
     }
 }
 

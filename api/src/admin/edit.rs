@@ -205,6 +205,18 @@ impl Edit {
         Ok(resource)
     }
 
+    /// The fields of the instance's spec that change, for the audit trail.
+    pub fn instance_changes(&self) -> Option<String> {
+        let after = self.current(Kind::McpInstance, mcplane_crds::instance::NAME)?.expose()["spec"].take();
+        let before = serde_json::json!(self.before.instance.as_ref().map(|instance| &instance.spec));
+        let fields: BTreeSet<_> =
+            [&before, &after].into_iter().filter_map(|spec| spec.as_object()).flat_map(|spec| spec.keys()).collect();
+        Some(
+            Vec::from_iter(fields.into_iter().filter(|field| before[field] != after[field]).map(String::as_str))
+                .join(", "),
+        )
+    }
+
     /// The writes, with Secrets before their servers, and what happens to each resource.
     pub fn finish(self) -> (Vec<Write>, Vec<Applied>) {
         let mut changes: Vec<_> = self.changes.into_iter().collect();
@@ -223,7 +235,10 @@ impl Edit {
             if action != Action::Unchanged {
                 writes.push(change.map_or_else(|| Write::Delete(kind, name.clone()), Write::Put));
             }
-            applied.push(Applied { kind, name, action });
+            // A Secret that only follows its server is no news.
+            if kind != Kind::Secret || action == Action::Deleted || self.sent.contains(&name) {
+                applied.push(Applied { kind, name, action });
+            }
         }
         (writes, applied)
     }

@@ -52,13 +52,17 @@ impl Gateway {
         let _one_at_a_time = self.editing.lock().await;
         self.replicas.catch_up().await?;
         let mut edit = Edit::new(self.resources.watch().borrow().clone());
-        change(&mut edit)?;
+        if let Err(problem) = change(&mut edit) {
+            return Err(self.note_refusal(Event::Config, caller, problem).await);
+        }
+        let instance_changes = edit.instance_changes();
         let (writes, applied) = edit.finish();
         let mut entries = Vec::new();
         for applied in applied.iter().filter(|applied| applied.is_change()) {
             let mut entry = audit::entry(Event::Config, caller, <&str>::from(applied.action));
             entry.details.resource = Some(format!("{}/{}", applied.kind, applied.name));
             entry.server = if applied.kind == Kind::McpServer { applied.name.clone() } else { String::new() };
+            entry.details.note = instance_changes.clone().filter(|_| applied.kind == Kind::McpInstance);
             entries.push((self.audit.reserve().await?, entry));
         }
         self.resources.write(writes).await?;

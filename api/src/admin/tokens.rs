@@ -89,7 +89,9 @@ impl Gateway {
         };
         let slot = self.audit.reserve().await?;
         let secret = self.identity.tokens.issue(&token).await?;
-        slot.fill(entry(caller, "created", &token.caller.credential));
+        let mut entry = entry(caller, "created", &token.caller.credential);
+        entry.details.note = Some(format!("{kind:?} {:?}, {role:?}", token.caller.subject));
+        slot.fill(entry);
         Ok((secret, token))
     }
 

@@ -166,6 +166,11 @@ impl Conversation {
         if part.is_empty() && !standing.is_empty() {
             output::note("What was allowed always still holds; see `mcplane get grants`.");
         }
+        if !part.is_empty() && !id.starts_with("credential:") {
+            output::note(
+                "Under a standing grant, taint also follows the token: `mcplane untaint credential:TOKEN-ID`.",
+            );
+        }
         options.output.show(&after, |_| format!("The conversation {} has no {what} now.", json::quote(id)))
     }
 }

@@ -19,7 +19,7 @@ pub fn reply(answer: &Answer, request: &Request, own: &str, exposed: &str) -> Re
         }
         if request.is_modern() { for_modern(result, request, answer) } else { for_legacy(result, request.version) }
     };
-    answer.reply(adapt).map_err(|error| if request.is_modern() { modern_error(error, exposed) } else { error })
+    answer.reply(adapt).map_err(|json| error(json, request, exposed))
 }
 
 /// A result that mcplane wrote itself.
@@ -48,10 +48,13 @@ fn for_legacy(result: &mut Object, version: Version) {
         result.edit("_meta", |fields| drop(fields.take(meta::SERVER)));
     }
     // Legacy clients take only an object there, and were not given the tool's output schema.
-    if let Some(value) = result.get("structuredContent").filter(|value| !value.starts_with('{')).map(json::quote) {
+    if let Some(value) = result.get("structuredContent").filter(|value| !value.starts_with('{')).map(json::compact) {
         result.take("structuredContent");
-        if result.items("content").next().is_none() {
-            result.set("content", format!(r#"[{{"type":"text","text":{value}}}]"#));
+        let repeats =
+            |item: &str| Object::of(Some(item)).text("text").is_some_and(|text| json::compact(&text) == value);
+        if value != "null" && !result.items("content").any(repeats) {
+            let item = format!(r#"{{"type":"text","text":{}}}"#, json::quote(&value));
+            result.set("content", json::array(result.items("content").chain([&*item])));
         }
     }
     if version < Version::V2025_06_18 {
@@ -79,11 +82,16 @@ fn spell_out(item: &mut Object, version: Version) {
 }
 
 /// Two codes of the legacy era must never reach a modern client.
-fn modern_error(json: String, uri: &str) -> String {
+pub fn error(json: String, request: &Request, uri: &str) -> String {
     let mut error = Object::of(Some(&json));
     match rpc::code_of(&json) {
-        code::LEGACY_RESOURCE_NOT_FOUND => error.set("code", code::INVALID_PARAMS.to_string()),
-        code::LEGACY_URL_ELICITATION_REQUIRED => error.set("code", code::INTERNAL.to_string()),
+        _ if !request.is_modern() => return json,
+        code::LEGACY_RESOURCE_NOT_FOUND if !matches!(&*request.method, "tools/call" | "prompts/get") => {
+            error.set("code", code::INVALID_PARAMS.to_string())
+        }
+        code::LEGACY_RESOURCE_NOT_FOUND | code::LEGACY_URL_ELICITATION_REQUIRED => {
+            error.set("code", code::INTERNAL.to_string())
+        }
         code::INVALID_PARAMS => {}
         _ => return json,
     }

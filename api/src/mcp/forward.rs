@@ -103,7 +103,8 @@ async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps:
         return Box::pin(notices::subscribe(front, origin, permit, &exposed, own)).await.map(|()| Ok("{}".into()));
     }
     let answer = permit.send(params, &peer).await?;
-    Ok(toolset::cut(&answer, request).map_or_else(|| adapt::reply(&answer, request, own, &exposed), Ok))
+    let reply = toolset::cut(&answer, request).map_or_else(|| adapt::reply(&answer, request, own, &exposed), Ok);
+    Ok(reply.inspect(|result| front.links.note(origin, call.server, result)))
 }
 
 fn required<'a>(params: &'a Object, key: &str) -> Result<Cow<'a, str>> {
@@ -133,7 +134,7 @@ async fn other(front: &Front, request: &Request, params: &mut Object<'_>) -> Res
                 lists::find_prompt(gateway, origin, &exposed).await.ok_or_else(unknown)?,
             )
         }
-        false => resources::locate(gateway, origin, &exposed).await?,
+        false => resources::locate(front, origin, &exposed).await?,
     };
     match is_completion {
         true => params.edit("ref", |reference| reference.set(key, json::quote(&own))),

@@ -47,6 +47,7 @@ struct Front {
     gateway: Arc<Gateway>,
     sessions: Sessions,
     waiting: Waiting,
+    links: resources::Links,
     /// Names this process among the replicas.
     replica: String,
     outbox: tokio::sync::mpsc::UnboundedSender<Letter>,
@@ -63,7 +64,8 @@ impl Front {
 pub fn router(gateway: Arc<Gateway>) -> Router {
     let (outbox, outgoing) = tokio::sync::mpsc::unbounded_channel();
     let (sessions, replica) = (Sessions::new(&gateway.key), crate::signer::random_id());
-    let front = Arc::new(Front { sessions, waiting: Waiting::default(), gateway, replica, outbox });
+    let front =
+        Arc::new(Front { sessions, waiting: Waiting::default(), links: Default::default(), gateway, replica, outbox });
     mail::start(&front, outgoing);
     let methods = post(receive).get(open_stream).delete(end_session);
     let paths = ["/mcp", "/mcp/", "/mcp/setup", "/mcp/setup/", "/mcp/servers/{name}", "/mcp/servers/{name}/"];

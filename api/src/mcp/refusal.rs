@@ -5,11 +5,14 @@ use serde_json::{Value, json};
 
 use super::request::Request;
 use crate::pipeline::TOOL_CALL;
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Extra, Problem};
 
 /// What a model can act on is a tool's result. All else is an error.
 pub fn reply(problem: &Problem, request: &Request) -> Reply {
     use Code::*;
+    if let Some(Extra::ServerError(error)) = problem.extra.as_deref() {
+        return Err(super::adapt::error(error.clone(), request, &request.params().text("uri").unwrap_or_default()));
+    }
     let is_read = request.method.starts_with("resources/");
     let number = match problem.code {
         HeaderMismatch => code::HEADER_MISMATCH,

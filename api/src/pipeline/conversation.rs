@@ -58,6 +58,11 @@ impl Conversation {
                 Code::InvalidRequest.because(format!("Conversation ids that begin {IMPLICIT} are mcplane's own."))
             );
         }
+        if mcplane_operator::keys::holds_token(id) {
+            return Err(
+                Code::InvalidRequest.because("A conversation id is stored and shown, so it must not hold a token.")
+            );
+        }
         Self::existing(id)
     }
 
@@ -78,7 +83,10 @@ impl Conversation {
     /// Tells this caller's requests from all others on a connection that they share.
     pub fn owner(&self, caller: &Caller, session: Option<u128>) -> Owner {
         static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        Owner(KEYS.hash_one((&caller.credential, &self.0, session)))
+        // With only a token to go by, any two calls may come from two applications.
+        let is_anonymous = session.is_none() && self.credential().is_some();
+        let which = if is_anonymous { rand::random() } else { KEYS.hash_one((&caller.credential, &self.0, session)) };
+        Owner::new(KEYS.hash_one(&caller.subject), which)
     }
 
     /// The credential, if this is the conversation that one stands for.

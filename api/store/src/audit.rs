@@ -85,6 +85,9 @@ pub struct Details {
     /// The rule that denied the call or had it reviewed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// What a change of tokens or of the instance amounts to, or why a request was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
     /// What was changed, as `Kind/name`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<String>,

@@ -8,7 +8,8 @@ use super::{Fault, meaning, rules};
 use crate::{Kind, Resource, Secret};
 
 const SECRET_FIELDS: [&str; 7] = ["apiVersion", "kind", "metadata", "data", "stringData", "type", "immutable"];
-const RESOURCE_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
+/// The last two are in what `mcplane get` prints, and are ignored.
+const RESOURCE_FIELDS: [&str; 6] = ["apiVersion", "kind", "metadata", "spec", "status", "secretKeys"];
 /// Metadata that a cluster assigns. It is dropped, so the output of `kubectl get` applies cleanly.
 const ASSIGNED_METADATA: [&str; 11] = [
     "creationTimestamp",
@@ -26,10 +27,11 @@ const ASSIGNED_METADATA: [&str; 11] = [
 
 /// Checks one object as the Kubernetes API would, unknown fields included.
 pub fn decode(mut object: Value) -> Result<Resource, Vec<Fault>> {
+    let blanks = blank_secret_values(&object);
     drop_nulls(&mut object);
     let kind = kind_of(&object).map_err(|fault| vec![fault])?;
     let resource = format!("{kind}/{}", object["metadata"]["name"].as_str().unwrap_or("?").escape_debug());
-    check(kind, object)
+    (if blanks.is_empty() { check(kind, object) } else { Err(blanks) })
         .map_err(|faults| faults.into_iter().map(|fault| Fault { resource: resource.clone(), ..fault }).collect())
 }
 
@@ -38,9 +40,25 @@ pub fn restore(object: Value) -> Result<Resource, Vec<Fault>> {
     typed(kind_of(&object).map_err(|fault| vec![fault])?, &object)
 }
 
+/// YAML reads a value that begins with `!` or `#` as no value at all.
+fn blank_secret_values(object: &Value) -> Vec<Fault> {
+    let values = ["data", "stringData"]
+        .into_iter()
+        .flat_map(|field| object[field].as_object().into_iter().flatten().map(move |value| (field, value)));
+    let blanks = values.filter(|(_, (_, value))| value.is_null());
+    blanks
+        .map(|(field, (key, _))| {
+            Fault::at(format!("{field}.{key}"), "has no value; if it begins with ! or #, put it in quotes")
+        })
+        .collect()
+}
+
 fn kind_of(object: &Value) -> Result<Kind, Fault> {
     if !object.is_object() {
         return Err(Fault::at("", "expected a resource with apiVersion, kind and metadata"));
+    }
+    if object.get("kind").is_none() && ["mcpServers", "servers"].iter().any(|key| object.get(key).is_some()) {
+        return Err(Fault::at("", "this is an MCP client's configuration; convert it with `mcplane import`"));
     }
     let kind: Kind = serde_json::from_value(object["kind"].clone()).map_err(|_| {
         let found = object.get("kind").map_or("is missing".into(), |kind| format!("{kind} is not supported"));
@@ -53,8 +71,14 @@ fn kind_of(object: &Value) -> Result<Kind, Fault> {
 }
 
 fn check(kind: Kind, mut object: Value) -> Result<Resource, Vec<Fault>> {
-    if !object["metadata"]["name"].as_str().is_some_and(is_object_name) {
-        return Err(vec![Fault::at("metadata.name", "must be a name of lowercase letters, digits and inner hyphens")]);
+    let cause = match &object["metadata"]["name"] {
+        Value::String(name) if is_object_name(name) => None,
+        Value::Null => Some("is missing"),
+        Value::Bool(_) | Value::Number(_) => Some("YAML reads this as a number or a boolean: put it in quotes"),
+        _ => Some("must be a name of lowercase letters, digits and inner hyphens"),
+    };
+    if let Some(cause) = cause {
+        return Err(vec![Fault::at("metadata.name", cause)]);
     }
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.retain(|key, _| !ASSIGNED_METADATA.contains(&key.as_str()));

@@ -96,7 +96,8 @@ pub fn parse(text: &str) -> Result<Vec<Resource>, Vec<Fault>> {
 
 /// The objects in one document, each with the path that leads to it.
 fn objects(mut document: Value) -> Vec<(String, Value)> {
-    if document["kind"] == "List"
+    // The lists of our own API have no kind.
+    if (document["kind"] == "List" || (document["kind"].is_null() && document["items"].is_array()))
         && let Value::Array(items) = document["items"].take()
     {
         return items.into_iter().enumerate().map(|(index, item)| (format!("items[{index}]."), item)).collect();

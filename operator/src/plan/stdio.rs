@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use mcplane_crds::gate::Isolation;
-use mcplane_crds::server::Stdio;
 use mcplane_crds::server::expand;
+use mcplane_crds::server::{Reason, Stdio};
 use mcplane_mcp::process::{Launch, Listener, inherited};
 use url::Url;
 
@@ -12,17 +12,20 @@ use super::Host;
 use super::values::Values;
 use crate::Verdict;
 
-/// The program and its arguments, before `$(NAME)` is expanded.
+/// The program and its arguments, before `$(NAME)` is expanded. An image stands for its entrypoint.
 pub fn argv(stdio: &Stdio) -> Vec<String> {
     let program = match (&stdio.npm, &stdio.pypi) {
         (Some(npm), _) => vec!["npx".into(), "-y".into(), format!("{}@{}", npm.package, npm.version)],
         (_, Some(pypi)) => vec!["uvx".into(), format!("{}@{}", pypi.package, pypi.version)],
-        _ => stdio.command.clone().unwrap_or_default(),
+        _ => stdio.command.clone().unwrap_or_else(|| stdio.image.iter().cloned().collect()),
     };
     [program, stdio.args.clone()].concat()
 }
 
 pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch, Verdict> {
+    if stdio.is_image_alone() && host.isolation == Isolation::Process {
+        return Err(Verdict::new(Reason::InvalidSpec, "Only a cluster runs an image. Set spec.stdio.command."));
+    }
     let mut declared = BTreeMap::new();
     for (name, value) in host.environment.iter().filter(|(name, _)| stdio.inherit_env.contains(name)) {
         // What is passed on by name is usually a credential. A path is not, and turns up in honest results.

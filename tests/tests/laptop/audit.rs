@@ -36,26 +36,27 @@ async fn the_trail_tells_who_did_what_and_why_without_the_arguments() {
         "call web read allow consent owner ok",
         "call notes write ask write_review",
         "approval notes write allow write_review owner",
+        "approval notes write allow used owner",
         "call notes write allow reviewed owner ok",
         "call web read allow consent owner tool_error",
         "call web mcp__web__absent deny tool_not_found",
         "config allow created McpPolicy/standing",
     ];
     assert_eq!(trail.iter().map(tell).collect::<Vec<_>>(), expected);
-    let call = &trail[7];
+    let call = &trail[8];
     assert!(call["subject"] == "owner" && call["conversation"] == "one" && call["durationMs"].is_u64(), "{call}");
     assert_eq!(call["approval"], trail[6]["approval"]);
     assert!(!format!("{trail:?}").contains("private"));
 
     let instance = &scene.instance;
     assert_eq!(ids(instance, "event=call&server=notes&decision=ask").await, [6, 1]);
-    assert_eq!(ids(instance, "tool=write&conversation=one&subject=owner").await, [8, 7, 6]);
+    assert_eq!(ids(instance, "tool=write&conversation=one&subject=owner").await, [9, 8, 7, 6]);
     for nothing in ["conversation=two", "subject=ann", "until=2001-01-01T00:00:00Z", "since=2999-01-01T00:00:00Z"] {
         assert_eq!(ids(instance, nothing).await, [0; 0], "{nothing}");
     }
     instance.admin.get("/v1/audit?decision=maybe").await.refused(400, "invalid_request");
     let cursor = instance.admin.get("/v1/audit?limit=4").await.ok()["nextCursor"].take();
-    assert_eq!(ids(instance, &format!("limit=4&cursor={}", cursor.as_str().unwrap())).await, [7, 6, 5, 4]);
+    assert_eq!(ids(instance, &format!("limit=4&cursor={}", cursor.as_str().unwrap())).await, [8, 7, 6, 5]);
     let export = instance.admin.get("/v1/audit/export").await.text;
     assert_eq!(export.lines().map(|line| line.parse().unwrap()).collect::<Vec<Value>>(), trail);
 }

@@ -99,3 +99,60 @@ async fn a_secret_without_the_label_is_out_of_reach() {
     instance.admin.reason("web", "SecretMissing").await;
     assert!(upstream.received().is_empty());
 }
+
+#[tokio::test]
+async fn a_new_value_for_a_variable_is_a_new_destination() {
+    let (upstream, instance) = (Upstream::start().await, Instance::start(&[]).await);
+    let spec = |tenant: &str| {
+        let remote = json!({
+            "url": format!("{}/{{tenant}}", upstream.url),
+            "variables": [{"name": "tenant", "value": tenant}],
+            "bearerToken": {"secretKeyRef": {"name": "s", "key": "token"}},
+        });
+        json!({"enabled": true, "remote": remote})
+    };
+    let secrets = json!({"token": "the-tenants-secret"});
+    instance.admin.put("/v1/servers/s", json!({"spec": spec("acme"), "secrets": secrets})).await.ok();
+    let id = instance.agent.call("s", "read", json!({})).await.asks("external_tools");
+    assert_eq!(
+        instance.admin.get(&format!("/v1/approvals/{id}")).await.ok()["destination"],
+        format!("{}/acme", upstream.url)
+    );
+    instance.admin.allow(&id).await;
+    instance.agent.call("s", "read", json!({})).await.ok();
+
+    instance.admin.put("/v1/servers/s", json!({"spec": spec("other")})).await.ok();
+    instance.admin.reason("s", "SecretMissing").await;
+    instance.admin.put("/v1/servers/s", json!({"spec": spec("other"), "secrets": secrets})).await.ok();
+    instance.agent.call("s", "read", json!({})).await.asks("external_tools");
+    instance.admin.put("/v1/servers/s", json!({"spec": spec(".."), "secrets": secrets})).await.ok();
+    instance.admin.reason("s", "InvalidSpec").await;
+}
+
+#[tokio::test]
+async fn an_approved_call_carries_only_what_was_shown_and_the_trail_holds_no_token() {
+    let upstream = Upstream::start().await;
+    let instance = Instance::start(&[upstream.server("s")]).await;
+    let id = instance.agent.call("s", "write", json!({"n": 2})).await.asks("external_tools");
+    let path = format!("/v1/approvals/{id}");
+    instance.agent.post(&path, json!({"decision": "allow"})).await.refused(403, "forbidden");
+    instance.admin.post(&path, json!({"decision": "allow", "scope": "call"})).await.ok();
+    let params = json!({"name": "mcp__s__write", "arguments": {"n": 2}, "more": "unseen", "_meta": {"x": "unseen"}});
+    instance
+        .agent
+        .post("/mcp", json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}))
+        .await
+        .ok();
+    let [call] = &upstream.calls()[..] else { panic!("one call was sent") };
+    assert!(call["arguments"] == json!({"n": 2}) && !call.to_string().contains("unseen"), "{call}");
+
+    let token = &instance.admin.token;
+    instance.agent.in_conversation(token).call("s", "read", json!({})).await.refused(400, "invalid_request");
+    instance.agent.call("s", token, json!({})).await.refused(404, "tool_not_found");
+    let trail = instance.admin.get("/v1/audit/export").await.text;
+    assert!(
+        !trail.contains(token)
+            && [r#""reason":"forbidden""#, r#""reason":"used""#].iter().all(|part| trail.contains(part)),
+        "{trail}"
+    );
+}

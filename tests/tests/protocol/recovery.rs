@@ -167,3 +167,13 @@ async fn it_takes_three_missed_probes_in_a_row_to_drop_a_connection() {
     }
     puppet.expect("initialize", 2).await;
 }
+
+#[tokio::test]
+async fn a_call_right_after_a_crash_waits_for_the_restart() {
+    let (instance, _puppet) = Puppet::served("stdio", json!({})).await;
+    let client = Client::of(&instance, "puppet", LEGACY).await;
+    for _ in 0..5 {
+        client.run(json!([{"exit": 1}])).await.failure("upstream_failed");
+        assert_eq!(client.run(json!([])).await.text(), "run");
+    }
+}

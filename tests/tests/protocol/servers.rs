@@ -84,6 +84,7 @@ impl Fixture {
             argv,
             environment: Default::default(),
             directory: None,
+            listener: None,
             secrets: Vec::new(),
             features: Features { elicitation: true, sampling: true, roots: true },
             startup: DEADLINE,

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use crate::client::{Client, ERAS, LEGACY, MODERN, script};
-use crate::servers::{Puppet, gateway_starting};
+use crate::servers::{Puppet, gateway, gateway_starting};
 
 #[tokio::test]
 async fn ten_clients_share_one_handshake() {
@@ -64,4 +64,70 @@ async fn a_cancelled_call_is_cancelled_upstream_and_its_late_reply_goes_nowhere(
         let (outcome, ()) = tokio::join!(bystander.run(json!([{"gate": "late"}])), cancellations);
         assert_eq!((outcome.text(), bystander.run(json!([])).await.text()), ("run", "run"));
     }
+}
+
+#[tokio::test]
+async fn two_applications_with_one_token_never_get_each_others_questions() {
+    let (instance, puppet) = Puppet::served("stdio", json!({})).await;
+    let client = Client::of(&instance, "puppet", MODERN).await;
+    let asking = client.run(json!([{"gate": "both"}, {"ask": {"method": "roots/list"}}]));
+    let other = async {
+        puppet.expect("tools/call", 1).await;
+        client.run(json!([{"gate": "done"}])).await
+    };
+    let conduct = async {
+        puppet.expect("tools/call", 2).await;
+        puppet.open("both");
+    };
+    let asked = async {
+        let outcome = asking.await;
+        puppet.open("done");
+        outcome
+    };
+    let (asked, other, ()) = tokio::join!(asked, other, conduct);
+    assert_eq!((asked.questions.len(), other.questions.len()), (0, 0));
+    assert!(asked.result.to_string().contains("cannot tell which caller"), "{}", asked.result);
+}
+
+#[tokio::test]
+async fn a_busy_server_keeps_its_lists_and_its_resources() {
+    let busy = Puppet::start("stdio", json!({"resources": ["busy://a"], "prompts": ["p"]})).await;
+    let idle = Puppet::start("stdio", json!({"resources": ["idle://a"]})).await;
+    let instance = gateway(&[("busy", &busy.spec), ("idle", &idle.spec)]).await;
+    let client = Client::connect(&instance.agent, "/mcp", LEGACY).await;
+    let before = client.result("resources/list", json!({})).await;
+    let changed = json!({"notify": {"method": "notifications/resources/list_changed"}});
+    let mut stream = client.listen(&[]).await;
+    let work = client.call("mcp__busy__run", json!({"script": [changed, {"deaf": "done"}, {"gate": "done"}]}));
+    let meanwhile = async {
+        stream.until("notifications/resources/list_changed").await;
+        assert_eq!(client.result("resources/list", json!({})).await, before);
+        client.result("resources/read", json!({"uri": "idle://a"})).await;
+        busy.open("done");
+    };
+    tokio::join!(work, meanwhile);
+}
+
+#[tokio::test]
+async fn a_link_leads_back_to_the_server_that_gave_it() {
+    let settings = json!({"resources": ["note://a"]});
+    let (one, two) = (Puppet::start("stdio", settings.clone()).await, Puppet::start("stdio", settings).await);
+    let instance = gateway(&[("one", &one.spec), ("two", &two.spec)]).await;
+    let client = Client::connect(&instance.agent, "/mcp", LEGACY).await;
+    assert_eq!(client.request("resources/read", json!({"uri": "note://a"})).await.error["code"], -32602);
+    let link =
+        r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"resource_link","uri":"note://a","name":"a"}]}}"#;
+    client.call("mcp__two__run", json!({"script": [{"send": link}]})).await;
+    client.result("resources/read", json!({"uri": "note://a"})).await;
+    assert_eq!((one.received("resources/read").len(), two.received("resources/read").len()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_refused_subscription_and_an_unreadable_reply_say_why() {
+    let (instance, _puppet) = Puppet::served("stdio", json!({"refusedUri": "note://bad"})).await;
+    let client = Client::of(&instance, "puppet", LEGACY).await;
+    let refusal = client.request("resources/subscribe", json!({"uri": "note://bad"})).await.error;
+    assert_eq!(refusal, json!({"code": -32002, "message": "No such note."}));
+    let broken = client.run(json!([{"send": r#"{"jsonrpc": "2.0", "id": $ID, "result": {"x": NaN}}"#}])).await;
+    assert!(broken.failure("upstream_failed").contains("not valid MCP"));
 }

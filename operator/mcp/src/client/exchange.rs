@@ -126,10 +126,14 @@ impl Exchange {
     }
 
     /// Waits for the result of a request that has no caller.
-    pub async fn result(mut self) -> Result<String, Failure> {
+    pub async fn result(self) -> Result<String, Failure> {
+        self.reply().await?.map_err(|error| Failure::Rejected(rpc::code_of(&error)))
+    }
+
+    pub(super) async fn reply(mut self) -> Result<Reply, Failure> {
         loop {
             match self.next().await? {
-                Event::Reply(reply) => return reply.map_err(|error| Failure::Rejected(rpc::code_of(&error))),
+                Event::Reply(reply) => return Ok(reply),
                 Event::Question { id, .. } => {
                     let refusal = Err(rpc::error(rpc::code::INVALID_REQUEST, "no caller is here to answer"));
                     self.wire.post_later(self.version, rpc::response(&id, &refusal));

@@ -13,9 +13,12 @@ use crate::json::Object;
 use crate::rpc::{self, Message, code, meta};
 
 /// How many notifications may wait for a slow caller. Further ones are dropped; a reply never is.
-const BACKLOG: usize = 4096;
+const BACKLOG: usize = 65_536;
 /// How long a cancelled request may still be the cause of a question. Servers need not answer one.
 const ABANDONED_FOR: Duration = Duration::from_secs(600);
+/// The same among the callers of one user, and for a request that is stuck at a question. Servers seldom answer a
+/// cancelled request, and one press of a stop button must not silence them for long.
+const SETTLED_AFTER: Duration = Duration::from_secs(5);
 const MAX_ABANDONED: usize = 1024;
 const MAX_OPEN_QUESTIONS: usize = 1024;
 
@@ -72,7 +75,14 @@ struct Requests {
     abandoned: BTreeMap<u64, (Owner, Instant)>,
     closed: bool,
     /// The unanswered questions of a shared channel, by their id, with the request that each was given to.
-    questions: BTreeMap<String, (u64, Event)>,
+    questions: BTreeMap<String, Open>,
+}
+
+struct Open {
+    holder: u64,
+    owner: Owner,
+    asked: Instant,
+    question: Event,
 }
 
 impl Default for Inbox {
@@ -120,7 +130,7 @@ impl Inbox {
 
     /// Whether the server may be waiting for an answer before it can go on with this request.
     pub fn may_be_asking(&self, id: u64) -> bool {
-        self.requests.lock().questions.values().any(|(holder, _)| id <= *holder)
+        self.requests.lock().questions.values().any(|open| id <= open.holder)
     }
 
     pub fn is_serving_callers(&self) -> bool {
@@ -154,7 +164,8 @@ impl Inbox {
                 let question =
                     Event::Question { id: id.into(), method: method.into(), params: params.unwrap_or("{}").into() };
                 if !self.pass(via, question) {
-                    let cause = "this server is shared, and mcplane cannot tell which caller this request is for";
+                    let cause = "this server is shared, and mcplane cannot tell which caller this request is for, \
+                        because another caller's call is running or was just cancelled. Try again when it has ended";
                     return Some(rpc::response(id, &Err(rpc::error(code::INVALID_REQUEST, cause))));
                 }
             }
@@ -173,7 +184,9 @@ impl Inbox {
                 Ok(result) => Ok(Event::Reply(Ok(result.into()))),
                 Err(error) => match rpc::relayed(error) {
                     // A server could say of a call that has run that it has not, and get it again.
-                    Some(failure) if self.is_relayed || failure == Failure::TooLarge => Err(failure),
+                    Some(failure) if self.is_relayed || matches!(failure, Failure::TooLarge | Failure::Malformed) => {
+                        Err(failure)
+                    }
                     Some(_) => Err(Failure::Rejected(code::FAILURE)),
                     None => Ok(Event::Reply(Err(error.into()))),
                 },
@@ -213,7 +226,7 @@ impl Inbox {
         let mut requests = self.requests.lock();
         match id {
             Some(id) => requests.send(id, event),
-            None => requests.sole_cause().is_some_and(|cause| requests.entrust(cause, event)),
+            None => requests.sole_cause().is_some_and(|(cause, owner)| requests.entrust(cause, owner, event)),
         }
     }
 }
@@ -224,31 +237,35 @@ impl Requests {
     }
 
     /// Sends an event that may have been caused by this request or by an older one of the same caller.
-    fn entrust(&mut self, holder: u64, event: Event) -> bool {
+    fn entrust(&mut self, holder: u64, owner: Owner, event: Event) -> bool {
         let Event::Question { id, .. } = &event else { return self.send(holder, event) };
         let is_sent = self.questions.len() < MAX_OPEN_QUESTIONS && self.send(holder, event.clone());
         if is_sent {
-            self.questions.insert(id.clone(), (holder, event));
+            self.questions.insert(id.clone(), Open { holder, owner, asked: Instant::now(), question: event });
         }
         is_sent
     }
 
     /// A request that ends with a question open was probably not its cause, and the one that was is still waiting.
     fn hand_over(&mut self, ended: u64) {
-        let open: Vec<_> = self.questions.extract_if(.., |_, (holder, _)| *holder == ended).collect();
-        for (_, (_, question)) in open {
-            if let Some((&older, _)) = self.waiting.range(..ended).rfind(|(_, (_, owner))| owner.is_some()) {
-                self.entrust(older, question);
+        let open: Vec<_> = self.questions.extract_if(.., |_, open| open.holder == ended).collect();
+        for (_, Open { owner, question, .. }) in open {
+            if let Some((&older, _)) = self.waiting.range(..ended).rfind(|(_, (_, other))| *other == Some(owner)) {
+                self.entrust(older, owner, question);
             }
         }
     }
 
-    fn sole_cause(&self) -> Option<u64> {
-        let mut live = self.waiting.iter().rev().filter_map(|(id, (_, owner))| Some((*id, (*owner)?)));
-        let (newest, owner) = live.next()?;
-        let recent = self.abandoned.values().filter(|(_, since)| since.elapsed() < ABANDONED_FOR);
-        let mut others = live.map(|(_, owner)| owner).chain(recent.map(|(owner, _)| *owner));
-        others.all(|other| other == owner).then_some(newest)
+    fn sole_cause(&self) -> Option<(u64, Owner)> {
+        let is_stuck =
+            |id| self.questions.values().any(|open| open.holder == id && open.asked.elapsed() > SETTLED_AFTER);
+        let live = || self.waiting.iter().rev().filter_map(|(id, (_, owner))| Some((*id, (*owner)?)));
+        let (cause, owner) = live().find(|(id, _)| !is_stuck(*id)).or_else(|| live().next())?;
+        let is_ruled_out = |other: Owner, is_settled: bool| other == owner || (is_settled && other.has_user_of(owner));
+        let mut recent = self.abandoned.values().filter(|(_, since)| since.elapsed() < ABANDONED_FOR);
+        let is_alone = live().all(|(id, other)| is_ruled_out(other, is_stuck(id) && !is_stuck(cause)))
+            && recent.all(|(other, since)| is_ruled_out(*other, since.elapsed() > SETTLED_AFTER));
+        is_alone.then_some((cause, owner))
     }
 }
 
@@ -263,6 +280,25 @@ mod tests {
 
     fn is_passed_on(inbox: &Inbox) -> bool {
         inbox.deliver(Message::parse(r#"{"id":"q","method":"elicitation/create"}"#).unwrap(), None).is_none()
+    }
+
+    #[test]
+    fn a_cancelled_or_stuck_call_soon_stops_counting_for_its_own_user_alone() {
+        for (user, is_cancelled) in [(1, true), (1, false), (2, true), (2, false)] {
+            let inbox = Inbox::default();
+            let (earlier, _held) = inbox.register(Some(Owner::new(user, u64::MAX)));
+            match is_cancelled {
+                true => inbox.abandon(earlier, true),
+                false => assert!(is_passed_on(&inbox)),
+            }
+            let (_, mut later) = inbox.register(Some(Owner::new(1, 0)));
+            assert!(!is_passed_on(&inbox));
+            let mut requests = inbox.requests.lock();
+            requests.abandoned.values_mut().for_each(|(_, since)| *since -= SETTLED_AFTER * 2);
+            requests.questions.values_mut().for_each(|open| open.asked -= SETTLED_AFTER * 2);
+            drop(requests);
+            assert_eq!((is_passed_on(&inbox), later.try_recv().is_ok()), (user == 1, user == 1));
+        }
     }
 
     #[test]

@@ -29,6 +29,19 @@ use crate::{Failure, rpc};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner(pub u64);
 
+impl Owner {
+    /// From a hash of the user, and one of whatever tells that user's callers apart.
+    pub fn new(user: u64, caller: u64) -> Self {
+        Self((user << CALLER_BITS) | (caller >> (u64::BITS - CALLER_BITS)))
+    }
+
+    fn has_user_of(self, other: Self) -> bool {
+        self.0 >> CALLER_BITS == other.0 >> CALLER_BITS
+    }
+}
+
+const CALLER_BITS: u32 = 32;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Patience {
     /// How long the server may stay silent. Progress restarts it.

@@ -30,11 +30,11 @@ pub struct Subscription {
 }
 
 impl Client {
-    /// Subscribes to a resource. Callers that want the same one share a subscription.
-    pub async fn subscribe(&self, uri: &str) -> Result<Arc<Subscription>, Failure> {
+    /// Subscribes to a resource. Callers that want the same one share a subscription. The inner error is the server's own.
+    pub async fn subscribe(&self, uri: &str) -> Result<Result<Arc<Subscription>, String>, Failure> {
         let shared = |client: &Self| client.subscriptions.lock().get(uri).and_then(std::sync::Weak::upgrade);
         if let Some(subscription) = shared(self) {
-            return Ok(subscription);
+            return Ok(Ok(subscription));
         }
         let (wire, version) = (self.wire.clone(), self.hello.version);
         let params = json!({"uri": uri}).to_string();
@@ -42,19 +42,25 @@ impl Client {
         if version.is_modern() {
             let mut exchange = listen_to(&wire, version, &json!({"resourceSubscriptions": [uri]}));
             match timeout(CHECK_TIMEOUT, exchange.next()).await.map_err(|_| Failure::Timeout)?? {
-                Event::Reply(Err(error)) => return Err(Failure::Rejected(rpc::code_of(&error))),
+                Event::Reply(Err(error)) => return Ok(Err(error)),
                 Event::Acknowledged(params) if !accepts_resources(&params) => {
-                    return Err(Failure::Rejected(code::METHOD_NOT_FOUND));
+                    return Ok(Err(rpc::error(
+                        code::METHOD_NOT_FOUND,
+                        "The server takes no subscription to this resource.",
+                    )));
                 }
                 _ => first = Some(exchange),
             }
         } else {
-            self.ask("resources/subscribe", Object::of(Some(&params)), CHECK_TIMEOUT).await?;
+            let request = Request::own("resources/subscribe", Object::of(Some(&params)), Patience::of(CHECK_TIMEOUT));
+            if let Err(error) = self.request(request).reply().await? {
+                return Ok(Err(error));
+            }
         }
         let mut subscriptions = self.subscriptions.lock();
         subscriptions.retain(|_, subscription| subscription.strong_count() > 0);
         if let Some(subscription) = subscriptions.get(uri).and_then(std::sync::Weak::upgrade) {
-            return Ok(subscription);
+            return Ok(Ok(subscription));
         }
         let ending = first.is_none().then(|| (wire.clone(), version, params));
         let filter = json!({"resourceSubscriptions": [uri]});
@@ -66,7 +72,7 @@ impl Client {
         }));
         let subscription = Arc::new(Subscription { _keeper: keeper, ending });
         subscriptions.insert(uri.to_owned(), Arc::downgrade(&subscription));
-        Ok(subscription)
+        Ok(Ok(subscription))
     }
 
     /// Resolves when the connection is broken or the server has stopped answering.

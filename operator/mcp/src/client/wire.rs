@@ -40,7 +40,7 @@ impl Wire {
                     self.post_later(version, response);
                 }
             }
-            None => self.transport.discard(text),
+            None => self.transport.discard(text).into_iter().for_each(|failure| self.receive(&failure, via, version)),
         };
         match rpc::batch(text) {
             Some(batch) => batch.into_iter().for_each(deliver),
@@ -73,7 +73,11 @@ async fn read(wire: Weak<Wire>, mut frames: Frames) {
         let frame = frames.next().await;
         let Some(wire) = wire.upgrade() else { return };
         match frame {
-            Some(Ok(Frame::Message(text))) => wire.receive(&text, None, None),
+            Some(Ok(Frame::Message(text))) => {
+                wire.receive(&text, None, None);
+                // Lines that are already buffered would not yield to those who take them.
+                tokio::task::consume_budget().await;
+            }
             Some(Ok(Frame::Paused)) => {}
             Some(Err(failure)) => return wire.inbox.close(failure),
             None => return wire.inbox.close(Failure::Interrupted),

@@ -53,6 +53,14 @@ pub fn compact(json: &str) -> String {
     scan::tokens(json).map(|token| &json[token]).collect()
 }
 
+/// Compact, and with U+FFFD for half a surrogate pair, which cutting a string leaves and strict parsers refuse.
+pub fn well_formed(json: &str) -> String {
+    let is_broken = |token: &str| token.contains("\\u") && serde_json::from_str::<String>(token).is_err();
+    let mend =
+        |token| text(token).filter(|_| is_broken(token)).map_or(Cow::Borrowed(token), |text| quote(&text).into());
+    scan::tokens(json).map(|token| mend(&json[token])).collect()
+}
+
 /// One spelling for all that differ only in white space, escapes or the order of keys. The text must have passed
 /// [`check`], which bounds the recursion.
 pub fn canonical(json: &str) -> String {

@@ -1,5 +1,6 @@
 //! Takes secret values out of text and JSON, and changes nothing else.
 
+mod folded;
 mod sieve;
 mod spellings;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use std::sync::{Arc, LazyLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use memchr::memmem::Finder;
 
+use self::folded::{Unfolded, unbroken_pieces};
 use self::sieve::Sieve;
 use self::spellings::{MIN_CHARS, Spelling};
 use crate::json::scan;
@@ -38,6 +40,14 @@ struct Hit {
     is_base64: bool,
 }
 
+impl Layer {
+    fn find(&self, text: &str) -> impl Iterator<Item = Hit> {
+        let find = move |from: usize| self.searcher.find(Input::new(text).range(from..));
+        let matches = std::iter::successors(find(0), move |found| find(found.start() + 1));
+        matches.map(|found| Hit { range: found.range(), is_base64: self.is_base64[found.pattern()] })
+    }
+}
+
 impl Redactor {
     pub fn new<S: AsRef<str>>(secrets: impl IntoIterator<Item = S>) -> Self {
         let mut all: Vec<Spelling> = secrets.into_iter().flat_map(|secret| spellings::of(secret.as_ref())).collect();
@@ -53,7 +63,10 @@ impl Redactor {
             .expect("secrets are far smaller than the searcher's limits");
         let quoted: Vec<_> = all.iter().map(|spelling| crate::json::quote(&spelling.text)).collect();
         let in_json = quoted.iter().map(|quoted| &quoted[1..quoted.len() - 1]);
-        let sieve = Sieve::new(&all.iter().map(|spelling| &*spelling.text).chain(in_json).collect::<Vec<_>>());
+        let pieces =
+            all.iter().filter(|spelling| spelling.is_base64).flat_map(|spelling| unbroken_pieces(&spelling.text));
+        let sieve =
+            Sieve::new(&all.iter().map(|spelling| &*spelling.text).chain(in_json).chain(pieces).collect::<Vec<_>>());
         let is_base64 = all.iter().map(|spelling| spelling.is_base64).collect();
         Self { layers: vec![Arc::new(Layer { searcher, is_base64, sieve })] }
     }
@@ -112,10 +125,11 @@ impl Redactor {
     fn hits(&self, text: &str) -> Vec<Hit> {
         let mut hits = Vec::new();
         for layer in self.layers.iter().filter(|layer| layer.sieve.may_match(text)) {
-            let mut from = 0;
-            while let Some(found) = layer.searcher.find(Input::new(text).range(from..)) {
-                hits.push(Hit { range: found.range(), is_base64: layer.is_base64[found.pattern()] });
-                from = found.start() + 1;
+            hits.extend(layer.find(text));
+            if let Some(unfolded) = Unfolded::of(text) {
+                let ranges =
+                    layer.find(&unfolded.text).filter(|hit| hit.is_base64).flat_map(|hit| unfolded.sources(hit.range));
+                hits.extend(ranges.map(|range| Hit { range, is_base64: true }));
             }
         }
         hits.sort_by_key(|hit| hit.range.start);

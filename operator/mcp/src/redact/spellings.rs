@@ -1,7 +1,7 @@
 //! The ways in which programs write a value out.
 
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 
 /// Shorter values are left alone: they turn up by chance, and replacing them would garble results.
 pub const MIN_CHARS: usize = 8;
@@ -20,12 +20,22 @@ pub fn of(secret: &str) -> Vec<Spelling> {
     // Of a whole `Authorization` value, a server sees and may repeat just the credential.
     let is_scheme = |scheme: &str| ["bearer", "basic", "token"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
     let credential = trimmed.split_once(' ').filter(|(scheme, _)| is_scheme(scheme)).map(|(_, rest)| rest.trim());
-    let mut values: Vec<&str> = [secret, trimmed].into_iter().chain(credential).collect();
+    let login = credential.and_then(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok());
+    let password = login.as_deref().and_then(|login| login.split_once(':')).map(|(_, password)| password);
+    let quoted = crate::json::quote(trimmed);
+    let in_json = &quoted[1..quoted.len() - 1];
+    let parts = credential.into_iter().chain(password.and(login.as_deref())).chain(password);
+    let mut values: Vec<&str> = [secret, trimmed, in_json].into_iter().chain(parts).collect();
     values.dedup();
     values.retain(|value| value.chars().count() >= MIN_CHARS);
     let mut spellings = Vec::new();
     for value in values {
-        let plain = [value.to_owned()].into_iter().chain(json_forms(value)).chain(url_forms(value));
+        let in_query = base64_forms(value).filter(|form| form.contains(['+', '/'])).flat_map(|form| {
+            [("%2B", "%2F"), ("%2b", "%2f"), ("%2B", "/")]
+                .map(|(plus, slash)| form.replace('+', plus).replace('/', slash))
+        });
+        let in_query = in_query.filter(|form| form.contains('%'));
+        let plain = [value.to_owned()].into_iter().chain(json_forms(value)).chain(url_forms(value)).chain(in_query);
         spellings.extend(plain.map(|text| Spelling { text, is_base64: false }));
         spellings.extend(base64_forms(value).map(|text| Spelling { text, is_base64: true }));
     }

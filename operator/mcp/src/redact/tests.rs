@@ -95,3 +95,33 @@ fn overlaps_numbers_and_parts_of_a_value_are_covered() {
     let pem = ["BEGIN\nfirst-line-of-key\nsecond-line-of-key"];
     assert_eq!(Redactor::for_lines(&pem).text("got second-line-of-key"), "got [REDACTED]");
 }
+
+#[test]
+fn base64_is_found_wherever_its_lines_break() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    for secret in ["ghp_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", "a-token-of-20-bytes!"] {
+        let redactor = Redactor::new([secret]);
+        for (lead, (width, gap)) in
+            (0..60).flat_map(|lead| [(76, "\n"), (64, "\r\n"), (60, "\n    ")].map(|style| (lead, style)))
+        {
+            let encoded = BASE64_STANDARD.encode(format!("{}{secret} and what follows it", "x".repeat(lead)));
+            let lines: Vec<_> = encoded.as_bytes().chunks(width).map(|line| str::from_utf8(line).unwrap()).collect();
+            let clean: String = serde_json::from_str(&redactor.json(crate::json::quote(&lines.join(gap)))).unwrap();
+            assert_eq!(clean.matches(gap).count(), lines.len() - 1);
+            let decoded =
+                String::from_utf8_lossy(&BASE64_STANDARD.decode(clean.replace(gap, "")).unwrap()).into_owned();
+            assert!(decoded.ends_with("what follows it"), "{lead} {width}");
+            assert!((0..secret.len() - 4).all(|start| !decoded.contains(&secret[start..start + 4])), "{lead} {width}");
+        }
+    }
+}
+
+#[test]
+fn one_encoding_inside_another_is_found_and_so_is_a_basic_password() {
+    let redactor = Redactor::new(["Basic YWxpY2U6aHVudGVyMmh1bnRlcjI=", "quo\"ted>>>???secret"]);
+    for text in
+        ["hunter2hunter2", "cXVvInRlZD4%2BPj8%2FP3NlY3JldA", r#"quo\\\"ted>>>???secret"#, "cXVvXCJ0ZWQ+Pj4/Pz9zZWNyZXQ"]
+    {
+        assert!(redactor.text(text).contains("REDACTED"), "{text}");
+    }
+}

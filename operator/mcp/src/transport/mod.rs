@@ -53,6 +53,8 @@ pub(crate) trait Transport: Send + Sync {
         None
     }
 
-    /// Takes a line that turned out not to be a message.
-    fn discard(&self, _line: &str) {}
+    /// Takes a line that turned out not to be a message. If it was meant as a reply, returns the one to use in its place.
+    fn discard(&self, _line: &str) -> Option<String> {
+        None
+    }
 }

@@ -85,8 +85,12 @@ impl Transport for Stdio {
         stream::iter(failure.map(Err)).boxed()
     }
 
-    fn discard(&self, line: &str) {
+    fn discard(&self, line: &str) -> Option<String> {
         self.log.push(line);
+        // Python writes `NaN` into its JSON unless it is told not to.
+        let id = id_of_reply(line, line)
+            .filter(|_| line.starts_with('{') && line.ends_with('}') && line.contains(r#""jsonrpc""#))?;
+        Some(rpc::response(id, &Err(rpc::relay(Failure::Malformed))))
     }
 }
 
