@@ -50,7 +50,9 @@ pub fn open(input: ChildStdin, output: ChildStdout, log: Arc<Log>) -> (Stdio, Fr
 async fn write(mut input: ChildStdin, mut queued: mpsc::UnboundedReceiver<String>, backlog: Arc<AtomicUsize>) {
     let mut batch = Vec::new();
     while queued.recv_many(&mut batch, 64).await > 0 {
-        let bytes: String = batch.drain(..).collect();
+        // Requests that are about to be queued can share this write, and wake the child once.
+        tokio::task::yield_now().await;
+        let bytes: String = batch.drain(..).chain(std::iter::from_fn(|| queued.try_recv().ok())).collect();
         if input.write_all(bytes.as_bytes()).await.is_err() {
             return;
         }
