@@ -39,7 +39,10 @@ impl Gateway {
             return old;
         }
         let source = snapshot.plan.desired.clone();
-        let (policies, toolsets) = (Policies::new(&source, &old.policies), Toolset::all(&snapshot, &old.toolsets));
+        // A link keeps its own copy of the server through a change of labels.
+        let servers = Vec::from_iter(snapshot.links.values().filter_map(|link| Some(&*snapshot.planned(link)?.server)));
+        let (policies, toolsets) =
+            (Policies::new(&source, &old.policies), Toolset::all(&source, &servers, &old.toolsets));
         let book = Arc::new(Rulebook { source, policies, toolsets });
         self.rulebooks.current.store(book.clone());
         book
@@ -62,4 +65,13 @@ impl Gateway {
             known = book;
         }
     }
+}
+
+/// As from `kubectl`, which compiles nothing.
+#[cfg(test)]
+pub fn declare(desired: &mut Desired, kind: &str, namespace: &str, name: &str, spec: serde_json::Value) {
+    let metadata = serde_json::json!({"namespace": namespace, "name": name});
+    let object =
+        serde_json::json!({"apiVersion": mcplane_crds::API_VERSION, "kind": kind, "metadata": metadata, "spec": spec});
+    desired.insert(mcplane_crds::manifest::restore(object).unwrap());
 }

@@ -7,7 +7,7 @@ mod rules;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use mcplane_crds::condition::Language;
+use mcplane_crds::condition::{Language, VARIABLES};
 use mcplane_crds::{McpPolicy, McpServer};
 use mcplane_operator::desired::{Desired, Key};
 
@@ -34,8 +34,16 @@ pub struct Policies {
 /// The rules and limits that reach one server.
 #[derive(Default)]
 pub struct Provisions {
-    rules: Vec<(Arc<Policy>, Vec<Arc<Rule>>)>,
+    sections: Vec<Section>,
     limits: Vec<Arc<Limit>>,
+}
+
+/// Those of one policy's rules.
+struct Section {
+    policy: Arc<Policy>,
+    rules: Vec<Arc<Rule>>,
+    /// Only what one of them reads is worked out for a call.
+    variables: Vec<&'static str>,
 }
 
 impl Policy {
@@ -85,7 +93,12 @@ impl Policies {
         let mut provisions = Provisions::default();
         for (_, policy) in self.all.iter().filter(|(key, _)| key.namespace == self.home || key.namespace == namespace) {
             let rules: Vec<_> = policy.rules.iter().filter(|rule| covers(&rule.spec.servers)).cloned().collect();
-            provisions.rules.extend((!rules.is_empty()).then(|| (policy.clone(), rules)));
+            let variables = VARIABLES.into_iter().filter(|name| rules.iter().any(|rule| rule.reads(name))).collect();
+            provisions.sections.extend((!rules.is_empty()).then(|| Section {
+                policy: policy.clone(),
+                rules,
+                variables,
+            }));
             provisions.limits.extend(policy.limits.iter().filter(|limit| covers(&limit.spec.servers)).cloned());
         }
         provisions.into()
@@ -94,27 +107,20 @@ impl Policies {
 
 impl Provisions {
     pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
-        self.rules.iter().flat_map(|(_, rules)| rules)
+        self.sections.iter().flat_map(|section| &section.rules)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rules.is_empty() && self.limits.is_empty()
+        self.sections.is_empty() && self.limits.is_empty()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use mcplane_crds::manifest::restore;
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
-
-    /// As from `kubectl`, which compiles nothing.
-    fn declare(desired: &mut Desired, kind: &str, namespace: &str, name: &str, spec: Value) {
-        let metadata = json!({"namespace": namespace, "name": name});
-        let object = json!({"apiVersion": mcplane_crds::API_VERSION, "kind": kind, "metadata": metadata, "spec": spec});
-        desired.insert(restore(object).unwrap());
-    }
+    use crate::rulebook::declare;
 
     #[test]
     fn a_rule_that_does_not_compile_denies_within_its_namespace_alone() {

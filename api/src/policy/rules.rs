@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mcplane_crds::condition::{Condition, Language, VARIABLES};
+use mcplane_crds::condition::{Condition, Language};
 use mcplane_crds::policy::{Action, PolicyRule};
 
-use super::Provisions;
 use super::facts::{Facts, MAX_VALUES, Reader};
+use super::{Provisions, Section};
 use crate::problem::{Code, Extra, Problem};
 
 pub struct Rule {
@@ -55,7 +55,7 @@ impl Rule {
         Self { name, spec: spec.clone(), condition }
     }
 
-    fn reads(&self, variable: &str) -> bool {
+    pub(super) fn reads(&self, variable: &str) -> bool {
         self.condition.as_ref().is_ok_and(|condition| condition.variables.contains(variable))
     }
 
@@ -112,10 +112,10 @@ impl Provisions {
     }
 
     pub fn try_each(&self, facts: &Facts, mut note: impl FnMut(&Arc<Rule>, Outcomes)) {
-        for (policy, rules) in &self.rules {
+        for Section { policy, rules, variables } in &self.sections {
             let (mut plain, mut reader, mut unknown) = (policy.language.scope(), Reader::default(), Vec::new());
             let mut arguments = None;
-            for variable in VARIABLES.into_iter().filter(|name| rules.iter().any(|rule| rule.reads(name))) {
+            for &variable in variables {
                 match (variable, facts.value(variable, &mut reader)) {
                     ("tainted", _) => {}
                     (_, None) => unknown.push(variable),

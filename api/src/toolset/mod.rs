@@ -10,8 +10,7 @@ use arc_swap::ArcSwapOption;
 use mcplane_crds::toolset::{Presentation, ToolSelector};
 use mcplane_crds::{McpServer, McpToolsetSpec};
 use mcplane_operator::catalog::{Naming, Offer, Tool};
-use mcplane_operator::connection::Snapshot;
-use mcplane_operator::desired::Key;
+use mcplane_operator::desired::{Desired, Key};
 use wildmatch::WildMatch;
 
 pub use self::listing::{Entry, Shelf, Shelves, clip};
@@ -68,8 +67,11 @@ impl Member {
 
 impl Toolset {
     /// By name. The instance's own namespace has the first claim to one, and then the oldest.
-    pub fn all(snapshot: &Snapshot, old: &BTreeMap<String, Arc<Self>>) -> BTreeMap<String, Arc<Self>> {
-        let desired = &snapshot.plan.desired;
+    pub fn all(
+        desired: &Desired,
+        servers: &[&McpServer],
+        old: &BTreeMap<String, Arc<Self>>,
+    ) -> BTreeMap<String, Arc<Self>> {
         let mut declared = Vec::from_iter(&desired.toolsets);
         declared
             .sort_by_key(|(key, toolset)| (key.namespace != desired.home, toolset.metadata.creation_timestamp.clone()));
@@ -78,12 +80,12 @@ impl Toolset {
             if all.contains_key(name) {
                 continue;
             }
-            // A link keeps its server through a change of labels.
-            let servers = snapshot.links.values().filter_map(|link| snapshot.planned(link));
-            let reached = servers.filter(|planned| *namespace == desired.home || planned.key().namespace == *namespace);
-            let members = reached.filter_map(|planned| {
-                Some((planned.server.name().to_owned(), Member::of(&planned.server, &toolset.spec.tools)?))
-            });
+            let is_reached = |server: &McpServer| {
+                *namespace == desired.home || server.metadata.namespace.as_ref() == Some(namespace)
+            };
+            let reached = servers.iter().filter(|server| is_reached(server));
+            let members =
+                reached.filter_map(|server| Some((server.name().to_owned(), Member::of(server, &toolset.spec.tools)?)));
             let new = Self { name: name.clone(), spec: toolset.spec.clone(), members: members.collect() };
             all.insert(
                 name.clone(),
@@ -159,5 +161,25 @@ impl Gateway {
     pub fn reaches(&self, caller: &Caller, server: &McpServer) -> bool {
         caller.may_use(server)
             && self.toolset(caller, None).is_ok_and(|toolset| toolset.is_none_or(|toolset| toolset.has(server)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::rulebook::declare;
+
+    #[test]
+    fn a_toolset_of_another_namespace_has_only_its_servers_and_takes_no_name_from_home() {
+        let mut desired = Desired { home: "home".into(), ..Desired::default() };
+        for (namespace, toolset) in [("a-team", "shared"), ("home", "shared"), ("team", "theirs")] {
+            declare(&mut desired, "McpServer", namespace, namespace, json!({"remote": {"url": "https://example.com"}}));
+            declare(&mut desired, "McpToolset", namespace, toolset, json!({"tools": [{"server": "*"}]}));
+        }
+        let all = Toolset::all(&desired, &Vec::from_iter(desired.servers.values().map(Arc::as_ref)), &BTreeMap::new());
+        assert_eq!(Vec::from_iter(all["shared"].servers()), ["a-team", "home", "team"]);
+        assert_eq!(Vec::from_iter(all["theirs"].servers()), ["team"]);
     }
 }

@@ -97,7 +97,8 @@ impl Shelves {
         for word in terms(&clip(query, MAX_QUERY_CHARS)) {
             // A word counts once, by the best of itself and its synonyms.
             let mut best = zeros();
-            let synonyms = SYNONYMS.iter().filter(|group| group.contains(&word)).flatten();
+            let synonyms =
+                SYNONYMS.iter().filter(|group| group.contains(&word)).flatten().filter(|term| **term != word);
             for (term, share) in synonyms.map(|term| (term, SYNONYM_SHARE)).chain([(&word, 1.0)]) {
                 let postings: Vec<_> =
                     self.0.iter().map(|(_, shelf)| shelf.index().0.get(term).map_or(&[][..], Vec::as_slice)).collect();
