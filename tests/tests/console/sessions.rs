@@ -117,7 +117,7 @@ async fn a_session_ends_with_its_token_or_on_signing_out() {
     instance.admin.delete(&format!("/v1/tokens/{}", id.as_str().unwrap())).await.ok();
     assert!(is_out(&revoked).await);
 
-    let brief = Visitor::signed_in(&instance.admin.issue(json!({"kind": "person", "expiresIn": "6s"})).await).await;
+    let brief = Visitor::signed_in(&instance.admin.issue(json!({"kind": "person", "expiresIn": "10s"})).await).await;
     let replaced = Visitor::signed_in(&instance.admin).await;
     std::fs::remove_file(instance.path("data/admin.token")).unwrap();
     eventually(async || (is_out(&brief).await && is_out(&replaced).await).then_some(()).ok_or("still signed in")).await;
