@@ -834,9 +834,9 @@ spec:
                     - message: port must be from 1 to 65535, and not the sidecar's 7401
                       rule: self.port >= 1 && self.port <= 65535 && self.port != 7401
                   image:
-                    description: >-
-                      The pod's image. For npm and pypi it defaults to the chart's Node or uv image.
-                      A laptop ignores it.
+                    description: |-
+                      The pod's image. For npm and pypi it defaults to the chart's Node or uv image. With no package or command,
+                      its own entrypoint runs. A laptop runs no images.
                     nullable: true
                     type: string
                   inheritEnv:
@@ -1045,8 +1045,8 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of npm, pypi and command
-                  rule: "(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1"
+                - message: set exactly one of npm, pypi and command, or only an image
+                  rule: "(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1 || (has(self.image) && !has(self.npm) && !has(self.pypi))"
                 - message: npm.package must be a package name, with no version or URL
                   rule: "!has(self.npm) || self.npm.__package__.matches('^(@[a-zA-Z0-9][-a-zA-Z0-9._~]*/)?[a-zA-Z0-9][-a-zA-Z0-9._~]*$')"
                 - message: pypi.package must be a package name, with no version or URL
@@ -1504,7 +1504,7 @@ rules:
   # The condition WorkloadReady.
   - {apiGroups: [mcplane.dev], resources: [mcpservers/status], verbs: [patch]}
   # Each server's own objects. `get` is to see that a name is free, and `delete` stops a server that still exists.
-  # The labelled Secrets that servers refer to are read under the same rule.
+  # The labelled Secrets that servers refer to, and pull secrets, are read under the same rule.
   - {apiGroups: [""], resources: [secrets, services], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
@@ -1744,6 +1744,7 @@ spec:
                 "imagePullSecrets": [],
                 "nodeImage": "docker.io/library/node:24-slim",
                 "nodeSelector": {},
+                "plainHttpRegistries": [],
                 "resources": {
                   "limits": {
                     "ephemeral-storage": "4Gi",
@@ -1751,6 +1752,7 @@ spec:
                   },
                   "requests": {
                     "cpu": "10m",
+                    "ephemeral-storage": "256Mi",
                     "memory": "128Mi"
                   }
                 },

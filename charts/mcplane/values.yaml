@@ -117,7 +117,8 @@ servers:
   nodeImage: docker.io/library/node:24-slim
   uvImage: ghcr.io/astral-sh/uv:python3.12-trixie-slim
   resources:
-    requests: {cpu: 10m, memory: 128Mi}
+    # Without a request, each pod would reserve its whole limit of disk.
+    requests: {cpu: 10m, memory: 128Mi, ephemeral-storage: 256Mi}
     limits: {memory: 1Gi, ephemeral-storage: 4Gi}
   # Settings that every server gets, such as NPM_CONFIG_REGISTRY, UV_DEFAULT_INDEX or HTTPS_PROXY.
   # They are not redacted, so they must not be secret.
@@ -126,6 +127,8 @@ servers:
   tolerations: []
   # A sandbox such as gVisor or Kata.
   runtimeClassName: ""
+  # Registries, as host or host:port, from which an image's entrypoint is read without TLS.
+  plainHttpRegistries: []
   # What an McpServer may ask for under spec.stdio.pod. Whoever can write a server in a namespace can use all that is
   # listed for it. Write `name` for the release's namespace, and `namespace/name` for another.
   allowed:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A throw-away Kubernetes with one real node, built from packages: no Docker and no image registry. All of it lives in
+# A throw-away Kubernetes with one real node, built from packages: no Docker and no outside registry. All of it lives in
 # a network namespace with no uplink. Needs root, Debian and cgroup v1.
 #
 #   cluster.sh up            install what is missing, build the images, and start
@@ -22,6 +22,7 @@ export PATH=$TOOLS/bin:$PATH
 # These exist only inside the namespace. dns.yaml has DNS_IP too.
 POD_CIDR=10.244.0.0/24 NODE_IP=10.244.0.1 API_PORT=6443
 SVC_CIDR=10.96.0.0/16 API_SVC_IP=10.96.0.1 DNS_IP=10.96.0.10
+REGISTRY=$NODE_IP:5000
 
 # nsenter rather than `ip netns exec`, which remounts /sys and so hides the cgroups.
 ENTER=(nsenter "--net=/run/netns/$NAME")
@@ -35,6 +36,8 @@ source "$HERE/images.sh"
 source "$HERE/control-plane.sh"
 # shellcheck source=tests/cluster/node.sh
 source "$HERE/node.sh"
+# shellcheck source=tests/cluster/registry.sh
+source "$HERE/registry.sh"
 
 install_packages() {
   local package missing=()
@@ -64,12 +67,13 @@ up() {
   make_network
   start_control_plane
   start_node
+  start_registry
 }
 
 down() {
   [[ -d $STATE ]] || return 0
   local name dir
-  for name in node proxy scheduler controller-manager apiserver etcd; do stop "$name"; done
+  for name in registry node proxy scheduler controller-manager apiserver etcd; do stop "$name"; done
   if [[ -f $STATE/cgroups ]]; then
     while read -r dir; do # a cgroup can be removed once its last process is gone
       for _ in {1..600}; do

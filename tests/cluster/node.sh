@@ -34,6 +34,8 @@ disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/usr/lib/cni"
 conf_dir = "$STATE/node/cni"
+[plugins."io.containerd.grpc.v1.cri".registry.mirrors."$REGISTRY"]
+endpoint = ["http://$REGISTRY"]
 EOF
   cat >"$STATE/node/kubelet.yaml" <<EOF
 apiVersion: kubelet.config.k8s.io/v1beta1

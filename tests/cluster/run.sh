@@ -7,7 +7,8 @@
 #   MCPLANE_TEST_KUBECONFIG   its kubeconfig. The tests install the CRDs, and make and delete namespaces
 #   MCPLANE_TEST_VALUES       a values file for the chart, if it needs one
 #
-# They pull postgres:18, unless MCPLANE_TEST_POSTGRES_IMAGE names another.
+# They pull postgres:18, unless MCPLANE_TEST_POSTGRES_IMAGE names another. One test needs the registry of
+# tests/cluster/registry.sh, at MCPLANE_TEST_REGISTRY; without it, give the arguments --skip entrypoint.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 source tests/setup/common.sh
@@ -31,5 +32,5 @@ tests/cluster/cluster.sh up 9>&-
 # Nothing can be downloaded from inside.
 "${tests[@]}" --no-run
 export MCPLANE_TEST_KUBECONFIG=$CACHE/k8s/state/admin.conf MCPLANE_TEST_VALUES=$PWD/tests/cluster/values.yaml
-export MCPLANE_TEST_POSTGRES_IMAGE=localhost/postgres:test
+export MCPLANE_TEST_POSTGRES_IMAGE=localhost/postgres:test MCPLANE_TEST_REGISTRY=10.244.0.1:5000
 tests/cluster/cluster.sh exec "${tests[@]}" -- "$@"

@@ -791,9 +791,9 @@ spec:
                     - message: port must be from 1 to 65535, and not the sidecar's 7401
                       rule: self.port >= 1 && self.port <= 65535 && self.port != 7401
                   image:
-                    description: >-
-                      The pod's image. For npm and pypi it defaults to the chart's Node or uv image.
-                      A laptop ignores it.
+                    description: |-
+                      The pod's image. For npm and pypi it defaults to the chart's Node or uv image. With no package or command,
+                      its own entrypoint runs. A laptop runs no images.
                     nullable: true
                     type: string
                   inheritEnv:
@@ -1038,8 +1038,8 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of npm, pypi and command
-                  rule: "(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1"
+                - message: set exactly one of npm, pypi and command, or only an image
+                  rule: "(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1 || (has(self.image) && !has(self.npm) && !has(self.pypi))"
                 - message: npm.package must be a package name, with no version or URL
                   rule: "!has(self.npm) || self.npm.__package__.matches('^(@[a-zA-Z0-9][-a-zA-Z0-9._~]*/)?[a-zA-Z0-9][-a-zA-Z0-9._~]*$')"
                 - message: pypi.package must be a package name, with no version or URL

@@ -4,7 +4,7 @@
 # The condition WorkloadReady.
 - {apiGroups: [mcplane.dev], resources: [mcpservers/status], verbs: [patch]}
 # Each server's own objects. `get` is to see that a name is free, and `delete` stops a server that still exists.
-# The labelled Secrets that servers refer to are read under the same rule.
+# The labelled Secrets that servers refer to, and pull secrets, are read under the same rule.
 - {apiGroups: [""], resources: [secrets, services], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}

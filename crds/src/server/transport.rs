@@ -6,8 +6,8 @@ use super::Pod;
 use crate::yes;
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[x_kube(validation = Rule::new("(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1")
-    .message("set exactly one of npm, pypi and command"))]
+#[x_kube(validation = Rule::new("(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1 || (has(self.image) && !has(self.npm) && !has(self.pypi))")
+    .message("set exactly one of npm, pypi and command, or only an image"))]
 #[x_kube(validation = Rule::new("!has(self.npm) || self.npm.__package__.matches('^(@[a-zA-Z0-9][-a-zA-Z0-9._~]*/)?[a-zA-Z0-9][-a-zA-Z0-9._~]*$')")
     .message("npm.package must be a package name, with no version or URL"))]
 #[x_kube(validation = Rule::new(r"!has(self.pypi) || self.pypi.__package__.matches('^[a-zA-Z0-9][-a-zA-Z0-9._]*(\\[[-a-zA-Z0-9._,]+\\])?$')")
@@ -26,7 +26,8 @@ pub struct Stdio {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Rule::new("size(self) > 0 && self[0] != ''").message("must name a program"))]
     pub command: Option<Vec<String>>,
-    /// The pod's image. For npm and pypi it defaults to the chart's Node or uv image. A laptop ignores it.
+    /// The pod's image. For npm and pypi it defaults to the chart's Node or uv image. With no package or command,
+    /// its own entrypoint runs. A laptop runs no images.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// Further arguments. `$(NAME)` expands from `env`, as in a pod, and `$$` is a dollar sign.
@@ -49,6 +50,13 @@ pub struct Stdio {
     /// What the server's pod gets besides the chart's settings. A laptop ignores it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<Pod>,
+}
+
+impl Stdio {
+    /// Whether the program is the image's entrypoint.
+    pub fn is_image_alone(&self) -> bool {
+        self.npm.is_none() && self.pypi.is_none() && self.command.is_none()
+    }
 }
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]

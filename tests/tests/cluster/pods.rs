@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::gateway::Gateway;
 use crate::kubectl::{assert_refused, becomes};
-use crate::release::{Release, ledger, secret};
+use crate::release::{Release, ledger, secret, stdio};
 
 #[test]
 fn a_pod_gets_what_its_server_asks_for_only_within_what_the_chart_allows() {
@@ -51,7 +51,7 @@ fn a_pod_gets_what_its_server_asks_for_only_within_what_the_chart_allows() {
     release.await_ready("web");
     let spec = release.get("pod -l mcplane.dev/server=web")["items"][0]["spec"].take();
     let resources = &spec["containers"][0]["resources"];
-    assert_eq!(resources["requests"], json!({"cpu": "20m", "memory": "128Mi"}));
+    assert_eq!(resources["requests"], json!({"cpu": "20m", "memory": "128Mi", "ephemeral-storage": "256Mi"}));
     assert_eq!((&resources["limits"]["memory"], &spec["serviceAccountName"]), (&json!("512Mi"), &json!("reader")));
     assert_eq!((&spec["nodeSelector"], &spec["imagePullSecrets"]), (&pod["nodeSelector"], &pod["imagePullSecrets"]));
     assert_eq!(spec["tolerations"][0], json!({"key": "gpu", "operator": "Exists"}));
@@ -95,7 +95,7 @@ fn an_idle_server_has_no_pod_and_a_new_gateway_lists_it_and_wakes_it() {
             scope.spawn(move || gateway.call("nap__note", json!({"ms": ms})));
         }
     });
-    assert_eq!(release.run("exec deploy/mcp-nap -c server -- cat ledger"), "start\ncall\ncall\ncall\n");
+    assert_eq!(release.run("exec deploy/mcp-nap -c server -- cat /home/mcp/ledger"), "start\ncall\ncall\ncall\n");
     let metrics = format!("get --raw /api/v1/namespaces/{}/services/mcplane-metrics:metrics/proxy/metrics", release.0);
     becomes(true, || release.run(&metrics).contains(r#"{server="nap",decision="allow",outcome="ok"} 3"#));
     assert!(release.run("logs deploy/mcplane").lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
@@ -108,4 +108,24 @@ fn an_idle_server_has_no_pod_and_a_new_gateway_lists_it_and_wakes_it() {
     becomes(true, || release.attempt("get secret mcplane-tokens").is_ok());
     assert!(release.run("logs deploy/mcplane-operator").contains("Restore it from a backup"));
     assert_refused(release.attempt("get secret mcplane-key"), "NotFound");
+}
+
+#[test]
+fn a_private_image_runs_by_its_own_entrypoint() {
+    let registry = std::env::var("MCPLANE_TEST_REGISTRY").expect("see the head of tests/cluster/run.sh");
+    let release = Release::install_with("images", &format!("--set servers.plainHttpRegistries={{{registry}}}"));
+    let login = format!("--docker-server={registry} --docker-username=tester --docker-password=secret");
+    release.run(&format!("create secret docker-registry login {login}"));
+    release.run("label secret login mcplane.dev/secret=true");
+    let (image, pod) = (format!("{registry}/team/greeter:1"), json!({"imagePullSecrets": [{"name": "login"}]}));
+    release.apply(&stdio("plain", json!({"image": image, "pod": pod})));
+    release.apply(&stdio("told", json!({"image": image, "pod": pod, "args": ["goodbye"]})));
+    release.apply(&stdio("locked", json!({"image": image})));
+    release.await_reason("locked", "WorkloadFailed");
+    assert!(release.condition("locked", "Ready")["message"].as_str().unwrap().contains("imagePullSecrets"));
+    ["plain", "told"].into_iter().for_each(|server| release.await_ready(server));
+    let gateway = Gateway::of(&release);
+    let tools = gateway.send(&gateway.agent, "GET /v1/tools", Value::Null).1["items"].take();
+    let names: Vec<_> = tools.as_array().unwrap().iter().map(|tool| &tool["name"]).collect();
+    assert_eq!(names, ["mcp__plain__hello", "mcp__told__goodbye"]);
 }

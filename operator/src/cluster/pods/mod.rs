@@ -1,6 +1,7 @@
 //! The runtime of a cluster: each server is a pod of its own, in which the sidecar spawns it.
 
 mod health;
+mod image;
 mod objects;
 mod owned;
 mod settings;
@@ -15,10 +16,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Config;
-use mcplane_crds::server::Reason;
+use mcplane_crds::server::{Reason, Stdio};
 use mcplane_crds::{McpServer, McpServerStatus};
 use tokio::sync::{Mutex, watch};
 
+use self::image::Images;
 pub(super) use self::objects::object_name;
 use self::objects::{Blueprint, INSTANCE_LABEL, REVISION_ANNOTATION, SERVER_LABEL};
 use self::owned::Owned;
@@ -34,6 +36,7 @@ use crate::workload::{Retry, Runtime};
 pub struct Pods {
     cluster: Cluster,
     settings: PodSettings,
+    images: Images,
     keys: watch::Receiver<Keys>,
     /// In the order of [`objects::kinds`].
     owned: Vec<Owned>,
@@ -55,7 +58,8 @@ impl Pods {
         let pods = cluster.mirror::<Pod, Pod>(ours).await;
         let mirrors = owned.iter().map(|owned| owned.mirror.clone()).collect();
         let news = Mutex::new(News { keys: keys.clone(), owned: mirrors, pods: pods.clone() });
-        Self { cluster, settings, keys, owned, pods, news }
+        let images = Images::new(cluster.clone(), settings.plain_http_registries.clone());
+        Self { cluster, settings, images, keys, owned, pods, news }
     }
 
     async fn apply(&self, planned: &Planned, is_awake: bool) -> Result<Verdict, Retry> {
@@ -68,6 +72,18 @@ impl Pods {
         };
         let keys = &self.keys.borrow().clone();
         let revision = &keys.fingerprint(&planned.revision);
+        let launch = &match planned.server.spec.stdio.as_ref().is_some_and(Stdio::is_image_alone) {
+            false => launch.clone(),
+            true => match self.images.complete(planned, launch, image, settings.pull_secrets(wishes)) {
+                Ok(launch) => launch,
+                // A pod that an earlier operator made runs on, whatever the registry says now.
+                Err(unknown) => {
+                    return Ok(Some(self.verdict(&planned.server, revision))
+                        .filter(Verdict::is_good)
+                        .unwrap_or(unknown));
+                }
+            },
+        };
         let blueprint = Blueprint { planned, launch, wishes, image, is_awake, revision, home, settings, keys };
         for (owned, object) in self.owned.iter().zip(blueprint.objects()) {
             owned.apply(&object).await?;
@@ -94,7 +110,13 @@ impl Pods {
 #[async_trait]
 impl Runtime for Pods {
     fn existing(&self) -> Vec<Key> {
-        self.owned.iter().flat_map(Owned::servers).collect::<BTreeSet<_>>().into_iter().collect()
+        self.owned
+            .iter()
+            .flat_map(Owned::servers)
+            .chain(self.images.servers())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry> {
@@ -111,6 +133,7 @@ impl Runtime for Pods {
     }
 
     async fn remove(&self, key: &Key) -> Result<(), Retry> {
+        self.images.forget(key);
         for owned in self.owned.iter().rev() {
             owned.delete(key).await?;
         }
@@ -130,6 +153,9 @@ impl Runtime for Pods {
     async fn changed(&self) {
         let News { keys, owned, pods } = &mut *self.news.lock().await;
         let changes = owned.iter_mut().map(|mirror| mirror.changed().boxed());
-        let _ = select_all(changes.chain([keys.changed().boxed(), pods.changed().boxed()])).await;
+        tokio::select! {
+            _ = select_all(changes.chain([keys.changed().boxed(), pods.changed().boxed()])) => {}
+            () = self.images.changed.notified() => {}
+        }
     }
 }

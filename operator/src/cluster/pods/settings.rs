@@ -25,6 +25,7 @@ pub struct PodSettings {
     pub(super) runtime_class_name: String,
     /// A ConfigMap, or empty.
     pub(super) ca_bundle: String,
+    pub(super) plain_http_registries: Vec<String>,
     allowed: Allowed,
 }
 
