@@ -15,6 +15,7 @@ use crate::pipeline::Precedents;
 use crate::registry::Registries;
 use crate::replicas::Replicas;
 use crate::rulebook::Rulebooks;
+use crate::traces::Traces;
 use crate::web::Site;
 
 pub struct Gateway {
@@ -23,6 +24,7 @@ pub struct Gateway {
     pub connections: Arc<Connections>,
     pub identity: Identity,
     pub audit: Audit,
+    pub traces: Option<Traces>,
     pub site: Site,
     /// Fronts derive their signing keys from this.
     pub key: SecretString,

@@ -26,4 +26,5 @@ mod servers;
 mod setup;
 mod signer;
 mod toolset;
+mod traces;
 mod web;

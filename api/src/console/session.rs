@@ -96,7 +96,12 @@ impl Session {
         let login = gateway.read_ticket(Purpose::Session, &ticket).await?;
         let login = login.ok_or_else(|| Code::Unauthenticated.because("Your session has ended."))?;
         // There is no bearer token, so nothing that has to renew one can be done with this.
-        let auth = Auth { caller: gateway.person(&login)?, authorization: HeaderValue::from_static(""), host };
+        let auth = Auth {
+            caller: gateway.person(&login)?,
+            authorization: HeaderValue::from_static(""),
+            host,
+            traceparent: None,
+        };
         Ok(Self { auth, login, ticket })
     }
 

@@ -46,6 +46,10 @@ impl Permit<'_> {
         if self.route.tool.is_some() && params.get("arguments").is_some() {
             params.set("arguments", self.call.arguments);
         }
+        if let Some(traces) = self.gateway.traces.as_ref().filter(|_| !is_exact) {
+            let header = self.call.auth.traceparent.as_ref().and_then(|header| header.to_str().ok());
+            self.record.span = traces.join(&mut params, header).map(Box::new);
+        }
         let outcome = self.converse(params, peer).await;
         self.record.finished(match &outcome {
             Ok(answer) if answer.is_error => "tool_error",

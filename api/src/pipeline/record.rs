@@ -14,6 +14,7 @@ use super::{Call, TOOL_CALL};
 use crate::audit::{self, Slot};
 use crate::gateway::Gateway;
 use crate::problem::{Code, Problem, Result, excerpt};
+use crate::traces::Span;
 
 const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 const CANCELLED: &str = "cancelled";
@@ -22,6 +23,7 @@ pub struct Record<'a> {
     slot: Option<Slot<'a>>,
     entry: AuditEntry,
     started: Instant,
+    pub span: Option<Box<Span>>,
 }
 
 impl<'a> Record<'a> {
@@ -30,7 +32,7 @@ impl<'a> Record<'a> {
         (entry.conversation, entry.server) = (call.conversation.id().into(), excerpt(call.server));
         (entry.tool, entry.decision) = (excerpt(call.name), Decision::Deny);
         entry.details.method = (call.method != TOOL_CALL).then(|| call.method.into());
-        Ok(Self { slot: Some(gateway.audit.reserve().await?), entry, started: Instant::now() })
+        Ok(Self { slot: Some(gateway.audit.reserve().await?), entry, started: Instant::now(), span: None })
     }
 
     pub fn routed(&mut self, route: &Unjudged, desired: &Desired, call: &Call) {
@@ -89,6 +91,9 @@ impl Drop for Record<'_> {
             entry.details.outcome.get_or_insert_with(|| CANCELLED.into());
         } else if entry.details.reason.is_empty() {
             entry.details.reason = CANCELLED.into();
+        }
+        if let Some(span) = self.span.take() {
+            span.end(&entry);
         }
         if let Some(slot) = self.slot.take() {
             slot.fill(entry);

@@ -41,6 +41,7 @@ use crate::gateway::Gateway;
 use crate::identity::{Identity, Tokens, Verifier};
 use crate::metrics::Metrics;
 use crate::replicas::Replicas;
+use crate::traces::Traces;
 use crate::web::{self, Site};
 
 const MAX_THREADS: usize = 8;
@@ -68,6 +69,9 @@ pub struct Arguments {
     /// How many threads serve requests. [default: half the cores, at most 8]
     #[arg(long, env = "MCPLANE_THREADS", value_name = "COUNT")]
     threads: Option<NonZeroUsize>,
+    /// Where an OpenTelemetry collector takes traces over HTTP, such as http://localhost:4318/v1/traces.
+    #[arg(long, env = "MCPLANE_OTLP_TRACES_URL", hide_env_values = true, value_name = "URL")]
+    otlp_traces_url: Option<Url>,
     #[command(flatten)]
     listeners: listeners::Arguments,
     #[command(flatten)]
@@ -140,6 +144,7 @@ async fn serve(arguments: Arguments) -> anyhow::Result<()> {
     let gateway = Arc::new(Gateway {
         identity: Identity::new(Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?, verifiers),
         audit: Audit::start(store.clone(), Arc::new(Metrics::new(connections.clone()))),
+        traces: arguments.otlp_traces_url.map(Traces::start).transpose()?,
         connections,
         replicas: Replicas::new(store.is_shared),
         store,

@@ -14,6 +14,7 @@ use mcplane_operator::keys::TOKEN_PREFIX;
 use crate::gateway::Gateway;
 use crate::identity::Caller;
 use crate::problem::{Code, Extra, Problem, Result};
+use crate::traces::TRACEPARENT;
 
 #[derive(Clone)]
 pub struct Auth {
@@ -21,6 +22,8 @@ pub struct Auth {
     /// Kept so that a response which stays open can check that the token still holds.
     pub authorization: HeaderValue,
     pub host: Option<HeaderValue>,
+    /// Only where traces are exported.
+    pub traceparent: Option<HeaderValue>,
 }
 
 /// The same, for routes that are an admin's alone. It refuses before a body is read.
@@ -32,7 +35,8 @@ impl Auth {
         let authorization = headers.get(AUTHORIZATION);
         match (authorization, authenticate(gateway, authorization).await) {
             (Some(authorization), Ok(caller)) => {
-                Ok(Self { caller, authorization: authorization.clone(), host: host.cloned() })
+                let traceparent = gateway.traces.as_ref().and_then(|_| headers.get(TRACEPARENT)).cloned();
+                Ok(Self { caller, authorization: authorization.clone(), host: host.cloned(), traceparent })
             }
             (_, outcome) => {
                 let problem = outcome.err().unwrap_or_else(no_token);

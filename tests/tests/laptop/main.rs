@@ -21,3 +21,4 @@ mod scene;
 mod secrets;
 mod sleep;
 mod taint;
+mod traces;

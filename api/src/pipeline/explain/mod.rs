@@ -191,7 +191,8 @@ impl Gateway {
         };
         let server =
             toolset.as_ref().map_or(naming.server_of(&name).unwrap_or_default(), |set| set.server_of(naming, &name));
-        let auth = Auth { caller: caller.clone(), authorization: HeaderValue::from_static(""), host: None };
+        let auth =
+            Auth { caller: caller.clone(), authorization: HeaderValue::from_static(""), host: None, traceparent: None };
         let (auth, method, name) = (&auth, TOOL_CALL, &*name);
         let call = Call { auth, conversation, method, server, name, naming, arguments, mirror: None, toolset: named };
 

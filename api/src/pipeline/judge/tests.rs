@@ -37,7 +37,8 @@ impl Court {
             toolset: None,
         };
         let conversation = Conversation::implicit(&caller);
-        let auth = Auth { caller: caller.into(), authorization: HeaderValue::from_static(""), host: None };
+        let auth =
+            Auth { caller: caller.into(), authorization: HeaderValue::from_static(""), host: None, traceparent: None };
         Self { store, auth, conversation, _directory: directory }
     }
 
