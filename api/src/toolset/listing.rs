@@ -31,6 +31,9 @@ pub struct Shelf {
 
 pub struct Shelves(pub Vec<(Arc<Link>, Arc<Shelf>)>);
 
+/// A tool, with its server.
+pub type Found<'a> = (&'a Arc<Link>, &'a Entry);
+
 /// At most so many characters, the last of them an ellipsis if any were cut.
 pub fn clip(text: &str, limit: usize) -> String {
     match text.chars().nth(limit) {
@@ -105,7 +108,7 @@ impl Shelves {
     }
 
     /// The tools that fit, and how many of each server's do not. Servers take turns, so none crowds another out.
-    pub fn within(&self, budget: Option<u32>) -> (Vec<(&Arc<Link>, &Entry)>, BTreeMap<String, usize>) {
+    pub fn within(&self, budget: Option<u32>) -> (Vec<Found<'_>>, BTreeMap<String, usize>) {
         let each = self.0.iter().enumerate();
         let mut turns: Vec<_> =
             each.flat_map(|(at, (_, shelf))| (0..shelf.entries.len()).map(move |turn| (turn, at))).collect();

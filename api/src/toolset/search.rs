@@ -4,15 +4,15 @@
 //! servers that they may not use.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use bm25::{Embedder, EmbedderBuilder, Tokenizer};
 use heck::ToSnakeCase;
 use mcplane_mcp::json::Object;
 use mcplane_operator::catalog::Naming;
-use mcplane_operator::connection::Link;
 use rust_stemmers::{Algorithm, Stemmer};
 
+use super::listing::Found;
 use super::{Entry, Shelf, Shelves, clip};
 
 const MAX_QUERY_CHARS: usize = 500;
@@ -86,7 +86,7 @@ impl Shelf {
 
 impl Shelves {
     /// How many tools match, and the best of them. One whose name is the query comes first.
-    pub async fn search(&self, query: &str, naming: Naming, wanted: usize) -> (usize, Vec<(&Arc<Link>, &Entry)>) {
+    pub async fn search(&self, query: &str, naming: Naming, wanted: usize) -> (usize, Vec<Found<'_>>) {
         for (_, shelf) in self.0.iter().filter(|(_, shelf)| shelf.index.get().is_none()) {
             // Off the threads that serve calls.
             let shelf = shelf.clone();
