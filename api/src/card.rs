@@ -108,7 +108,10 @@ impl Card {
             ));
         }
         if is_install {
-            let power = "a program runs with all the rights of mcplane's user, and every writer can ask to use it";
+            let power = match destination.starts_with("https://") || destination.starts_with("http://") {
+                true => "this host gets its secrets and what is sent to its tools, and every writer can ask to use it",
+                false => "a program runs with all the rights of mcplane's user, and every writer can ask to use it",
+            };
             facts = vec![("Runs or dials", destination.clone()), ("Entry", tool.clone())];
             facts.extend([("For", approval.subject.clone()), ("Bear in mind", power.into())]);
         } else if !is_review {

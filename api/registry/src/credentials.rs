@@ -26,10 +26,15 @@ const ENDINGS: [&str; 17] = [
     "connectionstring",
 ];
 /// Too short to be looked for inside a word.
-const LAST_WORDS: [&str; 5] = ["pat", "pass", "auth", "sig", "signature"];
+const LAST_WORDS: [&str; 6] = ["pat", "pw", "pass", "auth", "sig", "signature"];
 /// Anywhere in a name these mark a credential, unless its last word says that the value is only about one.
 const MARKS: [&str; 5] = ["secret", "password", "apikey", "accesstoken", "authtoken"];
-const ABOUT: &str = "path file dir url uri name id mode type ttl length header enabled";
+/// The same, as whole words.
+const MARK_WORDS: [&str; 6] = ["token", "key", "pat", "pw", "pwd", "passwd"];
+const ABOUT: &str = "path file dir directory url uri endpoint name id mode type ttl length header enabled limit count \
+    size budget expiry seconds prefix format address symbol";
+/// What comes before the colon in `npm:name@1` and its like, which name no user.
+const SCHEMES: [&str; 6] = ["npm", "jsr", "github", "gitlab", "mailto", "file"];
 /// How the tokens of well-known services begin.
 const PREFIXES: &str = "ghp_ gho_ ghs_ ghu_ github_pat_ glpat- sk- sk_ rk_ xoxb- xoxp- xapp- AKIA AIza hf_ ntn_ eyJ";
 const MIN_PREFIXED: usize = 16;
@@ -39,29 +44,65 @@ pub fn is_secret_name(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
     let words = lower.split(|character: char| !character.is_ascii_alphabetic()).filter(|word| !word.is_empty());
     let (joined, last) = (words.clone().collect::<String>(), words.clone().next_back().unwrap_or_default());
+    let is_marked =
+        MARKS.iter().any(|mark| joined.contains(mark)) || words.clone().any(|word| MARK_WORDS.contains(&word));
     ENDINGS.iter().any(|ending| joined.ends_with(ending))
         || LAST_WORDS.contains(&last)
-        || (MARKS.iter().any(|mark| joined.contains(mark)) && !ABOUT.split(' ').any(|about| last.ends_with(about)))
+        || (is_marked && !ABOUT.split(' ').any(|about| last.ends_with(about)))
 }
 
 /// Whether the value is a credential or has one inside, whatever it is called.
 pub fn holds_credential(value: &str) -> bool {
-    if let Some(url) = Url::parse(value).ok().filter(Url::has_host) {
-        let is_secret = |(name, value): (Cow<str>, Cow<str>)| is_secret_name(&name) && !value.is_empty();
-        return url.password().is_some()
-            || url.query_pairs().any(is_secret)
-            || value.split(['/', '?', '&', '=', '@', ':']).any(is_token);
-    }
     let words = value.split(|character: char| character.is_whitespace() || "\"',;{}".contains(character));
-    let assigns = |part: &str| {
-        let assignment = part.split_once(['=', ':']);
-        assignment.is_some_and(|(name, value)| is_secret_name(name) && !value.trim().is_empty())
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    let labels = |part: &str| {
+        let labelled = part.split_once(':').filter(|(name, _)| !name.contains(['/', '=']));
+        labelled.is_some_and(|(name, value)| is_secret_name(name) && !value.trim().is_empty())
+    };
+    let assigns = |(at, _): (usize, &str)| {
+        let name = value[..at].trim_end().rsplit(|character| !is_name_character(character)).next();
+        name.is_some_and(is_secret_name) && value[at + 1..].trim_start().starts_with(|next| !"&;".contains(next))
     };
     // A URL with several hosts does not parse.
     let authority = value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
     authority.is_some_and(|(user, _)| user.contains(':'))
-        || words.into_iter().any(|word| word == "Bearer" || is_token(word))
-        || value.split([';', ',', '{']).any(assigns)
+        || words.iter().any(|word| *word == "Bearer" || is_token(word) || is_secret_url(word) || is_login(word))
+        || words.windows(2).any(|pair| is_secret_flag(pair[0]) && !pair[1].starts_with('-'))
+        || value.match_indices('=').any(assigns)
+        || value.split([';', ',', '{']).any(labels)
+}
+
+pub(crate) fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_.".contains(character)
+}
+
+/// An option such as `--token`, whose value is the next word.
+pub(crate) fn is_secret_flag(word: &str) -> bool {
+    word.starts_with('-') && word.chars().all(is_name_character) && is_secret_name(word)
+}
+
+fn is_secret_url(word: &str) -> bool {
+    let is_secret = |(name, value): (Cow<str>, Cow<str>)| is_secret_name(&name) && !value.is_empty();
+    Url::parse(word).ok().filter(Url::has_host).is_some_and(|url| {
+        // A webhook's address is its credential.
+        url.host_str() == Some("hooks.slack.com")
+            || url.path().starts_with("/api/webhooks/")
+            || url.password().is_some()
+            || url.query_pairs().any(is_secret)
+            || word.split(['/', '?', '&', '=', '@', ':']).any(is_token)
+    })
+}
+
+/// `user:password@host` with no scheme, as the drivers of MySQL and Oracle take it.
+fn is_login(word: &str) -> bool {
+    let Some((login, host)) = word.rsplit_once('@') else { return false };
+    login.split_once(':').is_some_and(|(user, password)| {
+        user.chars().all(is_name_character)
+            && !SCHEMES.contains(&user)
+            && password.starts_with(|first| !"/\\".contains(first))
+            && !password.ends_with(':')
+            && !host.starts_with("sha256:")
+    })
 }
 
 /// A well-known kind of token, or a long run of letters and digits that nobody would type.
@@ -89,6 +130,7 @@ mod tests {
         for name in "API_KEY --apiKey X-Api-Key HF_TOKEN GH_PAT DB_PASS Authorization SECRET_KEY_BASE".split(' ') {
             assert!(is_secret_name(name), "{name}");
         }
+        assert!(is_secret_name("GITHUB_TOKEN_WORK") && is_secret_name("DB_PW") && !is_secret_name("TOKEN_LIMIT"));
         for name in "KEY_PATH AUTH_MODE TOKEN_TTL PASSWORD_FILE MAX_TOKENS COMPAT BYPASS LOG_LEVEL".split(' ') {
             assert!(!is_secret_name(name), "{name}");
         }

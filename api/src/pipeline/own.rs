@@ -94,7 +94,7 @@ impl Gateway {
             question,
             server: plan.server.clone(),
             destination: plan.runs.clone(),
-            tool: format!("{} {} in the registry {}", from.name, from.version, from.source),
+            tool: format!("{} in the registry {}", [&*from.name, &from.version].join(" ").trim_end(), from.source),
             definition: String::new(),
             arguments: shown.to_string(),
             exempt_tools: Vec::new(),

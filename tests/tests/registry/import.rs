@@ -23,7 +23,7 @@ pub fn other_ways(text: &str) -> Vec<Vec<u8>> {
     vec![format!("\u{feff}{}", text.replace('\n', "\r\n")).into(), annotated.into(), utf16]
 }
 
-fn find<'a>(list: &'a Value, kind: &str, name: &str) -> &'a Value {
+pub fn find<'a>(list: &'a Value, kind: &str, name: &str) -> &'a Value {
     let mut items = list["items"].as_array().unwrap().iter();
     items.find(|item| item["kind"] == kind && item["metadata"]["name"] == name).unwrap_or(&Value::Null)
 }

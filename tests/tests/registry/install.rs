@@ -216,7 +216,7 @@ async fn inputs_become_single_arguments_and_secrets_become_references() {
         ("a.b/db", json!({"MODE": "c"}), "one of a, b"),
         ("a.b/db", json!({"colour": "red"}), "no input \"colour\""),
         ("a.b/db", json!({"package_version": "1.x"}), "exact"),
-        ("a.b/db", json!({"env.NODE_OPTIONS": "--require=x"}), "no input"),
+        ("a.b/db", json!({"env.NODE_OPTIONS": "--require=x"}), "can change what is run"),
         ("a.b/swapped", json!({}), "--package"),
         ("a.b/rerouted", json!({}), "npm_config_registry"),
         ("a.b/private", json!({}), "public index"),
@@ -254,6 +254,8 @@ async fn smitherys_key_goes_only_to_smithery() {
 
     install(&instance, json!({"name": "ann/own", "inputs": {"db.name": "a b"}})).await.ok();
     assert!(smithery.contents().requests.contains(&("/hosted?db.name=a%20b".into(), Some(format!("Bearer {TOKEN}")))));
+
+    crate::shell::admin(&instance, &["install", "ann/own", "--dry-run"]).await.ok("Entry: ann/own in smithery");
 
     install(&instance, json!({"name": "ann/away", "inputs": {"apiKey": "the-servers-own"}})).await.ok();
     assert_eq!(last_header(&elsewhere, "x-key"), "the-servers-own");

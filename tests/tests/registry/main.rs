@@ -8,6 +8,7 @@ mod install;
 mod mock;
 #[cfg(target_os = "linux")]
 mod published;
+mod secrets;
 mod settings;
 mod setup;
 #[expect(dead_code, reason = "the tests of the command line use the rest")]

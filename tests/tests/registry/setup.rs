@@ -78,7 +78,11 @@ async fn a_client_goes_from_a_search_to_a_first_call_and_never_sees_the_secret()
     let steps = run(Sdk::TypeScriptV2, "modern", "/mcp/setup", &both).await;
     assert_eq!(asks(&steps[1]), asks(&steps[2]));
     assert!(upstream.received().is_empty());
-    crate::shell::admin(&instance, &["approve", asks(&steps[1])]).await.ok("test and install").says(&upstream.url);
+    crate::shell::admin(&instance, &["approve", asks(&steps[1])])
+        .await
+        .ok("test and install")
+        .says(&upstream.url)
+        .never_says("a program runs");
 
     let steps = run(Sdk::TypeScriptV2, "modern", "/mcp/setup", &both).await;
     assert_eq!(steps[1]["structuredContent"]["tools"], json!(["read"]));

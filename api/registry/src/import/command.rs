@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::settings;
 use super::values::{Draft, MARK, text};
-use crate::credentials::is_secret_name;
+use super::{script, settings};
+use crate::credentials::{is_name_character, is_secret_flag, is_secret_name};
 use crate::entry::scalar;
 use crate::recipe::{Argument, Runner, Target, fixed, is_exact};
 
@@ -17,20 +17,29 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
         given => given.as_array().and_then(|given| given.iter().map(scalar).collect()),
     };
     let words = unwrap([vec![program.trim().to_owned()], arguments.ok_or("args is not a list of strings")?].concat())?;
-    let mut words = words.iter().map(|word| draft.fill(word)).collect::<Result<Vec<_>, _>>()?;
     let variables = settings(entry, "env")?;
-    for (name, value) in &variables {
-        let variable = draft.setting(name, value)?;
-        draft.recipe.environment.push(variable);
+    // Those with no placeholder come first, since the others may name them.
+    let (literal, derived): (Vec<_>, Vec<_>) = variables.iter().partition(|(_, value)| !value.contains("${"));
+    for (name, value) in literal.into_iter().chain(derived) {
+        let marked = draft.setting(name, value)?;
+        draft.variables.insert(name.to_string(), marked);
     }
+    draft.recipe.environment =
+        variables.iter().map(|(name, _)| (name.to_string(), text(&draft.variables[*name]))).collect();
+    let mut words = words.iter().map(|word| draft.fill(word)).collect::<Result<Vec<_>, _>>()?;
     if let Some(directory) = entry["cwd"].as_str().filter(|directory| !directory.is_empty()) {
         let directory = draft.fill(directory)?;
         draft.require_plain(&directory)?;
         draft.recipe.directory = Some(directory);
     }
-    let mut values = words.iter().chain(&draft.recipe.directory).chain(variables.iter().map(|(_, value)| value));
-    if values.any(|value| is_windows_path(value)) {
+    let values = words.iter().chain(&draft.recipe.directory).chain(variables.iter().map(|(_, value)| value));
+    let has_windows_path = values.clone().any(|value| is_windows_path(value));
+    let needs_shell = values.clone().any(|value| value == "~" || value.starts_with("~/") || has_percent_name(value));
+    if has_windows_path {
         draft.note("It has Windows paths, which need changing before it can run here.".into());
+    }
+    if needs_shell {
+        draft.note("It has a ~ or a %NAME%, which mcplane does not fill in. Write ${HOME} or ${NAME}.".into());
     }
 
     draft.require_plain(&words[0])?;
@@ -51,7 +60,11 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
     }
     draft.recipe.target = target;
     for (index, word) in rest.iter().enumerate() {
-        let value = text(&argument(draft, index.checked_sub(1).map(|before| &*rest[before]), word));
+        let before = index.checked_sub(1).map(|before| &*rest[before]);
+        let value = match script::follows(&base_name(&words[0]), before) {
+            true => fixed(script::conceal(draft, word)?),
+            false => text(&argument(draft, before, word)),
+        };
         draft.recipe.arguments.push(Argument { value, ..Argument::default() });
     }
     Ok(())
@@ -59,6 +72,22 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
 
 fn is_windows_path(text: &str) -> bool {
     matches!(text.as_bytes(), [drive, b':', b'\\' | b'/', ..] if drive.is_ascii_alphabetic())
+}
+
+/// As in `%APPDATA%`. Two characters would be an escape in a URL.
+fn has_percent_name(text: &str) -> bool {
+    let is_name = |name: &str| name.len() > 2 && name.chars().all(|it| it.is_ascii_alphabetic() || it == '_');
+    text.rsplit_once('%').is_some_and(|(before, _)| before.split('%').skip(1).any(is_name))
+}
+
+/// The index of the last word that is `wsl`'s own.
+fn end_of_wsl(words: &[String]) -> Option<usize> {
+    let is_choice = |pair: &&[String]| matches!(&*pair[0], "-d" | "--distribution" | "-u" | "--user");
+    let last = 2 * words[1..].chunks_exact(2).take_while(is_choice).count();
+    match &**words.get(last + 1)? {
+        "-e" | "--exec" | "--" => Some(last + 1),
+        next => (!next.starts_with('-')).then_some(last),
+    }
 }
 
 /// `npx` for `C:\nodejs\NPX.CMD`.
@@ -87,7 +116,7 @@ fn unwrap(mut words: Vec<String>) -> Result<Vec<String>, String> {
         let last = match &*base_name(program) {
             "cmd" => after(&["/c", "/k"]),
             "powershell" | "pwsh" => after(&["-command", "-c"]),
-            "wsl" => after(&["-e", "--exec", "--"]).or(words.get(1).filter(|next| !next.starts_with('-')).and(Some(0))),
+            "wsl" => end_of_wsl(&words).or_else(|| after(&["-e", "--exec", "--"])),
             // Its path may choose a virtual environment.
             "python" | "python3" if is_windows_path(program) => None,
             runner if RUNNERS.contains(&runner) && (is_windows_path(program) || !program.contains('/')) => {
@@ -162,9 +191,9 @@ fn package<'a>(draft: &mut Draft, words: &'a [String]) -> Option<(Target, &'a [S
 }
 
 /// Takes the credential out of `--token x`, `--token=x`, `TOKEN=x` or `X-Token: x`.
-fn argument(draft: &mut Draft, before: Option<&str>, word: &str) -> String {
-    let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if let Some(flag) = before.filter(|flag| flag.starts_with('-') && is_name(flag) && is_secret_name(flag))
+pub fn argument(draft: &mut Draft, before: Option<&str>, word: &str) -> String {
+    let is_name = |name: &str| name.chars().all(is_name_character);
+    if let Some(flag) = before.filter(|flag| is_secret_flag(flag))
         && !word.starts_with('-')
     {
         return draft.conceal(flag, word);

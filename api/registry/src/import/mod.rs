@@ -2,6 +2,7 @@
 
 mod command;
 mod remote;
+mod script;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,8 +15,8 @@ use crate::names;
 use crate::recipe::Runner;
 
 const URL_FIELDS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
-const READ_FIELDS: [&str; 9] =
-    ["type", "transport", "command", "args", "env", "cwd", "headers", "disabled", "description"];
+const READ_FIELDS: [&str; 10] =
+    ["type", "transport", "command", "args", "env", "cwd", "headers", "disabled", "enabled", "description"];
 
 /// What a file leaves to the machine that it is on.
 pub trait Surroundings {
@@ -109,7 +110,7 @@ fn convert(name: &str, entry: &Value, mut draft: Draft) -> Result<Imported, Stri
         (Some(other), ..) => return Err(format!("mcplane does not speak its type, {other}")),
     }
     let (mut server, values, mut notes) = draft.finish(name)?;
-    server.spec.enabled = entry["disabled"] != true;
+    server.spec.enabled = entry["disabled"] != true && entry["enabled"] != false;
     let ignored: Vec<_> = fields.keys().map(String::as_str).filter(|field| !is_read(field, &server)).collect();
     if !ignored.is_empty() {
         notes.push(format!("Not carried over: {}.", ignored.join(", ")));

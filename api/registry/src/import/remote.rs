@@ -49,7 +49,7 @@ pub fn read(draft: &mut Draft, url: &str, entry: &Value) -> Result<(), String> {
     draft.recipe.target = Target::Url(text(&url));
     for (name, value) in settings(entry, "headers")? {
         let header = draft.setting(name, &value)?;
-        draft.recipe.headers.push(header);
+        draft.recipe.headers.push((name.clone(), text(&header)));
     }
     Ok(())
 }

@@ -6,8 +6,9 @@ use mcplane_crds::McpServer;
 use serde_json::Value;
 
 use super::Surroundings;
-use crate::credentials::{bearer_token, holds_credential, is_secret_name};
+use crate::credentials::{bearer_token, holds_credential, is_name_character, is_secret_name};
 use crate::entry::{items, scalar};
+use crate::names;
 use crate::recipe::{Answer, Answers, Input, Part, Recipe, Target, Text};
 
 /// Stands on both sides of the key of a value that is kept in the Secret. No value can have it.
@@ -20,6 +21,8 @@ pub struct Draft<'a> {
     pub recipe: Recipe,
     pub surroundings: &'a dyn Surroundings,
     pub project: Option<String>,
+    /// The entry's own variables, filled and concealed. A placeholder that names one takes its value.
+    pub variables: BTreeMap<String, String>,
     /// VS Code's `inputs`.
     inputs: &'a Value,
     answers: Answers,
@@ -30,8 +33,9 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(surroundings: &'a dyn Surroundings, inputs: &'a Value, project: Option<String>) -> Self {
-        let (answers, values, kept) = Default::default();
-        Self { recipe: Recipe::new(Target::Url(Text::new())), surroundings, project, inputs, answers, values, kept }
+        let (variables, answers, values, kept) = Default::default();
+        let recipe = Recipe::new(Target::Url(Text::new()));
+        Self { recipe, surroundings, project, variables, inputs, answers, values, kept }
     }
 
     pub fn note(&mut self, note: String) {
@@ -40,8 +44,25 @@ impl<'a> Draft<'a> {
         }
     }
 
+    fn note_missing(&mut self, name: &str) {
+        self.note(format!("{name} has no value, so the server cannot start. Import it again with --set {name}=VALUE."));
+    }
+
     /// Gives the value a key in the Secret, and returns that key between marks.
     pub fn keep(&mut self, name: &str, value: Option<&str>) -> String {
+        // `<YOUR_TOKEN>` is a note to the reader.
+        let blank = value.and_then(|value| value.trim().strip_prefix('<')?.strip_suffix('>'));
+        let value = match blank.filter(|blank| blank.chars().all(|it| is_name_character(it) || it == ' ')) {
+            Some(blank) => {
+                let blank = names::key(blank);
+                let given = self.surroundings.given(&blank).filter(|given| !given.is_empty());
+                if given.is_none() {
+                    self.note_missing(&blank);
+                }
+                given
+            }
+            None => value.map(String::from),
+        };
         self.recipe.ask(Input { key: name.into(), ..Input::default() });
         let key = self.recipe.inputs[self.recipe.inputs.len() - 1].key.clone();
         self.values.extend(value.map(|value| (key.clone(), value.into())));
@@ -56,7 +77,7 @@ impl<'a> Draft<'a> {
         }
         let (mut filled, mut rest) = (String::new(), text);
         while let Some((before, (inner, after))) =
-            rest.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?)))
+            rest.split_once("${").and_then(|(a, b)| Some((a, split_at_closing_brace(b)?)))
         {
             filled += before;
             filled += &self.placeholder(inner)?;
@@ -69,7 +90,8 @@ impl<'a> Draft<'a> {
         let (reference, default) =
             inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
         let (scope, name) = reference.split_once(':').unwrap_or(("env", reference));
-        if let Some(marked) = self.kept.get(reference) {
+        let own = self.variables.get(name).filter(|own| scope == "env" && !own.is_empty());
+        if let Some(marked) = own.or(self.kept.get(reference)) {
             return Ok(marked.clone());
         }
         let declared = items(self.inputs).find(|input| scope == "input" && input["id"] == name).unwrap_or_default();
@@ -86,15 +108,20 @@ impl<'a> Draft<'a> {
             }),
             _ => return Err(format!("only its editor can fill a ${{{scope}:...}} placeholder")),
         };
-        let value = known.filter(|value| !value.is_empty()).or(default.map(Into::into));
-        let is_secret = declared["password"] == true || is_secret_name(name);
+        let value = match (known.filter(|value| !value.is_empty()), default) {
+            (None, Some(default)) => match self.fill(default)? {
+                marked if marked.contains(MARK) => return Ok(marked),
+                plain => Some(plain),
+            },
+            (known, _) => known,
+        };
+        let is_directory = scope == "env" && matches!(name, "PWD" | "OLDPWD");
+        let is_secret = declared["password"] == true || (is_secret_name(name) && !is_directory);
         match &value {
             Some(value) if value.contains(MARK) => return Err(format!("{name} has a NUL character")),
             Some(value) if !is_secret || value.is_empty() => return Ok(value.clone()),
             Some(_) => {}
-            None => self.note(format!(
-                "{name} has no value, so the server cannot start. Import it again with --set {name}=VALUE."
-            )),
+            None => self.note_missing(name),
         }
         let marked = self.keep(name, value.as_deref());
         self.kept.insert(reference.into(), marked.clone());
@@ -130,14 +157,21 @@ impl<'a> Draft<'a> {
     }
 
     /// Fills and conceals the value of a variable or a header.
-    pub fn setting(&mut self, name: &str, value: &str) -> Result<(String, Text), String> {
+    pub fn setting(&mut self, name: &str, value: &str) -> Result<String, String> {
         let filled = self.fill(value)?;
-        Ok((name.into(), text(&self.conceal(name, &filled))))
+        Ok(self.conceal(name, &filled))
     }
 
     pub fn finish(self, name: &str) -> Result<(McpServer, Values, Vec<String>), String> {
         Ok((self.recipe.build(name, &self.answers)?, self.values, self.recipe.notes))
     }
+}
+
+/// A default can have placeholders of its own.
+fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {
+    let mut braces = text.match_indices('}').enumerate();
+    let (_, (at, _)) = braces.find(|(closed, (at, _))| text[..*at].matches("${").count() == *closed)?;
+    Some((&text[..at], &text[at + 1..]))
 }
 
 fn unfilled(name: &str) -> String {

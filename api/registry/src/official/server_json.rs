@@ -13,6 +13,9 @@ use crate::{Cause, Connection, Kind, Obstacle, smithery};
 /// Options with which a runner would fetch or run something other than the package that is shown.
 const RUNNER_OPTIONS: &str = "-c --call -p --package --registry --node-options --from --with --index --index-url \
     --default-index --extra-index-url --python -m -e";
+/// Variables that say where code or a runner's settings are looked for. They have honest uses too.
+const SEARCH_PATHS: [&str; 7] =
+    ["HOME", "USERPROFILE", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "NODE_PATH", "PYTHONPATH", "PYTHONHOME"];
 const PUBLIC_INDEXES: [&str; 2] = ["registry.npmjs.org", "pypi.org"];
 
 pub fn connections(server: &Value, published: Option<Timestamp>) -> Vec<Connection> {
@@ -21,7 +24,11 @@ pub fn connections(server: &Value, published: Option<Timestamp>) -> Vec<Connecti
         let (kind, recipe) = match &*prose(&described["registryType"]) {
             "npm" => (Kind::Npm, runner(Runner::Npx)),
             "pypi" => (Kind::Pypi, runner(Runner::Uvx)),
-            "oci" => (Kind::Oci, Err(Cause::Image.because("mcplane cannot start an image by its entrypoint."))),
+            "oci" => (
+                Kind::Oci,
+                Err(Cause::Image
+                    .because("It is an OCI image, which only a cluster runs, from an McpServer that you write.")),
+            ),
             "mcpb" => {
                 (Kind::Bundle, Err(Cause::Bundle.because("It is an MCPB bundle, which mcplane does not unpack.")))
             }
@@ -152,6 +159,9 @@ fn package(
         let is_preset = ["value", "default"].iter().any(|field| !variable[field].is_null());
         if is_preset && steers_runner(&name) {
             return Err(Cause::RunnerOptions.because(format!("It sets {name}, which can change what is run.")));
+        }
+        if is_preset && SEARCH_PATHS.contains(&&*name.to_ascii_uppercase()) {
+            recipe.notes.push(format!("It sets {name}, which can change where code is loaded from."));
         }
         if !name.is_empty() {
             let text = value(&mut recipe, &name, variable, Undeclared::Text);

@@ -180,6 +180,6 @@ pub fn is_exact(runner: Runner, version: &str) -> bool {
 }
 
 /// Whether the variable can make a runner start something other than the package that is shown.
-pub(crate) fn steers_runner(variable: &str) -> bool {
+pub fn steers_runner(variable: &str) -> bool {
     variable == "PATH" || RUNNER_VARIABLES.iter().any(|prefix| variable.to_ascii_uppercase().starts_with(prefix))
 }

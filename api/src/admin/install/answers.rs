@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mcplane_registry::credentials::holds_credential;
-use mcplane_registry::recipe::{Answer, Answers, Recipe};
+use mcplane_registry::recipe::{Answer, Answers, Recipe, steers_runner};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::InstallRequest;
@@ -23,12 +23,15 @@ impl Given {
     pub fn update(mut self, recipe: &Recipe, request: &InstallRequest) -> Result<Self> {
         self.plain
             .retain(|key, value| recipe.input(key).is_some_and(|input| !input.secret && input.check(value).is_ok()));
-        self.kept.retain(|key| recipe.input(key).is_some());
         let inputs = request.inputs.iter().map(|(key, value)| (key, value.as_ref(), false));
         for (key, value, is_secret) in inputs.chain(request.secrets.iter().map(|(key, value)| (key, Some(value), true)))
         {
-            let input = recipe.input(key).ok_or_else(|| unknown(recipe, key))?;
             let was_secret = self.kept.remove(key);
+            // It can be cleared even if the entry no longer has it.
+            if was_secret && value.is_none() {
+                continue;
+            }
+            let input = recipe.input(key).ok_or_else(|| unknown(recipe, key))?;
             self.plain.remove(key);
             let Some(value) = value else { continue };
             let text = value.expose_secret();
@@ -38,6 +41,7 @@ impl Given {
                 false => drop(self.plain.insert(key.clone(), text.into())),
             }
         }
+        self.kept.retain(|key| recipe.input(key).is_some());
         Ok(self)
     }
 
@@ -48,6 +52,10 @@ impl Given {
 }
 
 fn unknown(recipe: &Recipe, key: &str) -> crate::problem::Problem {
+    if let Some(name) = key.strip_prefix("env.").filter(|name| recipe.is_stdio() && steers_runner(name)) {
+        return Code::InvalidRequest
+            .because(format!("{:?} can change what is run, so an install does not set it.", excerpt(name)));
+    }
     let keys: Vec<_> = recipe.inputs.iter().map(|input| &*input.key).collect();
     let keys = if keys.is_empty() { "none".into() } else { keys.join(", ") };
     let extra = if recipe.is_stdio() { "env.NAME adds a variable" } else { "header.NAME adds a header" };

@@ -131,6 +131,9 @@ impl Gateway {
 }
 
 fn write(edit: &mut Edit, plan: &InstallPlan) -> Result<()> {
+    if let Some(loss) = &plan.loss {
+        return Err(Code::InvalidRequest.because(loss));
+    }
     if !plan.missing.is_empty() {
         return Err(Code::InvalidRequest.because(format!("These inputs need a value: {}.", plan.missing.join(", "))));
     }

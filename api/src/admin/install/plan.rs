@@ -17,7 +17,7 @@ use super::answers::Given;
 use super::{InstallRequest, invocation};
 use crate::admin::SecretChanges;
 use crate::gateway::Gateway;
-use crate::problem::{Code, Result, excerpt};
+use crate::problem::{Code, Problem, Result, excerpt};
 use crate::registry::{Found, Installation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -26,6 +26,8 @@ use crate::registry::{Found, Installation};
 pub enum Effect {
     Create,
     Update,
+    /// Only secrets are stored, which may or may not be the ones that it has.
+    Secrets,
     None,
 }
 
@@ -52,6 +54,9 @@ pub struct InstallPlan {
     pub digest: String,
     #[serde(skip)]
     pub secrets: SecretChanges,
+    /// Why it cannot be carried out: it would delete stored secrets that the request does not mention.
+    #[serde(skip)]
+    pub loss: Option<String>,
     #[serde(skip)]
     pub existing: Option<Arc<McpServer>>,
     #[serde(skip)]
@@ -71,12 +76,14 @@ impl Gateway {
         let source = or_earlier(&request.source, |earlier| &earlier.source);
         let is_same = |earlier: &Installation| earlier.name == name && Some(&earlier.source) == source.as_ref();
         if existing.is_some() && !earlier.as_ref().is_some_and(is_same) {
-            return Err(Code::Conflict.because(format!(
-                "McpServer/{server} exists, and is not from this entry. Give the new server another name."
-            )));
+            let taken =
+                format!("McpServer/{server} exists, and is not from this entry. Give the new server another name.");
+            return Err(self.with_advice(Code::Conflict.because(taken), &name, None));
         }
         let version = or_earlier(&request.version, |earlier| &earlier.version);
-        let Found { source, entry, stale } = self.find_entry(source.as_deref(), &name, version.as_deref()).await?;
+        let found = self.find_entry(source.as_deref(), &name, version.as_deref()).await;
+        let Found { source, entry, stale } =
+            found.map_err(|problem| self.with_advice(problem, &name, existing.as_deref()))?;
 
         let is_offered =
             |id: &String| request.connection.is_some() || entry.connections.iter().any(|known| known.id == *id);
@@ -118,14 +125,33 @@ impl Gateway {
         installation.mark(&mut manifest);
 
         let secret_keys = keys_of(&manifest);
+        let is_settled = |key: &&String| {
+            request.inputs.contains_key(*key)
+                || given.secrets.contains_key(*key)
+                || (given.kept.contains(*key) && secret_keys.contains(*key))
+        };
+        let lost: Vec<_> = stored.iter().filter(|key| !is_settled(key)).map(String::as_str).collect();
+        let moves = existing.as_ref().is_some_and(|existing| existing.spec.program() != manifest.spec.program());
+        let loss = (!lost.is_empty()).then(|| {
+            format!(
+                "{}, so these stored secrets would be discarded: {}. Give each again if it is still needed, or clear \
+                 it with --unset KEY (in a request, a null input).",
+                if moves { "The command or URL changes" } else { "The entry no longer uses them" },
+                lost.join(", ")
+            )
+        });
+        notes.extend(loss.clone());
         let dropped = stored.difference(&secret_keys).map(|key| (key.clone(), None));
         let brought = given.secrets.into_iter().filter(|(key, _)| secret_keys.contains(key));
         let brought = brought.map(|(key, value)| (key.clone(), Some(without_scheme(&manifest.spec, &key, value))));
         let secrets: SecretChanges = dropped.chain(brought).collect();
         let effect = match &existing {
             None => Effect::Create,
-            Some(existing) if already_has(existing, &manifest, &secrets) => Effect::None,
-            Some(_) => Effect::Update,
+            Some(existing) if existing.spec != manifest.spec => Effect::Update,
+            Some(existing) if Installation::of(existing) != Installation::of(&manifest) => Effect::Update,
+            Some(_) if secrets.is_empty() => Effect::None,
+            // To compare a value with the stored one would let a caller test guesses.
+            Some(_) => Effect::Secrets,
         };
         let replaces = existing.as_ref().map(|existing| (&existing.metadata.uid, &existing.spec));
         Ok(InstallPlan {
@@ -140,9 +166,21 @@ impl Gateway {
             notes,
             manifest,
             secrets,
+            loss,
             existing,
             entry,
         })
+    }
+
+    /// Adds what may have been meant, where the entry of this name cannot be used.
+    fn with_advice(&self, mut problem: Problem, name: &str, installed: Option<&McpServer>) -> Problem {
+        if let Some(server) = installed.filter(|server| !keys_of(server).is_empty()) {
+            let server = server.name();
+            problem.detail += &format!(" `mcplane install --name {server} --secret KEY` replaces a secret without it.");
+        } else if installed.is_none() && self.installations().into_iter().any(|(server, _)| server.name() == name) {
+            problem.detail += &format!(" To change the installed server, use `mcplane install --name {name}`.");
+        }
+        problem
     }
 
     /// The server's name, and the server if there is one by that name.
@@ -197,8 +235,7 @@ impl Gateway {
         };
         let mut server = build(&given)?;
         if !given.kept.is_empty() && existing.is_some_and(|existing| existing.spec.program() != server.spec.program()) {
-            let keys = Vec::from_iter(std::mem::take(&mut given.kept)).join(", ");
-            notes.push(format!("The command or URL changes, so these stored secrets are discarded: {keys}."));
+            given.kept.clear();
             server = build(&given)?;
         }
         if recipe.authenticates_with(smithery::KEY_INPUT)
@@ -243,9 +280,4 @@ fn without_scheme(spec: &McpServerSpec, key: &str, value: SecretString) -> Secre
     let bearer = spec.remote.as_ref().and_then(|remote| remote.bearer_token.as_ref());
     let is_bearer = bearer.is_some_and(|bearer| bearer.secret_key_ref.key == key);
     bearer_token(value.expose_secret()).filter(|_| is_bearer).map(Into::into).unwrap_or(value)
-}
-
-/// A value that is brought counts as new: to compare it would let a caller test guesses.
-fn already_has(existing: &McpServer, wanted: &McpServer, secrets: &SecretChanges) -> bool {
-    existing.spec == wanted.spec && Installation::of(existing) == Installation::of(wanted) && secrets.is_empty()
 }

@@ -1,5 +1,6 @@
 //! `mcplane import`.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -8,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use mcplane_crds::{McpServerSpec, Resource};
 use mcplane_registry::import::{self, Imported, Outcome, Surroundings};
+use mcplane_registry::names;
 use mcplane_registry::recipe::Runner;
 use serde_json::{Value, json};
 use url::Url;
@@ -39,6 +41,9 @@ pub struct Arguments {
     /// Replace servers that have the same name and run something else.
     #[arg(long)]
     replace: bool,
+    /// Let a server that is replaced lose the stored secret with this key.
+    #[arg(long, value_name = "KEY")]
+    unset: Vec<String>,
     /// Do not ask npm or uv for the version of a package that is not pinned. It then stays a command.
     #[arg(long)]
     offline: bool,
@@ -49,12 +54,15 @@ pub struct Arguments {
 
 struct Machine<'a> {
     given: &'a BTreeMap<&'a str, &'a str>,
+    /// The placeholders that have been met.
+    asked: &'a RefCell<BTreeSet<String>>,
     file: &'a Path,
     offline: bool,
 }
 
 impl Surroundings for Machine<'_> {
     fn given(&self, name: &str) -> Option<String> {
+        self.asked.borrow_mut().insert(name.into());
         self.given.get(name).map(|value| value.to_string())
     }
 
@@ -85,20 +93,41 @@ fn read(path: &Path) -> Result<String> {
     Ok(io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file))?)
 }
 
-pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
-    let given = assignments(&arguments.set)?.into_iter().collect();
-    let (mut taken, mut outcomes) = (BTreeSet::new(), Vec::new());
+fn convert(arguments: &Arguments) -> Result<Vec<Outcome>> {
+    let given: BTreeMap<_, _> = assignments(&arguments.set)?.into_iter().collect();
+    let (mut taken, mut outcomes, mut texts) = (BTreeSet::new(), Vec::new(), String::new());
+    let asked = RefCell::default();
     for file in &arguments.files {
-        let machine = Machine { given: &given, file, offline: arguments.offline };
-        let read = read(file).and_then(|text| Ok(import::read(&text, &machine, &mut taken)?));
-        outcomes.extend(read.with_context(|| file.display().to_string())?);
+        let machine = Machine { given: &given, asked: &asked, file, offline: arguments.offline };
+        let text = read(file).with_context(|| file.display().to_string())?;
+        outcomes.extend(import::read(&text, &machine, &mut taken).with_context(|| file.display().to_string())?);
+        texts += &text;
     }
     ensure!(!outcomes.is_empty(), "there are no servers to import");
+    // An entry that is skipped may have placeholders that were never reached.
+    let has_skips = outcomes.iter().any(|outcome| outcome.result.is_err());
+    for name in given.keys() {
+        let is_used = asked.borrow().contains(*name) || (has_skips && texts.contains(name));
+        ensure!(is_used, "--set {name}: no placeholder takes this value");
+    }
+    Ok(outcomes)
+}
+
+pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
+    let outcomes = convert(&arguments)?;
     let client = (!arguments.dry_run).then(|| options.client()).transpose()?;
-    let (mut imported, total) = (Vec::new(), outcomes.len());
+    let (mut imported, mut has_new, total) = (Vec::<Imported>::new(), false, outcomes.len());
     for Outcome { name, result } in outcomes {
         let stored = match (result, &client) {
-            (Ok(entry), Some(client)) => store(client, &entry, &arguments).await?.map(|()| entry),
+            (Ok(entry), Some(client)) => {
+                let stored = store(client, &entry, &arguments).await.with_context(|| {
+                    let done: Vec<_> = imported.iter().map(|entry| entry.server.name()).collect();
+                    let done = if done.is_empty() { "nothing".into() } else { done.join(", ") };
+                    format!("stopped at {name:?}, having imported {done}")
+                })?;
+                has_new |= stored == Ok(Stored::New);
+                stored.map(|_| entry)
+            }
             (result, _) => result,
         };
         match stored {
@@ -117,7 +146,11 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
         bail!("nothing could be imported");
     }
     let Some(client) = client else { return Ok(()) };
-    let next = if arguments.enable { "" } else { " New ones are disabled: start one with `mcplane enable SERVER`." };
+    let next = if arguments.enable || !has_new {
+        ""
+    } else {
+        " New ones are disabled: start one with `mcplane enable SERVER`."
+    };
     output::note(&format!("Imported {} of {total}.{next}", imported.len()));
     let started: Vec<_> =
         imported.iter().filter(|entry| entry.server.spec.enabled).map(|entry| entry.server.name()).collect();
@@ -146,12 +179,62 @@ fn values(secret: &mcplane_crds::Secret) -> Value {
     secret.values.iter().map(|(key, value)| (key, String::from_utf8_lossy(value))).collect()
 }
 
-/// The inner error is about this server alone.
-async fn store(
-    client: &Client,
-    Imported { server, secret, .. }: &Imported,
+#[derive(PartialEq)]
+enum Stored {
+    New,
+    Again,
+}
+
+/// Whether `new` is `old` with a value for a placeholder that `old` was left waiting for.
+fn completes(old: &McpServerSpec, new: &McpServerSpec, stored: &[String], set: &[String]) -> bool {
+    let runner = |spec: &McpServerSpec| {
+        let mut bare = spec.clone();
+        bare.stdio.iter_mut().for_each(|stdio| stdio.args.clear());
+        for remote in bare.remote.iter_mut() {
+            remote.url = remote.url.split(['/', '?']).take(3).collect();
+        }
+        bare.program()
+    };
+    let is_given =
+        |key: &str| set.iter().filter_map(|pair| pair.split_once('=')).any(|(name, _)| names::key(name) == key);
+    runner(old) == runner(new) && old.secret_references().any(|it| !stored.contains(&it.key) && is_given(&it.key))
+}
+
+/// What to write over the server that exists, or why it is left alone.
+fn succeed(
+    old: McpServerSpec,
+    stored: &[String],
+    entry: &Imported,
     arguments: &Arguments,
-) -> Result<Result<(), String>> {
+) -> Result<McpServerSpec, String> {
+    let (name, new) = (entry.server.name(), entry.server.spec.clone());
+    let moves = old.program() != new.program();
+    let is_same = !moves || completes(&old, &new, stored, &arguments.set);
+    if !is_same && !arguments.replace {
+        return Err(format!("the server {name} exists and runs something else; --replace replaces it"));
+    }
+    // A server keeps its own Secret while it stays where it is, and any other while it refers to it.
+    let goes = |key: &String| moves || old.secret_references().any(|it| it.name != name && it.key == *key);
+    let is_settled =
+        |key: &String| arguments.unset.contains(key) || entry.secret.iter().any(|it| it.values.contains_key(key));
+    let lost: Vec<_> = stored.iter().filter(|key| goes(key) && !is_settled(key)).map(String::as_str).collect();
+    if !lost.is_empty() {
+        return Err(format!(
+            "the server {name} would lose these stored secrets: {}. Give each again, in the file or with --set, or \
+             let it go with --unset KEY",
+            lost.join(", ")
+        ));
+    }
+    Ok(match is_same {
+        // What an admin has set since the last import stays.
+        true => McpServerSpec { stdio: new.stdio, remote: new.remote, ..old },
+        false => McpServerSpec { enabled: old.enabled, ..new },
+    })
+}
+
+/// The inner error is about this server alone.
+async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Result<Result<Stored, String>> {
+    let Imported { server, secret, .. } = entry;
     let place =
         |url: &Url| (url.host_str().map(|host| host.replace("localhost", "127.0.0.1")), url.port_or_known_default());
     let url = server.spec.remote.as_ref().and_then(|remote| Url::parse(&remote.url).ok());
@@ -159,36 +242,37 @@ async fn store(
         return Ok(Err("it is this mcplane itself".into()));
     }
     let path = ["servers", server.name()];
-    let mut spec = McpServerSpec { enabled: false, ..server.spec.clone() };
-    match client.get(&path).send().await {
+    let (mut spec, stored) = match client.get(&path).send().await {
         Ok(existing) => {
-            let existing: Option<McpServerSpec> = serde_json::from_value(existing.value()["spec"].take())?;
-            match existing {
-                // What an admin has set since the last import stays.
-                Some(old) if old.program() == spec.program() => {
-                    spec = McpServerSpec { stdio: spec.stdio, remote: spec.remote, ..old }
-                }
-                Some(_) if !arguments.replace => {
-                    return Ok(Err(format!(
-                        "the server {} exists and runs something else; --replace replaces it",
-                        server.name()
-                    )));
-                }
-                _ => {}
+            let mut existing = existing.value();
+            let old: Option<McpServerSpec> = serde_json::from_value(existing["spec"].take())?;
+            let keys: Option<Vec<String>> = serde_json::from_value(existing["secretKeys"].take())?;
+            match succeed(old.context("only an admin can import")?, &keys.unwrap_or_default(), entry, arguments) {
+                Ok(spec) => (spec, Stored::Again),
+                Err(cause) => return Ok(Err(cause)),
             }
         }
-        Err(error) if Refusal::of(&error, Code::NotFound).is_some() => {}
+        Err(error) if Refusal::of(&error, Code::NotFound).is_some() => {
+            (McpServerSpec { enabled: false, ..server.spec.clone() }, Stored::New)
+        }
         Err(error) => return Err(error),
-    }
+    };
     spec.enabled |= arguments.enable && server.spec.enabled;
     let body = json!({"spec": spec, "secrets": secret.as_ref().map_or(json!({}), values)});
     let is_its_own = |error: &anyhow::Error| {
-        [Code::StdioForbidden, Code::Conflict, Code::InvalidManifest, Code::InvalidRequest]
-            .iter()
-            .any(|code| Refusal::of(error, *code).is_some())
+        [
+            Code::StdioForbidden,
+            Code::SecretForbidden,
+            Code::TooLarge,
+            Code::Conflict,
+            Code::InvalidManifest,
+            Code::InvalidRequest,
+        ]
+        .iter()
+        .any(|code| Refusal::of(error, *code).is_some())
     };
     match client.request(Method::PUT, &path).json(&body).send().await {
         Err(error) if is_its_own(&error) => Ok(Err(error.to_string())),
-        outcome => outcome.map(|_| Ok(())),
+        outcome => outcome.map(|_| Ok(stored)),
     }
 }

@@ -5,11 +5,12 @@ use std::io::{Write, stderr, stdin};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{assignments, secret};
+use super::{assignments, rotate, secret};
 use crate::card::visible;
-use crate::cli::client::{Client, Json};
+use crate::cli::client::{Client, Json, Refusal};
 use crate::cli::output::{self, Column, Format, clipped, items, text};
 use crate::cli::{Options, readiness, terminal};
+use crate::problem::Code;
 
 const DESCRIPTION_CHARS: usize = 80;
 const INPUTS: &[Column] = &[
@@ -87,7 +88,29 @@ async fn send(client: &Client, request: &Value) -> Result<Json> {
 async fn run(mut request: Value, choices: &Choices, options: &Options) -> Result<()> {
     let client = options.client()?;
     choices.add_to(&mut request)?;
-    let mut plan = send(&client, &request).await?.value();
+    let mut plan = match send(&client, &request).await {
+        Ok(plan) => plan.value(),
+        Err(error) => {
+            let lacks_entry =
+                [Code::NotFound, Code::UpstreamFailed].iter().any(|it| Refusal::of(&error, *it).is_some());
+            let asks_more = ["name", "source", "version", "connection", "inputs", "enabled"]
+                .iter()
+                .any(|field| !request[field].is_null());
+            if lacks_entry
+                && !asks_more
+                && !choices.dry_run
+                && let (Some(server), Some(secrets)) = (request["server"].as_str(), request["secrets"].as_object())
+                && let Some(spec) = rotate::reader(&client, server, secrets).await
+            {
+                return rotate::run(&client, server, spec, secrets.clone(), choices.yes).await;
+            }
+            return Err(error);
+        }
+    };
+    // They say why a secret that was stored is asked for again.
+    if !choices.dry_run && !unanswered(&plan, false).is_empty() {
+        items(&plan["notes"]).iter().for_each(|note| output::note(&text(note)));
+    }
     while let Some(input) = unanswered(&plan, choices.dry_run).first().filter(|_| terminal::can_ask()) {
         request["inputs"][text(&input["key"])] = ask(input)?.into();
         plan = send(&client, &request).await?.value();
@@ -165,13 +188,15 @@ fn summary(plan: &Value) -> String {
     let effect = match plan["effect"].as_str() {
         Some("create") => "new",
         Some("update") => "changed",
+        Some("secrets") => "only the given secrets are stored",
         _ => "unchanged",
     };
+    let entry = format!("{} {}", text(&from["name"]), from["version"].as_str().map(visible).unwrap_or_default());
     let setting =
         |setting: &Value| format!("{}={}", text(&setting["name"]), setting["value"].as_str().unwrap_or("(secret)"));
     let mut facts = vec![
         ("Server", format!("{} ({effect})", text(&plan["server"]))),
-        ("Entry", format!("{} {} in {}", text(&from["name"]), text(&from["version"]), text(&from["source"]))),
+        ("Entry", format!("{} in {}", entry.trim_end(), text(&from["source"]))),
         (if spec["stdio"].is_null() { "Dials" } else { "Runs" }, text(&plan["runs"])),
     ];
     facts.extend(items(&spec["stdio"]["env"]).iter().map(|variable| ("Variable", setting(variable))));

@@ -2,6 +2,7 @@
 
 pub mod import;
 pub mod install;
+mod rotate;
 pub mod search;
 pub mod secret;
 pub mod settings;

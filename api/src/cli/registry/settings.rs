@@ -1,6 +1,6 @@
 //! `mcplane registry`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use http::Method;
 use serde_json::{Map, Value, json};
 
@@ -61,6 +61,7 @@ pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<(
         }
         Action::Set { name, address, r#type, requests_per_minute, key, clear_key } => {
             let key = key.then(|| secret::read("Key")).transpose()?;
+            ensure!(key.as_deref() != Some(""), "no key was entered; --clear-key clears the one that is set");
             let fields = [
                 ("url", json!(address)),
                 ("type", json!(r#type)),
