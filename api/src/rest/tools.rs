@@ -1,5 +1,7 @@
 //! Tools for agents inside an application. What comes back goes straight to a model, so it has a budget.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::State;
 use http::HeaderMap;
