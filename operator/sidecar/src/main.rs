@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use axum::serve::ListenerExt;
+use futures::FutureExt;
 use mcplane_sidecar::{Config, PORT};
 use rustix::process::getpid;
 use tokio::net::TcpListener;
@@ -23,6 +24,8 @@ use self::child::Child;
 const USAGE: &str = "usage: mcplane-sidecar install DIR | run CONFIG [ADDRESS]";
 /// How long calls under way get to finish. It is well within a pod's default grace period.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long gateways get to let go before their connections close. A call that crossed the closing would be lost.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -62,8 +65,9 @@ async fn run(path: &str, addresses: &[SocketAddr]) -> anyhow::Result<()> {
     let stopping = CancellationToken::new();
     let (child, supervisor) = Child::start(&config, stopping.clone());
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let server = axum::serve(listener, routes::router(config, child));
-    let server = tokio::spawn(server.with_graceful_shutdown(stopping.clone().cancelled_owned()).into_future());
+    let server = axum::serve(listener, routes::router(config, child, stopping.clone()));
+    let closing = stopping.clone().cancelled_owned().then(|()| tokio::time::sleep(FAREWELL));
+    let server = tokio::spawn(server.with_graceful_shutdown(closing).into_future());
     terminated.recv().await;
     stopping.cancel();
     let _ = tokio::time::timeout(DRAIN_TIMEOUT, server).await;

@@ -13,6 +13,7 @@ use mcplane_mcp::rpc::Message;
 use mcplane_mcp::{Failure, MAX_MESSAGE_BYTES, headers};
 use mcplane_sidecar::{Config, REVISION, route, token_digest};
 use subtle::ConstantTimeEq;
+use tokio_util::sync::CancellationToken;
 
 use crate::child::{Child, Run};
 use crate::{notices, relay};
@@ -20,10 +21,11 @@ use crate::{notices, relay};
 struct Sidecar {
     config: Config,
     child: Child,
+    stopping: CancellationToken,
 }
 
-pub fn router(config: Config, child: Child) -> Router {
-    let sidecar = Arc::new(Sidecar { config, child });
+pub fn router(config: Config, child: Child, stopping: CancellationToken) -> Router {
+    let sidecar = Arc::new(Sidecar { config, child, stopping });
     Router::new()
         // The session is shared, so one gateway's goodbye ends nothing.
         .route(route::MCP, post(receive).get(listen).delete(StatusCode::NO_CONTENT))
@@ -57,6 +59,10 @@ impl Sidecar {
 async fn receive(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap, body: String) -> Response {
     match (Message::parse(&body), sidecar.run(&headers)) {
         (None, _) => StatusCode::BAD_REQUEST.into_response(),
+        // The gateway keeps it for the next pod.
+        (Some(Message::Request { id, .. }), _) if sidecar.stopping.is_cancelled() => {
+            relay::fail(id, Failure::NotConnected)
+        }
         (Some(Message::Request { id, method, .. }), _)
             if matches!(&*method, "initialize" | "server/discover") && sidecar.is_expected(&headers) =>
         {

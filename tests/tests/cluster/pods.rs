@@ -106,7 +106,8 @@ fn an_idle_server_has_no_pod_and_a_new_gateway_lists_it_and_wakes_it() {
     release.run("delete secret mcplane-key mcplane-tokens");
     release.run("scale deployment/mcplane-operator --replicas=1");
     becomes(true, || release.attempt("get secret mcplane-tokens").is_ok());
-    assert!(release.run("logs deploy/mcplane-operator").contains("Restore it from a backup"));
+    let log = || release.attempt("logs deploy/mcplane-operator").unwrap_or_default();
+    becomes(true, || log().contains("Restore it from a backup"));
     assert_refused(release.attempt("get secret mcplane-key"), "NotFound");
 }
 

@@ -110,6 +110,9 @@ fn an_upgrade_loses_no_call_and_each_lost_part_heals_with_no_call_run_twice() {
     let gateways = || release.names("pod -l app.kubernetes.io/component=gateway");
     let old = gateways();
     release.deploy(&format!("{OPTIONS} --set logFormat=text"));
+    // A new image would replace the server's pod too, since the sidecar comes from it.
+    release.run("rollout restart deployment/mcp-ledger");
+    release.run("rollout status deployment/mcp-ledger --timeout=2m");
     becomes(false, || gateways().iter().any(|pod| old.contains(pod)));
     callers.await_answers(&[&quick[..], &all].concat());
     assert_eq!(callers.failures(), [""; 0]);
