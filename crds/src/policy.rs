@@ -35,11 +35,14 @@ pub struct PolicyRule {
     pub name: String,
     /// CEL over caller, groups, server, tool, method, annotations, readOnly, arguments and tainted.
     #[schemars(length(max = 4096))]
+    #[x_kube(validation = Rule::new(r#"!self.contains("'mcp__") && !self.contains('"mcp__')"#).message("tool is the server's own name for it, with no mcp__ prefix"))]
     pub when: String,
     /// `Deny` refuses the call. `Review` has a person approve it each time.
     pub action: Action,
     /// The servers that it is about, by exact name. By default all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 32)))]
+    #[x_kube(validation = Rule::new("self.all(s, s.matches('^([-a-z0-9]*|mcplane:setup)$'))").message("must be exact names of servers, not patterns; leave it out for all"))]
     pub servers: Vec<String>,
     /// Told to the caller who is denied, and to the person who reviews.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -57,9 +60,13 @@ pub enum Action {
 pub struct RateLimit {
     /// The servers whose calls count, by exact name. By default all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 32)))]
+    #[x_kube(validation = Rule::new("self.all(s, s.matches('^([-a-z0-9]*|mcplane:setup)$'))").message("must be exact names of servers, not patterns; leave it out for all"))]
     pub servers: Vec<String>,
     /// The tools whose calls count, under the servers' own names. By default every request does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 128)))]
+    #[x_kube(validation = Rule::new("self.all(t, !t.startsWith('mcp__') && !t.contains('*'))").message("must be the servers' own exact names, with no mcp__ prefix or pattern"))]
     pub tools: Vec<String>,
     /// What has a count of its own: each `Subject`, each `Server` or each `Tool`.
     #[serde(default)]

@@ -16,6 +16,8 @@ use crate::instance::Principals;
 pub struct McpToolsetSpec {
     /// A tool is in the set if an entry includes it and no entry excludes it.
     #[schemars(length(max = 256))]
+    #[x_kube(validation = Rule::new("size(self) < 2 || self.all(e, has(e.include) || !has(e.exclude) || !has(e.server) || e.server != '*')")
+        .message("an entry for every server with only exclude would include all else; add include: [] or include: ['*']"))]
     pub tools: Vec<ToolSelector>,
     /// Other names and descriptions for tools that are in the set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -47,6 +49,8 @@ pub struct ToolSelector {
     pub include: Option<Vec<String>>,
     /// Patterns for the tools to leave out, whichever entry includes them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(max = 128)))]
+    #[x_kube(validation = Rule::new("self.all(t, !t.startsWith('mcp__'))").message("must be patterns for the servers' own names, with no mcp__ prefix"))]
     pub exclude: Vec<String>,
 }
 

@@ -139,8 +139,9 @@ pub async fn look_up(
     } else {
         let limit = arguments.get("limit").filter(|limit| *limit != "null").map(|limit| limit.parse().ok());
         let limit = limit.unwrap_or(Some(USUAL_RESULTS)).filter(|limit| (1..=MAX_RESULTS).contains(limit));
-        let limit =
-            limit.ok_or_else(|| Code::InvalidRequest.because(format!("limit must be from 1 to {MAX_RESULTS}.")))?;
+        let limit = limit.ok_or_else(|| {
+            Code::InvalidRequest.because(format!("limit must be a whole number from 1 to {MAX_RESULTS}."))
+        })?;
         let limit = budget.tools.map_or(limit, |most| limit.min(most as usize));
         let (total, best) = shelves.search(&text(&arguments, "query")?, naming, limit).await;
         let chars = budget.description_chars.unwrap_or(SUMMARY_CHARS) as usize;

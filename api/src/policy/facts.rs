@@ -28,7 +28,9 @@ pub struct Facts<'a> {
 /// Turns JSON into values, and notes every key on the way.
 #[derive(Default)]
 pub struct Reader {
-    pub keys: Vec<String>,
+    /// Each with the index of the key that it is under.
+    keys: Vec<(String, Option<usize>)>,
+    inside: Option<usize>,
     values: usize,
 }
 
@@ -52,14 +54,25 @@ impl Facts<'_> {
 }
 
 impl Reader {
+    /// The keys that can be reached by way of keys that `opens` accepts.
+    pub fn keys_within(&self, opens: impl Fn(&String) -> bool + Clone) -> impl Iterator<Item = &String> + Clone {
+        let path = |under: Option<usize>| std::iter::successors(under, |index| self.keys[*index].1);
+        self.keys
+            .iter()
+            .filter(move |(_, under)| path(*under).all(|index| opens(&self.keys[index].0)))
+            .map(|(key, _)| key)
+    }
+
     fn read(&mut self, json: &str) -> Option<Value> {
         self.values += 1;
         Some(match json.as_bytes().first().filter(|_| self.values <= MAX_VALUES)? {
             b'{' => {
                 let mut members = HashMap::new();
                 for (key, member) in Object::parse(json)?.members() {
-                    self.keys.push(key.to_string());
+                    let outer = self.inside.replace(self.keys.len());
+                    self.keys.push((key.to_string(), outer));
                     members.insert(key.into_owned(), self.read(member)?);
+                    self.inside = outer;
                 }
                 members.into()
             }

@@ -92,13 +92,16 @@ impl Findings {
 }
 
 /// The key of a rule that the arguments spell in another case. Go's JSON decoder would take the one for the other.
-fn misspelt<'a>(wanted: &'a BTreeSet<String>, given: &[String]) -> Option<&'a String> {
+fn misspelt<'a>(rule: &Rule, wanted: &'a BTreeSet<String>, arguments: &Reader) -> Option<&'a String> {
+    // Without a loop or an index, a rule sees only into the members that it names.
+    let roams = || ["[", "all", "exists", "filter", "map"].iter().any(|sign| rule.spec.when.contains(sign));
+    let given = arguments.keys_within(|key| wanted.contains(key) || roams());
     let folded = |key: &str| key.to_lowercase().to_uppercase();
     let resembles = |key: &String, other: &String| match other.is_ascii() && key.is_ascii() {
         true => key.eq_ignore_ascii_case(other),
         false => folded(key) == folded(other),
     };
-    wanted.iter().find(|key| given.iter().any(|other| resembles(key, other) && !wanted.contains(other)))
+    wanted.iter().find(|key| given.clone().any(|other| resembles(key, other) && !wanted.contains(other)))
 }
 
 impl Provisions {
@@ -134,7 +137,7 @@ impl Provisions {
                     }
                 };
                 // Such a rule still has an answer if it can do without the arguments.
-                let misspelt = misspelt(&condition.keys, &reader.keys);
+                let misspelt = misspelt(rule, &condition.keys, &reader);
                 let scope = if misspelt.is_some() { &plain } else { &whole };
                 let failure = |cause| match (unknown.iter().find(|name| rule.reads(name)), misspelt) {
                     (Some(variable), _) => Failure::Lacks(variable),

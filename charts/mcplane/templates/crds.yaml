@@ -339,15 +339,25 @@ spec:
                     servers:
                       description: The servers whose calls count, by exact name. By default all.
                       items:
+                        maxLength: 32
                         type: string
+                      maxItems: 64
                       type: array
+                      x-kubernetes-validations:
+                      - message: must be exact names of servers, not patterns; leave it out for all
+                        rule: self.all(s, s.matches('^([-a-z0-9]*|mcplane:setup)$'))
                     tools:
                       description: >-
                         The tools whose calls count, under the servers' own names. By default every
                         request does.
                       items:
+                        maxLength: 128
                         type: string
+                      maxItems: 64
                       type: array
+                      x-kubernetes-validations:
+                      - message: must be the servers' own exact names, with no mcp__ prefix or pattern
+                        rule: self.all(t, !t.startsWith('mcp__') && !t.contains('*'))
                     window:
                       description: The window's length, such as `1m`.
                       maxLength: 9
@@ -388,14 +398,22 @@ spec:
                     servers:
                       description: The servers that it is about, by exact name. By default all.
                       items:
+                        maxLength: 32
                         type: string
+                      maxItems: 64
                       type: array
+                      x-kubernetes-validations:
+                      - message: must be exact names of servers, not patterns; leave it out for all
+                        rule: self.all(s, s.matches('^([-a-z0-9]*|mcplane:setup)$'))
                     when:
                       description: >-
                         CEL over caller, groups, server, tool, method, annotations, readOnly, arguments
                         and tainted.
                       maxLength: 4096
                       type: string
+                      x-kubernetes-validations:
+                      - message: tool is the server's own name for it, with no mcp__ prefix
+                        rule: "!self.contains(\"'mcp__\") && !self.contains('\"mcp__')"
                   required:
                   - action
                   - name
@@ -1359,8 +1377,13 @@ spec:
                     exclude:
                       description: Patterns for the tools to leave out, whichever entry includes them.
                       items:
+                        maxLength: 128
                         type: string
+                      maxItems: 256
                       type: array
+                      x-kubernetes-validations:
+                      - message: must be patterns for the servers' own names, with no mcp__ prefix
+                        rule: self.all(t, !t.startsWith('mcp__'))
                     include:
                       description: Patterns for the server's own names of tools. By default all, and if empty none.
                       items:
@@ -1384,6 +1407,11 @@ spec:
                     rule: has(self.server) || (has(self.labels) && size(self.labels) > 0)
                 maxItems: 256
                 type: array
+                x-kubernetes-validations:
+                - message: "an entry for every server with only exclude would include all else; add include: [] or include: ['*']"
+                  rule: >-
+                    size(self) < 2 || self.all(e, has(e.include) || !has(e.exclude) ||
+                    !has(e.server) || e.server != '*')
             required:
             - tools
             type: object

@@ -177,3 +177,21 @@ async fn rules_reach_prompts_resources_setup_and_reviews_but_only_their_own_serv
         assert!(rpc(agent, "/mcp", method, params).await.ok()["result"].is_object());
     }
 }
+
+#[tokio::test]
+async fn a_name_that_could_never_match_is_refused_and_a_key_elsewhere_is_no_misspelling() {
+    let deny = rule("r", "has(arguments.path) && arguments.path.startsWith('/etc')", "Deny");
+    let scene = Scene::with(&[rules(&[deny])]).await;
+    let (admin, agent) = (&scene.instance.admin, &scene.instance.agent);
+    agent.call("db", "read", json!({"path": "/tmp", "env": {"PATH": "x"}})).await.ok();
+    agent.call("db", "read", json!({"path": "/tmp", "PATH": "/etc"})).await.refused(403, "policy_denied");
+    for (kind, spec) in [
+        ("McpPolicy", json!({"rules": [{"name": "r", "servers": ["*"], "when": "true", "action": "Deny"}]})),
+        ("McpPolicy", json!({"rules": [rule("r", "tool == 'mcp__db__write'", "Deny")]})),
+        ("McpPolicy", json!({"rateLimits": [{"tools": ["wr*"], "calls": 1, "window": "1m"}]})),
+        ("McpToolset", json!({"tools": [{"server": "db", "exclude": ["mcp__db__write"]}]})),
+        ("McpToolset", json!({"tools": [{"server": "db"}, {"server": "*", "exclude": ["write"]}]})),
+    ] {
+        admin.apply(&[mcplane_tests::resource(kind, "new", spec)]).await.refused(400, "invalid_manifest");
+    }
+}
