@@ -28,4 +28,7 @@ release=$(cd "$root" && cd "${CARGO_TARGET_DIR:-target}/release" && pwd)
 # /tmp is often held in memory, which would make mcplane's database writes look cheaper than they are.
 export TMPDIR=$CACHE/bench
 mkdir -p "$TMPDIR"
+case ${1:-} in
+  registry | policy) exec "$release/mcplane-bench" "$@" ;;
+esac
 exec "$release/mcplane-bench" --nginx "$nginx" --peer "$CACHE/peer/bin/mcp-proxy" "$@"
