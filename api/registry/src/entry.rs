@@ -72,6 +72,14 @@ pub struct Connection {
     recipe: Result<Recipe, Obstacle>,
 }
 
+/// What can run where an entry would be installed.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// Holds the reason if stdio servers may not.
+    pub stdio: Result<(), &'static str>,
+    pub runs_images: bool,
+}
+
 /// Why something cannot be installed.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
@@ -106,11 +114,14 @@ impl Connection {
         Self { id: kind.to_string(), kind, is_published: described["published"] == true, recipe }
     }
 
-    /// The recipe, if it makes a valid server that may run here. `gate` holds the reason where stdio may not.
-    pub fn recipe(&self, gate: Result<(), &str>) -> Result<&Recipe, Obstacle> {
+    /// The recipe, if it makes a valid server that may run here.
+    pub fn recipe(&self, place: Place) -> Result<&Recipe, Obstacle> {
         let recipe = self.recipe.as_ref().map_err(Obstacle::clone)?;
-        if let Some(refusal) = gate.err().filter(|_| recipe.is_stdio()) {
+        if let Some(refusal) = place.stdio.err().filter(|_| recipe.is_stdio()) {
             return Err(Cause::StdioForbidden.because(refusal));
+        }
+        if matches!(recipe.target, crate::recipe::Target::Image(_)) && !place.runs_images {
+            return Err(Cause::Image.because("It is an OCI image, which only a cluster runs."));
         }
         recipe.check().map(|()| recipe)
     }
@@ -132,10 +143,10 @@ impl Entry {
     }
 
     /// The connection with this id or, with none, the first that can run.
-    pub fn choose(&self, id: Option<&str>, gate: Result<(), &str>) -> Result<(&Connection, &Recipe), Obstacle> {
+    pub fn choose(&self, id: Option<&str>, place: Place) -> Result<(&Connection, &Recipe), Obstacle> {
         let mut obstacles = Vec::new();
         for connection in self.connections.iter().filter(|connection| id.is_none_or(|id| connection.id == id)) {
-            match connection.recipe(gate) {
+            match connection.recipe(place) {
                 Ok(recipe) => return Ok((connection, recipe)),
                 Err(obstacle) => obstacles.push((obstacle.cause, format!("{}: {obstacle}", connection.id))),
             }

@@ -64,6 +64,11 @@ impl Gateway {
         if gate::is_claimed(self.desired().instance.as_deref()) { Err(gate::REFUSAL) } else { Ok(()) }
     }
 
+    pub fn place(&self) -> mcplane_registry::Place {
+        let runs_images = self.connections.planner.host.isolation == gate::Isolation::Pod;
+        mcplane_registry::Place { stdio: self.stdio_gate(), runs_images }
+    }
+
     pub async fn describe(
         &self,
         caller: &Caller,
@@ -74,7 +79,7 @@ impl Gateway {
         caller.require_writer()?;
         let Found { source, entry, stale } = self.find_entry(source, name, version).await?;
         let view = |connection: &Connection| {
-            let recipe = connection.recipe(self.stdio_gate());
+            let recipe = connection.recipe(self.place());
             let usable = recipe.as_ref().ok();
             let sample = usable.and_then(|recipe| recipe.build("server", &recipe.with_stand_ins(&Answers::new())).ok());
             ConnectionView {

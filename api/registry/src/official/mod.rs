@@ -1,5 +1,6 @@
 //! The API of the official MCP registry, version 0.1, which private registries implement too.
 
+mod image;
 mod server_json;
 
 use jiff::Timestamp;

@@ -24,11 +24,7 @@ pub fn connections(server: &Value, published: Option<Timestamp>) -> Vec<Connecti
         let (kind, recipe) = match &*prose(&described["registryType"]) {
             "npm" => (Kind::Npm, runner(Runner::Npx)),
             "pypi" => (Kind::Pypi, runner(Runner::Uvx)),
-            "oci" => (
-                Kind::Oci,
-                Err(Cause::Image
-                    .because("It is an OCI image, which only a cluster runs, from an McpServer that you write.")),
-            ),
+            "oci" => (Kind::Oci, image(described)),
             "mcpb" => {
                 (Kind::Bundle, Err(Cause::Bundle.because("It is an MCPB bundle, which mcplane does not unpack.")))
             }
@@ -127,15 +123,29 @@ fn remote(described: &Value) -> Recipe {
     recipe
 }
 
+fn require_stdio(described: &Value) -> Result<(), Obstacle> {
+    match described["transport"]["type"].as_str() {
+        None | Some("stdio") => Ok(()),
+        Some(_) => {
+            Err(Cause::ServesHttp.because("The package serves HTTP, and install takes only those that speak stdio."))
+        }
+    }
+}
+
+fn image(described: &Value) -> Result<Recipe, Obstacle> {
+    require_stdio(described)?;
+    let mut recipe = Recipe::new(Target::Image(super::image::reference(described)?));
+    add_settings(&mut recipe, described, Vec::new())?;
+    Ok(recipe)
+}
+
 fn package(
     runner: Runner,
     described: &Value,
     entry_version: &str,
     published: Option<Timestamp>,
 ) -> Result<Recipe, Obstacle> {
-    if described["transport"]["type"].as_str().is_some_and(|transport| transport != "stdio") {
-        return Err(Cause::ServesHttp.because("The package serves HTTP, and mcplane runs only those that speak stdio."));
-    }
+    require_stdio(described)?;
     let index = prose(&described["registryBaseUrl"]);
     let is_public = |url: url::Url| url.host_str().is_some_and(|host| PUBLIC_INDEXES.contains(&host));
     if !index.is_empty() && !index.parse().is_ok_and(is_public) {
@@ -150,8 +160,17 @@ fn package(
         let (key, description) = (VERSION_INPUT.into(), "The version of the package to run.".into());
         vec![recipe.ask(Input { key, description, required: true, default: exact(entry_version), ..Input::default() })]
     });
-    for described in runtime_arguments(described, &name)?.into_iter().chain(items(&described["packageArguments"])) {
-        let argument = argument(&mut recipe, described);
+    add_settings(&mut recipe, described, runtime_arguments(described, &name)?)?;
+    if runner == Runner::Uvx {
+        pin_dependencies(&mut recipe, published.filter(|_| matches!(version[..], [Part::Fixed(_)])));
+    }
+    Ok(Recipe { target: Target::Package { runner, name, version }, ..recipe })
+}
+
+/// The package's arguments, after `leading`, and its variables.
+fn add_settings<'a>(recipe: &mut Recipe, described: &'a Value, leading: Vec<&'a Value>) -> Result<(), Obstacle> {
+    for described in leading.into_iter().chain(items(&described["packageArguments"])) {
+        let argument = argument(recipe, described);
         recipe.arguments.push(argument);
     }
     for variable in items(&described["environmentVariables"]) {
@@ -164,14 +183,11 @@ fn package(
             recipe.notes.push(format!("It sets {name}, which can change where code is loaded from."));
         }
         if !name.is_empty() {
-            let text = value(&mut recipe, &name, variable, Undeclared::Text);
+            let text = value(recipe, &name, variable, Undeclared::Text);
             recipe.environment.push((name, text));
         }
     }
-    if runner == Runner::Uvx {
-        pin_dependencies(&mut recipe, published.filter(|_| matches!(version[..], [Part::Fixed(_)])));
-    }
-    Ok(Recipe { target: Target::Package { runner, name, version }, ..recipe })
+    Ok(())
 }
 
 /// Python packages seldom bound their dependencies, so many no longer start with today's releases of them.

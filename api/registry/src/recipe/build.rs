@@ -30,6 +30,7 @@ impl Recipe {
         let mut builder = Builder { recipe: self, name, answers, variables: Vec::new() };
         let spec = match &self.target {
             Target::Url(url) => json!({"remote": builder.remote(url)?}),
+            Target::Image(image) => json!({"stdio": Stdio { image: Some(image.clone()), ..builder.stdio() }}),
             Target::Command(program) => {
                 let command = Some(vec![escape(&builder.plain(program, "program")?)]);
                 json!({"stdio": Stdio { command, ..builder.stdio() }})

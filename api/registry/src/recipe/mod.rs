@@ -37,8 +37,14 @@ pub enum Runner {
 
 #[derive(Clone, Debug)]
 pub enum Target {
-    Package { runner: Runner, name: String, version: Text },
+    Package {
+        runner: Runner,
+        name: String,
+        version: Text,
+    },
     Command(Text),
+    /// An OCI image, run by its own entrypoint.
+    Image(String),
     Url(Text),
 }
 

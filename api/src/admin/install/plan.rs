@@ -88,7 +88,7 @@ impl Gateway {
         let is_offered =
             |id: &String| request.connection.is_some() || entry.connections.iter().any(|known| known.id == *id);
         let wanted = or_earlier(&request.connection, |earlier| &earlier.connection).filter(is_offered);
-        let (connection, recipe) = entry.choose(wanted.as_deref(), self.stdio_gate()).map_err(|obstacle| {
+        let (connection, recipe) = entry.choose(wanted.as_deref(), self.place()).map_err(|obstacle| {
             let code =
                 if obstacle.cause == Cause::StdioForbidden { Code::StdioForbidden } else { Code::InvalidRequest };
             code.because(format!("{:?} cannot be installed. {obstacle}", excerpt(&name)))
@@ -264,7 +264,9 @@ fn keys_of(server: &McpServer) -> BTreeSet<String> {
 
 /// An entry decides what runs. How far it is trusted, who may use it and where it runs stay as an admin set them.
 fn carry_over(old: &McpServerSpec, new: McpServerSpec) -> McpServerSpec {
-    let stdio = new.stdio.map(|Stdio { npm, pypi, command, args, env, .. }| Stdio {
+    let chosen_image = old.stdio.as_ref().filter(|old| !old.is_image_alone()).and_then(|old| old.image.clone());
+    let stdio = new.stdio.map(|Stdio { npm, pypi, command, image, args, env, .. }| Stdio {
+        image: image.or(chosen_image),
         npm,
         pypi,
         command,
