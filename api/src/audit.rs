@@ -95,6 +95,14 @@ impl Audit {
         QUEUE - self.queue.capacity()
     }
 
+    /// Records a change that no caller asked for, such as an edited file.
+    pub async fn note_change(&self, resource: String, reason: &str) -> Result<()> {
+        let details = Details { reason: reason.into(), resource: Some(resource), ..Default::default() };
+        let entry = AuditEntry { time: Timestamp::now(), event: Event::Config, details, ..Default::default() };
+        self.reserve().await?.fill(entry.into());
+        Ok(())
+    }
+
     pub async fn reserve(&self) -> Result<Slot<'_>> {
         let room = match self.queue.try_reserve() {
             Ok(room) => Some(room),

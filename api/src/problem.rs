@@ -128,7 +128,11 @@ impl Problem {
 
 /// Outside text, cut to a length that a message can carry.
 pub fn excerpt(text: &str) -> String {
-    if mcplane_operator::keys::holds_token(text) { "[REDACTED]".into() } else { text.chars().take(128).collect() }
+    if mcplane_operator::keys::holds_token(text) {
+        mcplane_mcp::REDACTED.into()
+    } else {
+        text.chars().take(128).collect()
+    }
 }
 
 impl From<mcplane_store::Error> for Problem {

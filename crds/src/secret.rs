@@ -16,6 +16,11 @@ impl Secret {
     /// Without this label a Secret is out of reach, or any author of an `McpServer` could read any Secret.
     pub const LABEL: &str = "mcplane.dev/secret";
 
+    /// Whether Kubernetes takes `key` as the name of a value.
+    pub fn is_key(key: &str) -> bool {
+        (1..=253).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+    }
+
     pub fn is_labelled(&self) -> bool {
         self.metadata.labels.as_ref().and_then(|labels| labels.get(Self::LABEL)).is_some_and(|value| value == "true")
     }

@@ -55,11 +55,10 @@ impl Edit {
         };
         let mut secret = kept.unwrap_or(fresh);
         for (key, value) in changes {
-            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
             let refuse =
                 |cause| Err(Code::InvalidRequest.because(format!("secrets: the key {:?} {cause}.", excerpt(&key))));
             match value.as_ref().map(ExposeSecret::expose_secret) {
-                _ if key.is_empty() || key.len() > 253 || !key.bytes().all(is_plain) => {
+                _ if !Secret::is_key(&key) => {
                     return refuse("must have 1 to 253 letters, digits, dots, hyphens and underscores");
                 }
                 Some("") => return refuse("has an empty value. To clear it, send null"),

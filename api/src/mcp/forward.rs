@@ -107,7 +107,7 @@ async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps:
     Ok(reply.inspect(|result| front.links.note(origin, call.server, result)))
 }
 
-fn required<'a>(params: &'a Object, key: &str) -> Result<Cow<'a, str>> {
+pub fn required<'a>(params: &'a Object, key: &str) -> Result<Cow<'a, str>> {
     params.text(key).ok_or_else(|| Code::InvalidRequest.because(format!("{key} must be a string.")))
 }
 

@@ -6,6 +6,7 @@ use mcplane_crds::toolset::Mode;
 use mcplane_mcp::json::{self, Object};
 use serde_json::{Value, json};
 
+use super::forward::required;
 use super::request::{Origin, Request};
 use super::{adapt, lists};
 use crate::gateway::Gateway;
@@ -77,11 +78,6 @@ pub fn is_ours(request: &Request) -> bool {
         && matches!(request.params().text("name").as_deref(), Some(SEARCH_TOOLS | DESCRIBE_TOOL | CALL_TOOL))
 }
 
-fn text(arguments: &Object, key: &str) -> Result<String> {
-    let refusal = || Code::InvalidRequest.because(format!("{key} must be a string."));
-    arguments.text(key).map(Into::into).ok_or_else(refusal)
-}
-
 /// The name and the arguments inside a `call_tool`. From here on it is a call of that tool.
 pub fn unwrap(request: &Request) -> Result<Option<(String, Option<String>)>> {
     if !is_ours(request) || request.params().text("name").as_deref() != Some(CALL_TOOL) {
@@ -94,7 +90,7 @@ pub fn unwrap(request: &Request) -> Result<Option<(String, Option<String>)>> {
     if let Some((key, _)) = given.members().find(|(key, _)| key != "name" && key != "arguments") {
         return Err(Code::InvalidRequest.because(format!("Put {:?} inside arguments.", excerpt(&key))));
     }
-    Ok(Some((text(&given, "name")?, given.get("arguments").map(Into::into))))
+    Ok(Some((required(&given, "name")?.into_owned(), given.get("arguments").map(Into::into))))
 }
 
 pub async fn list(gateway: &Gateway, request: &Request, toolset: &Toolset) -> String {
@@ -133,7 +129,7 @@ pub async fn look_up(
         (Object::of(Some(arguments)), request.origin.endpoint.naming, toolset.spec.budget);
     let shelves = gateway.shelves(&request.origin.auth.caller, toolset, None).await;
     let found = if tool == DESCRIBE_TOOL {
-        let name = text(&arguments, "name")?;
+        let name = required(&arguments, "name")?;
         let unknown = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(&name)));
         shelves.find(naming, &name).ok_or_else(unknown)?.definition(naming, true).to_json()
     } else {
@@ -143,7 +139,7 @@ pub async fn look_up(
             Code::InvalidRequest.because(format!("limit must be a whole number from 1 to {MAX_RESULTS}."))
         })?;
         let limit = budget.tools.map_or(limit, |most| limit.min(most as usize));
-        let (total, best) = shelves.search(&text(&arguments, "query")?, naming, limit).await;
+        let (total, best) = shelves.search(&required(&arguments, "query")?, naming, limit).await;
         let chars = budget.description_chars.unwrap_or(SUMMARY_CHARS) as usize;
         let tools = best
             .iter()

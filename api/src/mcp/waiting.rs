@@ -19,7 +19,7 @@ use super::Front;
 use super::consent::STATE_PREFIX;
 use super::forward::Steps;
 use super::request::{Origin, Request, invalid_params};
-use crate::pipeline::Question;
+use crate::pipeline::{CONVERSATION_HEADER, Question};
 use crate::signer::random_id;
 
 /// How long a call waits for a modern client to come back.
@@ -78,7 +78,7 @@ impl Asked {
 fn fingerprint(request: &Request) -> String {
     let (origin, params) = (&request.origin, request.params());
     let parts = ["name", "uri", "arguments"].map(|key| params.get(key).map(json::canonical));
-    let conversation = origin.headers.get("x-conversation-id").map(|id| id.as_bytes());
+    let conversation = origin.headers.get(CONVERSATION_HEADER).map(|id| id.as_bytes());
     digest(&(&request.method, &origin.endpoint.server, conversation, parts))
 }
 

@@ -14,7 +14,7 @@ use mcplane_store::{ApprovalState, CARRIED, Result as Stored, Transaction};
 use crate::identity::Caller;
 use crate::problem::{Code, Result};
 
-const HEADER: &str = "x-conversation-id";
+pub const CONVERSATION_HEADER: &str = "x-conversation-id";
 const MAX_ID_BYTES: usize = 256;
 /// Begins the id of the conversation that a credential stands for when a request names none.
 const IMPLICIT: &str = "credential:";
@@ -30,7 +30,7 @@ pub struct Conversation(String);
 
 impl Conversation {
     pub fn of(caller: &Caller, headers: &HeaderMap, meta: &Object, desired: &Desired) -> Result<Self> {
-        let mut given = headers.get_all(HEADER).iter();
+        let mut given = headers.get_all(CONVERSATION_HEADER).iter();
         if let Some(header) = given.next() {
             let text = str::from_utf8(header.as_bytes()).ok().filter(|_| given.next().is_none());
             return Self::named(

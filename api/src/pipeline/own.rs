@@ -109,7 +109,7 @@ impl Gateway {
         let mut store = self.store.begin_for(&call.auth.caller.subject).await?;
         let ruling = consult(&mut store, asked).await?;
         if let Some(allowed) = ruling.as_ref().ok().filter(|_| spends) {
-            store.put_approval(&Approval { expires_at: allowed.created_at, ..allowed.clone() }).await?;
+            store.put_approval(&allowed.clone().spent()).await?;
         }
         store.commit().await?;
         let (code, approval) = match ruling {

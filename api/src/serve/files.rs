@@ -8,7 +8,6 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use mcplane_crds::{Resource, manifest, origin};
-use mcplane_store::{AuditEntry, Details, Event};
 use notify::{RecursiveMode, Watcher};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -124,10 +123,7 @@ impl Files {
         let changes = resources.declare(declared).await.inspect_err(|_| self.seen = Err(String::new()))?;
         tracing::info!(changes = changes.len(), "read the manifests again");
         for (resource, action) in changes {
-            let details = Details { reason: action.into(), resource: Some(resource), ..Default::default() };
-            let entry =
-                AuditEntry { time: jiff::Timestamp::now(), event: Event::Config, details, ..Default::default() };
-            gateway.audit.reserve().await?.fill(entry.into());
+            gateway.audit.note_change(resource, action).await?;
         }
         Ok(())
     }

@@ -49,12 +49,7 @@ async fn follow_keys(gateway: &Gateway, mut keys: watch::Receiver<Keys>, own_sec
             sleep(Duration::from_secs(1)).await;
         }
         tracing::info!("a token was replaced");
-        let details = Details { reason: "replaced".into(), resource: Some("Token".into()), ..Default::default() };
-        if let Ok(slot) = gateway.audit.reserve().await {
-            slot.fill(
-                AuditEntry { time: Timestamp::now(), event: Event::Config, details, ..Default::default() }.into(),
-            );
-        }
+        gateway.audit.note_change("Token".into(), "replaced").await.ok();
     }
 }
 

@@ -70,6 +70,11 @@ pub struct Approval {
 }
 
 impl Approval {
+    /// Used up: expired for every replica, whatever its clock says.
+    pub fn spent(self) -> Self {
+        Self { expires_at: self.created_at, ..self }
+    }
+
     /// The rule without its message.
     pub fn rule_name(&self) -> Option<String> {
         self.rule.as_ref()?.split(' ').next().map(Into::into)

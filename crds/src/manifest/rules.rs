@@ -7,7 +7,7 @@ use kube::core::cel::{CompiledSchema, Validator, compile_schema};
 use serde_json::{Value, json};
 
 use super::Fault;
-use crate::{Kind, McpInstance, McpPolicy, McpServer, McpToolset};
+use crate::{Kind, McpInstance, McpPolicy, McpServer, McpToolset, Secret};
 
 static VALIDATOR: LazyLock<Validator> = LazyLock::new(Validator::new);
 static INSTANCE: LazyLock<CompiledSchema> = LazyLock::new(compile::<McpInstance>);
@@ -63,11 +63,10 @@ fn check_sizes(schema: &CompiledSchema, value: &Value, field: &str, faults: &mut
 }
 
 fn secret_keys(secret: &Value) -> Vec<Fault> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
     let mut faults = Vec::new();
     for section in ["data", "stringData"] {
         let keys = secret[section].as_object().into_iter().flat_map(|values| values.keys());
-        if keys.into_iter().any(|key| key.is_empty() || key.len() > 253 || !key.bytes().all(allowed)) {
+        if keys.into_iter().any(|key| !Secret::is_key(key)) {
             faults.push(Fault::at(section, "a key must have 1 to 253 letters, digits, hyphens, dots and underscores"));
         }
     }

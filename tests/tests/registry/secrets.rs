@@ -68,10 +68,11 @@ async fn connection_strings_and_command_lines_keep_their_credentials_out_of_the_
             admin(&instance, &["install", NOTES, "--dry-run", "-o", "yaml", "--set", &format!("env.{pair}")]).await;
         installed.ok("It sets HOME").never_says(MARKER);
     }
-    let plain = json!(["npm:foo@1.2.3", "node:20@sha256:ab", "host=db user=a", "/work/x"]);
+    let plain = json!(["npm:foo@1.2.3", "node:20@sha256:ab", "host=db user=a", "/srv/app/x"]);
     let mut arguments = plain.clone();
     arguments[3] = "${PWD}/x".into();
-    let list = converted(&instance, json!({"command": "a", "args": arguments}), &["--set", "PWD=/work"]).await.json();
+    let list =
+        converted(&instance, json!({"command": "a", "args": arguments}), &["--set", "PWD=/srv/app"]).await.json();
     assert_eq!(find(&list, "McpServer", "it")["spec"]["stdio"]["args"], plain);
 }
 

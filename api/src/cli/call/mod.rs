@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::client::{Client, Json, Refusal};
 use super::output::{self, text};
 use super::{Options, approvals, inspect, readiness, terminal};
-use crate::pipeline::text_of;
+use crate::pipeline::{CONVERSATION_HEADER, text_of};
 use crate::problem::Code;
 
 #[derive(clap::Args)]
@@ -56,7 +56,7 @@ pub async fn run(Arguments { name, words, conversation }: Arguments, options: &O
     let reply = loop {
         let request = client.post(&["tools", &name, "call"]).patient().with(|request| {
             let request = request.header(http::header::CONTENT_TYPE, "application/json").body(body.clone());
-            conversation.iter().fold(request, |request, id| request.header("x-conversation-id", id))
+            conversation.iter().fold(request, |request, id| request.header(CONVERSATION_HEADER, id))
         });
         let error = match terminal::while_showing(|| format!("Waiting for {name}."), request.send()).await {
             Ok(reply) => break reply,

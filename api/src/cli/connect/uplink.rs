@@ -12,6 +12,7 @@ use reqwest::Response;
 use super::{Arguments, local};
 use crate::cli::client::Client;
 use crate::cli::target::Whereabouts;
+use crate::pipeline::CONVERSATION_HEADER;
 use crate::signer::random_id;
 
 pub struct Uplink {
@@ -52,7 +53,7 @@ impl Uplink {
         let request = client.request_at(method, &path).query(&[("names", &self.arguments.names)]).patient();
         let request = request.with(|request| {
             let request =
-                request.headers(session).headers(extra.clone()).header("x-conversation-id", &self.conversation);
+                request.headers(session).headers(extra.clone()).header(CONVERSATION_HEADER, &self.conversation);
             let request = request.header(ACCEPT, "application/json, text/event-stream");
             request.header(CONTENT_TYPE, "application/json").body(body.to_owned())
         });

@@ -139,7 +139,7 @@ pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp)
     // Only now, so that consent to one call is still there once its review has passed too.
     for approval in spent {
         (basis.approver, basis.approval, basis.lasts) = (approval.decided_by.clone(), Some(approval.id.clone()), false);
-        store.put_approval(&Approval { expires_at: approval.created_at, ..approval }).await?;
+        store.put_approval(&approval.spent()).await?;
     }
     if case.taints {
         let taint = Taint { server: case.call.server.into(), tool: case.tool().into(), time: now };
