@@ -1,6 +1,6 @@
 //! Who wrote a resource. The API changes only what it created, and hands a Secret only to its intended server.
 
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 
 use crate::{McpServer, Secret, digest};
 

@@ -3,7 +3,7 @@ use std::fmt;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1;
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 
 /// A `v1` Secret with `data` and `stringData` merged. It neither prints nor serialises its values.
 #[derive(Clone, Default, PartialEq)]
