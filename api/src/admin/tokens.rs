@@ -88,7 +88,7 @@ impl Gateway {
             expires_at: expires_in.map(expiry).transpose()?,
         };
         let slot = self.audit.reserve().await?;
-        let secret = self.identity.tokens.issue(&token).await?;
+        let secret = self.identity.tokens.issue(&token, None).await?;
         let mut entry = entry(caller, "created", &token.caller.credential);
         entry.details.note = Some(format!("{kind:?} {:?}, {role:?}", token.caller.subject));
         slot.fill(entry);

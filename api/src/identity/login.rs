@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use mcplane_crds::instance::IdentityProvider;
-use mcplane_crds::{digest, gate};
+use mcplane_crds::{McpInstanceSpec, digest};
+use mcplane_operator::desired::Desired;
 use mcplane_operator::keys;
 use mcplane_store::Event;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,13 @@ fn rules(provider: &IdentityProvider) -> String {
     digest(&(&provider.issuer, &provider.subject_claim, &provider.groups_claim, &provider.prefix, client))
 }
 
+/// The instance's settings, if it still lists a provider with these [`rules`].
+pub(super) fn still_trusting<'a>(desired: &'a Desired, known: &str) -> Result<&'a McpInstanceSpec> {
+    let is_listed = desired.identity_providers().iter().any(|provider| rules(provider) == known);
+    let instance = desired.instance.as_ref().filter(|_| is_listed).map(|instance| &instance.spec);
+    instance.ok_or_else(|| Code::Unauthenticated.because("The identity provider has been changed or removed."))
+}
+
 impl Login {
     pub fn at(provider: &IdentityProvider, mut verified: Verified) -> Self {
         // Else an agent whose token names no client would share the person's own conversation.
@@ -53,30 +61,16 @@ impl Login {
 impl Gateway {
     /// The person as things stand now.
     pub fn person(&self, login: &Login) -> Result<Arc<Caller>> {
-        let (desired, ended) = (self.desired(), |cause: &str| Code::Unauthenticated.because(cause));
+        let desired = self.desired();
         match login {
             Login::Token { id } => {
-                let token = self.identity.tokens.by_id(id).ok_or_else(|| ended("The token has been revoked."))?;
-                let caller = token.caller(gate::is_claimed(desired.instance.as_deref()))?;
+                let revoked = || Code::Unauthenticated.because("The token has been revoked.");
+                let caller = self.identity.tokens.record(id).ok_or_else(revoked)?.caller(&desired)?;
                 caller.require_person().map(|()| caller)
             }
-            Login::Provider { rules: known, verified } => {
-                let is_listed = desired.identity_providers().iter().any(|provider| rules(provider) == *known);
-                let instance = desired.instance.as_ref().filter(|_| is_listed);
-                let instance = instance.ok_or_else(|| ended("The identity provider has been changed or removed."))?;
-                let Verified { subject, groups, credential } = verified.clone();
-                let role = instance.spec.role_of(&subject, &groups);
-                Ok(Caller {
-                    credential,
-                    subject,
-                    role,
-                    kind: Kind::Person,
-                    groups,
-                    form_approval: false,
-                    toolset: None,
-                    jwt: None,
-                }
-                .into())
+            Login::Provider { rules, verified } => {
+                let role = still_trusting(&desired, rules)?.role_of(&verified.subject, &verified.groups);
+                Ok(verified.clone().into_caller(role, Kind::Person).into())
             }
         }
     }
@@ -102,14 +96,17 @@ impl Gateway {
     pub async fn log_terminal_in(&self, code: &str, verifier: &str) -> Result<(String, Token)> {
         let login = self.spend_ticket(Purpose::Terminal(&challenge(verifier)), code).await?;
         let refusal = "The code has expired, has been used or is another terminal's. Log in again.";
-        let person = self.person(&login.ok_or_else(|| Code::Unauthenticated.because(refusal))?)?;
+        let Some(login @ Login::Provider { rules, .. }) = &login else {
+            return Err(Code::Unauthenticated.because(refusal));
+        };
+        let person = self.person(login)?;
         let (now, holder) = (Timestamp::now(), Caller { credential: random_id(), ..Caller::clone(&person) });
         let mut entry = audit::entry(Event::Config, &person, "created");
         entry.details.resource = Some(format!("Token/{}", holder.credential));
         let (created_at, expires_at) = (Some(now), Some(now + LOGIN_LIFE));
         let token = Token { caller: holder.into(), name: "mcplane login".into(), created_at, expires_at };
         let slot = self.audit.reserve().await?;
-        let secret = self.identity.tokens.issue(&token).await?;
+        let secret = self.identity.tokens.issue(&token, Some(rules.clone())).await?;
         slot.fill(entry.into());
         Ok((secret, token))
     }

@@ -107,6 +107,13 @@ pub struct Verified {
     pub credential: String,
 }
 
+impl Verified {
+    fn into_caller(self, role: Role, kind: Kind) -> Caller {
+        let Self { subject, groups, credential } = self;
+        Caller { credential, subject, role, kind, groups, form_approval: false, toolset: None, jwt: None }
+    }
+}
+
 /// Checks bearer tokens that mcplane did not issue.
 #[async_trait]
 pub trait Verifier: Send + Sync {
@@ -129,29 +136,20 @@ impl Identity {
     }
 
     pub async fn authenticate(&self, token: &str, desired: &Desired) -> Result<Arc<Caller>> {
-        let is_claimed = gate::is_claimed(desired.instance.as_deref());
         let unknown = || Code::Unauthenticated.because("The token is not known. It may have been revoked.");
         if let Some(issued) = self.tokens.find(token) {
-            return issued.caller(is_claimed);
+            return issued.caller(desired);
         }
+        let is_claimed = gate::is_claimed(desired.instance.as_deref());
         let Some(instance) = desired.instance.as_ref().filter(|_| is_claimed && token.contains('.')) else {
             return Err(unknown());
         };
         for verifier in &self.verifiers {
             if let Some(verified) = verifier.verify(token, &instance.spec).await? {
-                let Verified { subject, groups, credential } = Verified::clone(&verified);
                 // An MCP client holds its user's token, so a bearer JWT never stands for the person.
-                let role = instance.spec.role_of(&subject, &groups).min(Role::Writer);
-                return Ok(Arc::new(Caller {
-                    credential,
-                    subject,
-                    role,
-                    kind: Kind::Agent,
-                    groups,
-                    form_approval: false,
-                    toolset: None,
-                    jwt: Some(token.into()),
-                }));
+                let role = instance.spec.role_of(&verified.subject, &verified.groups).min(Role::Writer);
+                let agent = Verified::clone(&verified).into_caller(role, Kind::Agent);
+                return Ok(Caller { jwt: Some(token.into()), ..agent }.into());
             }
         }
         Err(unknown())

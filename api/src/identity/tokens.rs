@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
+use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
+use mcplane_operator::desired::Desired;
 use mcplane_operator::keys::{self, Keys};
 use mcplane_store::Store;
 use schemars::JsonSchema;
@@ -13,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, watch};
 
+use super::login::still_trusting;
 use super::{Caller, Kind};
 use crate::problem::{Code, Result};
 
@@ -49,12 +52,32 @@ impl Token {
     }
 }
 
+/// A token as it is stored.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub token: Arc<Token>,
+    /// For a terminal's token, the rules of the provider that vouched for its holder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+}
+
+impl Record {
+    /// Whom it stands for, if it is good now. A terminal's token is judged as the login that it came from.
+    pub fn caller(&self, desired: &Desired) -> Result<Arc<Caller>> {
+        let caller = self.token.caller(gate::is_claimed(desired.instance.as_deref()))?;
+        let Some(rules) = &self.provider else { return Ok(caller) };
+        let role = still_trusting(desired, rules)?.role_of(&caller.subject, &caller.groups);
+        Ok(Caller { role, ..Caller::clone(&caller) }.into())
+    }
+}
+
 pub struct Tokens {
     store: Arc<Store>,
     keys: watch::Receiver<Keys>,
     /// Whether the first subject's agents may approve by form unless told otherwise.
     pub trusts_own_forms: bool,
-    table: ArcSwap<HashMap<Hash, Arc<Token>>>,
+    table: ArcSwap<HashMap<Hash, Record>>,
     reloading: Mutex<()>,
 }
 
@@ -71,7 +94,7 @@ impl Tokens {
 
     pub async fn reload(&self) -> Result<()> {
         let _one_at_a_time = self.reloading.lock().await;
-        let stored = self.store.tokens::<Token>().await?.into_iter();
+        let stored = self.store.tokens::<Record>().await?.into_iter();
         let stored = stored.filter_map(|(hash, token)| Some((hex::decode(hash).ok()?.try_into().ok()?, token)));
         let keys = self.keys.borrow().clone();
         let [admin, agent, _] = keys.expose();
@@ -93,31 +116,41 @@ impl Tokens {
                 toolset: None,
                 jwt: None,
             };
-            (hash(token), Token { caller: caller.into(), name: name.into(), created_at: None, expires_at: None })
+            let first = Token { caller: caller.into(), name: name.into(), created_at: None, expires_at: None };
+            (hash(token), Record { token: first.into(), provider: None })
         });
-        self.table.store(Arc::new(stored.chain(first).map(|(hash, token)| (hash, Arc::new(token))).collect()));
+        self.table.store(Arc::new(stored.chain(first).collect()));
         Ok(())
     }
 
-    pub fn find(&self, token: &str) -> Option<Arc<Token>> {
+    pub fn find(&self, token: &str) -> Option<Record> {
         self.table.load().get(&hash(token)).cloned()
     }
 
     pub fn by_id(&self, id: &str) -> Option<Arc<Token>> {
-        self.table.load().values().find(|token| token.caller.credential == id).cloned()
+        self.record(id).map(|record| record.token)
+    }
+
+    pub(super) fn record(&self, id: &str) -> Option<Record> {
+        self.table.load().values().find(|record| record.token.caller.credential == id).cloned()
     }
 
     /// Oldest first.
     pub fn list(&self) -> Vec<Arc<Token>> {
-        let mut tokens: Vec<_> = self.table.load().values().cloned().collect();
+        let mut tokens: Vec<_> = self.table.load().values().map(|record| record.token.clone()).collect();
         tokens.sort_by_cached_key(|token| (token.created_at, token.name.clone()));
         tokens
     }
 
     /// Returns the token itself, which cannot be had again.
-    pub async fn issue(&self, token: &Token) -> Result<String> {
-        let secret = keys::new_token();
-        self.store.add_token(&token.caller.credential, &hex::encode(hash(&secret)), token).await?;
+    pub async fn issue(&self, token: &Token, provider: Option<String>) -> Result<String> {
+        // Nobody looks after terminals' tokens, and each login makes another.
+        let (table, now) = (self.table.load_full(), Some(Timestamp::now()));
+        for spent in table.values().filter(|record| record.provider.is_some() && record.token.expires_at <= now) {
+            self.store.remove_token(&spent.token.caller.credential).await?;
+        }
+        let (secret, record) = (keys::new_token(), Record { token: token.clone().into(), provider });
+        self.store.add_token(&token.caller.credential, &hex::encode(hash(&secret)), &record).await?;
         self.reload().await?;
         Ok(secret)
     }
@@ -132,5 +165,34 @@ impl Tokens {
         }
         self.store.remove_token(id).await?;
         self.reload().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mcplane_store::Location;
+
+    use super::*;
+    use crate::identity::Verified;
+
+    #[tokio::test]
+    async fn of_expired_tokens_only_those_of_terminals_are_removed() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(Location::File(&directory.path().join("db")), &[0; 32]).await.unwrap();
+        let keys = Keys { admin_token: "admin".into(), agent_token: "agent".into(), key: "key".into() };
+        let tokens = Tokens::load(store.into(), watch::channel(keys).1, false).await.unwrap();
+        let (past, future) = (Timestamp::UNIX_EPOCH, Timestamp::MAX);
+        for (id, expiry, provider) in [
+            ("old", past, Some("rules")),
+            ("issued", past, None),
+            ("new", future, Some("rules")),
+            ("last", future, None),
+        ] {
+            let holder = Verified { subject: "ann".into(), groups: Vec::new(), credential: id.into() };
+            let caller = holder.into_caller(Role::Writer, Kind::Person).into();
+            let token = Token { caller, name: String::new(), created_at: Some(past), expires_at: Some(expiry) };
+            tokens.issue(&token, provider.map(Into::into)).await.unwrap();
+        }
+        assert_eq!(["old", "issued", "new"].map(|id| tokens.by_id(id).is_some()), [false, true, true]);
     }
 }

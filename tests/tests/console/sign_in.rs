@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use mcplane_tests::{Instance, secret};
+use mcplane_tests::{Instance, resource, secret};
 use serde_json::json;
 
 use crate::browser::Browser;
@@ -83,4 +83,13 @@ async fn a_terminal_gets_a_persons_token_through_the_browser() {
     let stolen = json!({"code": code, "verifier": "another terminal's"});
     company.instance.agent.with_token("").post("/login/token", stolen).await.refused(401, "unauthenticated");
     login.answers("Paste the code", &code).await.finish().await.ok("You are logged in as ann");
+
+    let admin = &company.instance.admin;
+    let mut spec = admin.get("/v1/instance").await.ok()["spec"].take();
+    spec["roleBindings"] = json!([{"role": "writer", "groups": ["ops"]}]);
+    admin.apply(&[resource("McpInstance", "default", spec)]).await.ok();
+    terminal(&laptop, &["token", "list", "--url", url]).finish().await.fails("needs an admin's token");
+    terminal(&laptop, &["approvals", "--url", url]).finish().await.ok("Nothing is waiting");
+    company.trust(json!({})).await;
+    terminal(&laptop, &["approvals", "--url", url]).finish().await.fails("has been changed or removed");
 }
