@@ -7,7 +7,7 @@ use mcplane_store::{Approval, ApprovalKind, ApprovalState, Scope};
 use serde::Deserialize;
 
 use super::names::Names;
-use super::page::{Form, Go, Page, Pager};
+use super::page::{Form, Go, Page, Pager, Position};
 use super::session::Session;
 use super::{Shared, filters};
 use crate::approvals::Ruling;
@@ -64,21 +64,16 @@ struct Inbox {
     pager: Pager,
 }
 
-#[derive(Deserialize)]
-pub struct Skip {
-    #[serde(default)]
-    skip: u32,
-}
-
 pub async fn inbox(
     State(gateway): Shared,
     session: Session,
     uri: Uri,
-    Query(Skip { skip }): Query<Skip>,
+    Query(Position { skip }): Query<Position>,
 ) -> Result<Page> {
     session.caller().require_writer()?;
-    let (pending, total) = gateway.pending_approvals(session.caller(), skip, PAGE_APPROVALS).await?;
-    let pager = Pager::over(&uri, skip as usize, PAGE_APPROVALS as usize, total);
+    let (pending, total) =
+        gateway.pending_approvals(session.caller(), skip.try_into().unwrap_or(u32::MAX), PAGE_APPROVALS).await?;
+    let pager = Pager::over(&uri, skip, PAGE_APPROVALS as usize, total);
     Ok(Page::new("Approvals", &Inbox { pending, names: Names::of(&gateway), pager }))
 }
 

@@ -7,8 +7,8 @@ use http::header::CONTENT_TYPE;
 use crate::problem::{Code, Result};
 use crate::rest::extract::{Name, Path};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
+    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 macro_rules! files {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("assets/", $name)))),*] };

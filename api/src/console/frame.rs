@@ -6,7 +6,9 @@ use askama::Template;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
-use futures::{StreamExt, stream};
+use futures::future::{BoxFuture, ready};
+use futures::{FutureExt, StreamExt, stream};
+use http::header::ACCEPT;
 use http::{Method, StatusCode};
 use jiff::Timestamp;
 use mcplane_crds::instance::Role;
@@ -14,7 +16,7 @@ use serde::Deserialize;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::page::{Go, Page, render};
-use super::session::{Browser, Session};
+use super::session::{Browser, KEY_HEADER, Session};
 use super::{Shared, filters, login};
 use crate::gateway::Gateway;
 use crate::identity::Caller;
@@ -66,21 +68,29 @@ impl Trouble {
     }
 }
 
+pub async fn around(State(gateway): Shared, request: Request, next: Next) -> Result<Response> {
+    framed(&gateway, request, |request| next.run(request).boxed()).await
+}
+
 /// Finds the session before a handler runs, and afterwards makes a whole page of its part or its refusal.
-pub async fn around(State(gateway): Shared, mut request: Request, next: Next) -> Result<Response> {
+async fn framed(
+    gateway: &Gateway,
+    mut request: Request,
+    handler: impl FnOnce(Request) -> BoxFuture<'static, Response>,
+) -> Result<Response> {
     let (is_page, uri) = (matches!(*request.method(), Method::GET | Method::HEAD), request.uri().clone());
     let here = uri.path_and_query().map_or("/", |here| here.as_str());
-    let Some(browser) = Browser::of(&gateway, request.headers())? else {
+    let Some(browser) = Browser::of(gateway, request.headers())? else {
         if !is_page {
             return Err(Code::Forbidden.because("Only the console's own pages can send this."));
         }
-        let page = &login::page(&gateway, here, "");
+        let page = &login::page(gateway, here, "");
         let frame = Frame { page, person: None, sections: vec![], current: "", pending: 0, is_stand_in: true };
         return Ok(render(&frame).into_response());
     };
     // A token may have been issued or revoked at another replica.
     gateway.replicas.catch_up().await?;
-    let (session, ending) = match browser.session(&gateway, request.headers()).await {
+    let (session, ending) = match browser.session(gateway, request.headers()).await {
         Ok(session) => (session, String::new()),
         Err(problem) if problem.code == Code::Unauthenticated => (None, problem.detail),
         Err(problem) => return Err(problem),
@@ -90,18 +100,34 @@ pub async fn around(State(gateway): Shared, mut request: Request, next: Next) ->
         request.extensions_mut().insert(session.clone());
     }
 
-    let mut response = next.run(request).await;
+    let mut response = handler(request).await;
     let status = response.status();
     let page = match response.extensions_mut().remove::<Page>() {
         Some(page) => page,
         None if !is_page || status.is_success() => return Ok(response),
-        None if status == StatusCode::UNAUTHORIZED => login::page(&gateway, here, &ending),
+        None if status == StatusCode::UNAUTHORIZED => login::page(gateway, here, &ending),
         None => {
             let trouble = Trouble::of(response).await;
             Page::new(&trouble.title, &trouble)
         }
     };
-    Ok((status, surround(&gateway, &page, session.as_ref().map(Session::caller), uri.path()).await?).into_response())
+    Ok((status, surround(gateway, &page, session.as_ref().map(Session::caller), uri.path()).await?).into_response())
+}
+
+/// Answers a URL that no route has: a browser with a page, and any other client with a problem document.
+pub async fn unknown(State(gateway): Shared, request: Request) -> Response {
+    let headers = request.headers();
+    let takes_pages = headers.get(ACCEPT).is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/html"));
+    if request.method() != Method::GET || !(takes_pages || headers.contains_key(KEY_HEADER)) {
+        return Code::NotFound.because("There is no such route. MCP is served at /mcp.").into_response();
+    }
+    let missing = Code::NotFound.because("There is no such page.").into_response();
+    let mut page = framed(&gateway, request, |_| ready(missing).boxed()).await.into_response();
+    // The stand-in would pass for a success.
+    if page.status().is_success() {
+        *page.status_mut() = StatusCode::NOT_FOUND;
+    }
+    page
 }
 
 async fn surround(gateway: &Gateway, page: &Page, caller: Option<&Caller>, path: &str) -> Result<Html<String>> {

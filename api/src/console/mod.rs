@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::middleware::from_fn_with_state;
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 
 use crate::gateway::Gateway;
 
@@ -71,5 +71,6 @@ pub fn router(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
         .route_layer(from_fn_with_state(gateway.clone(), frame::around))
         .route("/login/token", post(login::redeem))
         .route("/assets/{name}", get(assets::get))
+        .route("/{*path}", any(frame::unknown))
         .route_layer(axum::middleware::map_response(assets::protect))
 }

@@ -27,6 +27,9 @@ use crate::web::check_json;
 const MAX_TOOLS_LISTED: usize = 100;
 const MAX_DESCRIPTION_CHARS: usize = 400;
 const MAX_RESULT_CHARS: usize = 100_000;
+const MAX_IMAGES: usize = 12;
+/// SVG is left out, since it is a document.
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 /// These begin the names of the fields that hold an argument, and say how each is written.
 const AS_TEXT: &str = "text:";
 const AS_JSON: &str = "json:";
@@ -152,6 +155,15 @@ fn arguments(fields: &Fields) -> Result<String> {
     check_json(&json).map(|()| json)
 }
 
+/// The images of a result, as `data:` URLs.
+fn images(result: &str) -> Vec<String> {
+    let url = |item: Object| {
+        let (kind, data) = (item.text("mimeType")?, item.text("data")?);
+        IMAGE_TYPES.contains(&&*kind).then(|| format!("data:{kind};base64,{data}"))
+    };
+    Object::of(Some(result)).items("content").filter_map(Object::parse).filter_map(url).take(MAX_IMAGES).collect()
+}
+
 #[derive(Template)]
 #[template(path = "result.html")]
 enum Outcome {
@@ -162,6 +174,7 @@ enum Outcome {
     #[template(block = "answered")]
     Answered {
         text: String,
+        images: Vec<String>,
         whole: Option<String>,
         is_cut: bool,
         is_error: bool,
@@ -180,9 +193,10 @@ pub async fn call(State(gateway): Shared, session: Session, Form(fields): Form<F
         match gateway.call_tool(&session.auth, &conversation, None, fields.get("tool"), &arguments, "{}").await {
             Ok(answer) => {
                 let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
-                let whole = Some(answer.reply(|_| {}).unwrap_or_else(|error| error));
+                let (Ok(whole) | Err(whole)) = answer.reply(|_| {});
                 Outcome::Answered {
-                    whole: whole.filter(|whole| whole.len() <= MAX_RESULT_CHARS).map(|whole| json::pretty(&whole)),
+                    images: images(&whole),
+                    whole: (whole.len() <= MAX_RESULT_CHARS).then(|| json::pretty(&whole)),
                     is_error: answer.is_error,
                     is_external: answer.is_untrusted(),
                     milliseconds: started.elapsed().as_millis(),

@@ -20,7 +20,7 @@ use crate::problem::{Code, Problem, Result};
 use crate::signer::{Signer, derive};
 use crate::web::{Auth, count_connection};
 
-const KEY_HEADER: &str = "x-console-key";
+pub const KEY_HEADER: &str = "x-console-key";
 const MIN_KEY_BYTES: usize = 32;
 
 /// A request from the console's own script, signed in or not.

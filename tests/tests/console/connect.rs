@@ -127,3 +127,20 @@ async fn a_login_that_has_ended_is_asked_for_again_with_no_restart() {
     assert_listed(&run, 3).await;
     assert_eq!(company.requests("/reg").await, 0);
 }
+
+#[tokio::test]
+async fn the_browser_comes_back_to_the_port_that_was_named() {
+    let mut browser = Browser::start();
+    let (company, laptop) = (Company::start(json!({})).await, Instance::start(&[]).await);
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
+    let words =
+        ["connect", "--login", "--url", &company.instance.url, "--client-id", "desktop", "--callback-port", &port];
+    start(&laptop, &words, NO_BROWSER).finish().await.fails("cannot listen for the browser");
+
+    drop(taken);
+    let mut login = start(&laptop, &words, NO_BROWSER);
+    log_in(&mut browser, link_in(&login.sees("prompt=consent").await), "ann dev").await;
+    assert_eq!(browser.evaluate("location.port").await, port);
+    login.finish().await.ok("is logged in");
+}

@@ -1,6 +1,6 @@
 //! Calling tools by hand.
 
-use mcplane_tests::{Instance, Upstream, resource};
+use mcplane_tests::{Instance, Upstream, resource, standing_grant};
 use serde_json::json;
 
 use crate::browser::{Browser, MARKUP};
@@ -81,4 +81,24 @@ async fn a_card_sends_only_the_call_that_it_shows_and_a_denial_sends_nothing() {
     browser.click("Allow").await;
     browser.see("External").await;
     assert_eq!(Vec::from_iter(upstream.calls().iter().map(|call| &call["arguments"]["stage"])), ["live-3"]);
+}
+
+#[tokio::test]
+async fn a_result_shows_its_pictures_and_no_document() {
+    let (mut browser, upstream) = (Browser::start(), Upstream::start().await);
+    let mut tool = Upstream::tool("draw", true);
+    tool["inputSchema"]["properties"] = json!({"result": {"type": "object"}});
+    upstream.set_tools(json!([tool]));
+    let instance = Instance::start(&[upstream.server("art"), standing_grant(&["art"])]).await;
+    browser.sign_in(&instance.admin, "/playground?tool=mcp__art__draw").await;
+    let pixel = "R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAkQBADs=";
+    let images = [("image/gif", pixel), ("image/svg+xml", "PHN2Zy8+"), ("image/png", MARKUP)];
+    let content = images.map(|(kind, data)| json!({"type": "image", "mimeType": kind, "data": data}));
+    browser.fill("result", &json!({"content": content}).to_string()).await;
+    browser.click("Call").await;
+    browser.see("[image: image/svg+xml]").await;
+    let widths = "Promise.all(Array.from(document.querySelectorAll('#result img'), \
+        (image) => image.decode().then(() => image.naturalWidth, () => 'broken'))).then(String)";
+    assert_eq!(browser.evaluate(widths).await, "1,broken");
+    browser.inspect("playground-images").await;
 }

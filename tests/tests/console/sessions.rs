@@ -4,6 +4,8 @@ use mcplane_tests::{Api, Instance, Postgres, Reply, Setup, Upstream, eventually}
 use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 
+use crate::browser::Browser;
+
 const KEY: &str = "0123456789abcdef0123456789abcdef";
 
 /// What a browser holds. Either half can be left empty.
@@ -37,6 +39,12 @@ impl Visitor {
 
     pub async fn get(&self, path: &str) -> Reply {
         Reply::to(self.request(Method::GET, path)).await
+    }
+
+    /// What a page's form sends to say what was shown.
+    pub async fn seen_on(&self, path: &str) -> String {
+        let page = self.get(path).await.text;
+        page.split(r#"name="seen" value=""#).nth(1).and_then(|rest| rest.split('"').next()).unwrap().into()
     }
 
     pub async fn post(&self, path: &str, form: &str) -> Reply {
@@ -155,4 +163,20 @@ async fn cookies_and_pages_carry_their_protections() {
         assert!(!policy.contains("unsafe-") && !policy.contains('*'));
         assert_eq!(reply.headers["cache-control"], "no-store");
     }
+}
+
+#[tokio::test]
+async fn an_unknown_url_is_a_page_in_a_browser_and_a_problem_document_elsewhere() {
+    let instance = Instance::start(&[]).await;
+    let mut browser = Browser::signed_in(&instance.admin, "/").await;
+    browser.open(&format!("{}/no/such/page", instance.url)).await;
+    browser.see("There is no such page.").await;
+    browser.click("Approvals").await;
+    browser.see("Nothing is waiting").await;
+    assert_eq!(
+        Reply::to(instance.agent.request(Method::GET, "/nowhere").header("accept", "text/html")).await.status,
+        404
+    );
+    instance.agent.get("/v1/nowhere").await.refused(404, "not_found");
+    instance.agent.post("/sse", json!({})).await.refused(404, "not_found");
 }
