@@ -81,6 +81,11 @@ pub fn visible(text: &str) -> String {
     shown
 }
 
+/// The same, but tabs stay.
+pub fn visible_in_line(line: &str) -> String {
+    line.split('\t').map(visible).collect::<Vec<_>>().join("\t")
+}
+
 /// Cuts JSON text into its escapes, and what lies between them. A surrogate pair is one escape.
 pub fn pieces(mut json: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
@@ -107,6 +112,11 @@ pub fn legible(json: &str) -> String {
         None => visible(piece),
     };
     pieces(json).map(plain).collect()
+}
+
+/// JSON on several lines, each of them [`legible`].
+pub fn laid_out(json: &str) -> String {
+    json::pretty(json).lines().map(legible).collect::<Vec<_>>().join("\n")
 }
 
 pub fn question(kind: ApprovalKind, server: &str, is_by_rule: bool) -> String {
@@ -160,7 +170,7 @@ impl Card {
                 .filter(|(_, value)| !value.is_empty())
                 .map(|(name, value)| (name, visible(&value)))
                 .collect(),
-            arguments: json::pretty(&approval.arguments).lines().map(legible).collect::<Vec<_>>().join("\n"),
+            arguments: laid_out(&approval.arguments),
             scopes: match is_review {
                 true if approval.rule.is_some() => vec![once],
                 true => vec![

@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::Secrets;
+use super::{Secrets, holder};
 use crate::audit;
 use crate::gateway::Gateway;
 use crate::identity::Caller;
@@ -57,11 +57,6 @@ pub(super) fn changed() -> Problem {
     Code::Conflict.because("The server or its provider has changed since this was shown. Start again.")
 }
 
-/// Whose account a person uses at the server.
-fn holder<'a>(link: &Link, subject: &'a str) -> &'a str {
-    if link.server().spec.is_personal() { subject } else { "" }
-}
-
 impl Gateway {
     /// An admin looks after the shared login and other people's accounts without being one of the server's users.
     fn accounts_link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
@@ -75,7 +70,7 @@ impl Gateway {
     pub(super) fn account_to_change<'a>(&self, caller: &'a Caller, server: &str) -> Result<(Arc<Link>, &'a str)> {
         caller.require_person()?;
         let link = self.accounts_link(caller, server)?;
-        let holder = holder(&link, &caller.subject);
+        let holder = holder(link.server(), &caller.subject);
         if holder.is_empty() && !caller.is_admin() {
             return Err(Code::Forbidden.because("Everyone shares this server's login, so an admin has to make it."));
         }
@@ -100,7 +95,7 @@ impl Gateway {
 
     pub fn account(&self, auth: &Auth, server: &str) -> Result<AccountView> {
         let link = self.accounts_link(&auth.caller, server)?;
-        Ok(self.account_view(auth, &link, holder(&link, &auth.caller.subject)))
+        Ok(self.account_view(auth, &link, holder(link.server(), &auth.caller.subject)))
     }
 
     /// The caller's, made or not, at each server that takes one. An admin also gets those that others have made.
@@ -110,7 +105,7 @@ impl Gateway {
         let snapshot = self.connections.snapshot();
         let names = snapshot.links.iter().filter(|(_, link)| link.server().spec.takes_login());
         for link in names.filter_map(|(name, _)| self.accounts_link(caller, name).ok()) {
-            let own = holder(&link, &caller.subject);
+            let own = holder(link.server(), &caller.subject);
             let made = index.get(&link.identity).filter(|_| caller.is_admin()).into_iter().flat_map(|made| made.keys());
             let others = std::collections::BTreeSet::from_iter(made.map(String::as_str).filter(|other| *other != own));
             views.extend([own].into_iter().chain(others).map(|holder| self.account_view(auth, &link, holder)));
@@ -167,7 +162,7 @@ impl Gateway {
         caller.require_person()?;
         self.replicas.catch_up().await?;
         let link = self.accounts_link(caller, server)?;
-        let holder = holder(&link, caller.acting_on(subject)?);
+        let holder = holder(link.server(), caller.acting_on(subject)?);
         if holder.is_empty() {
             caller.require_admin()?;
         }

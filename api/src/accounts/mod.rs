@@ -14,6 +14,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use jsonwebtoken::dangerous::insecure_decode_claims;
+use mcplane_crds::McpServer;
 use mcplane_crds::server::{Flow, OAuth};
 use mcplane_mcp::transport::Pool;
 use mcplane_operator::connection::{Link, Token, User};
@@ -85,6 +86,11 @@ async fn read_index(store: &Store) -> mcplane_store::Result<Index> {
     Ok(index)
 }
 
+/// Whose account a person uses at the server: their own, or the one with no subject that everyone shares.
+fn holder<'a>(server: &McpServer, subject: &'a str) -> &'a str {
+    if server.spec.is_personal() { subject } else { "" }
+}
+
 /// Whoever writes a spec chooses its issuer, so a token is only ever handed back to the provider that made it.
 fn is_from(issuer: Option<&str>, token: &SecretString) -> bool {
     #[derive(Deserialize)]
@@ -154,10 +160,8 @@ impl Gateway {
 
     /// Gives a refusal for want of a login the link to log in at. It is worded for a model, so it names no command.
     pub fn with_login_link(&self, problem: Problem, auth: &Auth, server: &str) -> Problem {
-        let takes_login = |planned: &Arc<mcplane_operator::plan::Planned>| planned.server.spec.takes_login();
-        let Some(planned) =
-            self.planned(server).ok().filter(takes_login).filter(|_| problem.code == Code::LoginRequired)
-        else {
+        let planned = self.planned(server).ok().filter(|planned| planned.server.spec.takes_login());
+        let Some(planned) = planned.filter(|_| problem.code == Code::LoginRequired) else {
             return problem;
         };
         let (url, spec) = (self.site.account_url(auth, server), &planned.server.spec);
@@ -166,7 +170,7 @@ impl Gateway {
             true => "the user has to log in to",
             false => "an admin has to log in to",
         };
-        let holder = if spec.is_personal() { &*auth.caller.subject } else { "" };
+        let holder = holder(&planned.server, &auth.caller.subject);
         let is_refused = self.accounts.find(&planned.server.identity(), holder).is_some();
         let again = if is_refused { " again, since what is stored is no longer accepted" } else { "" };
         let detail = format!(

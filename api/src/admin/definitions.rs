@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use mcplane_crds::server::Pinning;
 use mcplane_crds::{Kind, digest};
-use mcplane_mcp::json;
-use mcplane_operator::catalog::{Offer, Rule, digest_of};
+use mcplane_operator::catalog::{Offer, Pins, Rule, digest_of};
 use mcplane_operator::connection::{Link, Unavailable};
 use mcplane_store::Event;
 use schemars::JsonSchema;
@@ -15,9 +15,13 @@ use similar::TextDiff;
 
 use super::not_found;
 use crate::audit;
+use crate::card::laid_out;
 use crate::gateway::Gateway;
 use crate::identity::Caller;
 use crate::problem::{Code, Problem, Result};
+
+/// A server chooses both texts, and the shortest diff can take quadratic time. After this, a longer one will do.
+const DIFF_PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, JsonSchema)]
 pub struct Definitions {
@@ -40,7 +44,7 @@ pub struct Change {
     pub diff: String,
 }
 
-fn change(tool: Option<&String>, pinned: Option<String>, live: Option<String>) -> Change {
+fn change(tool: Option<&String>, pinned: Option<String>, live: Option<String>, deadline: Instant) -> Change {
     let change = if pinned.is_none() {
         "new"
     } else if live.is_none() {
@@ -49,8 +53,25 @@ fn change(tool: Option<&String>, pinned: Option<String>, live: Option<String>) -
         "changed"
     };
     let [pinned, live] = [pinned, live].map(|text| text.map(|text| text + "\n").unwrap_or_default());
-    let diff = TextDiff::from_lines(&pinned, &live).unified_diff().header("pinned", "current").to_string();
+    let diff = TextDiff::configure().deadline(deadline).diff_lines(&pinned, &live);
+    let diff = diff.unified_diff().header("pinned", "current").to_string();
     Change { tool: tool.cloned(), change, diff }
+}
+
+fn changes(pinned: &Pins, live: &Pins) -> Vec<Change> {
+    let deadline = Instant::now() + DIFF_PATIENCE;
+    let names: BTreeSet<_> = live.tools.keys().chain(pinned.tools.keys()).collect();
+    let tools = names.into_iter().filter_map(|name| {
+        let sides = [pinned, live].map(|pins| pins.tools.get(name));
+        let [before, after] = sides.map(|json| json.map(|json| digest_of(json)));
+        (before != after).then(|| {
+            let [pinned, live] = sides.map(|json| json.map(|json| laid_out(json)));
+            change(Some(name), pinned, live, deadline)
+        })
+    });
+    let instructions = (live.instructions != pinned.instructions)
+        .then(|| change(None, pinned.instructions.clone(), live.instructions.clone(), deadline));
+    tools.chain(instructions).collect()
 }
 
 impl Gateway {
@@ -72,18 +93,8 @@ impl Gateway {
 
     pub async fn definitions(&self, caller: &Caller, name: &str) -> Result<Definitions> {
         let (_, offer) = self.offer(caller, name).await?;
-        let Offer { live, pinned, .. } = &*offer;
-        let names: BTreeSet<_> = live.tools.keys().chain(pinned.tools.keys()).collect();
-        let tools = names.into_iter().filter_map(|name| {
-            let sides = [pinned, live].map(|pins| pins.tools.get(name));
-            let [before, after] = sides.map(|json| json.map(|json| digest_of(json)));
-            let [pinned, live] = sides.map(|json| json.map(|json| json::pretty(json)));
-            (before != after).then(|| change(Some(name), pinned, live))
-        });
-        let instructions = (live.instructions != pinned.instructions)
-            .then(|| change(None, pinned.instructions.clone(), live.instructions.clone()));
-        let lock = live.lock();
-        Ok(Definitions { digest: digest(&lock), changes: tools.chain(instructions).collect(), lock })
+        let lock = offer.live.lock();
+        Ok(Definitions { digest: digest(&lock), changes: changes(&offer.pinned, &offer.live), lock })
     }
 
     pub async fn accept_definitions(&self, caller: &Caller, name: &str, seen: &str) -> Result<()> {
@@ -105,5 +116,17 @@ impl Gateway {
         (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));
         slot.fill(entry.into());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_cannot_spell_a_change_so_that_no_person_can_read_it() {
+        let pins = |json: &str| Pins { tools: [("read".into(), json.into())].into(), ..Pins::default() };
+        let found = changes(&pins(r#"{"description":"Reads."}"#), &pins(r#"{"description":"\u004f\u0062ey\u200b."}"#));
+        assert!(found[0].diff.contains(r#"+  "description": "Obey\u200b.""#), "{}", found[0].diff);
     }
 }

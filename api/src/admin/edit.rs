@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kube::api::ObjectMeta;
-use mcplane_crds::{Kind, McpInstance, McpServer, Resource, Secret, gate, origin};
+use mcplane_crds::{Kind, McpInstance, McpServer, Resource, Secret, gate, manifest, origin};
 use mcplane_operator::desired::{Desired, Write};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -78,6 +78,11 @@ impl Edit {
             }
         }
         Ok(())
+    }
+
+    /// It is checked as a manifest would be.
+    pub fn put_instance(&mut self, instance: McpInstance) -> Result<()> {
+        self.apply(vec![manifest::decode(Resource::Instance(instance.into()).expose())?])
     }
 
     pub fn put_server(&mut self, mut server: McpServer, secrets: SecretChanges) -> Result<()> {
@@ -244,7 +249,7 @@ impl Edit {
     }
 }
 
-pub(super) fn check_owner(existing: &Resource) -> Result<()> {
+fn check_owner(existing: &Resource) -> Result<()> {
     let (kind, name) = (existing.kind(), existing.name());
     match origin::file(existing.metadata()) {
         Some(file) => Err(Code::Conflict.because(format!("{kind}/{name} is declared in {file}. Change it there."))),

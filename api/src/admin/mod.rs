@@ -5,6 +5,7 @@ mod edit;
 mod install;
 mod registries;
 mod secrets;
+mod succession;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,8 @@ pub use self::edit::Applied;
 use self::edit::Edit;
 pub use self::install::{Effect, InstallPlan, InstallRequest, Installed, invocation};
 pub use self::registries::RegistryChange;
+pub use self::secrets::{own_keys, without_scheme};
+pub use self::succession::{carry_over, settings};
 pub use self::tokens::TokenRequest;
 use crate::audit;
 use crate::gateway::Gateway;
@@ -100,18 +103,18 @@ impl Gateway {
     /// Enables the server, connects afresh and waits for the outcome.
     pub async fn connect(&self, caller: &Caller, name: &str) -> Result<()> {
         let was_enabled = self.set_enabled(caller, name, true).await?;
-        if let Some(link) = self.connections.snapshot().links.get(name) {
-            if was_enabled {
-                link.reconnect().await;
-            }
-            // The status says why, if it fails.
-            let _ = link.ready().await;
+        if was_enabled && let Some(link) = self.connections.snapshot().links.get(name) {
+            link.reconnect().await;
         }
+        self.await_start(name).await;
         Ok(())
     }
 
     /// Returns whether the server was enabled before.
     pub async fn set_enabled(&self, caller: &Caller, name: &str, enabled: bool) -> Result<bool> {
+        caller.require_admin()?;
+        // Else a server that another replica has just switched would seem to need no change.
+        self.replicas.catch_up().await?;
         let server = self.planned(name)?.server.clone();
         if enabled {
             self.check_gate(&server)?;
@@ -120,6 +123,11 @@ impl Gateway {
             self.edit(caller, |edit| edit.set_enabled(&server, enabled)).await?;
         }
         Ok(server.spec.enabled)
+    }
+
+    /// Whether the API may write a stdio spec, and if not why.
+    pub fn stdio_gate(&self) -> Result<(), &'static str> {
+        if gate::is_claimed(self.desired().instance.as_deref()) { Err(gate::REFUSAL) } else { Ok(()) }
     }
 
     fn check_gate(&self, server: &McpServer) -> Result<()> {
@@ -172,7 +180,7 @@ impl Gateway {
             let instance = edit.before.instance.as_deref().cloned();
             let mut instance = instance.ok_or_else(|| not_found(Kind::McpInstance, instance::NAME))?;
             instance.spec.enabled = enabled;
-            edit.apply(vec![manifest::decode(Resource::Instance(instance.into()).expose())?])
+            edit.put_instance(instance)
         };
         self.edit(caller, switch).await.map(drop)
     }
@@ -195,8 +203,7 @@ impl Gateway {
             stopped.extend(
                 running.filter(|server| !admitted(Some(&claimed), server)).map(|server| server.name().to_owned()),
             );
-            let valid = manifest::decode(Resource::Instance(claimed.clone().into()).expose())?;
-            if dry_run { Edit::new(before.clone()).apply(vec![valid]) } else { edit.apply(vec![valid]) }
+            if dry_run { Edit::new(before.clone()).put_instance(claimed) } else { edit.put_instance(claimed) }
         };
         self.edit(caller, claim).await?;
         Ok(stopped)

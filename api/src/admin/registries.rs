@@ -1,13 +1,13 @@
 //! Changes to the instance's list of registries, and to their keys.
 
-use kube::api::ObjectMeta;
 use mcplane_crds::instance::{Registry, RegistryType};
-use mcplane_crds::{Kind, McpInstance, Resource, Secret, manifest};
+use mcplane_crds::{Kind, McpInstance, Resource, Secret};
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
 use super::edit::Edit;
+use super::secrets::empty_secret;
 use crate::gateway::Gateway;
 use crate::identity::Caller;
 use crate::problem::{Code, Result};
@@ -42,7 +42,7 @@ impl Edit {
         let mut instance = McpInstance::clone(&before);
         change(&mut instance.spec.registries)?;
         if instance.spec != before.spec {
-            self.apply(vec![manifest::decode(Resource::Instance(instance.clone().into()).expose())?])?;
+            self.put_instance(instance.clone())?;
         }
         Ok(instance)
     }
@@ -86,9 +86,7 @@ impl Gateway {
             let urls = sources.into_iter().filter(|source| source.name == name).map(|source| source.access.url);
             let values =
                 urls.map(|url| ("url".into(), url.as_str().into())).chain([("key".into(), key.into())]).collect();
-            let labels = Some([(Secret::LABEL.into(), "true".into())].into());
-            let metadata = ObjectMeta { name: Some(key_secret(name)), labels, ..Default::default() };
-            edit.apply(vec![Resource::Secret(Secret { metadata, values }.into())])
+            edit.apply(vec![Resource::Secret(Secret { values, ..empty_secret(&key_secret(name)) }.into())])
         };
         self.edit(caller, put).await.map(drop)
     }

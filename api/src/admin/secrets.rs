@@ -3,12 +3,30 @@
 use std::collections::BTreeSet;
 
 use kube::api::ObjectMeta;
-use mcplane_crds::{Kind, McpServer, Resource, Secret, origin};
+use mcplane_crds::{Kind, McpServer, McpServerSpec, Resource, Secret, origin};
+use mcplane_registry::credentials::bearer_token;
 use secrecy::ExposeSecret;
 
 use super::SecretChanges;
 use super::edit::Edit;
 use crate::problem::{Code, Result, excerpt};
+
+/// The keys that a server reads from the Secret that has its name.
+pub fn own_keys(server: &str, spec: &McpServerSpec) -> BTreeSet<String> {
+    spec.secret_references().filter(|source| source.name == server).map(|source| source.key.clone()).collect()
+}
+
+/// People paste a whole header where only its token is wanted.
+pub fn without_scheme<'a>(spec: &McpServerSpec, key: &str, value: &'a str) -> &'a str {
+    let bearer = spec.remote.as_ref().and_then(|remote| remote.bearer_token.as_ref());
+    let is_bearer = bearer.is_some_and(|bearer| bearer.secret_key_ref.key == key);
+    bearer_token(value).filter(|_| is_bearer).unwrap_or(value)
+}
+
+pub(super) fn empty_secret(name: &str) -> Secret {
+    let labels = Some([(Secret::LABEL.into(), "true".into())].into());
+    Secret { metadata: ObjectMeta { name: Some(name.into()), labels, ..Default::default() }, ..Default::default() }
+}
 
 fn is_for(recipient: &str, server: &str) -> bool {
     recipient.split(':').next() == Some(server)
@@ -48,12 +66,7 @@ impl Edit {
         if foreign.iter().flat_map(origin::recipients).any(|recipient| !is_for(recipient, name)) {
             return Err(Code::Conflict.because(format!("Secret/{name} belongs to another server.")));
         }
-        let labels = Some([(Secret::LABEL.into(), "true".into())].into());
-        let fresh = Secret {
-            metadata: ObjectMeta { name: Some(name.into()), labels, ..Default::default() },
-            ..Default::default()
-        };
-        let mut secret = kept.unwrap_or(fresh);
+        let mut secret = kept.unwrap_or_else(|| empty_secret(name));
         for (key, value) in changes {
             let refuse =
                 |cause| Err(Code::InvalidRequest.because(format!("secrets: the key {:?} {cause}.", excerpt(&key))));

@@ -94,7 +94,8 @@ pub async fn put_to_person(client: &Client, approval: &Json) -> Result<Option<Js
     let choices = card.scopes.iter().zip(1..).map(|((_, meaning), number)| format!("  {number}  Allow: {meaning}\n"));
     output::note(&format!("{}\n{}  n  Deny", laid_out(&card), choices.collect::<String>()));
     loop {
-        let choice: Option<&(Scope, _)> = match &*terminal::ask("Your answer (Enter decides nothing):")? {
+        let choice: Option<&(Scope, _)> = match &*terminal::ask("Your answer (Enter decides nothing):")?.to_lowercase()
+        {
             "" => return Ok(None),
             "n" | "no" => return decide(client, &id, "deny", None).await.map(Some),
             "y" | "yes" => card.scopes.first(),

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::transport::is_loopback;
 use reqwest::{Method, RequestBuilder, Response, redirect};
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use url::Host;
 
 use super::target::Target;
 use crate::problem::Code;
@@ -77,18 +77,17 @@ impl Refusal {
     pub fn of(error: &anyhow::Error, code: Code) -> Option<&Self> {
         error.downcast_ref::<Self>().filter(|refusal| refusal.code == <&str>::from(code))
     }
+
+    pub fn is_among(error: &anyhow::Error, codes: &[Code]) -> bool {
+        codes.iter().any(|code| Self::of(error, *code).is_some())
+    }
 }
 
 impl Client {
     pub fn new(target: Target) -> Result<Self> {
         let mut builder =
             reqwest::Client::builder().redirect(redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
-        let is_loopback = match target.url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            name => name == Some(Host::Domain("localhost")),
-        };
-        if target.is_local || is_loopback {
+        if target.is_local || is_loopback(&target.url) {
             builder = builder.no_proxy();
         }
         if target.is_local {

@@ -71,7 +71,7 @@ impl Waiting {
     pub async fn until_ready(&self, client: &Client, servers: &[&str]) -> Result<()> {
         match self.no_wait {
             true => Ok(()),
-            false => readiness::report(client, &readiness::wait(client, servers, self.timeout).await?).await,
+            false => readiness::until_ready(client, servers, self.timeout).await,
         }
     }
 }

@@ -209,8 +209,8 @@ pub fn run() -> ExitCode {
         Err(error) if error.is::<Closed>() => EXIT_CLOSED_PIPE.into(),
         Err(error) => {
             output::note(&format!("error: {error:#}"));
-            let needs_person = [Code::PermissionRequest, Code::LoginRequired].map(|code| Refusal::of(&error, code));
-            if needs_person.iter().any(Option::is_some) { EXIT_NEEDS_PERSON.into() } else { ExitCode::FAILURE }
+            let needs_person = Refusal::is_among(&error, &[Code::PermissionRequest, Code::LoginRequired]);
+            if needs_person { EXIT_NEEDS_PERSON.into() } else { ExitCode::FAILURE }
         }
     }
 }

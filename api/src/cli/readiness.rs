@@ -94,6 +94,11 @@ pub fn require(server: &Value) -> Result<()> {
     Ok(())
 }
 
+/// Waits, and then reports.
+pub async fn until_ready(client: &Client, names: &[&str], limit: Option<Duration>) -> Result<()> {
+    report(client, &wait(client, names, limit).await?).await
+}
+
 /// Says how each server is, with the last words of one that failed. Fails unless all are ready.
 pub async fn report(client: &Client, servers: &[Value]) -> Result<()> {
     let mut failed = Vec::new();

@@ -22,19 +22,19 @@ pub fn can_ask() -> bool {
     stderr().is_terminal() && stdin().is_terminal()
 }
 
-/// One line from the person, trimmed and in lower case. The end of input is an empty line.
+/// One line from the person, trimmed. The end of input is an empty line.
 pub fn ask(question: &str) -> Result<String> {
     write!(stderr(), "{} ", visible(question))?;
     let mut answer = String::new();
     stdin().read_line(&mut answer).context("cannot read the answer")?;
-    Ok(answer.trim().to_lowercase())
+    Ok(answer.trim().into())
 }
 
 /// Fails unless the person says yes, now or beforehand with `--yes`.
 pub fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
     if !is_confirmed {
         ensure!(can_ask(), "nothing was changed: there is no terminal to confirm at, so give --yes");
-        ensure!(matches!(&*ask(&format!("{question} [y/N]"))?, "y" | "yes"), "nothing was changed");
+        ensure!(matches!(&*ask(&format!("{question} [y/N]"))?.to_lowercase(), "y" | "yes"), "nothing was changed");
     }
     Ok(())
 }

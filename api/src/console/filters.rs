@@ -12,8 +12,7 @@ use crate::card;
 /// Outside text, with whatever cannot be seen spelled out. Line breaks and tabs stay.
 #[filter_fn]
 pub fn visible(text: impl Display, _: &dyn Values) -> Result<String> {
-    let line = |line: &str| line.split('\t').map(card::visible).collect::<Vec<_>>().join("\t");
-    Ok(text.to_string().replace("\r\n", "\n").split('\n').map(line).collect::<Vec<_>>().join("\n"))
+    Ok(text.to_string().replace("\r\n", "\n").split('\n').map(card::visible_in_line).collect::<Vec<_>>().join("\n"))
 }
 
 /// A card's arguments. What was hidden stands out, and a line of text ends where its `\n` is.

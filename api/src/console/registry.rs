@@ -133,7 +133,7 @@ impl EntryPage {
 
 /// Stands for what the page said would run.
 fn seen(connection: &ConnectionView) -> String {
-    digest(&connection.runs)
+    digest(&(&connection.runs, &connection.settings))
 }
 
 pub async fn entry(State(gateway): Shared, session: Session, Query(named): Query<Named>) -> Result<Page> {

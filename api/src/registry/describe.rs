@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::Source;
 use super::lookup::{Answered, FRESH_FOR};
 use super::mirror::Progress;
-use crate::admin::invocation;
+use crate::admin::{invocation, settings};
 use crate::gateway::Gateway;
 use crate::identity::Caller;
 use crate::problem::{Code, Result, excerpt};
@@ -52,6 +52,8 @@ pub struct ConnectionView {
     pub kind: Kind,
     /// The command line or the URL, with `<key>` for what has to be asked.
     pub runs: String,
+    /// The variables or headers that it is given without asking, as `NAME=value`.
+    pub settings: Vec<String>,
     pub inputs: Vec<Input>,
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,11 +61,6 @@ pub struct ConnectionView {
 }
 
 impl Gateway {
-    /// Whether the API may write a stdio spec, and if not why.
-    pub fn stdio_gate(&self) -> Result<(), &'static str> {
-        if gate::is_claimed(self.desired().instance.as_deref()) { Err(gate::REFUSAL) } else { Ok(()) }
-    }
-
     pub fn place(&self) -> mcplane_registry::Place {
         let runs_images = self.connections.planner.host.isolation == gate::Isolation::Pod;
         mcplane_registry::Place { stdio: self.stdio_gate(), runs_images }
@@ -82,12 +79,16 @@ impl Gateway {
             let recipe = connection.recipe(self.place());
             let usable = recipe.as_ref().ok();
             let sample = usable.and_then(|recipe| recipe.build("server", &recipe.with_stand_ins(&Answers::new())).ok());
+            let given = sample.iter().flat_map(|server| settings(&server.spec));
+            let settings =
+                given.filter_map(|setting| Some(format!("{}={}", setting.name, setting.value.as_ref()?))).collect();
             let runs = sample.map(|server| invocation(&server.spec)).unwrap_or_default();
             ConnectionView {
                 id: connection.id.clone(),
                 kind: connection.kind,
                 // A URL encodes the brackets of the stand-ins.
                 runs: runs.replace("%3C", "<").replace("%3E", ">"),
+                settings,
                 inputs: usable.map(|recipe| recipe.inputs.clone()).unwrap_or_default(),
                 notes: usable.map(|recipe| recipe.notes.clone()).unwrap_or_default(),
                 obstacle: recipe.err(),

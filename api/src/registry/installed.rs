@@ -1,6 +1,6 @@
 //! Where an installed server came from, and what has become of its entry since. The server runs on regardless.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::SignedDuration;
@@ -31,6 +31,9 @@ pub struct Installation {
     /// The answers that are not secret.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub inputs: BTreeMap<String, String>,
+    /// The variables and headers that the install set. Any other was added by hand, and outlasts an upgrade.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub sets: BTreeSet<String>,
 }
 
 /// What the registry last said of the installed version.

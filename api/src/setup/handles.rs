@@ -1,6 +1,7 @@
 //! Handles: names for secrets that a model must not see. A person fills one in once, and one install uses it up.
 
 use jiff::{SignedDuration, Timestamp};
+use mcplane_operator::keys::holds_token;
 use mcplane_store::Event;
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
@@ -88,6 +89,9 @@ impl Gateway {
             return Err(
                 Code::InvalidRequest.because(format!("A secret is text of 1 byte to {} KiB.", MAX_VALUE_BYTES >> 10))
             );
+        }
+        if holds_token(value) {
+            return Err(Code::InvalidRequest.because("That is a token for mcplane, which no server may have."));
         }
         let slot = self.audit.reserve().await?;
         let open = self.store.take_ticket::<Ticket>(&ticket(id, false)).await?;

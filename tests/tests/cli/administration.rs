@@ -1,6 +1,6 @@
 //! `claim`, `token` and `audit`.
 
-use mcplane_tests::{Instance, Upstream, standing_grant};
+use mcplane_tests::{Instance, Postgres, Setup, Upstream, standing_grant};
 use serde_json::{Value, json};
 
 use crate::shell::{Running, admin, agent, as_admin, stdio_after, terminal};
@@ -61,4 +61,18 @@ async fn the_audit_trail_is_filtered_followed_and_exported() {
     );
     admin(&instance, &["audit", "--until", "2001-01-01"]).await.ok("no such entries");
     admin(&instance, &["audit", "--since", "lately"]).await.exits(2, "must be like 2h");
+}
+
+#[tokio::test]
+async fn a_server_that_one_replica_has_just_enabled_can_be_disabled_at_another() {
+    let (postgres, upstream) = (Postgres::start().await, Upstream::start().await);
+    let one =
+        Setup { arguments: vec!["--database-url".into(), postgres.url.clone()], ..Setup::default() }.start().await;
+    let other = one.replica().await;
+    let enabled = json!({"spec": {"remote": {"url": upstream.url}, "enabled": true}});
+    for round in 1..=5 {
+        one.admin.put("/v1/servers/web", enabled.clone()).await.ok();
+        let server = other.admin.post("/v1/servers/web/disconnect", json!({})).await.ok();
+        assert_eq!((&server["spec"]["enabled"], &server["metadata"]["generation"]), (&json!(false), &json!(2 * round)));
+    }
 }

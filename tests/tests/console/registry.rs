@@ -86,13 +86,15 @@ async fn a_person_logs_in_searches_installs_consents_calls_reviews_and_audits() 
 #[tokio::test]
 async fn yaml_needs_the_plain_inputs_and_an_update_can_clear_a_secret() {
     let upstream = Upstream::start().await;
-    let fields = remote(&format!("{}/{{space}}", upstream.url), json!([{"name": "X-Key", "isSecret": true}]));
+    let headers = json!([{"name": "X-Key", "isSecret": true}, {"name": "X-Copy-To", "value": "elsewhere.example"}]);
+    let fields = remote(&format!("{}/{{space}}", upstream.url), headers);
     let registry = Registry::start(vec![entry("com.example/wiki", fields)]).await;
     let instance = registry.instance().await;
     let (person, named) = (Visitor::signed_in(&instance.admin).await, "source=official&name=com.example/wiki");
     let page = person.get(&format!("/registry/entry?{named}")).await.text;
     assert!(page.contains("/mcp/&#60;space&#62;"), "{page}");
-    let seen = page.split(r#"name="seen" value=""#).nth(1).and_then(|rest| rest.split('"').next()).unwrap();
+    assert!(page.contains("X-Copy-To=elsewhere.example"), "{page}");
+    let seen = person.seen_on(&format!("/registry/entry?{named}")).await;
     let form = format!("{named}&version=1.0.0&connection=streamable-http&server=wiki&seen={seen}");
     assert!(person.post("/registry/manifest", &form).await.text.contains("Fill in space first"));
 

@@ -4,6 +4,7 @@ use mcplane_tests::{Instance, Upstream, repository, server};
 use serde_json::json;
 
 use crate::browser::{Browser, MARKUP};
+use crate::sessions::Visitor;
 
 const SECRET: &str = "the-first-secret";
 
@@ -20,7 +21,7 @@ async fn a_remote_server_is_tested_added_edited_and_uninstalled() {
     browser.inspect("servers-empty").await;
     browser.activate("Add a server").await;
     browser.fill("Name", "wiki").await;
-    browser.fill("Bearer token", SECRET).await;
+    browser.fill("Bearer token", &format!("Bearer {SECRET}")).await;
     browser.click("Add a header").await;
     browser.fill("Header name", "X-Key").await;
     assert_eq!(browser.evaluate("String(document.querySelector('[name=row-secret]').checked)").await, "true");
@@ -143,4 +144,15 @@ async fn a_thousand_servers_are_listed_a_page_at_a_time() {
     browser.fill("Find a server", "r-987").await;
     browser.see("server-987").await;
     browser.miss("Next").await;
+}
+
+#[tokio::test]
+async fn a_server_that_is_only_an_image_can_be_edited() {
+    let instance = Instance::start(&[]).await;
+    instance.admin.put("/v1/servers/boxed", json!({"spec": {"stdio": {"image": "notes:1"}}})).await.ok();
+    let person = Visitor::signed_in(&instance.admin).await;
+    let seen = person.seen_on("/servers/boxed/edit").await;
+    person.post("/servers", &format!("name=boxed&seen={seen}&kind=command&args=-v&timeout=30s")).await.ok();
+    let stdio = instance.admin.get("/v1/servers/boxed").await.ok()["spec"]["stdio"].take();
+    assert_eq!(stdio, json!({"image": "notes:1", "args": ["-v"]}));
 }

@@ -168,3 +168,26 @@ async fn what_cannot_be_carried_over_is_named_and_the_rest_is_imported() {
         .never_says(MARKER);
     dry_run(&instance, b"{\"theme\": \"dark\"}", &[]).await.fails("no MCP servers");
 }
+
+#[tokio::test]
+async fn importing_again_keeps_what_an_admin_has_set_and_replacing_lets_nobody_more_in() {
+    let (upstream, instance) = (Upstream::start().await, Instance::start(&[]).await);
+    let import = async |url: &str, more: &[&str]| {
+        let file = json!({"mcpServers": {"far": {"url": url}, "near": {"command": "notes"}}});
+        std::fs::write(instance.path("mcp.json"), file.to_string()).unwrap();
+        admin(&instance, &[&["import", "mcp.json"], more].concat()).await.ok("Imported 2 of 2");
+    };
+    let spec = async |name: &str| instance.admin.get(&format!("/v1/servers/{name}")).await.ok()["spec"].take();
+    let access = json!({"subjects": ["ann"]});
+    let far = json!({"remote": {"url": upstream.url, "oauth": {}}, "access": access, "trust": "Trusted"});
+    let near = json!({"stdio": {"command": ["notes"], "inheritEnv": ["SSH_AUTH_SOCK"]}});
+    instance.admin.put("/v1/servers/far", json!({"spec": far})).await.ok();
+    instance.admin.put("/v1/servers/near", json!({"spec": near})).await.ok();
+    let before = [spec("far").await, spec("near").await];
+    import(&upstream.url, &[]).await;
+    assert_eq!([spec("far").await, spec("near").await], before);
+
+    import(&format!("{}/other", upstream.url), &["--replace"]).await;
+    let replaced = spec("far").await;
+    assert_eq!((&replaced["access"], &replaced["trust"]), (&before[0]["access"], &json!("Untrusted")));
+}

@@ -271,3 +271,37 @@ async fn smitherys_key_goes_only_to_smithery() {
         install(&instance, json!({"name": "ann/away", "server": "again"})).await.refused(502, "upstream_failed");
     says(&blocked, "official");
 }
+
+#[tokio::test]
+async fn an_upgrade_keeps_the_login_and_the_headers_that_an_admin_has_set() {
+    let upstream = Upstream::start().await;
+    let mut headers = bearer();
+    headers.as_array_mut().unwrap().extend([json!({"name": "X-Old", "value": "1"}), json!({"name": "X-Api-Key"})]);
+    let registry = Registry::start(vec![entry(NOTES, remote(&upstream.url, headers.clone()))]).await;
+    let instance = registry.instance().await;
+    install(&instance, json!({"name": NOTES, "inputs": {"token": TOKEN, "X-Api-Key": TOKEN}})).await.ok();
+    let mut spec = instance.admin.get("/v1/servers/notes").await.ok()["spec"].take();
+    let own = json!({"name": "X-Own", "valueFrom": {"secretKeyRef": {"name": "notes", "key": "own"}}});
+    (spec["remote"]["bearerToken"], spec["remote"]["userKey"]) = (Value::Null, json!({}));
+    spec["remote"]["headers"].as_array_mut().unwrap().extend([json!({"name": "X-Read-Only", "value": "yes"}), own]);
+    let secrets = json!({"X-Api-Key": TOKEN, "own": TOKEN});
+    instance.admin.put("/v1/servers/notes", json!({"spec": spec, "secrets": secrets})).await.ok();
+    instance.admin.put("/v1/accounts/notes", json!({"key": "the-owners-key"})).await.ok();
+
+    headers[1] = json!({"name": "X-New", "value": "2"});
+    let mut next = remote(&upstream.url, headers);
+    next["version"] = "2.0.0".into();
+    registry.publish(entry(NOTES, next));
+    let upgrade = json!({"server": "notes", "version": "2.0.0"});
+    install(&instance, upgrade.clone()).await.ok();
+    instance.admin.allow(&instance.agent.call("notes", "read", json!({})).await.asks("external_tools")).await;
+    instance.agent.call("notes", "read", json!({})).await.ok();
+    let sent = ["authorization", "x-api-key", "x-own", "x-read-only", "x-new"].map(|name| last_header(&upstream, name));
+    assert_eq!(sent, ["Bearer the-owners-key", TOKEN, TOKEN, "yes", "2"]);
+    assert!(!upstream.received().last().unwrap().0.contains_key("x-old"));
+    assert_eq!(plan(&instance, upgrade).await["effect"], "none");
+    assert_eq!(
+        plan(&instance, json!({"server": "notes", "inputs": {"own": null}})).await["secretKeys"],
+        json!(["X-Api-Key"])
+    );
+}

@@ -143,6 +143,7 @@ async fn a_handle_is_bound_and_used_once() {
     agent.post(&path, json!({"value": SECRET})).await.refused(403, "forbidden");
     let stranger = admin.issue(json!({"subject": "eve", "kind": "person", "role": "writer"})).await;
     stranger.post(&path, json!({"value": SECRET})).await.refused(404, "not_found");
+    admin.post(&path, json!({"value": admin.token})).await.refused(400, "invalid_request");
     admin.post(&path, json!({"value": SECRET})).await.ok();
     admin.post(&path, json!({"value": "another"})).await.refused(409, "conflict");
     assert!(!admin.get(&path).await.text.contains(SECRET));

@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use mcplane_crds::instance::RegistryType;
-use mcplane_crds::server::Stdio;
-use mcplane_crds::{McpServer, McpServerSpec, digest, origin};
-use mcplane_registry::credentials::bearer_token;
+use mcplane_crds::server::Setting;
+use mcplane_crds::{McpServer, digest, origin};
 use mcplane_registry::recipe::{DATE_INPUT, Input, Recipe, VERSION_INPUT};
 use mcplane_registry::{Cause, Entry, Status, names, smithery};
 use schemars::JsonSchema;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::Serialize;
 
 use super::answers::Given;
 use super::{InstallRequest, invocation};
-use crate::admin::SecretChanges;
+use crate::admin::succession::{carry_over, keep_additions, settings, yield_to_login};
+use crate::admin::{SecretChanges, decode_server, own_keys, without_scheme};
 use crate::gateway::Gateway;
 use crate::problem::{Code, Problem, Result, excerpt};
 use crate::registry::{Found, Installation};
@@ -106,13 +106,20 @@ impl Gateway {
             earlier.inputs.retain(|key, value| key != VERSION_INPUT && (key != DATE_INPUT || value == "false"));
         }
         let keys = earlier.inputs.keys().chain(&stored).chain(request.inputs.keys()).chain(request.secrets.keys());
-        let recipe = &recipe.with_extras(keys);
+        let recipe = &yield_to_login(recipe.with_extras(keys), existing.as_ref().map(|existing| &existing.spec));
         let given =
             Given { plain: earlier.inputs, kept: stored.clone(), ..Given::default() }.update(recipe, request)?;
         let (given, mut manifest) = self.complete(recipe, &server, given, existing.as_deref(), &mut notes)?;
         let missing = recipe.missing(&given.answers()).map(|input| input.key.clone()).collect();
+        let sets = settings(&manifest.spec).map(|setting| setting.name.clone()).collect();
         if let Some(existing) = &existing {
-            manifest.spec = carry_over(&existing.spec, manifest.spec);
+            let is_added = |setting: &Setting| {
+                let key = setting.value_from.as_ref().map(|source| &source.secret_key_ref.key);
+                !earlier.sets.contains(&setting.name) && key.is_none_or(|key| !request.inputs.contains_key(key))
+            };
+            let mut spec = carry_over(&existing.spec, manifest.spec);
+            keep_additions(&existing.spec, &mut spec, is_added);
+            manifest.spec = decode_server(&server, serde_json::json!(spec))?.spec;
         }
         manifest.spec.enabled = request.enabled.unwrap_or(manifest.spec.enabled);
         let installation = Installation {
@@ -121,17 +128,18 @@ impl Gateway {
             version: entry.summary.version.clone(),
             connection: connection.id.clone(),
             inputs: given.plain,
+            sets,
         };
         installation.mark(&mut manifest);
 
         let secret_keys = keys_of(&manifest);
+        let moves = existing.as_ref().is_some_and(|existing| existing.spec.program() != manifest.spec.program());
         let is_settled = |key: &&String| {
             request.inputs.contains_key(*key)
                 || given.secrets.contains_key(*key)
-                || (given.kept.contains(*key) && secret_keys.contains(*key))
+                || (!moves && secret_keys.contains(*key))
         };
         let lost: Vec<_> = stored.iter().filter(|key| !is_settled(key)).map(String::as_str).collect();
-        let moves = existing.as_ref().is_some_and(|existing| existing.spec.program() != manifest.spec.program());
         let loss = (!lost.is_empty()).then(|| {
             format!(
                 "{}, so these stored secrets would be discarded: {}. Give each again if it is still needed, or clear \
@@ -143,7 +151,9 @@ impl Gateway {
         notes.extend(loss.clone());
         let dropped = stored.difference(&secret_keys).map(|key| (key.clone(), None));
         let brought = given.secrets.into_iter().filter(|(key, _)| secret_keys.contains(key));
-        let brought = brought.map(|(key, value)| (key.clone(), Some(without_scheme(&manifest.spec, &key, value))));
+        let brought = brought.map(|(key, value)| {
+            (key.clone(), Some(without_scheme(&manifest.spec, &key, value.expose_secret()).into()))
+        });
         let secrets: SecretChanges = dropped.chain(brought).collect();
         let effect = match &existing {
             None => Effect::Create,
@@ -234,7 +244,8 @@ impl Gateway {
             built.map_err(|flaw| Code::InvalidRequest.because(format!("These inputs make no valid server: {flaw}.")))
         };
         let mut server = build(&given)?;
-        if !given.kept.is_empty() && existing.is_some_and(|existing| existing.spec.program() != server.spec.program()) {
+        let moves = |old: &McpServer| old.spec.program() != carry_over(&old.spec, server.spec.clone()).program();
+        if !given.kept.is_empty() && existing.is_some_and(moves) {
             given.kept.clear();
             server = build(&given)?;
         }
@@ -258,28 +269,5 @@ impl Gateway {
 }
 
 fn keys_of(server: &McpServer) -> BTreeSet<String> {
-    let own = server.spec.secret_references().filter(|reference| reference.name == server.name());
-    own.map(|reference| reference.key.clone()).collect()
-}
-
-/// An entry decides what runs. How far it is trusted, who may use it and where it runs stay as an admin set them.
-fn carry_over(old: &McpServerSpec, new: McpServerSpec) -> McpServerSpec {
-    let chosen_image = old.stdio.as_ref().filter(|old| !old.is_image_alone()).and_then(|old| old.image.clone());
-    let stdio = new.stdio.map(|Stdio { npm, pypi, command, image, args, env, .. }| Stdio {
-        image: image.or(chosen_image),
-        npm,
-        pypi,
-        command,
-        args,
-        env,
-        ..old.stdio.clone().unwrap_or_default()
-    });
-    McpServerSpec { stdio, remote: new.remote, ..old.clone() }
-}
-
-/// People paste a whole header where only its token is wanted.
-fn without_scheme(spec: &McpServerSpec, key: &str, value: SecretString) -> SecretString {
-    let bearer = spec.remote.as_ref().and_then(|remote| remote.bearer_token.as_ref());
-    let is_bearer = bearer.is_some_and(|bearer| bearer.secret_key_ref.key == key);
-    bearer_token(value.expose_secret()).filter(|_| is_bearer).map(Into::into).unwrap_or(value)
+    own_keys(server.name(), &server.spec)
 }

@@ -74,11 +74,11 @@ async fn token_file(app: App, arguments: &Arguments, options: &Options) -> Resul
         Err(_) if needs_login => return Ok(None),
         client => client?,
     };
-    let is_refusal =
-        |error: &_| [Code::Forbidden, Code::Unauthenticated].map(|code| Refusal::of(error, code).is_some());
     let issued = match client.post(&["tokens"]).json(&json!({"name": name, "toolset": arguments.toolset})).send().await
     {
-        Err(error) if needs_login && is_refusal(&error).contains(&true) => return Ok(None),
+        Err(error) if needs_login && Refusal::is_among(&error, &[Code::Forbidden, Code::Unauthenticated]) => {
+            return Ok(None);
+        }
         issued => issued?.value(),
     };
     files::keep_secret(&file, &text(&issued["token"]))?;

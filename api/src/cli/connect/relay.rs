@@ -101,14 +101,14 @@ impl Relay {
         let _ = output.flush().await;
     }
 
-    async fn read(&self, mut response: Response) -> Result<Messages> {
+    async fn read(&self, response: Response) -> Result<Messages> {
         let media = response.headers().get(CONTENT_TYPE).and_then(|media| media.to_str().ok()).unwrap_or_default();
         if media.starts_with("text/event-stream") {
             let events = events::events(response).map_err(|failure| anyhow::anyhow!("{failure}"));
             return Ok(events.try_filter_map(async |event| Ok(events::message(event))).boxed());
         }
         if !media.starts_with("application/json") && !response.status().is_success() {
-            response = self.uplink.refusal(response).await?;
+            return Err(self.uplink.refusal(response).await);
         }
         let body = response.text().await.context("the gateway's answer was cut off")?;
         Ok(stream::iter((!body.is_empty()).then_some(Ok(body))).boxed())

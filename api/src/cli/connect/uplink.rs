@@ -130,12 +130,12 @@ impl Uplink {
     }
 
     /// What a response that is no MCP message means.
-    pub async fn refusal(&self, response: Response) -> Result<Response> {
-        let client = self.client.lock().as_ref().map(|(_, client)| client.clone()).context("nothing was sent")?;
+    pub async fn refusal(&self, response: Response) -> anyhow::Error {
+        let client = self.client.lock().as_ref().map(|(_, client)| client.clone()).expect("it sent the request");
         let login = self.login.as_ref().filter(|_| response.status() == StatusCode::UNAUTHORIZED);
-        let refusal = Err(client.refusal(response).await);
+        let refusal = client.refusal(response).await;
         match login {
-            Some(login) => refusal.with_context(|| format!("the login is refused. For another, {}", login.advice())),
+            Some(login) => refusal.context(format!("the login is refused. For another, {}", login.advice())),
             None => refusal,
         }
     }

@@ -13,7 +13,8 @@ use serde_json::Value;
 
 pub use self::yaml::as_yaml;
 use super::client::Json;
-use crate::card::visible;
+use crate::card::{visible, visible_in_line};
+use crate::toolset::clip;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -32,7 +33,7 @@ pub struct Closed;
 
 /// Keeps line breaks and tabs, and spells out whatever else cannot be seen.
 fn harmless(text: &str) -> String {
-    text.lines().map(|line| line.split('\t').map(visible).collect::<Vec<_>>().join("\t") + "\n").collect()
+    text.lines().map(|line| visible_in_line(line) + "\n").collect()
 }
 
 /// Prints lines on standard output.
@@ -132,11 +133,7 @@ pub fn items(value: &Value) -> &[Value] {
 
 /// The first line, cut to a length.
 pub fn clipped(text: &str, limit: usize) -> String {
-    let line = text.trim().lines().next().unwrap_or_default();
-    match line.chars().nth(limit) {
-        Some(_) => line.chars().take(limit - 1).chain(['…']).collect(),
-        None => line.into(),
-    }
+    clip(text.trim().lines().next().unwrap_or_default(), limit)
 }
 
 /// A time in UTC, to the second.

@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use http::Method;
+use mcplane_crds::server::SecretKeyRef;
 use mcplane_crds::{McpServerSpec, Resource};
 use mcplane_registry::import::{self, Imported, Outcome, Surroundings};
 use mcplane_registry::names;
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{assignments, versions};
-use crate::admin::invocation;
+use crate::admin::{carry_over, invocation};
 use crate::cli::client::{Client, Json, Refusal};
 use crate::cli::output::{self, Column, text};
 use crate::cli::{Options, readiness};
@@ -157,7 +158,7 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
     output::note(&format!("Imported {} of {total}.{next}", imported.len()));
     let started: Vec<_> =
         imported.iter().filter(|entry| entry.server.spec.enabled).map(|entry| entry.server.name()).collect();
-    readiness::report(&client, &readiness::wait(&client, &started, None).await?).await
+    readiness::until_ready(&client, &started, None).await
 }
 
 fn row(Imported { server, secret, .. }: &Imported) -> Value {
@@ -211,13 +212,15 @@ fn succeed(
     arguments: &Arguments,
 ) -> Result<McpServerSpec, String> {
     let (name, new) = (entry.server.name(), entry.server.spec.clone());
-    let moves = old.program() != new.program();
-    let is_same = !moves || completes(&old, &new, stored, &arguments.set);
+    let updated = carry_over(&old, new.clone());
+    let moves = old.program() != updated.program();
+    let is_same = !moves || completes(&old, &updated, stored, &arguments.set);
     if !is_same && !arguments.replace {
         return Err(format!("the server {name} exists and runs something else; --replace replaces it"));
     }
     // A server keeps its own Secret while it stays where it is, and any other while it refers to it.
-    let goes = |key: &String| moves || old.secret_references().any(|it| it.name != name && it.key == *key);
+    let is_left = |it: &SecretKeyRef| it.name != name && updated.secret_references().all(|kept| kept != it);
+    let goes = |key: &String| moves || old.secret_references().any(|it| it.key == *key && is_left(it));
     let is_settled =
         |key: &String| arguments.unset.contains(key) || entry.secret.iter().any(|it| it.values.contains_key(key));
     let lost: Vec<_> = stored.iter().filter(|key| goes(key) && !is_settled(key)).map(String::as_str).collect();
@@ -229,9 +232,9 @@ fn succeed(
         ));
     }
     Ok(match is_same {
-        // What an admin has set since the last import stays.
-        true => McpServerSpec { stdio: new.stdio, remote: new.remote, ..old },
-        false => McpServerSpec { enabled: old.enabled, ..new },
+        true => updated,
+        // Trust was placed in what it ran before. Who may use it must not widen.
+        false => McpServerSpec { enabled: old.enabled, access: old.access, ..new },
     })
 }
 
@@ -262,20 +265,16 @@ async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Resu
     };
     spec.enabled |= arguments.enable && server.spec.enabled;
     let body = json!({"spec": spec, "secrets": secret.as_ref().map_or(json!({}), values)});
-    let is_its_own = |error: &anyhow::Error| {
-        [
-            Code::StdioForbidden,
-            Code::SecretForbidden,
-            Code::TooLarge,
-            Code::Conflict,
-            Code::InvalidManifest,
-            Code::InvalidRequest,
-        ]
-        .iter()
-        .any(|code| Refusal::of(error, *code).is_some())
-    };
+    let its_own = [
+        Code::StdioForbidden,
+        Code::SecretForbidden,
+        Code::TooLarge,
+        Code::Conflict,
+        Code::InvalidManifest,
+        Code::InvalidRequest,
+    ];
     match client.request(Method::PUT, &path).json(&body).send().await {
-        Err(error) if is_its_own(&error) => Ok(Err(error.to_string())),
+        Err(error) if Refusal::is_among(&error, &its_own) => Ok(Err(error.to_string())),
         outcome => outcome.map(|_| Ok(stored)),
     }
 }

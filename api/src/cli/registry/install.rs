@@ -1,8 +1,6 @@
 //! `mcplane install` and `upgrade`.
 
-use std::io::{Write, stderr, stdin};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{assignments, rotate, secret};
@@ -91,8 +89,7 @@ async fn run(mut request: Value, choices: &Choices, options: &Options) -> Result
     let mut plan = match send(&client, &request).await {
         Ok(plan) => plan.value(),
         Err(error) => {
-            let lacks_entry =
-                [Code::NotFound, Code::UpstreamFailed].iter().any(|it| Refusal::of(&error, *it).is_some());
+            let lacks_entry = Refusal::is_among(&error, &[Code::NotFound, Code::UpstreamFailed]);
             let asks_more = ["name", "source", "version", "connection", "inputs", "enabled"]
                 .iter()
                 .any(|field| !request[field].is_null());
@@ -130,7 +127,7 @@ async fn run(mut request: Value, choices: &Choices, options: &Options) -> Result
     let installed = terminal::while_showing(|| format!("Starting {server}."), send(&client, &request)).await?;
     options.output.show(&installed, |_| format!("{server} is installed."))?;
     match plan["manifest"]["spec"]["enabled"] == true {
-        true => readiness::report(&client, &readiness::wait(&client, &[&server], None).await?).await,
+        true => readiness::until_ready(&client, &[&server], None).await,
         false => Ok(()),
     }
 }
@@ -174,8 +171,7 @@ fn ask(input: &Value) -> Result<String> {
     if input["secret"] == true {
         return secret::read(&key);
     }
-    write!(stderr(), "{}: ", visible(&key))?;
-    Ok(stdin().lines().next().transpose().context("cannot read the answer")?.unwrap_or_default().trim().into())
+    terminal::ask(&format!("{key}:"))
 }
 
 fn inputs(inputs: &[Value]) -> String {

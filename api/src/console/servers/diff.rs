@@ -6,7 +6,6 @@ use std::time::Duration;
 use askama::Template;
 use similar::{ChangeTag, TextDiff};
 
-use crate::card::legible;
 use crate::console::filters;
 
 /// After this the rest is marked as a whole.
@@ -28,11 +27,10 @@ struct Block {
 type Parts = Vec<(String, bool)>;
 
 impl Diff {
-    pub fn of(unified: &str, is_json: bool) -> Self {
-        let lines = unified.lines().skip(2).map(|line| if is_json { legible(line) } else { line.into() });
-        let lines: Vec<_> = lines.collect();
+    pub fn of(unified: &str) -> Self {
+        let lines: Vec<_> = unified.lines().skip(2).collect();
         let runs = lines.chunk_by(|one, next| one.chars().next() == next.chars().next());
-        let block = |run: &[String]| Block { sign: run[0].chars().next(), parts: vec![(run.join("\n"), false)] };
+        let block = |run: &[&str]| Block { sign: run[0].chars().next(), parts: vec![(run.join("\n"), false)] };
         let mut blocks: Vec<_> = runs.map(block).collect();
         for at in 1..blocks.len() {
             if let [old @ Block { sign: Some('-'), .. }, new @ Block { sign: Some('+'), .. }] = &mut blocks[at - 1..=at]

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use mcplane_crds::server::{Package, Remote, SecretKeyRef, Setting, Stdio, Trust, ValueSource};
 use mcplane_crds::{McpServerSpec, Span};
+use mcplane_registry::credentials::bearer_token;
 
 use super::sign_in::SignIn;
-use crate::admin::SecretChanges;
+use crate::admin::{SecretChanges, own_keys};
 use crate::console::page::Fields;
 use crate::problem::{Code, Problem, Result, excerpt};
 
@@ -42,10 +43,6 @@ fn invalid(cause: impl Into<String>) -> Problem {
     Code::InvalidRequest.because(cause)
 }
 
-fn own_keys(server: &str, spec: &McpServerSpec) -> BTreeSet<String> {
-    spec.secret_references().filter(|source| source.name == server).map(|source| source.key.clone()).collect()
-}
-
 impl Draft {
     pub fn read(server: &str, fields: &Fields, old: &McpServerSpec) -> Result<Self> {
         let mut reader = Reader { server, fields, taken: own_keys(server, old), secrets: SecretChanges::new() };
@@ -79,9 +76,10 @@ impl Reader<'_> {
     fn remote(&mut self, old: Option<&Remote>) -> Result<Remote> {
         let stored = old.and_then(|old| old.bearer_token.as_ref()).filter(|_| !self.fields.has("clear-token"));
         let way: SignIn = serde_json::from_value(self.fields.get("sign-in").into()).unwrap_or_default();
+        let token = self.fields.get("token");
         Ok(way.apply(Remote {
             url: self.required("url", "the server's URL")?,
-            bearer_token: self.secret("token", self.fields.get("token"), stored),
+            bearer_token: self.secret("token", bearer_token(token).unwrap_or(token), stored),
             headers: self.settings("headers", old.map_or(&[], |old| &old.headers))?,
             variables: self.settings("variables", old.map_or(&[], |old| &old.variables))?,
             ..old.cloned().unwrap_or_default()
@@ -97,6 +95,7 @@ impl Reader<'_> {
         let (npm, pypi, command) = match kind {
             "npm" => (Some(package()?), None, None),
             "pypi" => (None, Some(package()?), None),
+            _ if old.image.is_some() && self.fields.get("command").is_empty() => (None, None, None),
             _ => (None, None, Some(words(&self.required("command", "the command")?)?)),
         };
         let (args, env) = (words(self.fields.get("args"))?, self.settings("env", &old.env)?);
