@@ -13,6 +13,7 @@ mod console;
 mod files;
 mod gateway;
 mod identity;
+mod legible;
 mod mcp;
 mod metrics;
 mod pipeline;

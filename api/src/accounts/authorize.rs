@@ -13,9 +13,9 @@ use url::Url;
 
 use super::provider::{Provider, token_in};
 use super::{Registration, Secrets};
-use crate::card::visible;
 use crate::gateway::Gateway;
 use crate::identity::Caller;
+use crate::legible::visible;
 use crate::problem::{Code, Problem, Result, excerpt};
 use crate::web::Auth;
 

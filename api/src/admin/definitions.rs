@@ -15,9 +15,9 @@ use similar::TextDiff;
 
 use super::not_found;
 use crate::audit;
-use crate::card::laid_out;
 use crate::gateway::Gateway;
 use crate::identity::Caller;
+use crate::legible::laid_out;
 use crate::problem::{Code, Problem, Result};
 
 /// A server chooses both texts, and the shortest diff can take quadratic time. After this, a longer one will do.

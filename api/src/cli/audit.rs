@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Options;
 use super::client::{Client, Json};
 use super::output::{self, Column, Format, text, time};
-use crate::card::visible;
+use crate::legible::visible;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const COLUMNS: &[Column] = &[

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::client::{Client, Json};
 use super::output::{self, items, text};
 use super::{Options, terminal};
-use crate::card::visible;
+use crate::legible::visible;
 
 #[derive(clap::Args)]
 pub struct Diff {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output;
-use crate::card::visible;
+use crate::legible::visible;
 
 /// What is over sooner than this shows no progress.
 const QUIET_PERIOD: Duration = Duration::from_millis(700);

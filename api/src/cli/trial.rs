@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::client::Json;
 use super::output::{self, indented, items, text};
 use super::{Options, manifests, terminal};
-use crate::card::visible;
+use crate::legible::visible;
 
 #[derive(clap::Args)]
 pub struct Arguments {

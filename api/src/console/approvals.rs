@@ -12,6 +12,7 @@ use super::session::Session;
 use super::{Shared, filters};
 use crate::approvals::Ruling;
 use crate::card::{self, Card};
+use crate::legible;
 use crate::problem::Result;
 use crate::rest::extract::{Id, Path, Query};
 
@@ -47,7 +48,7 @@ impl CardView {
     }
 
     fn hides_characters(&self) -> bool {
-        card::pieces(&self.card.arguments).any(|piece| piece.starts_with("\\u"))
+        legible::pieces(&self.card.arguments).any(|piece| piece.starts_with("\\u"))
     }
 
     fn granted(&self) -> &str {

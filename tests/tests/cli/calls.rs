@@ -110,7 +110,7 @@ async fn values_are_typed_by_the_schema() {
     call(&["a"]).await.fails("not KEY=VALUE");
     call(&["a:=b"]).await.fails("not JSON");
     agent(&instance, &["call", "web"]).await.fails("then its tool");
-    agent(&instance, &["call", "web", "absent"]).await.fails("absent");
+    agent(&instance, &["call", "web", "absent"]).await.fails("absent").says("`mcplane tools` lists");
     let sent: Vec<_> = upstream.calls().iter().map(|call| call["arguments"].clone()).collect();
     assert_eq!(sent, [typed, json!({"zip": 1}), json!({"a": 2})]);
 }

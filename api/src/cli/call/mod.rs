@@ -2,7 +2,7 @@
 
 pub mod arguments;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use mcplane_mcp::json;
 use mcplane_operator::catalog::Naming;
 use serde_json::Value;
@@ -33,7 +33,7 @@ pub fn split<'a>(name: &str, words: &'a [String]) -> Result<(String, &'a [String
         (Some(_), ..) => Ok((name.into(), words)),
         (None, Some(_), _) => Ok((format!("mcp__{name}"), words)),
         (None, None, [tool, rest @ ..]) if !tool.starts_with('{') => Ok((Naming::Full.expose(name, tool), rest)),
-        (None, None, _) => anyhow::bail!("give a name from `mcplane tools`, or a server and then its tool"),
+        (None, None, _) => bail!("give a name from `mcplane tools`, or a server and then its tool"),
     }
 }
 
@@ -60,6 +60,9 @@ pub async fn run(Arguments { name, words, conversation }: Arguments, options: &O
         });
         let error = match terminal::while_showing(|| format!("Waiting for {name}."), request.send()).await {
             Ok(reply) => break reply,
+            Err(error) if Refusal::of(&error, Code::ToolNotFound).is_some() => {
+                bail!("{error} `mcplane tools` lists those that you may call.")
+            }
             Err(error) => error,
         };
         // This refusal alone says that nothing was sent, so that trying again is safe.

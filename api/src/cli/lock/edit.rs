@@ -9,8 +9,8 @@ use mcplane_mcp::json;
 use serde_json::{Map, Value, json};
 
 use super::outline::{self, Node, Shape};
-use crate::card::visible;
 use crate::cli::output::as_yaml;
+use crate::legible::visible;
 
 const BOM: &str = "\u{feff}";
 const UNEDITABLE: &str = "its spec is shared through an anchor, or laid out in a way that cannot be edited safely";

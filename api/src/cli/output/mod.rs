@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use self::yaml::as_yaml;
 use super::client::Json;
-use crate::card::{visible, visible_in_line};
+use crate::legible::{visible, visible_in_line};
 use crate::toolset::clip;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

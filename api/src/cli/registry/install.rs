@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{assignments, rotate, secret};
-use crate::card::visible;
 use crate::cli::client::{Client, Json, Refusal};
 use crate::cli::output::{self, Column, Format, clipped, items, text};
 use crate::cli::{Options, readiness, terminal};
+use crate::legible::visible;
 use crate::problem::Code;
 
 const DESCRIPTION_CHARS: usize = 80;

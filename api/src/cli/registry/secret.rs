@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use console::Term;
 use serde_json::json;
 
-use crate::card::visible;
 use crate::cli::Options;
 use crate::cli::output::{self, text};
+use crate::legible::visible;
 
 #[derive(clap::Args)]
 pub struct Arguments {
