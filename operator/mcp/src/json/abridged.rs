@@ -6,11 +6,13 @@ use std::borrow::Cow;
 
 use super::scan;
 
-const BLOCK: usize = 128;
-/// As long as an escape, since one that begins before a block can reach into it.
-const BEFORE: usize = 6;
-/// With one byte on either side, for the neighbours of the outermost.
-const WINDOW: usize = 1 + BEFORE + BLOCK + 1;
+/// With the escape before it, a whole number of vectors.
+const BLOCK: usize = 256 - ESCAPE;
+/// The length of the longest escape, `\uXXXX`.
+const ESCAPE: usize = 6;
+/// An escape that begins before a block can reach into it, and the two bytes before it tell whether it is one.
+const BEFORE: usize = 2 + ESCAPE;
+const WINDOW: usize = BEFORE + BLOCK + ESCAPE - 1;
 const WORTHWHILE_BYTES: usize = 1024;
 
 pub struct Abridged<'a> {
@@ -20,14 +22,33 @@ pub struct Abridged<'a> {
     cuts: Vec<(usize, usize)>,
 }
 
-/// Whether it has only characters that need no escape, and the commonest escapes. With no branch inside, this compiles
-/// to vector instructions.
-fn is_plain(window: &[u8; WINDOW]) -> bool {
-    !(1..WINDOW - 1).fold(false, |found, at| {
-        let (before, byte, after) = (window[at - 1], window[at], window[at + 1]);
-        let is_common = (after == b'"') | (after == b'n') | (after == b'r') | (after == b't');
-        found | (byte < b' ') | ((byte == b'\\') & !is_common) | ((byte == b'"') & (before != b'\\'))
-    })
+/// Whether it is certainly the inside of a string. With no branch in the loops, they compile to vector instructions.
+fn is_content(window: &[u8; WINDOW]) -> bool {
+    let is = |at: usize, byte: u8| window[at] == byte;
+    let is_bare = |at: usize| (window[at] < b' ') | (is(at, b'"') & !is(at - 1, b'\\'));
+    let is_common = |at: usize| is(at, b'"') | is(at, b'n') | is(at, b'r') | is(at, b't');
+    let is_hex = |at: usize| (window[at].wrapping_sub(b'0') < 10) | ((window[at] | 0x20).wrapping_sub(b'a') < 6);
+    let is_number = |at: usize| is(at, b'u') & is_hex(at + 1) & is_hex(at + 2) & is_hex(at + 3) & is_hex(at + 4);
+    // Three backslashes in a row are left to the parser.
+    let is_good_backslash = |at: usize| {
+        let begins_escape = is_common(at + 1) | is_number(at + 1) | is(at + 1, b'/') | is(at + 1, b'\\');
+        (!is(at - 1, b'\\') & begins_escape) | (is(at - 1, b'\\') & !is(at - 2, b'\\'))
+    };
+    !anywhere(is_bare)
+        && (!anywhere(|at| is(at, b'\\') & !is_common(at + 1)) || !anywhere(|at| is(at, b'\\') & !is_good_backslash(at)))
+}
+
+fn anywhere(holds: impl Fn(usize) -> bool) -> bool {
+    (BEFORE - ESCAPE..BEFORE + BLOCK).fold(false, |found, at| found | holds(at))
+}
+
+/// Whether this place is inside no character and no escape, given that the escapes before it are good.
+fn is_seam(text: &str, place: usize) -> bool {
+    let before = &text.as_bytes()[place + 1 - ESCAPE..place];
+    match text.as_bytes()[place] {
+        b'\\' => before.last() != Some(&b'\\'),
+        _ => text.is_char_boundary(place) && before.iter().all(|byte| *byte != b'\\'),
+    }
 }
 
 impl<'a> Abridged<'a> {
@@ -42,11 +63,13 @@ impl<'a> Abridged<'a> {
     fn cut(&mut self) {
         let (whole, bytes) = (self.whole, self.whole.as_bytes());
         let (mut tokens, mut token) = (scan::tokens(whole), 0..0);
-        let (mut kept, mut copied, mut start) = (String::new(), 0, whole.ceil_char_boundary(1 + BEFORE));
-        while let Some(window) = bytes[start - 1 - BEFORE..].first_chunk() {
-            let end = whole.floor_char_boundary(start + BLOCK);
-            let end = end - usize::from(bytes[end - 1] == b'\\');
-            if is_plain(window) && bytes[start - 1] != b'\\' {
+        let (mut kept, mut copied, mut start) = (String::new(), 0, BEFORE);
+        while let Some(window) = bytes[start - BEFORE..].first_chunk() {
+            let seam = (start + BLOCK - ESCAPE..=start + BLOCK).rfind(|place| is_seam(whole, *place));
+            let end = seam.unwrap_or(start + BLOCK);
+            if seam.is_some()
+                && is_seam(whole, start) && is_content(window)
+            {
                 if token.end <= start {
                     token = tokens.find(|token| token.end > start).unwrap_or(bytes.len()..bytes.len());
                 }
@@ -86,8 +109,8 @@ mod tests {
 
     #[test]
     fn the_parser_finds_the_same_faults_and_the_same_values() {
-        let good = ["a", "word ", "é", "😀", r"\n", r#"\""#, r"\t", "1,", " "];
-        let rare = [r"\\", r"\u00e9", r"\/", r#"",""#, r#"\\","#, r"\u12", r"\x", "\"", "\\", "\n", "\0", r#"", 1,"#];
+        let good = ["a", "word ", "é", "😀", r"\n", r#"\""#, r"\t", "1,", " ", r"\u00eF", r"\/", r"\\u", r"\\ "];
+        let rare = [r"\\", r"\u00g9", r"\b", r#"",""#, r#"\\","#, r"\u12", r"\x", "\"", "\\", "\n", "\0", r#"", 1,"#];
         let (mut random, mut counts) = (StdRng::seed_from_u64(1), [0; 2]);
         for _ in 0..5000 {
             let mut pieces: Vec<_> = (0..600).map(|_| *good.choose(&mut random).unwrap()).collect();
@@ -104,6 +127,16 @@ mod tests {
             counts[usize::from(restored.is_some())] += usize::from(abridged.text.len() < whole.len());
         }
         assert!(counts.iter().all(|count| *count > 1000), "both valid and broken texts were cut: {counts:?}");
+    }
+
+    #[test]
+    fn text_that_is_all_escapes_is_cut_too() {
+        for escape in [r"\u4e16", r"\n", r"C:\\", r"\/a"] {
+            let whole = format!(r#""{}""#, escape.repeat(5000));
+            let abridged = Abridged::of(&whole);
+            assert!(abridged.text.len() < 3 * BLOCK, "{escape}");
+            assert!(serde_json::from_str::<String>(&abridged.text).is_ok(), "{escape}");
+        }
     }
 
     #[test]

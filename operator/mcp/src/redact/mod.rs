@@ -1,5 +1,6 @@
 //! Takes secret values out of text and JSON, and changes nothing else.
 
+mod alphabet;
 mod folded;
 mod sieve;
 mod spellings;
@@ -8,11 +9,11 @@ mod tests;
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
-use memchr::memmem::Finder;
 
+use self::alphabet::Alphabet;
 use self::folded::{Unfolded, unbroken_pieces};
 use self::sieve::Sieve;
 use self::spellings::{MIN_CHARS, Spelling};
@@ -20,12 +21,10 @@ use crate::json::scan;
 
 pub const MARKER: &str = "[REDACTED]";
 
-/// How escapes begin that can stand for a character which needs none: a slash, any character, an ASCII one.
-static OPTIONAL_ESCAPES: LazyLock<[Finder; 3]> = LazyLock::new(|| ["\\/", "\\u", "\\u00"].map(Finder::new));
-
 #[derive(Clone, Default)]
 pub struct Redactor {
     layers: Vec<Arc<Layer>>,
+    alphabet: Alphabet,
 }
 
 struct Layer {
@@ -33,9 +32,6 @@ struct Layer {
     is_base64: Vec<bool>,
     /// Knows the patterns as they are, and as they are spelled in JSON that escapes only what it must.
     sieve: Sieve,
-    /// Which bytes occur in the patterns.
-    alphabet: [bool; 256],
-    is_ascii: bool,
 }
 
 struct Hit {
@@ -71,10 +67,8 @@ impl Redactor {
         let sieve =
             Sieve::new(&all.iter().map(|spelling| &*spelling.text).chain(in_json).chain(pieces).collect::<Vec<_>>());
         let is_base64 = all.iter().map(|spelling| spelling.is_base64).collect();
-        let mut alphabet = [false; 256];
-        all.iter().flat_map(|spelling| spelling.text.bytes()).for_each(|byte| alphabet[usize::from(byte)] = true);
-        let is_ascii = all.iter().all(|spelling| spelling.text.is_ascii());
-        Self { layers: vec![Arc::new(Layer { searcher, is_base64, sieve, alphabet, is_ascii })] }
+        let alphabet = Alphabet::of(all.iter().flat_map(|spelling| spelling.text.chars()));
+        Self { layers: vec![Arc::new(Layer { searcher, is_base64, sieve })], alphabet }
     }
 
     /// For text that is redacted a line at a time, where a secret of several lines never appears whole.
@@ -86,7 +80,7 @@ impl Redactor {
 
     /// A redactor for the secrets of both. It shares their tables.
     pub fn and(&self, other: &Self) -> Self {
-        Self { layers: [&self.layers[..], &other.layers].concat() }
+        Self { layers: [&self.layers[..], &other.layers].concat(), alphabet: self.alphabet.and(other.alphabet) }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -96,38 +90,35 @@ impl Redactor {
 
     /// Redacts strings, keys and numbers. The result is still valid JSON.
     pub fn json(&self, json: String) -> String {
-        let suspect = |layer: &Arc<Layer>| layer.sieve.may_match(&json);
-        if self.layers.is_empty() || !(self.layers.iter().any(suspect) || self.may_be_disguised(&json)) {
-            return json;
-        }
-        let (mut clean, mut copied) = (String::new(), 0);
-        for token in scan::tokens(&json).filter(|token| token.len() >= MIN_CHARS) {
-            if let Some(redacted) = self.token(&json[token.clone()]) {
-                clean.extend([&json[copied..token.start], "\"", &redacted, "\""]);
-                copied = token.end;
+        let (mut clean, mut copied, mut tokens) = (String::new(), 0, scan::tokens(&json));
+        let mut suspects = &*self.suspects(&json);
+        while let Some(token) = suspects.first().and_then(|first| tokens.find(|token| token.end > *first)) {
+            let own = suspects.split_off(..suspects.partition_point(|place| *place < token.end)).unwrap_or_default();
+            let is_string = json[token.clone()].starts_with('"') && token.len() > 1;
+            let inner = if is_string { token.start + 1..json.floor_char_boundary(token.end - 1) } else { token.clone() };
+            let stretches = self.alphabet.stretches(&json, inner, own);
+            for (stretch, redacted) in stretches.filter_map(|at| Some((at.clone(), self.spelled(&json[at])?))) {
+                clean.reserve(json.len() - copied);
+                let quote = if is_string { "" } else { "\"" };
+                clean.extend([&json[copied..stretch.start], quote, &redacted, quote]);
+                copied = stretch.end;
             }
         }
+        drop(tokens);
         if copied == 0 { json } else { clean + &json[copied..] }
     }
 
-    /// Whether an escape may hide a character of a pattern from the sieves. Python and Go write many that cannot.
-    fn may_be_disguised(&self, json: &str) -> bool {
-        let ([slash, any, ascii], bytes) = (&*OPTIONAL_ESCAPES, json.as_bytes());
-        if slash.find(bytes).is_some() {
-            return true;
-        }
-        let Some(first) = any.find(bytes) else { return false };
-        let is_ours = |at: usize| {
-            let code = json.get(at + 4..at + 6).and_then(|digits| u8::from_str_radix(digits, 16).ok());
-            code.is_some_and(|code| self.layers.iter().any(|layer| layer.alphabet[usize::from(code)]))
-        };
-        self.layers.iter().any(|layer| !layer.is_ascii)
-            || ascii.find_iter(&bytes[first..]).any(|at| is_ours(first + at))
+    /// Each secret in this JSON, however it is escaped, covers one of these places. They are in order.
+    fn suspects(&self, json: &str) -> Vec<usize> {
+        let mut places = Vec::new();
+        self.layers.iter().for_each(|layer| places.extend(layer.sieve.suspects(json)));
+        places.extend(self.alphabet.optional_escapes(json));
+        places.sort();
+        places
     }
 
-    /// The inside of the string that replaces this token, if it holds a secret.
-    fn token(&self, token: &str) -> Option<String> {
-        let inner = token.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(token);
+    /// What replaces this part of a JSON string, if it holds a secret.
+    fn spelled(&self, inner: &str) -> Option<String> {
         let mut hits = self.hits(&scan::unescape(inner));
         let mut escapes = scan::escapes(inner).peekable();
         let mut shift = 0;
@@ -144,7 +135,7 @@ impl Redactor {
     /// In order, with overlapping ones joined, so that no end of a secret is left standing.
     fn hits(&self, text: &str) -> Vec<Hit> {
         let mut hits = Vec::new();
-        for layer in self.layers.iter().filter(|layer| layer.sieve.may_match(text)) {
+        for layer in self.layers.iter().filter(|layer| layer.sieve.suspects(text).next().is_some()) {
             hits.extend(layer.find(text));
             if let Some(unfolded) = Unfolded::of(text) {
                 let ranges =

@@ -40,11 +40,18 @@ impl Sieve {
         ((hash >> 32) as usize & (self.bits.len() - 1), 1 << (hash >> 58))
     }
 
-    /// False means that no pattern is in the text.
-    pub fn may_match(&self, text: &str) -> bool {
-        text.as_bytes().windows(GRAM).step_by(self.stride).map(gram).any(|gram| {
+    /// Each occurrence of a pattern in the text covers one of these places.
+    pub fn suspects(&self, text: &str) -> impl Iterator<Item = usize> {
+        let may_be_ours = move |gram: u64| {
             let (word, bit) = self.place(gram);
             self.bits[word] & bit != 0 && self.grams.binary_search(&gram).is_ok()
+        };
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let mut grams = text.as_bytes().get(next..)?.windows(GRAM).step_by(self.stride).map(gram);
+            let place = next + self.stride * grams.position(may_be_ours)?;
+            next = place + self.stride;
+            Some(place)
         })
     }
 }
@@ -58,9 +65,10 @@ mod tests {
         let letters: String = ('a'..='z').cycle().take(60).collect();
         for pattern in [8, 9, 20, 39, 40, 60].map(|length| &letters[..length]) {
             let sieve = Sieve::new(&[pattern, &letters.to_uppercase()]);
-            assert!(!sieve.may_match(&"-".repeat(100)));
+            assert_eq!(sieve.suspects(&"-".repeat(100)).next(), None);
             for (before, after) in (0..70).flat_map(|before| [(before, 0), (before, 50)]) {
-                assert!(sieve.may_match(&["-".repeat(before), pattern.into(), "-".repeat(after)].concat()), "{before}");
+                let text = ["-".repeat(before), pattern.into(), "-".repeat(after)].concat();
+                assert!(sieve.suspects(&text).any(|place| (before..before + pattern.len()).contains(&place)), "{before}");
             }
         }
     }

@@ -139,3 +139,22 @@ fn one_escaped_character_hides_no_secret_among_harmless_escapes() {
         }
     }
 }
+
+#[test]
+fn looking_only_around_suspects_finds_what_decoding_everything_does() {
+    let random = &mut StdRng::seed_from_u64(3);
+    for _ in 0..600 {
+        let secret = random_secret(random);
+        let encoded = BASE64_STANDARD.encode(format!("{secret}{}", "?".repeat(30)));
+        let (head, tail) = encoded.split_at(random.random_range(0..encoded.len()));
+        let forms = [secret.clone(), format!("{head}\r\n{}{tail}", " ".repeat(300)), secret.chars().skip(1).collect()];
+        let mut inner = String::new();
+        for _ in 0..6 {
+            let (filler, form) = (random_text(random, "qrs ,;(\n\"\\ü/", 0..90), forms.choose(random).unwrap());
+            inner += &(spell(random, &filler) + &spell(random, form));
+        }
+        let redactor = Redactor::new([&secret]);
+        let whole = redactor.spelled(&inner).unwrap_or(inner.clone());
+        assert_eq!(redactor.json(format!("[\"{inner}\"]")), format!("[\"{whole}\"]"), "{secret:?}");
+    }
+}

@@ -1,0 +1,82 @@
+//! The characters that the secrets are spelled with. No secret reaches across any other, so a long text is decoded and
+//! searched only around the places where one may be.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+const BLOCK: usize = 256;
+
+static ESCAPES: LazyLock<[Finder; 2]> = LazyLock::new(|| ["\\/", "\\u"].map(Finder::new));
+
+#[derive(Clone, Copy, Default)]
+pub struct Alphabet {
+    /// A bit for each character.
+    ascii: u128,
+    /// Whether there is any other.
+    is_wide: bool,
+}
+
+/// How much of the text has no escape from `\u0000` to `\u007f`, at least. With no branch in the inner loop, that compiles
+/// to vector instructions.
+fn without_ascii_escapes(bytes: &[u8]) -> usize {
+    let is_free = |block: &[u8; BLOCK + 4]| {
+        let begins = |at: usize| (block[at] == b'\\') & (block[at + 1] == b'u') & (block[at + 2] == b'0');
+        !(0..BLOCK).fold(false, |found, at| found | (begins(at) & (block[at + 3] == b'0') & (block[at + 4] < b'8')))
+    };
+    (0..).step_by(BLOCK).find(|start| !bytes[*start..].first_chunk().is_some_and(is_free)).unwrap_or(0)
+}
+
+impl Alphabet {
+    pub fn of(characters: impl Iterator<Item = char>) -> Self {
+        let one = |character: char| Self {
+            ascii: 1u128.checked_shl(character.into()).unwrap_or(0),
+            is_wide: !character.is_ascii(),
+        };
+        characters.map(one).fold(Self::default(), Self::and)
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self { ascii: self.ascii | other.ascii, is_wide: self.is_wide || other.is_wide }
+    }
+
+    fn has(self, code: u32) -> bool {
+        self.ascii.checked_shr(code).map_or(self.is_wide, |bits| bits & 1 == 1)
+    }
+
+    /// Where this JSON may spell one of the characters with an escape that it need not use, which hides it from a
+    /// sieve. Python and Go write many escapes, but seldom of these characters.
+    pub fn optional_escapes(self, json: &str) -> impl Iterator<Item = usize> {
+        let ([slash, number], bytes) = (&*ESCAPES, json.as_bytes());
+        let slashes = self.has('/'.into()).then(|| slash.find_iter(bytes));
+        let first = number.find(bytes).unwrap_or(bytes.len());
+        let first = first + if self.is_wide { 0 } else { without_ascii_escapes(&bytes[first..]) };
+        let numbers = number.find_iter(&bytes[first..]).map(move |at| first + at);
+        let is_ours = move |at: &usize| {
+            let digits = bytes[at + 2..].first_chunk::<4>().unwrap_or(&[0; 4]);
+            self.has(digits.iter().fold(0, |code, digit| code << 4 | char::from(*digit).to_digit(16).unwrap_or(0)))
+        };
+        slashes.into_iter().flatten().chain(numbers.filter(is_ours))
+    }
+
+    /// Whether it can be part of a secret, of an escape, of a number, or of the break between two lines of base64.
+    fn may_join(self, character: char) -> bool {
+        character.is_ascii_alphanumeric()
+            || character.is_ascii_whitespace()
+            || matches!(character, '\\' | '"' | '/' | '+' | '-' | '.')
+            || self.has(character.into())
+    }
+
+    /// The parts of a token that a secret which covers one of the places can lie in. None cuts an escape.
+    pub fn stretches(self, json: &str, token: Range<usize>, places: &[usize]) -> impl Iterator<Item = Range<usize>> {
+        let mut rest = token;
+        places.iter().filter_map(move |place| {
+            let place = Some(json.floor_char_boundary(*place)).filter(|place| rest.contains(place))?;
+            let joins = |character| self.may_join(character);
+            let start = rest.start + json[rest.start..place].trim_end_matches(joins).len();
+            rest.start = rest.end - json[place..rest.end].trim_start_matches(joins).len();
+            Some(start..rest.start)
+        })
+    }
+}
