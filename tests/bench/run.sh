@@ -30,7 +30,7 @@ if ! nginx=$(find_nginx); then
   nginx=$(find_nginx) || die "install nginx with your package manager, and run this again"
 fi
 
-(cd "$root" && cargo build --release --locked -p mcplane -p mcplane-bench)
+(cd "$root" && cargo build --release --locked -p mcplane -p mcplane-bench -p mcplane-sidecar)
 release=$(cd "$root" && cd "${CARGO_TARGET_DIR:-target}/release" && pwd)
 
 # /tmp is often held in memory, which would make mcplane's database writes look cheaper than they are.

@@ -5,6 +5,7 @@ use memchr::memmem;
 
 use crate::http::{self, Connection, Message};
 use crate::upstream::{BLOB_BYTES, BLOB_END, code};
+use crate::workload::Workload;
 
 const HELLO: &str =
     r#"{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"mcplane-bench","version":"1"}}"#;
@@ -56,9 +57,18 @@ pub struct Client {
     ballast: String,
     /// The last request id used. Each client has its own range, so that a reply to another cannot pass the check.
     id: usize,
+    pub tool_calls: usize,
 }
 
 impl Client {
+    pub async fn all(endpoint: &Endpoint, workload: Workload) -> Result<Vec<Self>> {
+        let mut clients = Vec::new();
+        for number in 0..workload.clients() {
+            clients.push(Self::open(endpoint, workload.call(), workload.dialect(), number).await?);
+        }
+        Ok(clients)
+    }
+
     pub async fn open(endpoint: &Endpoint, call: Call, dialect: Dialect, number: usize) -> Result<Self> {
         let Endpoint { port, path, tool_prefix, headers } = endpoint;
         let tool = format!("{tool_prefix}{}", if matches!(call, Call::Blob) { "blob" } else { "echo" });
@@ -74,7 +84,8 @@ impl Client {
             Call::Upload => format!(r#","file":{}"#, serde_json::json!(code(BLOB_BYTES))),
             _ => String::new(),
         };
-        let mut client = Self { connection, head, call, dialect, tool, ballast, id: number * 10_000_000 };
+        let mut client =
+            Self { connection, head, call, dialect, tool, ballast, id: number * 10_000_000, tool_calls: 0 };
         if dialect == Dialect::Legacy {
             client.handshake().await?;
         }
@@ -103,6 +114,7 @@ impl Client {
     }
 
     async fn call_tool(&mut self, text: &str) -> Result<Message> {
+        self.tool_calls += 1;
         let arguments = format!(r#""arguments":{{"text":"{text}"{}}}"#, self.ballast);
         let meta = match self.dialect {
             Dialect::Rest => return self.post(&format!("{{{arguments}}}")).await,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::client::Client;
-use crate::gateway::{Gateway, Kind, Programs, Servers, Transport, mcplane};
+use crate::gateway::{Gateway, Kind, Programs, Servers, Transport, mcplane, nginx, sidecar};
 use crate::load::{self, Figures};
 use crate::process::Process;
 use crate::workload::Workload;
@@ -83,6 +83,10 @@ async fn take_turns(options: &Options, group: &[Workload], results: &mut Results
             results.rounds.entry(*key).or_default().push(figures);
         }
     }
+    for (name, _, case) in cases.iter().filter(|(_, (_, kind), _)| *kind == Kind::Mcplane) {
+        let calls = case.clients.iter().map(|client| client.tool_calls).sum();
+        mcplane::check_protections(&case.gateway, calls).await.context(name.clone())?;
+    }
     Ok(())
 }
 
@@ -90,24 +94,30 @@ async fn take_turns(options: &Options, group: &[Workload], results: &mut Results
 struct Case {
     clients: Vec<Client>,
     gateway: Gateway,
-    _upstream: Option<Process>,
+    sidecar: Option<Process>,
+    _upstream: [Option<Process>; 2],
 }
 
 impl Case {
     async fn start(workload: Workload, kind: Kind, programs: &Programs) -> Result<Self> {
-        let (servers, upstream) = start_upstream(workload).await?;
-        let gateway = Gateway::start(kind, programs, &servers, workload.setup()).await?;
-        let mut clients = Vec::new();
-        for number in 0..workload.clients() {
-            clients.push(Client::open(&gateway.endpoint, workload.call(), workload.dialect(), number).await?);
+        let ((mut servers, upstream), mut sidecar, mut tls) = (start_upstream(workload).await?, None, None);
+        if workload == Workload::Sidecar {
+            let Gateway { endpoint, process } = sidecar::start(&programs.sidecar()?, &servers).await?;
+            (servers.transport, sidecar) = (Transport::Sidecar { port: endpoint.port }, process);
+        } else if let (Workload::Tls, Transport::Http { port }) = (workload, &servers.transport) {
+            let Gateway { endpoint, process } = nginx::start_tls(&programs.nginx, *port).await?;
+            let authority = process.as_ref().context("no process")?.file("ca.pem");
+            (servers.transport, tls) = (Transport::Https { port: endpoint.port, authority }, process);
         }
-        Ok(Self { clients, gateway, _upstream: upstream })
+        let gateway = Gateway::start(kind, programs, &servers, workload.setup()).await?;
+        let clients = Client::all(&gateway.endpoint, workload).await?;
+        Ok(Self { clients, gateway, sidecar, _upstream: [upstream, tls] })
     }
 
     async fn round(&mut self, length: Duration) -> Result<Figures> {
-        let process = self.gateway.process.as_ref();
-        load::round(&mut self.clients, process, length).await.inspect_err(|_| {
-            eprint!("{}", process.map(Process::output).unwrap_or_default());
+        let processes = Vec::from_iter(self.gateway.process.iter().chain(&self.sidecar));
+        load::round(&mut self.clients, &processes, length).await.inspect_err(|_| {
+            processes.iter().for_each(|process| eprint!("{}", process.output()));
         })
     }
 }
@@ -115,7 +125,7 @@ impl Case {
 /// Gives no process for a stdio server: the gateway starts that.
 pub async fn start_upstream(workload: Workload) -> Result<(Servers, Option<Process>)> {
     let (count, tools) = (workload.servers(), workload.tools_per_server());
-    if workload == Workload::Stdio {
+    if workload.baseline() == Workload::Stdio {
         let (program, args) = (std::env::current_exe()?, vec!["upstream".into(), format!("--tools={tools}")]);
         return Ok((Servers { count, transport: Transport::Stdio { program, args } }, None));
     }

@@ -1,4 +1,4 @@
-//! One round: clients call in a closed loop while the gateway's process is watched.
+//! One round: clients call in a closed loop while the gateway's processes are watched.
 
 use std::time::{Duration, Instant};
 
@@ -19,14 +19,14 @@ pub struct Figures {
 }
 
 /// A quarter of `length` goes before the round as warm-up.
-pub async fn round(clients: &mut Vec<Client>, gateway: Option<&Process>, length: Duration) -> Result<Figures> {
+pub async fn round(clients: &mut Vec<Client>, gateway: &[&Process], length: Duration) -> Result<Figures> {
     call_for(clients, length / 4).await?;
     let cpu_before = settled_cpu_time(gateway).await?;
     let start = Instant::now();
     let latencies = call_for(clients, length).await?;
     let elapsed = start.elapsed();
-    let resident_kib = gateway.map_or(Ok(0), Process::resident_kib)?;
-    let anonymous_kib = gateway.map_or(Ok(0), Process::anonymous_kib)?;
+    let resident_kib = gateway.iter().map(|process| process.resident_kib()).sum::<Result<u64>>()?;
+    let anonymous_kib = gateway.iter().map(|process| process.anonymous_kib()).sum::<Result<u64>>()?;
     let cpu = settled_cpu_time(gateway).await? - cpu_before;
     let calls = latencies.len() as f64;
     Ok(Figures {
@@ -45,7 +45,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 }
 
 /// Returns each call's latency in microseconds. Every client calls at least once.
-async fn call_for(clients: &mut Vec<Client>, length: Duration) -> Result<Vec<f64>> {
+pub async fn call_for(clients: &mut Vec<Client>, length: Duration) -> Result<Vec<f64>> {
     let end = Instant::now() + length;
     let keep_calling = |mut client: Client| async move {
         let mut latencies = Vec::new();
@@ -68,12 +68,12 @@ async fn call_for(clients: &mut Vec<Client>, length: Duration) -> Result<Vec<f64
 
 /// Waits, for at most 2 s, until the gateway is idle. Work that it put off, such as writing audit rows, then counts
 /// toward the calls that caused it and does not slow the next gateway's turn.
-async fn settled_cpu_time(gateway: Option<&Process>) -> Result<Duration> {
-    let Some(gateway) = gateway else { return Ok(Duration::ZERO) };
-    let mut used = gateway.cpu_time()?;
+async fn settled_cpu_time(gateway: &[&Process]) -> Result<Duration> {
+    let cpu_time = || gateway.iter().map(|process| process.cpu_time()).sum::<Result<Duration>>();
+    let mut used = cpu_time()?;
     for _ in 0..20 {
         tokio::time::sleep(Duration::from_millis(100)).await;
-        if std::mem::replace(&mut used, gateway.cpu_time()?) == used {
+        if std::mem::replace(&mut used, cpu_time()?) == used {
             break;
         }
     }

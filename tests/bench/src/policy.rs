@@ -9,7 +9,8 @@ use crate::client::Client;
 use crate::driver::start_upstream;
 use crate::gateway::{Gateway, Programs, Servers, mcplane};
 use crate::http::{self, Connection, Message};
-use crate::registry::{call_for, spread};
+use crate::load::call_for;
+use crate::registry::spread;
 use crate::workload::Workload;
 
 /// Turns are short, so that those of one round meet the same machine.
@@ -65,20 +66,21 @@ fn estimate(values: impl Iterator<Item = f64>) -> [f64; 3] {
     [middle, middle.saturating_sub(reach), (middle + reach).min(values.len() - 1)].map(|at| values[at])
 }
 
-/// The gateway's CPU time for a call, in microseconds.
-async fn cost_of_a_call(gateway: &Gateway, client: &mut Client) -> Result<f64> {
-    let (process, mut calls) = (gateway.process.as_ref().context("no process")?, Vec::new());
-    call_for(client, WARM_UP, &mut Vec::new()).await?;
+/// The gateway's CPU time for a call, in microseconds. With a single client, that would mostly tell which core the
+/// kernel had last put each process on.
+async fn cost_of_a_call(gateway: &Gateway, clients: &mut Vec<Client>) -> Result<f64> {
+    let process = gateway.process.as_ref().context("no process")?;
+    call_for(clients, WARM_UP).await?;
     let before = process.thread_time()?;
-    call_for(client, TURN, &mut calls).await?;
-    Ok(process.thread_time()?.saturating_sub(before).as_secs_f64() * 1e6 / calls.len() as f64)
+    let calls = call_for(clients, TURN).await?.len();
+    Ok(process.thread_time()?.saturating_sub(before).as_secs_f64() * 1e6 / calls as f64)
 }
 
 /// One gateway has each set of rules in turn, and a turn is compared with the one without rules in the same round.
 async fn rules(options: &Options) -> Result<[String; 3]> {
-    let (servers, _upstream) = start_upstream(Workload::Latency).await?;
+    let (servers, _upstream) = start_upstream(Workload::Remote).await?;
     let gateway = mcplane::start(&options.programs.mcplane()?, &servers).await?;
-    let mut client = Client::open(&gateway.endpoint, Workload::Latency.call(), Workload::Latency.dialect(), 0).await?;
+    let mut clients = Client::all(&gateway.endpoint, Workload::Remote).await?;
     let about = |server: &str| {
         let rule =
             |(number, when)| json!({"name": format!("r{number}"), "when": when, "action": "Deny", "servers": [server]});
@@ -93,7 +95,7 @@ async fn rules(options: &Options) -> Result<[String; 3]> {
             let probe =
                 post(&gateway, &path, &gateway.endpoint.headers, json!({"arguments": {"text": "drop table"}})).await?;
             ensure!(probe.is_success() == (set != 1), "the rules are not in force: {}", probe.excerpt());
-            costs[set] = cost_of_a_call(&gateway, &mut client).await?;
+            costs[set] = cost_of_a_call(&gateway, &mut clients).await?;
         }
         rounds.push(costs);
     }

@@ -20,6 +20,10 @@ pub struct Process {
 impl Process {
     /// Runs `program` in `dir`. It inherits no environment, so that no log level or proxy setting sways a result.
     pub fn spawn(dir: TempDir, program: &Path, args: &[&str]) -> Result<Self> {
+        Self::spawn_with(dir, program, args, &[])
+    }
+
+    pub fn spawn_with(dir: TempDir, program: &Path, args: &[&str], environment: &[(&str, &Path)]) -> Result<Self> {
         let output = File::create(dir.path().join("output"))?;
         let child = Command::new(program)
             .args(args)
@@ -27,6 +31,7 @@ impl Process {
             .env_clear()
             .env("HOME", dir.path())
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .envs(environment.iter().copied())
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(output)

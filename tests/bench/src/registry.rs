@@ -79,7 +79,7 @@ fn pages(entries: usize) -> Vec<String> {
     (0..entries).step_by(PAGE).map(page).collect()
 }
 
-pub async fn call_for(client: &mut Client, length: Duration, times: &mut Vec<Duration>) -> Result<()> {
+async fn call_for(client: &mut Client, length: Duration, times: &mut Vec<Duration>) -> Result<()> {
     let began = Instant::now();
     while began.elapsed() < length {
         let start = Instant::now();

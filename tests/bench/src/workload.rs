@@ -7,7 +7,7 @@ use crate::upstream::{Manner, Payload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Workload {
-    /// A small call to a remote server; also gives resident memory. It is the baseline of the next nine.
+    /// A small call to a remote server; also gives resident memory. It is the baseline of those down to `conversations`.
     Remote,
     /// The same through REST.
     Rest,
@@ -25,10 +25,16 @@ pub enum Workload {
     Postgres,
     /// The same from 320 clients.
     Crowd,
+    /// The same to a server behind TLS. Needs nginx and openssl.
+    Tls,
+    /// The same on two threads, which is the default from four cores up.
+    Threads,
     /// The same with a new conversation for each call, under a standing grant.
     Conversations,
-    /// A small call to a stdio server.
+    /// A small call to a stdio server. It is the baseline of the next.
     Stdio,
+    /// The same through a sidecar, as in a cluster. The time is that of both processes.
+    Sidecar,
     /// A 256 KiB text result. It is the baseline of the next two.
     Large,
     /// The same through REST.
@@ -60,8 +66,8 @@ use Workload::*;
 impl Workload {
     /// Workloads whose figures are compared with the first's, and which therefore take turns.
     pub const GROUPS: &[&[Self]] = &[
-        &[Remote, Rest, Bridged, BridgedBack, Modern, Events, Jwt, Postgres, Crowd, Conversations],
-        &[Stdio],
+        &[Remote, Rest, Bridged, BridgedBack, Modern, Events, Jwt, Postgres, Crowd, Tls, Threads, Conversations],
+        &[Stdio, Sidecar],
         &[Large, LargeRest, Huge],
         &[Quoted],
         &[Escaped],
@@ -79,7 +85,7 @@ impl Workload {
     pub fn gateways(self) -> &'static [Kind] {
         match self {
             Remote | Large | Quoted | Escaped | Leaky | Rows | Upload => &[Kind::Nginx, Kind::Peer, Kind::Mcplane],
-            Stdio | List | Events => &[Kind::Peer, Kind::Mcplane],
+            Stdio | List | Events | Tls => &[Kind::Peer, Kind::Mcplane],
             Latency => &[Kind::Direct, Kind::Nginx, Kind::Peer, Kind::Mcplane],
             _ => &[Kind::Mcplane],
         }
@@ -148,6 +154,7 @@ impl Workload {
         match self {
             Jwt => Setup::Jwt,
             Postgres => Setup::Postgres,
+            Threads => Setup::TwoThreads,
             Conversations => Setup::StandingGrant,
             _ => Setup::Plain,
         }

@@ -23,9 +23,6 @@ pub struct Options {
     /// The chart that is installed there.
     #[arg(long, value_name = "PATH", default_value = "charts/mcplane")]
     chart: PathBuf,
-    /// The sidecar [default: the one beside mcplane]
-    #[arg(long, value_name = "PATH")]
-    sidecar: Option<PathBuf>,
     /// For how many seconds the processes are watched at rest. Each server's health is checked every 30.
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..))]
     rest: u64,
@@ -43,7 +40,7 @@ fn row(cells: &[&str], is_met: bool) -> String {
 
 pub async fn run(options: &Options) -> Result<String> {
     let mcplane = options.programs.mcplane()?;
-    let sidecar = std::path::absolute(options.sidecar.clone().unwrap_or(mcplane.with_file_name("mcplane-sidecar")))?;
+    let sidecar = options.programs.sidecar()?;
     let mut tables = String::from("| Workload | Measured | Target | Met |\n|---|---|---|---|\n");
     tables += &sidecar::rows(&sidecar, &mcplane).await.context("the sidecar")?;
     tables += &laptop::rows(&mcplane).await.context("on a laptop")?;

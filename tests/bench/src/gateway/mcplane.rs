@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use super::sidecar::ONLY_REVISION;
 use super::{Gateway, Servers, Transport};
 use crate::client::Endpoint;
 use crate::http::{self, Connection, Message};
@@ -21,6 +22,7 @@ pub enum Setup {
     #[default]
     Plain,
     Postgres,
+    TwoThreads,
     /// Claimed, and called with a token of the upstream's issuer.
     Jwt,
     /// Calls name no conversation, and need no consent.
@@ -78,14 +80,17 @@ async fn serve(program: &Path, servers: &Servers, variant: &Variant<'_>) -> Resu
     if variant.setup == Setup::Postgres {
         args.extend(["--database-url", variant.database_url.context("give an empty database in --database-url")?]);
     }
-    let mut process = Process::spawn(dir, program, &args)?;
+    if variant.setup == Setup::TwoThreads {
+        args.push("--threads=2");
+    }
+    let mut process = Process::spawn_with(dir, program, &args, &servers.environment())?;
     let port = process.wait_for("/readyz succeeded", ready_port).await?;
     Ok(Serving { process, port, took: start.elapsed() })
 }
 
 fn settings(servers: &Servers, setup: Setup) -> Result<String> {
     let (kind, spec) = match setup {
-        Setup::Plain | Setup::Postgres => return Ok(String::new()),
+        Setup::Plain | Setup::Postgres | Setup::TwoThreads => return Ok(String::new()),
         Setup::StandingGrant => {
             ("McpPolicy", json!({"standingGrants": [{"subjects": ["owner"], "servers": [Servers::FIRST]}]}))
         }
@@ -106,8 +111,12 @@ fn settings(servers: &Servers, setup: Setup) -> Result<String> {
 fn manifest(servers: &Servers, mut spec: Value) -> String {
     let reference = json!({"secretKeyRef": {"name": "bench", "key": "token"}});
     match &servers.transport {
-        Transport::Http { port } => {
-            spec["remote"] = json!({"url": format!("http://127.0.0.1:{port}/mcp"), "bearerToken": reference});
+        remote @ (Transport::Http { .. } | Transport::Https { .. }) => {
+            spec["remote"] = json!({"url": remote.url(), "bearerToken": reference});
+        }
+        remote @ Transport::Sidecar { .. } => {
+            let revision = json!({"name": mcplane_sidecar::REVISION.as_str(), "value": ONLY_REVISION});
+            spec["remote"] = json!({"url": remote.url(), "bearerToken": reference, "headers": [revision]});
         }
         Transport::Stdio { program, args } => {
             spec["stdio"] =
@@ -153,6 +162,24 @@ async fn consent(Endpoint { port, tool_prefix, headers, .. }: &Endpoint, admin: 
     let id = problem["approval"]["id"].as_str();
     let id = id.with_context(|| format!("the first call did not ask for consent: {}", refusal.excerpt()))?;
     allow(*port, admin, id).await
+}
+
+/// Fails unless redaction and the label are at work, and the audit trail has an entry for each of the calls made.
+pub async fn check_protections(gateway: &Gateway, calls: usize) -> Result<()> {
+    let Endpoint { port, tool_prefix, headers, .. } = &gateway.endpoint;
+    let admin = authorization(gateway.process.as_ref().context("no process")?, "data/admin.token")?;
+    let reply = request("GET", *port, "/v1/audit?limit=1", &admin, "").await?;
+    let newest = serde_json::from_slice::<Value>(&reply.body)?["items"][0]["id"].as_u64();
+    ensure!(newest >= Some(calls as u64), "{calls} calls were made, and the audit trail ends with {}", reply.excerpt());
+
+    let (path, body) = (format!("/v1/tools/{tool_prefix}echo/call"), json!({"arguments": {"text": SECRET}}));
+    let reply = request("POST", *port, &path, headers, &body.to_string()).await?;
+    let text = String::from_utf8_lossy(&reply.body);
+    ensure!(
+        text.contains("[REDACTED]") && text.contains("<<<UNTRUSTED") && !text.contains(SECRET),
+        "unguarded: {text}"
+    );
+    Ok(())
 }
 
 pub async fn allow(port: u16, admin: &str, id: &str) -> Result<()> {

@@ -1,8 +1,9 @@
 //! Configures and starts each gateway.
 
 pub mod mcplane;
-mod nginx;
+pub mod nginx;
 mod peer;
+pub mod sidecar;
 
 use std::path::{Path, PathBuf};
 
@@ -30,13 +31,16 @@ pub enum Kind {
 pub struct Programs {
     /// The nginx binary.
     #[arg(long, value_name = "PATH", default_value = "nginx", value_parser = program)]
-    nginx: PathBuf,
+    pub nginx: PathBuf,
     /// The mcp-proxy binary.
     #[arg(long, value_name = "PATH", default_value = "mcp-proxy", value_parser = program)]
     peer: PathBuf,
     /// The mcplane binary [default: the one beside this program]
     #[arg(long, value_name = "PATH", value_parser = program)]
     mcplane: Option<PathBuf>,
+    /// The sidecar [default: the one beside mcplane]
+    #[arg(long, value_name = "PATH", value_parser = program)]
+    sidecar: Option<PathBuf>,
     /// An empty PostgreSQL database, for the workload `postgres`.
     #[arg(long, value_name = "URL")]
     pub database_url: Option<String>,
@@ -45,6 +49,10 @@ pub struct Programs {
 impl Programs {
     pub fn mcplane(&self) -> Result<PathBuf> {
         Ok(self.mcplane.clone().unwrap_or(std::env::current_exe()?.with_file_name("mcplane")))
+    }
+
+    pub fn sidecar(&self) -> Result<PathBuf> {
+        Ok(self.sidecar.clone().unwrap_or(self.mcplane()?.with_file_name("mcplane-sidecar")))
     }
 }
 
@@ -60,8 +68,32 @@ pub struct Servers {
 }
 
 pub enum Transport {
-    Http { port: u16 },
-    Stdio { program: PathBuf, args: Vec<String> },
+    Http {
+        port: u16,
+    },
+    /// With the file of the authority that its certificate comes from.
+    Https {
+        port: u16,
+        authority: PathBuf,
+    },
+    Sidecar {
+        port: u16,
+    },
+    Stdio {
+        program: PathBuf,
+        args: Vec<String>,
+    },
+}
+
+impl Transport {
+    fn url(&self) -> String {
+        match self {
+            Self::Http { port } => format!("http://127.0.0.1:{port}/mcp"),
+            Self::Https { port, .. } => format!("https://127.0.0.1:{port}/mcp"),
+            Self::Sidecar { port } => format!("http://127.0.0.1:{port}{}", mcplane_sidecar::route::MCP),
+            Self::Stdio { .. } => String::new(),
+        }
+    }
 }
 
 impl Servers {
@@ -70,6 +102,14 @@ impl Servers {
 
     fn names(&self) -> impl Iterator<Item = String> {
         (0..self.count).map(|number| format!("s{number}"))
+    }
+
+    /// What a gateway needs in its environment.
+    fn environment(&self) -> Vec<(&str, &Path)> {
+        match &self.transport {
+            Transport::Https { authority, .. } => vec![("SSL_CERT_FILE", authority)],
+            _ => Vec::new(),
+        }
     }
 
     fn only_port(&self) -> Result<u16> {
