@@ -1,6 +1,7 @@
 //! What has been declared, and where it is kept.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,24 +10,37 @@ use mcplane_crds::instance::IdentityProvider;
 use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, McpToolset, Resource, Secret};
 use tokio::sync::watch;
 
-/// Names a resource among those of its kind. On a laptop the namespace is empty.
+/// Names a resource among those of its kind. Every change copies the maps that have these, so a copy is a pointer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
+pub struct Key(Arc<Names>);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Names {
+    /// Empty on a laptop.
     pub namespace: String,
     pub name: String,
 }
 
+impl Deref for Key {
+    type Target = Names;
+
+    fn deref(&self) -> &Names {
+        &self.0
+    }
+}
+
 impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self(Arc::new(Names { namespace: namespace.into(), name: name.into() }))
+    }
+
     pub fn of(metadata: &ObjectMeta) -> Self {
-        Self {
-            namespace: metadata.namespace.clone().unwrap_or_default(),
-            name: metadata.name.clone().unwrap_or_default(),
-        }
+        Self::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
     }
 
     /// The key of another resource in the same namespace.
     pub fn sibling(&self, name: &str) -> Self {
-        Self { namespace: self.namespace.clone(), name: name.to_owned() }
+        Self::new(&self.namespace, name)
     }
 
     /// Whether a policy or toolset applies to a namespace's servers. Only those of the instance's `home` reach others.
@@ -50,7 +64,7 @@ pub struct Desired {
 impl Desired {
     /// The key of a resource in the instance's own namespace.
     pub fn key(&self, name: &str) -> Key {
-        Key { namespace: self.home.clone(), name: name.to_owned() }
+        Key::new(&self.home, name)
     }
 
     /// A resource in the instance's own namespace.

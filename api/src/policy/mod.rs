@@ -93,7 +93,7 @@ impl Policies {
         let provided = desired
             .servers
             .keys()
-            .map(|Key { namespace, name }| (name.clone(), (namespace.clone(), policies.gather(namespace, name))));
+            .map(|key| (key.name.clone(), (key.namespace.clone(), policies.gather(&key.namespace, &key.name))));
         policies.by_server = Arc::new(provided.collect());
         policies
     }

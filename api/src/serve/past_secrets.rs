@@ -28,7 +28,7 @@ impl PastSecrets {
     pub async fn recall(store: Arc<Store>, planner: Arc<Planner>) -> Result<Self> {
         let stored: Record = store.sealed_setting(SETTING).await?.unwrap_or_default();
         planner.recall(
-            stored.iter().cloned().map(|(namespace, name, values)| (Key { namespace, name }, values)).collect(),
+            stored.iter().map(|(namespace, name, values)| (Key::new(namespace, name), values.clone())).collect(),
         );
         Ok(Self { store, planner, stored: stored.into() })
     }

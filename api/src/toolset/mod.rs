@@ -10,7 +10,7 @@ use std::sync::Arc;
 use mcplane_crds::toolset::{Presentation, ToolSelector};
 use mcplane_crds::{McpServer, McpToolsetSpec};
 use mcplane_operator::catalog::{Naming, Offer, Tool};
-use mcplane_operator::desired::{Desired, Key};
+use mcplane_operator::desired::Desired;
 use parking_lot::RwLock;
 use wildmatch::WildMatch;
 
@@ -78,7 +78,8 @@ impl Toolset {
         declared
             .sort_by_key(|(key, toolset)| (key.namespace != desired.home, toolset.metadata.creation_timestamp.clone()));
         let mut all = BTreeMap::new();
-        for (key @ Key { name, .. }, toolset) in declared {
+        for (key, toolset) in declared {
+            let name = &key.name;
             if all.contains_key(name) {
                 continue;
             }

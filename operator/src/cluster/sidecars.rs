@@ -141,8 +141,8 @@ struct Sidecar {
 impl Sidecar {
     /// Made anew for each use, since the key can be replaced.
     fn endpoint(&self, route: &str) -> Result<Endpoint, Failure> {
-        let (Key { namespace, name }, keys) = (Key::of(&self.server.metadata), self.sidecars.keys.borrow());
-        let url = format!("http://{}.{namespace}.svc:{PORT}{route}", object_name(&name));
+        let (key, keys) = (Key::of(&self.server.metadata), self.sidecars.keys.borrow());
+        let url = format!("http://{}.{}.svc:{PORT}{route}", object_name(&key.name), key.namespace);
         let value = |text: String| HeaderValue::try_from(text).expect("hex digits are a valid header value");
         let mut token = value(format!("Bearer {}", keys.sidecar_token(&self.server)));
         token.set_sensitive(true);

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Cluster, GATEWAY, bounded, events, unless_overtaken};
 use crate::connection::{Change, Connections};
-use crate::desired::Key;
+use crate::desired::{Key, Names};
 use crate::plan::Plan;
 
 const STALLED: &str = "Stalled";
@@ -139,11 +139,11 @@ pub(super) fn awake_until(server: &McpServer) -> Option<Timestamp> {
 
 /// Any gateway writes this. It takes effect only if the server is still as it was seen, so the time never goes back.
 pub(super) async fn keep_awake(cluster: &Cluster, server: &McpServer, until: Timestamp) -> kube::Result<()> {
-    let Key { namespace, name } = Key::of(&server.metadata);
+    let Names { namespace, name } = &*Key::of(&server.metadata);
     let metadata = json!({"resourceVersion": server.metadata.resource_version});
     let patch = Patch::Merge(json!({"metadata": metadata, "status": {"awakeUntil": until}}));
     let params = PatchParams { field_manager: Some(format!("{GATEWAY}-waker")), ..Default::default() };
-    send(cluster, &namespace, &name, &params, &patch)
+    send(cluster, namespace, name, &params, &patch)
         .await
         .inspect_err(|error| tracing::warn!(namespace, server = name, %error, "cannot keep the server awake"))
 }
@@ -155,11 +155,11 @@ pub(super) async fn write(
     server: &McpServer,
     status: McpServerStatus,
 ) -> kube::Result<()> {
-    let Key { namespace, name } = Key::of(&server.metadata);
+    let Names { namespace, name } = &*Key::of(&server.metadata);
     // The UID keeps this from landing on a new server of the same name.
     let metadata = json!({"name": name, "uid": server.metadata.uid});
     let patch = json!({"apiVersion": API_VERSION, "kind": Kind::McpServer, "metadata": metadata, "status": status});
-    send(cluster, &namespace, &name, &PatchParams::apply(manager).force(), &Patch::Apply(patch)).await.inspect_err(
+    send(cluster, namespace, name, &PatchParams::apply(manager).force(), &Patch::Apply(patch)).await.inspect_err(
         |error| {
             tracing::warn!(namespace, server = name, %error, "cannot write the status");
             cluster.metrics.write_failures.inc();

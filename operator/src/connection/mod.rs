@@ -11,10 +11,11 @@ mod session;
 mod sleep;
 mod status;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use foldhash::HashSet;
 use mcplane_crds::{McpServer, McpServerStatus};
 use mcplane_mcp::Failure;
 use mcplane_mcp::client::List;

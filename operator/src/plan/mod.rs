@@ -6,9 +6,10 @@ mod stdio;
 mod tests;
 mod values;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use mcplane_crds::gate::{self, Isolation};
 use mcplane_crds::server::{ClientFeature, Reason};
 use mcplane_crds::{McpServer, digest};

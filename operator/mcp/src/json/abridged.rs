@@ -35,7 +35,8 @@ fn is_content(window: &[u8; WINDOW]) -> bool {
         (!is(at - 1, b'\\') & begins_escape) | (is(at - 1, b'\\') & !is(at - 2, b'\\'))
     };
     !anywhere(is_bare)
-        && (!anywhere(|at| is(at, b'\\') & !is_common(at + 1)) || !anywhere(|at| is(at, b'\\') & !is_good_backslash(at)))
+        && (!anywhere(|at| is(at, b'\\') & !is_common(at + 1))
+            || !anywhere(|at| is(at, b'\\') & !is_good_backslash(at)))
 }
 
 fn anywhere(holds: impl Fn(usize) -> bool) -> bool {
@@ -67,9 +68,7 @@ impl<'a> Abridged<'a> {
         while let Some(window) = bytes[start - BEFORE..].first_chunk() {
             let seam = (start + BLOCK - ESCAPE..=start + BLOCK).rfind(|place| is_seam(whole, *place));
             let end = seam.unwrap_or(start + BLOCK);
-            if seam.is_some()
-                && is_seam(whole, start) && is_content(window)
-            {
+            if seam.is_some() && is_seam(whole, start) && is_content(window) {
                 if token.end <= start {
                     token = tokens.find(|token| token.end > start).unwrap_or(bytes.len()..bytes.len());
                 }

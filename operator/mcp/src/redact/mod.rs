@@ -95,7 +95,8 @@ impl Redactor {
         while let Some(token) = suspects.first().and_then(|first| tokens.find(|token| token.end > *first)) {
             let own = suspects.split_off(..suspects.partition_point(|place| *place < token.end)).unwrap_or_default();
             let is_string = json[token.clone()].starts_with('"') && token.len() > 1;
-            let inner = if is_string { token.start + 1..json.floor_char_boundary(token.end - 1) } else { token.clone() };
+            let inner =
+                if is_string { token.start + 1..json.floor_char_boundary(token.end - 1) } else { token.clone() };
             let stretches = self.alphabet.stretches(&json, inner, own);
             for (stretch, redacted) in stretches.filter_map(|at| Some((at.clone(), self.spelled(&json[at])?))) {
                 clean.reserve(json.len() - copied);

@@ -68,7 +68,10 @@ mod tests {
             assert_eq!(sieve.suspects(&"-".repeat(100)).next(), None);
             for (before, after) in (0..70).flat_map(|before| [(before, 0), (before, 50)]) {
                 let text = ["-".repeat(before), pattern.into(), "-".repeat(after)].concat();
-                assert!(sieve.suspects(&text).any(|place| (before..before + pattern.len()).contains(&place)), "{before}");
+                assert!(
+                    sieve.suspects(&text).any(|place| (before..before + pattern.len()).contains(&place)),
+                    "{before}"
+                );
             }
         }
     }

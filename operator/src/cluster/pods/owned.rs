@@ -12,7 +12,7 @@ use super::objects::{INSTANCE_LABEL, SERVER_LABEL};
 use crate::Verdict;
 use crate::cluster::mirror::Mirror;
 use crate::cluster::{Cluster, OPERATOR, bounded, unless_overtaken};
-use crate::desired::Key;
+use crate::desired::{Key, Names};
 use crate::workload::Retry;
 
 const MAX_FAULT_CHARS: usize = 400;
@@ -96,7 +96,7 @@ impl Owned {
         Api::namespaced_with(self.cluster.client.clone(), &key.namespace, &self.kind)
     }
 
-    fn failed(&self, Key { namespace, name }: &Key, error: kube::Error) -> Retry {
+    fn failed(&self, Names { namespace, name }: &Names, error: kube::Error) -> Retry {
         let kind = &self.kind.kind;
         tracing::warn!(kind, namespace, name, %error, "cannot write");
         self.cluster.metrics.write_failures.inc();
