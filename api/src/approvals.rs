@@ -267,7 +267,7 @@ mod tests {
             writing.mark_active("ann", id, then).await.unwrap();
         }
         let taint = mcplane_store::Taint { server: "s".into(), tool: "read".into(), time: Timestamp::UNIX_EPOCH };
-        writing.add_taint("ann", "tainted", &taint).await.unwrap();
+        writing.add_taint("ann", &["tainted"], &taint).await.unwrap();
         writing.commit().await.unwrap();
 
         let listed = async |idle| {

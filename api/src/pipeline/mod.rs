@@ -20,7 +20,6 @@ mod turns;
 use std::sync::Arc;
 
 use http::HeaderMap;
-use jiff::Timestamp;
 use mcplane_mcp::json::Object;
 use mcplane_operator::catalog::Naming;
 use mcplane_store::{Approval, ApprovalKind};
@@ -136,11 +135,7 @@ impl Gateway {
     }
 
     async fn decide_afresh(&self, case: &Case<'_>) -> Result<Arc<Basis>> {
-        let _turn = self.turns.wait(&case.call.auth.caller).await?;
-        let mut transaction = self.store.begin_for(&case.call.auth.caller.subject).await?;
-        let (now, epoch) = (Timestamp::now(), self.store.epoch());
-        let ruling = judge::judge(&mut transaction, case, now).await?;
-        transaction.commit().await?;
+        let (ruling, epoch, now) = self.turns.judge(&self.store, case).await?;
         match ruling {
             Ruling::Allow(basis) => Ok(self.precedents.remember(case, basis, epoch, now)),
             Ruling::Forbidden(denial) => Err(denial),

@@ -67,9 +67,7 @@ impl Gateway {
             (Taint { server: call.server.into(), tool: call.name.into(), time }, Carried::by(&caller.credential));
         let mut store = self.store.begin_for(&caller.subject).await?;
         note_activity(&mut store, &caller.subject, call.conversation.id(), time).await?;
-        for conversation in [call.conversation.id(), &carried.any, &carried.unasked] {
-            store.add_taint(&caller.subject, conversation, &taint).await?;
-        }
+        store.add_taint(&caller.subject, &[call.conversation.id(), &carried.any, &carried.unasked], &taint).await?;
         Ok(store.commit().await?)
     }
 

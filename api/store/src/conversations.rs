@@ -29,12 +29,15 @@ impl Transaction<'_> {
         Ok(row.map(|(server, tool, at)| Taint { server, tool, time: time::from_column(at) }))
     }
 
-    /// The first taint stands.
-    pub async fn add_taint(&mut self, subject: &str, conversation: &str, taint: &Taint) -> Result<()> {
-        let insert = query("INSERT INTO taints VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING");
-        let insert = insert.bind(subject).bind(conversation).bind(&taint.server).bind(&taint.tool);
-        let added = insert.bind(taint.time.as_millisecond()).execute(self.connection()).await?.rows_affected();
-        if added > 0 && !conversation.starts_with(CARRIED) && self.count_taints(subject, 1).await? > MAX_TAINTED {
+    /// In each of the conversations, the first taint stands.
+    pub async fn add_taint(&mut self, subject: &str, conversations: &[&str], taint: &Taint) -> Result<()> {
+        let rows = Vec::from_iter((5..).take(conversations.len()).map(|place| format!("($1, ${place}, $2, $3, $4)")));
+        let sql = format!("INSERT INTO taints VALUES {} ON CONFLICT DO NOTHING RETURNING conversation", rows.join(","));
+        let insert = query_scalar(AssertSqlSafe(sql)).bind(subject).bind(&taint.server).bind(&taint.tool);
+        let insert = conversations.iter().fold(insert.bind(taint.time.as_millisecond()), |insert, id| insert.bind(*id));
+        let added: Vec<String> = insert.fetch_all(self.connection()).await?;
+        let counted = added.iter().filter(|id| !id.starts_with(CARRIED)).count();
+        if counted > 0 && self.count_taints(subject, counted as i64).await? > MAX_TAINTED {
             return Err(Error::TooManyConversations);
         }
         Ok(())

@@ -74,6 +74,12 @@ pub struct Transaction<'a> {
     revokes: bool,
 }
 
+/// An open [`Transaction`], in a form that can be kept and passed between tasks.
+pub struct Parked {
+    inner: sqlx::Transaction<'static, Any>,
+    revokes: bool,
+}
+
 impl Store {
     /// Creates the tables if they are not there.
     pub async fn open(location: Location<'_>, key: &[u8; 32]) -> Result<Self> {
@@ -105,6 +111,10 @@ impl Store {
         Ok(transaction)
     }
 
+    pub fn resume(&self, Parked { inner, revokes }: Parked) -> Transaction<'_> {
+        Transaction { store: self, inner, revokes }
+    }
+
     /// On SQLite every transaction runs alone.
     fn opening(&self) -> &'static str {
         if self.is_shared { "BEGIN" } else { "BEGIN IMMEDIATE" }
@@ -134,6 +144,10 @@ impl Transaction<'_> {
             self.store.advance_epoch();
         }
         Ok(())
+    }
+
+    pub fn park(self) -> Parked {
+        Parked { inner: self.inner, revokes: self.revokes }
     }
 
     /// The epoch advances now too, since the commit can go through after whoever waited for it has gone.

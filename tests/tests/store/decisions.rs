@@ -34,11 +34,11 @@ fn approval(id: &str, subject: &str, second: i64) -> Approval {
 #[tokio::test]
 async fn transactions_for_one_subject_take_turns_and_a_dropped_one_leaves_nothing() {
     on_both(async |store| {
-        store.begin().await.unwrap().add_taint("ann", "chat", &taint("undone", 0)).await.unwrap();
+        store.begin().await.unwrap().add_taint("ann", &["chat"], &taint("undone", 0)).await.unwrap();
         let race = (0..6).map(async |number| {
             let mut transaction = store.begin_for("ann").await.unwrap();
             let was_clean = transaction.taint("ann", "chat").await.unwrap().is_none();
-            transaction.add_taint("ann", "chat", &taint("read", number)).await.unwrap();
+            transaction.add_taint("ann", &["chat"], &taint("read", number)).await.unwrap();
             transaction.commit().await.unwrap();
             was_clean.then_some(taint("read", number))
         });
@@ -56,7 +56,7 @@ async fn grants_and_taints_are_their_subjects_own_and_removing_one_moves_the_epo
         for grant in grants.iter().chain([&grant("again", "ann", "chat")]) {
             records.add_grant(grant).await.unwrap();
         }
-        records.add_taint("bob", "later", &taint("read", 5)).await.unwrap();
+        records.add_taint("bob", &["later"], &taint("read", 5)).await.unwrap();
         assert_eq!(records.grants_for("ann", "chat", "first").await.unwrap().len(), 2);
         assert_eq!(records.grants_for("ann", "other", "first").await.unwrap(), grants[1..2]);
         assert_eq!(records.grants_for("ann", "chat", "second").await.unwrap(), []);
@@ -123,7 +123,7 @@ async fn pruning_keeps_every_taint_and_forgetting_takes_the_grants_along() {
             [("ann", "idle", 0), ("ann", "old", 5), ("ann", "new", 9), ("ann", "carried:a", 5), ("bob", "old", 5)];
         for (subject, id, second) in all {
             records.add_grant(&grant(&format!("{subject} {id}"), subject, id)).await.unwrap();
-            records.add_taint(subject, id, &taint("read", second)).await.unwrap();
+            records.add_taint(subject, &[id], &taint("read", second)).await.unwrap();
             records.mark_active(subject, id, at(second)).await.unwrap();
         }
         records.commit().await.unwrap();

@@ -143,11 +143,9 @@ pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp)
     if case.taints {
         let taint =
             Taint { server: case.call.server.into(), tool: case.tool().unwrap_or(case.call.method).into(), time: now };
-        store.add_taint(subject, conversation, &taint).await?;
-        store.add_taint(subject, &carried.any, &taint).await?;
-        if ids_are_free && consents.iter().all(|grant| grant.conversation.is_empty()) {
-            store.add_taint(subject, &carried.unasked, &taint).await?;
-        }
+        let is_unasked = ids_are_free && consents.iter().all(|grant| grant.conversation.is_empty());
+        let names = [conversation, &carried.any, &carried.unasked];
+        store.add_taint(subject, if is_unasked { &names } else { &names[..2] }, &taint).await?;
     }
     Ok(Ruling::Allow(basis))
 }

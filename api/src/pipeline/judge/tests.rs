@@ -1,20 +1,29 @@
-//! The rules that depend on time. The others are tested from outside.
+//! What depends on time or on the moment at which a call is abandoned. The rest is tested from outside.
 
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures::StreamExt;
+use futures::future::{join_all, poll_fn};
+use futures::stream::FuturesUnordered;
 use http::HeaderValue;
 use mcplane_crds::instance::Role;
 use mcplane_operator::catalog::Naming;
 use mcplane_store::{Grant, Store};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
 use super::*;
 use crate::identity::Kind;
-use crate::pipeline::Conversation;
+use crate::pipeline::{Conversation, Turns};
 use crate::web::Auth;
 
 struct Court {
-    store: Store,
+    store: Arc<Store>,
+    turns: Turns,
     auth: Auth,
     conversation: Conversation,
-    _directory: tempfile::TempDir,
+    directory: tempfile::TempDir,
 }
 
 fn minute(number: i64) -> Timestamp {
@@ -40,13 +49,12 @@ impl Court {
         let conversation = Conversation::implicit(&caller);
         let auth =
             Auth { caller: caller.into(), authorization: HeaderValue::from_static(""), host: None, traceparent: None };
-        Self { store, auth, conversation, _directory: directory }
+        Self { store: store.into(), turns: Turns::default(), auth, conversation, directory }
     }
 
-    async fn call(&self, write: Option<&str>, now: Timestamp) -> Ruling {
-        let (auth, conversation) = (&self.auth, &self.conversation);
-        let call = Call {
-            auth,
+    fn call_in<'a>(&'a self, conversation: &'a Conversation) -> Call<'a> {
+        Call {
+            auth: &self.auth,
             conversation,
             method: TOOL_CALL,
             server: "s",
@@ -55,21 +63,24 @@ impl Court {
             arguments: "{}",
             mirror: None,
             toolset: None,
-        };
-        let case = Case {
-            call: &call,
-            link: None,
-            identity: "i",
-            name: "t",
-            write,
-            taints: true,
-            standing: Standing::default(),
-            findings: Findings::default(),
-        };
+        }
+    }
+
+    async fn call(&self, write: Option<&str>, now: Timestamp) -> Ruling {
+        let call = self.call_in(&self.conversation);
+        let case = Case { write, taints: true, standing: Standing::default(), ..Case::own(&call) };
         let mut transaction = self.store.begin().await.unwrap();
         let ruling = judge(&mut transaction, &case, now).await.unwrap();
         transaction.commit().await.unwrap();
         ruling
+    }
+
+    /// A write that needs no consent, and no review unless its conversation is tainted. Returns whether it is allowed.
+    async fn first_write(&self, id: String) -> bool {
+        let conversation = Conversation::existing(&id).unwrap();
+        let call = self.call_in(&conversation);
+        let case = Case { write: Some("digest"), taints: true, ..Case::own(&call) };
+        matches!(self.turns.judge(&self.store, &case).await.unwrap().0, Ruling::Allow(_))
     }
 
     async fn ask(&self, write: Option<&str>, now: Timestamp) -> Approval {
@@ -108,4 +119,44 @@ async fn a_question_is_shared_until_it_expires() {
     let first = court.ask(None, minute(0)).await;
     assert_eq!(court.ask(None, minute(14)).await.id, first.id);
     assert_ne!(court.ask(None, minute(15)).await.id, first.id);
+}
+
+#[tokio::test]
+async fn calls_that_arrive_together_share_a_write() {
+    let court = Court::new().await;
+    let written = || court.directory.path().join("test.db-wal").metadata().unwrap().len();
+    let start = written();
+    for number in 0..40 {
+        assert!(court.first_write(format!("alone-{number}")).await);
+    }
+    let middle = written();
+    assert_eq!(join_all((0..40).map(|number| court.first_write(format!("together-{number}")))).await, [true; 40]);
+    assert!((written() - middle) * 10 < middle - start, "{start} {middle} {}", written());
+}
+
+#[tokio::test]
+async fn an_abandoned_call_costs_the_others_neither_their_leave_nor_their_taint() {
+    let (court, mut random, mut abandoned) = (Court::new().await, StdRng::seed_from_u64(1), 0);
+    for round in 0..40 {
+        let calls = (0..8).map(|number| {
+            let id = format!("{round}-{number}");
+            let (mut call, mut polls) = (Box::pin(court.first_write(id.clone())), random.random_range(1..30));
+            poll_fn(move |context| {
+                polls -= 1;
+                if polls == 0 {
+                    Poll::Ready(None)
+                } else {
+                    call.as_mut().poll(context).map(|is| Some((id.clone(), is)))
+                }
+            })
+        });
+        // Each is dropped as it ends, and woken only for its own sake.
+        let outcomes: Vec<_> = calls.collect::<FuturesUnordered<_>>().collect().await;
+        abandoned += outcomes.iter().filter(|outcome| outcome.is_none()).count();
+        let mut records = court.store.begin().await.unwrap();
+        for (id, is_allowed) in outcomes.into_iter().flatten() {
+            assert!(is_allowed && records.taint("ann", &id).await.unwrap().is_some(), "{id}");
+        }
+    }
+    assert!((20..300).contains(&abandoned), "{abandoned} of 320 were abandoned");
 }
