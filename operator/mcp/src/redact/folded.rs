@@ -4,13 +4,11 @@ use std::ops::Range;
 
 /// No encoder makes its lines shorter, so this much of a text holds at most one break.
 const MIN_LINE: usize = 60;
-const MIN_HALF: usize = 8;
 
 /// Pieces of a base64 text, of which at least one is whole wherever the lines break.
-pub fn unbroken_pieces(text: &str) -> Vec<&str> {
+pub fn unbroken_pieces(text: &str) -> [&str; 2] {
     let head = &text[..text.len().min(MIN_LINE)];
-    let (first, second) = head.split_at(head.len() / 2);
-    if first.len() >= MIN_HALF { vec![first, second] } else { vec![&head[..MIN_HALF], &head[head.len() - MIN_HALF..]] }
+    head.split_at(head.len() / 2).into()
 }
 
 /// A text with its line breaks, and the indentation after them, taken out.

@@ -3,6 +3,8 @@
 //! Any occurrence of a pattern covers one of the places that are `stride` bytes apart, and the eight bytes there are
 //! among the pattern's first. Secrets are long, so the stride is too.
 
+use aho_corasick::{AhoCorasick, MatchKind};
+
 const GRAM: usize = 8;
 const MAX_STRIDE: usize = 32;
 const BITS_PER_GRAM: usize = 32;
@@ -13,6 +15,8 @@ pub struct Sieve {
     grams: Vec<u64>,
     /// A bit for the hash of each gram, so that few places need the search.
     bits: Vec<u64>,
+    /// For patterns that are shorter than a gram.
+    short: Option<AhoCorasick>,
 }
 
 fn gram(bytes: &[u8]) -> u64 {
@@ -20,14 +24,18 @@ fn gram(bytes: &[u8]) -> u64 {
 }
 
 impl Sieve {
-    /// Each pattern has at least eight bytes.
     pub fn new(patterns: &[&str]) -> Self {
+        let (short, patterns): (Vec<&str>, Vec<&str>) = patterns.iter().partition(|pattern| pattern.len() < GRAM);
+        let short = (!short.is_empty()).then(|| {
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(short).expect("the patterns are short")
+        });
         let stride = patterns.iter().map(|pattern| pattern.len() + 1 - GRAM).fold(MAX_STRIDE, usize::min);
         let mut grams: Vec<_> =
             patterns.iter().flat_map(|pattern| pattern.as_bytes().windows(GRAM).take(stride).map(gram)).collect();
         grams.sort_unstable();
         grams.dedup();
-        let mut sieve = Self { stride, bits: vec![0; (grams.len() * BITS_PER_GRAM / 64).next_power_of_two()], grams };
+        let mut sieve =
+            Self { stride, bits: vec![0; (grams.len() * BITS_PER_GRAM / 64).next_power_of_two()], grams, short };
         for index in 0..sieve.grams.len() {
             let (word, bit) = sieve.place(sieve.grams[index]);
             sieve.bits[word] |= bit;
@@ -47,12 +55,13 @@ impl Sieve {
             self.bits[word] & bit != 0 && self.grams.binary_search(&gram).is_ok()
         };
         let mut next = 0;
-        std::iter::from_fn(move || {
+        let long = std::iter::from_fn(move || {
             let mut grams = text.as_bytes().get(next..)?.windows(GRAM).step_by(self.stride).map(gram);
             let place = next + self.stride * grams.position(may_be_ours)?;
             next = place + self.stride;
             Some(place)
-        })
+        });
+        long.chain(self.short.iter().flat_map(move |short| short.find_iter(text)).flat_map(|found| found.range()))
     }
 }
 
@@ -63,7 +72,7 @@ mod tests {
     #[test]
     fn a_pattern_is_let_through_at_every_offset() {
         let letters: String = ('a'..='z').cycle().take(60).collect();
-        for pattern in [8, 9, 20, 39, 40, 60].map(|length| &letters[..length]) {
+        for pattern in [5, 8, 9, 20, 39, 40, 60].map(|length| &letters[..length]) {
             let sieve = Sieve::new(&[pattern, &letters.to_uppercase()]);
             assert_eq!(sieve.suspects(&"-".repeat(100)).next(), None);
             for (before, after) in (0..70).flat_map(|before| [(before, 0), (before, 50)]) {

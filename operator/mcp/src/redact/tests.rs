@@ -99,7 +99,9 @@ fn overlaps_numbers_and_parts_of_a_value_are_covered() {
 #[test]
 fn base64_is_found_wherever_its_lines_break() {
     use base64::prelude::{BASE64_STANDARD, Engine};
-    for secret in ["ghp_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", "a-token-of-20-bytes!"] {
+    for secret in
+        ["ghp_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", "a-token-of-20-bytes!", "8-letter"]
+    {
         let redactor = Redactor::new([secret]);
         for (lead, (width, gap)) in
             (0..60).flat_map(|lead| [(76, "\n"), (64, "\r\n"), (60, "\n    ")].map(|style| (lead, style)))
@@ -155,6 +157,6 @@ fn looking_only_around_suspects_finds_what_decoding_everything_does() {
         }
         let redactor = Redactor::new([&secret]);
         let whole = redactor.spelled(&inner).unwrap_or(inner.clone());
-        assert_eq!(redactor.json(format!("[\"{inner}\"]")), format!("[\"{whole}\"]"), "{secret:?}");
+        assert!(redactor.json(format!("[\"{inner}\"]")) == format!("[\"{whole}\"]"), "{secret:?}");
     }
 }
