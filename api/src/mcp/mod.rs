@@ -18,6 +18,7 @@ mod resources;
 mod session;
 mod toolset;
 mod turn;
+mod uri_template;
 mod waiting;
 
 use std::sync::Arc;

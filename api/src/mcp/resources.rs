@@ -12,7 +12,7 @@ use quick_cache::sync::Cache;
 use super::Front;
 use super::lists::{Listed, gather};
 use super::request::Origin;
-
+use super::uri_template::fits;
 use crate::problem::{Code, Result, excerpt};
 
 const PREFIX: &str = "mcplane://";
@@ -68,13 +68,6 @@ pub fn shared(listed: &[Listed], listing: Listing) -> HashSet<String> {
         .collect()
 }
 
-/// Whether the literal parts of a template appear in the URI, in order and from its start.
-fn fits(template: &str, uri: &str) -> bool {
-    let mut literals = template.split(['{', '}']).step_by(2);
-    let rest = uri.strip_prefix(literals.next().unwrap_or_default());
-    rest.and_then(|rest| literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))).is_some()
-}
-
 fn scheme(uri: &str) -> Option<&str> {
     uri.split_once(':').map(|(scheme, _)| scheme)
 }
@@ -123,18 +116,5 @@ pub async fn locate(Front { gateway, links, .. }: &Front, origin: &Origin, uri: 
         several => {
             Err(Code::InvalidRequest.because(format!("This URI could belong to {}. {hint}", several.join(" or "))))
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::fits;
-
-    #[test]
-    fn a_template_fits_by_its_literal_parts() {
-        assert!(fits("test://template/{id}/data", "test://template/7/data"));
-        assert!(fits("file:///{+path}", "file:///a/b"));
-        assert!(!fits("test://template/{id}/data", "test://template/7"));
-        assert!(!fits("test://template/{id}", "other://test://template/7"));
     }
 }

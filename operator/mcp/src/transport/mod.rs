@@ -4,6 +4,7 @@ pub mod events;
 mod http;
 pub mod lines;
 mod pool;
+mod salvage;
 mod sse;
 pub(crate) mod stdio;
 mod streamable;

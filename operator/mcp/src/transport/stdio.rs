@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lines::{Line, lines};
+use super::salvage::{id_of_reply, without_leading_colour};
 use super::{Frame, Frames, Outgoing, Transport};
 use crate::process::Log;
 use crate::{Failure, MAX_MESSAGE_BYTES, json, rpc};
@@ -60,21 +61,6 @@ async fn write(mut input: ChildStdin, mut queued: mpsc::UnboundedReceiver<String
     }
 }
 
-/// A logger that resets its colour after the line break leaves the escape sequence in front of the next message.
-fn without_leading_colour(mut line: String) -> String {
-    while let Some(end) = line.strip_prefix("\u{1b}[").and_then(|rest| rest.find(|c: char| c.is_ascii_alphabetic())) {
-        line.drain(..end + 3);
-    }
-    line
-}
-
-/// An id comes before the result or after it, so it is near one end of the line.
-fn id_of_reply<'a>(head: &'a str, tail: &'a str) -> Option<&'a str> {
-    let (envelope, _) = head.split_once(r#""result""#).or(head.split_once(r#""error""#))?;
-    let (_, after) = envelope.split_once(r#""id""#).or(tail.rsplit_once(r#""id""#))?;
-    after.trim_start_matches([' ', ':']).split([',', '}', ' ']).next().filter(|id| id.parse::<u64>().is_ok())
-}
-
 impl Transport for Stdio {
     fn send(&self, message: Outgoing) -> Frames {
         let line = json::one_line(message.body) + "\n";
@@ -93,17 +79,5 @@ impl Transport for Stdio {
         let id = id_of_reply(line, line)
             .filter(|_| line.starts_with('{') && line.ends_with('}') && line.contains(r#""jsonrpc""#))?;
         Some(rpc::response(id, &Err(rpc::relay(Failure::Malformed))))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_id_is_found_at_either_end_and_not_inside_the_result() {
-        assert_eq!(id_of_reply(r#"{"jsonrpc": "2.0", "id": 7, "result": {"id":1"#, r#"{"id":2}]}}"#), Some("7"));
-        assert_eq!(id_of_reply(r#"{"result":{"id":1,"#, r#"{"id":2}]},"jsonrpc":"2.0","id":7}"#), Some("7"));
-        assert_eq!(id_of_reply(r#"{"method":"notifications/message","params":{"#, r#""id":7}}"#), None);
     }
 }
