@@ -3,7 +3,7 @@
 - {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [list, watch]}
 # The condition Ready, the tools, and how long a server that sleeps is to stay awake.
 - {apiGroups: [mcplane.dev], resources: [mcpservers/status], verbs: [patch]}
-# A server's failures and recoveries. `patch` counts a repeat.
+# A server's failures and recoveries, and a policy that does not compile. `patch` counts a repeat.
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 # The labelled Secrets, to dial remote servers and to redact. In the release's namespace, the tokens and the key too.
 - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}

@@ -7,7 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1;
+use kube::Resource as _;
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
+use kube::runtime::events::EventType;
 use kube::runtime::watcher::Config;
 use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, McpToolset, Resource, Secret, instance};
 use serde::Serialize;
@@ -52,7 +54,9 @@ async fn follow(cluster: Cluster, publisher: &watch::Sender<Arc<Desired>>) {
         };
         cluster.set_stale(Some(fault.clone()));
         tracing::error!("{fault}");
-        events::warn_of_instance(&cluster, "StaleCRD", &fault).await;
+        let instance = McpInstance::new(instance::NAME, Default::default()).object_ref(&());
+        let instance = v1::ObjectReference { namespace: Some(cluster.home.clone()), ..instance };
+        events::publish(&events::recorder(&cluster), &instance, EventType::Warning, "StaleCRD", &fault).await;
         schemas.depart_from(Some(&fault)).await;
         tokio::time::sleep(SCHEMA_LAG).await;
     }

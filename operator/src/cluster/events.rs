@@ -1,30 +1,33 @@
-//! Kubernetes Events for the changes of status that someone would look for afterwards.
+//! Kubernetes Events, for what someone would look for afterwards.
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use kube::runtime::events::{Event, EventType, Recorder};
 use mcplane_crds::server::{READY, Reason};
-use mcplane_crds::{McpInstance, McpServer, McpServerStatus, instance};
+use mcplane_crds::{McpServer, McpServerStatus};
 
 use super::{Cluster, bounded};
+
+/// Kubernetes refuses a longer note.
+const MAX_NOTE_BYTES: usize = 1024;
+
+/// It counts an Event with the reason of a recent one as a repeat, and shows the earlier note.
+pub fn recorder(cluster: &Cluster) -> Recorder {
+    Recorder::new(cluster.client.clone(), "mcplane".into())
+}
+
+/// Returns whether it was written. A failure has been logged.
+pub async fn publish(recorder: &Recorder, about: &ObjectReference, type_: EventType, reason: &str, note: &str) -> bool {
+    let note = Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].into());
+    let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
+    let written = bounded(recorder.publish(&event, about)).await;
+    written.inspect_err(|error| tracing::warn!(name = about.name, %error, "cannot write an Event")).is_ok()
+}
 
 /// An Event that cannot be written is dropped, since the status says the same.
 pub async fn record(recorder: &Recorder, server: &McpServer, status: &McpServerStatus) {
     for (type_, reason, note) in news(&server.status.clone().unwrap_or_default(), status) {
-        let event = Event { type_, reason, note: Some(note), action: "Connect".into(), secondary: None };
-        if let Err(error) = bounded(recorder.publish(&event, &server.object_ref(&()))).await {
-            tracing::warn!(server = server.name(), %error, "cannot write an Event");
-        }
-    }
-}
-
-pub async fn warn_of_instance(cluster: &Cluster, reason: &str, note: &str) {
-    let mut instance = McpInstance::new(instance::NAME, Default::default());
-    instance.metadata.namespace = Some(cluster.home.clone());
-    let (reason, note) = (reason.into(), Some(note.into()));
-    let event = Event { type_: EventType::Warning, reason, note, action: "Read".into(), secondary: None };
-    let recorder = Recorder::new(cluster.client.clone(), "mcplane".into());
-    if let Err(error) = bounded(recorder.publish(&event, &instance.object_ref(&()))).await {
-        tracing::warn!(%error, "cannot write an Event");
+        publish(recorder, &server.object_ref(&()), type_, &reason, &note).await;
     }
 }
 

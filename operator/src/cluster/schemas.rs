@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::Cluster;
 use super::mirror::Mirror;
 
-/// An Event's note has at most 1,024 bytes.
+/// More would push the remedy out of an Event's note.
 const MAX_NAMED: usize = 8;
 
 /// The paths of all fields in one CRD, such as `McpServer.spec.access`.

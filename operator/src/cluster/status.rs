@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{Cluster, GATEWAY, bounded, events, unless_overtaken};
+use super::{Cluster, GATEWAY, bounded, events, policy, unless_overtaken};
 use crate::connection::{Change, Connections};
 use crate::desired::{Key, Names};
 use crate::plan::Plan;
@@ -30,13 +30,16 @@ const STARTING_GRACE: Duration = Duration::from_secs(2);
 /// How long a pod outlasts `awakeUntil`. Half of it allows for a slow write and for clocks that differ.
 pub(super) const AWAKE_MARGIN: Duration = Duration::from_secs(10);
 
-/// Keeps every status in step with this gateway's connections while it holds the lease, until `stop`.
+/// While this gateway holds the lease, keeps every status in step with its connections and warns of broken policies.
 pub async fn run(cluster: &Cluster, connections: &Connections, stop: CancellationToken) {
-    cluster.lead(GATEWAY, stop, || follow(cluster, connections)).await;
+    let work = || async {
+        tokio::join!(follow(cluster, connections), policy::warn_of_faults(cluster, &connections.planner));
+    };
+    cluster.lead(GATEWAY, stop, work).await;
 }
 
 async fn follow(cluster: &Cluster, connections: &Connections) {
-    let (mut backoff, recorder) = (delays(), Recorder::new(cluster.client.clone(), GATEWAY.into()));
+    let (mut backoff, recorder) = (delays(), events::recorder(cluster));
     let (mut changes, mut agenda) = (connections.changes(), Agenda::default());
     loop {
         let snapshot = connections.reconcile();

@@ -37,6 +37,13 @@ fn invalid_resources_are_refused_with_their_cause() {
         assert_refused(release.send(DRY_RUN, &manifest), cause);
     }
     release.send(DRY_RUN, &server(json!({"remote": {"url": url}, "timeouts": {"call": "1m30s"}}))).unwrap();
+
+    // Kubernetes cannot compile a rule, so it stores this.
+    let policy = |when| resource("McpPolicy", "x", json!({"rules": [{"name": "r", "when": when, "action": "Deny"}]}));
+    for (when, words) in [("tool ==", "rule r does not compile"), ("toool == 'a'", "toool"), ("false", "Compiled")] {
+        release.apply(&policy(when));
+        becomes(true, || release.run("events --for mcppolicy/x").contains(words));
+    }
 }
 
 #[test]

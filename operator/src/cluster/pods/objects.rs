@@ -146,7 +146,7 @@ impl Blueprint<'_> {
         let metadata = json!({"labels": self.selector(), "annotations": {REVISION_ANNOTATION: self.revision}});
         json!({"spec": {
             "replicas": u8::from(self.is_awake),
-                        "revisionHistoryLimit": 0,
+            "revisionHistoryLimit": 0,
             "paused": false,
             // Two copies of a server would each hold half of its state.
             "strategy": {"type": "Recreate"},
@@ -191,7 +191,7 @@ impl Blueprint<'_> {
         let mut pod = json!({
             "automountServiceAccountToken": wishes.service_account_name.is_some(),
             "serviceAccountName": wishes.service_account_name.as_deref().unwrap_or("default"),
-                        "enableServiceLinks": false,
+            "enableServiceLinks": false,
             "terminationGracePeriodSeconds": settings.drain_seconds + STOP_SECONDS,
             "imagePullSecrets": settings.pull_secrets(wishes),
             "nodeSelector": settings.node_selector(wishes),
