@@ -2,13 +2,15 @@
 #
 #   docker build -f deploy/Dockerfile -t mcplane:0.1.0 .
 #
+# For a quicker, unoptimised build, add: --build-arg PROFILE=dev
 # To use binaries that were built elsewhere, add: --build-context binaries=DIR
 ARG BASE=gcr.io/distroless/cc-debian12:nonroot
 
 FROM docker.io/library/rust:1.95-bookworm AS compile
 WORKDIR /src
 COPY . .
-RUN deploy/binaries.sh release /out
+ARG PROFILE=release
+RUN deploy/binaries.sh "$PROFILE" /out
 
 FROM scratch AS binaries
 COPY --from=compile /out/ /

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs a built `mcplane` with its shell completions and its manual, and prints the archive's path.
+# Packs a built `mcplane` with its shell completions, its manual and what that links to, and prints the archive's path.
 set -euo pipefail
 
 usage="usage: deploy/archive.sh BINARY DIR"
@@ -12,10 +12,13 @@ name=$("$binary" --version | tr ' ' -)-$(uname -s | tr '[:upper:]' '[:lower:]')-
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 mkdir -p "$staging/$name"/{completions,deploy}
-cp -R "$binary" README.md CHANGELOG.md LICENSE docs "$staging/$name/"
-cp -R deploy/examples "$staging/$name/deploy/"
-for shell in bash zsh fish; do
-  "$binary" completions "$shell" >"$staging/$name/completions/mcplane.$shell"
-done
-tar -C "$staging" -czf "$out/$name.tar.gz" "$name"
+cp "$binary" "$staging/$name/mcplane"
+cp -R README.md CHANGELOG.md LICENSE docs charts "$staging/$name/"
+cp -R deploy/{examples,argocd-health.lua,mcplane.yaml} "$staging/$name/deploy/"
+# Under the names that each shell looks for.
+"$binary" completions bash >"$staging/$name/completions/mcplane.bash"
+"$binary" completions fish >"$staging/$name/completions/mcplane.fish"
+"$binary" completions zsh >"$staging/$name/completions/_mcplane"
+# Without the variable, macOS adds a hidden file for each one's attributes.
+COPYFILE_DISABLE=1 tar -C "$staging" -czf "$out/$name.tar.gz" "$name"
 echo "$out/$name.tar.gz"

@@ -6,12 +6,13 @@ source tests/setup/common.sh
 
 usage() {
   cat <<'EOF'
-usage: tests/run.sh [STEP]...     every step by default
+usage: tests/run.sh [STEP]...     by default, every step but packages
 
   setup     install tools and reference servers; the other steps do this too
   lint      formatting, linters, the chart, generated files
   laptop    unit tests, and black-box tests of the built binaries
   cluster   tests on a real Kubernetes
+  packages  `cargo install` from Git and from the packaged crates, each tried
 
   MCPLANE_TEST_CACHE        where to install (default: ~/.cache/mcplane)
   MCPLANE_TEST_BROWSER      Chromium or Chrome, if it is not on PATH
@@ -24,8 +25,9 @@ EOF
 
 # Prints why this machine cannot host a throw-away cluster, or nothing if it can.
 cluster_obstacle() {
-  if [[ ! -f /etc/debian_version ]]; then
-    echo "needs Debian"
+  # What is built here has to run on the images' C library.
+  if ! grep -qs '^12\.' /etc/debian_version; then
+    echo "needs Debian 12"
   elif ((EUID != 0)); then
     echo "needs root"
   elif [[ ! -d /sys/fs/cgroup/memory ]]; then
@@ -51,18 +53,22 @@ run_step() {
     # `cargo test` alone does not build every binary that the black-box tests start.
     laptop) cargo build --workspace --locked && cargo test --workspace --locked --no-fail-fast ;;
     cluster) run_cluster ;;
+    packages) tests/packages/run.sh git && tests/packages/run.sh crates ;;
   esac
 }
 
 (($#)) || set -- setup lint laptop cluster
 for step; do
   case $step in
-    setup | lint | laptop | cluster) ;;
+    setup | lint | laptop | cluster | packages) ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && die "unknown step '$step'" ;;
   esac
 done
 
+for program in cargo cc git; do
+  command -v "$program" >/dev/null || die "$program is needed: see docs/development.md"
+done
 tests/setup/install.sh
 tests/setup/browser.sh
 # shellcheck source=/dev/null

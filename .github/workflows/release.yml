@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 builds the archives, the image and the chart, and drafts a release with them.
+# A tag such as v0.1.0 builds and tries the archives, the crates and the image, packs the chart, and drafts a release.
 name: release
 
 on:
@@ -19,7 +19,8 @@ jobs:
       - name: The tag is the version of the crates and of the chart
         run: |
           grep -x "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-          grep -Ex "appVersion: \"?${GITHUB_REF_NAME#v}\"?" charts/mcplane/Chart.yaml
+          grep -x "version: ${GITHUB_REF_NAME#v}" charts/mcplane/Chart.yaml
+          grep -x "appVersion: ${GITHUB_REF_NAME#v}" charts/mcplane/Chart.yaml
 
   archive:
     needs: versions
@@ -31,15 +32,23 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - uses: actions/setup-node@v4
+        with: {node-version: 24}
+      - uses: astral-sh/setup-uv@v6
+        with: {enable-cache: false}
       - run: cargo build --release --locked
       - run: deploy/archive.sh target/release/mcplane dist
+      - run: tests/packages/run.sh archive dist/*.tar.gz
+      - if: matrix.runner == 'ubuntu-22.04' || matrix.runner == 'macos-15'
+        run: tests/packages/run.sh git && tests/packages/run.sh crates
       - uses: actions/upload-artifact@v4
         with:
           name: archive-${{ matrix.runner }}
           path: dist/
 
   image:
-    needs: versions
+    # It is pushed, so all else has to have worked.
+    needs: archive
     permissions:
       contents: read
       packages: write
@@ -56,12 +65,16 @@ jobs:
           TOKEN: ${{ github.token }}
         run: |
           image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH
-          docker build --file deploy/Dockerfile --tag "$image" .
+          docker build --file deploy/Dockerfile --tag "$image" \
+            --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
+          docker run --rm "$image" --version
+          docker run --rm --entrypoint mcplane-operator "$image" --version
+          docker run --rm --entrypoint mcplane-sidecar "$image" install /tmp
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker push "$image"
 
   publish:
-    needs: [archive, image]
+    needs: image
     permissions:
       contents: write
       packages: write
@@ -75,16 +88,17 @@ jobs:
           pattern: archive-*
           path: dist
           merge-multiple: true
+      - uses: azure/setup-helm@v4
+        with: {version: v4.2.0}
       - name: One image for both processors, and a chart that names it
         run: |
           repository=ghcr.io/${GITHUB_REPOSITORY,,}
           image=$repository:${GITHUB_REF_NAME#v}
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
-          repository=$repository yq --inplace '.image.repository = strenv(repository)' charts/mcplane/values.yaml
-          helm package charts/mcplane --destination dist
+          deploy/chart.sh "$repository" dist
       - name: Draft the release
         working-directory: dist
         run: |
           sha256sum -- *.tar.gz *.tgz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --draft --notes-file ../CHANGELOG.md -- *
+          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --notes-file ../CHANGELOG.md -- *

@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Installs mcplane in each way that it ships, and tries the result. Needs curl, Node.js and uv.
+#
+#   run.sh git            `cargo install --git --locked` of the last commit
+#   run.sh crates         `cargo install` of the packaged crates, with the newest dependencies that they allow
+#   run.sh archive FILE   an archive from deploy/archive.sh, with its completions in each shell that is installed
+#
+# The first two are debug builds, which share their dependencies in CARGO_BUILD_BUILD_DIR or the tests' cache.
+set -euo pipefail
+
+here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+top=$(realpath "$here/../..")
+# shellcheck source=tests/setup/common.sh
+source "$top/tests/setup/common.sh"
+scratch=$(realpath "$(mktemp -d)")
+trap 'rm -rf "$scratch"' EXIT
+
+install_and_try() {
+  export CARGO_BUILD_BUILD_DIR=${CARGO_BUILD_BUILD_DIR:-$CACHE/packages}
+  # A packaged crate has none of the workspace's profiles.
+  (cd "$scratch" && CARGO_PROFILE_DEV_DEBUG=false cargo install --debug --root installed "$@")
+  "$here/try.sh" "$scratch/installed/bin/mcplane" "$top/deploy/examples/quickstart.yaml"
+}
+
+from_crates() {
+  local crate name file patches=()
+  (cd "$top" && cargo package --workspace --exclude mcplane-tests --exclude mcplane-bench \
+    --locked --allow-dirty --no-verify --target-dir "$scratch")
+  for crate in "$scratch"/package/*.crate; do
+    name=$(basename "$crate" .crate)
+    name=${name%-[0-9]*}
+    mkdir "$scratch/$name"
+    tar -C "$scratch/$name" --strip-components 1 -xzf "$crate"
+    for file in LICENSE README.md; do
+      cmp "$top/$file" "$scratch/$name/$file" || die "the crate $name lacks $file"
+    done
+    # In place of crates.io, where the crates would find each other.
+    [[ $name == mcplane ]] || patches+=(--config "patch.crates-io.$name.path='$scratch/$name'")
+  done
+  install_and_try --path mcplane "${patches[@]}"
+}
+
+from_archive() {
+  tar -C "$scratch" --strip-components 1 -xzf "$1"
+  "$here/try.sh" "$scratch/mcplane" "$scratch/deploy/examples/quickstart.yaml"
+  python3 "$here/completions.py" "$scratch/completions"
+}
+
+case ${1:-}:$# in
+  git:1) install_and_try --locked --git "file://$top" --rev "$(git -C "$top" rev-parse HEAD)" mcplane ;;
+  crates:1) from_crates ;;
+  archive:2) from_archive "$2" ;;
+  *) sed -n '2,/^set /s/^# *//p' "$0" >&2 && exit 2 ;;
+esac
