@@ -3,19 +3,23 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
 use kube::core::DeserializeGuard;
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, Resource};
+use mcplane_mcp::supervisor::delays;
 use prometheus_client::metrics::counter::Counter;
 use serde::de::DeserializeOwned;
 use tokio::sync::{oneshot, watch};
 
 use super::Cluster;
 use crate::desired::Key;
+
+/// After an outage, a change such as a new rule can go unseen for this long.
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 /// Holds the last good state through any failure. The watch ends when every copy of this is dropped.
 pub type Mirror<T> = watch::Receiver<Objects<T>>;
@@ -87,8 +91,9 @@ impl<T> Share<T> {
         T: From<K>,
     {
         let (path, objects) = (api.resource_url().to_owned(), self.objects.clone());
-        let mut events = std::pin::pin!(watcher(api, config).default_backoff().take_until(objects.closed()));
-        let mut listing = Objects::new();
+        let mut events = std::pin::pin!(watcher(api, config).take_until(objects.closed()));
+        // The library's backoff never grows while listing fails, and reaches a minute while watching does.
+        let (mut listing, mut backoff) = (Objects::new(), delays());
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listing.clear(),
@@ -99,6 +104,7 @@ impl<T> Share<T> {
                         objects.append(&mut listing);
                     });
                     self.listed.take();
+                    backoff = delays();
                 }
                 Ok(Event::Apply(object)) => objects.send_modify(|objects| put(objects, object, &path)),
                 Ok(Event::Delete(object)) => {
@@ -111,6 +117,7 @@ impl<T> Share<T> {
                     if !self.is_home && is_forbidden(&error) {
                         self.listed.take();
                     }
+                    tokio::time::sleep(backoff.next().unwrap_or_default().min(MAX_PAUSE)).await;
                 }
             }
         }
