@@ -24,7 +24,7 @@ install_and_try() {
 
 from_crates() {
   local crate name file patches=()
-  (cd "$top" && cargo package --workspace --exclude mcplane-tests --exclude mcplane-bench \
+  (cd "$top" && cargo package --workspace --exclude=mcplane-{bench,fuzz,tests} \
     --locked --allow-dirty --no-verify --target-dir "$scratch")
   for crate in "$scratch"/package/*.crate; do
     name=$(basename "$crate" .crate)

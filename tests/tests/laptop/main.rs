@@ -11,6 +11,7 @@ mod identity;
 mod label;
 mod limits;
 mod manifests;
+mod manual;
 mod metrics;
 mod model;
 mod network;
