@@ -3,7 +3,7 @@
 #   docker build -f deploy/Dockerfile -t mcplane:0.1.0 .
 #
 # For a quicker, unoptimised build, add: --build-arg PROFILE=dev
-# To use binaries that were built elsewhere, add: --build-context binaries=DIR
+# To use what deploy/binaries.sh has built elsewhere, add: --build-context binaries=DIR
 ARG BASE=gcr.io/distroless/cc-debian12:nonroot
 
 FROM docker.io/library/rust:1.95-bookworm AS compile
@@ -17,6 +17,7 @@ COPY --from=compile /out/ /
 
 FROM $BASE
 COPY --from=binaries /mcplane /mcplane-operator /mcplane-sidecar /usr/local/bin/
+COPY --from=binaries /LICENSE /THIRD-PARTY-LICENSES /usr/share/doc/mcplane/
 ENV PATH=/usr/local/bin:/usr/bin:/bin
 USER 65532:65532
 EXPOSE 7400

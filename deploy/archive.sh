@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs a built `mcplane` with its shell completions, its manual and what that links to, and prints the archive's path.
+# Packs a built `mcplane` with its shell completions, its manual and the licences, and prints the archive's path.
 set -euo pipefail
 
 usage="usage: deploy/archive.sh BINARY DIR"
@@ -15,6 +15,7 @@ mkdir -p "$staging/$name"/{completions,deploy}
 cp "$binary" "$staging/$name/mcplane"
 cp -R README.md CHANGELOG.md LICENSE docs charts "$staging/$name/"
 cp -R deploy/{examples,argocd-health.lua,mcplane.yaml} "$staging/$name/deploy/"
+deploy/notices.sh >"$staging/$name/THIRD-PARTY-LICENSES"
 # Under the names that each shell looks for.
 "$binary" completions bash >"$staging/$name/completions/mcplane.bash"
 "$binary" completions fish >"$staging/$name/completions/mcplane.fish"

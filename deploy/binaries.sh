@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the image's three binaries into a directory. Linux only.
+# Builds the image's three binaries, and gathers their licences, into a directory. Linux only.
 set -euo pipefail
 
 usage="usage: deploy/binaries.sh dev|release DIR"
@@ -11,3 +11,5 @@ built=${CARGO_TARGET_DIR:-target}/${profile/#dev/debug}
 cargo build --locked --profile "$profile" --workspace --bin mcplane --bin mcplane-operator
 install -D --strip --target-directory "$out" "$built"/mcplane{,-operator}
 deploy/sidecar.sh "$profile" "$out"
+cp LICENSE "$out/"
+deploy/notices.sh >"$out/THIRD-PARTY-LICENSES"
