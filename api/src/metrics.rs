@@ -9,6 +9,7 @@ use std::sync::Arc;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use mcplane_operator::Verdict;
 use mcplane_operator::cluster::metrics::OPENMETRICS;
 use mcplane_operator::connection::{Connections, Link, Snapshot};
 use mcplane_store::{AuditEntry, Event};
@@ -48,6 +49,10 @@ impl Metrics {
         let (snapshot, mut servers) = (self.connections.snapshot(), self.calls.lock());
         for AuditEntry { server, decision, details, .. } in entries.iter().filter(|entry| entry.event == Event::Call) {
             let server = if snapshot.links.contains_key(server) { server.clone() } else { String::new() };
+            // A scrape does this too, but there may never be one.
+            if servers.len() > 2 * snapshot.links.len() + 1 {
+                forget_deleted(&mut servers, &snapshot);
+            }
             let calls = servers.entry(server).or_default();
             let outcome = details.outcome.as_ref().unwrap_or(&details.reason);
             *calls.counts.entry((decision.into(), outcome.clone())).or_default() += 1;
@@ -60,7 +65,7 @@ impl Metrics {
 
     fn encode_calls(&self, snapshot: &Snapshot, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let mut servers = self.calls.lock();
-        servers.retain(|server, _| server.is_empty() || snapshot.links.contains_key(server));
+        forget_deleted(&mut servers, snapshot);
         let mut family = encoder.encode_descriptor("calls", "Calls that have ended.", None, MetricType::Counter)?;
         for (server, calls) in &*servers {
             for ((decision, outcome), count) in &calls.counts {
@@ -77,6 +82,10 @@ impl Metrics {
         }
         Ok(())
     }
+}
+
+fn forget_deleted(servers: &mut BTreeMap<String, Calls>, snapshot: &Snapshot) {
+    servers.retain(|server, _| server.is_empty() || snapshot.links.contains_key(server));
 }
 
 pub fn scrape(gateway: Arc<Gateway>) -> Response {
@@ -107,15 +116,19 @@ impl Collector for Scrape {
         let failures = encoder.encode_descriptor("audit_write_failures", help, None, MetricType::Counter)?;
         audit.metrics.audit_failures.encode(failures)?;
 
-        let each = |series: fn(&Link) -> Series| snapshot.links.values().map(|link| series(link)).collect();
+        let each = |series: &dyn Fn(&Link) -> Series| snapshot.links.values().map(|link| series(link)).collect();
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
         let gauges: [(_, _, Vec<Series>); 6] = [
             ("build_info", "Always 1.", vec![(version, 1)]),
             ("database_current", "0 while a shared database is out of reach.", alone(replicas.is_current().into())),
             ("audit_backlog", "Calls under way, and entries that wait to be written.", alone(audit.backlog())),
-            ("server_ready", "Whether the server is ready, and why.", each(ready)),
-            ("server_tools", "Tools that callers can see.", each(tools)),
-            ("server_unreviewed_definitions", "Changed and new definitions that wait for an admin.", each(unreviewed)),
+            (
+                "server_ready",
+                "Whether the server is ready, and why.",
+                each(&|link| ready(link, connections.verdict(&snapshot, link))),
+            ),
+            ("server_tools", "Tools that callers can see.", each(&tools)),
+            ("server_unreviewed_definitions", "Changed and new definitions that wait for an admin.", each(&unreviewed)),
         ];
         for (name, help, series) in gauges {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
@@ -136,8 +149,7 @@ fn server(link: &Link) -> (&'static str, String) {
     ("server", link.server().name().to_owned())
 }
 
-fn ready(link: &Link) -> Series {
-    let verdict = link.verdict();
+fn ready(link: &Link, verdict: Verdict) -> Series {
     (vec![server(link), ("reason", verdict.reason.to_string())], verdict.is_ready(link.server()).into())
 }
 

@@ -83,6 +83,13 @@ pub enum Reason {
     StoreUnavailable,
 }
 
+impl Reason {
+    /// Nothing, for a reason that this release does not know.
+    pub fn of(condition: &Condition) -> Option<Self> {
+        serde_json::from_value(condition.reason.as_str().into()).ok()
+    }
+}
+
 impl fmt::Display for Reason {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, formatter)

@@ -34,8 +34,8 @@ pub async fn record(recorder: &Recorder, server: &McpServer, status: &McpServerS
 /// A server that starts well makes no Event, so a thousand of them cost no thousand writes.
 fn news(before: &McpServerStatus, after: &McpServerStatus) -> Vec<(EventType, String, String)> {
     let is_fault = |status: &McpServerStatus| {
-        let intended = [Reason::Starting, Reason::Disabled].map(|reason| reason.to_string());
-        status.condition(READY).is_some_and(|ready| ready.status == "False" && !intended.contains(&ready.reason))
+        let is_intended = |ready| matches!(Reason::of(ready), Some(Reason::Starting | Reason::Disabled));
+        status.condition(READY).is_some_and(|ready| ready.status == "False" && !is_intended(ready))
     };
     let is_unreviewed = |status: &McpServerStatus| {
         !status.changed_tools.is_empty() || !status.new_tools.is_empty() || status.instructions_changed

@@ -63,7 +63,7 @@ impl Workloads for Sidecars {
     async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure> {
         let server = self.desired.borrow().servers.get(&planned.key()).cloned();
         // The log went with the pod.
-        if server.as_deref().and_then(status::workload).is_some_and(|pod| pod.reason == Reason::Sleeping.to_string()) {
+        if server.as_deref().and_then(status::workload).is_some_and(|pod| Reason::of(pod) == Some(Reason::Sleeping)) {
             return Ok(Vec::new());
         }
         let read = async {
@@ -163,12 +163,12 @@ impl Sidecar {
     fn is_running(&self, desired: &Desired) -> Option<bool> {
         let server = desired.servers.get(&Key::of(&self.server.metadata))?;
         let condition = status::workload(server)?;
-        // Any other reason is about an earlier plan, or says that the pod is on its way.
-        let is_for_us = |reason: &Reason| {
-            condition.reason == reason.to_string() && condition.observed_generation == server.metadata.generation
-        };
-        let reason = [Reason::Running, Reason::WorkloadFailed, Reason::InvalidSpec].into_iter().find(is_for_us)?;
-        Some(reason == Reason::Running)
+        match Reason::of(condition).filter(|_| condition.observed_generation == server.metadata.generation)? {
+            Reason::Running => Some(true),
+            Reason::WorkloadFailed | Reason::InvalidSpec => Some(false),
+            // Any other is about an earlier plan, or says that the pod is on its way.
+            _ => None,
+        }
     }
 }
 

@@ -109,7 +109,7 @@ impl Agenda {
 }
 
 fn has_reason(status: &McpServerStatus, reasons: &[Reason]) -> bool {
-    status.condition(READY).is_some_and(|ready| reasons.iter().any(|reason| ready.reason == reason.to_string()))
+    status.condition(READY).and_then(Reason::of).is_some_and(|reason| reasons.contains(&reason))
 }
 
 /// By this condition Flux and Helm know that waiting is of no use.

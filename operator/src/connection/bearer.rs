@@ -1,6 +1,5 @@
 //! The token or key behind one connection. It is renewed once, however many requests need it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
+use super::tails::Tails;
 use crate::plan::Planned;
 
 const RENEWAL_LEAD: SignedDuration = SignedDuration::from_secs(30);
@@ -28,8 +28,6 @@ const FAILURE_LIFE: Duration = Duration::from_millis(400);
 const REFUSAL_GAP: Duration = Duration::from_secs(10);
 /// A long call can still echo a token that has been replaced.
 const TOKENS_REDACTED: usize = 3;
-const MAX_TAILS: usize = 4096;
-const TAIL_CHARS: usize = 48;
 
 /// It neither prints nor leaves the process, except sealed.
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,26 +73,6 @@ pub struct Wanted {
 #[async_trait]
 pub trait Tokens: Send + Sync {
     async fn token(&self, wanted: Wanted) -> Result<Token, Failure>;
-}
-
-/// The ends of all the tokens that a server has been given, which is enough to spoil one that it shows to another user.
-#[derive(Default)]
-pub(super) struct Tails(Mutex<(VecDeque<String>, Option<Redactor>)>);
-
-impl Tails {
-    fn add(&self, token: &str) {
-        let start = token.char_indices().rev().take(TAIL_CHARS).last().map_or(0, |(start, _)| start);
-        let (tails, redactor) = &mut *self.0.lock();
-        tails.retain(|tail| *tail != token[start..]);
-        tails.truncate(MAX_TAILS - 1);
-        tails.push_front(token[start..].into());
-        *redactor = None;
-    }
-
-    fn redactor(&self) -> Redactor {
-        let (tails, redactor) = &mut *self.0.lock();
-        redactor.get_or_insert_with(|| Redactor::new(&*tails)).clone()
-    }
 }
 
 pub(super) struct Bearer {

@@ -10,6 +10,7 @@ mod secrets;
 mod session;
 mod sleep;
 mod status;
+mod tails;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -159,6 +160,13 @@ impl Connections {
     pub fn status(&self, snapshot: &Snapshot, planned: &Planned) -> McpServerStatus {
         let link = snapshot.links.get(planned.server.name()).filter(|link| link.planned.key() == planned.key());
         status::of(planned, link.map(Arc::as_ref), self.shared.workloads.condition(&planned.server))
+    }
+
+    /// How the server is doing, as its `Ready` condition would say.
+    pub fn verdict(&self, snapshot: &Snapshot, link: &Link) -> Verdict {
+        let (seen, server) = (link.verdict(), &snapshot.planned(link).unwrap_or(&link.planned).server);
+        let workload = self.shared.workloads.condition(server);
+        workload.and_then(|workload| status::cause(&seen, server, &workload)).unwrap_or(seen)
     }
 
     pub async fn logs(&self, link: &Link) -> Result<Vec<String>, Failure> {

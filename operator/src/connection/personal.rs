@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use secrecy::SecretString;
 use tokio::time::{sleep, timeout};
 
-use super::bearer::{Tails, User};
+use super::bearer::User;
 use super::link::Phase;
+use super::tails::Tails;
 use super::{Change, Link, Memory, follow};
 use crate::Verdict;
 use crate::catalog::{Offer, PinError, PinKey};

@@ -41,8 +41,8 @@ pub fn of(planned: &Planned, link: Option<&Link>, workload: Option<Condition>) -
 }
 
 /// A pod that cannot start looks merely unreachable or asleep from here. The workload loop knows why.
-fn cause(seen: &Verdict, server: &McpServer, workload: &Condition) -> Option<Verdict> {
-    let reason = serde_json::from_value(workload.reason.as_str().into()).ok()?;
+pub fn cause(seen: &Verdict, server: &McpServer, workload: &Condition) -> Option<Verdict> {
+    let reason = Reason::of(workload)?;
     let is_hidden = match seen.reason {
         Reason::Starting | Reason::Unreachable => true,
         Reason::Sleeping => reason != Reason::Starting,

@@ -1,6 +1,6 @@
 //! Metrics, the log's format, and stopping without losing a call.
 
-use mcplane_tests::{Instance, Setup, assert_names_only_metrics_of, eventually};
+use mcplane_tests::{Instance, Setup, Upstream, assert_names_only_metrics_of, eventually, server};
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -58,4 +58,20 @@ async fn during_the_shutdown_delay_requests_are_served_and_their_connections_end
     kill_process(instance.pid(), Signal::TERM).unwrap();
     until("the client is sent away", is_ended).await;
     instance.stop(Signal::TERM).await;
+}
+
+#[tokio::test]
+async fn a_server_that_waits_for_each_users_login_is_ready_and_one_that_waits_for_everyones_is_not() {
+    let upstream = Upstream::start().await;
+    let logins =
+        [("each", json!({"userKey": {}}), "True"), ("all", json!({"oauth": {"flow": "SharedLogin"}}), "False")];
+    let instance = Instance::start(&[]).await;
+    for (name, mut remote, status) in logins {
+        remote["url"] = upstream.url.as_str().into();
+        instance.admin.apply(&[server(name, json!({"remote": remote}))]).await.ok();
+        assert_eq!(instance.admin.reason(name, "LoginRequired").await["status"]["conditions"][0]["status"], status);
+        let series =
+            format!(r#"server_ready{{server="{name}",reason="LoginRequired"}} {}"#, u8::from(status == "True"));
+        assert!(instance.admin.get("/metrics").await.text.contains(&series), "{series}");
+    }
 }
