@@ -7,11 +7,12 @@ use std::process::Stdio as Pipe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::Signal;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::group::Group;
 use super::{Launch, Log, Watchdog};
 use crate::Failure;
 use crate::transport::{Frames, stdio};
@@ -22,10 +23,9 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub struct Child {
     leader: tokio::process::Child,
-    group: Pid,
+    group: Group,
     input: Option<AbortOnDropHandle<()>>,
     errors: AbortOnDropHandle<()>,
-    watchdog: Option<Arc<Watchdog>>,
 }
 
 impl Child {
@@ -36,28 +36,24 @@ impl Child {
     ) -> Result<(Self, stdio::Stdio, Frames), Failure> {
         let (program, arguments) = launch.argv.split_first().ok_or(Failure::ProgramMissing)?;
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(&launch.environment).process_group(0);
+        command.args(arguments).env_clear().envs(&launch.environment);
         command.stdin(Pipe::piped()).stdout(Pipe::piped()).stderr(Pipe::piped());
         if let Some(directory) = &launch.directory {
             Path::new(directory).is_dir().then(|| command.current_dir(directory)).ok_or(Failure::DirectoryMissing)?;
         }
-        let mut leader = command.spawn().map_err(|error| match error.kind() {
+        let (group, mut leader) = Group::spawn(&mut command, watchdog).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Failure::ProgramMissing,
             ErrorKind::PermissionDenied => Failure::NotExecutable,
             _ => Failure::SpawnFailed,
         })?;
-        let group = leader.id().and_then(|id| Pid::from_raw(id as i32));
-        let (Some(group), Some(input), Some(output), Some(errors)) =
-            (group, leader.stdin.take(), leader.stdout.take(), leader.stderr.take())
+        let (Some(input), Some(output), Some(errors)) =
+            (leader.stdin.take(), leader.stdout.take(), leader.stderr.take())
         else {
             return Err(Failure::SpawnFailed);
         };
-        if let Some(watchdog) = &watchdog {
-            watchdog.watch(group, true);
-        }
         let errors = AbortOnDropHandle::new(tokio::spawn(log.clone().follow(errors)));
         let (transport, frames, input) = stdio::open(input, output, log.clone());
-        Ok((Self { leader, group, input: Some(input), errors, watchdog }, transport, frames))
+        Ok((Self { leader, group, input: Some(input), errors }, transport, frames))
     }
 
     pub async fn exited(&mut self) {
@@ -69,7 +65,7 @@ impl Child {
         self.input = None;
         let status = timeout(GRACE, self.leader.wait()).await.ok().and_then(Result::ok);
         for signal in [Signal::TERM, Signal::KILL] {
-            if kill_process_group(self.group, signal).is_ok() {
+            if self.group.signal(signal) {
                 let _ = timeout(GRACE, self.group_gone()).await;
             }
         }
@@ -82,7 +78,7 @@ impl Child {
 
     async fn group_gone(&mut self) {
         self.exited().await;
-        while test_kill_process_group(self.group).is_ok() {
+        while !self.group.is_empty() {
             sleep(POLL).await;
         }
     }
@@ -91,10 +87,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         if self.input.is_some() || self.leader.id().is_some() {
-            let _ = kill_process_group(self.group, Signal::KILL);
-        }
-        if let Some(watchdog) = &self.watchdog {
-            watchdog.watch(self.group, false);
+            self.group.signal(Signal::KILL);
         }
     }
 }

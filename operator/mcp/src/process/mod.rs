@@ -2,6 +2,7 @@
 
 mod child;
 mod environment;
+mod group;
 mod listener;
 mod log;
 mod watchdog;
