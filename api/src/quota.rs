@@ -1,9 +1,14 @@
 //! How much one caller, or one server, may have under way at once, so that none can starve the others.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use mcplane_mcp::{Failure, MAX_HELD_BYTES, Room};
+use mcplane_operator::connection::Link;
+use parking_lot::Mutex;
+
+use crate::identity::Caller;
 use crate::problem::{Code, Result};
 
 const MAX_CONNECTIONS: u32 = 2048;
@@ -22,6 +27,7 @@ pub struct Quotas {
     pub server_calls: Arc<Quota>,
     pub subscriptions: Arc<Quota>,
     pub data: Arc<Quota>,
+    replies: Arc<Quota>,
 }
 
 impl Default for Quotas {
@@ -34,6 +40,7 @@ impl Default for Quotas {
             server_calls: count("server", MAX_SERVER_CALLS, "calls under way"),
             subscriptions: count("credential", MAX_SUBSCRIPTIONS, "subscriptions"),
             data: Quota::new(units, format!("This credential has {MAX_MIB} MiB of requests under way")),
+            replies: Quota::new((MAX_HELD_BYTES / UNIT_BYTES) as u32, Failure::NoRoom.to_string()),
         }
     }
 }
@@ -70,11 +77,14 @@ impl Quota {
         (units > 0).then(|| self.take(holder, units)).transpose()
     }
 
-    fn take(self: &Arc<Self>, holder: &str, amount: u32) -> Result<Share> {
+    fn share(self: &Arc<Self>, holder: impl Hash) -> Share {
         let hash = self.keys.hash_one(holder);
-        let share = Share { quota: self.clone(), cells: [hash, hash >> 32].map(|half| half as usize % CELLS), amount };
-        let [first, second] = share.counters().map(|counter| counter.fetch_add(amount, Relaxed));
-        match first.min(second) + amount <= self.most {
+        Share { quota: self.clone(), cells: [hash, hash >> 32].map(|half| half as usize % CELLS), amount: 0 }
+    }
+
+    fn take(self: &Arc<Self>, holder: &str, amount: u32) -> Result<Share> {
+        let mut share = self.share(holder);
+        match share.resize(amount) {
             true => Ok(share),
             false => Err(Code::TooManyRequests
                 .because(format!("{}, which is the limit. Try again when some have ended.", self.when_full))),
@@ -83,6 +93,14 @@ impl Quota {
 }
 
 impl Share {
+    /// Returns whether the holder is within its limit, or else has at least taken no more. It is resized in any case.
+    fn resize(&mut self, amount: u32) -> bool {
+        let before = std::mem::replace(&mut self.amount, amount);
+        let change = amount.wrapping_sub(before);
+        let [first, second] = self.counters().map(|counter| counter.fetch_add(change, Relaxed));
+        amount <= before || first.min(second) + change <= self.quota.most
+    }
+
     fn counters(&self) -> [&AtomicU32; 2] {
         [0, 1].map(|row| &self.quota.rows[row][self.cells[row]])
     }
@@ -90,8 +108,63 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        for counter in self.counters() {
-            counter.fetch_sub(self.amount, Relaxed);
+        self.resize(0);
+    }
+}
+
+/// What one call holds of its server's messages. It counts against the caller, the server, and twice against the two
+/// together. So a caller leaves half of a server's limit to other callers, and a server half of a caller's to others.
+pub struct ReplyRoom {
+    quota: Arc<Quota>,
+    caller: Arc<Caller>,
+    link: Arc<Link>,
+    held: Mutex<Held>,
+}
+
+#[derive(Default)]
+struct Held {
+    bytes: usize,
+    /// Each with its weight. There are none until a whole unit is needed.
+    shares: Option<[(Share, u32); 3]>,
+}
+
+impl ReplyRoom {
+    pub fn new(quotas: &Quotas, caller: &Arc<Caller>, link: &Arc<Link>) -> Arc<Self> {
+        let (quota, held) = (quotas.replies.clone(), Mutex::default());
+        Arc::new(Self { quota, caller: caller.clone(), link: link.clone(), held })
+    }
+
+    pub fn is_counted(&self) -> bool {
+        self.held.lock().bytes >= UNIT_BYTES
+    }
+
+    fn resize(&self, held: &mut Held, bytes: usize) -> bool {
+        let units = bytes / UNIT_BYTES;
+        if std::mem::replace(&mut held.bytes, bytes) / UNIT_BYTES == units {
+            return true;
         }
+        let shares = held.shares.get_or_insert_with(|| {
+            let (caller, server) = (&*self.caller.credential, self.link.server().name());
+            [((caller, ""), 1), (("", server), 1), ((caller, server), 2)]
+                .map(|(holder, weight)| (self.quota.share(holder), weight))
+        });
+        shares.each_mut().map(|(share, weight)| share.resize(units as u32 * *weight)) == [true; 3]
+    }
+}
+
+impl Room for ReplyRoom {
+    fn take(&self, bytes: usize) -> Result<(), Failure> {
+        let held = &mut *self.held.lock();
+        let before = held.bytes;
+        if !self.resize(held, before + bytes) {
+            self.resize(held, before);
+            return Err(Failure::NoRoom);
+        }
+        Ok(())
+    }
+
+    fn give_back(&self, bytes: usize) {
+        let held = &mut *self.held.lock();
+        self.resize(held, held.bytes.saturating_sub(bytes));
     }
 }

@@ -100,7 +100,9 @@ impl Verdict {
             ProviderRefused(_) => {
                 (Reason::ProviderFailed, "Check the client and the scopes in spec.remote.oauth.".into())
             }
-            TooLarge | ListTooLong | Malformed | UnsupportedVersion | Rejected(_) => (Reason::ProtocolError, look),
+            TooLarge | NoRoom | ListTooLong | Malformed | UnsupportedVersion | Rejected(_) => {
+                (Reason::ProtocolError, look)
+            }
         };
         let mut cause = failure.to_string();
         cause[..1].make_ascii_uppercase();

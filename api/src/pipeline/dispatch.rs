@@ -21,6 +21,8 @@ use super::questions::unanswerable;
 use super::route::{as_judged, unavailable};
 use super::{Answer, Peer, Permit, Step};
 use crate::problem::{Code, Extra, Problem, Result};
+use crate::quota::ReplyRoom;
+use crate::web::hold_until_sent;
 
 /// How many questions a legacy server may have open in one call.
 const MAX_OPEN_QUESTIONS: usize = 32;
@@ -85,7 +87,8 @@ impl Permit<'_> {
         let deadline = Instant::now() + patience.total.max(patience.silence);
         let mut may_resend = true;
         loop {
-            let reply = match self.exchange(params.clone(), peer, patience).await {
+            let room = ReplyRoom::new(&self.gateway.quotas, &self.call.auth.caller, &self.route.link);
+            let reply = match self.exchange(params.clone(), peer, patience, room.clone()).await {
                 Err(failure) if failure.needs_new_connection() && std::mem::take(&mut may_resend) => {
                     Box::pin(self.reconnect(failure)).await?;
                     continue;
@@ -106,10 +109,14 @@ impl Permit<'_> {
                 Err(error) => peer.is_modern && rpc::code_of(error) == code::LEGACY_URL_ELICITATION_REQUIRED,
             };
             if !may_go_on {
+                hold_until_sent(room);
                 return self.answer(reply);
             }
             match timeout_at(deadline, Box::pin(self.next_round(reply, &mut params, peer))).await {
-                Ok(Some(last)) => return self.answer(last),
+                Ok(Some(last)) => {
+                    hold_until_sent(room);
+                    return self.answer(last);
+                }
                 Ok(None) => {}
                 Err(_) => return Err(self.failed(Failure::Timeout)),
             }
@@ -136,7 +143,13 @@ impl Permit<'_> {
     }
 
     /// One request and its reply.
-    async fn exchange(&self, mut params: Object<'_>, peer: &Peer, patience: Patience) -> Result<Reply, Failure> {
+    async fn exchange(
+        &self,
+        mut params: Object<'_>,
+        peer: &Peer,
+        patience: Patience,
+        room: Arc<ReplyRoom>,
+    ) -> Result<Reply, Failure> {
         let session = &self.route.session;
         let is_modern = session.client.hello.version.is_modern();
         params.edit("_meta", |fields| {
@@ -155,7 +168,8 @@ impl Permit<'_> {
         let mirrored =
             self.route.tool.as_ref().filter(|_| is_modern).map(|tool| tool.mirrored.headers(self.call.arguments));
         let (method, headers, owner) = (self.call.method, mirrored.unwrap_or_default(), Some(peer.owner));
-        let mut exchange = session.client.request(Request { method, params, headers, owner, patience });
+        let mut exchange =
+            session.client.request(Request { method, params, headers, owner, patience, room: Some(room) });
         let (mut questions, mut asked, mut lacking) = (None::<FuturesUnordered<_>>, 0, None);
         loop {
             let event = match questions.as_mut().filter(|open| !open.is_empty()) {

@@ -16,7 +16,7 @@ use axum::routing::get;
 
 pub use self::auth::{Admin, Auth};
 pub use self::body::{check_json, in_time, read_text};
-pub use self::connection::{count_connection, serve};
+pub use self::connection::{count_connection, hold_until_sent, serve};
 pub use self::events::event_stream;
 pub use self::site::Site;
 use crate::gateway::Gateway;

@@ -56,6 +56,12 @@ pub enum Failure {
     Backlogged,
     #[error("the answer is larger than the limit of {} MiB", crate::MAX_MESSAGE_BYTES >> 20)]
     TooLarge,
+    #[error(
+        "answers that are still on their way are at the limit of {} MiB for a credential or a server, or {} MiB between the two",
+        crate::MAX_HELD_BYTES >> 20,
+        crate::MAX_HELD_BYTES >> 21
+    )]
+    NoRoom,
     #[error("its list is longer than the limit of {} pages or {} MiB", crate::MAX_PAGES, crate::MAX_LIST_BYTES >> 20)]
     ListTooLong,
     #[error("the answer is not valid MCP")]

@@ -9,6 +9,7 @@ pub mod headers;
 pub mod json;
 pub mod process;
 mod redact;
+mod room;
 pub mod rpc;
 pub mod supervisor;
 pub mod transport;
@@ -16,10 +17,13 @@ mod version;
 
 pub use failure::Failure;
 pub use redact::{MARKER as REDACTED, Redactor};
+pub use room::Room;
 pub use version::Version;
 
 /// The largest message that a server may send, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// The most that one caller, or one server, may have in messages that are on their way. Between the two it is half.
+pub const MAX_HELD_BYTES: usize = 256 << 20;
 /// The longest list that a server may give, in pages and in bytes.
 pub const MAX_PAGES: usize = 10_000;
 pub const MAX_LIST_BYTES: usize = 32 << 20;

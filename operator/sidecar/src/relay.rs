@@ -43,7 +43,7 @@ pub async fn request(run: Arc<Run>, id: &str, method: &str, params: Option<&str>
             // A child that serves HTTP compares these with the arguments.
             let mirrored = given.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
             let headers = mirrored.map(|(name, value)| (name.clone(), value.clone())).collect();
-            let request = Request { method, params, headers, owner, patience: Patience::ENDLESS };
+            let request = Request { method, params, headers, owner, patience: Patience::ENDLESS, room: None };
             Ok(Call { exchange: run.client.request(request), id: id.into(), progress_token }.respond().await)
         }
     };

@@ -11,6 +11,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::serve::Listener;
 use futures::FutureExt;
+use http::StatusCode;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
@@ -23,15 +24,23 @@ use tokio_util::task::TaskTracker;
 use self::pace::{Pace, Paced, Phase};
 use crate::identity::Caller;
 use crate::problem::Result;
-use crate::quota::{Quotas, Share};
+use crate::quota::{Quotas, ReplyRoom, Share};
 
 /// Connections that have shown no credential. Past this the oldest are closed, so that they cannot keep callers out.
 const MAX_ANONYMOUS: usize = 4096;
 const MAX_HEAD_BYTES: usize = 128 << 10;
+/// hyper's own limit, up to which it needs no allocation.
+const MAX_HEADERS: usize = 100;
 
 tokio::task_local! {
     /// A request is handled in its connection's task.
-    static CONNECTION: RefCell<Standing>;
+    static CONNECTION: Connection;
+}
+
+struct Connection {
+    standing: RefCell<Standing>,
+    /// The room of the replies that are in the response.
+    unsent: RefCell<Vec<Arc<ReplyRoom>>>,
 }
 
 enum Standing {
@@ -43,7 +52,7 @@ enum Standing {
 
 /// Counts this request's connection against the caller, and with it a stream, a wait or an unread response.
 pub fn count_connection(quotas: &Arc<Quotas>, caller: &Arc<Caller>) -> Result<()> {
-    let count = |standing: &RefCell<Standing>| {
+    let count = |Connection { standing, .. }: &Connection| {
         if !matches!(&*standing.borrow(), Standing::Counted { caller: last, .. } if last.credential == caller.credential)
         {
             let _share = quotas.connections.take_one(&caller.credential)?;
@@ -56,11 +65,22 @@ pub fn count_connection(quotas: &Arc<Quotas>, caller: &Arc<Caller>) -> Result<()
 
 /// Counts the growth of this request's body against its caller.
 pub(super) fn count_body(from: usize, to: usize) -> Result<Option<Share>> {
-    let count = |standing: &RefCell<Standing>| match &*standing.borrow() {
+    let count = |Connection { standing, .. }: &Connection| match &*standing.borrow() {
         Standing::Counted { caller, quotas, .. } => quotas.data.take_bytes(&caller.credential, from, to),
         Standing::Anonymous { .. } => Ok(None),
     };
     CONNECTION.try_with(count).unwrap_or(Ok(None))
+}
+
+/// Keeps a reply's room taken until the client has read what has been written so far.
+pub fn hold_until_sent(room: Arc<ReplyRoom>) {
+    if room.is_counted() {
+        let _ = CONNECTION.try_with(|connection| connection.unsent.borrow_mut().push(room));
+    }
+}
+
+fn note_all_sent() {
+    let _ = CONNECTION.try_with(|connection| connection.unsent.take());
 }
 
 /// Serves until `stopping`, and then until the requests under way have ended.
@@ -79,8 +99,9 @@ pub async fn serve(mut listener: TcpListener, router: Router, patience: Duration
         }
         let mark = Arc::new(());
         let (watched, standing) = (Arc::downgrade(&mark), Standing::Anonymous { _mark: mark });
+        let connection = Connection { standing: standing.into(), unsent: RefCell::default() };
         let work = Box::pin(converse(socket, router.clone(), patience, stopping.child_token()));
-        anonymous.push_back((watched, tasks.spawn(CONNECTION.scope(standing.into(), work)).abort_handle()));
+        anonymous.push_back((watched, tasks.spawn(CONNECTION.scope(connection, work)).abort_handle()));
     }
     drop(listener);
     tasks.close();
@@ -110,8 +131,19 @@ async fn converse(mut socket: TcpStream, router: Router, patience: Duration, sto
         }
     };
     if stalled_in == Phase::Head {
-        let why = format!("The request's head did not come within {}.\n", humantime::format_duration(patience));
-        let head = format!("HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: {}", why.len());
-        let _ = socket.try_write(format!("{head}\r\n\r\n{why}").as_bytes());
+        let patience = humantime::format_duration(patience);
+        refuse(&socket, StatusCode::REQUEST_TIMEOUT, &format!("did not come within {patience}"));
     }
+}
+
+fn refuse_large_head(socket: &TcpStream) {
+    let fault = format!("is over the limit of {} KiB or {MAX_HEADERS} headers", MAX_HEAD_BYTES >> 10);
+    refuse(socket, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, &fault);
+}
+
+/// For a request that never reaches a handler.
+fn refuse(socket: &TcpStream, status: StatusCode, fault: &str) {
+    let why = format!("The request's head {fault}.\n");
+    let head = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}", why.len());
+    let _ = socket.try_write(format!("{head}\r\n\r\n{why}").as_bytes());
 }

@@ -47,16 +47,23 @@ impl Pace {
 
     /// Resolves when the connection has stayed in one phase for too long.
     pub async fn stall(&self, patience: Duration) -> Phase {
-        let (gap, mut still_for) = (patience / LOOKS, Duration::ZERO);
+        let mut still_for = Duration::ZERO;
         loop {
-            tokio::time::sleep(gap).await;
-            still_for = if self.has_moved.swap(false, Relaxed) { Duration::ZERO } else { still_for + gap };
-            match self.phase() {
-                phase @ (Phase::New | Phase::Head | Phase::Unread) if still_for >= patience => return phase,
-                Phase::Idle if still_for >= IDLE_LIMIT => return Phase::Idle,
-                _ => {}
+            tokio::time::sleep(patience / LOOKS).await;
+            if let Some(phase) = self.look(patience, &mut still_for) {
+                return phase;
             }
         }
+    }
+
+    fn look(&self, patience: Duration, still_for: &mut Duration) -> Option<Phase> {
+        *still_for = if self.has_moved.swap(false, Relaxed) { Duration::ZERO } else { *still_for + patience / LOOKS };
+        let limit = match self.phase() {
+            Phase::New | Phase::Head | Phase::Unread => patience,
+            Phase::Idle => IDLE_LIMIT,
+            Phase::Handling => return None,
+        };
+        (*still_for >= limit).then(|| self.phase())
     }
 
     fn note_write(&self, outcome: &Poll<io::Result<usize>>) {
@@ -93,6 +100,11 @@ impl AsyncWrite for Paced<'_> {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
+        // hyper's own refusal does not say what the limit is.
+        if self.pace.phase() == Phase::Head && slices.first().is_some_and(|first| first.starts_with(b"HTTP/1.1 431")) {
+            super::refuse_large_head(self.socket);
+            return Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()));
+        }
         let outcome = Pin::new(&mut *self.socket).poll_write_vectored(context, slices);
         self.pace.note_write(&outcome);
         outcome
@@ -103,10 +115,32 @@ impl AsyncWrite for Paced<'_> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        // hyper gets here only with nothing left to write. While the handler runs, its replies have yet to be written.
+        if self.pace.phase() != Phase::Handling {
+            super::note_all_sent();
+        }
         Pin::new(&mut *self.socket).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut *self.socket).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_connection_lasts_a_quarter_of_an_hour_from_its_last_use_and_a_handler_any_time() {
+        let (pace, patience, mut still_for) = (Pace::default(), Duration::from_mins(LOOKS.into()), Duration::ZERO);
+        let mut minutes_to_end = |phase, most| {
+            pace.enter(phase);
+            (0..most).find(|_| pace.look(patience, &mut still_for) == Some(phase))
+        };
+        assert_eq!(minutes_to_end(Phase::Idle, 14), None);
+        assert_eq!(minutes_to_end(Phase::Idle, 1000), Some(15));
+        assert_eq!(minutes_to_end(Phase::Unread, 1000), Some(LOOKS));
+        assert_eq!(minutes_to_end(Phase::Handling, 1000), None);
     }
 }

@@ -11,6 +11,7 @@ use super::inbox::Delivery;
 use super::wire::Wire;
 use super::{Request, implementation};
 use crate::json::quote;
+use crate::room::Claim;
 use crate::rpc::{self, Reply, meta};
 use crate::transport::{Frame, Frames, Outgoing};
 use crate::{Failure, Version, headers};
@@ -47,6 +48,8 @@ pub struct Exchange {
     silence: Duration,
     deadline: Instant,
     state: State,
+    /// For the last notification, which the caller holds until it asks for the next event.
+    given: Claim,
 }
 
 #[derive(PartialEq)]
@@ -59,8 +62,8 @@ enum State {
 
 impl Exchange {
     pub(super) fn start(wire: Arc<Wire>, version: Option<Version>, request: Request<'_>) -> Self {
-        let Request { method, mut params, mut headers, owner, patience } = request;
-        let (id, deliveries) = wire.inbox.register(owner);
+        let Request { method, mut params, mut headers, owner, patience, room } = request;
+        let (id, deliveries) = wire.inbox.register(owner, room.clone());
         let modern = version.filter(|version| version.is_modern());
         params.edit("_meta", |fields| {
             if owner.is_some() {
@@ -83,11 +86,12 @@ impl Exchange {
             headers.extend(headers::name_of(method, &params).map(|name| (headers::NAME, headers::encode(&name))));
         }
         let body = rpc::request(id, method, &params.to_json());
-        let response = Some(wire.transport.send(Outgoing { body, version, headers, owner, is_request: true }));
+        let given = Claim::new(room.clone());
+        let response = Some(wire.transport.send(Outgoing { body, version, headers, owner, is_request: true, room }));
         let deadline = Instant::now() + patience.total.max(patience.silence);
         let state =
             if matches!(method, "initialize" | "server/discover" | "ping") { State::Void } else { State::Waiting };
-        Self { wire, version, id, deliveries, response, silence: patience.silence, deadline, state }
+        Self { wire, version, id, deliveries, response, silence: patience.silence, deadline, state, given }
     }
 
     /// The next event. The time that the caller spends between two does not count as the server's silence.
@@ -101,6 +105,7 @@ impl Exchange {
     }
 
     async fn next_before(&mut self, mut limit: Instant) -> Result<Event, Failure> {
+        self.given.clear();
         let delivery = loop {
             match tokio::time::timeout_at(limit, self.receive()).await {
                 Err(_) if limit < self.deadline && self.wire.inbox.may_be_asking(self.id) => {
@@ -115,6 +120,7 @@ impl Exchange {
                 self.wire.inbox.doubt.notify_one();
             }
             Ok(Event::Reply(_)) => self.state = State::Replied,
+            Ok(Event::Progress(params) | Event::Log(params)) => self.given.adopt(params.len()),
             Ok(_) => {}
             Err(failure) if failure.needs_new_connection() => {
                 self.state = State::Void;

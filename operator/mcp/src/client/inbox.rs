@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast, mpsc, watch};
 
 use super::{Event, Owner};
-use crate::Failure;
 use crate::json::Object;
 use crate::rpc::{self, Message, code, meta};
+use crate::{Failure, Room};
 
 /// How many notifications may wait for a slow caller. Further ones are dropped; a reply never is.
 const BACKLOG: usize = 65_536;
@@ -85,9 +85,14 @@ struct Queue {
     /// Of the events that it had not taken when the last was added, oldest first.
     sizes: VecDeque<usize>,
     bytes: usize,
+    room: Option<Arc<dyn Room>>,
 }
 
 impl Queue {
+    fn take_room(&self, bytes: usize) -> Result<(), Failure> {
+        self.room.iter().try_for_each(|room| room.take(bytes))
+    }
+
     /// Leaves room for the reply.
     fn offer(&mut self, event: Event) -> bool {
         let taken = self.sizes.len().saturating_sub(BACKLOG - self.sender.capacity());
@@ -98,7 +103,7 @@ impl Queue {
             Event::Reply(_) => 0,
         };
         let has_room = self.sender.capacity() > 1 && self.bytes + size <= BACKLOG_BYTES;
-        let is_sent = has_room && self.sender.try_send(Ok(event)).is_ok();
+        let is_sent = has_room && self.take_room(size).is_ok() && self.sender.try_send(Ok(event)).is_ok();
         if is_sent {
             self.sizes.push_back(size);
             self.bytes += size;
@@ -129,14 +134,16 @@ impl Default for Inbox {
 
 impl Inbox {
     /// Mints an id. Callers' own ids never reach a server, where they would collide.
-    pub fn register(&self, owner: Option<Owner>) -> (u64, mpsc::Receiver<Delivery>) {
+    pub fn register(&self, owner: Option<Owner>, room: Option<Arc<dyn Room>>) -> (u64, mpsc::Receiver<Delivery>) {
         let (sender, receiver) = mpsc::channel(BACKLOG);
         let mut requests = self.requests.lock();
         requests.last_id += 1;
         let id = requests.last_id;
         match requests.closed {
             true => drop(sender.try_send(Err(Failure::NotConnected))),
-            false => drop(requests.waiting.insert(id, (Queue { sender, sizes: VecDeque::new(), bytes: 0 }, owner))),
+            false => {
+                drop(requests.waiting.insert(id, (Queue { sender, sizes: VecDeque::new(), bytes: 0, room }, owner)))
+            }
         }
         (id, receiver)
     }
@@ -208,8 +215,9 @@ impl Inbox {
             requests.hand_over(id);
             requests.waiting.remove(&id).ok_or_else(|| requests.abandoned.remove(&id))
         };
-        if let Ok((Queue { sender, .. }, _)) = waiter {
-            let _ = sender.try_send(match reply {
+        if let Ok((queue, _)) = waiter {
+            let _ = queue.sender.try_send(match reply {
+                Ok(text) | Err(text) if let Err(failure) = queue.take_room(text.len()) => Err(failure),
                 Ok(result) => Ok(Event::Reply(Ok(result.into()))),
                 Err(error) => match rpc::relayed(error) {
                     // A server could say of a call that has run that it has not, and get it again.
@@ -315,12 +323,12 @@ mod tests {
     fn a_cancelled_or_stuck_call_soon_stops_counting_for_its_own_user_alone() {
         for (user, is_cancelled) in [(1, true), (1, false), (2, true), (2, false)] {
             let inbox = Inbox::default();
-            let (earlier, _held) = inbox.register(Some(Owner::new(user, u64::MAX)));
+            let (earlier, _held) = inbox.register(Some(Owner::new(user, u64::MAX)), None);
             match is_cancelled {
                 true => inbox.abandon(earlier, true),
                 false => assert!(is_passed_on(&inbox)),
             }
-            let (_, mut later) = inbox.register(Some(Owner::new(1, 0)));
+            let (_, mut later) = inbox.register(Some(Owner::new(1, 0)), None);
             assert!(!is_passed_on(&inbox));
             let mut requests = inbox.requests.lock();
             requests.abandoned.values_mut().for_each(|(_, since)| *since -= SETTLED_AFTER * 2);
@@ -333,7 +341,7 @@ mod tests {
     #[test]
     fn large_notifications_wait_only_up_to_their_limit_and_the_reply_still_comes() {
         let inbox = Inbox::default();
-        let (id, mut deliveries) = inbox.register(None);
+        let (id, mut deliveries) = inbox.register(None, None);
         let is_kept = || inbox.pass(Some(id), Event::Log("x".repeat(BACKLOG_BYTES / 2)));
         assert_eq!([is_kept(), is_kept(), is_kept()], [true, true, false]);
         deliveries.try_recv().unwrap().unwrap();
@@ -346,7 +354,7 @@ mod tests {
     fn only_a_sidecar_can_say_that_a_call_never_ran() {
         for is_relayed in [false, true] {
             let inbox = Inbox { is_relayed, ..Inbox::default() };
-            let (id, mut deliveries) = inbox.register(None);
+            let (id, mut deliveries) = inbox.register(None, None);
             inbox.reply(id, Err(&rpc::relay(Failure::NotConnected)));
             assert_eq!(deliveries.try_recv().unwrap().unwrap_err().needs_new_connection(), is_relayed);
         }
@@ -355,11 +363,11 @@ mod tests {
     #[test]
     fn a_question_on_a_shared_channel_is_never_guessed() {
         let inbox = Inbox::default();
-        let (_, _own) = inbox.register(None);
+        let (_, _own) = inbox.register(None, None);
         assert!(!is_passed_on(&inbox));
-        let (_, mut ann) = inbox.register(Some(Owner(1)));
+        let (_, mut ann) = inbox.register(Some(Owner(1)), None);
         assert!(is_passed_on(&inbox) && matches!(ann.try_recv(), Ok(Ok(Event::Question { .. }))));
-        let (bobs, mut bob) = inbox.register(Some(Owner(2)));
+        let (bobs, mut bob) = inbox.register(Some(Owner(2)), None);
         assert!(!is_passed_on(&inbox) && ann.try_recv().is_err() && bob.try_recv().is_err());
         inbox.abandon(bobs, true);
         assert!(!is_passed_on(&inbox), "the cancelled request may still be running");

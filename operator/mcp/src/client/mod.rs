@@ -22,7 +22,7 @@ pub use self::upkeep::Subscription;
 use self::wire::Wire;
 use crate::json::Object;
 use crate::transport::{Frames, Transport};
-use crate::{Failure, rpc};
+use crate::{Failure, Room, rpc};
 
 /// Stands for the caller on whose behalf a request is made. A shared channel does not say which request caused a
 /// question, so one is passed on only while every request that could have caused it has the same owner.
@@ -67,12 +67,14 @@ pub struct Request<'a> {
     /// Absent for our own requests, which get no progress, logs or questions.
     pub owner: Option<Owner>,
     pub patience: Patience,
+    /// What is taken of it for the reply, or for a question, stays taken.
+    pub room: Option<Arc<dyn Room>>,
 }
 
 impl<'a> Request<'a> {
     /// A request of our own.
     pub fn own(method: &'a str, params: Object<'a>, patience: Patience) -> Self {
-        Self { method, params, headers: HeaderMap::new(), owner: None, patience }
+        Self { method, params, headers: HeaderMap::new(), owner: None, patience, room: None }
     }
 }
 

@@ -1,34 +1,36 @@
 //! Server-sent events, in bounded memory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use sse_stream::{Sse, SseByteStream};
 
 use super::pool::Response;
-use crate::{Failure, MAX_MESSAGE_BYTES};
+use crate::Failure;
+use crate::room::Claim;
 
 pub type Events = BoxStream<'static, Result<Sse, Failure>>;
 
 pub fn events(response: impl Into<Response>) -> Events {
-    let pending = Arc::new(AtomicUsize::new(0));
+    events_within(response.into(), Claim::default())
+}
+
+pub(super) fn events_within(response: Response, claim: Claim) -> Events {
+    let pending = Arc::new(Mutex::new(claim));
     let counted = pending.clone();
     let mut held = Vec::new();
-    let bytes = response.into().into_data_stream().map(move |chunk| {
+    let bytes = response.into_data_stream().map(move |chunk| {
         let mut chunk = chunk.map_err(|_| Failure::Interrupted)?;
         if !held.is_empty() || simdutf8::basic::from_utf8(&chunk).is_err() {
             chunk = mend(&mut held, &chunk).into();
         }
-        match counted.fetch_add(chunk.len(), Relaxed) + chunk.len() > MAX_MESSAGE_BYTES {
-            true => Err(Failure::TooLarge),
-            false => Ok(chunk),
-        }
+        counted.lock().grow(chunk.len()).map(|()| chunk)
     });
     let events = SseByteStream::new(bytes).map(move |event| {
-        pending.store(0, Relaxed);
+        pending.lock().clear();
         event.map_err(|error| match error {
             sse_stream::Error::Body(cause) => cause.downcast_ref().copied().unwrap_or(Failure::Interrupted),
             _ => Failure::Malformed,

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, HOST, LOCATION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body::Body;
+use http_body_util::BodyExt;
 use url::{Position, Url};
 
 use super::pool::{self, Response, Sender};
@@ -14,8 +15,12 @@ use super::streamable::Streamable;
 use super::{Pool, lines, sse};
 use crate::client::{Client, Greeting};
 use crate::egress::Egress;
+use crate::room::Claim;
 use crate::supervisor::Source;
 use crate::{Failure, MAX_MESSAGE_BYTES};
+
+/// How far a declared length is believed before the bytes have come.
+const MAX_RESERVED_BYTES: u64 = 2 << 20;
 
 /// Where a server listens. The URL and the headers may hold secrets, so this does not print.
 #[derive(Clone)]
@@ -173,12 +178,27 @@ pub(super) fn is_event_stream(response: &Response) -> bool {
 }
 
 pub async fn body(response: impl Into<Response>) -> Result<String, Failure> {
-    let body = response.into().into_body();
-    if http_body::Body::size_hint(&body).lower() > MAX_MESSAGE_BYTES as u64 {
+    body_within(response.into(), Claim::default()).await
+}
+
+pub(super) async fn body_within(response: Response, mut claim: Claim) -> Result<String, Failure> {
+    let mut body = response.into_body();
+    let declared = body.size_hint().lower();
+    if declared > MAX_MESSAGE_BYTES as u64 {
         return Err(Failure::TooLarge);
     }
-    match Limited::new(body, MAX_MESSAGE_BYTES).collect().await {
-        Ok(whole) => Ok(lines::text(&whole.to_bytes())),
-        Err(error) => Err(if error.is::<LengthLimitError>() { Failure::TooLarge } else { Failure::Interrupted }),
+    // Chunks are copied, since each keeps alive a buffer that can be thousands of times its size.
+    let mut whole = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let Ok(chunk) = frame.map_err(|_| Failure::Interrupted)?.into_data() else { continue };
+        claim.grow(chunk.len())?;
+        if whole.is_empty() {
+            if chunk.len() as u64 == declared && body.is_end_stream() {
+                return Ok(lines::text(&chunk));
+            }
+            whole.reserve(declared.min(MAX_RESERVED_BYTES) as usize);
+        }
+        whole.extend_from_slice(&chunk);
     }
+    Ok(lines::text(&whole))
 }

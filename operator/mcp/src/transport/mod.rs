@@ -9,13 +9,15 @@ mod sse;
 pub(crate) mod stdio;
 mod streamable;
 
+use std::sync::Arc;
+
 use ::http::HeaderMap;
 use futures::stream::BoxStream;
 
 pub use self::http::{Credential, Endpoint, Remote, body};
 pub use self::pool::{Pool, classify, is_loopback};
 use crate::client::Owner;
-use crate::{Failure, Version};
+use crate::{Failure, Room, Version};
 
 pub(crate) enum Frame {
     Message(String),
@@ -33,6 +35,8 @@ pub(crate) struct Outgoing {
     pub headers: HeaderMap,
     pub owner: Option<Owner>,
     pub is_request: bool,
+    /// For what comes back on the message's own response.
+    pub room: Option<Arc<dyn Room>>,
 }
 
 pub(crate) trait Transport: Send + Sync {

@@ -6,12 +6,13 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 
-use super::events::{Events, events, message};
-use super::http::{Peer, Request, body, is_event_stream, refusal};
+use super::events::{Events, events_within, message};
+use super::http::{Peer, Request, body_within, is_event_stream, refusal};
 use super::pool::Response;
 use super::{Frame, Frames, Outgoing, Transport};
+use crate::room::Claim;
 use crate::rpc::{self, Message, code};
-use crate::{Failure, Version, headers};
+use crate::{Failure, Room, Version, headers};
 
 const DEFAULT_RETRY: Duration = Duration::from_millis(500);
 const MIN_RETRY: Duration = Duration::from_millis(50);
@@ -29,6 +30,7 @@ struct Reading {
     session: Arc<Session>,
     version: Option<Version>,
     is_request: bool,
+    room: Option<Arc<dyn Room>>,
     last_event: Option<HeaderValue>,
     retry: Duration,
     step: Step,
@@ -48,9 +50,15 @@ impl Streamable {
         Self(Arc::new(Session { peer, id: OnceLock::new() }))
     }
 
-    fn read(&self, request: Request, version: Option<Version>, is_request: bool) -> Frames {
+    fn read(
+        &self,
+        request: Request,
+        version: Option<Version>,
+        is_request: bool,
+        room: Option<Arc<dyn Room>>,
+    ) -> Frames {
         let (session, step) = (self.0.clone(), Step::Send(self.0.stamp(request, version)));
-        let reading = Reading { session, version, is_request, last_event: None, retry: DEFAULT_RETRY, step };
+        let reading = Reading { session, version, is_request, room, last_event: None, retry: DEFAULT_RETRY, step };
         let frames =
             stream::unfold(reading, |mut reading| async { Some((reading.next().await.transpose()?, reading)) });
         frames.boxed()
@@ -65,7 +73,7 @@ impl Transport for Streamable {
         if let Some(owner) = message.owner.filter(|_| peer.endpoint.is_sidecar) {
             request.headers.push((headers::OWNER, owner.0.into()));
         }
-        self.read(request, message.version, message.is_request)
+        self.read(request, message.version, message.is_request, message.room)
     }
 
     fn is_sidecar(&self) -> bool {
@@ -77,7 +85,7 @@ impl Transport for Streamable {
     }
 
     fn listen(&self, version: Version) -> Option<Frames> {
-        Some(self.read(self.0.get(), Some(version), false))
+        Some(self.read(self.0.get(), Some(version), false, None))
     }
 }
 
@@ -109,6 +117,10 @@ impl Drop for Session {
 }
 
 impl Reading {
+    fn claim(&self) -> Claim {
+        Claim::new(self.room.clone())
+    }
+
     async fn next(&mut self) -> Result<Option<Frame>, Failure> {
         loop {
             match std::mem::replace(&mut self.step, Step::Done) {
@@ -141,7 +153,7 @@ impl Reading {
                     request.headers.push((HeaderName::from_static("last-event-id"), last_event));
                     // Whatever goes wrong now, the request has run and must not look as if it had not.
                     let response = self.session.peer.execute(&request).await.ok().filter(is_event_stream);
-                    self.step = Step::Read(events(response.ok_or(Failure::Interrupted)?));
+                    self.step = Step::Read(events_within(response.ok_or(Failure::Interrupted)?, self.claim()));
                 }
                 Step::Spent if self.is_request => return Err(Failure::Malformed),
                 Step::Spent | Step::Done => return Ok(None),
@@ -153,7 +165,7 @@ impl Reading {
         let status = response.status();
         if !status.is_success() {
             self.step = Step::Spent;
-            let body = body(response).await.unwrap_or_default();
+            let body = body_within(response, self.claim()).await.unwrap_or_default();
             return self.error_in(status, body).map(Some);
         }
         // Only `initialize` is sent with no version.
@@ -161,11 +173,11 @@ impl Reading {
             self.session.id.get_or_init(|| id.clone());
         }
         if is_event_stream(&response) {
-            self.step = Step::Read(events(response));
+            self.step = Step::Read(events_within(response, self.claim()));
             return Ok(None);
         }
         self.step = if status == StatusCode::ACCEPTED { Step::Done } else { Step::Spent };
-        Ok(Some(body(response).await?).filter(|body| !body.is_empty()))
+        Ok(Some(body_within(response, self.claim()).await?).filter(|body| !body.is_empty()))
     }
 
     /// The body, if it is the server's own answer to the request. Any other text stays here.

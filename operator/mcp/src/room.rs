@@ -1,0 +1,51 @@
+//! The memory that a request's messages take, from their first byte until the caller has them.
+
+use std::sync::Arc;
+
+use crate::{Failure, MAX_MESSAGE_BYTES};
+
+/// Counts bytes against limits that others share. What is still taken comes back when it is dropped.
+pub trait Room: Send + Sync {
+    fn take(&self, bytes: usize) -> Result<(), Failure>;
+
+    fn give_back(&self, bytes: usize);
+}
+
+/// Some of a room, for one message at a time. With no room, only the size of that message is limited.
+#[derive(Default)]
+pub(crate) struct Claim {
+    room: Option<Arc<dyn Room>>,
+    bytes: usize,
+}
+
+impl Claim {
+    pub fn new(room: Option<Arc<dyn Room>>) -> Self {
+        Self { room, bytes: 0 }
+    }
+
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
+        if self.bytes + bytes > MAX_MESSAGE_BYTES {
+            return Err(Failure::TooLarge);
+        }
+        self.room.iter().try_for_each(|room| room.take(bytes))?;
+        self.bytes += bytes;
+        Ok(())
+    }
+
+    /// For a message whose room has been taken already.
+    pub fn adopt(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+
+    pub fn clear(&mut self) {
+        if let (Some(room), bytes @ 1..) = (&self.room, std::mem::take(&mut self.bytes)) {
+            room.give_back(bytes);
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
