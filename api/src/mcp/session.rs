@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use http::HeaderValue;
 use mcplane_mcp::Version;
@@ -19,8 +20,9 @@ use crate::pipeline::{Abilities, LogLevel};
 use crate::problem::{Code, Result};
 use crate::signer::Signer;
 
-/// How many sessions keep a log level, a stream or subscriptions.
+/// How many sessions keep a log level, a stream or subscriptions, and how many are known to have ended.
 const CAPACITY: usize = 20_000;
+const SWEEP_GAP: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub struct Session {
@@ -66,16 +68,26 @@ impl SessionState {
         std::mem::replace(&mut *self.stream.lock(), new.clone()).cancel();
         new
     }
+
+    /// Whether a new state would serve as well.
+    fn is_blank(&self) -> bool {
+        self.log_level.lock().is_none()
+            && self.updates.lock().strong_count() == 0
+            && self.subscriptions.lock().values().all(AbortOnDropHandle::is_finished)
+    }
 }
 
 pub struct Sessions {
     signer: Signer,
     states: Cache<u128, Arc<SessionState>>,
+    ended: Cache<u128, ()>,
+    swept: Mutex<Instant>,
 }
 
 impl Sessions {
     pub fn new(key: &SecretString) -> Self {
-        Self { signer: Signer::new(key, "session"), states: Cache::new(CAPACITY) }
+        let (states, ended) = (Cache::new(CAPACITY), Cache::new(CAPACITY));
+        Self { signer: Signer::new(key, "session"), states, ended, swept: Instant::now().into() }
     }
 
     pub fn begin(&self, caller: &Caller, version: Version, abilities: Abilities) -> String {
@@ -89,10 +101,9 @@ impl Sessions {
             let (number, &[version, abilities]) = payload.split_first_chunk()? else { return None };
             let (number, version) =
                 (u128::from_be_bytes(*number), Version::ALL.into_iter().find(|known| *known as u8 == version)?);
-            let state = self.states.get(&number);
-            let log_level = state.as_ref().and_then(|state| *state.log_level.lock());
+            let log_level = self.states.get(&number).and_then(|state| *state.log_level.lock());
             let session = Session { number, version, abilities: Abilities(abilities), log_level };
-            state.is_none_or(|state| !state.ended.is_cancelled()).then_some(session)
+            self.ended.get(&number).is_none().then_some(session)
         };
         read().ok_or_else(|| Code::NotFound.because("There is no such session. Initialize again."))
     }
@@ -101,9 +112,11 @@ impl Sessions {
         match (news, self.states.get(&number)) {
             (SessionNews::LogLevel(level), _) => *self.state(number).log_level.lock() = Some(level),
             (SessionNews::Ended, _) => {
-                let state = self.state(number);
-                state.ended.cancel();
-                state.subscriptions.lock().clear();
+                self.ended.insert(number, ());
+                if let Some((_, state)) = self.states.remove(&number) {
+                    state.ended.cancel();
+                    state.subscriptions.lock().clear();
+                }
             }
             (SessionNews::Updated(uri), Some(state)) => {
                 drop(state.updates.lock().upgrade().map(|updates| updates.send(uri.into())))
@@ -115,6 +128,7 @@ impl Sessions {
     }
 
     pub fn state(&self, number: u128) -> Arc<SessionState> {
+        self.sweep();
         let new = || {
             Ok::<_, std::convert::Infallible>(Arc::new(SessionState {
                 log_level: Mutex::default(),
@@ -126,6 +140,18 @@ impl Sessions {
             }))
         };
         let Ok(state) = self.states.get_or_insert_with(&number, new);
+        // The session can have ended since the request began.
+        if self.ended.contains_key(&number) {
+            state.ended.cancel();
+        }
         state
+    }
+
+    /// Most clients leave without a word, and their states would push out those that hold something.
+    fn sweep(&self) {
+        if let Some(mut swept) = self.swept.try_lock().filter(|swept| swept.elapsed() > SWEEP_GAP) {
+            *swept = Instant::now();
+            self.states.retain(|_, state| Arc::strong_count(state) > 1 || !state.is_blank());
+        }
     }
 }

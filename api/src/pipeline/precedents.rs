@@ -3,7 +3,8 @@
 //! Only leave is kept, and only where it does not depend on the conversation being untainted.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU8, Ordering::Relaxed};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use mcplane_store::Store;
@@ -14,6 +15,9 @@ use super::judge::{Basis, Case};
 use super::note_activity;
 
 const CAPACITY: usize = 20_000;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// Nothing says when a conversation is over, so a decision goes once it has been unused for this many sweeps.
+const IDLE_SWEEPS: u8 = 5;
 
 pub struct Precedents(Cache<String, Arc<Precedent>>);
 
@@ -22,6 +26,7 @@ struct Precedent {
     epoch: u64,
     /// When the store was last told that the conversation is active, in seconds.
     noted: AtomicI64,
+    idle_sweeps: AtomicU8,
 }
 
 impl Default for Precedents {
@@ -41,6 +46,14 @@ fn key(case: &Case) -> String {
 }
 
 impl Precedents {
+    /// Runs until it is dropped.
+    pub async fn expire(&self) {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            self.0.retain(|_, precedent| precedent.idle_sweeps.fetch_add(1, Relaxed) < IDLE_SWEEPS);
+        }
+    }
+
     pub(super) fn recall(&self, store: &Arc<Store>, case: &Case) -> Option<Arc<Basis>> {
         let precedent = self.0.get(&key(case)).filter(|precedent| precedent.epoch == store.epoch())?;
         if case.call.conversation.credential().is_some() {
@@ -58,14 +71,15 @@ impl Precedents {
                 );
             }
         }
+        precedent.idle_sweeps.store(0, Relaxed);
         Some(precedent.basis.clone())
     }
 
     pub(super) fn remember(&self, case: &Case, basis: Basis, epoch: u64, now: Timestamp) -> Arc<Basis> {
         let basis = Arc::new(basis);
         if basis.lasts {
-            self.0
-                .insert(key(case), Arc::new(Precedent { basis: basis.clone(), epoch, noted: now.as_second().into() }));
+            let (noted, idle_sweeps) = (now.as_second().into(), 0.into());
+            self.0.insert(key(case), Arc::new(Precedent { basis: basis.clone(), epoch, noted, idle_sweeps }));
         }
         basis
     }

@@ -20,6 +20,7 @@ pub const LOCK_FILE: &str = "lock";
 const DATABASE: &str = "mcplane.db";
 /// Says that there has been a database. A new one in its place would hold no taint and no claim.
 const DATABASE_MARK: &str = "initialized";
+const POSTGRES_FAILED: &str = "cannot open the PostgreSQL database";
 const DATABASE_RETRY: Duration = Duration::from_secs(2);
 
 pub struct DataDir {
@@ -80,12 +81,20 @@ impl DataDir {
         }
     }
 
-    /// Waits for a PostgreSQL that is not there yet, however long it takes.
+    pub fn uses_postgres(&self) -> bool {
+        self.database_url.is_some()
+    }
+
     pub async fn await_store(&self, key: &SecretString) -> Result<Store> {
+        self.patiently(|| self.open_store(key)).await
+    }
+
+    /// Waits for a PostgreSQL that is not there yet, however long it takes.
+    async fn patiently<T>(&self, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
         let is_passing = |error: &anyhow::Error| error.downcast_ref().is_some_and(mcplane_store::Error::is_passing);
         loop {
-            match self.open_store(key).await {
-                Err(error) if self.database_url.is_some() && is_passing(&error) => {
+            match attempt().await {
+                Err(error) if self.uses_postgres() && is_passing(&error) => {
                     tracing::warn!("waiting for the database: {error:#}");
                     tokio::time::sleep(DATABASE_RETRY).await;
                 }
@@ -98,7 +107,7 @@ impl DataDir {
         match &self.database_url {
             Some(url) => {
                 let store = Store::open(Location::Url(url.expose_secret()), &signer::derive(key, "store")).await;
-                store.context("cannot open the PostgreSQL database")
+                store.context(POSTGRES_FAILED)
             }
             None => self.open_file(key).await,
         }
@@ -126,15 +135,20 @@ impl DataDir {
     /// Copies the SQLite database into PostgreSQL, and leaves it as it is. Returns how many records.
     pub async fn transfer(&self, key: &SecretString) -> Result<u64> {
         ensure!(self.path.join(DATABASE).exists(), "{} holds no database", self.path.display());
-        ensure!(self.database_url.is_some(), "the database URL is empty");
+        ensure!(self.uses_postgres(), "the database URL is empty");
         Ok(self.open_file(key).await?.copy_to(&self.open_store(key).await?).await?)
     }
 
     /// Reads the key, or makes one if nothing has been stored yet.
-    pub fn key(&self) -> Result<SecretString> {
+    pub async fn key(&self) -> Result<SecretString> {
         let path = self.path.join(keys::KEY);
+        let is_needed = async || match &self.database_url {
+            _ if self.has_data() => Ok(true),
+            Some(url) => Store::has_key(Location::Url(url.expose_secret())).await.context(POSTGRES_FAILED),
+            None => Ok(false),
+        };
         ensure!(
-            !self.has_data() || path.exists(),
+            path.exists() || !self.patiently(is_needed).await?,
             "{} is missing, and the database cannot be read without it",
             path.display()
         );

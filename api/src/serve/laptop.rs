@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use super::data_dir::DataDir;
 use super::files::Files;
 use super::local::LocalResources;
-use super::{Arguments, Backend, banner};
+use super::{Arguments, Backend, Recollection, banner};
 use crate::gateway::Gateway;
 
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,9 +23,10 @@ const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub async fn start(arguments: &Arguments, directory: Arc<DataDir>, own_secrets: OwnSecrets) -> anyhow::Result<Backend> {
     let host = Host::from_environment(Isolation::Process).map_err(anyhow::Error::msg)?;
     let (files, declared) = Files::open(arguments.files.clone())?;
-    let keys = watch::Sender::new(directory.keys(directory.key()?)?);
-    let key = keys.borrow().key.clone();
+    Recollection::require_same_database(&directory)?;
+    let key = directory.key().await?;
     let store = Arc::new(directory.await_store(&key).await?);
+    let keys = watch::Sender::new(directory.keys(key)?);
     let resources = Arc::new(LocalResources::open(store.clone(), declared).await?);
     let planner = Arc::new(Planner::new(resources.watch(), host));
     let processes = Arc::new(Processes::new(own_secrets));

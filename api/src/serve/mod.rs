@@ -131,19 +131,22 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
     // With this handled, a write past a limit on file size fails like one to a full disk, and does not end the process.
     let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let directory = Arc::new(DataDir::open(arguments.data_dir.clone(), arguments.database_url.clone())?);
-    let listener = TcpListener::bind(&arguments.listen).await;
-    let listener =
-        listener.with_context(|| format!("cannot listen on {}; choose another with --listen", arguments.listen))?;
+    let listen = async || {
+        let listener = TcpListener::bind(&arguments.listen).await;
+        listener.with_context(|| format!("cannot listen on {}; choose another with --listen", arguments.listen))
+    };
     let own_secrets = OwnSecrets::default();
     let start = async {
-        match arguments.kubernetes.cluster {
-            false => laptop::start(&arguments, directory.clone(), own_secrets.clone()).await,
-            true => cluster::start(&arguments.kubernetes, &directory).await,
+        // A pod can be sent traffic before it is ready, and callers must be refused rather than left in the backlog.
+        if arguments.kubernetes.cluster {
+            let backend = cluster::start(&arguments.kubernetes, &directory).await?;
+            return anyhow::Ok((listen().await?, backend));
         }
+        Ok((listen().await?, laptop::start(&arguments, directory.clone(), own_secrets.clone()).await?))
     };
     // It waits for the database, for Kubernetes and for the operator, however long they take.
-    let backend = tokio::select! {
-        backend = start => backend?,
+    let (listener, backend) = tokio::select! {
+        started = start => started?,
         () = &mut stop => return Ok(()),
     };
 

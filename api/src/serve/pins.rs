@@ -17,10 +17,9 @@ pub struct StoredPins {
 }
 
 impl StoredPins {
-    /// The setting that holds a server's listing, and its revision. That is a digest of secrets, so it is keyed.
-    fn place(&self, planned: &Planned) -> (String, String) {
-        let revision = signer::derive(&self.key, &format!("listing {}", planned.revision));
-        (format!("listing/{}", planned.server.name()), hex::encode(revision))
+    /// A revision is a digest of secrets, so it is stored keyed.
+    fn revision(&self, planned: &Planned) -> String {
+        hex::encode(signer::derive(&self.key, &format!("listing {}", planned.revision)))
     }
 }
 
@@ -30,23 +29,20 @@ impl PinStore for StoredPins {
         if let Some(recorded) = self.store.pins(identity, version).await? {
             return Ok(recorded);
         }
-        self.store.pin(identity, version, pins, false).await?;
+        self.store.add_pins(identity, version, pins).await?;
         Ok(self.store.pins(identity, version).await?.ok_or("pins were gone as soon as they were recorded")?)
     }
 
     async fn replace(&self, PinKey { identity, version }: &PinKey, pins: &Pins) -> Result<(), PinError> {
-        Ok(self.store.pin(identity, version, pins, true).await?)
+        Ok(self.store.replace_pins(identity, version, pins).await?)
     }
 
     async fn remember(&self, planned: &Planned, memory: &Memory) -> Result<(), PinError> {
-        let (name, revision) = self.place(planned);
-        Ok(self.store.set(&name, &serde_json::to_string(&(revision, memory))?).await?)
+        Ok(self.store.put_listing(&planned.server.identity(), &(self.revision(planned), memory)).await?)
     }
 
     async fn recall(&self, planned: &Planned) -> Result<Option<Memory>, PinError> {
-        let (name, revision) = self.place(planned);
-        let Some(json) = self.store.setting(&name).await? else { return Ok(None) };
-        let (stored, memory): (String, Memory) = serde_json::from_str(&json)?;
-        Ok((stored == revision).then_some(memory))
+        let stored: Option<(String, Memory)> = self.store.listing(&planned.server.identity()).await?;
+        Ok(stored.filter(|(revision, _)| *revision == self.revision(planned)).map(|(_, memory)| memory))
     }
 }

@@ -5,7 +5,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Arguments;
@@ -30,8 +30,18 @@ impl Recollection {
         arguments.extend(given.public_url.iter().map(|url| format!("--public-url={url}")));
         arguments.extend(given.allowed_hosts.iter().map(|host| format!("--allowed-host={host}")));
         let directory = std::env::current_dir().ok().filter(|path| path.to_str().is_some() && !given.files.is_empty());
-        let uses_postgres = given.database_url.as_ref().is_some_and(|url| !url.is_empty());
+        let uses_postgres = data.uses_postgres();
         data.write(FILE, &serde_json::to_string(&Self { directory, arguments, uses_postgres })?).map(drop)
+    }
+
+    /// SQLite would be empty or out of date, and so would have forgotten taint and revocations.
+    pub(super) fn require_same_database(data: &DataDir) -> Result<()> {
+        ensure!(
+            data.uses_postgres() || !Self::read(&data.path)?.uses_postgres,
+            "this instance last ran on PostgreSQL: give --database-url, or delete {} to use SQLite",
+            data.path.join(FILE).display()
+        );
+        Ok(())
     }
 
     pub fn read(data: &Path) -> Result<Self> {

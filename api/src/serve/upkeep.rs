@@ -9,7 +9,7 @@ use mcplane_mcp::Redactor;
 use mcplane_operator::OwnSecrets;
 use mcplane_operator::connection::Change;
 use mcplane_operator::keys::Keys;
-use mcplane_store::{AuditEntry, Details, Event};
+use mcplane_store::{AuditEntry, Belongings, Details, Event};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, watch};
 use tokio::time::{sleep, timeout};
@@ -22,8 +22,9 @@ const MAIL_KEPT: SignedDuration = SignedDuration::from_mins(2);
 const APPROVALS_KEPT: SignedDuration = SignedDuration::from_hours(24);
 /// Well past the idle time that ends consent.
 const ACTIVITY_KEPT: SignedDuration = SignedDuration::from_hours(24);
-/// How long logins outlast their server, which may only be missing from this start's files.
-const ACCOUNTS_KEPT: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// How many days each outlasts its server. One that comes back without its pins is believed anew, so they stay longest.
+const BELONGINGS_KEPT: [(Belongings, i64); 3] =
+    [(Belongings::Accounts, 7), (Belongings::Listings, 7), (Belongings::Pins, 180)];
 
 /// Runs until it is dropped.
 pub async fn run(
@@ -40,6 +41,7 @@ pub async fn run(
         gateway.watch_installed(),
         gateway.follow_rulebook(),
         gateway.follow_lapsed_accounts(),
+        gateway.precedents.expire(),
         prune(&gateway)
     );
 }
@@ -94,7 +96,10 @@ async fn prune(gateway: &Gateway) {
             }
             let declared: HashSet<_> = gateway.desired().servers.values().map(|server| server.identity()).collect();
             let is_declared = |identity: &str| declared.contains(identity);
-            gateway.store.prune_accounts(is_declared, Timestamp::now() - ACCOUNTS_KEPT).await?;
+            for (table, days) in BELONGINGS_KEPT {
+                let limit = Timestamp::now() - SignedDuration::from_hours(24 * days);
+                gateway.store.prune_undeclared(table, is_declared, limit).await?;
+            }
             gateway.store.prune_activity(Timestamp::now() - ACTIVITY_KEPT).await?;
             gateway.store.prune_mail(Timestamp::now() - MAIL_KEPT).await?;
             gateway.store.prune_approvals(Timestamp::now() - APPROVALS_KEPT).await

@@ -42,7 +42,15 @@ CREATE TABLE pins (
     identity TEXT NOT NULL,
     version TEXT NOT NULL,
     definitions TEXT NOT NULL,
+    undeclared_since BIGINT NOT NULL,
     PRIMARY KEY (identity, version)
+);
+
+-- What a server that sleeps last listed.
+CREATE TABLE listings (
+    identity TEXT PRIMARY KEY,
+    listing TEXT NOT NULL,
+    undeclared_since BIGINT NOT NULL
 );
 
 CREATE TABLE activity (

@@ -77,26 +77,4 @@ impl Store {
         update.bind(self.seal.close(&account.place(), secrets)?).execute(&self.writer).await?;
         Ok(())
     }
-
-    /// Removes the accounts whose server has not been declared since `limit`.
-    pub async fn prune_accounts(&self, is_declared: impl Fn(&str) -> bool, limit: Timestamp) -> Result<()> {
-        let select = query_as("SELECT DISTINCT identity, undeclared_since FROM accounts");
-        let servers: Vec<(String, i64)> = select.fetch_all(&self.reader).await?;
-        for (identity, since) in servers {
-            let mark = |time| {
-                query("UPDATE accounts SET undeclared_since = $2 WHERE identity = $1").bind(&identity).bind(time)
-            };
-            match (is_declared(&identity), since) {
-                (true, 0) => {}
-                (true, _) => _ = mark(0).execute(&self.writer).await?,
-                (false, 0) => _ = mark(Timestamp::now().as_millisecond()).execute(&self.writer).await?,
-                (false, since) if since < limit.as_millisecond() => {
-                    self.change(query("DELETE FROM accounts WHERE identity = $1").bind(&identity), Topic::Accounts)
-                        .await?;
-                }
-                (false, _) => {}
-            }
-        }
-        Ok(())
-    }
 }

@@ -108,8 +108,10 @@ impl Store {
             " ORDER BY created_at, id LIMIT $3 OFFSET $4) ORDER BY created_at, id"
         ));
         let select = select.bind(subject.unwrap_or_default()).bind(now.as_millisecond());
-        let rows: Vec<(String, String)> =
-            select.bind(i64::from(limit)).bind(i64::from(skip)).fetch_all(&self.reader).await?;
+        self.open_approvals(select.bind(i64::from(limit)).bind(i64::from(skip)).fetch_all(&self.reader).await?)
+    }
+
+    fn open_approvals(&self, rows: Vec<(String, String)>) -> Result<Vec<Approval>> {
         rows.iter().map(|(id, sealed)| self.seal.open(id, sealed)).collect()
     }
 
@@ -137,16 +139,13 @@ impl Transaction<'_> {
     /// The approvals of one question that still have an effect.
     pub async fn live_approvals(&mut self, question: &str, now: Timestamp) -> Result<Vec<Approval>> {
         let select = query_as("SELECT id, sealed FROM approvals WHERE question = $1 AND expires_at > $2");
-        let rows: Vec<(String, String)> =
-            select.bind(question).bind(now.as_millisecond()).fetch_all(self.connection()).await?;
-        rows.iter().map(|(id, sealed)| self.store.seal.open(id, sealed)).collect()
+        self.store.open_approvals(select.bind(question).bind(now.as_millisecond()).fetch_all(self.connection()).await?)
     }
 
     pub async fn pending_for(&mut self, subject: &str, now: Timestamp) -> Result<Vec<Approval>> {
         let sql = "SELECT id, sealed FROM approvals WHERE state = 'pending' AND subject = $1 AND expires_at > $2";
-        let rows: Vec<(String, String)> =
-            query_as(sql).bind(subject).bind(now.as_millisecond()).fetch_all(self.connection()).await?;
-        rows.iter().map(|(id, sealed)| self.store.seal.open(id, sealed)).collect()
+        self.store
+            .open_approvals(query_as(sql).bind(subject).bind(now.as_millisecond()).fetch_all(self.connection()).await?)
     }
 
     pub async fn count_pending(&mut self, subject: &str, now: Timestamp) -> Result<i64> {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::migrate::MigrateError;
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AnyPool, AssertSqlSafe, ConnectOptions, Executor, SqlSafeStr};
+use sqlx::{AnyPool, ConnectOptions, Executor};
 
 use crate::{Error, Result, Store};
 
@@ -61,7 +61,6 @@ impl Original {
 
 pub async fn connect(location: Location<'_>) -> Result<Pools> {
     sqlx::any::install_default_drivers();
-    let mut schema = include_str!("../migrations/0001_initial.sql").to_owned();
     let mut original = None;
     let (options, pools) = match location {
         Location::File(path) => {
@@ -74,10 +73,7 @@ pub async fn connect(location: Location<'_>) -> Result<Pools> {
                 [writer, appender, (2, "PRAGMA query_only = ON; PRAGMA cache_size = -512")],
             )
         }
-        Location::Url(url) => {
-            schema = schema.replace("INTEGER PRIMARY KEY AUTOINCREMENT", "BIGSERIAL PRIMARY KEY");
-            (postgres(url)?, [8, 1, 3].map(|size| (size, POSTGRES_LIMITS)))
-        }
+        Location::Url(url) => (postgres(url)?, [8, 1, 3].map(|size| (size, POSTGRES_LIMITS))),
     };
     let options = options.disable_statement_logging();
     if let Location::Url(_) = location {
@@ -102,12 +98,6 @@ pub async fn connect(location: Location<'_>) -> Result<Pools> {
             .before_acquire(move |_, _| Box::pin(std::future::ready(check_again().map(|()| true))))
             .connect_lazy_with(options.clone())
     });
-    let initial =
-        Migration::new(1, "initial".into(), MigrationType::Simple, AssertSqlSafe(schema).into_sql_str(), false);
-    Migrator::with_migrations(vec![initial]).run(&writer).await.map_err(|error| match error {
-        MigrateError::VersionMissing(version) => Error::Newer(version),
-        error => error.into(),
-    })?;
     Ok(Pools { writer, appender, reader })
 }
 

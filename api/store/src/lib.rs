@@ -8,16 +8,19 @@ mod conversations;
 mod database;
 mod feed;
 mod grants;
+mod pins;
 mod records;
 mod registry;
+mod schema;
 mod seal;
 mod tickets;
 mod time;
 mod transfer;
+mod undeclared;
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use sqlx::{Any, AnyConnection, AnyPool, query};
+use sqlx::{Any, AnyConnection, AnyPool, query, query_scalar};
 
 pub use self::accounts::Account;
 pub use self::approvals::{Approval, ApprovalKind, ApprovalState, Scope};
@@ -29,6 +32,7 @@ use self::database::Pools;
 pub use self::feed::Topic;
 pub use self::grants::Grant;
 use self::seal::Seal;
+pub use self::undeclared::Belongings;
 
 /// The setting that is sealed only to tell whether the key is the right one.
 const KEY_CHECK: &str = "key-check";
@@ -41,6 +45,8 @@ pub enum Error {
     Migration(#[from] sqlx::migrate::MigrateError),
     #[error("a newer release of mcplane has written the database (schema {0}): run that release, or restore a backup")]
     Newer(i64),
+    #[error("migration {0} is not the one that made this database: a released migration must not be edited")]
+    Edited(i64),
     #[error("the subject has {MAX_TAINTED} tainted conversations, which is the limit")]
     TooManyConversations,
     #[error("the database was written with another key: restore the master.key that belongs to it")]
@@ -81,20 +87,23 @@ pub struct Parked {
 }
 
 impl Store {
-    /// Creates the tables if they are not there.
+    /// Brings the schema up to date. A wrong key is refused before that, so it changes nothing.
     pub async fn open(location: Location<'_>, key: &[u8; 32]) -> Result<Self> {
         let Pools { writer, appender, reader } = database::connect(location).await?;
-        let is_shared = matches!(location, Location::Url(_));
-        let store = Self { writer, appender, reader, is_shared, seal: Seal::new(key), epoch: AtomicU64::new(0) };
-        store.check_key().await?;
-        Ok(store)
+        let (seal, is_shared) = (Seal::new(key), matches!(location, Location::Url(_)));
+        let verify = |check: Option<String>| check.map_or(Ok(()), |sealed| seal.open::<()>(KEY_CHECK, &sealed));
+        verify(key_check(&writer, location).await?)?;
+        schema::migrate(&writer, location).await?;
+        let insert = query("INSERT INTO settings VALUES ($1, $2) ON CONFLICT DO NOTHING").bind(KEY_CHECK);
+        insert.bind(seal.close(KEY_CHECK, &())?).execute(&writer).await?;
+        // Another gateway may have come first.
+        verify(key_check(&writer, location).await?)?;
+        Ok(Self { writer, appender, reader, is_shared, seal, epoch: AtomicU64::new(0) })
     }
 
-    /// Refuses a wrong key at once, before anything is written with it.
-    async fn check_key(&self) -> Result<()> {
-        let insert = query("INSERT INTO settings VALUES ($1, $2) ON CONFLICT DO NOTHING").bind(KEY_CHECK);
-        insert.bind(self.seal.close(KEY_CHECK, &())?).execute(&self.writer).await?;
-        self.seal.open(KEY_CHECK, &self.setting(KEY_CHECK).await?.unwrap_or_default())
+    /// Whether the database has been opened with some key, and so opens with no new one.
+    pub async fn has_key(location: Location<'_>) -> Result<bool> {
+        Ok(key_check(&database::connect(location).await?.writer, location).await?.is_some())
     }
 
     pub async fn begin(&self) -> Result<Transaction<'_>> {
@@ -160,6 +169,17 @@ impl Transaction<'_> {
     fn connection(&mut self) -> &mut AnyConnection {
         &mut self.inner
     }
+}
+
+async fn key_check(pool: &AnyPool, location: Location<'_>) -> Result<Option<String>> {
+    let table = match location {
+        Location::File(_) => "SELECT 1 FROM sqlite_schema WHERE name = 'settings'",
+        Location::Url(_) => "SELECT 1 WHERE to_regclass('settings') IS NOT NULL",
+    };
+    if query(table).fetch_optional(pool).await?.is_none() {
+        return Ok(None);
+    }
+    Ok(query_scalar("SELECT value FROM settings WHERE name = $1").bind(KEY_CHECK).fetch_optional(pool).await?)
 }
 
 /// The values of an `INSERT` of several rows. PostgreSQL needs them numbered, and SQLite is slow to bind many that are.

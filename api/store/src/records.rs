@@ -1,4 +1,4 @@
-//! Records that are read and written whole: settings, resources, tokens and pins.
+//! Records that are read and written whole: settings, resources and tokens.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -54,28 +54,6 @@ impl Store {
         statement.execute(transaction.connection()).await?;
         transaction.announce(topic).await?;
         transaction.commit().await
-    }
-
-    pub async fn pins<T: DeserializeOwned>(&self, identity: &str, version: &str) -> Result<Option<T>> {
-        let select = query_scalar("SELECT definitions FROM pins WHERE identity = $1 AND version = $2");
-        let json: Option<String> = select.bind(identity).bind(version).fetch_optional(&self.reader).await?;
-        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
-    }
-
-    /// Leaves pins that are there alone, unless told to `replace` them.
-    pub async fn pin(&self, identity: &str, version: &str, pins: &impl Serialize, replace: bool) -> Result<()> {
-        let sql = match replace {
-            true => {
-                "INSERT INTO pins VALUES ($1, $2, $3) ON CONFLICT (identity, version) DO UPDATE SET definitions = $3"
-            }
-            false => "INSERT INTO pins VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
-        };
-        let insert = query(sql).bind(identity).bind(version).bind(serde_json::to_string(pins)?);
-        if replace {
-            self.change(insert, Topic::Pins).await
-        } else {
-            Ok(insert.execute(&self.writer).await.map(drop)?)
-        }
     }
 }
 

@@ -51,6 +51,9 @@ pub trait Runtime: Send + Sync {
     /// Stores the condition, or removes it.
     async fn report(&self, server: &McpServer, condition: Option<Condition>) -> Result<(), Retry>;
 
+    /// Drops the conditions of deleted servers, where they do not go with the server.
+    fn forget_all_but(&self, _plan: &Plan) {}
+
     /// Resolves when a workload has changed by itself since this last resolved.
     async fn changed(&self);
 }
@@ -130,6 +133,7 @@ fn concerned(plan: &Plan, done: &Plan) -> Vec<Arc<Planned>> {
 
 /// One pass. Returns whether every step succeeded.
 async fn reconcile(plan: &Plan, concerned: &[Arc<Planned>], runtime: &dyn Runtime) -> bool {
+    runtime.forget_all_but(plan);
     let is_wanted =
         |key: &Key| plan.servers.get(key).is_some_and(|planned| matches!(planned.target, Ok(Target::Stdio(_))));
     let unwanted: Vec<_> = runtime.existing().into_iter().filter(|key| !is_wanted(key)).collect();

@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use super::{Retry, Runtime, Workloads, time_until};
 use crate::desired::Key;
-use crate::plan::{Planned, Target};
+use crate::plan::{Plan, Planned, Target};
 use crate::{OwnSecrets, Verdict};
 
 const MARGIN: Duration = Duration::from_secs(1);
@@ -157,6 +157,10 @@ impl Runtime for Processes {
             None => self.conditions.lock().remove(&key),
         };
         Ok(())
+    }
+
+    fn forget_all_but(&self, plan: &Plan) {
+        self.conditions.lock().retain(|key, _| plan.servers.contains_key(key));
     }
 
     async fn changed(&self) {

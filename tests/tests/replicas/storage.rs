@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
 use mcplane_tests::{Api, Instance, LATER_MIGRATION, Postgres, Setup, Upstream, binary, eventually};
@@ -113,25 +114,36 @@ async fn one_command_moves_an_instance_to_postgresql() {
 }
 
 #[tokio::test]
-async fn a_start_with_another_key_or_on_a_newer_database_says_so_and_changes_nothing() {
+async fn a_start_with_no_key_or_another_or_on_a_newer_database_says_so_and_changes_nothing() {
     let postgres = Postgres::start().await;
     let arguments = vec!["--database-url".into(), postgres.url.clone()];
     let mut instance = Setup { arguments, ..Setup::default() }.start().await;
     let agent = instance.admin.issue(json!({})).await;
     instance.stop(Signal::TERM).await;
+    let files = || {
+        let paths = std::fs::read_dir(instance.path("data")).unwrap().map(|entry| entry.unwrap().path());
+        BTreeMap::from_iter(paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())))
+    };
     let is_refused = async |cause: &str| {
-        let (before, said) = (postgres.dump(), instance.failed_start().await);
+        let (before, said) = ((postgres.dump(), files()), instance.failed_start().await);
         assert!(said.contains(cause), "{said}");
-        assert_eq!(postgres.dump(), before);
+        assert_eq!((postgres.dump(), files()), before);
     };
     let (key, aside) = (instance.path("data/master.key"), instance.path("aside"));
     std::fs::rename(&key, &aside).unwrap();
+    std::fs::remove_file(instance.path("data/agent.token")).unwrap();
+    is_refused("master.key is missing").await;
+    std::fs::write(&key, "k".repeat(64)).unwrap();
     is_refused("restore the master.key").await;
     std::fs::rename(&aside, &key).unwrap();
     postgres.execute(LATER_MIGRATION);
     is_refused("a newer release of mcplane").await;
 
     postgres.execute("DELETE FROM _sqlx_migrations WHERE version = 9999");
+    let arguments = std::mem::take(&mut instance.setup.arguments);
+    assert!(instance.failed_start().await.contains("last ran on PostgreSQL"));
+    assert!(!instance.path("data/mcplane.db").exists());
+    instance.setup.arguments = arguments;
     instance.restart(Signal::TERM).await;
     instance.agent.with_token(&agent.token).get("/v1/whoami").await.ok();
 }

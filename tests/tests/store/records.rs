@@ -1,6 +1,6 @@
 use futures::future::join_all;
 use jiff::Timestamp;
-use mcplane_store::{Account, Error, Store};
+use mcplane_store::{Account, Belongings, Error, Store};
 use serde_json::json;
 
 use crate::{KEY, at, at_both, on_both};
@@ -30,10 +30,12 @@ async fn what_is_sealed_outlasts_the_process_and_opens_with_no_other_key() {
 #[tokio::test]
 async fn first_pins_stand_a_ticket_is_taken_once_and_a_token_can_be_removed() {
     on_both(async |store| {
-        for (pins, replace, expected) in [(1, false, 1), (2, false, 1), (3, true, 3)] {
-            store.pin("server", "1.0", &pins, replace).await.unwrap();
-            assert_eq!(store.pins("server", "1.0").await.unwrap(), Some(expected));
+        for pins in [1, 2] {
+            store.add_pins("server", "1.0", &pins).await.unwrap();
+            assert_eq!(store.pins("server", "1.0").await.unwrap(), Some(1));
         }
+        store.replace_pins("server", "1.0", &3).await.unwrap();
+        assert_eq!(store.pins("server", "1.0").await.unwrap(), Some(3));
         assert_eq!(store.pins::<i32>("server", "2.0").await.unwrap(), None);
 
         store.add_ticket("live", Timestamp::MAX, &1).await.unwrap();
@@ -63,8 +65,30 @@ async fn one_caller_renews_an_account_and_a_new_login_outlasts_that() {
         assert_eq!(store.account("server", "ann").await.unwrap(), Some((new, 2)));
         // The first pass only notes that the server is gone.
         for left in [1, 0] {
-            store.prune_accounts(|_| false, Timestamp::MAX).await.unwrap();
+            store.prune_undeclared(Belongings::Accounts, |_| false, Timestamp::MAX).await.unwrap();
             assert_eq!(store.accounts().await.unwrap().len(), left);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn pins_and_listings_go_only_when_their_server_has_stayed_away() {
+    on_both(async |store| {
+        for server in ["gone", "back", "there"] {
+            store.add_pins(server, "", &1).await.unwrap();
+            store.put_listing(server, &1).await.unwrap();
+        }
+        let (late, soon) = (Timestamp::MAX, Timestamp::UNIX_EPOCH);
+        let passes = [("there", late, true), ("there", soon, true), ("there back", soon, true), ("there", late, false)];
+        for (declared, limit, is_kept) in passes {
+            for table in [Belongings::Pins, Belongings::Listings] {
+                store.prune_undeclared(table, |server| declared.contains(server), limit).await.unwrap();
+            }
+            for (server, is_kept) in [("gone", is_kept), ("back", true), ("there", true)] {
+                let kept = (store.pins(server, "").await.unwrap(), store.listing(server).await.unwrap());
+                assert_eq!(kept, (is_kept.then_some(1), is_kept.then_some(1)), "{server}");
+            }
         }
     })
     .await;
