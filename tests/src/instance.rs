@@ -33,7 +33,8 @@ impl Setup {
         self.start_in(tempfile::tempdir().unwrap()).await
     }
 
-    async fn start_in(self, directory: TempDir) -> Instance {
+    /// The directory may hold a data directory already.
+    pub async fn start_in(self, directory: TempDir) -> Instance {
         fs::write(directory.path().join(MANIFEST), &self.manifest).unwrap();
         let (process, admin, agent) = self.spawn(&directory).await;
         Instance { url: admin.url.clone(), admin, agent, setup: self, process, directory }

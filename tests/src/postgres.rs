@@ -52,9 +52,10 @@ impl Postgres {
         assert!(program("psql").args([&self.url, "--command", sql]).status().unwrap().success(), "{sql}");
     }
 
-    /// The schema and every row.
+    /// The schema and every row, as statements that [`execute`](Self::execute) can run.
     pub fn dump(&self) -> String {
-        let output = program("pg_dump").arg(&self.url).stdout(Stdio::piped()).output().unwrap();
+        let output =
+            program("pg_dump").args(["--inserts", "--no-owner", &self.url]).stdout(Stdio::piped()).output().unwrap();
         assert!(output.status.success(), "pg_dump failed");
         // Commands for psql hold a random word.
         String::from_utf8(output.stdout).unwrap().split_inclusive('\n').filter(|line| !line.starts_with('\\')).collect()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use mcplane_tests::{Api, Instance, Reply, Upstream};
+use mcplane_tests::{Api, Instance, Postgres, Reply, Setup, Upstream, manifest, server};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use reqwest::Method;
@@ -89,13 +89,35 @@ impl Story {
 
 #[tokio::test]
 async fn a_kill_at_any_moment_loses_nothing_acknowledged_repeats_no_write_and_leaves_no_child() {
+    kill_under_load(Vec::new(), 5).await;
+}
+
+#[tokio::test]
+async fn the_same_holds_on_postgresql() {
+    let postgres = Postgres::start().await;
+    kill_under_load(vec![format!("--database-url={}", postgres.url)], 2).await;
+}
+
+#[tokio::test]
+async fn a_kill_in_a_childs_first_moment_does_not_leave_it_behind() {
+    let mut instance = Instance::start(&[]).await;
+    let mark = instance.path("mark").display().to_string();
+    let spec = json!({"stdio": {"command": ["/bin/sh", "-c", "kill -9 $PPID; sleep 150; :", mark]}});
+    instance.rewrite(&manifest(&[server("sudden", spec)]));
+    ended(instance.pid().as_raw_nonzero().get().into()).await;
+    instance.stop(Signal::KILL).await;
+    until("no child is left", async || processes().all(|(_, command)| !command.contains(&mark))).await;
+}
+
+async fn kill_under_load(arguments: Vec<String>, usual_rounds: u64) {
     let web = Upstream::start().await;
     // It finds this test's children wherever they end up.
     let mark = format!("--of={}", web.url);
     let child = unruly("child", json!({"args": ["--stubborn", mark]}));
-    let mut instance = Instance::start(&[web.server("web"), child]).await;
+    let mut instance =
+        Setup { manifest: manifest(&[web.server("web"), child]), arguments, ..Setup::default() }.start().await;
     let (mut random, mut endings) = (StdRng::seed_from_u64(9), [0; Step::Deleted as usize + 1]);
-    for round in 0..amount("MCPLANE_TEST_CRASHES", 5) {
+    for round in 0..amount("MCPLANE_TEST_CRASHES", usual_rounds) {
         let work = async |worker| {
             let mut stories = Vec::new();
             loop {

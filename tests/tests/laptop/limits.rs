@@ -3,8 +3,8 @@
 use std::fs;
 
 use futures::future::join_all;
-use mcplane_tests::{Api, DEADLINE, Instance, Reply, Setup, eventually, repository, server, standing_grant};
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use mcplane_tests::{Api, DEADLINE, Instance, Reply, Setup, Upstream, eventually, repository, server, standing_grant};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -16,6 +16,13 @@ use crate::scene::*;
 fn names_limit(reply: Reply, limit: &str) {
     let problem = reply.refused(429, "too_many_requests");
     assert!(problem["detail"].as_str().unwrap().contains(limit), "{problem}");
+}
+
+fn ledger(name: &str) -> Value {
+    let stdio = json!({
+        "command": ["node", repository("tests/fixtures/ledger.mjs")], "env": [{"name": "LEDGER", "value": "ledger"}],
+    });
+    server(name, json!({"stdio": stdio, "timeouts": {"call": "10m"}}))
 }
 
 async fn send(api: &Api, text: &str) -> TcpStream {
@@ -48,11 +55,7 @@ async fn status_of(socket: &mut TcpStream) -> String {
 
 #[tokio::test]
 async fn calls_that_hang_use_up_their_callers_share_and_then_their_servers_and_no_other() {
-    let stdio = json!({
-        "command": ["node", repository("tests/fixtures/ledger.mjs")], "env": [{"name": "LEDGER", "value": "ledger"}],
-    });
-    let slow = server("slow", json!({"stdio": stdio, "timeouts": {"call": "10m"}}));
-    let Scene { instance, .. } = &Scene::with(&[slow, standing_grant(&["slow", "web"])]).await;
+    let Scene { instance, .. } = &Scene::with(&[ledger("slow"), standing_grant(&["slow", "web"])]).await;
     let arrived = || fs::read_to_string(instance.path("ledger")).unwrap().matches("call\n").count();
     let note = async |agent: &Api| agent.call("slow", "note", json!({"id": "quick"})).await;
     let hang = message("tools/call", json!({"name": "mcp__slow__note", "arguments": {"ms": 600_000}}));
@@ -120,16 +123,155 @@ async fn bodies_that_never_end_use_up_their_callers_memory_and_no_others() {
         agent.call("web", "read", json!({"result": {"content": []}, "text": "x".repeat(16 << 10)})).await
     };
     // A probe that came before the last bytes would have the room that they need.
-    until("mcplane has read them", async || unread_by(instance) == 0).await;
+    until("mcplane has read them", async || in_transit(&instance.url) == 0).await;
     names_limit(large(&noisy).await, "128 MiB");
     large(&instance.agent).await.ok();
     drop(held);
     until("there is room again", async || large(&noisy).await.status == 200).await;
 }
 
-/// How many connections to the instance have bytes on their way.
-fn unread_by(instance: &Instance) -> usize {
-    let port = format!(":{:04X} ", instance.url.rsplit_once(':').unwrap().1.parse::<u16>().unwrap());
+const NO_ROOM: &str = "256 MiB for a credential or a server, or 128 MiB between the two";
+
+/// The cap is on top of what the allocator has reserved already. `peak` is what may be resident, in MiB.
+async fn within_memory(instance: &Instance, peak: u64, work: impl Future<Output = ()>) {
+    let cap = Some((memory(instance, "VmData") << 10) + (256 << 20));
+    prlimit(Some(instance.pid()), Resource::Data, Rlimit { current: cap, maximum: cap }).unwrap();
+    work.await;
+    let used = memory(instance, "VmHWM") >> 10;
+    println!("the peak was {used} MiB");
+    assert!(used < peak);
+}
+
+#[tokio::test]
+async fn answers_that_never_end_use_up_half_of_their_callers_room_and_half_of_their_servers() {
+    let upstream = Upstream::start().await;
+    let [web, notes] = ["web", "notes"].map(|name| with(upstream.server(name), "timeouts", json!({"call": "10m"})));
+    let instance = &Instance::start(&[web, notes, standing_grant(&["web", "notes"])]).await;
+    let (noisy, other) = (instance.admin.issue(json!({})).await, &instance.agent);
+    let large = async |agent: &Api, server| agent.call(server, "read", json!({"text": "x".repeat(1 << 20)})).await;
+    // Eight of them fit.
+    let fill = async |agent: &Api, server: &'static str, kind: &'static str, count: usize| {
+        // Decided now, so that the calls do not queue for the database.
+        read(agent, server).await.ok();
+        let mut calls = JoinSet::new();
+        for agent in std::iter::repeat_n(agent.clone(), count) {
+            calls.spawn(async move { agent.call(server, "read", json!({"stall": kind})).await });
+        }
+        for _ in 8..count {
+            let problem = calls.join_next().await.unwrap().unwrap().refused(502, "upstream_failed");
+            assert!(problem["detail"].as_str().unwrap().contains(NO_ROOM), "{problem}");
+        }
+        calls
+    };
+    let work = async {
+        for kind in ["application/json", "text/event-stream"] {
+            let noisy = instance.admin.issue(json!({})).await;
+            let mut calls = fill(&noisy, "web", kind, 100).await;
+            large(other, "web").await.ok();
+            large(&noisy, "notes").await.ok();
+            calls.shutdown().await;
+            until("the calls have ended", async || backlog(instance).await == 0).await;
+        }
+        // Each would fit in its own share, so it is the server's limit that the last one meets.
+        let third = instance.admin.issue(json!({})).await;
+        let _held = fill(&noisy, "web", "application/json", 9).await;
+        let _held = fill(other, "web", "application/json", 9).await;
+        until("mcplane has read them", async || in_transit(&upstream.url) == 0).await;
+        let stall = || third.call("web", "read", json!({"stall": "application/json"}));
+        let refused = tokio::select! { one = stall() => one, two = stall() => two };
+        assert!(refused.text.contains(NO_ROOM), "{refused:?}");
+        read(&third, "web").await.ok();
+    };
+    within_memory(instance, 512, work).await;
+}
+
+#[tokio::test]
+async fn answers_that_are_not_read_keep_their_room_and_a_batch_has_no_more() {
+    let instance = &Instance::start(&[ledger("big"), standing_grant(&["big"])]).await;
+    fs::write(instance.path("page"), "x".repeat(15 << 20)).unwrap();
+    let (noisy, arguments) = (instance.admin.issue(json!({})).await, json!({"path": "page"}));
+    let work = async {
+        let (body, mut deaf) = (json!({"arguments": arguments}).to_string(), Vec::new());
+        for _ in 0..8 {
+            deaf.push(send(&noisy, &(head(&noisy, "POST /v1/tools/mcp__big__cat/call", body.len()) + &body)).await);
+            assert_eq!(status_of(deaf.last_mut().unwrap()).await, "200");
+        }
+        let refused = noisy.call("big", "cat", arguments.clone()).await;
+        assert!(refused.status == 502 && refused.text.contains(NO_ROOM), "{}", refused.status);
+        noisy.call("big", "note", json!({})).await.ok();
+        instance.agent.call("big", "cat", arguments.clone()).await.ok();
+
+        deaf.clear();
+        let call = message("tools/call", json!({"name": "mcp__big__cat", "arguments": arguments}));
+        let replies = posting(&noisy, "/mcp").json(&vec![call; 10]).send().await.unwrap().bytes().await.unwrap();
+        assert_eq!(replies.len() / (15 << 20), 8);
+        // The connection is still open, and has been read to its end.
+        noisy.call("big", "cat", arguments.clone()).await.ok();
+    };
+    within_memory(instance, 700, work).await;
+}
+
+/// How many calls are under way, or have yet to reach the audit trail.
+async fn backlog(instance: &Instance) -> usize {
+    let metrics = instance.admin.get("/metrics").await.text;
+    let line = metrics.lines().find(|line| line.starts_with("mcplane_audit_backlog")).unwrap();
+    line.rsplit(' ').next().unwrap().parse().unwrap()
+}
+
+#[tokio::test]
+async fn a_caller_waits_behind_one_of_anothers_decisions_and_not_behind_all() {
+    let Scene { instance, web, .. } = &Scene::with(&[standing_grant(&["web"])]).await;
+    instance.admin.ready("web").await;
+    // Credentials share a few hundred queues, so one of these two could be in the noisy caller's.
+    let quiet = [instance.admin.issue(json!({})).await, instance.admin.issue(json!({})).await];
+    let call = |number| {
+        let meta = json!({"dev.mcplane/conversationId": format!("chat-{number}")});
+        message("tools/call", json!({"name": "mcp__web__read", "_meta": meta}))
+    };
+    until("the trail is written", async || backlog(instance).await == 0).await;
+    let (mut lock, mut calls) = (lock_database(instance).await, JoinSet::new());
+    calls.spawn(Reply::to(posting(&instance.agent, "/mcp").json(&Vec::from_iter((0..100).map(call)))));
+    until("the noisy calls wait", async || backlog(instance).await == 100).await;
+    for agent in quiet {
+        calls.spawn(async move { agent.call("web", "read", json!({"is": "quiet"})).await });
+    }
+    until("the quiet calls wait", async || backlog(instance).await == 102).await;
+    lock.wait().await.unwrap();
+    calls.join_all().await;
+    let place = web.calls().iter().position(|call| call["arguments"]["is"] == "quiet").unwrap();
+    assert!(place < 10 && web.calls().len() > 50, "{place} of {}", web.calls().len());
+}
+
+#[tokio::test]
+async fn subscriptions_use_up_their_sessions_share_and_then_their_callers_and_no_others() {
+    let instance = Instance::start(&[ledger("pages"), standing_grant(&["pages"])]).await;
+    let (noisy, path) = (instance.admin.issue(json!({})).await, "/mcp/servers/pages");
+    // Gives the messages of the refusals.
+    let subscribe = async |agent: &Api, count: usize| {
+        let hello = message("initialize", json!({"protocolVersion": "2025-03-26", "capabilities": {}}));
+        let session = Reply::to(posting(agent, path).json(&hello)).await.headers["mcp-session-id"].clone();
+        let one = |number| message("resources/subscribe", json!({"uri": format!("test://page/{number}")}));
+        let mut refusals = String::new();
+        for batch in Vec::from_iter((0..count).map(one)).chunks(64) {
+            let replies = Reply::to(posting(agent, path).header("mcp-session-id", &session).json(batch)).await.ok();
+            refusals.extend(replies.as_array().unwrap().iter().filter_map(|reply| reply["error"]["message"].as_str()));
+        }
+        (session, refusals)
+    };
+    let (first, refusals) = subscribe(&noisy, 257).await;
+    assert_eq!(refusals, "A session has at most 256 subscriptions.");
+    for _ in 1..16 {
+        assert_eq!(subscribe(&noisy, 256).await.1, "");
+    }
+    assert!(subscribe(&noisy, 1).await.1.contains("4096 subscriptions"));
+    assert_eq!(subscribe(&instance.agent, 1).await.1, "");
+    Reply::to(noisy.request(reqwest::Method::DELETE, path).header("mcp-session-id", first)).await.ok();
+    until("there is room again", async || subscribe(&noisy, 1).await.1.is_empty()).await;
+}
+
+/// How many connections to this URL have bytes on their way.
+fn in_transit(url: &str) -> usize {
+    let port = format!(":{:04X} ", reqwest::Url::parse(url).unwrap().port().unwrap());
     let sockets = fs::read_to_string("/proc/net/tcp").unwrap();
     sockets.lines().filter(|line| line.contains(&port) && !line.contains(" 00000000:00000000 ")).count()
 }
@@ -159,7 +301,11 @@ async fn a_client_that_stalls_is_dropped_and_one_that_waits_is_not() {
     assert!(said.starts_with("HTTP/1.1 408") && said.contains("within 1s"), "{said}");
     assert_eq!(rest_of(send(agent, "").await).await, "");
     let oversized = format!("GET /healthz HTTP/1.1\r\nx-long: {}\r\n\r\n", "x".repeat(128 << 10));
-    assert_eq!(status_of(&mut send(agent, &oversized).await).await, "431");
+    let crowded = format!("GET /healthz HTTP/1.1\r\n{}\r\n", "x-many: 1\r\n".repeat(101));
+    for head in [oversized, crowded] {
+        let said = rest_of(send(agent, &head).await).await;
+        assert!(said.starts_with("HTTP/1.1 431") && said.contains("128 KiB or 100 headers"), "{said}");
+    }
 
     between_requests.write_all(b"GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();
     assert_eq!(rest_of(between_requests).await.matches("200 OK").count(), 2);

@@ -19,6 +19,7 @@ mod pinning;
 mod processes;
 mod published;
 mod redaction;
+mod releases;
 mod rest;
 mod routes;
 mod scene;

@@ -1,11 +1,12 @@
 //! What several subjects set up in the same way.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use mcplane_tests::{Api, Instance, Reply, Upstream, eventually, repository, resource, server};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 pub const CONSENT: &str = "external_tools";
 pub const REVIEW: &str = "write_review";
@@ -172,6 +173,23 @@ pub fn execute(instance: &Instance, sql: &str) {
         "import sqlite3, sys; db = sqlite3.connect(sys.argv[1], timeout=60); db.executescript(sys.argv[2]); db.close()";
     let status = Command::new("python3").args(["-c", script]).arg(instance.path("data/mcplane.db")).arg(sql).status();
     assert!(status.unwrap().success());
+}
+
+/// The lock on the instance's SQLite database lasts until the child is waited for.
+pub async fn lock_database(instance: &Instance) -> tokio::process::Child {
+    let script = "import sqlite3, sys; held = sqlite3.connect(sys.argv[1], timeout=60); \
+        held.execute('BEGIN EXCLUSIVE'); print(flush=True); sys.stdin.read()";
+    let mut python = tokio::process::Command::new("python3");
+    python.args(["-c", script]).arg(instance.path("data/mcplane.db"));
+    let mut holder = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(holder.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    holder
+}
+
+/// One of the figures in KiB that the kernel keeps of the instance's memory, such as `RssAnon`.
+pub fn memory(instance: &Instance, figure: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", instance.pid().as_raw_nonzero())).unwrap();
+    status.split_once(&format!("{figure}:")).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }
 
 /// How long a test runs, which an environment variable can raise.

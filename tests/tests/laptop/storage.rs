@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::Stdio;
 
 use mcplane_tests::{Instance, standing_grant};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::scene::*;
 
@@ -51,16 +49,7 @@ async fn a_disk_that_takes_neither_records_nor_log_lines_gives_refusals_and_heal
 
 #[tokio::test]
 async fn a_locked_database_gives_refusals_and_heals() {
-    let lock = async |instance: &Instance| {
-        let script = "import sqlite3, sys; held = sqlite3.connect(sys.argv[1], timeout=60); \
-            held.execute('BEGIN EXCLUSIVE'); print(flush=True); sys.stdin.read()";
-        let mut python = tokio::process::Command::new("python3");
-        python.args(["-c", script]).arg(instance.path("data/mcplane.db"));
-        let mut holder = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        BufReader::new(holder.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-        holder
-    };
-    refuses_and_heals(lock, async |_, mut holder| assert!(holder.wait().await.unwrap().success())).await;
+    refuses_and_heals(lock_database, async |_, mut holder| assert!(holder.wait().await.unwrap().success())).await;
 }
 
 #[tokio::test]
