@@ -42,7 +42,7 @@ pub struct AccountView {
     /// The origin that gets the token or the key.
     pub destination: String,
     /// Which key to enter.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub description: String,
     /// When the person logged in. Absent if they have not.
     #[serde(skip_serializing_if = "Option::is_none")]

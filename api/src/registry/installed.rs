@@ -29,10 +29,10 @@ pub struct Installation {
     pub version: String,
     pub connection: String,
     /// The answers that are not secret.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub inputs: BTreeMap<String, String>,
     /// The variables and headers that the install set. Any other was added by hand, and outlasts an upgrade.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub sets: BTreeSet<String>,
 }
 
