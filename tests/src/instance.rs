@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Api, binary, eventually};
+use crate::{Api, Postgres, binary, eventually};
 
 const MANIFEST: &str = "manifest.yaml";
 
@@ -29,6 +29,10 @@ pub struct Instance {
 }
 
 impl Setup {
+    pub fn on(postgres: &Postgres) -> Self {
+        Self { arguments: vec!["--database-url".into(), postgres.url.clone()], ..Self::default() }
+    }
+
     pub async fn start(self) -> Instance {
         self.start_in(tempfile::tempdir().unwrap()).await
     }

@@ -66,8 +66,7 @@ async fn the_audit_trail_is_filtered_followed_and_exported() {
 #[tokio::test]
 async fn a_server_that_one_replica_has_just_enabled_can_be_disabled_at_another() {
     let (postgres, upstream) = (Postgres::start().await, Upstream::start().await);
-    let one =
-        Setup { arguments: vec!["--database-url".into(), postgres.url.clone()], ..Setup::default() }.start().await;
+    let one = Setup::on(&postgres).start().await;
     let other = one.replica().await;
     let enabled = json!({"spec": {"remote": {"url": upstream.url}, "enabled": true}});
     for round in 1..=5 {

@@ -16,7 +16,7 @@ fn with_key(upstream: &Upstream) -> Value {
 }
 
 fn was_sent_key(upstream: &Upstream) -> bool {
-    upstream.received().last().is_some_and(|(headers, _)| headers["authorization"] == format!("Bearer {KEY}"))
+    upstream.last_header("authorization") == Some(format!("Bearer {KEY}"))
 }
 
 #[tokio::test]

@@ -32,5 +32,5 @@ async fn a_person_enters_a_secret_and_approves_an_install() {
     browser.click("Allow").await;
     browser.see("Allowed").await;
     setup_call(&instance.agent, "install_server", attempt).await;
-    assert_eq!(upstream.received().last().unwrap().0["authorization"], format!("Bearer {SECRET}"));
+    assert_eq!(upstream.last_header("authorization").unwrap(), format!("Bearer {SECRET}"));
 }

@@ -66,8 +66,7 @@ async fn approvals_and_conversations_are_paged_and_searched_on_sqlite() {
 #[tokio::test]
 async fn approvals_and_conversations_are_paged_and_searched_on_postgres() {
     let postgres = Postgres::start().await;
-    let arguments = vec!["--database-url".into(), postgres.url.clone()];
-    check(Setup { arguments, ..Setup::default() }.start().await).await;
+    check(Setup::on(&postgres).start().await).await;
 }
 
 #[tokio::test]

@@ -56,7 +56,7 @@ async fn a_person_logs_in_searches_installs_consents_calls_reviews_and_audits() 
     browser.click("Call").await;
     browser.click("Allow").await;
     browser.see("External").await;
-    assert_eq!(upstream.received().last().unwrap().0["authorization"], format!("Bearer {SECRET}"));
+    assert_eq!(upstream.last_header("authorization").unwrap(), format!("Bearer {SECRET}"));
     browser.click("write wiki").await;
     browser.click("Call").await;
     browser.see("Write review").await;

@@ -8,11 +8,6 @@ use crate::sessions::Visitor;
 
 const SECRET: &str = "the-first-secret";
 
-/// The value of a header in the last request that the server got.
-fn last_header(upstream: &Upstream, name: &str) -> Option<String> {
-    Some(upstream.received().last()?.0.get(name)?.to_str().unwrap().to_owned())
-}
-
 #[tokio::test]
 async fn a_remote_server_is_tested_added_edited_and_uninstalled() {
     let (mut browser, upstream, instance) = (Browser::start(), Upstream::start().await, Instance::start(&[]).await);
@@ -36,7 +31,7 @@ async fn a_remote_server_is_tested_added_edited_and_uninstalled() {
     browser.fill("Name", "wiki").await;
     browser.miss("It works").await;
     instance.admin.get("/v1/servers/wiki").await.refused(404, "not_found");
-    assert_eq!(last_header(&upstream, "authorization").unwrap(), format!("Bearer {SECRET}"));
+    assert_eq!(upstream.last_header("authorization").unwrap(), format!("Bearer {SECRET}"));
 
     browser.click("Save").await;
     browser.see("The read tool.").await;
@@ -57,8 +52,8 @@ async fn a_remote_server_is_tested_added_edited_and_uninstalled() {
     browser.click("Reconnect").await;
     let edited = instance.admin.ready("wiki").await;
     assert_eq!((&edited["secretKeys"], &edited["spec"]["toolOverrides"]), (&json!(["X-Key"]), &spec["toolOverrides"]));
-    assert_eq!(last_header(&upstream, "authorization"), None);
-    assert_eq!(last_header(&upstream, "x-key").unwrap(), "the-second-secret");
+    assert_eq!(upstream.last_header("authorization"), None);
+    assert_eq!(upstream.last_header("x-key").unwrap(), "the-second-secret");
 
     browser.click("Edit").await;
     instance.admin.post("/v1/servers/wiki/disconnect", json!({})).await.ok();

@@ -134,8 +134,7 @@ async fn a_session_ends_with_its_token_or_on_signing_out() {
 #[tokio::test]
 async fn a_link_signs_in_once_and_replicas_share_the_session() {
     let postgres = Postgres::start().await;
-    let instance =
-        Setup { arguments: vec!["--database-url".into(), postgres.url.clone()], ..Setup::default() }.start().await;
+    let instance = Setup::on(&postgres).start().await;
     let replica = instance.replica().await;
     instance.agent.post("/v1/login-links", json!({})).await.refused(403, "forbidden");
     let link = instance.admin.post("/v1/login-links", json!({})).await.ok();

@@ -153,8 +153,7 @@ async fn gateways_on_one_postgresql_share_the_mirror_and_the_cache() {
     smithery.contents().smithery = vec![json!({"qualifiedName": "ann/agenda"})];
     let postgres = Postgres::start().await;
     let sources = [registry.setting("official", "Official"), smithery.setting("smithery", "Smithery")];
-    let (manifest, arguments) = (manifest(&[settings(&sources)]), vec!["--database-url".into(), postgres.url.clone()]);
-    let one = Setup { manifest, arguments, ..Setup::default() }.start().await;
+    let one = Setup { manifest: manifest(&[settings(&sources)]), ..Setup::on(&postgres) }.start().await;
     assert_eq!(search(&one.agent, "").await["total"], 151);
     assert_eq!(search(&one.replica().await.agent, "").await["total"], 151);
     assert_eq!((registry.asked().len(), smithery.asked().len()), (2, 1));

@@ -57,5 +57,5 @@ async fn a_person_is_asked_for_what_is_missing_and_shown_what_will_be_dialled() 
     running.answers("token:", SECRET).await.answers("X-Team:", "Ops").await.answers("Go on?", "y").await;
     running.sees("is ready").await;
     running.finish().await.ok(&upstream.url).says("X-Team=Ops");
-    assert_eq!(upstream.received().last().unwrap().0["authorization"], format!("Bearer {SECRET}"));
+    assert_eq!(upstream.last_header("authorization").unwrap(), format!("Bearer {SECRET}"));
 }

@@ -157,7 +157,7 @@ async fn what_cannot_be_carried_over_is_named_and_the_rest_is_imported() {
     assert!(upstream.received().is_empty());
 
     admin(&instance, &["import", "mcp.json", "--enable"]).await.ok("my-notes-2 is ready");
-    assert_eq!(upstream.received().last().unwrap().0["authorization"], format!("Bearer {MARKER}"));
+    assert_eq!(upstream.last_header("authorization").unwrap(), format!("Bearer {MARKER}"));
     admin(&instance, &["import", "mcp.json"]).await.ok("");
     instance.admin.ready("my-notes-2").await;
     instance.admin.reason("my-notes", "Disabled").await;

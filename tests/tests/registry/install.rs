@@ -23,10 +23,6 @@ fn says(problem: &Value, words: &str) {
     assert!(problem["detail"].as_str().unwrap().contains(words), "{problem}");
 }
 
-fn last_header(upstream: &Upstream, name: &str) -> String {
-    upstream.received().last().unwrap().0[name].to_str().unwrap().into()
-}
-
 #[tokio::test]
 async fn a_remote_is_installed_changed_upgraded_and_removed() {
     let upstream = Upstream::start().await;
@@ -48,7 +44,7 @@ async fn a_remote_is_installed_changed_upgraded_and_removed() {
     let inputs = json!({"token": format!("Bearer {TOKEN}"), "app_key": "the-second-secret"});
     let installed = install(&instance, json!({"name": NOTES, "inputs": inputs})).await.ok();
     assert_eq!((&installed["outcome"]["ready"], &installed["outcome"]["toolCount"]), (&json!(true), &json!(2)));
-    let sent = ["authorization", "x-app", "x-team"].map(|name| last_header(&upstream, name));
+    let sent = ["authorization", "x-app", "x-team"].map(|name| upstream.last_header(name).unwrap());
     assert_eq!(sent, [&*format!("Bearer {TOKEN}"), "App the-second-secret", "all"]);
     let server = instance.admin.get("/v1/servers/notes").await.ok();
     assert!(!format!("{installed}{server}").contains("-secret\""), "{installed}{server}");
@@ -61,7 +57,7 @@ async fn a_remote_is_installed_changed_upgraded_and_removed() {
     instance.admin.put("/v1/servers/notes", json!({"spec": spec})).await.ok();
     install(&instance, json!({"server": "notes", "inputs": {"X-Team": "ops", "app_key": null}})).await.ok();
     assert_eq!(
-        [last_header(&upstream, "x-team"), last_header(&upstream, "authorization")],
+        [upstream.last_header("x-team").unwrap(), upstream.last_header("authorization").unwrap()],
         ["ops".into(), format!("Bearer {TOKEN}")]
     );
 
@@ -261,7 +257,7 @@ async fn smitherys_key_goes_only_to_smithery() {
     crate::shell::admin(&instance, &["install", "ann/own", "--dry-run"]).await.ok("Entry: ann/own in smithery");
 
     install(&instance, json!({"name": "ann/away", "inputs": {"apiKey": "the-servers-own"}})).await.ok();
-    assert_eq!(last_header(&elsewhere, "x-key"), "the-servers-own");
+    assert_eq!(elsewhere.last_header("x-key").unwrap(), "the-servers-own");
     assert_eq!(plan(&instance, json!({"name": "a.b/asks"})).await["missing"], json!(["smithery_api_key"]));
     assert!(elsewhere.received().iter().all(|(headers, _)| !headers.contains_key("authorization")));
     assert!(official.contents().requests.iter().all(|(_, key)| key.is_none()));
@@ -296,9 +292,10 @@ async fn an_upgrade_keeps_the_login_and_the_headers_that_an_admin_has_set() {
     install(&instance, upgrade.clone()).await.ok();
     instance.admin.allow(&instance.agent.call("notes", "read", json!({})).await.asks("external_tools")).await;
     instance.agent.call("notes", "read", json!({})).await.ok();
-    let sent = ["authorization", "x-api-key", "x-own", "x-read-only", "x-new"].map(|name| last_header(&upstream, name));
+    let sent =
+        ["authorization", "x-api-key", "x-own", "x-read-only", "x-new"].map(|name| upstream.last_header(name).unwrap());
     assert_eq!(sent, ["Bearer the-owners-key", TOKEN, TOKEN, "yes", "2"]);
-    assert!(!upstream.received().last().unwrap().0.contains_key("x-old"));
+    assert_eq!(upstream.last_header("x-old"), None);
     assert_eq!(plan(&instance, upgrade).await["effect"], "none");
     assert_eq!(
         plan(&instance, json!({"server": "notes", "inputs": {"own": null}})).await["secretKeys"],

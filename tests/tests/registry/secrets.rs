@@ -168,11 +168,11 @@ async fn a_secret_is_asked_for_again_with_the_cause_and_replaced_without_its_ent
     registry.mark(NOTES, "1.0.0", json!({"status": "deleted"}));
     search(&instance.admin, "refresh=true").await;
     with_secret(&instance, &["install", "--name", "notes"], "a-second-one").await.ok("is ready");
-    assert_eq!(upstream.received().last().unwrap().0["authorization"], "Bearer a-second-one");
+    assert_eq!(upstream.last_header("authorization").unwrap(), "Bearer a-second-one");
     let mut setting = Running::start(&mut as_admin(&instance, &["registry", "set", "official", "--key"]));
     setting.types("\n").finish().await.fails("--clear-key");
     admin(&instance, &["registry", "remove", "official"]).await.ok("removed");
     with_secret(&instance, &["install", NOTES], "unused").await.fails("--name notes --secret KEY");
     with_secret(&instance, &["install", "--name", "notes"], "Bearer the-next-one").await.ok("only its secrets");
-    assert_eq!(upstream.received().last().unwrap().0["authorization"], "Bearer the-next-one");
+    assert_eq!(upstream.last_header("authorization").unwrap(), "Bearer the-next-one");
 }

@@ -90,7 +90,7 @@ async fn a_client_goes_from_a_search_to_a_first_call_and_never_sees_the_secret()
     let steps = run(Sdk::TypeScriptV1, "legacy", "/mcp", &[("mcp__notes__read", &json!({"note": "first"}))]).await;
     assert!(steps[0]["tools"].to_string().contains("Signed in with"));
     assert!(steps[1]["content"][0]["text"].as_str().unwrap().contains("first"), "{}", steps[1]);
-    assert_eq!(upstream.received().last().unwrap().0["authorization"], format!("Bearer {SECRET}"));
+    assert_eq!(upstream.last_header("authorization").unwrap(), format!("Bearer {SECRET}"));
 
     let audit = instance.admin.get("/v1/audit").await.text;
     assert!(!format!("{received}{audit}{}", instance.log()).contains(SECRET), "{received}");

@@ -8,7 +8,7 @@ use super::*;
 #[tokio::test]
 async fn two_gateways_refresh_a_refused_token_once_and_both_follow_a_logout() {
     let postgres = Postgres::start().await;
-    let setup = Setup { arguments: vec!["--database-url".into(), postgres.url.clone()], ..Setup::default() };
+    let setup = Setup::on(&postgres);
     let scene = Scene::start_with(setup, 3600, |_| json!({"oauth": {}})).await;
     let other = scene.instance.replica().await;
     let agents = [scene.ann.agent.clone(), other.agent.with_token(&scene.ann.agent.token)];
