@@ -11,6 +11,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, StatusCode};
 use mcplane_mcp::rpc::Reply;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::timeout;
@@ -18,13 +19,16 @@ use tokio::time::timeout;
 use super::Front;
 use super::request::Request;
 use super::session::SessionNews;
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Problem, Result};
+use crate::quota::Share;
 use crate::signer::random_id;
 
 /// How long the replica that holds a call has to take up its retry.
 const PICKUP: Duration = Duration::from_secs(5);
 /// A response that runs sends something, if only a comment, far more often than this.
 const SILENCE: Duration = Duration::from_secs(60);
+/// What even the shortest letter counts for.
+const POSTAGE_BYTES: usize = 32 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub enum Letter {
@@ -68,16 +72,22 @@ pub enum Part {
     HungUp,
 }
 
+/// A letter that has not been stored yet. It counts against its sender's requests, which bounds how many there are.
+pub type Outgoing = (Box<RawValue>, Option<Share>);
+
 impl Front {
     /// Does nothing where there are no other replicas.
-    pub(super) fn post(&self, letter: Letter) {
+    pub(super) fn post(&self, credential: &str, letter: &Letter) -> Result<()> {
         if self.gateway.replicas.is_shared {
-            let _ = self.outbox.send(letter);
+            let json = to_raw_value(letter).map_err(|error| Problem::unavailable(&error))?;
+            let share = self.gateway.quotas.data.take_bytes(credential, 0, json.get().len() + POSTAGE_BYTES)?;
+            let _ = self.outbox.send((json, share));
         }
+        Ok(())
     }
 }
 
-struct Letters(Receiver<Arc<serde_json::value::RawValue>>);
+struct Letters(Receiver<Arc<RawValue>>);
 
 impl Letters {
     async fn next(&mut self) -> Option<Letter> {
@@ -102,19 +112,23 @@ impl Letters {
 }
 
 /// Sends this replica's letters in order, and acts on those that arrive.
-pub fn start(front: &Arc<Front>, mut outbox: tokio::sync::mpsc::UnboundedReceiver<Letter>) {
+pub fn start(front: &Arc<Front>, mut outbox: tokio::sync::mpsc::UnboundedReceiver<Outgoing>) {
     if !front.gateway.replicas.is_shared {
         return;
     }
     let store = front.gateway.store.clone();
     tokio::spawn(async move {
-        while let Some(letter) = outbox.recv().await {
-            if let Err(error) = store.post(&letter).await {
-                tracing::warn!(error = &error as &dyn std::error::Error, "a message to another replica was lost");
-            }
+        while let Some((letter, _share)) = outbox.recv().await {
+            note_loss(store.post(&letter).await);
         }
     });
     tokio::spawn(receive(Arc::downgrade(front), Letters(front.gateway.replicas.letters())));
+}
+
+fn note_loss(outcome: mcplane_store::Result<()>) {
+    if let Err(error) = outcome {
+        tracing::warn!(error = &error as &dyn std::error::Error, "a message to another replica was lost");
+    }
 }
 
 async fn receive(front: Weak<Front>, mut letters: Letters) {
@@ -138,21 +152,22 @@ async fn receive(front: Weak<Front>, mut letters: Letters) {
 
 /// The retry is authenticated here like any request.
 async fn serve_retry(front: Arc<Front>, mut letters: Letters, ticket: String, request: http::Request<Body>) {
-    let send = |part| front.post(Letter::Part { ticket: ticket.clone(), part });
+    // Not through the outbox, so that the call goes no faster than the store.
+    let send = async |part| front.gateway.store.post(&Letter::Part { ticket: ticket.clone(), part }).await;
     let respond = async {
-        send(Part::Taken);
+        send(Part::Taken).await?;
         let (head, body) = super::receive(State(front.clone()), request).await.into_response().into_parts();
         let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        send(Part::Head { status: head.status.as_u16(), content_type: content_type.into() });
+        send(Part::Head { status: head.status.as_u16(), content_type: content_type.into() }).await?;
         let mut chunks = body.into_data_stream();
         while let Some(Ok(chunk)) = chunks.next().await {
-            send(Part::Body(String::from_utf8_lossy(&chunk).into()));
+            send(Part::Body(String::from_utf8_lossy(&chunk).into())).await?;
         }
-        send(Part::End);
+        send(Part::End).await
     };
     let hung_up = async { while !matches!(letters.part(&ticket).await, None | Some(Part::HungUp)) {} };
     tokio::select! {
-        () = respond => {}
+        outcome = respond => note_loss(outcome),
         () = hung_up => {}
     }
 }
@@ -161,6 +176,7 @@ async fn serve_retry(front: Arc<Front>, mut letters: Letters, ticket: String, re
 struct Relay {
     front: Arc<Front>,
     letters: Letters,
+    credential: String,
     ticket: String,
     is_over: bool,
 }
@@ -176,7 +192,8 @@ impl Relay {
 impl Drop for Relay {
     fn drop(&mut self) {
         if !self.is_over {
-            self.front.post(Letter::Part { ticket: self.ticket.clone(), part: Part::HungUp });
+            let _ =
+                self.front.post(&self.credential, &Letter::Part { ticket: self.ticket.clone(), part: Part::HungUp });
         }
     }
 }
@@ -186,8 +203,9 @@ pub async fn relay(front: Arc<Front>, to: String, request: &Request, body: Strin
     let headers =
         request.origin.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect();
     let (ticket, letters) = (random_id(), Letters(front.gateway.replicas.letters()));
-    front.post(Letter::Retry { to, ticket: ticket.clone(), uri: request.origin.uri.to_string(), headers, body });
-    let mut relay = Relay { front, letters, ticket, is_over: false };
+    let (credential, uri) = (request.origin.auth.caller.credential.clone(), request.origin.uri.to_string());
+    front.post(&credential, &Letter::Retry { to, ticket: ticket.clone(), uri, headers, body })?;
+    let mut relay = Relay { front, letters, credential, ticket, is_over: false };
     let lost = || Code::UpstreamFailed.because("The gateway that held this call is gone, and the call with it.");
     relay.next(PICKUP).await.ok_or_else(lost)?;
     let Some(Part::Head { status, content_type }) = relay.next(SILENCE).await else { return Err(lost()) };

@@ -11,7 +11,7 @@ use mcplane_operator::connection::Listing;
 use super::request::{Request, invalid_params, log_level};
 use super::session::SessionNews;
 use super::turn::Turn;
-use super::{Front, forward, lists, notices, respond};
+use super::{Front, forward, lists, notices, refusal, respond};
 use crate::pipeline::{Abilities, TOOL_CALL};
 use crate::problem::{Result, excerpt};
 
@@ -69,7 +69,11 @@ async fn initialize(front: &Front, request: &Request) -> Response {
 /// The methods that mcplane answers by itself.
 async fn answer(front: &Front, request: &Request) -> Reply {
     let (gateway, params) = (&*front.gateway, request.params());
-    let note = |news| request.origin.session.map(|session| front.note(session.number, news));
+    let note = |news| {
+        let noted =
+            request.origin.session.map(|it| front.note(&request.origin.auth.caller.credential, it.number, news));
+        noted.transpose().map_or_else(|problem| refusal::reply(&problem, request), |_| Ok("{}".into()))
+    };
     let listing = Listing::ALL.into_iter().find(|listing| listing.method() == request.method);
     if (listing.is_some() || request.method == "tools/list")
         && params.get("cursor").is_some_and(|cursor| !matches!(cursor, "null" | "\"\""))
@@ -85,15 +89,10 @@ async fn answer(front: &Front, request: &Request) -> Reply {
             Ok(lists::finish(result, request))
         }
         ("ping", false) => Ok("{}".into()),
-        ("logging/setLevel", false) => {
-            let level = log_level(&params, "level")?;
-            note(SessionNews::LogLevel(level));
-            Ok("{}".into())
-        }
+        ("logging/setLevel", false) => note(SessionNews::LogLevel(log_level(&params, "level")?)),
         ("resources/unsubscribe", false) => {
             let uri = params.text("uri").ok_or_else(|| invalid_params("uri must be a string."))?;
-            note(SessionNews::Unsubscribed(uri.into()));
-            Ok("{}".into())
+            note(SessionNews::Unsubscribed(uri.into()))
         }
         (method, _) => Err(rpc::error(code::METHOD_NOT_FOUND, format!("Method not found: {}", excerpt(method)))),
     }

@@ -52,14 +52,14 @@ struct Front {
     links: resources::Links,
     /// Names this process among the replicas.
     replica: String,
-    outbox: tokio::sync::mpsc::UnboundedSender<Letter>,
+    outbox: tokio::sync::mpsc::UnboundedSender<mail::Outgoing>,
 }
 
 impl Front {
     /// A session's requests can land on any replica, so all are told.
-    fn note(&self, number: u128, news: SessionNews) {
+    fn note(&self, credential: &str, number: u128, news: SessionNews) -> Result<()> {
         self.sessions.learn(number, news.clone());
-        self.post(Letter::Session { from: self.replica.clone(), number, news });
+        self.post(credential, &Letter::Session { from: self.replica.clone(), number, news })
     }
 }
 
@@ -133,6 +133,7 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
     let id = if let Message::Request { id, .. } = &message { *id } else { "null" };
     check_json(text).map_err(|flaw| (id, rpc::error(code::INVALID_REQUEST, flaw)))?;
     let credential = &origin.auth.caller.credential;
+    let post = |letter| front.post(credential, &letter).map_err(|problem| ("null", rpc::error(code::REFUSED, problem)));
     match message {
         Message::Request { id, .. }
             if !id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()) =>
@@ -148,13 +149,13 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
                 Object::of(params).get("requestId").unwrap_or_default().to_owned(),
             );
             if !front.waiting.cancel(credential, session, &id) {
-                front.post(Letter::Cancel { credential: credential.clone(), session, id });
+                post(Letter::Cancel { credential: credential.clone(), session, id })?;
             }
         }
         Message::Notification { .. } => {}
         Message::Response { id, reply } => {
             if let Some(reply) = front.waiting.answer(credential, id, reply.map(Into::into).map_err(Into::into)) {
-                front.post(Letter::Answer { credential: credential.clone(), id: id.into(), reply });
+                post(Letter::Answer { credential: credential.clone(), id: id.into(), reply })?;
             }
         }
     }
@@ -195,7 +196,7 @@ async fn open_stream(State(front): State<Arc<Front>>, request: HttpRequest) -> R
 }
 
 async fn end_session(State(front): State<Arc<Front>>, request: HttpRequest) -> Result<StatusCode> {
-    let (_, number) = in_session(&front, request).await?;
-    front.note(number, SessionNews::Ended);
+    let (origin, number) = in_session(&front, request).await?;
+    front.note(&origin.auth.caller.credential, number, SessionNews::Ended)?;
     Ok(StatusCode::OK)
 }

@@ -9,7 +9,7 @@ use futures::{Stream, StreamExt};
 use mcplane_mcp::client::{List, Notice, Subscription};
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, meta};
-use mcplane_operator::connection::{Change, Session};
+use mcplane_operator::connection::{Change, Link, Session};
 use serde_json::json;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
@@ -99,10 +99,20 @@ impl Watch {
         })
     }
 
+    /// Nothing, once the consent has ended. While the store cannot tell, updates wait.
+    async fn renew(&self) -> Option<Arc<Link>> {
+        loop {
+            match self.lease.renew(&self.gateway).await {
+                Err(problem) if problem.code == Code::Unavailable => sleep(RETRY_GAP).await,
+                outcome => return outcome.ok(),
+            }
+        }
+    }
+
     /// The URI that has new content. Nothing, once the consent has ended.
     async fn next(&mut self) -> Option<String> {
         loop {
-            let link = self.lease.renew(&self.gateway).await.ok()?;
+            let link = self.renew().await?;
             let _awake = link.hold();
             let heard = async {
                 loop {
@@ -123,7 +133,7 @@ impl Watch {
                 part = heard => Ok(part),
                 session = link.next_session(Some(&self.session)) => Err(session),
             };
-            self.lease.renew(&self.gateway).await.ok()?;
+            self.renew().await?;
             match outcome {
                 Ok(part) => return Some(format!("{}{}", self.exposed, link.redactor().text(&part))),
                 Err(None) => {}
@@ -162,7 +172,7 @@ pub async fn subscribe(
     let relay = async move {
         let forward = async {
             while let Some(uri) = watch.next().await {
-                front.note(number, SessionNews::Updated(uri));
+                let _ = front.note(watch.lease.credential(), number, SessionNews::Updated(uri));
             }
         };
         let abandoned = async {
@@ -193,9 +203,10 @@ pub fn for_session(front: Arc<Front>, origin: Arc<Origin>, number: u128) -> impl
     let (gateway, state) = (front.gateway.clone(), front.sessions.state(number));
     let queue = Arc::new(Updates::new(64));
     let (updates, replaced) = (queue.subscribe(), state.take_over_stream(&queue));
+    let credential = origin.auth.caller.credential.clone();
     let listening = async move {
         while timeout(ABANDONED_AFTER / 3, replaced.cancelled()).await.is_err() {
-            front.note(number, SessionNews::Listening);
+            let _ = front.note(&credential, number, SessionNews::Listening);
         }
     };
     let updates = stream::unfold((updates, queue), async |(mut updates, queue)| {

@@ -1,6 +1,6 @@
 //! What MCP has beside tools, on a server's own endpoint and on the endpoint of all.
 
-use mcplane_tests::{Instance, eventually};
+use mcplane_tests::{Instance, Setup, eventually, manifest, server};
 use serde_json::{Value, json};
 
 use crate::client::{Client, ERAS, LEGACY, MODERN, PROGRESS, each, script};
@@ -151,6 +151,28 @@ async fn a_subscription_outlasts_its_server() {
             assert_eq!(stream.until(UPDATED).await["uri"], "note://a/part");
         }
     }
+}
+
+#[tokio::test]
+async fn an_update_waits_while_the_store_cannot_confirm_the_consent() {
+    let puppet = Puppet::start("stdio", json!({})).await;
+    let instance =
+        Setup { manifest: manifest(&[server("puppet", puppet.spec.clone())]), ..Setup::default() }.start().await;
+    instance.admin.allow(&instance.agent.call("puppet", "run", json!({})).await.asks("external_tools")).await;
+    let client = Client::of(&instance, "puppet", LEGACY).await;
+    let mut stream = client.listen(&["note://a"]).await;
+
+    let rename = |from, to| std::fs::rename(instance.path(from), instance.path(to)).unwrap();
+    let outage = async {
+        eventually(async || puppet.received("tools/call").pop().ok_or("no call yet")).await;
+        rename("data/mcplane.db", "away");
+        puppet.open("lost");
+    };
+    let update = json!([{"gate": "lost"}, {"notify": {"method": UPDATED, "params": {"uri": "note://a"}}}]);
+    tokio::join!(client.run(update), outage);
+    instance.agent.in_conversation("new").call("puppet", "run", json!({})).await.refused(503, "unavailable");
+    rename("away", "data/mcplane.db");
+    assert_eq!(stream.until(UPDATED).await["uri"], "note://a");
 }
 
 async fn read(client: &Client, uri: &str) -> Result<Value, String> {

@@ -83,3 +83,21 @@ async fn a_legacy_session_answers_cancels_and_ends_through_the_other_replica() {
     let ping = async || Reply::to(send(&two.agent, json!({"id": 2, "method": "ping"}))).await.status;
     eventually(async || (ping().await == 404).then_some(()).ok_or("the session goes on")).await;
 }
+
+#[tokio::test]
+async fn messages_for_other_replicas_wait_only_up_to_a_limit() {
+    let Pair { one, two: _two, postgres } = pair(&[]).await;
+    let slow = "CREATE FUNCTION slow() RETURNS trigger AS 'BEGIN PERFORM pg_sleep(50); RETURN NEW; END' \
+        LANGUAGE plpgsql; CREATE TRIGGER slow BEFORE INSERT ON mail FOR EACH ROW EXECUTE FUNCTION slow()";
+    postgres.execute(slow);
+    let answer = json!({"id": "unknown", "result": {"text": "x".repeat(7 << 20)}});
+    let mut accepted = 0;
+    let refusal = loop {
+        match Reply::to(post(&one.agent, answer.clone())).await {
+            reply if reply.status == 202 && accepted < 25 => accepted += 1,
+            reply => break reply,
+        }
+    };
+    assert!(accepted >= 15 && refusal.text.contains("128 MiB"), "{accepted}: {}", refusal.text);
+    Reply::to(post(&one.admin, json!({"id": "unknown", "result": {}}))).await.ok();
+}
