@@ -12,6 +12,8 @@ use super::values::Values;
 use crate::Verdict;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// Of a URL or a header. One variable can hold others, so each could double the text.
+const MAX_FILLED_BYTES: usize = 64 << 10;
 
 fn invalid(message: impl Into<String>) -> Verdict {
     Verdict::new(Reason::InvalidSpec, message)
@@ -25,7 +27,7 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdic
         if matches!(&*value, "." | "..") && url.contains(&name) {
             return Err(invalid(format!("The variable {name} is only dots, which would lead out of the URL's path.")));
         }
-        url = url.replace(&name, &utf8_percent_encode(&value, RESERVED).to_string());
+        url = fill(&url, &name, &utf8_percent_encode(&value, RESERVED).to_string())?;
         variables.push((name, value));
     }
     if let Some((name, _)) = url.split_once('{').and_then(|(_, rest)| rest.split_once('}')) {
@@ -35,8 +37,8 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdic
     let mut headers = HeaderMap::new();
     for header in &remote.headers {
         let name = HeaderName::try_from(&header.name).map_err(|_| invalid("A header name is not an HTTP token."))?;
-        let fillers = variables.iter().filter(|_| header.value.is_some());
-        let text = fillers.fold(values.setting(header)?, |text, (name, value)| text.replace(name, value));
+        let mut fillers = variables.iter().filter(|_| header.value.is_some());
+        let text = fillers.try_fold(values.setting(header)?, |text, (name, value)| fill(&text, name, value))?;
         headers.insert(&name, header_value(&name, &text)?);
     }
     if let Some(source) = &remote.bearer_token {
@@ -59,6 +61,15 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdic
         false => Egress::Open,
     };
     Ok(Endpoint { url, headers, credential: None, egress, is_sidecar: false })
+}
+
+fn fill(text: &str, name: &str, value: &str) -> Result<String, Verdict> {
+    let added = text.matches(name).count() * value.len();
+    if added > 0 && text.len() + added > MAX_FILLED_BYTES {
+        let limit = MAX_FILLED_BYTES >> 10;
+        return Err(invalid(format!("The variable {name} takes the URL or a header past the limit of {limit} KiB.")));
+    }
+    Ok(text.replace(name, value))
 }
 
 /// Trimmed, because a value that was read from a file usually ends in a line break.

@@ -94,3 +94,12 @@ fn the_older_of_two_servers_keeps_the_name() {
     let objects = [server("one", "2026-02-01T00:00:00Z"), server("two", "2026-01-01T00:00:00Z")];
     assert_eq!(reasons(&objects, &Host::default()), [Some(Reason::NameConflict), None]);
 }
+
+#[test]
+fn variables_that_double_each_other_are_refused() {
+    let doubling = |number| json!({"name": format!("v{number}"), "value": format!("{{v{}}}", number + 1).repeat(2)});
+    let (variables, headers) = (Value::from_iter((0..60).map(doubling)), json!([{"name": "X-A", "value": "{v0}"}]));
+    let remote = json!({"remote": {"url": "https://example.com", "headers": headers, "variables": variables}});
+    let servers = [resource("McpServer", json!({"name": "a"}), remote)];
+    assert_eq!(reasons(&servers, &Host::default()), [Some(Reason::InvalidSpec)]);
+}
