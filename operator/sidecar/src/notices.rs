@@ -31,7 +31,7 @@ pub async fn chosen(run: &Run, id: &str, params: &Object<'_>) -> Result<Response
     }
     let is_chosen = move |notice: &Notice| match notice {
         Notice::Changed(list) => lists.contains(list),
-        Notice::Updated(uri) => resources.contains_key(&**uri),
+        Notice::Updated(uri) => resources.keys().any(|subscribed| uri.starts_with(subscribed)),
     };
     let mut tag = Object::default();
     tag.edit("_meta", |fields| fields.set(meta::SUBSCRIPTION, id.to_owned()));
