@@ -9,7 +9,7 @@ fn faults(text: &str) -> String {
 
 #[test]
 fn files_as_people_save_them_read_the_same() {
-    let server = format!("{SERVER}spec:\n  stdio:\n    npm: {{package: '@a/b', version: '1.0'}}\n");
+    let server = format!("{SERVER}spec:\n  stdio:\n    npm: {{package: '@a/b', version: '1.0.0-rc.1'}}\n");
     let clean = format!("{server}---\n{SECRET}stringData: {{key: value}}\n");
     let expected = parse(&clean).unwrap();
     assert_eq!(expected.len(), 2);
@@ -36,7 +36,8 @@ fn a_fault_has_its_place_field_and_cause() {
         ("", "1:1: McpServer/memory: spec: set exactly one of stdio and remote"),
         ("spec:\n  stdio: {}", "5:3: McpServer/memory: spec.stdio: set exactly one of npm, pypi and command"),
         ("spec:\n  stdio: {command: []}", "spec.stdio.command: must name a program"),
-        ("spec:\n  stdio: {npm: {package: --call, version: '1'}}", "npm.package must be a package name"),
+        ("spec:\n  stdio: {npm: {package: --call, version: 1.0.0}}", "npm.package must be a package name"),
+        ("spec:\n  stdio: {npm: {package: a, version: 1.x}}", "npm.version must have three numbers"),
         ("spec:\n  stdio: {pypi: {package: 'a @ b', version: '1'}}", "pypi.package must be a package name"),
         ("spec:\n  stdio: {pypi: {package: 'a[cli]', version: latest}}", "pypi.version: must be an exact version"),
         ("spec:\n  stdio: {pypi: {package: a, version: 1.10}}", "expected a string: put it in quotes"),

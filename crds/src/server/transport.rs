@@ -10,6 +10,8 @@ use crate::yes;
     .message("set exactly one of npm, pypi and command, or only an image"))]
 #[x_kube(validation = Rule::new("!has(self.npm) || self.npm.__package__.matches('^(@[a-zA-Z0-9][-a-zA-Z0-9._~]*/)?[a-zA-Z0-9][-a-zA-Z0-9._~]*$')")
     .message("npm.package must be a package name, with no version or URL"))]
+#[x_kube(validation = Rule::new("!has(self.npm) || self.npm.version.matches('^[0-9]+[.][0-9]+[.][0-9]+([-+]|$)')")
+    .message("npm.version must have three numbers, such as 1.2.3; to npm, 1.2 and 1.x are ranges"))]
 #[x_kube(validation = Rule::new(r"!has(self.pypi) || self.pypi.__package__.matches('^[a-zA-Z0-9][-a-zA-Z0-9._]*(\\[[-a-zA-Z0-9._,]+\\])?$')")
     .message("pypi.package must be a package name, with no version or URL"))]
 #[x_kube(validation = Rule::new("!has(self.env) || self.env.all(e, e.name.matches('^[ -<>-~]+$'))")
