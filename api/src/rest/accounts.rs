@@ -26,7 +26,7 @@ pub async fn get(State(gateway): Shared, auth: Auth, Path(Name { name }): Path<N
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KeyRequest {
-    /// It can never be read again.
+    /// One line of ASCII. It can never be read again.
     #[schemars(with = "String")]
     key: SecretString,
     /// The account's `identity` as it was shown. If the server has changed since, the key is refused.

@@ -3,9 +3,8 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
-use futures::stream;
-use http::header::CONTENT_TYPE;
+use axum::response::Response;
+use futures::{StreamExt, stream};
 use mcplane_store::{AuditEntry, AuditFilter};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,6 +14,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::Shared;
 use super::extract::Query;
 use super::page::{Page, Paging};
+use super::streamed::{Events, Lines};
 use crate::audit::confine;
 use crate::problem::{Problem, Result};
 use crate::web::{Auth, event_stream};
@@ -54,7 +54,7 @@ pub async fn export(
     auth: Auth,
     Query(filter): Query<AuditFilter>,
     Query(Direction { after }): Query<Direction>,
-) -> Result<Response> {
+) -> Result<Lines> {
     let mut filter = confine(filter, &auth.caller)?;
     // Else a busy instance's export would never end.
     filter.until.get_or_insert_with(jiff::Timestamp::now);
@@ -64,10 +64,10 @@ pub async fn export(
         let lines: String = entries.iter().map(|entry| line(entry) + "\n").collect();
         Ok::<_, Problem>(entries.last().and_then(|last| last.id).map(|last| (lines, (gateway, filter, last))))
     });
-    Ok(([(CONTENT_TYPE, "application/jsonl")], Body::from_stream(lines)).into_response())
+    Ok(Lines(Response::new(Body::from_stream(lines))))
 }
 
-pub async fn events(State(gateway): Shared, auth: Auth) -> Result<Response> {
+pub async fn events(State(gateway): Shared, auth: Auth) -> Result<Events> {
     let (stopping, entries) = (gateway.stopping.clone(), gateway.audit.listen());
     let events = stream::unfold((gateway, auth, entries), async |(gateway, auth, mut entries)| {
         let event = loop {
@@ -82,5 +82,5 @@ pub async fn events(State(gateway): Shared, auth: Auth) -> Result<Response> {
         };
         Some((event, (gateway, auth, entries)))
     });
-    Ok(event_stream(futures::StreamExt::take_until(events, stopping.cancelled_owned())))
+    Ok(Events(event_stream(events.take_until(stopping.cancelled_owned()))))
 }

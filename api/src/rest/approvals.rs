@@ -84,11 +84,9 @@ pub async fn list(
     auth: Auth,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<ApprovalView>>> {
-    let start = paging.position()?.unwrap_or(0u32);
+    let start = paging.offset()?;
     let (pending, total) = gateway.pending_approvals(&auth.caller, start, paging.limit(PAGE_APPROVALS)?).await?;
-    let end = start as usize + pending.len();
-    let items = pending.into_iter().map(|approval| view(&gateway, &auth, approval)).collect();
-    Ok(Json(Page { items, total: Some(total), next_cursor: (end < total).then(|| end.to_string()) }))
+    Ok(Json(Page::part(pending, start as usize, total).map(|approval| view(&gateway, &auth, approval))))
 }
 
 #[derive(Deserialize, JsonSchema)]

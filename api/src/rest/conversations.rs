@@ -21,6 +21,7 @@ const PAGE_CONVERSATIONS: u32 = 100;
 #[derive(Deserialize, JsonSchema)]
 pub struct Whose {
     /// For admins: another subject than their own.
+    #[schemars(length(min = 1))]
     pub(super) subject: Option<String>,
 }
 
@@ -61,7 +62,7 @@ pub async fn list(
     Query(paging): Query<Paging>,
     Query(whose): Query<Whose>,
 ) -> Result<Json<Page<ConversationView>>> {
-    let (start, limit) = (paging.position()?.unwrap_or(0u32), paging.limit(PAGE_CONVERSATIONS)?);
+    let (start, limit) = (paging.offset()?, paging.limit(PAGE_CONVERSATIONS)?);
     let filter = ConversationFilter { subject: whose.filter(&auth.caller)?, text: "", skip: start, limit: limit + 1 };
     let found = gateway.conversations(filter).await?;
     let next_cursor = (found.len() > limit as usize).then(|| (start + limit).to_string());
@@ -100,7 +101,8 @@ pub async fn clear_taint(
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Age {
-    /// Those tainted before this time are forgotten. It must be given.
+    /// Those tainted before this time are forgotten.
+    #[schemars(required)]
     before: Option<Timestamp>,
 }
 

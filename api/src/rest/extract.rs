@@ -67,9 +67,12 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     }
 }
 
-impl<T: JsonSchema> OperationInput for Body<T> {
+impl<T: DeserializeOwned + JsonSchema> OperationInput for Body<T> {
     fn operation_input(context: &mut GenContext, operation: &mut Operation) {
         axum::Json::<T>::operation_input(context, operation);
+        if let Some(body) = operation.request_body.as_mut().and_then(|body| body.as_item_mut()) {
+            body.required = serde_json::from_str::<T>("{}").is_err();
+        }
     }
 }
 

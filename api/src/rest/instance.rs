@@ -1,18 +1,14 @@
-//! The instance as a whole, manifests, and the kinds that have no routes of their own to write them.
-
-use std::sync::Arc;
+//! The instance as a whole, and manifests.
 
 use axum::Json;
 use axum::extract::State;
-use axum::response::NoContent;
-use kube::api::ObjectMeta;
-use mcplane_crds::{Kind, McpInstanceSpec, McpPolicy, gate, manifest};
+use mcplane_crds::{McpInstanceSpec, gate, manifest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
-use super::extract::{Body, Name, Path, Query, Text};
-use super::page::{Page, Paging};
+use super::extract::{Body, Query, Text};
+use super::page::Page;
 use crate::admin::Applied;
 use crate::gateway::Gateway;
 use crate::identity::Caller;
@@ -52,6 +48,7 @@ pub async fn get(State(gateway): Shared, auth: Auth) -> Result<Json<InstanceView
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClaimRequest {
+    #[schemars(length(min = 1, max = 256))]
     owner_subject: String,
 }
 
@@ -89,45 +86,4 @@ pub async fn apply(State(gateway): Shared, Admin(auth): Admin, Text(text): Text)
         return Err(Code::InvalidManifest.because("The manifest declares no resources."));
     }
     Ok(Json(Page::whole(gateway.apply(&auth.caller, resources).await?)))
-}
-
-pub async fn policies(
-    State(gateway): Shared,
-    _: Admin,
-    Query(paging): Query<Paging>,
-) -> Result<Json<Page<Arc<McpPolicy>>>> {
-    paging.page(gateway.desired().policies.values().cloned().collect()).map(Json)
-}
-
-pub async fn delete_policy(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Path(Name { name }): Path<Name>,
-) -> Result<NoContent> {
-    gateway.delete(&auth.caller, Kind::McpPolicy, &name).await.map(|()| NoContent)
-}
-
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Secret")]
-pub struct SecretView {
-    metadata: ObjectMeta,
-    keys: Vec<String>,
-}
-
-pub async fn secrets(State(gateway): Shared, _: Admin, Query(paging): Query<Paging>) -> Result<Json<Page<SecretView>>> {
-    let desired = gateway.desired();
-    let page = paging.page(desired.secrets.values().filter(|secret| secret.is_labelled()).collect())?;
-    Ok(Json(page.map(|secret| {
-        // Deployment tools copy a Secret's values into its annotations.
-        let metadata = ObjectMeta { annotations: None, managed_fields: None, ..secret.metadata.clone() };
-        SecretView { metadata, keys: secret.values.keys().cloned().collect() }
-    })))
-}
-
-pub async fn delete_secret(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Path(Name { name }): Path<Name>,
-) -> Result<NoContent> {
-    gateway.delete(&auth.caller, Kind::Secret, &name).await.map(|()| NoContent)
 }

@@ -9,7 +9,9 @@ mod instance;
 mod page;
 mod policy;
 mod registry;
+mod secrets;
 mod servers;
+mod streamed;
 mod tokens;
 mod tools;
 mod written;
@@ -22,6 +24,7 @@ use aide::openapi::{OpenApi, SecurityScheme};
 use aide::transform::TransformOperation;
 use axum::routing::get;
 use axum::{Json, Router};
+use schemars::generate::SchemaSettings;
 
 use crate::gateway::Gateway;
 use crate::web::Auth;
@@ -51,14 +54,14 @@ fn routes() -> ApiRouter<Arc<Gateway>> {
         .api_route("/v1/apply", post_with(instance::apply, does("Apply a YAML or JSON manifest")))
         .api_route("/v1/instance", get_with(instance::get, does("Read the state of the instance")))
         .api_route("/v1/instance/claim", post_with(instance::claim, does("Claim the instance, for good")))
-        .api_route("/v1/policies", get_with(instance::policies, does("List policies")))
-        .api_route("/v1/policies/{name}", delete_with(instance::delete_policy, does("Delete a policy")))
+        .api_route("/v1/policies", get_with(policy::policies, does("List policies")))
+        .api_route("/v1/policies/{name}", delete_with(policy::delete_policy, does("Delete a policy")))
         .api_route("/v1/toolsets", get_with(policy::toolsets, does("List toolsets")))
         .api_route("/v1/toolsets/{name}", delete_with(policy::delete_toolset, does("Delete a toolset")))
         .api_route("/v1/explain", post_with(policy::explain, does("Say why a caller can or cannot see and call a tool")))
         .api_route("/v1/explain/replay", post_with(policy::replay, does("Replay recorded calls against proposed policies")))
-        .api_route("/v1/secrets", get_with(instance::secrets, does("List Secrets, without their values")))
-        .api_route("/v1/secrets/{name}", delete_with(instance::delete_secret, does("Delete a Secret")))
+        .api_route("/v1/secrets", get_with(secrets::list, does("List Secrets, without their values")))
+        .api_route("/v1/secrets/{name}", delete_with(secrets::delete, does("Delete a Secret")))
         .api_route("/v1/registry/servers", get_with(registry::search, does("Search the registries")))
         .api_route("/v1/registry/servers/{source}/{name}", get_with(registry::describe, does("Describe a registry's entry")))
         .api_route("/v1/registry/install", post_with(registry::install, does("Install an entry, change its inputs or upgrade it")))
@@ -99,7 +102,10 @@ fn describe() -> OpenApi {
         extensions: Default::default(),
     };
     aide::generate::reset_context();
-    aide::generate::extract_schemas(true);
+    // OpenAPI 3.1 has this dialect, and aide would write an older one.
+    let dialect =
+        SchemaSettings::draft2020_12().with(|dialect| dialect.definitions_path = "#/components/schemas/".into());
+    aide::generate::in_context(|context| context.schema = dialect.into_generator());
     let _ = routes().finish_api_with(&mut api, |api| {
         api.title("mcplane")
             .version(env!("CARGO_PKG_VERSION"))

@@ -1,11 +1,11 @@
-//! Toolsets, and the reasons behind decisions.
+//! Policies, toolsets, and the reasons behind decisions.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
 use axum::response::NoContent;
-use mcplane_crds::{Kind, McpToolset};
+use mcplane_crds::{Kind, McpPolicy, McpToolset};
 
 use super::Shared;
 use super::extract::{Body, Name, Path, Query};
@@ -13,6 +13,22 @@ use super::page::{Page, Paging};
 use crate::pipeline::{Explanation, Inquiry, Proposal, Replay};
 use crate::problem::Result;
 use crate::web::Admin;
+
+pub async fn policies(
+    State(gateway): Shared,
+    _: Admin,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Arc<McpPolicy>>>> {
+    paging.page(gateway.desired().policies.values().cloned().collect()).map(Json)
+}
+
+pub async fn delete_policy(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+) -> Result<NoContent> {
+    gateway.delete(&auth.caller, Kind::McpPolicy, &name).await.map(|()| NoContent)
+}
 
 pub async fn toolsets(
     State(gateway): Shared,

@@ -47,7 +47,7 @@ pub async fn search(
     Query(query): Query<SearchQuery>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<SearchPage>> {
-    let skip = paging.position()?.unwrap_or(0);
+    let skip = paging.offset()? as usize;
     let search = Search {
         query: query.q.unwrap_or_default(),
         source: query.source,
@@ -57,8 +57,7 @@ pub async fn search(
         wait: query.wait.map(|seconds| Duration::from_secs(seconds.min(MAX_WAIT_SECONDS))),
     };
     let Results { items, total, sources } = gateway.search(&auth.caller, search).await?;
-    let next_cursor = Some(skip + items.len()).filter(|end| *end < total).map(|end| end.to_string());
-    Ok(Json(SearchPage { page: Page { items, total: Some(total), next_cursor }, sources }))
+    Ok(Json(SearchPage { page: Page::part(items, skip, total), sources }))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,5 +1,7 @@
 //! Servers: their specs, status, logs and definitions.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::State;
 use axum::response::NoContent;
@@ -12,7 +14,7 @@ use super::Shared;
 use super::extract::{Body, Name, Path, Query};
 use super::page::{Page, Paging};
 use crate::admin::{Definitions, SecretChanges};
-use crate::problem::{Code, Result};
+use crate::problem::Result;
 use crate::servers::{ServerView, Tested};
 use crate::web::{Admin, Auth};
 
@@ -34,11 +36,11 @@ pub async fn get(State(gateway): Shared, auth: Auth, Path(Name { name }): Path<N
 #[serde(deny_unknown_fields)]
 pub struct ServerRequest {
     /// Without `enabled`, a new server is disabled and an existing one stays as it is.
-    #[schemars(with = "Option<McpServerSpec>")]
-    spec: Option<Value>,
+    #[schemars(with = "McpServerSpec")]
+    spec: Value,
     /// Stored as the Secret that has the server's name. An omitted key is kept, and null clears one.
     #[serde(default)]
-    #[schemars(with = "std::collections::BTreeMap<String, Option<String>>")]
+    #[schemars(with = "BTreeMap<String, Option<String>>")]
     secrets: SecretChanges,
 }
 
@@ -48,8 +50,7 @@ pub async fn put(
     Path(Name { name }): Path<Name>,
     Body(request): Body<ServerRequest>,
 ) -> Result<Json<ServerView>> {
-    let spec = request.spec.ok_or_else(|| Code::InvalidRequest.because("The body has no spec."))?;
-    gateway.put_server(&auth.caller, &name, spec, request.secrets).await?;
+    gateway.put_server(&auth.caller, &name, request.spec, request.secrets).await?;
     gateway.server(&auth.caller, &name).map(Json)
 }
 
@@ -57,11 +58,23 @@ pub async fn delete(State(gateway): Shared, Admin(auth): Admin, Path(Name { name
     gateway.delete(&auth.caller, Kind::McpServer, &name).await.map(|()| NoContent)
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TrialRequest {
+    /// By default, the stored spec.
+    #[schemars(with = "Option<McpServerSpec>")]
+    spec: Option<Value>,
+    /// As in a PUT, and not kept.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Option<String>>")]
+    secrets: SecretChanges,
+}
+
 pub async fn test(
     State(gateway): Shared,
     Admin(auth): Admin,
     Path(Name { name }): Path<Name>,
-    Body(request): Body<ServerRequest>,
+    Body(request): Body<TrialRequest>,
 ) -> Result<Json<Tested>> {
     Ok(Json(gateway.test_server(&auth.caller, &name, request.spec, request.secrets).await?.into()))
 }

@@ -26,6 +26,7 @@ use crate::web::Auth;
 const PAGE_TOOLS: u32 = 40;
 const DESCRIPTION_CHARS: usize = 300;
 const TEXT_CHARS: usize = 4000;
+const MAX_NAME_CHARS: usize = 128;
 
 type Raw = Box<RawValue>;
 
@@ -141,7 +142,7 @@ pub async fn list(
 #[serde(deny_unknown_fields)]
 pub struct CallRequest {
     /// An object, or a string that holds one.
-    #[schemars(with = "Option<Value>")]
+    #[schemars(with = "Option<Value>", extend("type" = ["object", "string", "null"]))]
     arguments: Option<Raw>,
     /// Passed on to the server. It can name the conversation.
     #[serde(rename = "_meta")]
@@ -192,8 +193,9 @@ pub async fn call(
 #[serde(deny_unknown_fields)]
 pub struct ReviewRequest {
     /// The application's name for what it is about to do.
+    #[schemars(length(min = 1, max = MAX_NAME_CHARS))]
     tool: String,
-    #[schemars(with = "Option<Value>")]
+    #[schemars(with = "Option<Value>", extend("type" = ["object", "string", "null"]))]
     arguments: Option<Raw>,
 }
 
@@ -209,8 +211,8 @@ pub async fn review(
     headers: HeaderMap,
     Body(request): Body<ReviewRequest>,
 ) -> Result<Json<Reviewed>> {
-    if !(1..=128).contains(&request.tool.len()) {
-        return Err(Code::InvalidRequest.because("tool must have 1 to 128 bytes."));
+    if !(1..=MAX_NAME_CHARS).contains(&request.tool.chars().count()) {
+        return Err(Code::InvalidRequest.because(format!("tool must have 1 to {MAX_NAME_CHARS} characters.")));
     }
     let conversation = Conversation::of(&auth.caller, &headers, &Object::default(), &gateway.desired())?;
     let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;

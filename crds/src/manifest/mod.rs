@@ -29,10 +29,10 @@ pub struct Fault {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<(u64, u64)>,
     /// The resource, as `Kind/name`.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub resource: String,
     /// The field, such as `spec.stdio.env[0].name`.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub field: String,
     pub cause: String,
 }

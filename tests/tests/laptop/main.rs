@@ -3,6 +3,7 @@
 mod audit;
 mod consent;
 mod crashes;
+mod document;
 mod egress;
 mod elicitation;
 mod example;
