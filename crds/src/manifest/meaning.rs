@@ -16,6 +16,10 @@ pub fn check(resource: &Resource) -> Vec<Fault> {
             });
             uncompiled.chain(repeats("rules", "name", rules.iter().map(|rule| Some(&rule.name)))).collect()
         }
+        Resource::Server(server) if let Some(stdio) = &server.spec.stdio => {
+            let spelled = stdio.try_spell_out(stdio.command.iter().flatten().chain(&stdio.args));
+            spelled.err().map(|error| Fault::at("spec.stdio", error.to_string())).into_iter().collect()
+        }
         Resource::Toolset(toolset) => {
             let overrides = || toolset.spec.overrides.iter();
             let tools = repeats("overrides", "tool", overrides().map(|one| Some((&one.server, &one.tool))));

@@ -2,37 +2,78 @@
 
 use std::collections::BTreeMap;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::{Remote, Stdio};
 
-/// As in a pod: `$(NAME)` is replaced if it is declared and otherwise stays, and `$$` is one dollar sign.
-pub fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once('$') {
-        let reference = after.strip_prefix('(').and_then(|inner| inner.split_once(')'));
-        let (replacement, remainder) = match reference {
-            Some((name, remainder)) => {
-                (variables.get(name).cloned().unwrap_or_else(|| format!("$({name})")), remainder)
+/// More than an operating system passes to a program. Each variable can double the one before, so there has to be a limit.
+const MAX_INSERTED_BYTES: usize = 8 << 20;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("its $(NAME) references expand to more than the limit of {} MiB", MAX_INSERTED_BYTES >> 20)]
+pub struct TooLong;
+
+/// The variables of one process.
+#[derive(Default)]
+pub struct Variables {
+    pub values: BTreeMap<String, String>,
+    inserted_bytes: usize,
+}
+
+impl Variables {
+    /// As in a pod: `$(NAME)` is replaced if it is declared and otherwise stays, and `$$` is one dollar sign.
+    pub fn expand(&mut self, text: &str) -> Result<String, TooLong> {
+        let (mut expanded, mut rest, mut may_close) = (String::new(), text, true);
+        while let Some((before, after)) = rest.split_once('$') {
+            expanded += before;
+            let opened = after.strip_prefix('(').filter(|_| may_close);
+            let reference = opened.and_then(|inner| inner.split_once(')'));
+            may_close &= opened.is_none() || reference.is_some();
+            match reference.map(|(name, _)| self.values.get(name).ok_or(name)) {
+                Some(Ok(value)) => {
+                    self.inserted_bytes += value.len();
+                    expanded += Some(value).filter(|_| self.inserted_bytes <= MAX_INSERTED_BYTES).ok_or(TooLong)?;
+                }
+                Some(Err(name)) => expanded.extend(["$(", name, ")"]),
+                None => expanded.push('$'),
             }
-            None => ("$".to_owned(), after.strip_prefix('$').unwrap_or(after)),
-        };
-        expanded.extend([before, &replacement]);
-        rest = remainder;
+            rest = reference.map_or(after.strip_prefix('$').unwrap_or(after), |(_, remainder)| remainder);
+        }
+        Ok(expanded + rest)
     }
-    expanded + rest
+}
+
+pub fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
+    Variables { values: variables.clone(), inserted_bytes: 0 }.expand(text).unwrap_or_default()
 }
 
 impl Stdio {
     /// The words with every variable filled in whose value is written in the spec. Secret ones stay as they are.
+    /// Where that is too long, the words and all that they could be made from.
     pub fn spell_out(&self, words: &[String]) -> Vec<String> {
-        let mut plain = BTreeMap::new();
+        let settings = self.env.iter().filter_map(|it| Some(format!("{}={}", it.name, it.value.as_ref()?)));
+        self.try_spell_out(words).unwrap_or_else(|TooLong| settings.chain(words.iter().cloned()).collect())
+    }
+
+    pub(crate) fn try_spell_out<'a>(
+        &self,
+        words: impl IntoIterator<Item = &'a String>,
+    ) -> Result<Vec<String>, TooLong> {
+        let mut plain = Variables::default();
         for setting in &self.env {
-            match &setting.value {
-                Some(value) => plain.insert(setting.name.clone(), expand(value, &plain)),
-                None => plain.remove(&setting.name),
+            match setting.value.as_ref().map(|value| plain.expand(value)).transpose()? {
+                Some(value) => plain.values.insert(setting.name.clone(), value),
+                None => plain.values.remove(&setting.name),
             };
         }
-        words.iter().map(|word| expand(word, &plain)).collect()
+        words.into_iter().map(|word| plain.expand(word)).collect()
     }
+}
+
+/// Keeps a value from reading as another variable, or as another part of a URL.
+pub fn escape_for_url(value: &str) -> String {
+    utf8_percent_encode(value, RESERVED).to_string()
 }
 
 impl Remote {
@@ -40,15 +81,39 @@ impl Remote {
     pub fn spelled_out(&self) -> String {
         let fill = |name: &str| self.variables.iter().find(|variable| variable.name == name)?.value.as_deref();
         self.variables.iter().fold(self.url.clone(), |url, variable| match fill(&variable.name) {
-            Some(value) => url.replace(&format!("{{{}}}", variable.name), &escape(value)),
+            Some(value) => url.replace(&format!("{{{}}}", variable.name), &escape_for_url(value.trim())),
             None => url,
         })
     }
 }
 
-/// Keeps a value from reading as another variable, or as another part of the URL.
-fn escape(value: &str) -> String {
-    ['%', '{', '/', '?', '&', '#']
-        .iter()
-        .fold(value.trim().into(), |text, mark| text.replace(*mark, &format!("%{:02X}", *mark as u8)))
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use crate::{McpServerSpec, manifest};
+
+    #[test]
+    fn variables_that_double_each_other_are_refused_and_never_spelled_out() {
+        let spec = |first: &str| {
+            let doubled = (0..200).map(|at| json!({"name": "A", "value": if at == 0 { first } else { "$(A)$(A)" }}));
+            json!({"stdio": {"command": ["a", "$(A)"], "env": doubled.collect::<Value>()}})
+        };
+        let program = |first| from_value::<McpServerSpec>(spec(first)).unwrap().program();
+        assert_ne!(program("x"), program("y"));
+        let server = json!({"apiVersion": crate::API_VERSION, "kind": "McpServer", "metadata": {"name": "a"}, "spec": spec("x")});
+        let faults = manifest::decode(server).unwrap_err();
+        assert!(
+            faults[0]
+                .to_string()
+                .ends_with("spec.stdio: its $(NAME) references expand to more than the limit of 8 MiB")
+        );
+    }
+
+    #[test]
+    fn urls_that_lead_to_other_paths_are_other_programs() {
+        let program = |remote| from_value::<McpServerSpec>(json!({"remote": remote})).unwrap().program();
+        let filled = json!({"url": "https://a.example/b/{v}", "variables": [{"name": "v", "value": r"..\c"}]});
+        assert_ne!(program(filled), program(json!({"url": r"https://a.example/b/..\c"})));
+    }
 }
