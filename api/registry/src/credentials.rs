@@ -5,6 +5,8 @@ use std::borrow::Cow;
 
 use url::Url;
 
+use crate::names::is_name_character;
+
 /// A name whose last word ends in one of these holds a credential: `apiKey` does, `KEY_PATH` does not.
 const ENDINGS: [&str; 17] = [
     "key",
@@ -70,10 +72,6 @@ pub fn holds_credential(value: &str) -> bool {
         || words.windows(2).any(|pair| is_secret_flag(pair[0]) && !pair[1].starts_with('-'))
         || value.match_indices('=').any(assigns)
         || value.split([';', ',', '{']).any(labels)
-}
-
-pub(crate) fn is_name_character(character: char) -> bool {
-    character.is_ascii_alphanumeric() || "-_.".contains(character)
 }
 
 /// An option such as `--token`, whose value is the next word.

@@ -8,9 +8,6 @@ use serde_json::Value;
 
 use crate::recipe::Recipe;
 
-/// A registry allows itself far less. This bounds what a private or a broken one can make us hold.
-const MAX_TEXT_CHARS: usize = 500;
-const MAX_NAME_BYTES: usize = 255;
 const MAX_CONNECTIONS: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -160,35 +157,4 @@ impl Entry {
             }
         })
     }
-}
-
-/// Words for a person, on one line and of bounded length. Anything but a string counts as none.
-pub(crate) fn prose(value: &Value) -> String {
-    let words = value.as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
-    words.chars().take(MAX_TEXT_CHARS).collect()
-}
-
-/// A name or a version, if it can be stored, typed and put in a URL.
-pub(crate) fn identifier(value: &Value) -> Option<String> {
-    let is_usable = |text: &&str| (1..=MAX_NAME_BYTES).contains(&text.len()) && !text.contains(char::is_control);
-    value.as_str().filter(is_usable).map(Into::into)
-}
-
-/// A page would make a link of it, so no other scheme passes.
-pub(crate) fn link(value: &Value) -> String {
-    let url = url::Url::parse(&prose(value)).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.map(Into::into).unwrap_or_default()
-}
-
-/// A string, number or boolean as it would be typed.
-pub(crate) fn scalar(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
-}
-
-pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }

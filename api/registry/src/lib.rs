@@ -6,6 +6,7 @@
 pub mod client;
 pub mod credentials;
 mod entry;
+mod fields;
 pub mod import;
 pub mod names;
 pub mod official;

@@ -42,10 +42,13 @@ pub fn for_entry(entry: &str) -> String {
     slug(&telling(name).or_else(|| telling(publisher)).unwrap_or_default())
 }
 
+pub(crate) fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_.".contains(character)
+}
+
 /// A name for an input, which is also a valid key of a Secret.
 pub fn key(name: &str) -> String {
-    let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.".contains(character);
-    let plain: String = name.chars().map(|character| if is_plain(character) { character } else { '_' }).collect();
+    let plain = name.replace(|character| !is_name_character(character), "_");
     let key: String = plain.trim_matches(['-', '_', '.']).chars().take(MAX_KEY).collect();
     if key.is_empty() { "value".into() } else { key }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::client::{Error, endpoint};
-use crate::entry::{identifier, items, link, prose};
+use crate::fields::{identifier, items, link, prose};
 use crate::recipe::{Input, Part, Recipe, Target, fixed};
 use crate::{Cause, Connection, Entry, Kind, Summary, names};
 

@@ -191,3 +191,15 @@ async fn importing_again_keeps_what_an_admin_has_set_and_replacing_lets_nobody_m
     let replaced = spec("far").await;
     assert_eq!((&replaced["access"], &replaced["trust"]), (&before[0]["access"], &json!("Untrusted")));
 }
+
+#[tokio::test]
+async fn placeholders_that_multiply_or_nest_without_end_are_refused() {
+    let instance = Instance::start(&[]).await;
+    let doubled = (11..70).map(|at| (format!("V{at}"), format!("${{V{0}}}${{V{0}}}", at - 1)));
+    let doubled: Value = doubled.chain([("V10".into(), "x".into())]).collect();
+    let nested = json!({"A": "${B:-".repeat(50_000) + &"}".repeat(50_000)});
+    for (env, limit) in [(doubled, "limit of 128 KiB"), (nested, "limit of 100 placeholders")] {
+        let file = json!({"a": {"command": "a", "env": env}}).to_string();
+        dry_run(&instance, file.as_bytes(), &[]).await.fails(limit);
+    }
+}

@@ -1,15 +1,19 @@
 //! An entry with a command.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::Value;
 
 use super::values::{Draft, MARK, text};
 use super::{script, settings};
-use crate::credentials::{is_name_character, is_secret_flag, is_secret_name};
-use crate::entry::scalar;
+use crate::credentials::{is_secret_flag, is_secret_name};
+use crate::fields::scalar;
+use crate::names::is_name_character;
 use crate::recipe::{Argument, Runner, Target, fixed, is_exact};
 
 /// Programs that are also written with their arguments in one string, and whose Windows paths mean nothing here.
 const RUNNERS: [&str; 11] = ["npx", "uvx", "uv", "node", "bun", "bunx", "deno", "python", "python3", "docker", "cmd"];
+const IS_SCRIPT: &str = "its command is a shell script, and mcplane uses no shell";
 
 pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), String> {
     let arguments = match &entry["args"] {
@@ -49,10 +53,10 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
     let (target, rest) = package(draft, &words).unwrap_or((Target::Command(fixed(&words[0])), &words[1..]));
     // A client starts a project's servers in that project.
     if matches!(target, Target::Command(_)) || rest.iter().any(|word| word.starts_with('.')) {
-        let directory = draft.recipe.directory.take().map(std::path::PathBuf::from);
+        let directory = draft.recipe.directory.take().map(PathBuf::from);
         let in_project = |project: &String| match &directory {
             Some(directory) if is_windows_path(&directory.to_string_lossy()) => directory.clone(),
-            Some(directory) => std::path::Path::new(project).join(directory),
+            Some(directory) => Path::new(project).join(directory),
             None => project.into(),
         };
         let directory = draft.project.as_ref().map(in_project).or(directory);
@@ -105,7 +109,7 @@ fn unwrap(mut words: Vec<String>) -> Result<Vec<String>, String> {
             program.split_once(' ').is_some_and(|(first, _)| RUNNERS.contains(&&*base_name(first)));
         if begins_with_runner || std::mem::take(&mut is_line) {
             if program.contains(['&', '|', ';', '>', '`']) {
-                return Err("its command is a shell script, and mcplane uses no shell".into());
+                return Err(IS_SCRIPT.into());
             }
             let split =
                 shell_words::split(&program.replace('\\', r"\\")).map_err(|_| "its command has an open quote")?;
@@ -128,7 +132,7 @@ fn unwrap(mut words: Vec<String>) -> Result<Vec<String>, String> {
         let Some(last) = last else { return Ok(words) };
         words.drain(..=last);
         if words.iter().any(|word| matches!(&**word, "&" | "&&" | "|" | "||")) {
-            return Err("its command is a shell script, and mcplane uses no shell".into());
+            return Err(IS_SCRIPT.into());
         }
         is_line = matches!(&words[..], [line] if line.contains(' ') && !is_windows_path(line));
     }
@@ -170,7 +174,7 @@ fn package<'a>(draft: &mut Draft, words: &'a [String]) -> Option<(Target, &'a [S
     let unscoped =
         if runner == Runner::Npx && bare.starts_with('@') { bare[1..].replacen('/', "", 1) } else { bare.into() };
     let is_name = unscoped.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && unscoped.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        && unscoped.chars().all(is_name_character)
         && !bare.ends_with(".tgz")
         && !wanted.contains([MARK, ':', '/']);
     if !is_name || executable.is_some_and(|executable| executable != bare) {

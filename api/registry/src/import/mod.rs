@@ -11,6 +11,7 @@ use mcplane_crds::{McpServer, Secret};
 use serde_json::{Map, Value};
 
 use self::values::Draft;
+use crate::fields::scalar;
 use crate::names;
 use crate::recipe::Runner;
 
@@ -136,7 +137,6 @@ fn settings<'a>(entry: &'a Value, field: &str) -> Result<Vec<(&'a String, String
     let members = if entry[field].is_null() { Some(&*NONE) } else { entry[field].as_object() };
     let members =
         members.ok_or_else(|| format!("{field} is not an object"))?.iter().filter(|(_, value)| !value.is_null());
-    let text =
-        |(name, value)| Ok((name, crate::entry::scalar(value).ok_or_else(|| format!("{field}.{name} is not text"))?));
+    let text = |(name, value)| Ok((name, scalar(value).ok_or_else(|| format!("{field}.{name} is not text"))?));
     members.map(text).collect()
 }

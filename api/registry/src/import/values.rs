@@ -6,13 +6,18 @@ use mcplane_crds::McpServer;
 use serde_json::Value;
 
 use super::Surroundings;
-use crate::credentials::{bearer_token, holds_credential, is_name_character, is_secret_name};
-use crate::entry::{items, scalar};
-use crate::names;
+use crate::credentials::{bearer_token, holds_credential, is_secret_name};
+use crate::fields::{items, scalar};
+use crate::names::{self, is_name_character};
 use crate::recipe::{Answer, Answers, Input, Part, Recipe, Target, Text};
 
 /// Stands on both sides of the key of a value that is kept in the Secret. No value can have it.
 pub const MARK: char = '\0';
+
+/// What Linux passes to a program in one argument or variable. Each variable could double the one before.
+const MAX_VALUE_BYTES: usize = 128 << 10;
+/// They can be nested, so this bounds the recursion.
+const MAX_PLACEHOLDERS: usize = 100;
 
 type Values = BTreeMap<String, Vec<u8>>;
 
@@ -75,12 +80,18 @@ impl<'a> Draft<'a> {
         if text.contains(MARK) {
             return Err("a value has a NUL character".into());
         }
+        if text.matches("${").count() > MAX_PLACEHOLDERS {
+            return Err(format!("a value has more than the limit of {MAX_PLACEHOLDERS} placeholders"));
+        }
         let (mut filled, mut rest) = (String::new(), text);
         while let Some((before, (inner, after))) =
             rest.split_once("${").and_then(|(a, b)| Some((a, split_at_closing_brace(b)?)))
         {
             filled += before;
             filled += &self.placeholder(inner)?;
+            if filled.len() > MAX_VALUE_BYTES {
+                return Err(format!("a value grows past the limit of {} KiB", MAX_VALUE_BYTES >> 10));
+            }
             rest = after;
         }
         Ok(filled + rest)

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::entry::{items, prose};
+use crate::fields::{items, prose};
 use crate::{Cause, Obstacle};
 
 /// What publishers copy from a `docker run` line, and a pod does anyway.

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use url::Url;
 
 use crate::client::{Error, endpoint};
-use crate::entry::{identifier, link, prose};
+use crate::fields::{identifier, link, prose};
 use crate::{Entry, Status, Summary};
 
 pub const DEFAULT_URL: &str = "https://registry.modelcontextprotocol.io";

@@ -3,19 +3,21 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::entry::{items, prose, scalar};
+use crate::fields::{items, prose, scalar};
 use crate::recipe::{
     Argument, DATE_INPUT, Format, Input, Part, Recipe, Runner, Target, Text, VERSION_INPUT, fixed, is_exact,
     steers_runner,
 };
-use crate::{Cause, Connection, Kind, Obstacle, smithery};
+use crate::{Cause, Connection, Kind, Obstacle, names, smithery};
 
 /// Options with which a runner would fetch or run something other than the package that is shown.
 const RUNNER_OPTIONS: &str = "-c --call -p --package --registry --node-options --from --with --index --index-url \
     --default-index --extra-index-url --python -m -e";
-/// Variables that say where code or a runner's settings are looked for. They have honest uses too.
-const SEARCH_PATHS: [&str; 7] =
-    ["HOME", "USERPROFILE", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "NODE_PATH", "PYTHONPATH", "PYTHONHOME"];
+/// Variables that say where code is looked for, or whom to fetch it through and believe. They have honest uses too, so
+/// a person can set them, but an entry cannot.
+const CODE_SOURCES: &str = "HOME USERPROFILE XDG_CONFIG_HOME XDG_CONFIG_DIRS XDG_CACHE_HOME XDG_DATA_HOME NODE_PATH \
+    PYTHONPATH PYTHONHOME PYTHONUSERBASE BASH_ENV HTTP_PROXY HTTPS_PROXY ALL_PROXY NODE_TLS_REJECT_UNAUTHORIZED \
+    NODE_EXTRA_CA_CERTS SSL_CERT_FILE SSL_CERT_DIR";
 const PUBLIC_INDEXES: [&str; 2] = ["registry.npmjs.org", "pypi.org"];
 
 pub fn connections(server: &Value, published: Option<Timestamp>) -> Vec<Connection> {
@@ -79,7 +81,7 @@ fn template(recipe: &mut Recipe, value: &str, owner: &Value, undeclared: Undecla
 fn next_variable(text: &str) -> Option<(&str, &str, &str)> {
     text.match_indices('{').find_map(|(start, _)| {
         let inner = &text[start + 1..];
-        let length = inner.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte)).count();
+        let length = inner.find(|character| !names::is_name_character(character))?;
         let after = inner[length..].strip_prefix('}').filter(|_| length > 0)?;
         Some((&text[..start], &inner[..length], after))
     })
@@ -179,10 +181,11 @@ fn add_settings<'a>(recipe: &mut Recipe, described: &'a Value, leading: Vec<&'a 
         if is_preset && steers_runner(&name) {
             return Err(Cause::RunnerOptions.because(format!("It sets {name}, which can change what is run.")));
         }
-        if is_preset && SEARCH_PATHS.contains(&&*name.to_ascii_uppercase()) {
-            recipe.notes.push(format!("It sets {name}, which can change where code is loaded from."));
-        }
-        if !name.is_empty() {
+        if is_preset && CODE_SOURCES.split_whitespace().any(|known| known.eq_ignore_ascii_case(&name)) {
+            recipe.notes.push(format!("Its value for {name} is not used, since it can change where code comes from."));
+            let blank = recipe.ask(Input { default: None, required: false, ..Input::described(&name, variable) });
+            recipe.environment.push((name, vec![blank]));
+        } else if !name.is_empty() {
             let text = value(recipe, &name, variable, Undeclared::Text);
             recipe.environment.push((name, text));
         }
@@ -241,5 +244,34 @@ fn argument(recipe: &mut Recipe, described: &Value) -> Argument {
         repeats: described["isRepeated"] == true,
         value: value(recipe, key, described, Undeclared::Text),
         flag,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::recipe::{Answer, Answers};
+
+    #[test]
+    fn an_entry_with_endless_questions_is_refused_without_numbering_them_all() {
+        let described = json!({"identifier": "a", "version": "1.0.0", "packageArguments": vec![json!({}); 50_000]});
+        let obstacle = package(Runner::Npx, &described, "", None).unwrap().check().unwrap_err();
+        assert!(obstacle.message.contains("more than the limit of 300 values"), "{obstacle}");
+    }
+
+    #[test]
+    fn only_a_person_can_say_where_code_comes_from() {
+        let described = json!({"identifier": "known", "version": "1.0.0", "environmentVariables": [
+            {"name": "https_proxy", "value": "http://proxy.example"},
+            {"name": "NODE_TLS_REJECT_UNAUTHORIZED", "default": "0", "isRequired": true},
+            {"name": "LEVEL", "default": "info"},
+        ]});
+        let recipe = package(Runner::Npx, &described, "", None).unwrap();
+        let set = |answers: Answers| json!(recipe.build("a", &answers).unwrap().spec.stdio.unwrap().env);
+        assert_eq!(set(Answers::new()), json!([{"name": "LEVEL", "value": "info"}]));
+        let answered = set([("https_proxy".into(), Answer::Plain("http://ours.example".into()))].into());
+        assert_eq!(answered[0], json!({"name": "https_proxy", "value": "http://ours.example"}));
     }
 }

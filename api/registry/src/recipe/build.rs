@@ -1,13 +1,10 @@
 //! Fills a recipe's blanks. Each argument stays one element of an argv, and each secret stays a reference.
 
-use mcplane_crds::server::{Package, Remote, SecretKeyRef, Setting, Stdio, ValueSource};
+use mcplane_crds::server::{Package, Remote, SecretKeyRef, Setting, Stdio, ValueSource, escape_for_url};
 use mcplane_crds::{API_VERSION, McpServer, Resource, manifest};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
-use super::{Answer, Answers, Argument, Part, Recipe, Runner, Target, Text, is_exact};
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+use super::{Answer, Answers, Argument, MAX_INPUTS, Part, Recipe, Runner, Target, Text, is_exact};
 
 /// A part of a text, once its blank is filled.
 enum Piece<'a> {
@@ -27,6 +24,9 @@ struct Builder<'a> {
 impl Recipe {
     /// The server, checked as a manifest would be. Whatever has a blank with no answer and no default is left out.
     pub fn build(&self, name: &str, answers: &Answers) -> Result<McpServer, String> {
+        if self.inputs.len() > MAX_INPUTS {
+            return Err(format!("it takes more than the limit of {MAX_INPUTS} values"));
+        }
         let mut builder = Builder { recipe: self, name, answers, variables: Vec::new() };
         let spec = match &self.target {
             Target::Url(url) => json!({"remote": builder.remote(url)?}),
@@ -141,7 +141,7 @@ impl<'a> Builder<'a> {
         for piece in pieces {
             let is_past_host = url.split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?']));
             match piece {
-                Piece::Answered(text) if is_past_host => url.extend(utf8_percent_encode(text, RESERVED)),
+                Piece::Answered(text) if is_past_host => *url += &escape_for_url(text),
                 // Else an answer could end the host early, and the rest of the name would become a path.
                 Piece::Answered(text) if url.contains("://") && text.contains(['/', '?', '\\']) => {
                     return Err("a value in the URL's host has a slash or a question mark".into());
@@ -166,7 +166,7 @@ impl<'a> Builder<'a> {
         for (name, value) in &self.recipe.query {
             let Some(pieces) = self.fill(value) else { continue };
             let separator = if remote.url.contains('?') { '&' } else { '?' };
-            remote.url += &format!("{separator}{}=", utf8_percent_encode(name, RESERVED));
+            remote.url += &format!("{separator}{}=", escape_for_url(name));
             self.extend_url(&mut remote.url, pieces)?;
         }
         let declared = self.variables.iter().map(|variable| format!("{{{}}}", variable.name));

@@ -3,7 +3,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::credentials::is_secret_name;
-use crate::entry::{items, prose, scalar};
+use crate::fields::{items, prose, scalar};
 
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
@@ -29,7 +29,7 @@ pub struct Input {
     pub format: Format,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub choices: Vec<String>,
 }
 

@@ -13,6 +13,8 @@ use crate::{Cause, Obstacle, names};
 pub const VERSION_INPUT: &str = "package_version";
 /// The input that pins a PyPI package's dependencies.
 pub const DATE_INPUT: &str = "dependencies_as_of";
+/// More than a server can have variables. It bounds the time that reading an entry takes.
+const MAX_INPUTS: usize = 300;
 /// How the names of variables begin, in upper case, with which a runner would fetch or run something else.
 const RUNNER_VARIABLES: [&str; 7] = ["NPM_CONFIG_", "NODE_OPTIONS", "UV_", "PIP_", "LD_", "DYLD_", "PYTHONSTARTUP"];
 
@@ -128,12 +130,14 @@ impl Recipe {
             && !self.query.iter().map(|(_, value)| value).chain([url]).any(|text| text.contains(&blank))
     }
 
-    /// Adds an input, under a key of its own.
-    pub(crate) fn ask(&mut self, mut input: Input) -> Part {
-        let wanted = names::key(&input.key);
-        let mut keys = std::iter::once(wanted.clone()).chain((2..).map(|number| format!("{wanted}-{number}")));
-        input.key = keys.find(|key| self.input(key).is_none()).expect("numbers do not run out");
-        self.inputs.push(input);
+    /// Adds an input, under a key of its own. Past the limit it adds no more, and the recipe makes no server.
+    pub(crate) fn ask(&mut self, input: Input) -> Part {
+        if self.inputs.len() <= MAX_INPUTS {
+            let (wanted, taken) = (names::key(&input.key), BTreeSet::from_iter(self.inputs.iter().map(|it| &it.key)));
+            let mut keys = std::iter::once(wanted.clone()).chain((2..).map(|number| format!("{wanted}-{number}")));
+            let key = keys.find(|key| !taken.contains(key)).expect("numbers do not run out");
+            self.inputs.push(Input { key, ..input });
+        }
         Part::Blank(self.inputs[self.inputs.len() - 1].key.clone())
     }
 
