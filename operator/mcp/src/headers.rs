@@ -17,6 +17,8 @@ pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 pub const OWNER: HeaderName = HeaderName::from_static("mcplane-owner");
 
 const ANNOTATION: &str = "x-mcp-header";
+/// Servers and proxies take about a hundred headers in all.
+const MAX_MIRRORED: usize = 64;
 
 fn wrapped(text: &str) -> Option<&str> {
     text.strip_prefix("=?base64?")?.strip_suffix("?=")
@@ -79,6 +81,9 @@ impl Mirrored {
     }
 
     fn add(&mut self, schema: &Value, path: Option<&[String]>) -> Result<(), &'static str> {
+        if self.0.len() == MAX_MIRRORED {
+            return Err("x-mcp-header is on more than the limit of 64 properties");
+        }
         let path = path.filter(|_| matches!(schema["type"].as_str(), Some("string" | "integer" | "boolean")));
         let path = path.ok_or("x-mcp-header is on something other than a string, integer or boolean property")?;
         let name = schema[ANNOTATION].as_str().filter(|name| !name.is_empty());
@@ -135,6 +140,9 @@ mod tests {
         assert_eq!(mirrored.mismatch(r#"{"zone":"a","in":{"n":7}}"#, &headers).unwrap(), "mcp-param-zone");
         for properties in [
             json!({"a": marked("number", "A")}),
+            (0..=MAX_MIRRORED)
+                .map(|at| (at.to_string(), json!({"type": "string", ANNOTATION: at.to_string()})))
+                .collect(),
             json!({"a": marked("string", "A B")}),
             json!({"a": marked("string", "A"), "b": marked("string", "a")}),
             json!({"a": {"type": "array", "items": marked("string", "A")}}),
