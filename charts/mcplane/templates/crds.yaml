@@ -1085,6 +1085,10 @@ spec:
                   rule: "(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1 || (has(self.image) && !has(self.npm) && !has(self.pypi))"
                 - message: npm.package must be a package name, with no version or URL
                   rule: "!has(self.npm) || self.npm.__package__.matches('^(@[a-zA-Z0-9][-a-zA-Z0-9._~]*/)?[a-zA-Z0-9][-a-zA-Z0-9._~]*$')"
+                - message: >-
+                    npm.version must have three numbers, such as 1.2.3; to npm, 1.2 and 1.x are
+                    ranges
+                  rule: "!has(self.npm) || self.npm.version.matches('^[0-9]+[.][0-9]+[.][0-9]+([-+]|$)')"
                 - message: pypi.package must be a package name, with no version or URL
                   rule: "!has(self.pypi) || self.pypi.__package__.matches('^[a-zA-Z0-9][-a-zA-Z0-9._]*(\\\\[[-a-zA-Z0-9._,]+\\\\])?$')"
                 - message: an env name must be printable ASCII without =
