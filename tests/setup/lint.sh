@@ -19,7 +19,7 @@ on_tracked() {
 }
 
 check cargo fmt --all --check
-check cargo clippy --workspace --all-targets --locked -- -D warnings
+check cargo clippy --workspace --all-targets --features mcplane-fuzz/targets --locked -- -D warnings
 # The line above skips tests that a plain `cargo test` does not run.
 check cargo clippy --workspace --test cluster --locked -- -D warnings
 # As users build it. In the workspace, it can lean on features that only the tests turn on.
