@@ -44,10 +44,6 @@ impl Variables {
     }
 }
 
-pub fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
-    Variables { values: variables.clone(), inserted_bytes: 0 }.expand(text).unwrap_or_default()
-}
-
 impl Stdio {
     /// The words with every variable filled in whose value is written in the spec. Secret ones stay as they are.
     /// Where that is too long, the words and all that they could be made from.

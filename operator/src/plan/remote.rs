@@ -2,16 +2,14 @@
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use mcplane_crds::server::{Reason, Remote};
+use mcplane_crds::server::{Reason, Remote, escape_for_url};
 use mcplane_crds::{gate, origin};
 use mcplane_mcp::egress::Egress;
 use mcplane_mcp::transport::Endpoint;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::values::Values;
 use crate::Verdict;
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// Of a URL or a header. One variable can hold others, so each could double the text.
 const MAX_FILLED_BYTES: usize = 64 << 10;
 
@@ -27,7 +25,7 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdic
         if matches!(&*value, "." | "..") && url.contains(&name) {
             return Err(invalid(format!("The variable {name} is only dots, which would lead out of the URL's path.")));
         }
-        url = fill(&url, &name, &utf8_percent_encode(&value, RESERVED).to_string())?;
+        url = fill(&url, &name, &escape_for_url(&value))?;
         variables.push((name, value));
     }
     if let Some((name, _)) = url.split_once('{').and_then(|(_, rest)| rest.split_once('}')) {

@@ -1,10 +1,7 @@
 //! From a stdio spec to a command line and an environment.
 
-use std::collections::BTreeMap;
-
 use mcplane_crds::gate::Isolation;
-use mcplane_crds::server::expand;
-use mcplane_crds::server::{Reason, Stdio};
+use mcplane_crds::server::{Reason, Stdio, TooLong, Variables};
 use mcplane_mcp::process::{Launch, Listener, inherited};
 use url::Url;
 
@@ -26,18 +23,19 @@ pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch,
     if stdio.is_image_alone() && host.isolation == Isolation::Process {
         return Err(Verdict::new(Reason::InvalidSpec, "Only a cluster runs an image. Set spec.stdio.command."));
     }
-    let mut declared = BTreeMap::new();
+    let too_long = |error: TooLong| Verdict::new(Reason::InvalidSpec, format!("spec.stdio cannot be run: {error}."));
+    let mut declared = Variables::default();
     for (name, value) in host.environment.iter().filter(|(name, _)| stdio.inherit_env.contains(name)) {
         // What is passed on by name is usually a credential. A path is not, and turns up in honest results.
         if !value.starts_with('/') {
             values.secret.push(value.clone());
         }
-        declared.insert(name.clone(), value.clone());
+        declared.values.insert(name.clone(), value.clone());
     }
     for setting in &stdio.env {
         let value = values.setting(setting)?;
-        let value = if setting.value_from.is_some() { value } else { expand(&value, &declared) };
-        declared.insert(setting.name.clone(), value);
+        let value = if setting.value_from.is_some() { value } else { declared.expand(&value).map_err(too_long)? };
+        declared.values.insert(setting.name.clone(), value);
     }
     if let Some(pod) = stdio.pod.as_ref().filter(|_| host.isolation == Isolation::Pod) {
         pod.image_pull_secrets.iter().try_for_each(|secret| values.find(&secret.name).map(drop))?;
@@ -46,13 +44,14 @@ pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch,
             values.files.push(content);
         }
     }
-    let argv = argv(stdio).iter().map(|argument| expand(argument, &declared)).collect();
+    let argv =
+        argv(stdio).iter().map(|argument| declared.expand(argument)).collect::<Result<_, _>>().map_err(too_long)?;
     let mut environment = host.environment.clone();
     environment.retain(|name, _| inherited(name));
     // Proxy and mirror URLs can carry a password.
     let urls = environment.values().filter_map(|value| Url::parse(value).ok());
     values.secret.extend(urls.filter_map(|url| url.password().map(str::to_owned)));
-    environment.extend(declared);
+    environment.extend(declared.values);
     let listener = stdio.http.as_ref().map(|http| Listener { port: http.port, path: http.path.clone() });
     Ok(Launch { argv, environment, directory: stdio.cwd.clone(), listener })
 }

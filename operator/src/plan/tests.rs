@@ -100,6 +100,12 @@ fn variables_that_double_each_other_are_refused() {
     let doubling = |number| json!({"name": format!("v{number}"), "value": format!("{{v{}}}", number + 1).repeat(2)});
     let (variables, headers) = (Value::from_iter((0..60).map(doubling)), json!([{"name": "X-A", "value": "{v0}"}]));
     let remote = json!({"remote": {"url": "https://example.com", "headers": headers, "variables": variables}});
-    let servers = [resource("McpServer", json!({"name": "a"}), remote)];
-    assert_eq!(reasons(&servers, &Host::default()), [Some(Reason::InvalidSpec)]);
+    let twice = std::iter::repeat_n(json!({"name": "KEY", "value": "$(KEY)$(KEY)"}), 60);
+    let stdio =
+        json!({"stdio": {"command": ["x"], "env": Value::from_iter([from_secret("KEY")].into_iter().chain(twice))}});
+    let servers = [("a", remote), ("b", stdio)].map(|(name, spec)| resource("McpServer", json!({"name": name}), spec));
+    assert_eq!(
+        reasons(&[&servers[..], &[secret("v", true)]].concat(), &Host::default()),
+        [Some(Reason::InvalidSpec); 2]
+    );
 }
