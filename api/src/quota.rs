@@ -27,6 +27,7 @@ pub struct Quotas {
     pub server_calls: Arc<Quota>,
     pub subscriptions: Arc<Quota>,
     pub data: Arc<Quota>,
+    pub responses: Arc<Quota>,
     replies: Arc<Quota>,
 }
 
@@ -40,6 +41,7 @@ impl Default for Quotas {
             server_calls: count("server", MAX_SERVER_CALLS, "calls under way"),
             subscriptions: count("credential", MAX_SUBSCRIPTIONS, "subscriptions"),
             data: Quota::new(units, format!("This credential has {MAX_MIB} MiB of requests under way")),
+            responses: Quota::new(units, format!("This credential has {MAX_MIB} MiB of responses unread")),
             replies: Quota::new((MAX_HELD_BYTES / UNIT_BYTES) as u32, Failure::NoRoom.to_string()),
         }
     }

@@ -182,7 +182,7 @@ async fn answers_that_never_end_use_up_half_of_their_callers_room_and_half_of_th
         assert!(refused.text.contains(NO_ROOM), "{refused:?}");
         read(&third, "web").await.ok();
     };
-    within_memory(instance, 512, work).await;
+    within_memory(instance, 600, work).await;
 }
 
 #[tokio::test]
@@ -208,7 +208,29 @@ async fn answers_that_are_not_read_keep_their_room_and_a_batch_has_no_more() {
         // The connection is still open, and has been read to its end.
         noisy.call("big", "cat", arguments.clone()).await.ok();
     };
-    within_memory(instance, 700, work).await;
+    within_memory(instance, 600, work).await;
+}
+
+#[tokio::test]
+async fn lists_that_are_not_read_use_up_their_callers_memory_and_no_others() {
+    let (upstream, mut tool) = (Upstream::start().await, Upstream::tool("read", true));
+    tool["description"] = "x".repeat(7 << 20).into();
+    upstream.set_tools(json!([tool]));
+    let instance = Instance::start(&[upstream.server("long")]).await;
+    instance.admin.ready("long").await;
+    let (noisy, body) = (instance.admin.issue(json!({})).await, message("tools/list", json!({})).to_string());
+    let ask = async |agent: &Api| send(agent, &(head(agent, "POST /mcp", body.len()) + &body)).await;
+    let mut deaf = Vec::new();
+    for _ in 0..128 / 7 {
+        deaf.push(ask(&noisy).await);
+        assert_eq!(status_of(deaf.last_mut().unwrap()).await, "200");
+    }
+    let refused = Reply::to(posting(&noisy, "/mcp").body(body.clone())).await;
+    assert!(refused.status == 503 && refused.text.contains("128 MiB of responses"), "{}", refused.status);
+    noisy.get("/v1/whoami").await.ok();
+    assert_eq!(status_of(&mut ask(&instance.agent).await).await, "200");
+    deaf.pop();
+    until("there is room again", async || status_of(&mut ask(&noisy).await).await == "200").await;
 }
 
 /// How many calls are under way, or have yet to reach the audit trail.

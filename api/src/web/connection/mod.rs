@@ -9,8 +9,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::HttpBody;
+use axum::response::{IntoResponse, Response};
 use axum::serve::Listener;
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use http::StatusCode;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -23,7 +25,7 @@ use tokio_util::task::TaskTracker;
 
 use self::pace::{Pace, Paced, Phase};
 use crate::identity::Caller;
-use crate::problem::Result;
+use crate::problem::{Code, Result};
 use crate::quota::{Quotas, ReplyRoom, Share};
 
 /// Connections that have shown no credential. Past this the oldest are closed, so that they cannot keep callers out.
@@ -39,8 +41,14 @@ tokio::task_local! {
 
 struct Connection {
     standing: RefCell<Standing>,
-    /// The room of the replies that are in the response.
-    unsent: RefCell<Vec<Arc<ReplyRoom>>>,
+    unsent: RefCell<Unsent>,
+}
+
+/// What a response counts against until the client has read it.
+#[derive(Default)]
+struct Unsent {
+    replies: Vec<Arc<ReplyRoom>>,
+    shares: Vec<Share>,
 }
 
 enum Standing {
@@ -75,7 +83,25 @@ pub(super) fn count_body(from: usize, to: usize) -> Result<Option<Share>> {
 /// Keeps a reply's room taken until the client has read what has been written so far.
 pub fn hold_until_sent(room: Arc<ReplyRoom>) {
     if room.is_counted() {
-        let _ = CONNECTION.try_with(|connection| connection.unsent.borrow_mut().push(room));
+        let _ = CONNECTION.try_with(|connection| connection.unsent.borrow_mut().replies.push(room));
+    }
+}
+
+/// Counts a response that mcplane has made by itself, such as a list. One with a server's reply is counted already.
+fn count_response(response: Response) -> Response {
+    let bytes = response.body().size_hint().lower() as usize;
+    let count = |Connection { standing, unsent }: &Connection| -> Result<()> {
+        if let (Standing::Counted { caller, quotas, .. }, unsent) = (&*standing.borrow(), &mut *unsent.borrow_mut())
+            && unsent.replies.is_empty()
+        {
+            unsent.shares.extend(quotas.responses.take_bytes(&caller.credential, 0, bytes)?);
+        }
+        Ok(())
+    };
+    match CONNECTION.with(count) {
+        Ok(()) => response,
+        // A 429 would say that nothing has been done.
+        Err(full) => Code::Unavailable.because(full.detail + " The request may have taken effect.").into_response(),
     }
 }
 
@@ -113,7 +139,7 @@ async fn converse(mut socket: TcpStream, router: Router, patience: Duration, sto
     let (pace, router) = (Pace::default(), TowerToHyperService::new(router));
     let service = service_fn(|request| {
         pace.enter(Phase::Handling);
-        router.call(request).inspect(|_| pace.enter(Phase::Idle))
+        router.call(request).map_ok(count_response).inspect(|_| pace.enter(Phase::Idle))
     });
     let stalled_in = {
         let mut settings = http1::Builder::new();
