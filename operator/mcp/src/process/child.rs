@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(20);
 pub struct Child {
     leader: tokio::process::Child,
     group: Group,
-    input: Option<AbortOnDropHandle<()>>,
+    input: Option<stdio::Input>,
     errors: AbortOnDropHandle<()>,
 }
 
@@ -62,8 +62,9 @@ impl Child {
 
     /// Ends the whole process group. Returns how the leader ended, unless it had to be told to.
     pub async fn stop(&mut self) -> Option<Failure> {
-        self.input = None;
+        let input = self.input.take().inspect(stdio::Input::close);
         let status = timeout(GRACE, self.leader.wait()).await.ok().and_then(Result::ok);
+        drop(input);
         for signal in [Signal::TERM, Signal::KILL] {
             if self.group.signal(signal) {
                 let _ = timeout(GRACE, self.group_gone()).await;

@@ -19,8 +19,9 @@ use crate::room::Claim;
 use crate::supervisor::Source;
 use crate::{Failure, MAX_MESSAGE_BYTES};
 
+const MIN_BLOCK_BYTES: usize = 16 << 10;
 /// How far a declared length is believed before the bytes have come.
-const MAX_RESERVED_BYTES: u64 = 2 << 20;
+const MAX_BLOCK_BYTES: usize = 2 << 20;
 
 /// Where a server listens. The URL and the headers may hold secrets, so this does not print.
 #[derive(Clone)]
@@ -187,18 +188,18 @@ pub(super) async fn body_within(response: Response, mut claim: Claim) -> Result<
     if declared > MAX_MESSAGE_BYTES as u64 {
         return Err(Failure::TooLarge);
     }
-    // Chunks are copied, since each keeps alive a buffer that can be thousands of times its size.
-    let mut whole = Vec::new();
+    // Chunks are copied, since each keeps alive a buffer that can be thousands of times its size. One growing vector
+    // would leave as much again behind it.
+    let (mut blocks, block_bytes) =
+        (Vec::<Vec<u8>>::new(), (declared as usize).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES));
     while let Some(frame) = body.frame().await {
         let Ok(chunk) = frame.map_err(|_| Failure::Interrupted)?.into_data() else { continue };
         claim.grow(chunk.len())?;
-        if whole.is_empty() {
-            if chunk.len() as u64 == declared && body.is_end_stream() {
-                return Ok(lines::text(&chunk));
-            }
-            whole.reserve(declared.min(MAX_RESERVED_BYTES) as usize);
+        match blocks.last_mut() {
+            None if body.is_end_stream() => return Ok(lines::text(&chunk)),
+            Some(block) if block.capacity() - block.len() >= chunk.len() => block.extend_from_slice(&chunk),
+            _ => blocks.push_mut(Vec::with_capacity(block_bytes.max(chunk.len()))).extend_from_slice(&chunk),
         }
-        whole.extend_from_slice(&chunk);
     }
-    Ok(lines::text(&whole))
+    Ok(if let [only] = &blocks[..] { lines::text(only) } else { lines::text(&blocks.concat()) })
 }

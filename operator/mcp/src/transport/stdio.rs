@@ -24,11 +24,24 @@ pub struct Stdio {
     log: Arc<Log>,
 }
 
-/// Dropping the returned handle closes the child's input.
-pub fn open(input: ChildStdin, output: ChildStdout, log: Arc<Log>) -> (Stdio, Frames, AbortOnDropHandle<()>) {
+/// Dropping it closes the child's input at once.
+pub struct Input {
+    queue: mpsc::WeakUnboundedSender<String>,
+    _writer: AbortOnDropHandle<()>,
+}
+
+impl Input {
+    /// Closes it after the messages that have been accepted, whose callers could not be told that they never left.
+    pub fn close(&self) {
+        self.queue.upgrade().map(|queue| queue.send(String::new()));
+    }
+}
+
+pub fn open(input: ChildStdin, output: ChildStdout, log: Arc<Log>) -> (Stdio, Frames, Input) {
     let (queue, queued) = mpsc::unbounded_channel();
     let backlog = Arc::new(AtomicUsize::new(0));
-    let writer = AbortOnDropHandle::new(tokio::spawn(write(input, queued, backlog.clone())));
+    let _writer = AbortOnDropHandle::new(tokio::spawn(write(input, queued, backlog.clone())));
+    let input = Input { queue: queue.downgrade(), _writer };
     let noise = log.clone();
     let frames = lines(output, MAX_MESSAGE_BYTES).filter_map(move |line| {
         let message = match line {
@@ -44,16 +57,20 @@ pub fn open(input: ChildStdin, output: ChildStdout, log: Arc<Log>) -> (Stdio, Fr
         };
         std::future::ready(message.map(|message| Ok(Frame::Message(message))))
     });
-    (Stdio { queue, backlog, log }, frames.boxed(), writer)
+    (Stdio { queue, backlog, log }, frames.boxed(), input)
 }
 
-/// One task writes, so a caller that gives up cannot leave half a line in the pipe.
+/// One task writes, so a caller that gives up cannot leave half a line in the pipe. An empty line asks it to end.
 async fn write(mut input: ChildStdin, mut queued: mpsc::UnboundedReceiver<String>, backlog: Arc<AtomicUsize>) {
     let mut batch = Vec::new();
     while queued.recv_many(&mut batch, 64).await > 0 {
         // Requests that are about to be queued can share this write, and wake the child once.
         tokio::task::yield_now().await;
-        let bytes: String = batch.drain(..).chain(std::iter::from_fn(|| queued.try_recv().ok())).collect();
+        batch.extend(std::iter::from_fn(|| queued.try_recv().ok()));
+        if batch.iter().any(String::is_empty) {
+            queued.close();
+        }
+        let bytes: String = batch.drain(..).collect();
         if input.write_all(bytes.as_bytes()).await.is_err() {
             return;
         }
