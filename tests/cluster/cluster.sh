@@ -7,6 +7,12 @@
 #   cluster.sh exec CMD...   run CMD where the cluster is reachable, with kubectl and KUBECONFIG set
 #   cluster.sh down          stop what `up` started and delete its state; logs are kept
 #
+# For tests of failure:
+#
+#   cluster.sh api pause|stop|start  make the API server hang, kill it, or start it afresh
+#   cluster.sh crash CONTAINER_ID    kill a container
+#   cluster.sh log POD_UID RESTARTS  print what a pod has logged after that many restarts, if anything
+#
 # A failed `up` leaves its daemons running to be looked at.
 set -euo pipefail
 
@@ -40,19 +46,22 @@ source "$HERE/node.sh"
 # shellcheck source=tests/cluster/registry.sh
 source "$HERE/registry.sh"
 
+# One unreachable source fails the update, and need not matter.
+update_apt() { apt-get update >"$LOGS/apt.log" 2>&1 || true; }
+
 install_packages() {
   local package missing=()
-  for package in buildah busybox-static containerd containernetworking-plugins iproute2 iptables mmdebstrap openssl runc; do
+  for package in binutils buildah busybox-static containerd containernetworking-plugins iproute2 iptables mmdebstrap \
+    openssl procps runc; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
   done
   if ((${#missing[@]})); then
     say "installing ${missing[*]}"
-    # One unreachable source fails the update, and need not matter.
-    apt-get update >"$LOGS/apt.log" 2>&1 || true
+    update_apt
     DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends \
       "${missing[@]}" >>"$LOGS/apt.log" 2>&1 || die "apt failed; see $LOGS/apt.log"
   fi
-  local tools=(kubernetes-{server,node,client}"=1.34" etcd coredns lua)
+  local tools=(kubernetes-{server,node,client}"=1.34" etcd=3.4 coredns=1.8 lua=5.5)
   if [[ ! -f $TOOLS/.complete || $(<"$TOOLS/.complete") != "${tools[*]}" ]]; then
     say "installing $TOOLS"
     conda_install "$TOOLS" "${tools[@]}"
@@ -97,6 +106,16 @@ case ${1:-} in
   up) up "${2:-}" ;;
   down) down ;;
   exec) KUBECONFIG=$STATE/admin.conf KUBECACHEDIR=$STATE/cache exec "${ENTER[@]}" "${@:2}" ;;
+  api)
+    case ${2:-} in
+      pause) signal apiserver STOP ;;
+      stop) stop apiserver ;;
+      start) stop apiserver && start_api_server ;;
+      *) die "say pause, stop or start" ;;
+    esac
+    ;;
+  crash) ctr --address "$SOCK" --namespace k8s.io tasks kill --signal KILL "${2#containerd://}" ;;
+  log) find "$STATE/node/log/pods" -path "*_$2/*/$3.log" -exec cat {} + ;;
   _node-launch) node_launch ;;
   _node-init) node_init ;;
   *) sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2 ;;

@@ -14,9 +14,9 @@ start() { # NAME CMD...
   setsid "${ENTER[@]}" "$@" </dev/null >"$LOGS/$name.log" 2>&1 &
   record "$name" $!
 }
+signal() { alive "$1" && kill "-$2" "$(cut -d' ' -f1 "$STATE/pids/$1")" 2>/dev/null; } # NAME SIGNAL
 stop() { # NAME. SIGKILL, because the state is thrown away anyway.
-  alive "$1" || return 0
-  kill -KILL "$(cut -d' ' -f1 "$STATE/pids/$1")" 2>/dev/null || true
+  signal "$1" KILL || return 0
   for _ in {1..600}; do alive "$1" || return 0; sleep 0.1; done
   die "$1 did not stop"
 }

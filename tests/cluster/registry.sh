@@ -4,6 +4,7 @@
 # Unpacked and not installed, since the package would start a service on this machine.
 fetch_registry() {
   [[ ! -x $TOOLS/bin/docker-registry ]] || return 0
+  update_apt
   (cd "$STATE" && apt-get download docker-registry >>"$LOGS/apt.log" 2>&1) || die "apt failed; see $LOGS/apt.log"
   dpkg-deb --extract "$STATE"/docker-registry_*.deb "$STATE/registry-package"
   install "$STATE/registry-package/usr/bin/docker-registry" "$TOOLS/bin/"

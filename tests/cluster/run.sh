@@ -7,9 +7,8 @@
 #   MCPLANE_TEST_KUBECONFIG   its kubeconfig. The tests install the CRDs, and make and delete namespaces
 #   MCPLANE_TEST_VALUES       a values file for the chart, if it needs one
 #
-# They pull postgres:18, unless MCPLANE_TEST_POSTGRES_IMAGE names another. One test needs the registry of
-# tests/cluster/registry.sh, at MCPLANE_TEST_REGISTRY; without it, give the arguments --skip entrypoint.
-# Another needs lua.
+# They need kubectl and lua, and pull postgres:18 unless MCPLANE_TEST_POSTGRES_IMAGE names another. Two tests are
+# left out there: one stops the API server, and one needs the registry of tests/cluster/registry.sh.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 source tests/setup/common.sh
@@ -22,7 +21,7 @@ tests=(cargo test --workspace --locked --test cluster)
 if [[ -n ${MCPLANE_TEST_KUBECONFIG:-} ]]; then
   MCPLANE_TEST_KUBECONFIG=$(realpath "$MCPLANE_TEST_KUBECONFIG")
   [[ -z ${MCPLANE_TEST_VALUES:-} ]] || MCPLANE_TEST_VALUES=$(realpath "$MCPLANE_TEST_VALUES")
-  exec "${tests[@]}" -- "$@"
+  exec "${tests[@]}" -- --skip outage --skip entrypoint "$@"
 fi
 
 # There is one throw-away cluster to a machine, so runs take turns.

@@ -1,4 +1,4 @@
-//! The REST API of a release, through a forwarded port.
+//! The REST API of a release.
 
 use std::time::Duration;
 
@@ -8,27 +8,39 @@ use serde_json::{Value, json};
 use crate::kubectl::Forward;
 use crate::release::Release;
 
+const TOKENS: &str = "mcplane-tokens";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(150);
 
 pub struct Gateway {
-    forward: Forward,
+    url: String,
+    _forward: Option<Forward>,
     pub admin: String,
     pub agent: String,
 }
 
 impl Gateway {
     pub fn of(release: &Release) -> Self {
-        Self::with_tokens(release, "mcplane-tokens")
+        Self::with_tokens(release, TOKENS)
     }
 
     pub fn with_tokens(release: &Release, secret: &str) -> Self {
+        let forward = release.forward("service/mcplane", 7400);
+        Self::new(release, secret, forward.url.clone(), Some(forward))
+    }
+
+    /// With no forwarded port, for an address that the tests can reach.
+    pub fn at(release: &Release, address: &str) -> Self {
+        Self::new(release, TOKENS, format!("http://{address}"), None)
+    }
+
+    fn new(release: &Release, secret: &str, url: String, _forward: Option<Forward>) -> Self {
         let [admin, agent] = ["admin.token", "agent.token"].map(|key| release.secret_value(secret, key));
-        Self { forward: release.forward("service/mcplane", 7400), admin, agent }
+        Self { url, _forward, admin, agent }
     }
 
     /// `route` is a method and a path.
     pub fn send(&self, token: &str, route: &str, body: Value) -> (u16, Value) {
-        send(&self.forward, token, route, body)
+        send(&self.url, token, route, body)
     }
 
     pub fn call_as(&self, token: &str, tool: &str, arguments: Value) -> (u16, Value) {
@@ -54,11 +66,11 @@ impl Gateway {
     }
 }
 
-pub fn send(forward: &Forward, token: &str, route: &str, body: Value) -> (u16, Value) {
+pub fn send(url: &str, token: &str, route: &str, body: Value) -> (u16, Value) {
     mcplane_mcp::install_tls();
     let (method, path) = route.split_once(' ').unwrap();
     let client = reqwest::Client::builder().no_proxy().timeout(REQUEST_TIMEOUT).build().unwrap();
-    let request = client.request(method.parse::<Method>().unwrap(), format!("{}{path}", forward.url));
+    let request = client.request(method.parse::<Method>().unwrap(), format!("{url}{path}"));
     let request = if token.is_empty() { request } else { request.bearer_auth(token) };
     let request = if body.is_null() { request } else { request.json(&body) };
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {

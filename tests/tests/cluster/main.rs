@@ -11,6 +11,7 @@ mod gitops;
 mod identity;
 mod installation;
 mod kubectl;
+mod outage;
 mod pods;
 mod postgres;
 mod production;

@@ -1,5 +1,8 @@
 //! From an `McpServer` to a pod, and back.
 
+use std::process::Command;
+
+use mcplane_tests::repository;
 use serde_json::{Value, json};
 
 use crate::gateway::{Gateway, send};
@@ -8,7 +11,13 @@ use crate::release::{Release, from_secret, memory, npm, secret, stdio};
 
 #[test]
 fn the_quickstart_goes_from_helm_install_to_consented_calls_and_leaves_nothing_behind() {
-    let release = Release::install("quickstart");
+    let (release, directory) = (Release::planned("quickstart"), tempfile::tempdir().unwrap());
+    let mut pack = Command::new(repository("deploy/chart.sh"));
+    let package = output(pack.arg("registry.example.com/mcplane").arg(directory.path()), "").unwrap();
+    let defaults = output(&mut release.command("helm", &format!("template {package}")), "").unwrap();
+    assert_eq!(defaults.matches(concat!("\"registry.example.com/mcplane:", env!("CARGO_PKG_VERSION"))).count(), 3);
+    release.deploy_from(&package, "");
+    release.await_rollouts();
     release.run("apply -f deploy/examples/quickstart.yaml");
     let gateway = Gateway::of(&release);
     let cases = [
@@ -33,9 +42,9 @@ fn the_quickstart_goes_from_helm_install_to_consented_calls_and_leaves_nothing_b
     let sidecar = release.forward("service/mcp-memory", 7401);
     let list = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/list"});
     for token in ["", &gateway.admin, &gateway.agent] {
-        assert_eq!(send(&sidecar, token, "POST /mcp", list.clone()).0, 401);
+        assert_eq!(send(&sidecar.url, token, "POST /mcp", list.clone()).0, 401);
     }
-    assert_eq!(send(&sidecar, "", "GET /healthz", Value::Null).0, 200);
+    assert_eq!(send(&sidecar.url, "", "GET /healthz", Value::Null).0, 200);
     assert_refused(release.attempt("exec deploy/mcp-memory -c server -- ls /var/run/secrets"), "No such file");
 
     // The cluster may not enforce the policy, so this asks which pods it selects.
