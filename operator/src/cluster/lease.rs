@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use kube_lease_manager::LeaseManagerBuilder;
 use mcplane_mcp::supervisor::delays;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Cluster, REQUEST_TIMEOUT};
+use super::{Cluster, REQUEST_TIMEOUT, bounded};
 
 /// The longest that the work goes undone after its holder dies.
 const DURATION_SECONDS: u64 = 15;
 /// How long before it runs out the lease is renewed.
 const GRACE_SECONDS: u64 = 5;
+/// How often the holder makes sure that it still is.
+const CHECK_PERIOD: Duration = Duration::from_secs(5);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Cluster {
@@ -20,11 +23,12 @@ impl Cluster {
     ///
     /// Two holders can overlap briefly, so the work must be safe to repeat.
     pub async fn lead<F: Future<Output = ()>>(&self, lease: &str, stop: CancellationToken, work: impl Fn() -> F) {
+        let identity = &format!("{:032x}", rand::random::<u128>());
         let join = async {
             let mut backoff = delays();
             loop {
                 let builder = LeaseManagerBuilder::new(self.client.clone(), lease).with_namespace(&self.home);
-                let builder = builder.with_duration(DURATION_SECONDS).with_grace(GRACE_SECONDS);
+                let builder = builder.with_identity(identity).with_duration(DURATION_SECONDS).with_grace(GRACE_SECONDS);
                 match timeout(REQUEST_TIMEOUT, builder.build()).await {
                     Ok(Ok(manager)) => return manager.watch().await,
                     Ok(Err(error)) => tracing::warn!(lease, %error, "cannot read the lease"),
@@ -36,17 +40,34 @@ impl Cluster {
         let Some((mut is_leader, election)) = stop.run_until_cancelled(join).await else { return };
         let terms = async move {
             while is_leader.wait_for(|is_leader| *is_leader).await.is_ok() {
+                if !self.holds(lease, identity).await {
+                    sleep(CHECK_PERIOD).await;
+                    continue;
+                }
+                let lapse = async {
+                    while self.holds(lease, identity).await {
+                        sleep(CHECK_PERIOD).await;
+                    }
+                };
                 tracing::info!(lease, "holding the lease");
                 self.metrics.leader.set(1);
                 tokio::select! {
                     () = work() => return,
-                    _ = is_leader.wait_for(|is_leader| !is_leader) => tracing::warn!(lease, "lost the lease"),
+                    _ = is_leader.wait_for(|is_leader| !is_leader) => {}
+                    () = lapse => {}
                 }
+                tracing::warn!(lease, "lost the lease");
                 self.metrics.leader.set(0);
             }
         };
         // Dropping the receiver is what releases the lease.
         stop.run_until_cancelled(terms).await;
         let _ = timeout(RELEASE_TIMEOUT, election).await;
+    }
+
+    /// The library goes on leading while it cannot reach Kubernetes, and would come back to undo its successor's work.
+    async fn holds(&self, lease: &str, identity: &str) -> bool {
+        let found = bounded(self.api::<Lease>(&self.home).get(lease)).await;
+        found.ok().and_then(|found| found.spec?.holder_identity).is_some_and(|holder| holder == identity)
     }
 }
