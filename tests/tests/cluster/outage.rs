@@ -63,6 +63,7 @@ fn without_the_api_server_what_needs_it_is_refused_the_rest_goes_on_and_all_heal
     // The kubelet starts them again, and they have never read the instance.
     for pod in [&gateway_pod, &operator_pod] {
         let (container, uid) = (&pod["status"]["containerStatuses"][0], pod["metadata"]["uid"].as_str().unwrap());
+        becomes(true, || control(&format!("log {uid} 0")).contains("lost the lease"));
         control(&format!("crash {}", container["containerID"].as_str().unwrap()));
         becomes(true, || control(&format!("log {uid} 1")).contains("cannot watch"));
     }
