@@ -1812,7 +1812,7 @@ spec:
           env:
             - {name: MCPLANE_ENABLED, value: "1"}
             - {name: MCPLANE_LOG_FORMAT, value: json}
-          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"64Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

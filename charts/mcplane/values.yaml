@@ -73,7 +73,8 @@ gateway:
     existingClaim: ""
   resources:
     requests: {cpu: 100m, memory: 64Mi}
-    limits: {memory: 512Mi}
+    # One caller with many large replies under way can take half of this.
+    limits: {memory: 1Gi}
   # More environment variables, such as HTTPS_PROXY for remote servers.
   env: []
   podLabels: {}
