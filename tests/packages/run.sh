@@ -14,12 +14,18 @@ top=$(realpath "$here/../..")
 source "$top/tests/setup/common.sh"
 scratch=$(realpath "$(mktemp -d)")
 trap 'rm -rf "$scratch"' EXIT
+export CARGO_BUILD_BUILD_DIR=${CARGO_BUILD_BUILD_DIR:-$CACHE/packages}
 
 install_and_try() {
-  export CARGO_BUILD_BUILD_DIR=${CARGO_BUILD_BUILD_DIR:-$CACHE/packages}
   # A packaged crate has none of the workspace's profiles.
   (cd "$scratch" && CARGO_PROFILE_DEV_DEBUG=false cargo install --debug --root installed "$@")
   "$here/try.sh" "$scratch/installed/bin/mcplane" "$top/deploy/examples/quickstart.yaml"
+}
+
+from_git() {
+  # Cargo would take what it built of our crates at an earlier commit for current.
+  (cd "$top" && cargo clean --workspace --target-dir "$scratch/target")
+  install_and_try --locked --git "file://$top" --rev "$(git -C "$top" rev-parse HEAD)" mcplane
 }
 
 from_crates() {
@@ -47,7 +53,7 @@ from_archive() {
 }
 
 case ${1:-}:$# in
-  git:1) install_and_try --locked --git "file://$top" --rev "$(git -C "$top" rev-parse HEAD)" mcplane ;;
+  git:1) from_git ;;
   crates:1) from_crates ;;
   archive:2) from_archive "$2" ;;
   *) sed -n '2,/^set /s/^# *//p' "$0" >&2 && exit 2 ;;
