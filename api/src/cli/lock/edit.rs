@@ -13,6 +13,8 @@ use crate::cli::output::as_yaml;
 use crate::legible::visible;
 
 const BOM: &str = "\u{feff}";
+/// `pinning` and its three fields.
+const OTHER_KEYS: usize = 4;
 const UNEDITABLE: &str = "its spec is shared through an anchor, or laid out in a way that cannot be edited safely";
 
 /// What to put in place of a range, with `\n` for a line's end.
@@ -28,7 +30,8 @@ pub fn with_pinning(original: &str, server: &str, pinning: &Pinning) -> Result<S
         _ => "\n",
     };
     // Each round settles one key, of the old text or of the new.
-    for _ in 0..original.len() + wanted.to_string().len() {
+    let old_parts = outline::of(&text).ok().and_then(|roots| spec_of(&roots, server).map(Node::size));
+    for _ in 0..old_parts.context(UNEDITABLE)? + pinning.tools.iter().flatten().count() + OTHER_KEYS {
         let roots = outline::of(&text).context(UNEDITABLE)?;
         let spec = spec_of(&roots, server).context(UNEDITABLE)?;
         let Some((place, new)) = Text(&text).set(spec, "pinning", &wanted) else { break };

@@ -29,6 +29,11 @@ impl Node {
         if let Shape::Scalar(text) = &self.shape { Some(text) } else { None }
     }
 
+    /// How many nodes it is made of.
+    pub fn size(&self) -> usize {
+        1 + self.children.iter().map(Self::size).sum::<usize>()
+    }
+
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entries().iter().find(|[name, _]| name.text() == Some(key)).map(|[_, value]| value)
     }

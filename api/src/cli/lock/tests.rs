@@ -95,3 +95,11 @@ fn a_spec_that_another_server_shares_is_refused() {
         assert!(with_pinning(&text, name, &pinning(&[])).unwrap_err().to_string().contains("anchor"));
     }
 }
+
+#[test]
+fn an_edit_that_makes_no_progress_is_given_up_however_long_the_file_is() {
+    // What is added after this key becomes a part of it.
+    let text = format!("# {}\n{HEAD}{REMOTE}\n  pinning:\n    tools: {{}}\n    ? |\n      key\n", "x".repeat(200_000));
+    let pinning = Pinning { instructions: Some("d1".into()), ..pinning(&[]) };
+    assert!(with_pinning(&text, "a", &pinning).unwrap_err().to_string().contains("cannot be edited safely"));
+}
