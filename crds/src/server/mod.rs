@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 pub use self::credentials::{Flow, OAuth, UserKey};
 pub use self::pod::{Pod, Resources};
 pub use self::status::{McpServerStatus, READY, Reason, WORKLOAD_READY, WithheldTool};
-pub use self::templates::{TooLong, Variables, escape_for_url};
+pub use self::templates::{MAX_FILLED_BYTES, TooLong, Variables, escape_for_url, fill};
 pub use self::transport::{Package, Remote, SecretKeyRef, Setting, Stdio, ValueSource};
 use crate::instance::Principals;
 use crate::{Span, digest, yes};

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Remote, Stdio};
+use super::{Remote, Setting, Stdio};
 
 /// More than an operating system passes to a program. Each variable can double the one before, so there has to be a limit.
 const MAX_INSERTED_BYTES: usize = 8 << 20;
+/// No server takes a longer URL or header.
+pub const MAX_FILLED_BYTES: usize = 64 << 10;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -72,13 +74,21 @@ pub fn escape_for_url(value: &str) -> String {
     utf8_percent_encode(value, RESERVED).to_string()
 }
 
+/// A URL or a header with `value` in place of each `mark`, unless that takes it past [`MAX_FILLED_BYTES`].
+pub fn fill(text: &str, mark: &str, value: &str) -> Option<String> {
+    let added = text.matches(mark).count() * value.len();
+    (added == 0 || text.len() + added <= MAX_FILLED_BYTES).then(|| text.replace(mark, value))
+}
+
 impl Remote {
-    /// The URL with every variable filled in whose value is written in the spec. Secret ones stay as they are.
+    /// The URL with every variable filled in whose value is written in the spec. Secret ones stay as they are,
+    /// and so do those that make it too long to be dialled.
     pub fn spelled_out(&self) -> String {
-        let fill = |name: &str| self.variables.iter().find(|variable| variable.name == name)?.value.as_deref();
-        self.variables.iter().fold(self.url.clone(), |url, variable| match fill(&variable.name) {
-            Some(value) => url.replace(&format!("{{{}}}", variable.name), &escape_for_url(value.trim())),
-            None => url,
+        let value = |name: &str| self.variables.iter().find(|variable| variable.name == name)?.value.as_deref();
+        self.variables.iter().fold(self.url.clone(), |url, Setting { name, .. }| {
+            let filled =
+                value(name).and_then(|value| fill(&url, &format!("{{{name}}}"), &escape_for_url(value.trim())));
+            filled.unwrap_or(url)
         })
     }
 }
@@ -104,6 +114,13 @@ mod tests {
                 .to_string()
                 .ends_with("spec.stdio: its $(NAME) references expand to more than the limit of 8 MiB")
         );
+    }
+
+    #[test]
+    fn a_url_is_not_spelled_out_past_what_can_be_dialled() {
+        let url = format!("https://a.example/{}", "{v}".repeat(600));
+        let remote = json!({"url": url, "variables": [{"name": "v", "value": "x".repeat(200)}]});
+        assert_eq!(from_value::<super::Remote>(remote).unwrap().spelled_out(), url);
     }
 
     #[test]
