@@ -37,5 +37,11 @@ for ((tries = 0; ; tries++)); do
   sleep 0.2
 done
 
+# So that there are approvals to read and to decide.
+for ask in {1..5}; do
+  curl --silent "$url/v1/tools/mcp__everything__echo/call" --oauth2-bearer "$(token)" \
+    --data "{\"arguments\": {\"ask\": $ask}}" | grep -q permission_request || die "a call was not held for review"
+done
+
 TOKEN=$(token) "$TOOL/bin/schemathesis" --config-file "$here/schemathesis.toml" run "$url/openapi.json" "$@"
 if grep -E 'panicked|ERROR' mcplane.log; then die "the gateway logged faults of its own"; fi

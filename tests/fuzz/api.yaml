@@ -25,8 +25,10 @@ apiVersion: mcplane.dev/v1alpha1
 kind: McpPolicy
 metadata: {name: echo}
 spec:
-  # Other tools of this server fetch URLs, or take long.
-  rules: [{name: only-echo, when: "server != '' && tool != 'echo'", action: Deny}]
+  rules:
+    # Other tools of this server fetch URLs, or take long.
+    - {name: only-echo, when: "server != '' && tool != 'echo'", action: Deny}
+    - {name: ask, when: "has(arguments.ask)", action: Review}
   standingGrants: [{subjects: [owner], servers: [everything]}]
 ---
 apiVersion: v1

@@ -8,7 +8,7 @@ use axum::response::NoContent;
 use mcplane_crds::{Kind, McpServerSpec};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Shared;
 use super::extract::{Body, Name, Path, Query};
@@ -34,6 +34,13 @@ pub async fn get(State(gateway): Shared, auth: Auth, Path(Name { name }): Path<N
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(example = json!({
+    "spec": {"remote": {
+        "url": "https://tickets.example.com/mcp",
+        "bearerToken": {"secretKeyRef": {"name": "tickets", "key": "token"}},
+    }},
+    "secrets": {"token": "replace-me"},
+}))]
 pub struct ServerRequest {
     /// Without `enabled`, a new server is disabled and an existing one stays as it is.
     #[schemars(with = "McpServerSpec")]
