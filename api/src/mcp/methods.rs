@@ -1,6 +1,7 @@
 //! What each method does.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use axum::response::Response;
 use mcplane_mcp::json::{self, Object};
@@ -14,6 +15,9 @@ use super::turn::Turn;
 use super::{Front, forward, lists, notices, refusal, respond};
 use crate::pipeline::{Abilities, TOOL_CALL};
 use crate::problem::{Result, excerpt};
+
+/// A few bytes ask for a long list, and a batch can ask a hundred times.
+const MAX_BATCH_MIB: usize = 16;
 
 /// Whether the request carries the caller's data to a server.
 fn is_forwarded(request: &Request) -> bool {
@@ -37,13 +41,18 @@ pub async fn serve(front: Arc<Front>, request: Request) -> Result<Response> {
     })
 }
 
-/// Gives nothing for a request that was cancelled.
-pub async fn serve_in_batch(front: &Arc<Front>, request: Request) -> Option<Reply> {
+/// Gives nothing for a request that was cancelled. `answered` counts the bytes of the batch's lists.
+pub async fn serve_in_batch(front: &Arc<Front>, request: Request, answered: &AtomicUsize) -> Option<Reply> {
     if request.is_modern() || request.method == "initialize" {
         return Some(Err(rpc::error(code::INVALID_REQUEST, "This request cannot be part of a batch.")));
     }
     if !is_forwarded(&request) {
-        return Some(answer(front, &request).await);
+        let has_room = |result: &String| answered.fetch_add(result.len(), Relaxed) < MAX_BATCH_MIB << 20;
+        let refusal =
+            || rpc::error(code::REFUSED, format!("A batch's lists are over the limit of {MAX_BATCH_MIB} MiB."));
+        return Some(
+            answer(front, &request).await.and_then(|result| Some(result).filter(has_room).ok_or_else(refusal)),
+        );
     }
     let request = Arc::new(request);
     match forward::start(front, &request, false) {

@@ -22,6 +22,7 @@ mod uri_template;
 mod waiting;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use axum::Router;
 use axum::extract::{Request as HttpRequest, State};
@@ -168,8 +169,11 @@ async fn receive_batch(front: &Arc<Front>, origin: &Arc<Origin>, batch: Vec<&str
         let error = rpc::error(code::INVALID_REQUEST, format!("A batch holds 1 to {MAX_BATCH} messages."));
         return reject(origin, "null", error);
     }
+    let answered = AtomicUsize::new(0);
     let serve = async |text| match accept(front, origin, text) {
-        Ok(Some(request)) => Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(front, request).await?)),
+        Ok(Some(request)) => {
+            Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(front, request, &answered).await?))
+        }
         Ok(None) => None,
         Err((id, error)) => Some(rpc::response(id, &Err(error))),
     };

@@ -176,6 +176,18 @@ async fn a_batch_gets_one_reply_for_each_request() {
 }
 
 #[tokio::test]
+async fn a_batch_cannot_multiply_a_long_list_without_limit() {
+    let tool = json!({"name": "long", "description": "x".repeat(1 << 20), "inputSchema": {"type": "object"}});
+    let (instance, _puppet) = Puppet::served("stdio", json!({"tools": [tool.to_string()]})).await;
+    let client = Client::of(&instance, "puppet", "2025-03-26").await;
+    let batch = Value::from_iter((0..100).map(|id| json!({"jsonrpc": "2.0", "id": id, "method": "tools/list"})));
+    let replies = Reply::to(client.http(Method::POST).json(&batch)).await.ok();
+    let (lists, errors): (Vec<_>, Vec<_>) = replies.as_array().unwrap().iter().partition(|it| it["result"].is_object());
+    assert_eq!((lists.len(), errors.len()), (16, 84));
+    assert!(errors[0]["error"]["message"].as_str().unwrap().contains("limit of 16 MiB"));
+}
+
+#[tokio::test]
 async fn a_session_works_on_another_process_until_it_is_ended() {
     let (mut instance, _puppet) = Puppet::served("http", json!({})).await;
     let mut client = Client::of(&instance, "puppet", LEGACY).await;
