@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use self::login::{LOGIN_LIFE, Login, Purpose};
 pub use self::oidc::{Attempt, Providers, client_request};
 pub use self::service_account::ServiceAccounts;
-pub use self::tokens::{FIRST_SUBJECT, Token, Tokens};
+pub use self::tokens::{FIRST_SUBJECT, Record, Token, Tokens};
 use crate::problem::{Code, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

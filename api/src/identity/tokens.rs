@@ -131,7 +131,7 @@ impl Tokens {
         self.record(id).map(|record| record.token)
     }
 
-    pub(super) fn record(&self, id: &str) -> Option<Record> {
+    pub fn record(&self, id: &str) -> Option<Record> {
         self.table.load().values().find(|record| record.token.caller.credential == id).cloned()
     }
 

@@ -92,4 +92,8 @@ async fn a_terminal_gets_a_persons_token_through_the_browser() {
     terminal(&laptop, &["approvals", "--url", url]).finish().await.ok("Nothing is waiting");
     company.trust(json!({})).await;
     terminal(&laptop, &["approvals", "--url", url]).finish().await.fails("has been changed or removed");
+    let tokens = admin.get("/v1/tokens").await.ok();
+    let anns = tokens["items"].as_array().unwrap().iter().find(|token| token["subject"] == "ann").unwrap();
+    let story = admin.post("/v1/explain", json!({"tool": "any", "tokenId": anns["id"]})).await.ok();
+    assert!(story["steps"][0]["detail"].as_str().unwrap().contains("has been changed or removed"), "{story}");
 }

@@ -20,7 +20,7 @@ use super::judge::{Case, Ruling, judge};
 use super::screen::screen;
 use super::{Call, Conversation, TOOL_CALL, arguments_of};
 use crate::gateway::Gateway;
-use crate::identity::{Caller, Kind, Token};
+use crate::identity::{Caller, Kind, Record, Token};
 use crate::policy::{Facts, Provisions};
 use crate::problem::{Code, Problem, Result};
 use crate::toolset::{CALL_TOOL, wrapped_call};
@@ -153,21 +153,25 @@ impl Explanation {
 impl Gateway {
     pub async fn explain(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Explanation> {
         asker.require_admin()?;
-        let token = self.stand_in(asker, inquiry)?;
+        let record = self.stand_in(asker, inquiry)?;
         let conversation = inquiry.conversation.as_deref().map(Conversation::existing).transpose()?;
-        let conversation = conversation.unwrap_or_else(|| Conversation::implicit(&token.caller));
+        let conversation = conversation.unwrap_or_else(|| Conversation::implicit(&record.token.caller));
         let arguments = arguments_of(inquiry.arguments.as_deref().map(RawValue::get))?;
         let mut story = Explanation::default();
-        self.rehearse(&token, inquiry, &conversation, &arguments, &mut story).await;
+        self.rehearse(&record, inquiry, &conversation, &arguments, &mut story).await;
         Ok(story)
     }
 
-    fn stand_in(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Arc<Token>> {
+    fn stand_in(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Record> {
         let Inquiry { token_id, subject, groups, role, .. } = inquiry;
         let caller = match (token_id, subject, groups.is_empty() && role.is_none()) {
             (None, None, true) => asker.clone(),
             (Some(id), None, true) => {
-                return self.identity.tokens.by_id(id).ok_or_else(|| Code::NotFound.because("There is no such token."));
+                return self
+                    .identity
+                    .tokens
+                    .record(id)
+                    .ok_or_else(|| Code::NotFound.because("There is no such token."));
             }
             (None, Some(subject), _) => {
                 let desired = self.desired();
@@ -179,7 +183,7 @@ impl Gateway {
                 {
                     let groups = if groups.is_empty() { &token.caller.groups } else { groups }.clone();
                     let caller = Caller { groups, ..Caller::clone(&token.caller) }.into();
-                    return Ok(Token { caller, ..Token::clone(&token) }.into());
+                    return Ok(Record { token: Token { caller, ..Token::clone(&token) }.into(), provider: None });
                 }
                 let (subject, groups, role) = (subject.clone(), groups.clone(), role.unwrap_or(bound));
                 let credential = STAND_IN.into();
@@ -196,7 +200,8 @@ impl Gateway {
             }
             _ => return Err(Code::InvalidRequest.because("Give a token's id, or a subject with its groups and role.")),
         };
-        Ok(Arc::new(Token { caller: caller.into(), name: String::new(), created_at: None, expires_at: None }))
+        let token = Token { caller: caller.into(), name: String::new(), created_at: None, expires_at: None };
+        Ok(Record { token: token.into(), provider: None })
     }
 
     /// The oldest that has not expired.
@@ -207,15 +212,14 @@ impl Gateway {
 
     async fn rehearse(
         &self,
-        token: &Token,
+        record: &Record,
         inquiry: &Inquiry,
         conversation: &Conversation,
         arguments: &str,
         story: &mut Explanation,
     ) -> Option<()> {
         let named = inquiry.toolset.as_deref();
-        let caller =
-            story.require("caller", token.caller(gate::is_claimed(self.desired().instance.as_deref())), None)?;
+        let caller = story.require("caller", record.caller(&self.desired()), None)?;
         story.require("caller", caller.require_writer(), None)?;
         let Caller { subject, groups, credential, .. } = &*caller;
         let holder = if credential == STAND_IN {
