@@ -3,8 +3,10 @@
 //! A caller's go one at a time, so that another's wait behind one of them and not behind all. Those that arrive together
 //! share a transaction, and so one write to the disk: each is judged in it, leaves it open, and queues again. The first
 //! to get a second turn commits for all. No ruling counts before that.
+//!
+//! Whoever is ahead in that queue joins the same transaction, so an open one never waits for a second connection.
 
-use std::hash::{BuildHasher, RandomState};
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -14,25 +16,26 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::timeout;
 
 use super::judge::{Case, Ruling, judge};
-use crate::identity::Caller;
 use crate::problem::{Code, Problem, Result};
 
-/// Callers that fall into one queue only wait for each other.
-const QUEUES: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Bounds how long other writers wait for a shared transaction.
 const MAX_SHARERS: usize = 64;
 
+#[derive(Default)]
 pub struct Turns {
-    queues: Vec<Mutex<()>>,
+    /// By credential.
+    queues: Locks<()>,
     /// Its latest sharer owns the open transaction, so that it is undone if that call is abandoned.
-    desks: Vec<Mutex<Weak<Open>>>,
-    keys: RandomState,
+    desks: Locks<Weak<Open>>,
 }
+
+/// A lock for each name that is in use.
+#[derive(Default)]
+struct Locks<T>(parking_lot::Mutex<HashMap<String, Weak<Mutex<T>>>>);
 
 struct Open {
     transaction: parking_lot::Mutex<Option<(Parked, Committed)>>,
-    subject: String,
     sharers: usize,
 }
 
@@ -47,10 +50,17 @@ struct Turn<'a> {
 /// A ruling, with the store's epoch and the time at which it was made.
 pub(super) type Judged = (Ruling, u64, Timestamp);
 
-impl Default for Turns {
-    fn default() -> Self {
-        let (queues, desks) = (0..QUEUES).map(|_| Default::default()).unzip();
-        Self { queues, desks, keys: RandomState::new() }
+impl<T: Default> Locks<T> {
+    fn named(&self, name: &str) -> Arc<Mutex<T>> {
+        let mut all = self.0.lock();
+        all.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if all.len() == all.capacity() {
+                all.retain(|_, lock| lock.strong_count() > 0);
+            }
+            let lock = Arc::default();
+            all.insert(name.into(), Arc::downgrade(&lock));
+            lock
+        })
     }
 }
 
@@ -58,18 +68,21 @@ impl Turns {
     /// Returns once all that the ruling has written is on the disk.
     pub(super) async fn judge(&self, store: &Arc<Store>, case: &Case<'_>) -> Result<Judged> {
         let caller = &*case.call.auth.caller;
-        let mut turn = self.wait(store, caller).await?;
+        // SQLite has one writer for everybody, and PostgreSQL a lock for each subject.
+        let desk = self.desks.named(if store.is_shared { &caller.subject } else { "" });
+        let queue = self.queues.named(&caller.credential);
+        let mut turn = Turn::wait(&queue, &desk).await?;
         let (mut transaction, committed, sharers) = turn.join(store, &caller.subject).await?;
         let (judged, mut outcome) = (judge_now(store, &mut transaction, case).await?, committed.subscribe());
         let transaction = Some((transaction.park(), committed)).into();
-        let open = Arc::new(Open { transaction, subject: caller.subject.clone(), sharers: sharers + 1 });
+        let open = Arc::new(Open { transaction, sharers: sharers + 1 });
         *turn.desk = Arc::downgrade(&open);
         drop(turn);
 
         let turn = tokio::select! {
             biased;
             _ = outcome.changed() => None,
-            turn = self.wait(store, caller) => Some(turn?),
+            turn = Turn::wait(&queue, &desk) => Some(turn?),
         };
         if let Some(turn) = turn.filter(|_| outcome.has_changed().is_ok()) {
             turn.commit(store).await?;
@@ -79,18 +92,16 @@ impl Turns {
         }
 
         // A later sharer failed or was abandoned. This time there is none.
-        let mut turn = self.wait(store, caller).await?;
+        let mut turn = Turn::wait(&queue, &desk).await?;
         let (mut transaction, committed, _) = turn.join(store, &caller.subject).await?;
         let judged = judge_now(store, &mut transaction, case).await?;
         commit(store, transaction.park(), committed).await.map(|()| judged)
     }
+}
 
-    async fn wait(&self, store: &Store, caller: &Caller) -> Result<Turn<'_>> {
-        let place = |key: &str| self.keys.hash_one(key) as usize % QUEUES;
-        // SQLite has one writer for everybody, and PostgreSQL a lock for each subject.
-        let desk = &self.desks[if store.is_shared { place(&caller.subject) } else { 0 }];
-        let turn =
-            async { Turn { _queue: self.queues[place(&caller.credential)].lock().await, desk: desk.lock().await } };
+impl<'a> Turn<'a> {
+    async fn wait(queue: &'a Mutex<()>, desk: &'a Mutex<Weak<Open>>) -> Result<Self> {
+        let turn = async { Self { _queue: queue.lock().await, desk: desk.lock().await } };
         timeout(PATIENCE, turn).await.map_err(|_| {
             let seconds = PATIENCE.as_secs();
             Code::Unavailable.because(format!(
@@ -98,13 +109,10 @@ impl Turns {
             ))
         })
     }
-}
 
-impl Turn<'_> {
     /// The open transaction if there is room in it, or else a new one. Also how many share it.
     async fn join<'s>(&mut self, store: &'s Arc<Store>, subject: &str) -> Result<(Transaction<'s>, Committed, usize)> {
-        let has_room = |open: &Arc<Open>| open.sharers < MAX_SHARERS && (!store.is_shared || open.subject == subject);
-        if let Some(open) = self.desk.upgrade().filter(has_room)
+        if let Some(open) = self.desk.upgrade().filter(|open| open.sharers < MAX_SHARERS)
             && let Some((parked, committed)) = open.transaction.lock().take()
         {
             return Ok((store.resume(parked), committed, open.sharers));

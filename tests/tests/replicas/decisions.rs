@@ -1,5 +1,5 @@
 use futures::future::join_all;
-use mcplane_tests::{Upstream, eventually};
+use mcplane_tests::{Upstream, eventually, resource};
 use reqwest::Method;
 use serde_json::json;
 
@@ -60,4 +60,26 @@ async fn tokens_resources_claims_and_events_reach_the_other_replica() {
     one.admin.delete(&format!("/v1/tokens/{}", issued["id"].as_str().unwrap())).await.ok();
     eventually(async || (ann.get("/v1/instance").await.status == 401).then_some(()).ok_or("the token still works"))
         .await;
+}
+
+#[tokio::test]
+async fn far_more_users_than_connections_start_conversations_at_once() {
+    let upstream = Upstream::start().await;
+    let users = Vec::from_iter((0..200).map(|number| format!("user-{number}")));
+    let grants = Vec::from_iter(users.chunks(50).map(|some| json!({"subjects": some, "servers": ["s"]})));
+    let Pair { one, two: _two, postgres: _running } = pair(&[
+        upstream.server("s"),
+        resource("McpInstance", "default", json!({"ownerSubject": "owner"})),
+        resource("McpPolicy", "grants", json!({"standingGrants": grants})),
+    ])
+    .await;
+    let mut agents = Vec::new();
+    for subject in &users {
+        let issued = one.admin.post("/v1/tokens", json!({"subject": subject, "role": "writer", "kind": "agent"})).await;
+        let agent = one.agent.with_token(issued.ok()["token"].as_str().unwrap());
+        agents.extend(["a", "b"].map(|id| agent.in_conversation(id)));
+    }
+    for reply in join_all(agents.iter().map(|agent| agent.call("s", "read", json!({})))).await {
+        reply.ok();
+    }
 }

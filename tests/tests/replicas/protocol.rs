@@ -90,14 +90,14 @@ async fn messages_for_other_replicas_wait_only_up_to_a_limit() {
     let slow = "CREATE FUNCTION slow() RETURNS trigger AS 'BEGIN PERFORM pg_sleep(50); RETURN NEW; END' \
         LANGUAGE plpgsql; CREATE TRIGGER slow BEFORE INSERT ON mail FOR EACH ROW EXECUTE FUNCTION slow()";
     postgres.execute(slow);
-    let answer = json!({"id": "unknown", "result": {"text": "x".repeat(7 << 20)}});
-    let mut accepted = 0;
-    let refusal = loop {
-        match Reply::to(post(&one.agent, answer.clone())).await {
-            reply if reply.status == 202 && accepted < 25 => accepted += 1,
-            reply => break reply,
-        }
-    };
-    assert!(accepted >= 15 && refusal.text.contains("128 MiB"), "{accepted}: {}", refusal.text);
+    let answer = |bytes| post(&one.agent, json!({"id": "unknown", "result": {"text": "x".repeat(bytes)}}));
+    for _ in 0..17 {
+        Reply::to(answer(7 << 20)).await.ok();
+    }
+    let mut short = Vec::new();
+    for _ in 0..300 {
+        short.push(Reply::to(answer(1)).await);
+    }
+    assert!(short[0].status == 202 && short[299].text.contains("128 MiB"), "{}", short[299].text);
     Reply::to(post(&one.admin, json!({"id": "unknown", "result": {}}))).await.ok();
 }
