@@ -1,12 +1,16 @@
 //! The characters that the secrets are spelled with. No secret reaches across any other, so a long text is decoded and
 //! searched only around the places where one may be.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
 const BLOCK: usize = 256;
+/// Besides all that is beyond ASCII, what some common encoder escapes though it need not.
+const OFTEN_ESCAPED: [char; 9] = ['/', '<', '>', '&', '\'', '+', '`', '=', '"'];
+/// A shorter part of a secret would turn up too often by chance, and a longer one be no quicker to look for.
+const PART_BYTES: RangeInclusive<usize> = 5..=48;
 
 static ESCAPES: LazyLock<[Finder; 2]> = LazyLock::new(|| ["\\/", "\\u"].map(Finder::new));
 
@@ -18,12 +22,22 @@ pub struct Alphabet {
     is_wide: bool,
 }
 
-/// How much of the text has no escape from `\u0000` to `\u007f`, at least. With no branch in the inner loop, that compiles
-/// to vector instructions.
-fn without_ascii_escapes(bytes: &[u8]) -> usize {
-    let is_free = |block: &[u8; BLOCK + 4]| {
-        let begins = |at: usize| (block[at] == b'\\') & (block[at + 1] == b'u') & (block[at + 2] == b'0');
-        !(0..BLOCK).fold(false, |found, at| found | (begins(at) & (block[at + 3] == b'0') & (block[at + 4] < b'8')))
+/// The part of a pattern to look for. If no encoder escapes it, a text's escapes need not be decoded.
+pub fn seldom_escaped_part(pattern: &str) -> &str {
+    let runs = pattern.split(|character: char| !character.is_ascii() || OFTEN_ESCAPED.contains(&character));
+    let part = runs.max_by_key(|run| run.len()).filter(|run| run.len() >= *PART_BYTES.start()).unwrap_or(pattern);
+    // Keys and URLs of one kind begin alike.
+    &part[part.floor_char_boundary(part.len().saturating_sub(*PART_BYTES.end()))..]
+}
+
+/// How much of the text, at least, escapes no ASCII character by number but `<`, `>` and `&`, as Go does. With no branch
+/// in the inner loop, that compiles to vector instructions.
+fn without_unusual_escapes(bytes: &[u8]) -> usize {
+    let is_free = |block: &[u8; BLOCK + 5]| {
+        let are = |at: usize, first: u8, second: u8| (block[at] == first) & (block[at + 1] == second);
+        let is_usual = |at: usize| are(at, b'3', b'c') | are(at, b'3', b'e') | are(at, b'2', b'6');
+        let is_ascii = |at: usize| are(at, b'\\', b'u') & are(at + 2, b'0', b'0') & (block[at + 4] < b'8');
+        !(0..BLOCK).fold(false, |found, at| found | (is_ascii(at) & !is_usual(at + 4)))
     };
     (0..).step_by(BLOCK).find(|start| !bytes[*start..].first_chunk().is_some_and(is_free)).unwrap_or(0)
 }
@@ -51,7 +65,8 @@ impl Alphabet {
         let ([slash, number], bytes) = (&*ESCAPES, json.as_bytes());
         let slashes = self.has('/'.into()).then(|| slash.find_iter(bytes));
         let first = number.find(bytes).unwrap_or(bytes.len());
-        let first = first + if self.is_wide { 0 } else { without_ascii_escapes(&bytes[first..]) };
+        let has_usual = self.is_wide || "<>&".chars().any(|character| self.has(character.into()));
+        let first = first + if has_usual { 0 } else { without_unusual_escapes(&bytes[first..]) };
         let numbers = number.find_iter(&bytes[first..]).map(move |at| first + at);
         let is_ours = move |at: &usize| {
             let digits = bytes[at + 2..].first_chunk::<4>().unwrap_or(&[0; 4]);

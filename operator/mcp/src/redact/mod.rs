@@ -11,26 +11,30 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-use self::alphabet::Alphabet;
+use self::alphabet::{Alphabet, seldom_escaped_part};
 use self::folded::{Unfolded, unbroken_pieces};
 use self::sieve::Sieve;
 use self::spellings::{MIN_CHARS, Spelling};
 use crate::json::scan;
 
 pub const MARKER: &str = "[REDACTED]";
+/// A searcher takes far more memory than its patterns, so it knows only this much of each.
+const HEAD_BYTES: usize = 48;
 
 #[derive(Clone, Default)]
 pub struct Redactor {
     layers: Vec<Arc<Layer>>,
     alphabet: Alphabet,
+    /// Of what the sieves look for.
+    sifted: Alphabet,
 }
 
 struct Layer {
     searcher: AhoCorasick,
-    is_base64: Vec<bool>,
-    /// Knows the patterns as they are, and as they are spelled in JSON that escapes only what it must.
+    spellings: Vec<Spelling>,
+    /// Knows a part of each spelling as it is, and as it is spelled in JSON that escapes only what it must.
     sieve: Sieve,
 }
 
@@ -41,9 +45,10 @@ struct Hit {
 
 impl Layer {
     fn find(&self, text: &str) -> impl Iterator<Item = Hit> {
-        let find = move |from: usize| self.searcher.find(Input::new(text).range(from..));
-        let matches = std::iter::successors(find(0), move |found| find(found.start() + 1));
-        matches.map(|found| Hit { range: found.range(), is_base64: self.is_base64[found.pattern()] })
+        self.searcher.find_overlapping_iter(text).filter_map(|head| {
+            let (Spelling { text: whole, is_base64 }, start) = (&self.spellings[head.pattern()], head.start());
+            text[start..].starts_with(whole).then(|| Hit { range: start..start + whole.len(), is_base64: *is_base64 })
+        })
     }
 }
 
@@ -55,20 +60,20 @@ impl Redactor {
         if all.is_empty() {
             return Self::default();
         }
-        let searcher = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
-            .build(all.iter().map(|spelling| &spelling.text))
-            .expect("secrets are far smaller than the searcher's limits");
-        let quoted: Vec<_> = all.iter().map(|spelling| crate::json::quote(&spelling.text)).collect();
+        let heads = all.iter().map(|Spelling { text, .. }| &text.as_bytes()[..text.len().min(HEAD_BYTES)]);
+        let searcher = AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(heads);
+        let searcher = searcher.expect("secrets are far fewer than the searcher's limits");
+        let pieces = all.iter().flat_map(|Spelling { text, is_base64 }| match is_base64 {
+            true => unbroken_pieces(text).into(),
+            false => vec![&**text],
+        });
+        let parts = Vec::from_iter(pieces.map(seldom_escaped_part));
+        let quoted = Vec::from_iter(parts.iter().map(|part| crate::json::quote(part)));
         let in_json = quoted.iter().map(|quoted| &quoted[1..quoted.len() - 1]);
-        let pieces =
-            all.iter().filter(|spelling| spelling.is_base64).flat_map(|spelling| unbroken_pieces(&spelling.text));
-        let sieve =
-            Sieve::new(&all.iter().map(|spelling| &*spelling.text).chain(in_json).chain(pieces).collect::<Vec<_>>());
-        let is_base64 = all.iter().map(|spelling| spelling.is_base64).collect();
+        let sieve = Sieve::new(parts.iter().copied().chain(in_json).collect());
         let alphabet = Alphabet::of(all.iter().flat_map(|spelling| spelling.text.chars()));
-        Self { layers: vec![Arc::new(Layer { searcher, is_base64, sieve })], alphabet }
+        let sifted = Alphabet::of(parts.iter().flat_map(|part| part.chars()));
+        Self { layers: vec![Arc::new(Layer { searcher, spellings: all, sieve })], alphabet, sifted }
     }
 
     /// For text that is redacted a line at a time, where a secret of several lines never appears whole.
@@ -80,7 +85,11 @@ impl Redactor {
 
     /// A redactor for the secrets of both. It shares their tables.
     pub fn and(&self, other: &Self) -> Self {
-        Self { layers: [&self.layers[..], &other.layers].concat(), alphabet: self.alphabet.and(other.alphabet) }
+        Self {
+            layers: [&self.layers[..], &other.layers].concat(),
+            alphabet: self.alphabet.and(other.alphabet),
+            sifted: self.sifted.and(other.sifted),
+        }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -113,7 +122,7 @@ impl Redactor {
     fn suspects(&self, json: &str) -> Vec<usize> {
         let mut places = Vec::new();
         self.layers.iter().for_each(|layer| places.extend(layer.sieve.suspects(json)));
-        places.extend(self.alphabet.optional_escapes(json));
+        places.extend(self.sifted.optional_escapes(json));
         places.sort();
         places
     }

@@ -3,11 +3,16 @@
 //! Any occurrence of a pattern covers one of the places that are `stride` bytes apart, and the eight bytes there are
 //! among the pattern's first. Secrets are long, so the stride is too.
 
+use std::collections::BTreeSet;
+
 use aho_corasick::{AhoCorasick, MatchKind};
 
 const GRAM: usize = 8;
 const MAX_STRIDE: usize = 32;
 const BITS_PER_GRAM: usize = 32;
+/// Below this stride a vector search is quicker, as long as it has few patterns.
+const WORTHWHILE_STRIDE: usize = 8;
+const FEW: usize = 48;
 
 pub struct Sieve {
     stride: usize,
@@ -15,7 +20,7 @@ pub struct Sieve {
     grams: Vec<u64>,
     /// A bit for the hash of each gram, so that few places need the search.
     bits: Vec<u64>,
-    /// For patterns that are shorter than a gram.
+    /// For the short patterns.
     short: Option<AhoCorasick>,
 }
 
@@ -24,8 +29,10 @@ fn gram(bytes: &[u8]) -> u64 {
 }
 
 impl Sieve {
-    pub fn new(patterns: &[&str]) -> Self {
-        let (short, patterns): (Vec<&str>, Vec<&str>) = patterns.iter().partition(|pattern| pattern.len() < GRAM);
+    pub fn new(patterns: BTreeSet<&str>) -> Self {
+        let count_below = |length: &usize| patterns.iter().filter(|pattern| pattern.len() < *length).count();
+        let least = (GRAM..GRAM + WORTHWHILE_STRIDE).rfind(|length| count_below(length) <= FEW).unwrap_or(GRAM);
+        let (short, patterns): (Vec<&str>, Vec<&str>) = patterns.iter().partition(|pattern| pattern.len() < least);
         let short = (!short.is_empty()).then(|| {
             AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(short).expect("the patterns are short")
         });
@@ -72,8 +79,8 @@ mod tests {
     #[test]
     fn a_pattern_is_let_through_at_every_offset() {
         let letters: String = ('a'..='z').cycle().take(60).collect();
-        for pattern in [5, 8, 9, 20, 39, 40, 60].map(|length| &letters[..length]) {
-            let sieve = Sieve::new(&[pattern, &letters.to_uppercase()]);
+        for pattern in [5, 8, 15, 20, 39, 40, 60].map(|length| &letters[..length]) {
+            let sieve = Sieve::new([pattern, &letters.to_uppercase()].into());
             assert_eq!(sieve.suspects(&"-".repeat(100)).next(), None);
             for (before, after) in (0..70).flat_map(|before| [(before, 0), (before, 50)]) {
                 let text = ["-".repeat(before), pattern.into(), "-".repeat(after)].concat();

@@ -1,5 +1,7 @@
 //! The ways in which programs write a value out.
 
+use std::fmt::Write;
+
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 
@@ -52,30 +54,36 @@ fn json_forms(value: &str) -> impl Iterator<Item = String> {
         |_| true,
     ];
     styles.into_iter().flat_map(move |as_number| {
-        let spell = |upper: bool, character: char| match as_number(character) {
-            true => (character.encode_utf16(&mut [0; 2]).iter())
-                .map(|unit| if upper { format!("\\u{unit:04X}") } else { format!("\\u{unit:04x}") })
-                .collect(),
-            false => {
-                let quoted = crate::json::quote(character.encode_utf8(&mut [0; 4]));
-                quoted[1..quoted.len() - 1].to_owned()
+        let forms = [false, true].map(|upper| {
+            let mut form = String::new();
+            for run in value.split_inclusive(as_number) {
+                let plain = run.strip_suffix(as_number).unwrap_or(run);
+                let quoted = crate::json::quote(plain);
+                form += &quoted[1..quoted.len() - 1];
+                for unit in run[plain.len()..].encode_utf16() {
+                    let _ = if upper { write!(form, "\\u{unit:04X}") } else { write!(form, "\\u{unit:04x}") };
+                }
             }
-        };
-        let forms =
-            [false, true].map(|upper| value.chars().map(|character| spell(upper, character)).collect::<String>());
+            form
+        });
         forms.into_iter().flat_map(|form| [form.replace('/', "\\/"), form])
     })
 }
 
 fn url_forms(value: &str) -> impl Iterator<Item = String> {
     URL_STYLES.into_iter().flat_map(move |kept| {
-        let spell = |upper: bool, byte: u8| match byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte) {
-            true => char::from(byte).to_string(),
-            false if upper => format!("%{byte:02X}"),
-            false => format!("%{byte:02x}"),
+        let spell = |upper: bool| {
+            value.bytes().fold(String::new(), |mut form, byte| {
+                let _ = match byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte) {
+                    true => form.write_char(byte.into()),
+                    false if upper => write!(form, "%{byte:02X}"),
+                    false => write!(form, "%{byte:02x}"),
+                };
+                form
+            })
         };
-        let forms = [true, false].map(|upper| value.bytes().map(|byte| spell(upper, byte)).collect::<String>());
-        forms.into_iter().flat_map(|form| [form.replace("%20", "+"), form])
+        // A URL in the query of another is encoded twice.
+        [true, false].map(spell).into_iter().flat_map(|form| [form.replace("%20", "+"), form.replace('%', "%25"), form])
     })
 }
 

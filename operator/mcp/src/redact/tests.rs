@@ -121,23 +121,31 @@ fn base64_is_found_wherever_its_lines_break() {
 #[test]
 fn one_encoding_inside_another_is_found_and_so_is_a_basic_password() {
     let redactor = Redactor::new(["Basic YWxpY2U6aHVudGVyMmh1bnRlcjI=", "quo\"ted>>>???secret"]);
-    for text in
-        ["hunter2hunter2", "cXVvInRlZD4%2BPj8%2FP3NlY3JldA", r#"quo\\\"ted>>>???secret"#, "cXVvXCJ0ZWQ+Pj4/Pz9zZWNyZXQ"]
-    {
+    for text in [
+        "hunter2hunter2",
+        "quo%2522ted%253E%253E%253E%253F%253F%253Fsecret",
+        "cXVvInRlZD4%2BPj8%2FP3NlY3JldA",
+        r#"quo\\\"ted>>>???secret"#,
+        "cXVvXCJ0ZWQ+Pj4/Pz9zZWNyZXQ",
+    ] {
         assert!(redactor.text(text).contains("REDACTED"), "{text}");
     }
 }
 
 #[test]
 fn one_escaped_character_hides_no_secret_among_harmless_escapes() {
-    for secret in ["sk-live/A7<b&9_Qz", "pässword-😀-long"] {
+    for secret in
+        ["sk-live/A7<b&9_Qz", "a<b>c&d/e", "https://example.com/T0/B0?x=1&key=0123456789abcdefghij", "pässword-😀-long"]
+    {
         let redactor = Redactor::new([secret]);
         for (at, character) in secret.char_indices() {
             let units = character.encode_utf16(&mut [0; 2]).to_vec();
             let escape: String = units.iter().map(|unit| format!("\\u{unit:04X}")).collect();
+            let escape = if at % 2 == 0 || "<>&".contains(character) { escape.to_lowercase() } else { escape };
             let (before, after) = (&secret[..at], &secret[at + character.len_utf8()..]);
-            let json = format!(r#"["\u4e16 caf\u00e9 {before}{escape}{after} \u00a0"]"#);
-            assert_eq!(redactor.json(json), r#"["\u4e16 caf\u00e9 [REDACTED] \u00a0"]"#, "{secret} at {at}");
+            let noise = r"\u4e16 caf\u00e9 \u003cb\u003e\/ ".repeat(20);
+            let json = format!(r#"["{noise}{before}{escape}{after} {noise}"]"#);
+            assert!(redactor.json(json) == format!(r#"["{noise}[REDACTED] {noise}"]"#), "{secret} at {at}");
         }
     }
 }
@@ -159,4 +167,13 @@ fn looking_only_around_suspects_finds_what_decoding_everything_does() {
         let whole = redactor.spelled(&inner).unwrap_or(inner.clone());
         assert!(redactor.json(format!("[\"{inner}\"]")) == format!("[\"{whole}\"]"), "{secret:?}");
     }
+}
+
+#[test]
+fn a_long_secret_goes_whole_and_a_text_that_only_begins_like_it_stays() {
+    let random = &mut StdRng::seed_from_u64(4);
+    let secret = format!("BEGIN {} END", random_text(random, "abcXYZ019+/\n", 3000..3001));
+    let (redactor, similar) =
+        (Redactor::new([&secret]), quote(&secret.replacen("abc", "cab", 1).replace("END", "end")));
+    assert_eq!(redactor.json(format!("[{},{similar}]", quote(&secret))), format!(r#"["[REDACTED]",{similar}]"#));
 }
