@@ -29,8 +29,8 @@ pub enum Call {
     Echo,
     /// An echo that begins a conversation.
     FirstEcho,
-    /// An echo with a large argument beside its text.
-    Upload,
+    /// An echo with an argument of so many bytes beside its text.
+    Upload(usize),
     Blob,
     List {
         at_least: usize,
@@ -81,7 +81,7 @@ impl Client {
         }
         let connection = Connection::open(*port).await?;
         let ballast = match call {
-            Call::Upload => format!(r#","file":{}"#, serde_json::json!(code(BLOB_BYTES))),
+            Call::Upload(bytes) => format!(r#","file":{}"#, serde_json::json!(code(bytes))),
             _ => String::new(),
         };
         let mut client =
@@ -145,7 +145,7 @@ fn is_right(call: Call, marker: &str, body: &[u8]) -> bool {
     let holds = |needle: &str| memmem::find(body, needle.as_bytes()).is_some();
     let succeeded = || !holds(r#""isError":true"#) && !holds(r#""error":{"#);
     match call {
-        Call::Echo | Call::FirstEcho | Call::Upload => holds(marker) && succeeded(),
+        Call::Echo | Call::FirstEcho | Call::Upload(_) => holds(marker) && succeeded(),
         Call::Blob => body.len() >= BLOB_BYTES && holds(BLOB_END) && succeeded(),
         Call::List { at_least } => memmem::find_iter(body, r#""inputSchema""#).count() >= at_least,
     }

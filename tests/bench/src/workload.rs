@@ -3,7 +3,7 @@
 use crate::client::{Call, Dialect};
 use crate::gateway::Kind;
 use crate::gateway::mcplane::Setup;
-use crate::upstream::{Manner, Payload};
+use crate::upstream::{BLOB_BYTES, Manner, Payload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Workload {
@@ -47,10 +47,14 @@ pub enum Workload {
     Escaped,
     /// The 256 KiB text with the server's secret in it.
     Leaky,
+    /// 256 KiB of escaped markup, from a server that holds four secrets.
+    Markup,
     /// 256 KiB of structured content.
     Rows,
-    /// 256 KiB of arguments.
+    /// 256 KiB of arguments. It is the baseline of the next.
     Upload,
+    /// The same with ten times as much.
+    HugeUpload,
     /// tools/list of 20 servers with 50 tools each. It is the baseline of the next.
     List,
     /// tools/list of 200 such servers.
@@ -72,8 +76,9 @@ impl Workload {
         &[Quoted],
         &[Escaped],
         &[Leaky],
+        &[Markup],
         &[Rows],
-        &[Upload],
+        &[Upload, HugeUpload],
         &[List, LongList],
         &[Latency],
     ];
@@ -84,7 +89,9 @@ impl Workload {
 
     pub fn gateways(self) -> &'static [Kind] {
         match self {
-            Remote | Large | Quoted | Escaped | Leaky | Rows | Upload => &[Kind::Nginx, Kind::Peer, Kind::Mcplane],
+            Remote | Large | Quoted | Escaped | Leaky | Markup | Rows | Upload => {
+                &[Kind::Nginx, Kind::Peer, Kind::Mcplane]
+            }
             Stdio | List | Events | Tls => &[Kind::Peer, Kind::Mcplane],
             Latency => &[Kind::Direct, Kind::Nginx, Kind::Peer, Kind::Mcplane],
             _ => &[Kind::Mcplane],
@@ -115,8 +122,9 @@ impl Workload {
 
     pub fn call(self) -> Call {
         match self {
-            Large | LargeRest | Huge | Quoted | Escaped | Leaky | Rows => Call::Blob,
-            Upload => Call::Upload,
+            Large | LargeRest | Huge | Quoted | Escaped | Leaky | Markup | Rows => Call::Blob,
+            Upload => Call::Upload(BLOB_BYTES),
+            HugeUpload => Call::Upload(10 * BLOB_BYTES),
             Conversations => Call::FirstEcho,
             List | LongList => Call::List { at_least: self.servers() * self.tools_per_server() },
             _ => Call::Echo,
@@ -145,6 +153,7 @@ impl Workload {
             Quoted => Payload::Quoted,
             Escaped => Payload::Escaped,
             Leaky => Payload::Leaky,
+            Markup => Payload::Markup,
             Rows => Payload::Rows,
             _ => Payload::Code,
         }
@@ -154,6 +163,7 @@ impl Workload {
         match self {
             Jwt => Setup::Jwt,
             Postgres => Setup::Postgres,
+            Markup => Setup::MoreSecrets,
             Threads => Setup::TwoThreads,
             Conversations => Setup::StandingGrant,
             _ => Setup::Plain,

@@ -15,6 +15,12 @@ use crate::issuer;
 use crate::process::Process;
 
 pub const SECRET: &str = "bench-7Qm2Xv9LkP4sWd8RtY3nHc6JbF5gZa1E";
+/// Harder to look for: a short one, and two with characters that encoders escape.
+const OTHER_SECRETS: [&str; 3] = [
+    "hunter22",
+    "q8Zr1XUtnFE/K7MdEnG0/bPxRf4CYw2aLp9vTs6u",
+    "https://hooks.example.com/T0/B0?v=1&key=aZ81kdjfhQQpw03nvbXk",
+];
 
 /// How the instance differs from a fresh one on which a person has consented.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -23,6 +29,8 @@ pub enum Setup {
     Plain,
     Postgres,
     TwoThreads,
+    /// The server holds [`OTHER_SECRETS`] too.
+    MoreSecrets,
     /// Claimed, and called with a token of the upstream's issuer.
     Jwt,
     /// Calls name no conversation, and need no consent.
@@ -73,7 +81,7 @@ async fn serve(program: &Path, servers: &Servers, variant: &Variant<'_>) -> Resu
     let dir = tempfile::tempdir()?;
     fs::write(
         dir.path().join("servers.yaml"),
-        manifest(servers, variant.spec.clone()) + &settings(servers, variant.setup)?,
+        manifest(servers, variant.spec.clone(), variant.setup) + &settings(servers, variant.setup)?,
     )?;
     let start = Instant::now();
     let mut args = vec!["serve", "-f", "servers.yaml", "--listen", "127.0.0.1:0", "--data-dir", "data"];
@@ -90,7 +98,7 @@ async fn serve(program: &Path, servers: &Servers, variant: &Variant<'_>) -> Resu
 
 fn settings(servers: &Servers, setup: Setup) -> Result<String> {
     let (kind, spec) = match setup {
-        Setup::Plain | Setup::Postgres | Setup::TwoThreads => return Ok(String::new()),
+        Setup::Plain | Setup::Postgres | Setup::TwoThreads | Setup::MoreSecrets => return Ok(String::new()),
         Setup::StandingGrant => {
             ("McpPolicy", json!({"standingGrants": [{"subjects": ["owner"], "servers": [Servers::FIRST]}]}))
         }
@@ -108,7 +116,7 @@ fn settings(servers: &Servers, setup: Setup) -> Result<String> {
     Ok(format!("---\n{resource}\n"))
 }
 
-fn manifest(servers: &Servers, mut spec: Value) -> String {
+fn manifest(servers: &Servers, mut spec: Value, setup: Setup) -> String {
     let reference = json!({"secretKeyRef": {"name": "bench", "key": "token"}});
     match &servers.transport {
         remote @ (Transport::Http { .. } | Transport::Https { .. }) => {
@@ -123,11 +131,20 @@ fn manifest(servers: &Servers, mut spec: Value) -> String {
                 json!({"command": [program], "args": args, "env": [{"name": "TOKEN", "valueFrom": reference}]});
         }
     }
+    let mut values = json!({"token": SECRET});
+    if setup == Setup::MoreSecrets {
+        let headers = OTHER_SECRETS.iter().enumerate().map(|(number, value)| {
+            let key = format!("x-{number}");
+            values[&key] = json!(value);
+            json!({"name": key, "valueFrom": {"secretKeyRef": {"name": "bench", "key": key}}})
+        });
+        spec["remote"]["headers"] = headers.collect();
+    }
     let secret = json!({
         "apiVersion": "v1",
         "kind": "Secret",
         "metadata": {"name": "bench", "labels": {"mcplane.dev/secret": "true"}},
-        "stringData": {"token": SECRET},
+        "stringData": values,
     });
     let server = |name| json!({"apiVersion": "mcplane.dev/v1alpha1", "kind": "McpServer", "metadata": {"name": name}, "spec": spec});
     std::iter::once(secret).chain(servers.names().map(server)).map(|resource| format!("---\n{resource}\n")).collect()
@@ -172,13 +189,12 @@ pub async fn check_protections(gateway: &Gateway, calls: usize) -> Result<()> {
     let newest = serde_json::from_slice::<Value>(&reply.body)?["items"][0]["id"].as_u64();
     ensure!(newest >= Some(calls as u64), "{calls} calls were made, and the audit trail ends with {}", reply.excerpt());
 
-    let (path, body) = (format!("/v1/tools/{tool_prefix}echo/call"), json!({"arguments": {"text": SECRET}}));
-    let reply = request("POST", *port, &path, headers, &body.to_string()).await?;
-    let text = String::from_utf8_lossy(&reply.body);
-    ensure!(
-        text.contains("[REDACTED]") && text.contains("<<<UNTRUSTED") && !text.contains(SECRET),
-        "unguarded: {text}"
-    );
+    let body = json!({"arguments": {"text": SECRET}}).to_string();
+    for tool in ["echo", "blob"] {
+        let reply = request("POST", *port, &format!("/v1/tools/{tool_prefix}{tool}/call"), headers, &body).await?;
+        let text = String::from_utf8_lossy(&reply.body);
+        ensure!(text.contains("<<<UNTRUSTED") && !text.contains(SECRET), "unguarded: {}", reply.excerpt());
+    }
     Ok(())
 }
 
