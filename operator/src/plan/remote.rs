@@ -2,16 +2,13 @@
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use mcplane_crds::server::{Reason, Remote, escape_for_url};
+use mcplane_crds::server::{MAX_FILLED_BYTES, Reason, Remote, escape_for_url};
 use mcplane_crds::{gate, origin};
 use mcplane_mcp::egress::Egress;
 use mcplane_mcp::transport::Endpoint;
 
 use super::values::Values;
 use crate::Verdict;
-
-/// Of a URL or a header. One variable can hold others, so each could double the text.
-const MAX_FILLED_BYTES: usize = 64 << 10;
 
 fn invalid(message: impl Into<String>) -> Verdict {
     Verdict::new(Reason::InvalidSpec, message)
@@ -62,12 +59,10 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdic
 }
 
 fn fill(text: &str, name: &str, value: &str) -> Result<String, Verdict> {
-    let added = text.matches(name).count() * value.len();
-    if added > 0 && text.len() + added > MAX_FILLED_BYTES {
+    mcplane_crds::server::fill(text, name, value).ok_or_else(|| {
         let limit = MAX_FILLED_BYTES >> 10;
-        return Err(invalid(format!("The variable {name} takes the URL or a header past the limit of {limit} KiB.")));
-    }
-    Ok(text.replace(name, value))
+        invalid(format!("The variable {name} takes the URL or a header past the limit of {limit} KiB."))
+    })
 }
 
 /// Trimmed, because a value that was read from a file usually ends in a line break.

@@ -66,7 +66,7 @@ async fn connection_strings_and_command_lines_keep_their_credentials_out_of_the_
         assert!(!find(&list.json(), "McpServer", "it").to_string().contains(MARKER), "{pair}");
         let installed =
             admin(&instance, &["install", NOTES, "--dry-run", "-o", "yaml", "--set", &format!("env.{pair}")]).await;
-        installed.ok("It sets HOME").never_says(MARKER);
+        installed.ok("Its value for HOME is not used").never_says(MARKER);
     }
     let plain = json!(["npm:foo@1.2.3", "node:20@sha256:ab", "host=db user=a", "/srv/app/x"]);
     let mut arguments = plain.clone();
