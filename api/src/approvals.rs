@@ -137,8 +137,8 @@ impl Gateway {
             };
             store.add_grant(&grant).await?;
             // Else the person would be asked for what they have just granted, and a denial would have no effect.
-            for other in store.pending_for(&grant.subject, now).await?.into_iter().filter(|other| covers(&grant, other))
-            {
+            for id in store.pending_in(&grant.subject, &grant.conversation, now).await? {
+                let Some(other) = store.approval(&id).await?.filter(|other| covers(&grant, other)) else { continue };
                 let Approval { state, scope, decided_by, expires_at, .. } = approval.clone();
                 store.put_approval(&Approval { state, scope, decided_by, expires_at, ..other }).await?;
             }

@@ -29,17 +29,22 @@ pub struct List {
 
 #[derive(clap::Args)]
 pub struct Approve {
-    /// The approval. Without one, each pending approval is put to you in turn.
-    id: Option<String>,
+    /// The approvals. Without any, each pending approval is put to you in turn.
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
     /// How far it reaches. [default: conversation for consent, call for a write]
-    #[arg(long, value_parser = ["call", "conversation", "always"], requires = "id")]
+    #[arg(long, value_parser = ["call", "conversation", "always"], requires = "ids")]
     scope: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub struct Deny {
-    /// The approval.
-    id: String,
+    /// The approvals.
+    #[arg(value_name = "ID", required_unless_present = "all")]
+    ids: Vec<String>,
+    /// Deny all that `mcplane approvals` lists. For an admin, that is everybody's.
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
 }
 
 #[derive(clap::Args)]
@@ -88,6 +93,48 @@ async fn decide(client: &Client, id: &str, decision: &str, scope: Option<&str>) 
     client.post(&["approvals", id]).json(&json!({"decision": decision, "scope": scope})).send().await
 }
 
+/// Decides in order, and stops at the first that cannot be decided so.
+async fn decide_each(
+    options: &Options,
+    ids: &[String],
+    (decision, state): (&str, &str),
+    scope: Option<&str>,
+    preface: fn(&Json) -> Result<String>,
+) -> Result<()> {
+    let client = options.client()?;
+    for (place, id) in ids.iter().enumerate() {
+        let approval = match decide(&client, id, decision, scope).await {
+            // The grant of an earlier one may have covered it.
+            Err(error) if place > 0 && Refusal::of(&error, Code::Conflict).is_some() => {
+                let approval = client.get(&["approvals", id]).send().await?;
+                if approval.value()["state"] == state { approval } else { return Err(error) }
+            }
+            decided => decided?,
+        };
+        let preface = preface(&approval)?;
+        let words = |approval: &Value| preface + &outcome(approval);
+        if ids.len() == 1 { options.output.show(&approval, words)? } else { options.output.entry(&approval, words)? }
+    }
+    Ok(())
+}
+
+/// Decides each pending approval in turn. `decide` gives nothing for one that stays open.
+async fn decide_pending(options: &Options, decide: impl AsyncFn(&Client, &Json) -> Result<Option<Json>>) -> Result<()> {
+    let client = options.client()?;
+    let pending = client.get(&["approvals"]).all().await?;
+    if pending.is_empty() {
+        output::note("Nothing is waiting for approval.");
+    }
+    for approval in &pending {
+        match decide(&client, approval).await {
+            // It has expired or been decided elsewhere since it was listed.
+            Err(error) if Refusal::of(&error, Code::Conflict).is_some() => output::note(&error.to_string()),
+            decided => decided?.iter().try_for_each(|decided| options.output.entry(decided, outcome))?,
+        }
+    }
+    Ok(())
+}
+
 /// Shows the card and records the answer. Gives nothing if the person leaves it open.
 pub async fn put_to_person(client: &Client, approval: &Json) -> Result<Option<Json>> {
     let (card, id) = (card(approval)?, approval.fields().text("id").unwrap_or_default().into_owned());
@@ -123,30 +170,23 @@ pub async fn list(List { id }: List, options: &Options) -> Result<()> {
     options.output.show(&approval, |approval| format!("{card}\n{}", outcome(approval)))
 }
 
-pub async fn approve(Approve { id, scope }: Approve, options: &Options) -> Result<()> {
-    let client = options.client()?;
-    if let Some(id) = id {
-        let approval = decide(&client, &id, "allow", scope.as_deref()).await?;
-        let card = laid_out(&card(&approval)?);
-        return options.output.show(&approval, |approval| format!("{card}\n{}", outcome(approval)));
+pub async fn approve(Approve { ids, scope }: Approve, options: &Options) -> Result<()> {
+    if !ids.is_empty() {
+        let preface = |approval: &Json| Ok(laid_out(&card(approval)?) + "\n");
+        return decide_each(options, &ids, ("allow", "allowed"), scope.as_deref(), preface).await;
     }
     ensure!(terminal::can_ask(), "name the approval; `mcplane approvals` lists them");
-    let pending = client.get(&["approvals"]).all().await?;
-    if pending.is_empty() {
-        output::note("Nothing is waiting for approval.");
-    }
-    for approval in &pending {
-        match put_to_person(&client, approval).await {
-            // It expired or was decided elsewhere while the person was reading.
-            Err(error) if Refusal::of(&error, Code::Conflict).is_some() => output::note(&error.to_string()),
-            decided => decided?.iter().try_for_each(|decided| options.output.entry(decided, outcome))?,
-        }
-    }
-    Ok(())
+    decide_pending(options, put_to_person).await
 }
 
-pub async fn deny(Deny { id }: Deny, options: &Options) -> Result<()> {
-    options.output.show(&decide(&options.client()?, &id, "deny", None).await?, outcome)
+pub async fn deny(Deny { ids, all }: Deny, options: &Options) -> Result<()> {
+    if !all {
+        return decide_each(options, &ids, ("deny", "denied"), None, |_| Ok(String::new())).await;
+    }
+    let deny = async |client: &Client, approval: &Json| {
+        decide(client, &text(&approval.value()["id"]), "deny", None).await.map(Some)
+    };
+    decide_pending(options, deny).await
 }
 
 impl Conversation {

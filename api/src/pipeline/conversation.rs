@@ -68,12 +68,16 @@ impl Conversation {
 
     /// Any conversation that can be looked at, a credential's own included.
     pub fn existing(id: &str) -> Result<Self> {
-        if id.is_empty() || id.len() > MAX_ID_BYTES || id.contains(char::is_control) || id.starts_with(CARRIED) {
-            return Err(Code::InvalidRequest.because(format!(
-                "A conversation id has 1 to {MAX_ID_BYTES} bytes and no control characters, and does not begin {CARRIED}"
-            )));
-        }
-        Ok(Self(id.to_owned()))
+        let fault = if id.is_empty() || id.len() > MAX_ID_BYTES {
+            format!("A conversation id has 1 to {MAX_ID_BYTES} bytes, and this one has {}.", id.len())
+        } else if id.contains(char::is_control) {
+            "A conversation id has no control characters.".into()
+        } else if id.starts_with(CARRIED) {
+            format!("Conversation ids that begin {CARRIED} are mcplane's own.")
+        } else {
+            return Ok(Self(id.to_owned()));
+        };
+        Err(Code::InvalidRequest.because(fault))
     }
 
     pub fn id(&self) -> &str {

@@ -86,6 +86,7 @@ impl Gateway {
             id: random_id(),
             kind: ApprovalKind::Install,
             subject: call.auth.caller.subject.clone(),
+            credential: call.auth.caller.credential.clone(),
             conversation: call.conversation.id().into(),
             call: question.clone(),
             identity: question.clone(),

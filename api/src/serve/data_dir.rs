@@ -12,6 +12,7 @@ use mcplane_operator::keys::{self, Keys, MIN_SECRET_CHARS};
 use mcplane_store::{Location, Store};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::modes;
 use crate::{files, signer};
 
 /// Holds the URL of the instance, which keeps it locked for as long as the port is its own.
@@ -20,6 +21,19 @@ pub const LOCK_FILE: &str = "lock";
 const DATABASE: &str = "mcplane.db";
 /// Says that there has been a database. A new one in its place would hold no taint and no claim.
 const DATABASE_MARK: &str = "initialized";
+/// All that mcplane keeps here, besides SQLite's files.
+const OTHER_ENTRIES: [&str; 10] = [
+    keys::KEY,
+    keys::ADMIN_TOKEN,
+    keys::AGENT_TOKEN,
+    URL_FILE,
+    LOCK_FILE,
+    DATABASE_MARK,
+    "last-start.json",
+    "serve.log",
+    "clients",
+    "logins",
+];
 const POSTGRES_FAILED: &str = "cannot open the PostgreSQL database";
 const DATABASE_RETRY: Duration = Duration::from_secs(2);
 
@@ -72,6 +86,7 @@ impl DataDir {
         let lock = touch(&path.join(LOCK_FILE))?;
         match lock.try_lock() {
             Ok(()) => {
+                modes::tighten(&path, |name| OTHER_ENTRIES.contains(&name) || name.starts_with(DATABASE));
                 Ok(Self { path, database_url: database_url.filter(|url| !url.is_empty()).map(Into::into), _lock: lock })
             }
             Err(TryLockError::WouldBlock) => {

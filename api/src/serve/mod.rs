@@ -8,6 +8,7 @@ pub mod files;
 mod laptop;
 mod listeners;
 mod local;
+mod modes;
 mod past_secrets;
 mod pins;
 mod recollection;

@@ -100,10 +100,11 @@ CREATE TABLE approvals (
     state TEXT NOT NULL,
     created_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL,
+    credential TEXT NOT NULL,
     sealed TEXT NOT NULL
 );
 CREATE INDEX approvals_by_question ON approvals (question, expires_at);
-CREATE INDEX approvals_by_state ON approvals (state, subject, expires_at);
+CREATE INDEX approvals_by_state ON approvals (state, subject, expires_at, credential);
 
 -- A registry's mirror, by the registry's URL: how far its sync has got, and the latest version of each entry.
 CREATE TABLE registry_mirrors (

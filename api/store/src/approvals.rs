@@ -44,6 +44,8 @@ pub struct Approval {
     pub id: String,
     pub kind: ApprovalKind,
     pub subject: String,
+    /// The credential that asked first.
+    pub credential: String,
     pub conversation: String,
     /// A digest of what is asked. Calls that would ask the same share one approval.
     pub question: String,
@@ -142,23 +144,29 @@ impl Transaction<'_> {
         self.store.open_approvals(select.bind(question).bind(now.as_millisecond()).fetch_all(self.connection()).await?)
     }
 
-    pub async fn pending_for(&mut self, subject: &str, now: Timestamp) -> Result<Vec<Approval>> {
-        let sql = "SELECT id, sealed FROM approvals WHERE state = 'pending' AND subject = $1 AND expires_at > $2";
-        self.store
-            .open_approvals(query_as(sql).bind(subject).bind(now.as_millisecond()).fetch_all(self.connection()).await?)
+    /// The ids of what is pending in one conversation, or with an empty one in all. Each approval can be large.
+    pub async fn pending_in(&mut self, subject: &str, conversation: &str, now: Timestamp) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM approvals \
+            WHERE state = 'pending' AND subject = $1 AND expires_at > $2 AND ($3 = '' OR conversation = $3)";
+        let select = query_scalar(sql).bind(subject).bind(now.as_millisecond()).bind(conversation);
+        Ok(select.fetch_all(self.connection()).await?)
     }
 
-    pub async fn count_pending(&mut self, subject: &str, now: Timestamp) -> Result<i64> {
-        let sql = "SELECT COUNT(*) FROM approvals WHERE state = 'pending' AND subject = $1 AND expires_at > $2";
-        Ok(query_scalar(sql).bind(subject).bind(now.as_millisecond()).fetch_one(self.connection()).await?)
+    /// How many approvals are pending for the subject, and how many of those the credential asked for.
+    pub async fn count_pending(&mut self, subject: &str, credential: &str, now: Timestamp) -> Result<(i64, i64)> {
+        let sql = "SELECT COUNT(*), COUNT(CASE WHEN credential = $3 THEN 1 END) FROM approvals \
+            WHERE state = 'pending' AND subject = $1 AND expires_at > $2";
+        let select = query_as(sql).bind(subject).bind(now.as_millisecond()).bind(credential);
+        Ok(select.fetch_one(self.connection()).await?)
     }
 
     pub async fn put_approval(&mut self, approval: &Approval) -> Result<()> {
         let Approval { id, subject, conversation, question, state, created_at, expires_at, .. } = approval;
-        let sql = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
-            ON CONFLICT (id) DO UPDATE SET state = $5, expires_at = $7, sealed = $8";
+        let sql = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) \
+            ON CONFLICT (id) DO UPDATE SET state = $5, expires_at = $7, sealed = $9";
         let insert = query(sql).bind(id).bind(subject).bind(conversation).bind(question).bind(<&str>::from(state));
-        let insert = insert.bind(created_at.as_millisecond()).bind(expires_at.as_millisecond());
+        let insert =
+            insert.bind(created_at.as_millisecond()).bind(expires_at.as_millisecond()).bind(&approval.credential);
         insert.bind(self.store.seal.close(id, approval)?).execute(self.connection()).await?;
         Ok(())
     }

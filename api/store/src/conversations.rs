@@ -21,6 +21,7 @@ pub const CARRIED: &str = "carried:";
 pub(crate) const MAX_TAINTED: i64 = 1_000_000;
 /// How many conversations one transaction forgets, so that calls get their turn in between.
 const FORGOTTEN_AT_ONCE: u64 = 2000;
+const DELETE_TAINT: &str = "DELETE FROM taints WHERE subject = $1 AND conversation = $2";
 
 impl Transaction<'_> {
     pub async fn taint(&mut self, subject: &str, conversation: &str) -> Result<Option<Taint>> {
@@ -29,7 +30,7 @@ impl Transaction<'_> {
         Ok(row.map(|(server, tool, at)| Taint { server, tool, time: time::from_column(at) }))
     }
 
-    /// In each of the conversations, the first taint stands.
+    /// In each of the conversations, the first taint stands. Past the limit nothing is added, and the transaction can go on.
     pub async fn add_taint(&mut self, subject: &str, conversations: &[&str], taint: &Taint) -> Result<()> {
         let rows = Vec::from_iter((5..).take(conversations.len()).map(|place| format!("($1, ${place}, $2, $3, $4)")));
         let sql = format!("INSERT INTO taints VALUES {} ON CONFLICT DO NOTHING RETURNING conversation", rows.join(","));
@@ -38,6 +39,10 @@ impl Transaction<'_> {
         let added: Vec<String> = insert.fetch_all(self.connection()).await?;
         let counted = added.iter().filter(|id| !id.starts_with(CARRIED)).count();
         if counted > 0 && self.count_taints(subject, counted as i64).await? > MAX_TAINTED {
+            for id in &added {
+                query(DELETE_TAINT).bind(subject).bind(id).execute(self.connection()).await?;
+            }
+            self.count_taints(subject, -(counted as i64)).await?;
             return Err(Error::TooManyConversations);
         }
         Ok(())
@@ -45,8 +50,8 @@ impl Transaction<'_> {
 
     pub async fn clear_taint(&mut self, subject: &str, conversation: &str) -> Result<()> {
         self.note_revocation().await?;
-        let delete = query("DELETE FROM taints WHERE subject = $1 AND conversation = $2");
-        let removed = delete.bind(subject).bind(conversation).execute(self.connection()).await?.rows_affected();
+        let delete = query(DELETE_TAINT).bind(subject).bind(conversation);
+        let removed = delete.execute(self.connection()).await?.rows_affected();
         if removed > 0 && !conversation.starts_with(CARRIED) {
             self.count_taints(subject, -1).await?;
         }

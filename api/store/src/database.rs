@@ -10,7 +10,7 @@ use std::time::Duration;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::MigrateError;
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AnyPool, ConnectOptions, Executor};
+use sqlx::{AnyPool, ConnectOptions, Connection, Executor};
 
 use crate::{Error, Result, Store};
 
@@ -21,6 +21,8 @@ const POSTGRES_LIMITS: &str = "SET idle_in_transaction_session_timeout = '10s'; 
     SET statement_timeout = '60s'; SET default_transaction_isolation = 'read committed'";
 /// SQLSTATEs: a failed connection, too many connections, a lock that is held, a start or a shutdown.
 const PASSING_STATES: [&str; 4] = ["08", "53300", "55P03", "57"];
+/// `SQLITE_CORRUPT` and `SQLITE_NOTADB`.
+const DAMAGE_CODES: [&str; 2] = ["11", "26"];
 
 #[derive(Clone, Copy)]
 pub enum Location<'a> {
@@ -76,9 +78,12 @@ pub async fn connect(location: Location<'_>) -> Result<Pools> {
         Location::Url(url) => (postgres(url)?, [8, 1, 3].map(|size| (size, POSTGRES_LIMITS))),
     };
     let options = options.disable_statement_logging();
-    if let Location::Url(_) = location {
-        // A pool would try until its time is up, and then not say what failed.
-        tokio::time::timeout(PATIENCE, options.connect()).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
+    // A pool would try until its time is up, and then not say what failed.
+    match location {
+        Location::File(_) => try_file(&options).await?,
+        Location::Url(_) => {
+            tokio::time::timeout(PATIENCE, options.connect()).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
+        }
     }
     let [writer, appender, reader] = pools.map(|(size, setup)| {
         let original = original.clone();
@@ -99,6 +104,18 @@ pub async fn connect(location: Location<'_>) -> Result<Pools> {
             .connect_lazy_with(options.clone())
     });
     Ok(Pools { writer, appender, reader })
+}
+
+async fn try_file(options: &AnyConnectOptions) -> Result<()> {
+    let mut connection = options.connect().await?;
+    let read = connection.execute("SELECT COUNT(*) FROM sqlite_schema").await;
+    connection.close().await?;
+    match read {
+        Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| DAMAGE_CODES.contains(&&*code)) => {
+            Err(Error::Damaged)
+        }
+        read => Ok(read.map(drop)?),
+    }
 }
 
 fn postgres(url: &str) -> Result<AnyConnectOptions> {

@@ -51,6 +51,8 @@ pub enum Error {
     TooManyConversations,
     #[error("the database was written with another key: restore the master.key that belongs to it")]
     WrongKey,
+    #[error("the file is damaged, or is no SQLite database: restore it from a backup")]
+    Damaged,
     #[error("the database URL must have the form postgres://user:password@host/database")]
     BadUrl,
     #[error("more than its user and password has changed, which takes a restart")]

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Fault, meaning, rules};
 use crate::{Kind, Resource, Secret};
 
+pub(super) const SECRET_SECTIONS: [&str; 2] = ["data", "stringData"];
 const SECRET_FIELDS: [&str; 7] = ["apiVersion", "kind", "metadata", "data", "stringData", "type", "immutable"];
 /// The last two are in what `mcplane get` prints, and are ignored.
 const RESOURCE_FIELDS: [&str; 6] = ["apiVersion", "kind", "metadata", "spec", "status", "secretKeys"];
@@ -26,7 +27,12 @@ const ASSIGNED_METADATA: [&str; 11] = [
 ];
 
 /// Checks one object as the Kubernetes API would, unknown fields included.
-pub fn decode(mut object: Value) -> Result<Resource, Vec<Fault>> {
+pub fn decode(object: Value) -> Result<Resource, Vec<Fault>> {
+    decode_naming_keys(object).map_err(without_secret_keys)
+}
+
+/// The faults can still be placed, and must pass [`without_secret_keys`] before anyone sees them.
+pub(super) fn decode_naming_keys(mut object: Value) -> Result<Resource, Vec<Fault>> {
     let blanks = blank_secret_values(&object);
     drop_nulls(&mut object);
     let kind = kind_of(&object).map_err(|fault| vec![fault])?;
@@ -37,18 +43,29 @@ pub fn decode(mut object: Value) -> Result<Resource, Vec<Fault>> {
 
 /// Reads back what [`Resource::expose`] wrote. Rules are not run: stored resources outlive changes to them.
 pub fn restore(object: Value) -> Result<Resource, Vec<Fault>> {
-    typed(kind_of(&object).map_err(|fault| vec![fault])?, &object)
+    typed(kind_of(&object).map_err(|fault| vec![fault])?, &object).map_err(without_secret_keys)
+}
+
+/// After a slip such as `{key:value}` or `{key: val,ue}`, what YAML reads as a key is the secret.
+pub(super) fn without_secret_keys(mut faults: Vec<Fault>) -> Vec<Fault> {
+    for fault in &mut faults {
+        if let Some((section, _)) = fault.field.split_once('.').filter(|(first, _)| SECRET_SECTIONS.contains(first)) {
+            fault.field = section.into();
+        }
+    }
+    faults
 }
 
 /// YAML reads a value that begins with `!` or `#` as no value at all.
 fn blank_secret_values(object: &Value) -> Vec<Fault> {
-    let values = ["data", "stringData"]
+    let values = SECRET_SECTIONS
         .into_iter()
         .flat_map(|field| object[field].as_object().into_iter().flatten().map(move |value| (field, value)));
     let blanks = values.filter(|(_, (_, value))| value.is_null());
     blanks
         .map(|(field, (key, _))| {
-            Fault::at(format!("{field}.{key}"), "has no value; if it begins with ! or #, put it in quotes")
+            let cause = "a key has no value; put a space after its colon, and the value in quotes";
+            Fault::at(format!("{field}.{key}"), cause)
         })
         .collect()
 }

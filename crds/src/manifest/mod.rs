@@ -13,16 +13,21 @@ use std::{fmt, thread};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
-use serde_saphyr::{Options, UserMessageFormatter};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{Error, Options, UserMessageFormatter};
 
 pub use self::decode::{decode, restore};
+use self::decode::{decode_naming_keys, without_secret_keys};
 use crate::Resource;
 
 /// The largest manifest, in bytes.
 pub const MAX_BYTES: usize = 4 << 20;
+const MAX_DOCUMENTS: usize = 20_000;
+const MAX_NODES: usize = 250_000;
+const MAX_DEPTH: usize = 64;
 const OBJECTS_WORTH_A_THREAD: usize = 32;
 
-/// One thing wrong with a manifest. It never quotes a Secret's value.
+/// One thing wrong with a manifest. It never quotes a Secret's value, or a key that could be one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Fault {
     /// Line and column, where the fault has a place in a text.
@@ -94,14 +99,15 @@ pub fn parse(text: &str) -> Result<Vec<Resource>, Vec<Fault>> {
         place: outline.find(document, &format!("{prefix}{}", fault.field)),
         ..fault
     };
-    Err(faults.into_iter().map(place).collect())
+    Err(without_secret_keys(faults.into_iter().map(place).collect()))
 }
 
 /// On all cores where there are many, since validating them is most of the time that a start takes.
 fn decode_all(mut objects: Vec<Value>) -> Vec<Result<Resource, Vec<Fault>>> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let share = objects.len().div_ceil(cores).max(OBJECTS_WORTH_A_THREAD);
-    let decode_each = |objects: &mut [Value]| Vec::from_iter(objects.iter_mut().map(Value::take).map(decode));
+    let decode_each =
+        |objects: &mut [Value]| Vec::from_iter(objects.iter_mut().map(Value::take).map(decode_naming_keys));
     thread::scope(|scope| {
         let mut shares = objects.chunks_mut(share);
         let own = shares.next().unwrap_or_default();
@@ -123,13 +129,31 @@ fn objects(mut document: Value) -> Vec<(String, Value)> {
 }
 
 fn options() -> Options {
+    let budget = serde_saphyr::budget! { max_documents: MAX_DOCUMENTS, max_nodes: MAX_NODES, max_depth: MAX_DEPTH };
     // No snippets: the line beside a mistake may hold a secret.
-    serde_saphyr::options! { with_snippet: false, budget: serde_saphyr::budget! { max_documents: 20_000 } }
+    serde_saphyr::options! { with_snippet: false, budget: budget }
 }
 
-fn syntax_fault(error: serde_saphyr::Error) -> Vec<Fault> {
+fn syntax_fault(error: Error) -> Vec<Fault> {
     let place = error.location().map(|location| (location.line(), location.column()));
-    let message = error.render_with_formatter(&UserMessageFormatter);
-    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-    vec![Fault { place, ..Fault::at("", format!("not valid YAML: {cause}")) }]
+    let cause = match &error {
+        Error::Budget { breach, .. } => format!("the manifest is over the limit {}", limit(breach)),
+        // The key may be a mistyped secret.
+        Error::DuplicateMappingKey { .. } => "not valid YAML: duplicate mapping key".into(),
+        _ => {
+            let message = error.render_with_formatter(&UserMessageFormatter);
+            format!("not valid YAML: {}", message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause))
+        }
+    };
+    vec![Fault { place, ..Fault::at("", cause) }]
+}
+
+fn limit(breach: &BudgetBreach) -> String {
+    match breach {
+        BudgetBreach::Documents { .. } => format!("of {MAX_DOCUMENTS} documents"),
+        BudgetBreach::Nodes { .. } => format!("of {MAX_NODES} YAML nodes"),
+        BudgetBreach::Depth { .. } => format!("of {MAX_DEPTH} levels of nesting"),
+        // Within the other limits, only these can get a text this far.
+        _ => "on YAML anchors, aliases and merge keys".into(),
+    }
 }

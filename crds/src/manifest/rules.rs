@@ -7,6 +7,7 @@ use kube::core::cel::{CompiledSchema, Validator, compile_schema};
 use serde_json::{Value, json};
 
 use super::Fault;
+use super::decode::SECRET_SECTIONS;
 use crate::{Kind, McpInstance, McpPolicy, McpServer, McpToolset, Secret};
 
 static VALIDATOR: LazyLock<Validator> = LazyLock::new(Validator::new);
@@ -77,10 +78,11 @@ fn check_sizes(schema: &CompiledSchema, value: &Value, field: &str, faults: &mut
 
 fn secret_keys(secret: &Value) -> Vec<Fault> {
     let mut faults = Vec::new();
-    for section in ["data", "stringData"] {
+    for section in SECRET_SECTIONS {
         let keys = secret[section].as_object().into_iter().flat_map(|values| values.keys());
-        if keys.into_iter().any(|key| !Secret::is_key(key)) {
-            faults.push(Fault::at(section, "a key must have 1 to 253 letters, digits, hyphens, dots and underscores"));
+        for key in keys.filter(|key| !Secret::is_key(key)) {
+            let cause = "a key must have 1 to 253 letters, digits, hyphens, dots and underscores";
+            faults.push(Fault::at(format!("{section}.{key}"), cause));
         }
     }
     faults

@@ -82,3 +82,29 @@ fn a_fault_never_quotes_a_secret() {
         assert!(!found.contains("4815162342"), "{found}");
     }
 }
+
+#[test]
+fn a_secret_that_is_read_as_a_key_is_placed_and_not_quoted() {
+    let slips =
+        ["t:4815162342", "4815162342a", "'t:4815162342': YQ==", "t:4815162342: [1]", "t:4815162342, t:4815162342"];
+    for section in ["data", "stringData"] {
+        for slip in slips {
+            let found = faults(&format!("{SECRET}{section}: {{a: YQ==,\n  {slip}}}\n"));
+            assert!(found.starts_with("5:") && !found.contains("4815162342"), "{slip} gave {found}");
+        }
+        let object = serde_json::json!({"apiVersion": "v1", "kind": "Secret", section: {"t:4815162342": null}});
+        assert_eq!(decode(object).unwrap_err()[0].field, section);
+    }
+}
+
+#[test]
+fn a_manifest_over_a_limit_is_told_which() {
+    for (text, limit) in [
+        ("--- a\n".repeat(20_002), "limit of 20000 documents"),
+        ("- a\n".repeat(250_001), "limit of 250000 YAML nodes"),
+        ("- ".repeat(65) + "a", "limit of 64 levels of nesting"),
+    ] {
+        let found = faults(&text);
+        assert!(found.ends_with(limit), "{found}");
+    }
+}

@@ -46,6 +46,23 @@ async fn away_from_a_terminal_a_call_gives_the_link_and_works_once_approved() {
 }
 
 #[tokio::test]
+async fn several_approvals_are_decided_at_once() {
+    let (instance, _upstream) = start().await;
+    let ask = async |conversation| asked(&instance, &["call", "web", "read", "--conversation", conversation]).await;
+    let [a, b, c, d] = [ask("a").await, ask("b").await, ask("c").await, ask("d").await];
+    let is = |id: &str, state: &str| format!("{id} is {state}");
+    admin(&instance, &["deny"]).await.exits(2, "required");
+    admin(&instance, &["deny", &a, &b]).await.ok(&is(&a, "denied")).says(&is(&b, "denied"));
+    agent(&instance, &["deny", "--all"]).await.fails("Only a person");
+    admin(&instance, &["deny", "--all"]).await.ok(&is(&c, "denied")).says(&is(&d, "denied"));
+    admin(&instance, &["deny", "--all"]).await.ok("Nothing is waiting");
+
+    let [e, f, g] = [ask("e").await, ask("f").await, ask("g").await];
+    admin(&instance, &["approve", &e, &a, &f]).await.fails("denied").never_says(&is(&f, "allowed"));
+    admin(&instance, &["approve", &f, &g, "--scope", "always"]).await.ok(&is(&f, "allowed")).says(&is(&g, "allowed"));
+}
+
+#[tokio::test]
 async fn a_grant_for_always_is_listed_and_revoked() {
     let (instance, _upstream) = start().await;
     let id = asked(&instance, &["call", "web", "read"]).await;

@@ -216,13 +216,14 @@ async fn a_policy_grants_only_whom_and_what_it_names_while_it_exists() {
 }
 
 #[tokio::test]
-async fn an_agent_cannot_bury_a_person_in_approvals() {
+async fn an_agent_cannot_bury_a_person_in_approvals_or_keep_another_from_asking() {
     let Scene { instance, .. } = &Scene::start().await;
     let mut last = String::new();
     for number in 0..100 {
         last = read(&instance.agent.in_conversation(&number.to_string()), "web").await.asks(CONSENT);
     }
     read(&instance.agent, "web").await.refused(429, "too_many_requests");
+    read(&instance.admin.issue(json!({"subject": "owner"})).await, "web").await.asks(CONSENT);
     instance.admin.allow(&last).await;
     read(&instance.agent, "web").await.asks(CONSENT);
 }

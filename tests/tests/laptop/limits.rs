@@ -114,6 +114,20 @@ async fn connections_with_no_credential_make_way_and_a_callers_stays() {
 }
 
 #[tokio::test]
+async fn a_client_that_sends_all_before_it_reads_gets_its_refusal_and_one_that_never_stops_is_dropped() {
+    let Instance { agent, .. } = &Instance::start(&[]).await;
+    let request = head(agent, "POST /mcp", 30 << 20) + &" ".repeat(30 << 20);
+    let said = rest_of(send(agent, &request).await).await;
+    assert!(said.starts_with("HTTP/1.1 413") && said.contains("limit of 8 MiB"), "{said}");
+
+    let (mut endless, mut mebibytes) = (send(agent, &head(agent, "POST /mcp", 1 << 40)).await, 0);
+    while endless.write_all(&request.as_bytes()[..1 << 20]).await.is_ok() {
+        mebibytes += 1;
+        assert!(mebibytes < 128);
+    }
+}
+
+#[tokio::test]
 async fn bodies_that_never_end_use_up_their_callers_memory_and_no_others() {
     let Scene { instance, .. } = &Scene::with(&[standing_grant(&["web"])]).await;
     let noisy = instance.admin.issue(json!({})).await;
@@ -341,8 +355,11 @@ async fn at_the_limit_of_conversations_no_taint_is_dropped_until_a_person_forget
     let (instance, old) = (&scene.instance, scene.tainted("old").await);
     execute(instance, "UPDATE taints SET tainted_at = 1000; UPDATE taint_counts SET conversations = 999999");
     let (last, beyond) = (scene.tainted("last").await, instance.agent.in_conversation("beyond"));
-    consent(instance, &beyond, "web").await;
-    names_limit(read(&beyond, "web").await, "1000000 tainted conversations");
+    decide(&instance.admin, &read(&beyond, "web").await.asks(CONSENT), "call").await.ok();
+    for _ in 0..2 {
+        names_limit(read(&beyond, "web").await, "1000000 tainted conversations");
+    }
+    assert_eq!(beyond.get("/v1/conversations/beyond").await.ok()["tainted"], false);
     assert_eq!(scene.web.calls().len(), 2);
     read(&old, "web").await.ok();
     write(&old, "notes", "a").await.asks(REVIEW);

@@ -104,6 +104,8 @@ async fn a_mistake_beside_a_secret_in_a_file_does_not_put_it_in_the_log() {
         "stringData: {key: [@]}",
         "data: {key: '@!'}",
         "stringData: @",
+        "stringData: {key:@}",
+        "data: {key:@}",
         "stringData: {key: \"@}",
         "stringData: {key: *@}",
         "stringData: {key: !!int @}",

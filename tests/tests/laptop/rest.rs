@@ -64,7 +64,8 @@ async fn a_request_that_is_ambiguous_malformed_or_too_large_reaches_no_server() 
         let chunks = futures::stream::iter([Ok::<_, std::io::Error>(vec![b' '; (8 << 20) + 1])]);
         Reply::to(posting(agent, path).body(reqwest::Body::wrap_stream(chunks))).await.refused(413, "too_large");
     }
-    read(&agent.in_conversation(&"x".repeat(257)), "web").await.refused(400, "invalid_request");
+    let long = read(&agent.in_conversation(&"x".repeat(257)), "web").await.refused(400, "invalid_request");
+    assert_eq!(long["detail"], "A conversation id has 1 to 256 bytes, and this one has 257.");
     assert!(web.calls().is_empty());
     for (path, template) in routes {
         Reply::to(posting(agent, path).body(template.replace('@', r#""{\"b\":1}""#))).await.ok();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use mcplane_tests::{Instance, standing_grant};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
@@ -60,7 +61,7 @@ async fn a_lost_database_gives_refusals_and_heals_when_it_is_back() {
 }
 
 #[tokio::test]
-async fn a_start_on_the_wrong_key_or_a_newer_or_missing_store_says_so_and_changes_nothing() {
+async fn a_start_on_the_wrong_key_or_a_newer_missing_or_damaged_store_says_so_and_changes_nothing() {
     let mut scene = Scene::start().await;
     scene.tainted("kept").await;
     scene.instance.stop(Signal::TERM).await;
@@ -81,16 +82,48 @@ async fn a_start_on_the_wrong_key_or_a_newer_or_missing_store_says_so_and_change
         ("data/master.key", Some(String::new()), "master.key must hold"),
         ("data/master.key", None, "master.key is missing"),
         ("data/mcplane.db", None, "mcplane.db is missing"),
+        ("data/mcplane.db", Some("x".repeat(4096)), "the file is damaged"),
     ] {
         fs::rename(instance.path(name), instance.path("aside")).unwrap();
         other.into_iter().for_each(|text| fs::write(instance.path(name), text).unwrap());
         is_refused(cause).await;
         fs::rename(instance.path("aside"), instance.path(name)).unwrap();
     }
+    let whole = fs::read(instance.path("data/mcplane.db")).unwrap();
+    fs::write(instance.path("data/mcplane.db"), &whole[..20_000]).unwrap();
+    is_refused("the file is damaged").await;
+    fs::write(instance.path("data/mcplane.db"), whole).unwrap();
     execute(instance, mcplane_tests::LATER_MIGRATION);
     is_refused("a newer release of mcplane").await;
     execute(instance, "DELETE FROM _sqlx_migrations WHERE version = 9999");
 
     scene.instance.restart(Signal::TERM).await;
     write(&scene.instance.agent.in_conversation("kept"), "notes", "a").await.asks(REVIEW);
+}
+
+#[tokio::test]
+async fn a_start_makes_a_copied_directory_private_and_leaves_what_is_not_its_own() {
+    let mut instance = Instance::start(&[]).await;
+    let (data, mounted) = (instance.path("data"), instance.path("mounted"));
+    let mode = |name: &str| data.join(name).metadata().unwrap().permissions().mode() & 0o777;
+    let set_mode = |name: &str, mode| fs::set_permissions(data.join(name), PermissionsExt::from_mode(mode)).unwrap();
+    let files = ["master.key", "admin.token", "agent.token", "mcplane.db", "clients/one"];
+    instance.stop(Signal::TERM).await;
+    fs::create_dir(data.join("clients")).unwrap();
+    fs::write(data.join("clients/one"), "").unwrap();
+    files.iter().for_each(|name| set_mode(name, 0o644));
+    set_mode("", 0o755);
+    instance.restart(Signal::TERM).await;
+    assert_eq!((files.map(mode), ["", "clients"].map(mode)), ([0o600; 5], [0o700; 2]));
+    assert!(instance.log().contains("master.key was open to other users"));
+
+    instance.stop(Signal::TERM).await;
+    fs::rename(data.join("master.key"), &mounted).unwrap();
+    symlink(mounted, data.join("master.key")).unwrap();
+    fs::write(data.join("notes"), "").unwrap();
+    ["master.key", "notes", "admin.token"].iter().for_each(|name| set_mode(name, 0o644));
+    set_mode("", 0o755);
+    instance.restart(Signal::TERM).await;
+    assert_eq!(["", "master.key", "notes", "admin.token"].map(mode), [0o755, 0o644, 0o644, 0o600]);
+    assert!(instance.log().contains("master.key is open to other users"));
 }

@@ -24,7 +24,8 @@ fn taint(tool: &str, second: i64) -> Taint {
 
 fn approval(id: &str, subject: &str, second: i64) -> Approval {
     let approval = json!({
-        "id": id, "kind": "write_review", "subject": subject, "conversation": "chat", "question": subject, "call": "",
+        "id": id, "kind": "write_review", "subject": subject, "credential": id, "conversation": "chat",
+        "question": subject, "call": "",
         "server": "web", "identity": "", "destination": "", "tool": "write", "definition": "", "arguments": "{\"a\":1}",
         "exempt_tools": [], "state": "pending", "created_at": at(second), "expires_at": at(second + 10),
     });
@@ -102,7 +103,11 @@ async fn an_approval_counts_until_it_is_decided_lapses_or_expires() {
 
         let mut records = store.begin().await.unwrap();
         records.put_approval(&Approval { state: ApprovalState::Allowed, ..approval("late", "ann", 5) }).await.unwrap();
-        assert_eq!(records.count_pending("ann", at(6)).await.unwrap(), 1);
+        assert_eq!(records.count_pending("ann", "early", at(6)).await.unwrap(), (1, 1));
+        assert_eq!(records.count_pending("ann", "late", at(6)).await.unwrap(), (1, 0));
+        for (conversation, ids) in [("chat", &["early"][..]), ("", &["early"]), ("other", &[])] {
+            assert_eq!(records.pending_in("ann", conversation, at(6)).await.unwrap(), ids);
+        }
         assert_eq!(records.live_approvals("ann", at(6)).await.unwrap().len(), 2);
         records.lapse_approvals("ann", "chat", ApprovalState::Allowed).await.unwrap();
         let live = records.live_approvals("ann", at(6)).await.unwrap();

@@ -126,6 +126,9 @@ impl Explanation {
                 self.note("review", "pass", "It needs no review, or has passed it.");
                 return Some(());
             }
+            Ruling::Forbidden(full) if full.code == Code::TooManyRequests => {
+                return self.require("consent", Err(full), None);
+            }
             Ruling::Forbidden(denial) => return self.require("policy", Err(denial), None),
             Ruling::Ask(approval) => (approval, true),
             Ruling::Denied(approval) => (approval, false),

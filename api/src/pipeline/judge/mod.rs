@@ -20,7 +20,9 @@ use crate::problem::{Code, Problem, Result};
 use crate::signer::random_id;
 
 pub const PENDING_FOR: SignedDuration = SignedDuration::from_mins(15);
-const MAX_PENDING: i64 = 100;
+const MAX_PENDING_OF_CREDENTIAL: i64 = 100;
+/// Larger, so that an agent in a loop does not keep its user's other agents from asking.
+const MAX_PENDING_OF_SUBJECT: i64 = 1000;
 
 /// Everything that a decision depends on, apart from the store.
 pub struct Case<'a> {
@@ -80,7 +82,7 @@ pub enum Ruling {
     Allow(Basis),
     Ask(Approval),
     Denied(Approval),
-    /// By a rule.
+    /// By a rule or a limit. An error would undo the transaction, which other calls share.
     Forbidden(Problem),
 }
 
@@ -135,17 +137,20 @@ pub async fn judge(store: &mut Transaction<'_>, case: &Case<'_>, now: Timestamp)
         (basis.reason, basis.rule) = ("reviewed", rule.map(|rule| rule.name.clone()));
     }
 
-    // Only now, so that consent to one call is still there once its review has passed too.
-    for approval in spent {
-        (basis.approver, basis.approval, basis.lasts) = (approval.decided_by.clone(), Some(approval.id.clone()), false);
-        store.put_approval(&approval.spent()).await?;
-    }
     if case.taints {
         let taint =
             Taint { server: case.call.server.into(), tool: case.tool().unwrap_or(case.call.method).into(), time: now };
         let is_unasked = ids_are_free && consents.iter().all(|grant| grant.conversation.is_empty());
         let names = [conversation, &carried.any, &carried.unasked];
-        store.add_taint(subject, if is_unasked { &names } else { &names[..2] }, &taint).await?;
+        match store.add_taint(subject, if is_unasked { &names } else { &names[..2] }, &taint).await {
+            Err(full @ mcplane_store::Error::TooManyConversations) => return Ok(Ruling::Forbidden(full.into())),
+            added => added?,
+        }
+    }
+    // Only now, so that consent to one call is still there if its review or a limit holds it up.
+    for approval in spent {
+        (basis.approver, basis.approval, basis.lasts) = (approval.decided_by.clone(), Some(approval.id.clone()), false);
+        store.put_approval(&approval.spent()).await?;
     }
     Ok(Ruling::Allow(basis))
 }
@@ -164,8 +169,15 @@ pub async fn consult(store: &mut Transaction<'_>, asked: Approval) -> Result<Res
     if let Some(pending) = in_state(ApprovalState::Pending).next() {
         return Ok(Err(Ruling::Ask(pending.clone())));
     }
-    if store.count_pending(&asked.subject, asked.created_at).await? >= MAX_PENDING {
-        return Err(Code::TooManyRequests.because(format!("{MAX_PENDING} approvals are already waiting for the user.")));
+    let (of_subject, of_credential) = store.count_pending(&asked.subject, &asked.credential, asked.created_at).await?;
+    for (count, limit, whose) in [
+        (of_credential, MAX_PENDING_OF_CREDENTIAL, "this credential"),
+        (of_subject, MAX_PENDING_OF_SUBJECT, "the user's credentials"),
+    ] {
+        if count >= limit {
+            let detail = format!("Nothing was sent: {limit} approvals for {whose} are already waiting for a person.");
+            return Ok(Err(Ruling::Forbidden(Code::TooManyRequests.because(detail))));
+        }
     }
     store.put_approval(&asked).await?;
     Ok(Err(Ruling::Ask(asked)))
@@ -210,6 +222,7 @@ impl<'a> Case<'a> {
             id: random_id(),
             kind,
             subject: auth.caller.subject.clone(),
+            credential: auth.caller.credential.clone(),
             conversation: conversation.id().into(),
             question: digest(&(
                 &auth.caller.subject,

@@ -160,3 +160,27 @@ async fn an_abandoned_call_costs_the_others_neither_their_leave_nor_their_taint(
     }
     assert!((20..300).contains(&abandoned), "{abandoned} of 320 were abandoned");
 }
+
+#[tokio::test]
+async fn a_limit_of_pending_approvals_is_a_ruling_for_the_credential_and_then_for_the_subject() {
+    let court = Court::new().await;
+    let call = court.call_in(&court.conversation);
+    let first = Case::own(&call).question(ApprovalKind::ExternalTools, None, None, minute(0));
+    let mut transaction = court.store.begin().await.unwrap();
+    let mut refusal = async |credential: u32| {
+        let asked =
+            Approval { id: random_id(), question: random_id(), credential: credential.to_string(), ..first.clone() };
+        match consult(&mut transaction, asked).await.unwrap() {
+            Err(Ruling::Ask(_)) => None,
+            Err(Ruling::Forbidden(problem)) => Some(problem.detail),
+            _ => panic!("neither asked nor refused"),
+        }
+    };
+    for credential in 0..10 {
+        for _ in 0..100 {
+            assert_eq!(refusal(credential).await, None);
+        }
+        assert!(refusal(credential).await.unwrap().contains("100 approvals for this credential"));
+    }
+    assert!(refusal(10).await.unwrap().contains("1000 approvals for the user's"));
+}

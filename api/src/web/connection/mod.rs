@@ -18,8 +18,10 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -33,6 +35,9 @@ const MAX_ANONYMOUS: usize = 4096;
 const MAX_HEAD_BYTES: usize = 128 << 10;
 /// hyper's own limit, up to which it needs no allocation.
 const MAX_HEADERS: usize = 100;
+/// How long, and how much, a client may go on sending after its last response.
+const LINGER: Duration = Duration::from_secs(10);
+const MAX_DISCARDED_BYTES: u64 = 64 << 20;
 
 tokio::task_local! {
     /// A request is handled in its connection's task.
@@ -150,16 +155,27 @@ async fn converse(mut socket: TcpStream, router: Router, patience: Duration, sto
         loop {
             tokio::select! {
                 biased;
-                _ = &mut connection => return,
+                _ = &mut connection => break None,
                 () = &mut stop => connection.as_mut().graceful_shutdown(),
-                phase = &mut stall => break phase,
+                phase = &mut stall => break Some(phase),
             }
         }
     };
-    if stalled_in == Phase::Head {
-        let patience = humantime::format_duration(patience);
-        refuse(&socket, StatusCode::REQUEST_TIMEOUT, &format!("did not come within {patience}"));
+    match stalled_in {
+        None => drop(stopping.run_until_cancelled(linger(&mut socket)).await),
+        Some(Phase::Head) => {
+            let patience = humantime::format_duration(patience);
+            refuse(&socket, StatusCode::REQUEST_TIMEOUT, &format!("did not come within {patience}"));
+        }
+        Some(_) => {}
     }
+}
+
+/// Closing with input unread resets the connection, and a client that is still sending then never sees its refusal.
+async fn linger(socket: &mut TcpStream) {
+    note_all_sent();
+    let _ = socket.shutdown().await;
+    let _ = timeout(LINGER, io::copy(&mut socket.take(MAX_DISCARDED_BYTES), &mut io::sink())).await;
 }
 
 fn refuse_large_head(socket: &TcpStream) {
