@@ -79,8 +79,12 @@ mod tests {
     #[test]
     fn a_pattern_is_let_through_at_every_offset() {
         let letters: String = ('a'..='z').cycle().take(60).collect();
-        for pattern in [5, 8, 15, 20, 39, 40, 60].map(|length| &letters[..length]) {
-            let sieve = Sieve::new([pattern, &letters.to_uppercase()].into());
+        let (patterns, long) = ([5, 8, 9, 15, 20, 39, 40, 60].map(|length| &letters[..length]), letters.to_uppercase());
+        for (pattern, others) in patterns.into_iter().flat_map(|pattern| [(pattern, 0), (pattern, FEW + 1)]) {
+            // With more than a few short patterns, these are found by their grams too.
+            let others = Vec::from_iter((0..others).map(|number| format!("{number:08}")));
+            let all = [pattern].into_iter().chain(others.iter().map(String::as_str)).chain([&*long]);
+            let sieve = Sieve::new(all.collect());
             assert_eq!(sieve.suspects(&"-".repeat(100)).next(), None);
             for (before, after) in (0..70).flat_map(|before| [(before, 0), (before, 50)]) {
                 let text = ["-".repeat(before), pattern.into(), "-".repeat(after)].concat();
