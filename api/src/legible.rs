@@ -50,8 +50,8 @@ fn escaped(piece: &str) -> Option<char> {
 /// A line of JSON with the same meaning, in which only what must be escaped or cannot be seen is. Else a sender could
 /// spell any word so that no person would know it.
 pub fn legible(json: &str) -> String {
-    let plain = |piece| match escaped(piece).map(|character| json::quote(&character.to_string())) {
-        Some(quoted) => visible(&quoted[1..quoted.len() - 1]),
+    let plain = |piece| match escaped(piece).map(|character| json::escape(&character.to_string())) {
+        Some(spelled) => visible(&spelled),
         None => visible(piece),
     };
     pieces(json).map(plain).collect()

@@ -25,6 +25,12 @@ pub fn quote(text: &str) -> String {
     serde_json::to_string(text).expect("a string always serialises")
 }
 
+/// Text as it is spelled between the quotes of a JSON string.
+pub fn escape(text: &str) -> String {
+    let quoted = quote(text);
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
 /// At least the first `count` characters of a JSON string's text, without decoding the rest of a long one.
 pub fn start_of_text(json: &str, count: usize) -> Option<Cow<'_, str>> {
     // The longest spelling of a character is a pair of escapes, and the cut may spoil one more.

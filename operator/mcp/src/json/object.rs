@@ -100,8 +100,7 @@ impl<'a> Object<'a> {
 
     /// Adds a member whose key comes from outside and is not yet there.
     pub fn push(&mut self, key: &str, json: impl Into<Cow<'a, str>>) {
-        let quoted = super::quote(key);
-        self.members.push((quoted[1..quoted.len() - 1].to_owned().into(), json.into()));
+        self.members.push((super::escape(key).into(), json.into()));
     }
 
     pub fn take(&mut self, key: &str) -> Option<Cow<'a, str>> {

@@ -17,7 +17,7 @@ use self::alphabet::{Alphabet, seldom_escaped_part};
 use self::folded::{Unfolded, unbroken_pieces};
 use self::sieve::Sieve;
 use self::spellings::{MIN_CHARS, Spelling};
-use crate::json::scan;
+use crate::json::{self, scan};
 
 pub const MARKER: &str = "[REDACTED]";
 /// A searcher takes far more memory than its patterns, so it knows only this much of each.
@@ -68,9 +68,8 @@ impl Redactor {
             false => vec![&**text],
         });
         let parts = Vec::from_iter(pieces.map(seldom_escaped_part));
-        let quoted = Vec::from_iter(parts.iter().map(|part| crate::json::quote(part)));
-        let in_json = quoted.iter().map(|quoted| &quoted[1..quoted.len() - 1]);
-        let sieve = Sieve::new(parts.iter().copied().chain(in_json).collect());
+        let in_json = Vec::from_iter(parts.iter().map(|part| json::escape(part)));
+        let sieve = Sieve::new(parts.iter().copied().chain(in_json.iter().map(String::as_str)).collect());
         let alphabet = Alphabet::of(all.iter().flat_map(|spelling| spelling.text.chars()));
         let sifted = Alphabet::of(parts.iter().flat_map(|part| part.chars()));
         Self { layers: vec![Arc::new(Layer { searcher, spellings: all, sieve })], alphabet, sifted }

@@ -24,8 +24,7 @@ pub fn of(secret: &str) -> Vec<Spelling> {
     let credential = trimmed.split_once(' ').filter(|(scheme, _)| is_scheme(scheme)).map(|(_, rest)| rest.trim());
     let login = credential.and_then(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok());
     let password = login.as_deref().and_then(|login| login.split_once(':')).map(|(_, password)| password);
-    let quoted = crate::json::quote(trimmed);
-    let in_json = &quoted[1..quoted.len() - 1];
+    let in_json = &*crate::json::escape(trimmed);
     let parts = credential.into_iter().chain(password.and(login.as_deref())).chain(password);
     let mut values: Vec<&str> = [secret, trimmed, in_json].into_iter().chain(parts).collect();
     values.dedup();
@@ -58,8 +57,7 @@ fn json_forms(value: &str) -> impl Iterator<Item = String> {
             let mut form = String::new();
             for run in value.split_inclusive(as_number) {
                 let plain = run.strip_suffix(as_number).unwrap_or(run);
-                let quoted = crate::json::quote(plain);
-                form += &quoted[1..quoted.len() - 1];
+                form += &crate::json::escape(plain);
                 for unit in run[plain.len()..].encode_utf16() {
                     let _ = if upper { write!(form, "\\u{unit:04X}") } else { write!(form, "\\u{unit:04x}") };
                 }
