@@ -108,17 +108,13 @@ impl Permit<'_> {
                 Ok(result) => is_modern && result.contains("input_required"),
                 Err(error) => peer.is_modern && rpc::code_of(error) == code::LEGACY_URL_ELICITATION_REQUIRED,
             };
-            if !may_go_on {
+            let last = match may_go_on {
+                true => timeout_at(deadline, Box::pin(self.next_round(reply, &mut params, peer))).await,
+                false => Ok(Some(reply)),
+            };
+            if let Some(last) = last.map_err(|_| self.failed(Failure::Timeout))? {
                 hold_until_sent(room);
-                return self.answer(reply);
-            }
-            match timeout_at(deadline, Box::pin(self.next_round(reply, &mut params, peer))).await {
-                Ok(Some(last)) => {
-                    hold_until_sent(room);
-                    return self.answer(last);
-                }
-                Ok(None) => {}
-                Err(_) => return Err(self.failed(Failure::Timeout)),
+                return self.answer(last);
             }
         }
     }
