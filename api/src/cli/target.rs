@@ -41,7 +41,8 @@ impl Whereabouts {
         let Some(url) = self.url.as_deref().filter(|_| self.token.is_none()) else { return Ok(None) };
         let (url, directory) = (parse_url(url)?, data_dir::locate(self.data_dir.clone())?);
         let local = data_dir::announced(&directory)?.as_deref().map(parse_url).transpose()?;
-        let file = directory.join("logins").join(&mcplane_crds::digest(&url.as_str().trim_end_matches('/'))[..32]);
+        let file =
+            directory.join(data_dir::LOGINS_DIR).join(&mcplane_crds::digest(&url.as_str().trim_end_matches('/'))[..32]);
         Ok(local.is_none_or(|local| !names(&url, &local)).then_some((url, file)))
     }
 

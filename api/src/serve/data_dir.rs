@@ -18,6 +18,12 @@ use crate::{files, signer};
 /// Holds the URL of the instance, which keeps it locked for as long as the port is its own.
 const URL_FILE: &str = "url";
 pub const LOCK_FILE: &str = "lock";
+pub const LOG_FILE: &str = "serve.log";
+pub const RECOLLECTION_FILE: &str = "last-start.json";
+/// The tokens and logins of `connect`.
+pub const CLIENTS_DIR: &str = "clients";
+/// The tokens of `mcplane login`.
+pub const LOGINS_DIR: &str = "logins";
 const DATABASE: &str = "mcplane.db";
 /// Says that there has been a database. A new one in its place would hold no taint and no claim.
 const DATABASE_MARK: &str = "initialized";
@@ -29,10 +35,10 @@ const OTHER_ENTRIES: [&str; 10] = [
     URL_FILE,
     LOCK_FILE,
     DATABASE_MARK,
-    "last-start.json",
-    "serve.log",
-    "clients",
-    "logins",
+    RECOLLECTION_FILE,
+    LOG_FILE,
+    CLIENTS_DIR,
+    LOGINS_DIR,
 ];
 const POSTGRES_FAILED: &str = "cannot open the PostgreSQL database";
 const DATABASE_RETRY: Duration = Duration::from_secs(2);

@@ -9,9 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Arguments;
-use super::data_dir::DataDir;
-
-const FILE: &str = "last-start.json";
+use super::data_dir::{DataDir, RECOLLECTION_FILE};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,7 +29,7 @@ impl Recollection {
         arguments.extend(given.allowed_hosts.iter().map(|host| format!("--allowed-host={host}")));
         let directory = std::env::current_dir().ok().filter(|path| path.to_str().is_some() && !given.files.is_empty());
         let uses_postgres = data.uses_postgres();
-        data.write(FILE, &serde_json::to_string(&Self { directory, arguments, uses_postgres })?).map(drop)
+        data.write(RECOLLECTION_FILE, &serde_json::to_string(&Self { directory, arguments, uses_postgres })?).map(drop)
     }
 
     /// SQLite would be empty or out of date, and so would have forgotten taint and revocations.
@@ -39,13 +37,13 @@ impl Recollection {
         ensure!(
             data.uses_postgres() || !Self::read(&data.path)?.uses_postgres,
             "this instance last ran on PostgreSQL: give --database-url, or delete {} to use SQLite",
-            data.path.join(FILE).display()
+            data.path.join(RECOLLECTION_FILE).display()
         );
         Ok(())
     }
 
     pub fn read(data: &Path) -> Result<Self> {
-        let path = data.join(FILE);
+        let path = data.join(RECOLLECTION_FILE);
         let read = match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),

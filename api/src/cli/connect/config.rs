@@ -14,6 +14,7 @@ use crate::cli::client::{Client, Json, Refusal};
 use crate::cli::output::{self, Format, text};
 use crate::files;
 use crate::problem::Code;
+use crate::serve::data_dir;
 
 #[derive(Clone, Copy, ValueEnum, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -62,7 +63,7 @@ pub async fn print(app: App, arguments: &Arguments, options: &Options) -> Result
 async fn token_file(app: App, arguments: &Arguments, options: &Options) -> Result<Option<PathBuf>> {
     let (whereabouts, name) = (&options.whereabouts, <&str>::from(app));
     let purpose = digest(&(whereabouts.url()?.map(String::from), &arguments.toolset));
-    let file = whereabouts.directory()?.join("clients").join(format!("{name}-{}.token", &purpose[..8]));
+    let file = whereabouts.directory()?.join(data_dir::CLIENTS_DIR).join(format!("{name}-{}.token", &purpose[..8]));
     if file.exists() {
         match Client::new(whereabouts.for_agent(Some(&file))?)?.get(&["whoami"]).send().await {
             Err(error) if Refusal::of(&error, Code::Unauthenticated).is_some() => {}

@@ -14,7 +14,6 @@ use crate::cli::target::Whereabouts;
 use crate::files;
 use crate::serve::{Recollection, data_dir};
 
-const LOG_FILE: &str = "serve.log";
 const STARTING_FILE: &str = "starting";
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -27,7 +26,7 @@ pub async fn ensure_running(whereabouts: &Whereabouts) -> Result<()> {
         return Ok(());
     }
     files::create_private_directory(&directory)?;
-    let (turn, log) = (data_dir::touch(&directory.join(STARTING_FILE))?, directory.join(LOG_FILE));
+    let (turn, log) = (data_dir::touch(&directory.join(STARTING_FILE))?, directory.join(data_dir::LOG_FILE));
     let is_held = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
     let mut child = None;
     while !is_running()? {

@@ -16,6 +16,7 @@ use url::Url;
 use self::attempt::Attempt;
 use self::kept::{Kept, LoginFile, Store};
 use crate::cli::target::Whereabouts;
+use crate::serve::data_dir;
 
 #[derive(clap::Args, Clone)]
 pub struct Settings {
@@ -47,7 +48,8 @@ impl Login {
         let mut resource = gateway.clone();
         resource.path_segments_mut().expect("an http URL has a path").pop_if_empty().push("mcp");
         let purpose = mcplane_crds::digest(&(resource.as_str(), &settings.profile, &settings.client_id));
-        let file = LoginFile(whereabouts.directory()?.join("clients").join(format!("{}.login", &purpose[..32])));
+        let file =
+            LoginFile(whereabouts.directory()?.join(data_dir::CLIENTS_DIR).join(format!("{}.login", &purpose[..32])));
         let http = Arc::new(default_oauth_http_client()?);
         Ok(Some(Arc::new(Self {
             gateway,
