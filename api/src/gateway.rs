@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use mcplane_operator::connection::Connections;
-use mcplane_operator::desired::{Desired, Resources};
+use mcplane_plan::desired::{Desired, Resources};
 use mcplane_store::Store;
+use mcplane_upstream::connection::Connections;
 use secrecy::SecretString;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use mcplane_crds::manifest::Fault;
-use mcplane_operator::desired::WriteError;
+use mcplane_plan::desired::WriteError;
 use mcplane_store::ApprovalKind;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -149,7 +149,7 @@ const MAX_EXCERPT_BYTES: usize = 128;
 
 /// Outside text, cut to a length that a message can carry.
 pub fn excerpt(text: &str) -> String {
-    if mcplane_operator::keys::holds_token(text) {
+    if mcplane_plan::keys::holds_token(text) {
         mcplane_mcp::REDACTED.into()
     } else {
         text[..text.floor_char_boundary(MAX_EXCERPT_BYTES)].into()

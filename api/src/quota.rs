@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use mcplane_mcp::{Failure, MAX_HELD_BYTES, Room};
-use mcplane_operator::connection::Link;
+use mcplane_upstream::connection::Link;
 use parking_lot::Mutex;
 
 use crate::identity::Caller;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use mcplane_operator::connection::Snapshot;
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
+use mcplane_upstream::connection::Snapshot;
 use parking_lot::Mutex;
 
 use crate::gateway::Gateway;

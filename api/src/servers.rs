@@ -5,8 +5,8 @@ use std::sync::Arc;
 use kube::api::ObjectMeta;
 use mcplane_crds::server::Reason;
 use mcplane_crds::{API_VERSION, Kind, McpServerSpec, McpServerStatus, origin};
-use mcplane_operator::connection::{Rehearsal, Snapshot};
-use mcplane_operator::plan::Planned;
+use mcplane_plan::plan::Planned;
+use mcplane_upstream::connection::{Rehearsal, Snapshot};
 use schemars::JsonSchema;
 use serde::Serialize;
 

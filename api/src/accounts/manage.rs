@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mcplane_crds::server::Reason;
-use mcplane_operator::connection::{Link, Token};
 use mcplane_store::{Account, Event};
+use mcplane_upstream::connection::{Link, Token};
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
@@ -125,7 +125,7 @@ impl Gateway {
         if !(1..=MAX_KEY_BYTES).contains(&key.len()) || !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
             return Err(Code::InvalidRequest.because("A key is one line of ASCII, of at most 16 KiB."));
         }
-        if mcplane_operator::keys::holds_token(key) {
+        if mcplane_plan::keys::holds_token(key) {
             return Err(Code::InvalidRequest.because("That is a token for mcplane, which no server may have."));
         }
         let reason_for = async |key: &str| {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use mcplane_crds::server::Flow;
 use mcplane_mcp::Failure;
-use mcplane_operator::connection::{Token, Tokens, Wanted};
+use mcplane_upstream::connection::{Token, Tokens, Wanted};
 use rmcp::transport::auth::{
     AuthError, ClientCredentialsConfig, CredentialStore, InMemoryCredentialStore, StoredCredentials,
 };

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use mcplane_crds::server::Pinning;
 use mcplane_crds::{Kind, digest};
-use mcplane_operator::catalog::{Offer, Pins, Rule, digest_of};
-use mcplane_operator::connection::{Link, Unavailable};
 use mcplane_store::Event;
+use mcplane_upstream::catalog::{Offer, Pins, Rule, digest_of};
+use mcplane_upstream::connection::{Link, Unavailable};
 use schemars::JsonSchema;
 use serde::Serialize;
 use similar::TextDiff;

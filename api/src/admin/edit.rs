@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use mcplane_crds::{Kind, McpInstance, McpServer, Resource, Secret, gate, manifest, origin};
-use mcplane_operator::desired::{Desired, Write};
+use mcplane_plan::desired::{Desired, Write};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use mcplane_crds::server::Reason;
 use mcplane_crds::{API_VERSION, Kind, McpInstance, McpServer, Resource, gate, instance, manifest};
-use mcplane_operator::connection::Rehearsal;
-use mcplane_operator::plan::{Plan, Planned, plan};
+use mcplane_plan::plan::{Plan, Planned, plan};
 use mcplane_store::Event;
+use mcplane_upstream::connection::Rehearsal;
 use secrecy::SecretString;
 use serde_json::{Value, json};
 

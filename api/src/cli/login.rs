@@ -1,7 +1,7 @@
 //! `mcplane login`: from a terminal's token to the console, or from the console's login to a terminal's token.
 
 use anyhow::{Context, Result, ensure};
-use mcplane_operator::keys;
+use mcplane_plan::keys;
 use reqwest::Method;
 use serde_json::json;
 use url::Url;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use mcplane_operator::keys::KEY;
+use mcplane_plan::keys::KEY;
 
 use crate::serve::data_dir::DataDir;
 

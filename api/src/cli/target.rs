@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use mcplane_operator::keys::{ADMIN_TOKEN, AGENT_TOKEN};
+use mcplane_plan::keys::{ADMIN_TOKEN, AGENT_TOKEN};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 

@@ -7,7 +7,7 @@ use axum::{Extension, Json};
 use http::HeaderMap;
 use http::header::SET_COOKIE;
 use jiff::{SignedDuration, Timestamp};
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;

@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::response::Html;
 use kube::api::ObjectMeta;
 use mcplane_crds::origin;
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
 use mcplane_store::Decision;
 use serde_json::json;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use mcplane_crds::instance::IdentityProvider;
 use mcplane_crds::{McpInstanceSpec, digest};
-use mcplane_operator::desired::Desired;
-use mcplane_operator::keys;
+use mcplane_plan::desired::Desired;
+use mcplane_plan::keys;
 use mcplane_store::Event;
 use serde::{Deserialize, Serialize};
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use mcplane_crds::instance::Role;
 use mcplane_crds::{McpInstanceSpec, McpServer, gate};
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};

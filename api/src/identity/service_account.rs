@@ -9,7 +9,7 @@ use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewStatus};
 use kube::Api;
 use kube::api::PostParams;
 use mcplane_crds::McpInstanceSpec;
-use mcplane_operator::cluster::bounded;
+use mcplane_kube::bounded;
 use quick_cache::sync::Cache;
 use serde::Deserialize;
 use serde::de::IgnoredAny;

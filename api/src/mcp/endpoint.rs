@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::Uri;
-use mcplane_operator::catalog::Naming;
+use mcplane_upstream::catalog::Naming;
 
 use crate::gateway::Gateway;
 use crate::identity::Caller;

@@ -8,8 +8,8 @@ use mcplane_mcp::Failure;
 use mcplane_mcp::client::implementation;
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Reply, code, meta};
-use mcplane_operator::catalog::Naming;
-use mcplane_operator::connection::{Link, Listing};
+use mcplane_upstream::catalog::Naming;
+use mcplane_upstream::connection::{Link, Listing};
 use serde_json::json;
 use tokio::time::Instant;
 

@@ -7,7 +7,7 @@ use axum::response::Response;
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Reply, code};
 use mcplane_mcp::{Version, headers};
-use mcplane_operator::connection::Listing;
+use mcplane_upstream::connection::Listing;
 
 use super::request::{Request, invalid_params, log_level};
 use super::session::SessionNews;

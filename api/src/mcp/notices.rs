@@ -9,7 +9,7 @@ use futures::{Stream, StreamExt};
 use mcplane_mcp::client::{List, Notice, Subscription};
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, meta};
-use mcplane_operator::connection::{Change, Link, Session};
+use mcplane_upstream::connection::{Change, Link, Session};
 use serde_json::json;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};

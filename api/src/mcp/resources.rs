@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use mcplane_mcp::json::Object;
-use mcplane_operator::connection::Listing;
+use mcplane_upstream::connection::Listing;
 use quick_cache::sync::Cache;
 
 use super::Front;

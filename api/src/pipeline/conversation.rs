@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcplane_crds::McpInstanceSpec;
 use mcplane_mcp::client::Owner;
 use mcplane_mcp::json::{self, Object};
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
 use mcplane_store::{ApprovalState, CARRIED, Result as Stored, Transaction};
 
 use crate::identity::Caller;
@@ -58,7 +58,7 @@ impl Conversation {
                 Code::InvalidRequest.because(format!("Conversation ids that begin {IMPLICIT} are mcplane's own."))
             );
         }
-        if mcplane_operator::keys::holds_token(id) {
+        if mcplane_plan::keys::holds_token(id) {
             return Err(
                 Code::InvalidRequest.because("A conversation id is stored and shown, so it must not hold a token.")
             );

@@ -10,9 +10,9 @@ use mcplane_mcp::Failure;
 use mcplane_mcp::client::{Event, Notice, Patience, Request, Subscription};
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Reply, code, meta};
-use mcplane_operator::Verdict;
-use mcplane_operator::catalog::Tool;
-use mcplane_operator::connection::{Session, Unavailable};
+use mcplane_plan::Verdict;
+use mcplane_upstream::catalog::Tool;
+use mcplane_upstream::connection::{Session, Unavailable};
 use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use mcplane_operator::Verdict;
-use mcplane_operator::connection::Link;
+use mcplane_plan::Verdict;
+use mcplane_upstream::connection::Link;
 
 use super::judge::Standing;
 use super::route::unavailable;

@@ -21,8 +21,8 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use mcplane_mcp::json::Object;
-use mcplane_operator::catalog::Naming;
 use mcplane_store::{Approval, ApprovalKind};
+use mcplane_upstream::catalog::Naming;
 
 pub use self::answer::{Answer, text_of};
 pub use self::conversation::{CONVERSATION_HEADER, Carried, Conversation, IDLE_LIMIT, end_if_idle, note_activity};

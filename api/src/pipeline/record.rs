@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use mcplane_crds::server::Trust;
 use mcplane_mcp::json;
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
 use mcplane_store::{AuditEntry, Decision, Event};
 use serde_json::value::RawValue;
 

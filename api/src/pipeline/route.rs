@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use mcplane_crds::server::Reason;
-use mcplane_operator::Verdict;
-use mcplane_operator::catalog::{LOGIN_TOOL, Naming, Tool};
-use mcplane_operator::connection::{Hold, Link, Session, Snapshot, Unavailable};
+use mcplane_plan::Verdict;
+use mcplane_upstream::catalog::{LOGIN_TOOL, Naming, Tool};
+use mcplane_upstream::connection::{Hold, Link, Session, Snapshot, Unavailable};
 
 use super::{Call, TOOL_CALL};
 use crate::gateway::Gateway;

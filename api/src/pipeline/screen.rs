@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mcplane_operator::catalog::Tool;
+use mcplane_upstream::catalog::Tool;
 
 use super::Call;
 use super::judge::{Basis, Case};

@@ -6,7 +6,7 @@ use cel::common::types::{CelBool, CelList, CelMap, CelMapKey, CelNull, CelString
 use cel::common::value::Val;
 use mcplane_crds::condition::number;
 use mcplane_mcp::json::{self, Object};
-use mcplane_operator::catalog::Tool;
+use mcplane_upstream::catalog::Tool;
 
 /// Bounds the time that a rule's loops can take.
 pub const MAX_VALUES: usize = 10_000;

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use mcplane_crds::condition::{Language, VARIABLES};
 use mcplane_crds::{McpPolicy, McpServer};
-use mcplane_operator::desired::{Desired, Key};
+use mcplane_plan::desired::{Desired, Key};
 
 pub use self::facts::Facts;
 pub use self::limits::Admission;

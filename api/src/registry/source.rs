@@ -5,7 +5,7 @@ use std::time::Duration;
 use mcplane_crds::instance::{Registry, RegistryType};
 use mcplane_crds::{McpInstance, digest, gate, origin};
 use mcplane_mcp::egress::Egress;
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
 use mcplane_registry::client::{Access, Error};
 use mcplane_registry::{official, smithery};
 use schemars::JsonSchema;

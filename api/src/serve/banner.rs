@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use mcplane_operator::keys::{ADMIN_TOKEN, AGENT_TOKEN};
+use mcplane_plan::keys::{ADMIN_TOKEN, AGENT_TOKEN};
 
 use crate::gateway::Gateway;
 

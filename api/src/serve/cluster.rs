@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::Context;
 use futures::FutureExt;
 use mcplane_crds::gate::Isolation;
-use mcplane_operator::cluster::bootstrap::Keyring;
-use mcplane_operator::cluster::{Cluster, Declared, Sidecars, status};
-use mcplane_operator::desired::Resources;
-use mcplane_operator::plan::{Host, Planner};
+use mcplane_kube::bootstrap::Keyring;
+use mcplane_kube::{Cluster, Declared, Sidecars};
+use mcplane_plan::desired::Resources;
+use mcplane_plan::plan::{Host, Planner};
 use tokio_util::task::TaskTracker;
 
-use super::Backend;
 use super::data_dir::DataDir;
+use super::{Backend, status};
 use crate::gateway::Gateway;
 use crate::identity::ServiceAccounts;
 

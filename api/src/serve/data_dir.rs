@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use etcetera::BaseStrategy;
-use mcplane_operator::keys::{self, Keys, MIN_SECRET_CHARS};
+use mcplane_plan::keys::{self, Keys, MIN_SECRET_CHARS};
 use mcplane_store::{Location, Store};
 use secrecy::{ExposeSecret, SecretString};
 

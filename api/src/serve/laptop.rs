@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use mcplane_crds::gate::Isolation;
-use mcplane_operator::OwnSecrets;
-use mcplane_operator::desired::Resources;
-use mcplane_operator::keys::Keys;
-use mcplane_operator::plan::{Host, Planner};
-use mcplane_operator::workload::{self, Processes};
+use mcplane_operator::Processes;
+use mcplane_plan::OwnSecrets;
+use mcplane_plan::desired::Resources;
+use mcplane_plan::keys::Keys;
+use mcplane_plan::plan::{Host, Planner};
+use mcplane_plan::workload;
 use tokio::sync::watch;
 
 use super::data_dir::DataDir;

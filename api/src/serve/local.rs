@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use mcplane_crds::{Kind, McpInstance, Resource, instance, manifest, origin};
-use mcplane_operator::desired::{Desired, Resources, Write, WriteError};
+use mcplane_plan::desired::{Desired, Resources, Write, WriteError};
 use mcplane_store::{Store, Topic};
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;

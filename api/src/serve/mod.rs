@@ -12,6 +12,7 @@ mod modes;
 mod past_secrets;
 mod pins;
 mod recollection;
+mod status;
 mod upkeep;
 
 use std::net::SocketAddr;
@@ -21,14 +22,14 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use futures::future::BoxFuture;
-use mcplane_operator::OwnSecrets;
-use mcplane_operator::connection::Connections;
-use mcplane_operator::desired::Resources;
-use mcplane_operator::keys::Keys;
 use mcplane_operator::logs::Logs;
-use mcplane_operator::plan::Planner;
-use mcplane_operator::workload::Workloads;
+use mcplane_plan::OwnSecrets;
+use mcplane_plan::desired::Resources;
+use mcplane_plan::keys::Keys;
+use mcplane_plan::plan::Planner;
+use mcplane_plan::workload::Workloads;
 use mcplane_store::Store;
+use mcplane_upstream::connection::Connections;
 use rustix::process::{Resource, Signal, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::runtime::Builder;

@@ -5,8 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mcplane_operator::desired::Key;
-use mcplane_operator::plan::Planner;
+use mcplane_plan::desired::Key;
+use mcplane_plan::plan::Planner;
 use mcplane_store::{Result, Store};
 use parking_lot::Mutex;
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use mcplane_operator::catalog::{PinError, PinKey, PinStore, Pins};
-use mcplane_operator::connection::Memory;
-use mcplane_operator::plan::Planned;
+use mcplane_plan::plan::Planned;
 use mcplane_store::Store;
+use mcplane_upstream::catalog::{PinError, PinKey, PinStore, Pins};
+use mcplane_upstream::connection::Memory;
 use secrecy::SecretString;
 
 use crate::signer;

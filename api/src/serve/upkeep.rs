@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use mcplane_mcp::Redactor;
-use mcplane_operator::OwnSecrets;
-use mcplane_operator::connection::Change;
-use mcplane_operator::keys::Keys;
+use mcplane_plan::OwnSecrets;
+use mcplane_plan::keys::Keys;
 use mcplane_store::{AuditEntry, Belongings, Details, Event};
+use mcplane_upstream::connection::Change;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, watch};
 use tokio::time::{sleep, timeout};

@@ -1,7 +1,7 @@
 //! Handles: names for secrets that a model must not see. A person fills one in once, and one install uses it up.
 
 use jiff::{SignedDuration, Timestamp};
-use mcplane_operator::keys::holds_token;
+use mcplane_plan::keys::holds_token;
 use mcplane_store::Event;
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};

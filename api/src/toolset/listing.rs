@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 
 use mcplane_mcp::json::{self, Object};
-use mcplane_operator::catalog::{Naming, Offer, Tool};
-use mcplane_operator::connection::Link;
+use mcplane_upstream::catalog::{Naming, Offer, Tool};
+use mcplane_upstream::connection::Link;
 
 use super::Toolset;
 use super::search::Index;

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use mcplane_crds::toolset::{Presentation, ToolSelector};
 use mcplane_crds::{McpServer, McpToolsetSpec};
-use mcplane_operator::catalog::{Naming, Offer, Tool};
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
+use mcplane_upstream::catalog::{Naming, Offer, Tool};
 use parking_lot::RwLock;
 use wildmatch::WildMatch;
 

@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
 
 use super::{count_connection, metadata};
-use mcplane_operator::keys::TOKEN_PREFIX;
+use mcplane_plan::keys::TOKEN_PREFIX;
 
 use crate::gateway::Gateway;
 use crate::identity::Caller;

@@ -6,7 +6,6 @@ pub mod client;
 pub mod egress;
 mod failure;
 pub mod headers;
-pub mod json;
 pub mod process;
 mod redact;
 mod room;
@@ -16,6 +15,7 @@ pub mod transport;
 mod version;
 
 pub use failure::Failure;
+pub use mcplane_json as json;
 pub use redact::{MARKER as REDACTED, Redactor};
 pub use room::Room;
 pub use version::Version;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use mcplane_crds::server::{READY, Reason};
 use mcplane_crds::{McpServer, McpServerSpec};
-use mcplane_operator::plan::argv;
+use mcplane_plan::plan::argv;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@ pub mod arguments;
 
 use anyhow::{Context, Result, bail, ensure};
 use mcplane_mcp::json;
-use mcplane_operator::catalog::Naming;
+use mcplane_upstream::catalog::Naming;
 use serde_json::Value;
 
 use super::client::{Client, Json, Refusal};

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use mcplane_crds::server::Pinning;
 use mcplane_crds::{McpServer, McpServerSpec, Resource, manifest};
-use mcplane_operator::catalog::Rule;
+use mcplane_upstream::catalog::Rule;
 use serde_json::{Value, json};
 
 use super::client::{Client, Json};

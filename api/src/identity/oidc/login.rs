@@ -4,7 +4,7 @@ use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use mcplane_crds::McpInstanceSpec;
 use mcplane_crds::instance::{ClientSecret, IdentityProvider, ProviderLogin};
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
 use reqwest::RequestBuilder;
 use serde::Deserialize;
 use url::Url;

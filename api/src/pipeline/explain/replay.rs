@@ -6,9 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mcplane_crds::policy::Action;
 use mcplane_crds::{Resource, manifest};
-use mcplane_operator::catalog::Naming;
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
 use mcplane_store::{AuditEntry, AuditFilter, Decision, Event};
+use mcplane_upstream::catalog::Naming;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use mcplane_crds::server::Trust;
 use mcplane_crds::{McpServer, digest};
 use mcplane_mcp::json;
-use mcplane_operator::connection::Link;
-use mcplane_operator::desired::Desired;
+use mcplane_plan::desired::Desired;
 use mcplane_store::{Approval, ApprovalKind, ApprovalState, Scope, Taint, Transaction};
+use mcplane_upstream::connection::Link;
 
 use super::route::Unjudged;
 use super::{Call, Carried, TOOL_CALL, note_activity};

@@ -8,8 +8,8 @@ use futures::future::{join_all, poll_fn};
 use futures::stream::FuturesUnordered;
 use http::HeaderValue;
 use mcplane_crds::instance::Role;
-use mcplane_operator::catalog::Naming;
 use mcplane_store::{Grant, Store};
+use mcplane_upstream::catalog::Naming;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 

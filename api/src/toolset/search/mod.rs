@@ -6,7 +6,7 @@
 mod index;
 mod words;
 
-use mcplane_operator::catalog::Naming;
+use mcplane_upstream::catalog::Naming;
 
 pub use self::index::Index;
 use self::index::Posting;

@@ -1,8 +1,8 @@
 //! Names and ids.
 
-#[path = "../../../../operator/src/catalog/names.rs"]
+#[path = "../../../../api/upstream/src/catalog/names.rs"]
 mod exposed;
-#[path = "../../../../operator/src/cluster/pods/image/reference.rs"]
+#[path = "../../../../operator/kube/src/pods/image/reference.rs"]
 mod image;
 #[expect(dead_code, reason = "only its signed values are parsed")]
 #[path = "../../../../api/src/signer.rs"]

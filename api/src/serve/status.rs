@@ -1,0 +1,132 @@
+//! Writes each server's `Ready` condition and its tools to Kubernetes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::OptionFuture;
+use futures::{StreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::runtime::events::Recorder;
+use mcplane_crds::server::{READY, Reason, WORKLOAD_READY};
+use mcplane_crds::{McpServer, McpServerStatus};
+use mcplane_kube::status::write;
+use mcplane_kube::{Cluster, GATEWAY, events, policy};
+use mcplane_mcp::supervisor::delays;
+use mcplane_plan::desired::Key;
+use mcplane_plan::plan::Plan;
+use mcplane_upstream::connection::{Change, Connections};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+const STALLED: &str = "Stalled";
+/// How many statuses are written at once.
+const CONCURRENCY: usize = 16;
+/// How long `Starting` goes unwritten. Most servers are ready by then, and so cost one write and not two.
+const STARTING_GRACE: Duration = Duration::from_secs(2);
+
+/// While this gateway holds the lease, keeps every status in step with its connections and warns of broken policies.
+pub async fn run(cluster: &Cluster, connections: &Connections, stop: CancellationToken) {
+    let work = || async {
+        tokio::join!(follow(cluster, connections), policy::warn_of_faults(cluster, &connections.planner));
+    };
+    cluster.lead(GATEWAY, stop, work).await;
+}
+
+async fn follow(cluster: &Cluster, connections: &Connections) {
+    let (mut backoff, recorder) = (delays(), events::recorder(cluster));
+    let (mut changes, mut agenda) = (connections.changes(), Agenda::default());
+    loop {
+        let snapshot = connections.reconcile();
+        agenda.follow(&snapshot.plan);
+        let mut writes = Vec::new();
+        agenda.due.retain(|key, since| {
+            let Some(planned) = snapshot.plan.servers.get(key) else { return false };
+            let status = with_stalled(gateways_part(connections.status(&snapshot, planned)));
+            if status == gateways_part(planned.server.status.clone().unwrap_or_default()) {
+                return false;
+            }
+            let is_held = has_reason(&status, &[Reason::Starting]) && since.elapsed() < STARTING_GRACE;
+            if !is_held {
+                writes.push(report(cluster, &recorder, &planned.server, status));
+            }
+            is_held
+        });
+        let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENCY).collect().await;
+        if outcomes.iter().all(Result::is_ok) {
+            backoff = delays();
+            let held = agenda.due.values().min().map(|since| sleep_until(*since + STARTING_GRACE));
+            tokio::select! {
+                () = connections.planner.outdated(&snapshot.plan) => {}
+                change = changes.recv() => agenda.hear(change.ok()),
+                Some(()) = OptionFuture::from(held) => {}
+            }
+        } else {
+            agenda.hear(None);
+            sleep(backoff.next().unwrap_or_default()).await;
+        }
+        while !changes.is_empty() {
+            agenda.hear(changes.recv().await.ok());
+        }
+    }
+}
+
+/// Which statuses may be out of date, so that one server's change costs no look at all the others.
+#[derive(Default)]
+struct Agenda {
+    seen: Arc<Plan>,
+    /// With the time of the first change.
+    due: BTreeMap<Key, Instant>,
+}
+
+impl Agenda {
+    fn follow(&mut self, plan: &Arc<Plan>) {
+        let seen = std::mem::replace(&mut self.seen, plan.clone());
+        if !Arc::ptr_eq(&seen, plan) {
+            let is_known = seen.shares();
+            let changed = plan.servers.iter().filter(|(_, planned)| !is_known(planned));
+            changed.for_each(|(key, _)| self.add(key.clone()));
+        }
+    }
+
+    /// With none, anything may have changed.
+    fn hear(&mut self, change: Option<Change>) {
+        match change {
+            Some(Change::Status(server, _)) => self.add(Key::of(&server.metadata)),
+            Some(Change::List(..)) => {}
+            None => self.seen = Arc::default(),
+        }
+    }
+
+    fn add(&mut self, key: Key) {
+        self.due.entry(key).or_insert_with(Instant::now);
+    }
+}
+
+fn has_reason(status: &McpServerStatus, reasons: &[Reason]) -> bool {
+    status.condition(READY).and_then(Reason::of).is_some_and(|reason| reasons.contains(&reason))
+}
+
+/// By this condition Flux and Helm know that waiting is of no use.
+fn with_stalled(mut status: McpServerStatus) -> McpServerStatus {
+    let needs_edit = has_reason(&status, &[Reason::InvalidSpec, Reason::NameConflict, Reason::StdioForbidden]);
+    let ready = status.condition(READY).filter(|_| needs_edit).cloned();
+    status.conditions.extend(ready.map(|ready| Condition { type_: STALLED.into(), status: "True".into(), ..ready }));
+    status
+}
+
+async fn report(
+    cluster: &Cluster,
+    recorder: &Recorder,
+    server: &McpServer,
+    status: McpServerStatus,
+) -> kube::Result<()> {
+    write(cluster, GATEWAY, server, status.clone()).await?;
+    events::record(recorder, server, &status).await;
+    Ok(())
+}
+
+fn gateways_part(mut status: McpServerStatus) -> McpServerStatus {
+    status.conditions.retain(|condition| condition.type_ != WORKLOAD_READY);
+    McpServerStatus { awake_until: None, ..status }
+}

@@ -1,0 +1,186 @@
+//! The runtime of a cluster: each server is a pod of its own, in which the sidecar spawns it.
+
+mod health;
+mod image;
+mod objects;
+mod owned;
+mod settings;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::{FutureExt, join_all, select_all};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use kube::runtime::watcher::Config;
+use mcplane_crds::server::{Reason, Stdio};
+use mcplane_crds::{McpServer, McpServerStatus};
+use tokio::sync::{Mutex, watch};
+
+use self::image::Images;
+pub(super) use self::objects::object_name;
+use self::objects::{Blueprint, INSTANCE_LABEL, REVISION_ANNOTATION, SERVER_LABEL};
+use self::owned::Owned;
+pub use self::settings::PodSettings;
+use super::mirror::Mirror;
+use super::{Cluster, OPERATOR, status};
+use mcplane_plan::Verdict;
+use mcplane_plan::desired::Key;
+use mcplane_plan::keys::Keys;
+use mcplane_plan::plan::{Planned, Target};
+use mcplane_plan::workload::{Retry, Runtime};
+
+pub struct Pods {
+    cluster: Cluster,
+    settings: PodSettings,
+    images: Images,
+    keys: watch::Receiver<Keys>,
+    /// In the order of [`objects::kinds`].
+    owned: Vec<Owned>,
+    pods: Mirror<Pod>,
+    /// Receivers of its own, since each remembers what it has seen.
+    news: Mutex<News>,
+    settled: parking_lot::Mutex<BTreeMap<Key, Settled>>,
+}
+
+/// Objects that were found as wanted. Any pod's change brings a pass over all servers, which this keeps cheap.
+struct Settled {
+    /// The keyed revision, and whether the server is awake. Nothing else that shapes the objects can change.
+    inputs: (String, bool),
+    objects: Vec<Arc<DynamicObject>>,
+}
+
+struct News {
+    keys: watch::Receiver<Keys>,
+    owned: Vec<Mirror<DynamicObject>>,
+    pods: Mirror<Pod>,
+}
+
+impl Pods {
+    pub async fn start(cluster: Cluster, settings: PodSettings, keys: watch::Receiver<Keys>) -> Self {
+        let ours = Config::default().labels(&format!("{INSTANCE_LABEL}={},{SERVER_LABEL}", cluster.home));
+        let owned = join_all(objects::kinds().map(|kind| Owned::start(cluster.clone(), kind, ours.clone()))).await;
+        let pods = cluster.mirror::<Pod, Pod>(ours).await;
+        let mirrors = owned.iter().map(|owned| owned.mirror.clone()).collect();
+        let news = Mutex::new(News { keys: keys.clone(), owned: mirrors, pods: pods.clone() });
+        let images = Images::new(cluster.clone(), settings.plain_http_registries.clone());
+        Self { cluster, settings, images, keys, owned, pods, news, settled: Default::default() }
+    }
+
+    async fn apply(&self, planned: &Planned, is_awake: bool) -> Result<Verdict, Retry> {
+        let Ok(Target::Stdio(launch)) = &planned.target else { return Ok(Verdict::starting(&planned.server)) };
+        let (home, settings, key) = (&self.cluster.home, &self.settings, planned.key());
+        let wishes = &planned.server.spec.pod().cloned().unwrap_or_default();
+        let image = match settings.permit(wishes, &key.namespace, home).and_then(|()| settings.image(planned, launch)) {
+            Ok(image) => image,
+            Err(refusal) => return self.remove(&key).await.map(|()| refusal),
+        };
+        let keys = &self.keys.borrow().clone();
+        let revision = &keys.fingerprint(&planned.revision);
+        // A pod that an earlier operator made runs on, whatever the registry or the chart says now.
+        let unless_running =
+            |fault| Some(self.verdict(&planned.server, revision)).filter(Verdict::is_good).unwrap_or(fault);
+        let launch = &match planned.server.spec.stdio.as_ref().is_some_and(Stdio::is_image_alone) {
+            false => launch.clone(),
+            true => match self.images.complete(planned, launch, image, settings.pull_secrets(wishes)) {
+                Ok(launch) => launch,
+                Err(unknown) => return Ok(unless_running(unknown)),
+            },
+        };
+        let blueprint = Blueprint { planned, launch, wishes, image, is_awake, revision, home, settings, keys };
+        self.build(key, blueprint).await.map_err(|Retry(fault)| Retry(unless_running(fault)))?;
+        Ok(if is_awake { self.verdict(&planned.server, revision) } else { Verdict::sleeping() })
+    }
+
+    async fn build(&self, key: Key, blueprint: Blueprint<'_>) -> Result<(), Retry> {
+        let inputs = (blueprint.revision.to_owned(), blueprint.is_awake);
+        let is_settled = |known: &Settled| {
+            known.inputs == inputs && self.owned.iter().zip(&known.objects).all(|(owned, seen)| owned.holds(seen))
+        };
+        if self.settled.lock().get(&key).is_some_and(is_settled) {
+            return Ok(());
+        }
+        self.settled.lock().remove(&key);
+        let mut found = Vec::new();
+        for (owned, object) in self.owned.iter().zip(blueprint.objects()) {
+            found.push(owned.apply(&object).await?);
+        }
+        if let Some(objects) = found.into_iter().collect() {
+            self.settled.lock().insert(key, Settled { inputs, objects });
+        }
+        Ok(())
+    }
+
+    fn verdict(&self, server: &McpServer, revision: &str) -> Verdict {
+        let key = Key::of(&server.metadata);
+        let key = key.sibling(&object_name(&key.name));
+        let pods = self.pods.borrow();
+        // A pod's name starts with its Deployment's, so the candidates are next to each other.
+        let named_alike = pods.range(&key..).take_while(|(pod, _)| pod.name.starts_with(&key.name));
+        let is_current = |pod: &&Pod| {
+            pod.metadata.deletion_timestamp.is_none()
+                && pod.annotations().get(REVISION_ANNOTATION).is_some_and(|found| found == revision)
+        };
+        let newest = named_alike.map(|(_, pod)| &**pod).filter(is_current).max_by_key(|pod| pod.creation_timestamp());
+        let deployment = self.owned.last().and_then(|deployments| deployments.mirror.borrow().get(&key).cloned());
+        health::of(server, deployment.as_deref(), newest)
+    }
+}
+
+#[async_trait]
+impl Runtime for Pods {
+    fn existing(&self) -> Vec<Key> {
+        self.owned
+            .iter()
+            .flat_map(Owned::servers)
+            .chain(self.images.servers())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry> {
+        self.apply(planned, true).await
+    }
+
+    /// The other objects stay, so that a wake-up is one write and finds its name in DNS.
+    async fn rest(&self, planned: &Planned) -> Result<Verdict, Retry> {
+        self.apply(planned, false).await
+    }
+
+    fn bedtime(&self, planned: &Planned) -> Option<Timestamp> {
+        status::awake_until(&planned.server)?.saturating_add(status::AWAKE_MARGIN).ok()
+    }
+
+    async fn remove(&self, key: &Key) -> Result<(), Retry> {
+        self.images.forget(key);
+        self.settled.lock().remove(key);
+        for owned in self.owned.iter().rev() {
+            owned.delete(key).await?;
+        }
+        Ok(())
+    }
+
+    fn reported(&self, server: &McpServer) -> Option<Condition> {
+        status::workload(server).cloned()
+    }
+
+    async fn report(&self, server: &McpServer, condition: Option<Condition>) -> Result<(), Retry> {
+        let status = McpServerStatus { conditions: condition.into_iter().collect(), ..Default::default() };
+        let failed = |_| Retry(Verdict::new(Reason::WorkloadFailed, "The status could not be written."));
+        status::write(&self.cluster, OPERATOR, server, status).await.map_err(failed)
+    }
+
+    async fn changed(&self) {
+        let News { keys, owned, pods } = &mut *self.news.lock().await;
+        let changes = owned.iter_mut().map(|mirror| mirror.changed().boxed());
+        tokio::select! {
+            _ = select_all(changes.chain([keys.changed().boxed(), pods.changed().boxed()])) => {}
+            () = self.images.changed.notified() => {}
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The objects of one kind that exist on behalf of servers.
+
+use std::sync::Arc;
+
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
+use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
+use mcplane_crds::server::Reason;
+use serde_json::{Value, json};
+
+use super::objects::{INSTANCE_LABEL, SERVER_LABEL};
+use crate::mirror::Mirror;
+use crate::{Cluster, OPERATOR, bounded, unless_overtaken};
+use mcplane_plan::Verdict;
+use mcplane_plan::desired::{Key, Names};
+use mcplane_plan::workload::Retry;
+
+const MAX_FAULT_CHARS: usize = 400;
+
+pub struct Owned {
+    cluster: Cluster,
+    kind: ApiResource,
+    pub mirror: Mirror<DynamicObject>,
+}
+
+impl Owned {
+    pub async fn start(cluster: Cluster, kind: ApiResource, ours: Config) -> Self {
+        let api = |namespace: &str| Api::namespaced_with(cluster.client.clone(), namespace, &kind);
+        let mirror = cluster.mirror_in::<DynamicObject, _>(&cluster.namespaces, ours, api).await;
+        Self { cluster, kind, mirror }
+    }
+
+    pub fn servers(&self) -> Vec<Key> {
+        self.mirror.borrow().iter().filter_map(|(key, object)| server_of(key, object)).collect()
+    }
+
+    /// Whether the object is still as it was seen.
+    pub fn holds(&self, seen: &Arc<DynamicObject>) -> bool {
+        self.mirror.borrow().get(&Key::of(&seen.metadata)).is_some_and(|live| Arc::ptr_eq(live, seen))
+    }
+
+    /// Returns the object if it was already as wanted.
+    pub async fn apply(&self, wanted: &DynamicObject) -> Result<Option<Arc<DynamicObject>>, Retry> {
+        let key = Key::of(&wanted.metadata);
+        let (api, known) = (self.api(&key), self.mirror.borrow().get(&key).cloned());
+        match &known {
+            Some(live)
+                if is_within(&json!(wanted.metadata), &json!(live.metadata)) && is_within(&wanted.data, &live.data) =>
+            {
+                return Ok(known);
+            }
+            Some(_) => {}
+            // Taking over a stranger's object would let any author of a server change it, and then delete it.
+            None => {
+                let found = bounded(api.get_opt(&key.name)).await.map_err(|error| self.failed(&key, error))?;
+                if found.is_some_and(|found| !self.is_ours(&found, wanted)) {
+                    let (kind, name) = (&self.kind.kind, &key.name);
+                    let message = format!("The {kind} {name} exists and is not mcplane's. Rename the server.");
+                    return Err(Retry(Verdict::new(Reason::WorkloadFailed, message)));
+                }
+            }
+        }
+        tracing::info!(kind = self.kind.kind, namespace = key.namespace, name = key.name, "applying");
+        self.cluster.metrics.writes.inc();
+        let applied = bounded(api.patch(&key.name, &PatchParams::apply(OPERATOR).force(), &Patch::Apply(wanted))).await;
+        let applied = applied.map_err(|error| self.failed(&key, error))?;
+        // A write that changes nothing shows that Kubernetes has only respelt a value, such as 0.5 as 500m.
+        Ok(known.filter(|live| live.resource_version() == applied.resource_version()))
+    }
+
+    pub async fn delete(&self, server: &Key) -> Result<(), Retry> {
+        let is_due = |(key, object): &(&Key, &Arc<DynamicObject>)| {
+            object.metadata.deletion_timestamp.is_none() && server_of(key, object).as_ref() == Some(server)
+        };
+        let due: Vec<_> =
+            self.mirror.borrow().iter().filter(is_due).map(|(key, found)| (key.clone(), found.uid())).collect();
+        for (key, uid) in due {
+            tracing::info!(kind = self.kind.kind, namespace = key.namespace, name = key.name, "deleting");
+            self.cluster.metrics.writes.inc();
+            let params = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
+            let deleted = bounded(self.api(&key).delete(&key.name, &params)).await;
+            unless_overtaken(deleted).map_err(|error| self.failed(&key, error))?;
+        }
+        Ok(())
+    }
+
+    /// The mirror may lag, or someone may have taken the labels off.
+    fn is_ours(&self, found: &DynamicObject, wanted: &DynamicObject) -> bool {
+        match found.labels().get(INSTANCE_LABEL) {
+            Some(instance) => *instance == self.cluster.home,
+            None => wanted.owner_references().iter().all(|owner| found.owner_references().contains(owner)),
+        }
+    }
+
+    fn api(&self, key: &Key) -> Api<DynamicObject> {
+        Api::namespaced_with(self.cluster.client.clone(), &key.namespace, &self.kind)
+    }
+
+    fn failed(&self, Names { namespace, name }: &Names, error: kube::Error) -> Retry {
+        let kind = &self.kind.kind;
+        tracing::warn!(kind, namespace, name, %error, "cannot write");
+        self.cluster.metrics.write_failures.inc();
+        Retry(match invalid_field(&error).filter(|_| kind != "Secret") {
+            Some(fault) => Verdict::new(Reason::InvalidSpec, format!("Kubernetes refuses the {kind} {name}: {fault}")),
+            None => Verdict::new(
+                Reason::WorkloadFailed,
+                format!("The {kind} {name} could not be written. The operator's log says why."),
+            ),
+        })
+    }
+}
+
+/// The author of a server usually cannot read the operator's log. The words may quote the object.
+fn invalid_field(error: &kube::Error) -> Option<String> {
+    let kube::Error::Api(status) = error else { return None };
+    let cause = status.details.as_ref()?.causes.iter().find(|cause| status.code == 422 && !cause.field.is_empty())?;
+    Some(format!("{}: {}", cause.field, cause.message).chars().take(MAX_FAULT_CHARS).collect())
+}
+
+fn server_of(key: &Key, object: &DynamicObject) -> Option<Key> {
+    object.labels().get(SERVER_LABEL).map(|name| key.sibling(name))
+}
+
+/// Whether all that is wanted is there. The rest is Kubernetes' defaults and other people's additions; that a field
+/// is no longer wanted shows in the digest annotation.
+fn is_within(wanted: &Value, live: &Value) -> bool {
+    match wanted {
+        Value::Object(members) => members.iter().all(|(key, member)| match key.as_str() {
+            // An addition to these admits strangers, or selects no pod.
+            "ingress" | "podSelector" | "selector" => *member == live[key],
+            "paused" => live[key] != true,
+            _ => is_within(member, &live[key]),
+        }),
+        Value::Array(items) if items.iter().all(Value::is_object) => {
+            let present = live.as_array().map_or(&[][..], Vec::as_slice);
+            items.iter().all(|item| present.iter().any(|candidate| is_within(item, candidate)))
+        }
+        // Kubernetes leaves out an empty string.
+        _ => wanted == live || (wanted == "" && live.is_null()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn defaults_are_not_drift_and_changes_are() {
+        let wanted = json!({"replicas": 1, "env": [{"name": "A", "value": ""}], "command": ["a", "b"], "none": []});
+        let live = json!({"replicas": 1, "env": [{"name": "B"}, {"name": "A"}], "command": ["a", "b"], "added": true});
+        assert!(is_within(&wanted, &live));
+        for (key, drifted) in [("replicas", json!(0)), ("env", json!([{"name": "B"}])), ("command", json!(["b", "a"]))]
+        {
+            let mut live = live.clone();
+            live[key] = drifted;
+            assert!(!is_within(&wanted, &live), "{key}");
+        }
+    }
+}

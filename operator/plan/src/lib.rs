@@ -1,0 +1,19 @@
+//! What should run: the resources ([`desired`]), the pure function that makes a [`plan`] of them, and the [`workload`]
+//! loop that follows it.
+
+pub mod desired;
+mod keyed;
+pub mod keys;
+pub mod plan;
+mod verdict;
+pub mod workload;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use mcplane_mcp::Redactor;
+
+pub use self::verdict::Verdict;
+
+/// Redacts mcplane's own tokens and keys, which can be replaced while it runs.
+pub type OwnSecrets = Arc<ArcSwap<Redactor>>;
