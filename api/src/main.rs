@@ -1,3 +1,14 @@
+//! The `mcplane` binary. It only wires the other crates together.
+
+mod backend;
+mod banner;
+mod cluster;
+mod database_url;
+mod laptop;
+mod listeners;
+mod serve;
+mod watched_files;
+
 use std::process::ExitCode;
 
 #[global_allocator]
@@ -5,5 +16,5 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     mcplane_mcp::install_tls();
-    mcplane::cli::run()
+    mcplane_cli::run(serve::run)
 }

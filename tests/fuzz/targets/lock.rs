@@ -1,18 +1,13 @@
 //! The edits of `mcplane lock`. The first line names the tools, and the rest is the manifest.
 #![cfg_attr(feature = "engine", no_main)]
 
-#[path = "../../../api/src/cli/lock/edit.rs"]
+#[path = "../../../api/cli/src/lock/edit.rs"]
 mod edit;
-#[expect(dead_code, reason = "the edits use a part of it")]
-#[path = "../../../api/src/legible.rs"]
-mod legible;
-#[path = "../../../api/src/cli/lock/outline.rs"]
+#[path = "../../../api/cli/src/lock/outline.rs"]
 mod outline;
-#[path = "../../../api/src/cli/output/yaml.rs"]
+#[path = "../../../api/cli/src/output/yaml.rs"]
 mod yaml;
-mod cli {
-    pub(crate) use crate::yaml as output;
-}
+use crate::yaml as output;
 
 use mcplane_crds::server::Pinning;
 use mcplane_crds::{McpServer, Resource, digest, manifest};

@@ -7,9 +7,9 @@ mod streams;
 mod typed;
 
 #[expect(dead_code, reason = "the rest of it is made of what is checked")]
-#[path = "../../../../api/src/legible.rs"]
+#[path = "../../../../api/gateway/src/legible.rs"]
 mod legible;
-#[path = "../../../../api/src/schema.rs"]
+#[path = "../../../../api/gateway/src/schema.rs"]
 mod schema;
 
 mcplane_fuzz::target!(check);

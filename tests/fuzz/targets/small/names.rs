@@ -5,11 +5,11 @@ mod exposed;
 #[path = "../../../../operator/kube/src/pods/image/reference.rs"]
 mod image;
 #[expect(dead_code, reason = "only its signed values are parsed")]
-#[path = "../../../../api/src/signer.rs"]
+#[path = "../../../../api/gateway/src/signer.rs"]
 mod signer;
-#[path = "../../../../api/src/traces/parent.rs"]
+#[path = "../../../../api/gateway/src/traces/parent.rs"]
 mod trace;
-#[path = "../../../../api/src/mcp/uri_template.rs"]
+#[path = "../../../../api/gateway/src/mcp/uri_template.rs"]
 mod uri_template;
 
 use mcplane_crds::Secret;

@@ -1,8 +1,8 @@
 //! What a person types for a call, and is shown of one.
 
-#[path = "../../../../api/src/cli/call/arguments.rs"]
+#[path = "../../../../api/cli/src/call/arguments.rs"]
 mod arguments;
-#[path = "../../../../api/src/cli/output/yaml.rs"]
+#[path = "../../../../api/cli/src/output/yaml.rs"]
 mod yaml;
 
 use mcplane_mcp::json;

@@ -1,0 +1,221 @@
+//! The data directory. Whoever can read it holds the instance.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use etcetera::BaseStrategy;
+use mcplane_plan::keys::{self, Keys, MIN_SECRET_CHARS};
+use mcplane_store::{Location, Store};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::modes;
+use crate::files;
+use mcplane_gateway::signer;
+
+/// Holds the URL of the instance, which keeps it locked for as long as the port is its own.
+const URL_FILE: &str = "url";
+pub const LOCK_FILE: &str = "lock";
+pub const LOG_FILE: &str = "serve.log";
+pub const RECOLLECTION_FILE: &str = "last-start.json";
+/// The tokens and logins of `connect`.
+pub const CLIENTS_DIR: &str = "clients";
+/// The tokens of `mcplane login`.
+pub const LOGINS_DIR: &str = "logins";
+const DATABASE: &str = "mcplane.db";
+/// Says that there has been a database. A new one in its place would hold no taint and no claim.
+const DATABASE_MARK: &str = "initialized";
+/// All that mcplane keeps here, besides SQLite's files.
+const OTHER_ENTRIES: [&str; 10] = [
+    keys::KEY,
+    keys::ADMIN_TOKEN,
+    keys::AGENT_TOKEN,
+    URL_FILE,
+    LOCK_FILE,
+    DATABASE_MARK,
+    RECOLLECTION_FILE,
+    LOG_FILE,
+    CLIENTS_DIR,
+    LOGINS_DIR,
+];
+const POSTGRES_FAILED: &str = "cannot open the PostgreSQL database";
+const DATABASE_RETRY: Duration = Duration::from_secs(2);
+
+pub struct DataDir {
+    pub path: PathBuf,
+    database_url: Option<SecretString>,
+    /// Two processes on one SQLite file would each miss what the other revokes.
+    _lock: File,
+}
+
+/// Takes the URL back when it is dropped.
+pub struct Announcement {
+    path: PathBuf,
+    _lock: File,
+}
+
+pub fn locate(given: Option<PathBuf>) -> Result<PathBuf> {
+    let usual = || {
+        Ok(etcetera::choose_base_strategy()
+            .context("there is no home directory; give --data-dir")?
+            .data_dir()
+            .join("mcplane"))
+    };
+    given.map_or_else(usual, |path| Ok(std::path::absolute(path)?))
+}
+
+/// The URL of the instance that is running there. One that a killed instance left behind does not count.
+pub fn announced(directory: &Path) -> Result<Option<String>> {
+    let path = directory.join(URL_FILE);
+    let read = File::open(&path).and_then(|file| match file.try_lock_shared() {
+        Ok(()) => Ok(None),
+        Err(TryLockError::WouldBlock) => std::io::read_to_string(file).map(Some),
+        Err(TryLockError::Error(error)) => Err(error),
+    });
+    match read {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+pub fn touch(path: &Path) -> Result<File> {
+    let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot write {}", path.display()))
+}
+
+impl DataDir {
+    pub fn open(given: Option<PathBuf>, database_url: Option<String>) -> Result<Self> {
+        let path = locate(given)?;
+        files::create_private_directory(&path)?;
+        let lock = touch(&path.join(LOCK_FILE))?;
+        match lock.try_lock() {
+            Ok(()) => {
+                modes::tighten(&path, |name| OTHER_ENTRIES.contains(&name) || name.starts_with(DATABASE));
+                Ok(Self { path, database_url: database_url.filter(|url| !url.is_empty()).map(Into::into), _lock: lock })
+            }
+            Err(TryLockError::WouldBlock) => {
+                bail!("another mcplane is using {}; stop it, or give another --data-dir", path.display())
+            }
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+        }
+    }
+
+    pub fn uses_postgres(&self) -> bool {
+        self.database_url.is_some()
+    }
+
+    pub async fn await_store(&self, key: &SecretString) -> Result<Store> {
+        self.patiently(|| self.open_store(key)).await
+    }
+
+    /// Waits for a PostgreSQL that is not there yet, however long it takes.
+    async fn patiently<T>(&self, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+        let is_passing = |error: &anyhow::Error| error.downcast_ref().is_some_and(mcplane_store::Error::is_passing);
+        loop {
+            match attempt().await {
+                Err(error) if self.uses_postgres() && is_passing(&error) => {
+                    tracing::warn!("waiting for the database: {error:#}");
+                    tokio::time::sleep(DATABASE_RETRY).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn open_store(&self, key: &SecretString) -> Result<Store> {
+        match &self.database_url {
+            Some(url) => {
+                let store = Store::open(Location::Url(url.expose_secret()), &signer::derive(key, "store")).await;
+                store.context(POSTGRES_FAILED)
+            }
+            None => self.open_file(key).await,
+        }
+    }
+
+    async fn open_file(&self, key: &SecretString) -> Result<Store> {
+        let (path, mark) = (self.path.join(DATABASE), self.path.join(DATABASE_MARK));
+        ensure!(
+            self.has_data() || !mark.exists(),
+            "{} is missing or empty: restore it, or delete {} to start with nothing",
+            path.display(),
+            mark.display()
+        );
+        // SQLite gives its other files the mode of this one.
+        touch(&path)?;
+        let store = Store::open(Location::File(&path), &signer::derive(key, "store")).await;
+        let store = store.with_context(|| format!("cannot open {}", path.display()))?;
+        touch(&mark).map(|_| store)
+    }
+
+    fn has_data(&self) -> bool {
+        fs::metadata(self.path.join(DATABASE)).is_ok_and(|database| database.len() > 0)
+    }
+
+    /// Copies the SQLite database into PostgreSQL, and leaves it as it is. Returns how many records.
+    pub async fn transfer(&self, key: &SecretString) -> Result<u64> {
+        ensure!(self.path.join(DATABASE).exists(), "{} holds no database", self.path.display());
+        ensure!(self.uses_postgres(), "the database URL is empty");
+        Ok(self.open_file(key).await?.copy_to(&self.open_store(key).await?).await?)
+    }
+
+    /// Reads the key, or makes one if nothing has been stored yet.
+    pub async fn key(&self) -> Result<SecretString> {
+        let path = self.path.join(keys::KEY);
+        let is_needed = async || match &self.database_url {
+            _ if self.has_data() => Ok(true),
+            Some(url) => Store::has_key(Location::Url(url.expose_secret())).await.context(POSTGRES_FAILED),
+            None => Ok(false),
+        };
+        ensure!(
+            path.exists() || !self.patiently(is_needed).await?,
+            "{} is missing, and the database cannot be read without it",
+            path.display()
+        );
+        self.secret(keys::KEY, keys::new_key)
+    }
+
+    /// Reads the first tokens, and replaces one whose file has been deleted.
+    pub fn keys(&self, key: SecretString) -> Result<Keys> {
+        let admin_token = self.secret(keys::ADMIN_TOKEN, keys::new_token)?;
+        Ok(Keys { admin_token, agent_token: self.secret(keys::AGENT_TOKEN, keys::new_token)?, key })
+    }
+
+    fn secret(&self, name: &str, make: fn() -> String) -> Result<SecretString> {
+        let path = self.path.join(name);
+        let text = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let made = make();
+                self.write(name, &made)?;
+                made
+            }
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let secret = text.trim_start_matches('\u{feff}').trim();
+        ensure!(
+            secret.len() >= MIN_SECRET_CHARS && secret.bytes().all(|byte| byte.is_ascii_graphic()),
+            "{} must hold one word of at least {MIN_SECRET_CHARS} characters",
+            path.display()
+        );
+        Ok(secret.into())
+    }
+
+    /// The file has mode 0600, and is there whole or not at all. It is locked until the result is dropped.
+    pub fn write(&self, name: &str, line: &str) -> Result<File> {
+        let path = self.path.join(name);
+        let written = files::replace(&path, &format!("{line}\n"), |file| Ok(file.lock()?));
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn announce(&self, url: &str) -> Result<Announcement> {
+        self.write(URL_FILE, url).map(|_lock| Announcement { path: self.path.join(URL_FILE), _lock })
+    }
+}
+
+impl Drop for Announcement {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}

@@ -1,0 +1,8 @@
+//! What an instance keeps and reads on this machine. `serve` and the other commands both use it.
+
+pub mod data_dir;
+mod last_start;
+pub mod manifest_files;
+mod modes;
+
+pub use self::last_start::Recollection;

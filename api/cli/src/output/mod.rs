@@ -1,0 +1,155 @@
+//! All that the client commands print. Nothing gets past here that could command a terminal.
+
+mod yaml;
+
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use comfy_table::Table;
+use comfy_table::presets::NOTHING;
+use jiff::Timestamp;
+use mcplane_mcp::json;
+use serde_json::Value;
+
+pub use self::yaml::as_yaml;
+use super::client::Json;
+use mcplane_gateway::legible::{visible, visible_in_line};
+use mcplane_gateway::toolset::clip;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+/// A heading, and how to get an item's cell.
+pub type Column = (&'static str, fn(&Value) -> String);
+
+/// Whoever read the output has gone, as `head` does.
+#[derive(Debug, thiserror::Error)]
+#[error("the output was closed")]
+pub struct Closed;
+
+/// Keeps line breaks and tabs, and spells out whatever else cannot be seen.
+fn harmless(text: &str) -> String {
+    text.lines().map(|line| visible_in_line(line) + "\n").collect()
+}
+
+/// Prints lines on standard output.
+pub fn say(text: &str) -> Result<()> {
+    match io::stdout().write_all(harmless(text).as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(Closed.into()),
+        outcome => outcome.context("cannot write the output"),
+    }
+}
+
+/// Prints lines on standard error, for a person and not for a pipe.
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(harmless(text).as_bytes());
+}
+
+impl Format {
+    /// Prints the document, or for a table what `words` makes of it.
+    pub fn show(self, document: &Json, words: impl FnOnce(&Value) -> String) -> Result<()> {
+        say(&match self {
+            Self::Table => words(&document.value()),
+            // What has to be spelled out can only be inside a string, where the spelling is JSON's own.
+            Self::Json => json::pretty(document.text()),
+            Self::Yaml => as_yaml(document.text()),
+        })
+    }
+
+    /// Prints one of a stream of documents: JSON on one line, and YAML after its marker.
+    pub fn entry(self, document: &Json, words: impl FnOnce(&Value) -> String) -> Result<()> {
+        say(&match self {
+            Self::Table => words(&document.value()),
+            Self::Json => json::compact(document.text()),
+            Self::Yaml => format!("---\n{}", as_yaml(document.text())),
+        })
+    }
+
+    /// Prints a list. `empty` is what a person is told in place of a table with no rows.
+    pub fn list(self, items: Vec<Json>, columns: &[Column], empty: &str) -> Result<()> {
+        match self {
+            Self::Table if items.is_empty() => note(empty),
+            Self::Table => say(&table(columns, &items.iter().map(Json::value).collect::<Vec<_>>()))?,
+            Self::Json | Self::Yaml => self.show(&items.into_iter().collect(), |_| String::new())?,
+        }
+        Ok(())
+    }
+}
+
+pub fn table(columns: &[Column], items: &[Value]) -> String {
+    let heading = columns.iter().map(|(heading, _)| heading.to_string()).collect();
+    let filled = |cell: String| if cell.is_empty() { "-".into() } else { cell };
+    let rows = items.iter().map(|item| columns.iter().map(|(_, cell)| filled(cell(item))).collect());
+    aligned([heading].into_iter().chain(rows))
+}
+
+/// Names and values, one pair a line. Those with no value are left out.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    aligned(known.map(|(name, value)| vec![format!("{name}:"), value]))
+}
+
+/// A cell stays on its line, so that it cannot pass for another row.
+fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
+    let (mut table, mut ends) = (Table::new(), Vec::new());
+    table.load_style(NOTHING);
+    for row in rows {
+        let mut cells: Vec<_> = row.iter().map(|cell| visible(cell)).collect();
+        // The last cell needs no padding, and may be longer than a table can be wide.
+        ends.extend(cells.pop());
+        table.add_row(cells);
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.lines().zip(ends).map(|(start, end)| start + &end + "\n").collect()
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}\n")).collect()
+}
+
+/// A value as a cell: nothing for null, and a list with commas.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Bool(true) => "yes".into(),
+        Value::Bool(false) => "no".into(),
+        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
+    }
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The first line, cut to a length.
+pub fn clipped(text: &str, limit: usize) -> String {
+    clip(text.trim().lines().next().unwrap_or_default(), limit)
+}
+
+/// A time in UTC, to the second.
+pub fn time(value: &Value) -> String {
+    timestamp(value).map(|time| format!("{time:.0}")).unwrap_or_default()
+}
+
+/// How long ago, in the largest unit that gives at least two.
+pub fn age(value: &Value) -> String {
+    let Some(then) = timestamp(value) else { return String::new() };
+    let seconds = Timestamp::now().duration_since(then).as_secs().max(0);
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
+}
+
+fn timestamp(value: &Value) -> Option<Timestamp> {
+    value.as_str()?.parse().ok()
+}

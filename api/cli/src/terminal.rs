@@ -1,0 +1,78 @@
+//! What happens only where a person is watching: questions and progress.
+
+use std::io::{IsTerminal, Write, stderr, stdin, stdout};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::output;
+use mcplane_gateway::legible::visible;
+
+/// What is over sooner than this shows no progress.
+const QUIET_PERIOD: Duration = Duration::from_millis(700);
+const TICK: Duration = Duration::from_millis(100);
+
+/// Whether this is a person's terminal. One end of the command may be a pipe, but an agent captures standard error.
+pub fn is_attended() -> bool {
+    stderr().is_terminal() && (stdin().is_terminal() || stdout().is_terminal())
+}
+
+pub fn can_ask() -> bool {
+    stderr().is_terminal() && stdin().is_terminal()
+}
+
+/// One line from the person, trimmed. The end of input is an empty line.
+pub fn ask(question: &str) -> Result<String> {
+    write!(stderr(), "{} ", visible(question))?;
+    let mut answer = String::new();
+    stdin().read_line(&mut answer).context("cannot read the answer")?;
+    Ok(answer.trim().into())
+}
+
+/// Fails unless the person says yes, now or beforehand with `--yes`.
+pub fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
+    if !is_confirmed {
+        ensure!(can_ask(), "nothing was changed: there is no terminal to confirm at, so give --yes");
+        ensure!(matches!(&*ask(&format!("{question} [y/N]"))?.to_lowercase(), "y" | "yes"), "nothing was changed");
+    }
+    Ok(())
+}
+
+/// A spinner at a terminal, and elsewhere a line for each new message. It is cleared when it is dropped.
+#[derive(Default)]
+pub struct Progress {
+    spinner: Option<ProgressBar>,
+    last: String,
+}
+
+impl Progress {
+    pub fn show(&mut self, message: &str) {
+        if self.last == message {
+            return;
+        }
+        message.clone_into(&mut self.last);
+        let spinner = self.spinner.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("the template is valid");
+            let spinner = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+            spinner.enable_steady_tick(TICK);
+            spinner
+        });
+        if spinner.is_hidden() { output::note(message) } else { spinner.set_message(visible(message)) }
+    }
+}
+
+/// Does the work, and if it is slow says what is going on.
+pub async fn while_showing<T>(message: impl Fn() -> String, work: impl Future<Output = T>) -> T {
+    let show = async {
+        let mut progress = Progress::default();
+        loop {
+            tokio::time::sleep(QUIET_PERIOD).await;
+            progress.show(&message());
+        }
+    };
+    tokio::select! {
+        outcome = work => outcome,
+        never = show => never,
+    }
+}

@@ -1,0 +1,33 @@
+//! The gateway: authenticate, route, decide, record, call, redact, label, audit.
+
+pub mod accounts;
+pub mod admin;
+pub mod approvals;
+pub mod audit;
+pub mod card;
+pub mod console;
+pub mod gateway;
+pub mod identity;
+pub mod legible;
+pub mod local_resources;
+pub mod mcp;
+pub mod metrics;
+pub mod past_secrets;
+pub mod pins;
+pub mod pipeline;
+pub mod policy;
+pub mod problem;
+pub mod quota;
+pub mod registry;
+pub mod replicas;
+pub mod rest;
+pub mod rulebook;
+pub mod schema;
+pub mod servers;
+pub mod setup;
+pub mod signer;
+pub mod status;
+pub mod toolset;
+pub mod traces;
+pub mod upkeep;
+pub mod web;

@@ -1,0 +1,52 @@
+//! The backend of a cluster: resources from Kubernetes, servers in the operator's pods, tokens in Secrets.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use futures::FutureExt;
+use mcplane_crds::gate::Isolation;
+use mcplane_kube::bootstrap::Keyring;
+use mcplane_kube::{Cluster, Declared, Sidecars};
+use mcplane_plan::desired::Resources;
+use mcplane_plan::plan::{Host, Planner};
+use tokio_util::task::TaskTracker;
+
+use mcplane_cli::local::data_dir::DataDir;
+use mcplane_cli::serve::Kubernetes;
+use mcplane_gateway::status;
+
+use crate::backend::Backend;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::identity::ServiceAccounts;
+
+pub async fn start(arguments: &Kubernetes, directory: &DataDir) -> anyhow::Result<Backend> {
+    let host = Host::from_environment(Isolation::Pod).map_err(anyhow::Error::msg)?;
+    let cluster = Cluster::from_pod(&arguments.namespaces).context("--cluster works only in a pod")?;
+    let keys = Keyring::start(cluster.clone(), arguments.keys_secret.as_deref()).await.keys().await;
+    let key = keys.borrow().key.clone();
+    let store = Arc::new(directory.await_store(&key).await?);
+    let resources = Arc::new(Declared::start(cluster.clone()).await);
+    let accounts = ServiceAccounts::new(cluster.client.clone(), arguments.service_account_audience.clone());
+    let reporting = TaskTracker::new();
+    let reported = reporting.clone();
+    Ok(Backend {
+        store,
+        planner: Arc::new(Planner::new(resources.watch(), host)),
+        workloads: Arc::new(Sidecars::new(cluster.clone(), resources.watch(), keys.clone())),
+        resources,
+        keys,
+        verifiers: vec![Arc::new(accounts)],
+        trusts_own_forms: false,
+        work: Box::new(move |gateway: Arc<Gateway>| {
+            tracing::info!("serving the namespace {}", cluster.home);
+            // On a task of its own, which outlives this future for as long as it takes to hand the lease back.
+            let report = async move { status::run(&cluster, &gateway.connections, gateway.stopping.clone()).await };
+            reporting.spawn(report).map(drop).boxed()
+        }),
+        clean_up: async move {
+            reported.close();
+            reported.wait().await;
+        }
+        .boxed(),
+    })
+}

@@ -1,0 +1,76 @@
+//! The backend of a laptop: resources from files and the store, servers as children, tokens in files.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use mcplane_crds::gate::Isolation;
+use mcplane_operator::Processes;
+use mcplane_plan::OwnSecrets;
+use mcplane_plan::desired::Resources;
+use mcplane_plan::keys::Keys;
+use mcplane_plan::plan::{Host, Planner};
+use mcplane_plan::workload;
+use tokio::sync::watch;
+
+use crate::watched_files::Files;
+use mcplane_cli::local::Recollection;
+use mcplane_cli::local::data_dir::DataDir;
+use mcplane_cli::serve::Arguments;
+use mcplane_gateway::local_resources::LocalResources;
+
+use crate::backend::Backend;
+use crate::banner;
+use mcplane_gateway::gateway::Gateway;
+
+const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub async fn start(arguments: &Arguments, directory: Arc<DataDir>, own_secrets: OwnSecrets) -> anyhow::Result<Backend> {
+    let host = Host::from_environment(Isolation::Process).map_err(anyhow::Error::msg)?;
+    let (files, declared) = Files::open(arguments.files.clone())?;
+    Recollection::require_same_database(&directory)?;
+    let key = directory.key().await?;
+    let store = Arc::new(directory.await_store(&key).await?);
+    let keys = watch::Sender::new(directory.keys(key)?);
+    let resources = Arc::new(LocalResources::open(store.clone(), declared).await?);
+    let planner = Arc::new(Planner::new(resources.watch(), host));
+    let processes = Arc::new(Processes::new(own_secrets));
+    let children = processes.clone();
+    Ok(Backend {
+        store,
+        resources: resources.clone(),
+        planner: planner.clone(),
+        workloads: processes.clone(),
+        keys: keys.subscribe(),
+        verifiers: Vec::new(),
+        trusts_own_forms: true,
+        work: Box::new(move |gateway: Arc<Gateway>| {
+            banner::print(&gateway, &directory.path);
+            let work = async move {
+                tokio::join!(
+                    workload::run(&planner, &*processes),
+                    files.follow(&resources, &gateway),
+                    follow_tokens(&directory, keys)
+                );
+            };
+            work.boxed()
+        }),
+        clean_up: async move { children.shut_down().await }.boxed(),
+    })
+}
+
+/// Whoever holds the directory can replace a token by deleting or rewriting its file.
+async fn follow_tokens(directory: &DataDir, keys: watch::Sender<Keys>) {
+    let mut last_error = String::new();
+    loop {
+        tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;
+        let key = keys.borrow().key.clone();
+        match directory.keys(key) {
+            Ok(read) => drop(keys.send_if_modified(|keys| std::mem::replace(keys, read.clone()) != read)),
+            Err(error) if std::mem::replace(&mut last_error, format!("{error:#}")) != last_error => {
+                tracing::warn!("the tokens stay as they were: {error:#}");
+            }
+            Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! `mcplane serve`: wires the gateway to a [`Backend`], and runs it until it is told to stop.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use anyhow::Context;
+use mcplane_plan::OwnSecrets;
+use mcplane_upstream::connection::Connections;
+use rustix::process::{Resource, Signal, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use mcplane_cli::local::Recollection;
+use mcplane_cli::local::data_dir::DataDir;
+use mcplane_cli::serve::Arguments;
+use mcplane_gateway::past_secrets::PastSecrets;
+use mcplane_gateway::{pins, upkeep};
+
+use crate::backend::Backend;
+use crate::{cluster, database_url, laptop, listeners};
+use mcplane_gateway::accounts::Accounts;
+use mcplane_gateway::audit::Audit;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::identity::{Identity, Tokens};
+use mcplane_gateway::metrics::Metrics;
+use mcplane_gateway::replicas::Replicas;
+use mcplane_gateway::traces::Traces;
+use mcplane_gateway::web::{self, Site};
+
+const MAX_THREADS: usize = 8;
+
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    arguments.logs.start(console::colors_enabled_stderr());
+    // Each client and each child needs descriptors, and the usual soft limit is 1024 or less.
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.current.max(Some(limit.maximum.unwrap_or(10_240).min(65_536)));
+    let _ = setrlimit(Resource::Nofile, limit);
+    // A call is too little work to be worth handing between threads, and the servers need cores too.
+    let usual = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_THREADS));
+    let threads = arguments.threads.map_or(usual, NonZeroUsize::get);
+    let mut runtime = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    runtime.worker_threads(threads).enable_all().build()?.block_on(serve(arguments))
+}
+
+async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
+    if let Some(path) = &arguments.database_url_file {
+        arguments.database_url = Some(database_url::read(path)?);
+    }
+    let mut stop = std::pin::pin!(stop_signal()?);
+    // With this handled, a write past a limit on file size fails like one to a full disk, and does not end the process.
+    let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+    let directory = Arc::new(DataDir::open(arguments.data_dir.clone(), arguments.database_url.clone())?);
+    let listen = async || {
+        let listener = TcpListener::bind(&arguments.listen).await;
+        listener.with_context(|| format!("cannot listen on {}; choose another with --listen", arguments.listen))
+    };
+    let own_secrets = OwnSecrets::default();
+    let start = async {
+        // A pod can be sent traffic before it is ready, and callers must be refused rather than left in the backlog.
+        if arguments.kubernetes.cluster {
+            let backend = cluster::start(&arguments.kubernetes, &directory).await?;
+            return anyhow::Ok((listen().await?, backend));
+        }
+        Ok((listen().await?, laptop::start(&arguments, directory.clone(), own_secrets.clone()).await?))
+    };
+    // It waits for the database, for Kubernetes and for the operator, however long they take.
+    let (listener, backend) = tokio::select! {
+        started = start => started?,
+        () = &mut stop => return Ok(()),
+    };
+
+    if !arguments.kubernetes.cluster {
+        Recollection::keep(&arguments, &directory)?;
+    }
+    let local_url = local_url(listener.local_addr()?);
+    let site = Site { public_url: arguments.public_url, allowed_hosts: arguments.allowed_hosts, local_url };
+    let Backend { store, resources, planner, workloads, keys, verifiers, trusts_own_forms, work, clean_up } = backend;
+    upkeep::redact_keys(&own_secrets, &keys.borrow());
+    let past_secrets = Arc::new(PastSecrets::recall(store.clone(), planner.clone()).await?);
+    let key = keys.borrow().key.clone();
+    let pins = Arc::new(pins::StoredPins { store: store.clone(), key: key.clone() });
+    let accounts = Accounts::load(store.clone()).await?;
+    let connections = Arc::new(Connections::new(planner, workloads, pins, accounts.clone(), own_secrets.clone()));
+    let gateway = Arc::new(Gateway {
+        identity: Identity::new(Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?, verifiers),
+        audit: Audit::start(store.clone(), Arc::new(Metrics::new(connections.clone()))),
+        traces: arguments.otlp_traces_url.map(Traces::start).transpose()?,
+        connections,
+        accounts,
+        replicas: Replicas::new(store.is_shared),
+        store,
+        resources,
+        site,
+        key,
+        precedents: Default::default(),
+        turns: Default::default(),
+        quotas: Default::default(),
+        rulebooks: Default::default(),
+        registries: Default::default(),
+        decided: Default::default(),
+        editing: Default::default(),
+        stopping: Default::default(),
+    });
+    let options = arguments.listeners;
+    listeners::serve_metrics(&options, gateway.clone()).await?;
+    let changes = gateway.connections.changes();
+    gateway.connections.reconcile();
+    let announcement = directory.announce(&gateway.site.local_url)?;
+    let mut background = tokio::task::JoinSet::new();
+    background.spawn(work(gateway.clone()));
+    background.spawn(upkeep::run(gateway.clone(), keys, own_secrets, changes));
+    if let Some((path, url)) = arguments.database_url_file.zip(arguments.database_url) {
+        background.spawn(database_url::follow(path, url, gateway.store.clone()));
+    }
+    background.spawn(past_secrets.clone().follow());
+
+    let leaving = CancellationToken::new();
+    let router = listeners::with_drain(&options, web::router(&gateway), leaving.clone());
+    let server = tokio::spawn(web::serve(listener, router, options.client_timeout, gateway.stopping.clone()));
+    let outcome = tokio::select! {
+        () = stop => Ok(()),
+        _ = background.join_next() => Err(anyhow::anyhow!("a task that has to keep running has ended")),
+    };
+    tracing::info!("shutting down");
+    // Before the port is given up, so that no local token follows it to its next owner.
+    drop(announcement);
+    let again = stop_signal()?;
+    let drain = async {
+        leaving.cancel();
+        tokio::time::sleep(options.shutdown_delay).await;
+        gateway.stopping.cancel();
+        tokio::time::timeout(options.drain_timeout, server).await
+    };
+    tokio::select! {
+        _ = drain => {}
+        () = again => gateway.stopping.cancel(),
+    }
+    background.shutdown().await;
+    gateway.connections.shut_down();
+    clean_up.await;
+    past_secrets.save().await;
+    gateway.audit.flush().await;
+    gateway.store.close().await;
+    outcome
+}
+
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+fn local_url(address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        format!("http://localhost:{}", address.port())
+    } else {
+        format!("http://{address}")
+    }
+}
