@@ -14,7 +14,7 @@ use mcplane_plan::workload;
 use tokio::sync::watch;
 
 use crate::watched_files::Files;
-use mcplane_cli::local::Recollection;
+use mcplane_cli::local::LastStart;
 use mcplane_cli::local::data_dir::DataDir;
 use mcplane_cli::serve::Arguments;
 use mcplane_gateway::local_resources::LocalResources;
@@ -28,7 +28,7 @@ const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub async fn start(arguments: &Arguments, directory: Arc<DataDir>, own_secrets: OwnSecrets) -> anyhow::Result<Backend> {
     let host = Host::from_environment(Isolation::Process).map_err(anyhow::Error::msg)?;
     let (files, declared) = Files::open(arguments.files.clone())?;
-    Recollection::require_same_database(&directory)?;
+    LastStart::require_same_database(&directory)?;
     let key = directory.key().await?;
     let store = Arc::new(directory.await_store(&key).await?);
     let keys = watch::Sender::new(directory.keys(key)?);

@@ -13,7 +13,7 @@ use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use mcplane_cli::local::Recollection;
+use mcplane_cli::local::LastStart;
 use mcplane_cli::local::data_dir::DataDir;
 use mcplane_cli::serve::Arguments;
 use mcplane_gateway::past_secrets::PastSecrets;
@@ -73,7 +73,7 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
     };
 
     if !arguments.kubernetes.cluster {
-        Recollection::keep(&arguments, &directory)?;
+        LastStart::keep(&arguments, &directory)?;
     }
     let local_url = local_url(listener.local_addr()?);
     let site = Site { public_url: arguments.public_url, allowed_hosts: arguments.allowed_hosts, local_url };

@@ -20,7 +20,7 @@ use tokio_util::task::TaskTracker;
 use mcplane_plan::desired::Key;
 use mcplane_plan::plan::{Plan, Planned, Target};
 use mcplane_plan::workload::{Retry, Runtime, Workloads, time_until};
-use mcplane_plan::{OwnSecrets, Verdict};
+use mcplane_plan::{Health, OwnSecrets};
 
 const MARGIN: Duration = Duration::from_secs(1);
 
@@ -87,17 +87,17 @@ impl Runtime for Processes {
         running.into_iter().chain(self.resting.lock().keys().cloned()).collect()
     }
 
-    async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry> {
+    async fn ensure(&self, planned: &Planned) -> Result<Health, Retry> {
         if let Some(handle) = self.handle(planned) {
             return Ok(match &*handle.state.borrow() {
-                State::Running(_) => Verdict::new(Reason::Running, "The process is running."),
-                State::Starting(None) => Verdict::starting(&planned.server),
-                State::Starting(Some(failure)) | State::Down(failure) => Verdict::of_failure(*failure, &planned.server),
+                State::Running(_) => Health::new(Reason::Running, "The process is running."),
+                State::Starting(None) => Health::starting(&planned.server),
+                State::Starting(Some(failure)) | State::Down(failure) => Health::of_failure(*failure, &planned.server),
             });
         }
         // Two copies of a server may fight over a port or a file.
         if self.resting.lock().get(&planned.key()).is_some_and(|resting| !resting.gone.is_cancelled()) {
-            return Ok(Verdict::starting(&planned.server));
+            return Ok(Health::starting(&planned.server));
         }
         self.resting.lock().remove(&planned.key());
         let predecessor = self.running.lock().remove(&planned.key()).map(|running| running.supervisor);
@@ -111,10 +111,10 @@ impl Runtime for Processes {
             self.running.lock().insert(planned.key(), running);
             self.started.notify_waiters();
         }
-        Ok(Verdict::starting(&planned.server))
+        Ok(Health::starting(&planned.server))
     }
 
-    async fn rest(&self, planned: &Planned) -> Result<Verdict, Retry> {
+    async fn rest(&self, planned: &Planned) -> Result<Health, Retry> {
         // Held to the end, so that whoever wakes the server next finds the old process out of reach.
         let awake_until = self.awake_until.lock();
         let is_due = awake_until.get(&planned.key()).is_none_or(|until| time_until(*until).is_zero());
@@ -128,7 +128,7 @@ impl Runtime for Processes {
                 changed.notify_one();
             });
         }
-        Ok(Verdict::sleeping())
+        Ok(Health::sleeping())
     }
 
     fn bedtime(&self, planned: &Planned) -> Option<Timestamp> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::client::{Client, Json, Refusal};
 use super::output::{self, Column, age, clipped, text};
 use super::{Options, terminal};
-use mcplane_gateway::card::{Card, Matter};
+use mcplane_gateway::card::{Card, CardData};
 use mcplane_gateway::problem::Code;
 
 const ARGUMENT_CHARS: usize = 60;
@@ -75,11 +75,11 @@ enum Revocable {
 }
 
 fn card(approval: &Json) -> Result<Card> {
-    Ok(Card::of(approval.parse::<Matter>()?))
+    Ok(Card::of(approval.parse::<CardData>()?))
 }
 
 /// The facts come last, so that long arguments cannot push them out of sight.
-fn laid_out(card: &Card) -> String {
+fn pretty_json(card: &Card) -> String {
     let facts = output::facts(card.facts.clone());
     format!("Arguments:\n{}\n{}\n{}", output::indented(&card.arguments), card.question, output::indented(&facts))
 }
@@ -139,7 +139,7 @@ async fn decide_pending(options: &Options, decide: impl AsyncFn(&Client, &Json) 
 pub async fn put_to_person(client: &Client, approval: &Json) -> Result<Option<Json>> {
     let (card, id) = (card(approval)?, approval.fields().text("id").unwrap_or_default().into_owned());
     let choices = card.scopes.iter().zip(1..).map(|((_, meaning), number)| format!("  {number}  Allow: {meaning}\n"));
-    output::note(&format!("{}\n{}  n  Deny", laid_out(&card), choices.collect::<String>()));
+    output::note(&format!("{}\n{}  n  Deny", pretty_json(&card), choices.collect::<String>()));
     loop {
         let choice: Option<&(Scope, _)> = match &*terminal::ask("Your answer (Enter decides nothing):")?.to_lowercase()
         {
@@ -166,13 +166,13 @@ pub async fn list(List { id }: List, options: &Options) -> Result<()> {
         );
     };
     let approval = client.get(&["approvals", &id]).send().await?;
-    let card = laid_out(&card(&approval)?);
+    let card = pretty_json(&card(&approval)?);
     options.output.show(&approval, |approval| format!("{card}\n{}", outcome(approval)))
 }
 
 pub async fn approve(Approve { ids, scope }: Approve, options: &Options) -> Result<()> {
     if !ids.is_empty() {
-        let preface = |approval: &Json| Ok(laid_out(&card(approval)?) + "\n");
+        let preface = |approval: &Json| Ok(pretty_json(&card(approval)?) + "\n");
         return decide_each(options, &ids, ("allow", "allowed"), scope.as_deref(), preface).await;
     }
     ensure!(terminal::can_ask(), "name the approval; `mcplane approvals` lists them");

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Options;
 use super::client::{Client, Json};
 use super::output::{self, Column, Format, text, time};
-use mcplane_gateway::legible::visible;
+use mcplane_gateway::escape::escape_invisible;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const COLUMNS: &[Column] = &[
@@ -81,7 +81,7 @@ fn what(entry: &Value) -> String {
 }
 
 fn row(cells: impl Iterator<Item = String>) -> String {
-    let padded = cells.zip(WIDTHS).map(|(cell, width)| format!("{:width$}  ", visible(&cell)));
+    let padded = cells.zip(WIDTHS).map(|(cell, width)| format!("{:width$}  ", escape_invisible(&cell)));
     padded.collect::<String>().trim_end().to_owned()
 }
 

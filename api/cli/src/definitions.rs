@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::client::{Client, Json};
 use super::output::{self, items, text};
 use super::{Options, terminal};
-use mcplane_gateway::legible::visible;
+use mcplane_gateway::escape::escape_invisible;
 
 #[derive(clap::Args)]
 pub struct Diff {
@@ -34,7 +34,8 @@ pub async fn read(client: &Client, server: &str) -> Result<Json> {
 /// Empty if nothing has changed.
 pub fn changes(server: &str, definitions: &Value) -> String {
     let show = |change: &Value| {
-        let what = change.get("tool").map_or("instructions".into(), |tool| format!("tool {}", visible(&text(tool))));
+        let what =
+            change.get("tool").map_or("instructions".into(), |tool| format!("tool {}", escape_invisible(&text(tool))));
         format!("{server}: {} {what}\n{}\n", text(&change["change"]), output::indented(&text(&change["diff"])))
     };
     items(&definitions["changes"]).iter().map(show).collect()

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output;
-use mcplane_gateway::legible::visible;
+use mcplane_gateway::escape::escape_invisible;
 
 /// What is over sooner than this shows no progress.
 const QUIET_PERIOD: Duration = Duration::from_millis(700);
@@ -24,7 +24,7 @@ pub fn can_ask() -> bool {
 
 /// One line from the person, trimmed. The end of input is an empty line.
 pub fn ask(question: &str) -> Result<String> {
-    write!(stderr(), "{} ", visible(question))?;
+    write!(stderr(), "{} ", escape_invisible(question))?;
     let mut answer = String::new();
     stdin().read_line(&mut answer).context("cannot read the answer")?;
     Ok(answer.trim().into())
@@ -58,7 +58,7 @@ impl Progress {
             spinner.enable_steady_tick(TICK);
             spinner
         });
-        if spinner.is_hidden() { output::note(message) } else { spinner.set_message(visible(message)) }
+        if spinner.is_hidden() { output::note(message) } else { spinner.set_message(escape_invisible(message)) }
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::client::Json;
 use super::output::{self, indented, items, text};
 use super::{Options, manifests, terminal};
-use mcplane_gateway::legible::visible;
+use mcplane_gateway::escape::escape_invisible;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -58,7 +58,10 @@ fn words(outcome: &Value) -> String {
     let reason = outcome.get("reason").map(|reason| format!(" ({})", text(reason))).unwrap_or_default();
     let verdict = if outcome["ok"] == true { "passed" } else { "failed" };
     let facts = output::facts([("Protocol", text(&outcome["protocolVersion"])), ("Tools", text(&outcome["tools"]))]);
-    let log = items(&outcome["log"]).iter().filter(|_| outcome["ok"] != true).map(|line| visible(&text(line)) + "\n");
+    let log = items(&outcome["log"])
+        .iter()
+        .filter(|_| outcome["ok"] != true)
+        .map(|line| escape_invisible(&text(line)) + "\n");
     let details = indented(&(facts + &log.collect::<String>()));
     format!("{} {verdict}{reason}. {}\n{details}", text(&outcome["name"]), text(&outcome["message"]))
 }

@@ -4,12 +4,12 @@ use mcplane_store::{Approval, ApprovalKind, Scope, Taint};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::legible::{laid_out, visible};
+use crate::escape::{escape_invisible, pretty_json};
 use crate::pipeline::Conversation;
 
 const MAX_EXEMPT_SHOWN: usize = 60;
 
-/// All of its text has passed through [`visible`].
+/// All of its text has passed through [`escape_invisible`].
 pub struct Card {
     pub question: String,
     pub facts: Vec<(&'static str, String)>,
@@ -22,7 +22,7 @@ pub struct Card {
 /// What a card is made from: a stored approval, or the REST API's view of one.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Matter {
+pub struct CardData {
     kind: ApprovalKind,
     subject: String,
     conversation: String,
@@ -40,7 +40,7 @@ fn json_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Er
     Box::<RawValue>::deserialize(deserializer).map(|json| json.get().to_owned())
 }
 
-impl From<&Approval> for Matter {
+impl From<&Approval> for CardData {
     fn from(approval: &Approval) -> Self {
         let Approval {
             kind,
@@ -60,7 +60,7 @@ impl From<&Approval> for Matter {
 }
 
 pub fn question(kind: ApprovalKind, server: &str, is_by_rule: bool) -> String {
-    visible(&match kind {
+    escape_invisible(&match kind {
         ApprovalKind::Install => format!("Allow the agent to test and install the MCP server \"{server}\"?"),
         ApprovalKind::ExternalTools => format!("Allow the agent to use the MCP server \"{server}\"?"),
         ApprovalKind::WriteReview if server.is_empty() => "Allow this write by the application?".to_owned(),
@@ -70,9 +70,9 @@ pub fn question(kind: ApprovalKind, server: &str, is_by_rule: bool) -> String {
 }
 
 impl Card {
-    pub fn of(approval: impl Into<Matter>) -> Self {
+    pub fn of(approval: impl Into<CardData>) -> Self {
         let approval = &approval.into();
-        let Matter { server, tool, destination, conversation, exempt_tools, .. } = approval;
+        let CardData { server, tool, destination, conversation, exempt_tools, .. } = approval;
         let is_review = approval.kind == ApprovalKind::WriteReview;
         let is_install = approval.kind == ApprovalKind::Install;
         let conversation = match Conversation::existing(conversation).is_ok_and(|known| known.credential().is_some()) {
@@ -108,9 +108,9 @@ impl Card {
             facts: facts
                 .into_iter()
                 .filter(|(_, value)| !value.is_empty())
-                .map(|(name, value)| (name, visible(&value)))
+                .map(|(name, value)| (name, escape_invisible(&value)))
                 .collect(),
-            arguments: laid_out(&approval.arguments),
+            arguments: pretty_json(&approval.arguments),
             scopes: match is_review {
                 true if approval.rule.is_some() => vec![once],
                 true => vec![

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use mcplane_kube::metrics::OPENMETRICS;
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_store::{AuditEntry, Event};
 use mcplane_upstream::connection::{Connections, Link, Snapshot};
 use parking_lot::Mutex;
@@ -125,7 +125,7 @@ impl Collector for Scrape {
             (
                 "server_ready",
                 "Whether the server is ready, and why.",
-                each(&|link| ready(link, connections.verdict(&snapshot, link))),
+                each(&|link| ready(link, connections.health(&snapshot, link))),
             ),
             ("server_tools", "Tools that callers can see.", each(&tools)),
             ("server_unreviewed_definitions", "Changed and new definitions that wait for an admin.", each(&unreviewed)),
@@ -149,16 +149,16 @@ fn server(link: &Link) -> (&'static str, String) {
     ("server", link.server().name().to_owned())
 }
 
-fn ready(link: &Link, verdict: Verdict) -> Series {
+fn ready(link: &Link, verdict: Health) -> Series {
     (vec![server(link), ("reason", verdict.reason.to_string())], verdict.is_ready(link.server()).into())
 }
 
 fn tools(link: &Link) -> Series {
-    (vec![server(link)], link.offer().map_or(0, |offer| offer.tools.len()))
+    (vec![server(link)], link.catalog().map_or(0, |offer| offer.tools.len()))
 }
 
 fn unreviewed(link: &Link) -> Series {
     let count =
-        link.offer().map(|offer| offer.changed.len() + offer.new.len() + usize::from(offer.instructions_changed));
+        link.catalog().map(|offer| offer.changed.len() + offer.new.len() + usize::from(offer.instructions_changed));
     (vec![server(link)], count.unwrap_or_default())
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use mcplane_plan::plan::Planned;
 use mcplane_store::Store;
 use mcplane_upstream::catalog::{PinError, PinKey, PinStore, Pins};
-use mcplane_upstream::connection::Memory;
+use mcplane_upstream::connection::CachedListing;
 use secrecy::SecretString;
 
 use crate::signer;
@@ -37,12 +37,12 @@ impl PinStore for StoredPins {
         Ok(self.store.replace_pins(identity, version, pins).await?)
     }
 
-    async fn remember(&self, planned: &Planned, memory: &Memory) -> Result<(), PinError> {
+    async fn remember(&self, planned: &Planned, memory: &CachedListing) -> Result<(), PinError> {
         Ok(self.store.put_listing(&planned.server.identity(), &(self.revision(planned), memory)).await?)
     }
 
-    async fn recall(&self, planned: &Planned) -> Result<Option<Memory>, PinError> {
-        let stored: Option<(String, Memory)> = self.store.listing(&planned.server.identity()).await?;
+    async fn recall(&self, planned: &Planned) -> Result<Option<CachedListing>, PinError> {
+        let stored: Option<(String, CachedListing)> = self.store.listing(&planned.server.identity()).await?;
         Ok(stored.filter(|(revision, _)| *revision == self.revision(planned)).map(|(_, memory)| memory))
     }
 }

@@ -82,7 +82,7 @@ pub enum Extra {
     /// The name of the rule that denies.
     Rule(String),
     /// What was asked for is so already, which a model should not take for an error.
-    Moot,
+    AlreadyDone,
     /// In seconds.
     RetryAfter(u64),
 }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use mcplane_mcp::{Failure, MAX_HELD_BYTES, Room};
+use mcplane_mcp::{Failure, MAX_HELD_BYTES, MemoryBudget};
 use mcplane_upstream::connection::Link;
 use parking_lot::Mutex;
 
@@ -42,7 +42,7 @@ impl Default for Quotas {
             subscriptions: count("credential", MAX_SUBSCRIPTIONS, "subscriptions"),
             data: Quota::new(units, format!("This credential has {MAX_MIB} MiB of requests under way")),
             responses: Quota::new(units, format!("This credential has {MAX_MIB} MiB of responses unread")),
-            replies: Quota::new((MAX_HELD_BYTES / UNIT_BYTES) as u32, Failure::NoRoom.to_string()),
+            replies: Quota::new((MAX_HELD_BYTES / UNIT_BYTES) as u32, Failure::OverBudget.to_string()),
         }
     }
 }
@@ -116,7 +116,7 @@ impl Drop for Share {
 
 /// What one call holds of its server's messages. It counts against the caller, the server, and twice against the two
 /// together. So a caller leaves half of a server's limit to other callers, and a server half of a caller's to others.
-pub struct ReplyRoom {
+pub struct ReplyBudget {
     quota: Arc<Quota>,
     caller: Arc<Caller>,
     link: Arc<Link>,
@@ -130,7 +130,7 @@ struct Held {
     shares: Option<[(Share, u32); 3]>,
 }
 
-impl ReplyRoom {
+impl ReplyBudget {
     pub fn new(quotas: &Quotas, caller: &Arc<Caller>, link: &Arc<Link>) -> Arc<Self> {
         let (quota, held) = (quotas.replies.clone(), Mutex::default());
         Arc::new(Self { quota, caller: caller.clone(), link: link.clone(), held })
@@ -154,13 +154,13 @@ impl ReplyRoom {
     }
 }
 
-impl Room for ReplyRoom {
+impl MemoryBudget for ReplyBudget {
     fn take(&self, bytes: usize) -> Result<(), Failure> {
         let held = &mut *self.held.lock();
         let before = held.bytes;
         if !self.resize(held, before + bytes) {
             self.resize(held, before);
-            return Err(Failure::NoRoom);
+            return Err(Failure::OverBudget);
         }
         Ok(())
     }

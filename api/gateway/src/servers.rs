@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use mcplane_crds::server::Reason;
 use mcplane_crds::{API_VERSION, Kind, McpServerSpec, McpServerStatus, origin};
 use mcplane_plan::plan::Planned;
-use mcplane_upstream::connection::{Rehearsal, Snapshot};
+use mcplane_upstream::connection::{DryRun, Snapshot};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -105,20 +105,20 @@ pub struct Tested {
     pub log: Vec<String>,
 }
 
-impl From<Option<Rehearsal>> for Tested {
-    fn from(rehearsal: Option<Rehearsal>) -> Self {
-        let Some(rehearsal) = rehearsal else {
+impl From<Option<DryRun>> for Tested {
+    fn from(dry_run: Option<DryRun>) -> Self {
+        let Some(dry_run) = dry_run else {
             let message = "The spec is valid. It was not started, because a gateway runs no programs.".into();
             return Self { ok: true, message, ..Self::default() };
         };
         Self {
-            ok: rehearsal.verdict.is_good(),
-            reason: Some(rehearsal.verdict.reason),
-            message: rehearsal.verdict.message,
-            protocol_version: rehearsal.version.map(|version| version.as_str()),
-            tool_count: rehearsal.survey.tools.len(),
-            tools: rehearsal.survey.tools.into_iter().map(|tool| tool.name).collect(),
-            log: rehearsal.log,
+            ok: dry_run.health.is_good(),
+            reason: Some(dry_run.health.reason),
+            message: dry_run.health.message,
+            protocol_version: dry_run.version.map(|version| version.as_str()),
+            tool_count: dry_run.listed.tools.len(),
+            tools: dry_run.listed.tools.into_iter().map(|tool| tool.name).collect(),
+            log: dry_run.log,
         }
     }
 }

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcplane_mcp::Redactor;
 use mcplane_plan::OwnSecrets;
 use mcplane_plan::keys::Keys;
-use mcplane_store::{AuditEntry, Belongings, Details, Event};
+use mcplane_store::{AuditEntry, Details, Event, ServerRecords};
 use mcplane_upstream::connection::Change;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, watch};
@@ -23,8 +23,8 @@ const APPROVALS_KEPT: SignedDuration = SignedDuration::from_hours(24);
 /// Well past the idle time that ends consent.
 const ACTIVITY_KEPT: SignedDuration = SignedDuration::from_hours(24);
 /// How many days each outlasts its server. One that comes back without its pins is believed anew, so they stay longest.
-const BELONGINGS_KEPT: [(Belongings, i64); 3] =
-    [(Belongings::Accounts, 7), (Belongings::Listings, 7), (Belongings::Pins, 180)];
+const BELONGINGS_KEPT: [(ServerRecords, i64); 3] =
+    [(ServerRecords::Accounts, 7), (ServerRecords::Listings, 7), (ServerRecords::Pins, 180)];
 
 /// Runs until it is dropped.
 pub async fn run(

@@ -32,7 +32,7 @@ use self::database::Pools;
 pub use self::feed::Topic;
 pub use self::grants::Grant;
 use self::seal::Seal;
-pub use self::undeclared::Belongings;
+pub use self::undeclared::ServerRecords;
 
 /// The setting that is sealed only to tell whether the key is the right one.
 const KEY_CHECK: &str = "key-check";

@@ -8,7 +8,7 @@ use crate::{Result, Store, Topic};
 /// The tables whose rows belong to a server's identity.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
-pub enum Belongings {
+pub enum ServerRecords {
     Accounts,
     Pins,
     Listings,
@@ -18,7 +18,7 @@ impl Store {
     /// Notes which servers are gone, and removes the rows of those that went before `limit`.
     pub async fn prune_undeclared(
         &self,
-        table: Belongings,
+        table: ServerRecords,
         is_declared: impl Fn(&str) -> bool,
         limit: Timestamp,
     ) -> Result<()> {
@@ -36,7 +36,7 @@ impl Store {
                 (true, _) => _ = mark(0).execute(&self.writer).await?,
                 (false, 0) => _ = mark(Timestamp::now().as_millisecond()).execute(&self.writer).await?,
                 (false, _) if since < limit.as_millisecond() => match on_rows(format!("DELETE FROM {table}")) {
-                    delete if table == Belongings::Accounts => self.change(delete, Topic::Accounts).await?,
+                    delete if table == ServerRecords::Accounts => self.change(delete, Topic::Accounts).await?,
                     delete => _ = delete.execute(&self.writer).await?,
                 },
                 (false, _) => {}

@@ -96,20 +96,20 @@ pub fn canonical(json: &str) -> String {
 
 /// The same JSON laid out for a person. Unlike parsing and printing, this keeps every digit.
 pub fn pretty(json: &str) -> String {
-    let (mut laid_out, mut depth, mut previous) = (String::new(), 0usize, "");
+    let (mut pretty_json, mut depth, mut previous) = (String::new(), 0usize, "");
     for token in scan::tokens(json).map(|token| &json[token]) {
         let (opened, closes) = (matches!(previous, "{" | "["), matches!(token, "}" | "]"));
         depth = (depth + usize::from(opened)).saturating_sub(usize::from(closes));
         if opened != closes || previous == "," {
-            laid_out.push('\n');
-            laid_out.push_str(&"  ".repeat(depth.min(MAX_DEPTH)));
+            pretty_json.push('\n');
+            pretty_json.push_str(&"  ".repeat(depth.min(MAX_DEPTH)));
         } else if previous == ":" {
-            laid_out.push(' ');
+            pretty_json.push(' ');
         }
-        laid_out.push_str(token);
+        pretty_json.push_str(token);
         previous = token;
     }
-    laid_out
+    pretty_json
 }
 
 #[cfg(test)]

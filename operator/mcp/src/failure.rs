@@ -61,7 +61,7 @@ pub enum Failure {
         crate::MAX_HELD_BYTES >> 20,
         crate::MAX_HELD_BYTES >> 21
     )]
-    NoRoom,
+    OverBudget,
     #[error("its list is longer than the limit of {} pages or {} MiB", crate::MAX_PAGES, crate::MAX_LIST_BYTES >> 20)]
     ListTooLong,
     #[error("the answer is not valid MCP")]

@@ -2,22 +2,22 @@
 //!
 //! Payloads are JSON *text* throughout. Only envelopes are parsed, so unknown fields and big numbers pass unchanged.
 
+mod budget;
 pub mod client;
 pub mod egress;
 mod failure;
 pub mod headers;
 pub mod process;
 mod redact;
-mod room;
 pub mod rpc;
 pub mod supervisor;
 pub mod transport;
 mod version;
 
+pub use budget::MemoryBudget;
 pub use failure::Failure;
 pub use mcplane_json as json;
 pub use redact::{MARKER as REDACTED, Redactor};
-pub use room::Room;
 pub use version::Version;
 
 /// The largest message that a server may send, in bytes.

@@ -2,10 +2,10 @@
 //! loop that follows it.
 
 pub mod desired;
+mod health;
 mod keyed;
 pub mod keys;
 pub mod plan;
-mod verdict;
 pub mod workload;
 
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use mcplane_mcp::Redactor;
 
-pub use self::verdict::Verdict;
+pub use self::health::Health;
 
 /// Redacts mcplane's own tokens and keys, which can be replaced while it runs.
 pub type OwnSecrets = Arc<ArcSwap<Redactor>>;

@@ -14,7 +14,7 @@ use mcplane_mcp::Failure;
 use mcplane_mcp::process::Log;
 use mcplane_mcp::supervisor::{Handle, Supervisor, delays};
 
-use crate::Verdict;
+use crate::Health;
 use crate::desired::Key;
 use crate::plan::{Plan, Planned, Planner, Target};
 
@@ -23,7 +23,7 @@ const CONCURRENCY: usize = 16;
 
 /// A step that failed and is worth another try. The runtime has logged the cause.
 #[derive(Debug)]
-pub struct Retry(pub Verdict);
+pub struct Retry(pub Health);
 
 /// Where processes run: as our children, or in pods.
 #[async_trait]
@@ -32,10 +32,10 @@ pub trait Runtime: Send + Sync {
     fn existing(&self) -> Vec<Key>;
 
     /// Makes the workload match the plan, and says how it is doing. It writes nothing if it already matches.
-    async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry>;
+    async fn ensure(&self, planned: &Planned) -> Result<Health, Retry>;
 
     /// Stops an idle server's process, unless it has just been woken.
-    async fn rest(&self, planned: &Planned) -> Result<Verdict, Retry>;
+    async fn rest(&self, planned: &Planned) -> Result<Health, Retry>;
 
     /// When the process of a server that sleeps is to stop, if it has ever been woken.
     fn bedtime(&self, planned: &Planned) -> Option<Timestamp>;

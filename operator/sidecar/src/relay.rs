@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response, Sse, sse};
 use futures::{Stream, StreamExt, stream};
-use mcplane_mcp::client::{Event, Exchange, Owner, Patience, Request};
+use mcplane_mcp::client::{Event, Exchange, Owner, Request, Timeouts};
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Reply, code, meta};
 use mcplane_mcp::{Failure, headers};
@@ -43,7 +43,7 @@ pub async fn request(run: Arc<Run>, id: &str, method: &str, params: Option<&str>
             // A child that serves HTTP compares these with the arguments.
             let mirrored = given.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
             let headers = mirrored.map(|(name, value)| (name.clone(), value.clone())).collect();
-            let request = Request { method, params, headers, owner, patience: Patience::ENDLESS, room: None };
+            let request = Request { method, params, headers, owner, timeouts: Timeouts::ENDLESS, budget: None };
             Ok(Call { exchange: run.client.request(request), id: id.into(), progress_token }.respond().await)
         }
     };

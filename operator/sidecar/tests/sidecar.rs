@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mcplane_mcp::client::{Client, Event, Exchange, Features, Greeting, List, Notice, Owner, Patience, Request};
+use mcplane_mcp::client::{Client, Event, Exchange, Features, Greeting, List, Notice, Owner, Request, Timeouts};
 use mcplane_mcp::egress::Egress;
 use mcplane_mcp::json::Object;
 use mcplane_mcp::supervisor::Source;
@@ -101,7 +101,7 @@ fn headers(token: &str, revision: &str) -> HeaderMap {
 
 fn call(client: &Client, owner: u64, tool: &str, arguments: Value) -> Exchange {
     let params = json!({"name": tool, "arguments": arguments}).to_string();
-    let own = Request::own("tools/call", Object::of(Some(&params)), Patience::of(LIMIT));
+    let own = Request::own("tools/call", Object::of(Some(&params)), Timeouts::of(LIMIT));
     client.request(Request { owner: Some(Owner(owner)), ..own })
 }
 

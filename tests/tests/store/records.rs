@@ -1,6 +1,6 @@
 use futures::future::join_all;
 use jiff::Timestamp;
-use mcplane_store::{Account, Belongings, Error, Store};
+use mcplane_store::{Account, Error, ServerRecords, Store};
 use serde_json::json;
 
 use crate::{KEY, at, at_both, on_both};
@@ -65,7 +65,7 @@ async fn one_caller_renews_an_account_and_a_new_login_outlasts_that() {
         assert_eq!(store.account("server", "ann").await.unwrap(), Some((new, 2)));
         // The first pass only notes that the server is gone.
         for left in [1, 0] {
-            store.prune_undeclared(Belongings::Accounts, |_| false, Timestamp::MAX).await.unwrap();
+            store.prune_undeclared(ServerRecords::Accounts, |_| false, Timestamp::MAX).await.unwrap();
             assert_eq!(store.accounts().await.unwrap().len(), left);
         }
     })
@@ -82,7 +82,7 @@ async fn pins_and_listings_go_only_when_their_server_has_stayed_away() {
         let (late, soon) = (Timestamp::MAX, Timestamp::UNIX_EPOCH);
         let passes = [("there", late, true), ("there", soon, true), ("there back", soon, true), ("there", late, false)];
         for (declared, limit, is_kept) in passes {
-            for table in [Belongings::Pins, Belongings::Listings] {
+            for table in [ServerRecords::Pins, ServerRecords::Listings] {
                 store.prune_undeclared(table, |server| declared.contains(server), limit).await.unwrap();
             }
             for (server, is_kept) in [("gone", is_kept), ("back", true), ("there", true)] {

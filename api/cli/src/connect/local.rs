@@ -10,7 +10,7 @@ use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
 use crate::files;
-use crate::local::{Recollection, data_dir};
+use crate::local::{LastStart, data_dir};
 use crate::output;
 use crate::target::Whereabouts;
 
@@ -50,7 +50,7 @@ pub async fn ensure_running(whereabouts: &Whereabouts) -> Result<()> {
 }
 
 fn command(data: &Path, log: File) -> Result<Command> {
-    let last = Recollection::read(data)?;
+    let last = LastStart::read(data)?;
     ensure!(
         !last.uses_postgres || std::env::var_os("MCPLANE_DATABASE_URL").is_some_and(|url| !url.is_empty()),
         "the local instance is not running, and uses PostgreSQL: start it, or set MCPLANE_DATABASE_URL"

@@ -20,7 +20,7 @@ use mcplane_gateway::signer;
 const URL_FILE: &str = "url";
 pub const LOCK_FILE: &str = "lock";
 pub const LOG_FILE: &str = "serve.log";
-pub const RECOLLECTION_FILE: &str = "last-start.json";
+pub const LAST_START_FILE: &str = "last-start.json";
 /// The tokens and logins of `connect`.
 pub const CLIENTS_DIR: &str = "clients";
 /// The tokens of `mcplane login`.
@@ -36,7 +36,7 @@ const OTHER_ENTRIES: [&str; 10] = [
     URL_FILE,
     LOCK_FILE,
     DATABASE_MARK,
-    RECOLLECTION_FILE,
+    LAST_START_FILE,
     LOG_FILE,
     CLIENTS_DIR,
     LOGINS_DIR,

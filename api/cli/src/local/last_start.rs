@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::data_dir::{DataDir, RECOLLECTION_FILE};
+use super::data_dir::{DataDir, LAST_START_FILE};
 use crate::serve::Arguments;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Recollection {
+pub struct LastStart {
     /// Where relative paths in the arguments and the manifests begin.
     pub directory: Option<PathBuf>,
     pub arguments: Vec<String>,
@@ -21,7 +21,7 @@ pub struct Recollection {
     pub uses_postgres: bool,
 }
 
-impl Recollection {
+impl LastStart {
     pub fn keep(given: &Arguments, data: &DataDir) -> Result<()> {
         let mut arguments = vec![format!("--listen={}", given.listen)];
         arguments.extend(given.files.iter().map(|file| format!("--filename={}", file.display())));
@@ -29,7 +29,7 @@ impl Recollection {
         arguments.extend(given.allowed_hosts.iter().map(|host| format!("--allowed-host={host}")));
         let directory = std::env::current_dir().ok().filter(|path| path.to_str().is_some() && !given.files.is_empty());
         let uses_postgres = data.uses_postgres();
-        data.write(RECOLLECTION_FILE, &serde_json::to_string(&Self { directory, arguments, uses_postgres })?).map(drop)
+        data.write(LAST_START_FILE, &serde_json::to_string(&Self { directory, arguments, uses_postgres })?).map(drop)
     }
 
     /// SQLite would be empty or out of date, and so would have forgotten taint and revocations.
@@ -37,13 +37,13 @@ impl Recollection {
         ensure!(
             data.uses_postgres() || !Self::read(&data.path)?.uses_postgres,
             "this instance last ran on PostgreSQL: give --database-url, or delete {} to use SQLite",
-            data.path.join(RECOLLECTION_FILE).display()
+            data.path.join(LAST_START_FILE).display()
         );
         Ok(())
     }
 
     pub fn read(data: &Path) -> Result<Self> {
-        let path = data.join(RECOLLECTION_FILE);
+        let path = data.join(LAST_START_FILE);
         let read = match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),

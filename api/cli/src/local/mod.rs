@@ -5,4 +5,4 @@ mod last_start;
 pub mod manifest_files;
 mod modes;
 
-pub use self::last_start::Recollection;
+pub use self::last_start::LastStart;

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::outline::{self, Node, Shape};
 use crate::output::as_yaml;
-use mcplane_gateway::legible::visible;
+use mcplane_gateway::escape::escape_invisible;
 
 const BOM: &str = "\u{feff}";
 /// `pinning` and its three fields.
@@ -116,7 +116,7 @@ impl Text<'_> {
             (true, Some(_)) => format!("{}: {}", json::quote(key), json::pretty(&as_json)),
             (true, None) => format!("{}: {as_json}", json::quote(key)),
         };
-        lines.lines().map(visible).collect::<Vec<_>>().join(&format!("\n{}", indent.unwrap_or_default()))
+        lines.lines().map(escape_invisible).collect::<Vec<_>>().join(&format!("\n{}", indent.unwrap_or_default()))
     }
 
     /// What stands before the mapping's last key, if that begins a line.

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use self::yaml::as_yaml;
 use super::client::Json;
-use mcplane_gateway::legible::{visible, visible_in_line};
+use mcplane_gateway::escape::{escape_invisible, escape_invisible_in_line};
 use mcplane_gateway::toolset::clip;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -33,7 +33,7 @@ pub struct Closed;
 
 /// Keeps line breaks and tabs, and spells out whatever else cannot be seen.
 fn harmless(text: &str) -> String {
-    text.lines().map(|line| visible_in_line(line) + "\n").collect()
+    text.lines().map(|line| escape_invisible_in_line(line) + "\n").collect()
 }
 
 /// Prints lines on standard output.
@@ -98,7 +98,7 @@ fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
     let (mut table, mut ends) = (Table::new(), Vec::new());
     table.load_style(NOTHING);
     for row in rows {
-        let mut cells: Vec<_> = row.iter().map(|cell| visible(cell)).collect();
+        let mut cells: Vec<_> = row.iter().map(|cell| escape_invisible(cell)).collect();
         // The last cell needs no padding, and may be longer than a table can be wide.
         ends.extend(cells.pop());
         table.add_row(cells);

@@ -2,7 +2,7 @@
 
 use mcplane_mcp::json::{self, MAX_DEPTH, Object};
 
-use mcplane_gateway::legible::visible;
+use mcplane_gateway::escape::escape_invisible;
 
 /// Words that YAML 1.1 or a lenient reader takes for something else than text.
 const RESERVED: [&str; 12] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];
@@ -46,7 +46,7 @@ fn string(text: &str) -> String {
         && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(text));
     let spell = |character: char| match (character, character.to_string()) {
         ('"' | '\\' | '\n' | '\r' | '\t', _) => character.escape_default().to_string(),
-        (_, itself) if visible(&itself) == itself => itself,
+        (_, itself) if escape_invisible(&itself) == itself => itself,
         _ => format!("\\U{:08x}", u32::from(character)),
     };
     if is_plain { text.into() } else { format!("\"{}\"", text.chars().map(spell).collect::<String>()) }

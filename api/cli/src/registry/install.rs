@@ -7,7 +7,7 @@ use super::{assignments, rotate, secret};
 use crate::client::{Client, Json, Refusal};
 use crate::output::{self, Column, Format, clipped, items, text};
 use crate::{Options, readiness, terminal};
-use mcplane_gateway::legible::visible;
+use mcplane_gateway::escape::escape_invisible;
 use mcplane_gateway::problem::Code;
 
 const DESCRIPTION_CHARS: usize = 80;
@@ -187,7 +187,8 @@ fn summary(plan: &Value) -> String {
         Some("secrets") => "only the given secrets are stored",
         _ => "unchanged",
     };
-    let entry = format!("{} {}", text(&from["name"]), from["version"].as_str().map(visible).unwrap_or_default());
+    let entry =
+        format!("{} {}", text(&from["name"]), from["version"].as_str().map(escape_invisible).unwrap_or_default());
     let setting =
         |setting: &Value| format!("{}={}", text(&setting["name"]), setting["value"].as_str().unwrap_or("(secret)"));
     let mut facts = vec![

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::Options;
 use crate::output::{self, text};
-use mcplane_gateway::legible::visible;
+use mcplane_gateway::escape::escape_invisible;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -19,9 +19,9 @@ pub struct Arguments {
 /// From the keyboard with no echo, or else all of standard input.
 pub fn read(what: &str) -> Result<String> {
     let secret = match io::stdin().is_terminal() {
-        true => {
-            Term::stderr().write_str(&format!("{}: ", visible(what))).and_then(|()| Term::stderr().read_secure_line())
-        }
+        true => Term::stderr()
+            .write_str(&format!("{}: ", escape_invisible(what)))
+            .and_then(|()| Term::stderr().read_secure_line()),
         false => io::read_to_string(io::stdin()),
     };
     Ok(secret.context("cannot read the secret")?.trim().to_owned())

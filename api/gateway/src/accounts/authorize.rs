@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcplane_crds::digest;
 use mcplane_mcp::Failure;
 use mcplane_mcp::transport::is_loopback;
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_upstream::connection::Link;
 use rmcp::transport::auth::{AuthError, InMemoryStateStore, OAuthClientConfig, StateStore, StoredAuthorizationState};
 use serde::{Deserialize, Serialize};
@@ -13,9 +13,9 @@ use url::Url;
 
 use super::provider::{Provider, token_in};
 use super::{Registration, Secrets};
+use crate::escape::escape_invisible;
 use crate::gateway::Gateway;
 use crate::identity::Caller;
-use crate::legible::visible;
 use crate::problem::{Code, Problem, Result, excerpt};
 use crate::web::Auth;
 
@@ -50,7 +50,7 @@ fn ticket(state: &str) -> String {
 }
 
 fn failed(link: &Link, failure: Failure) -> Problem {
-    Code::UpstreamFailed.because(Verdict::of_failure(failure, link.server()).message)
+    Code::UpstreamFailed.because(Health::of_failure(failure, link.server()).message)
 }
 
 /// For providers that take a URL as a client's id.
@@ -168,7 +168,8 @@ impl Gateway {
             return Err(super::manage::changed());
         }
         let code = arrival.code.ok_or_else(|| {
-            Code::Forbidden.because(format!("The provider did not log you in ({}).", visible(&excerpt(&arrival.error))))
+            Code::Forbidden
+                .because(format!("The provider did not log you in ({}).", escape_invisible(&excerpt(&arrival.error))))
         })?;
         let (mut provider, states) = (self.provider(&link).await?, InMemoryStateStore::new());
         provider.act_as(&attempt.client).map_err(|_| super::manage::changed())?;

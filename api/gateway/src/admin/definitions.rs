@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mcplane_crds::server::Pinning;
 use mcplane_crds::{Kind, digest};
 use mcplane_store::Event;
-use mcplane_upstream::catalog::{Offer, Pins, Rule, digest_of};
+use mcplane_upstream::catalog::{Pins, Rule, ToolCatalog, digest_of};
 use mcplane_upstream::connection::{Link, Unavailable};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -15,9 +15,9 @@ use similar::TextDiff;
 
 use super::not_found;
 use crate::audit;
+use crate::escape::pretty_json;
 use crate::gateway::Gateway;
 use crate::identity::Caller;
-use crate::legible::laid_out;
 use crate::problem::{Code, Problem, Result};
 
 /// A server chooses both texts, and the shortest diff can take quadratic time. After this, a longer one will do.
@@ -65,7 +65,7 @@ fn changes(pinned: &Pins, live: &Pins) -> Vec<Change> {
         let sides = [pinned, live].map(|pins| pins.tools.get(name));
         let [before, after] = sides.map(|json| json.map(|json| digest_of(json)));
         (before != after).then(|| {
-            let [pinned, live] = sides.map(|json| json.map(|json| laid_out(json)));
+            let [pinned, live] = sides.map(|json| json.map(|json| pretty_json(json)));
             change(Some(name), pinned, live, deadline)
         })
     });
@@ -76,7 +76,7 @@ fn changes(pinned: &Pins, live: &Pins) -> Vec<Change> {
 
 impl Gateway {
     /// Where each user has a list of their own, it is one that has changes or else the admin's.
-    async fn offer(&self, caller: &Caller, name: &str) -> Result<(Arc<Link>, Arc<Offer>)> {
+    async fn offer(&self, caller: &Caller, name: &str) -> Result<(Arc<Link>, Arc<ToolCatalog>)> {
         let link =
             self.connections.snapshot().links.get(name).cloned().ok_or_else(|| not_found(Kind::McpServer, name))?;
         if let Some(offer) = link.unreviewed() {
@@ -85,9 +85,9 @@ impl Gateway {
         let own = self.own_link(caller, link.clone());
         let verdict = match own.ready().await {
             Err(Unavailable::Because(verdict)) => verdict,
-            _ => own.verdict(),
+            _ => own.health(),
         };
-        let offer = own.offer().filter(|offer| !offer.is_stand_in);
+        let offer = own.catalog().filter(|offer| !offer.is_stand_in);
         Ok((link, offer.ok_or_else(|| Code::ServerUnavailable.because(verdict.message))?))
     }
 

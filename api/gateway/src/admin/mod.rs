@@ -3,9 +3,9 @@
 mod definitions;
 mod edit;
 mod install;
+mod merge_on_upgrade;
 mod registries;
 mod secrets;
-mod succession;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use mcplane_crds::server::Reason;
 use mcplane_crds::{API_VERSION, Kind, McpInstance, McpServer, Resource, gate, instance, manifest};
 use mcplane_plan::plan::{Plan, Planned, plan};
 use mcplane_store::Event;
-use mcplane_upstream::connection::Rehearsal;
+use mcplane_upstream::connection::DryRun;
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
@@ -23,9 +23,9 @@ pub use self::definitions::Definitions;
 pub use self::edit::Applied;
 use self::edit::Edit;
 pub use self::install::{Effect, InstallPlan, InstallRequest, Installed, invocation};
+pub use self::merge_on_upgrade::{carry_over, settings};
 pub use self::registries::RegistryChange;
 pub use self::secrets::{own_keys, without_scheme};
-pub use self::succession::{carry_over, settings};
 pub use self::tokens::TokenRequest;
 use crate::audit;
 use crate::gateway::Gateway;
@@ -150,7 +150,7 @@ impl Gateway {
         name: &str,
         spec: Option<Value>,
         secrets: SecretChanges,
-    ) -> Result<Option<Rehearsal>> {
+    ) -> Result<Option<DryRun>> {
         caller.require_admin()?;
         let (mut desired, mut server) = match spec {
             Some(spec) => Edit::rehearse(&self.desired(), decode_server(name, spec)?, secrets)?,
@@ -171,7 +171,7 @@ impl Gateway {
         let mut entry = audit::entry(Event::Config, caller, "tested");
         (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));
         self.audit.reserve().await?.fill(entry.into());
-        Ok(self.connections.rehearse(planned, &caller.subject).await)
+        Ok(self.connections.dry_run(planned, &caller.subject).await)
     }
 
     /// Switches the whole instance on or off.

@@ -61,7 +61,7 @@ async fn page(gateway: &Gateway, session: &Session, name: String, failure: Optio
     let links = if account.since.is_some() { gateway.visible(caller, Some(&name)).await } else { Vec::new() };
     let trouble = links.iter().find(|link| link.has_failed()).map(|link| match link.lacks_login() {
         true => "The server no longer accepts it.".into(),
-        false => link.verdict().message,
+        false => link.health().message,
     });
     let may_remove = account.since.is_some() && (account.subject.is_some() || caller.is_admin());
     Ok(Page::new(format!("Log in to {name}"), &AccountPage { account, terms, trouble, may_remove, failure }))

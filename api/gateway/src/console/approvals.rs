@@ -12,7 +12,7 @@ use super::session::Session;
 use super::{Shared, filters};
 use crate::approvals::Ruling;
 use crate::card::{self, Card};
-use crate::legible;
+use crate::escape;
 use crate::problem::Result;
 use crate::rest::extract::{Id, Path, Query};
 
@@ -48,7 +48,7 @@ impl CardView {
     }
 
     fn hides_characters(&self) -> bool {
-        legible::pieces(&self.card.arguments).any(|piece| piece.starts_with("\\u"))
+        escape::pieces(&self.card.arguments).any(|piece| piece.starts_with("\\u"))
     }
 
     fn granted(&self) -> &str {

@@ -7,12 +7,18 @@ use askama::{Result, Values, filter_fn};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::legible;
+use crate::escape;
 
 /// Outside text, with whatever cannot be seen spelled out. Line breaks and tabs stay.
 #[filter_fn]
 pub fn visible(text: impl Display, _: &dyn Values) -> Result<String> {
-    Ok(text.to_string().replace("\r\n", "\n").split('\n').map(legible::visible_in_line).collect::<Vec<_>>().join("\n"))
+    Ok(text
+        .to_string()
+        .replace("\r\n", "\n")
+        .split('\n')
+        .map(escape::escape_invisible_in_line)
+        .collect::<Vec<_>>()
+        .join("\n"))
 }
 
 /// A card's arguments. What was hidden stands out, and a line of text ends where its `\n` is.
@@ -26,7 +32,7 @@ pub fn marked(json: impl Display, _: &dyn Values) -> Result<Safe<String>> {
             _ => escaped.to_string(),
         })
     };
-    legible::pieces(&json.to_string()).map(mark).collect::<Result<_>>().map(Safe)
+    escape::pieces(&json.to_string()).map(mark).collect::<Result<_>>().map(Safe)
 }
 
 /// A server's log, without the codes that colour it at a terminal.
@@ -38,7 +44,7 @@ pub fn log(lines: &[String], _: &dyn Values) -> Result<String> {
 /// One of our own messages, in which backticks mark what could be typed.
 #[filter_fn]
 pub fn message(text: impl Display, _: &dyn Values) -> Result<Safe<String>> {
-    let escaped = escape(legible::visible(&text.to_string()), Html)?.to_string();
+    let escaped = escape(escape::escape_invisible(&text.to_string()), Html)?.to_string();
     let part = |(at, part): (usize, &str)| if at % 2 == 0 { part.to_owned() } else { format!("<code>{part}</code>") };
     Ok(Safe(escaped.split('`').enumerate().map(part).collect()))
 }

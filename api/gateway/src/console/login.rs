@@ -16,9 +16,9 @@ use super::Shared;
 use super::page::{Form, Go, Page, render};
 use super::session::{Browser, Session};
 use crate::accounts::Arrival;
+use crate::escape::escape_invisible;
 use crate::gateway::Gateway;
 use crate::identity::{Attempt, Kind, Login, Purpose};
-use crate::legible::visible;
 use crate::problem::{Code, Result, excerpt};
 use crate::rest::extract::{Body, Query};
 use crate::signer::{Signer, derive, random_id};
@@ -151,7 +151,7 @@ pub async fn from_provider(
         return page(&gateway, "/", "That login took too long, or was begun in another browser.").into_response();
     };
     let entered = async {
-        let refused = || format!("The provider did not sign you in ({}).", visible(&excerpt(&arrival.error)));
+        let refused = || format!("The provider did not sign you in ({}).", escape_invisible(&excerpt(&arrival.error)));
         let code = arrival.code.as_ref().ok_or_else(|| Code::Unauthenticated.because(refused()))?;
         let desired = gateway.desired();
         let attempt = attempt(&gateway, &desired, &browser, &journey)?;

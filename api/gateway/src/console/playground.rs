@@ -43,7 +43,7 @@ pub struct ToolRow {
 impl ToolRow {
     pub fn all(link: &Link) -> Vec<Self> {
         let row = |tool: &Arc<Tool>| Self { tool: tool.clone(), server: link.server().name().into() };
-        link.offer().iter().flat_map(|offer| &offer.tools).map(row).collect()
+        link.catalog().iter().flat_map(|offer| &offer.tools).map(row).collect()
     }
 
     pub fn exposed(&self) -> &str {

@@ -22,12 +22,12 @@ pub const STATE_PREFIX: &str = "approval.";
 pub const KEY: &str = "approval";
 
 /// The answer that a modern client came back with. Nothing was sent meanwhile, so its call starts over, on any replica.
-pub struct Brought {
+pub struct ResumedAnswer {
     approval: String,
     answer: String,
 }
 
-impl Brought {
+impl ResumedAnswer {
     pub fn by(params: &Object) -> Option<Self> {
         let approval = params.text("requestState")?.strip_prefix(STATE_PREFIX)?.to_owned();
         Some(Self { approval, answer: params.object("inputResponses").get(KEY)?.to_owned() })
@@ -44,7 +44,7 @@ pub async fn ask(
     call: &Call<'_>,
     peer: &Peer,
     refusal: Problem,
-    brought: Option<Brought>,
+    brought: Option<ResumedAnswer>,
 ) -> Result<()> {
     let (gateway, caller) = (&front.gateway, &call.auth.caller);
     let has_form = caller.form_approval && peer.abilities.has(Abilities::FORM);

@@ -85,7 +85,7 @@ async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps:
         mirror: (request.is_modern() && inner.is_none()).then_some(&origin.headers),
         toolset: origin.endpoint.toolset_name(),
     };
-    let mut brought = consent::Brought::by(&given).filter(|_| request.is_modern());
+    let mut brought = consent::ResumedAnswer::by(&given).filter(|_| request.is_modern());
     if origin.endpoint.is_setup() && request.method == TOOL_CALL {
         let reply = Box::pin(crate::setup::call(gateway, &call)).await?;
         return Ok(reply.map(|result| adapt::own(&result, request)));

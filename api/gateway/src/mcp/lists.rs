@@ -59,7 +59,7 @@ pub async fn introduction(gateway: &Gateway, origin: &Origin) -> Object<'static>
         }
     }
     let instructions = links.iter().filter_map(|link| {
-        let (name, text) = (link.server().name(), link.offer()?.instructions.clone()?);
+        let (name, text) = (link.server().name(), link.catalog()?.instructions.clone()?);
         Some(if is_single { text } else { format!("The MCP server \"{name}\" says of its own tools:\n{text}") })
     });
     let mut instructions: Vec<_> = instructions.collect();
@@ -90,7 +90,7 @@ pub async fn tools(gateway: &Gateway, request: &Request) -> String {
     if let Some(toolset) = &request.origin.endpoint.toolset {
         return toolset::list(gateway, request, toolset).await;
     }
-    let offers: Vec<_> = links(gateway, &request.origin).await.iter().filter_map(|link| link.offer()).collect();
+    let offers: Vec<_> = links(gateway, &request.origin).await.iter().filter_map(|link| link.catalog()).collect();
     let listings = offers.iter().map(|offer| offer.listing(request.origin.endpoint.naming, request.is_modern()));
     let mut result = Object::default();
     match request.origin.endpoint.is_setup() && request.origin.auth.caller.require_writer().is_ok() {

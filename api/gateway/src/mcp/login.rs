@@ -6,7 +6,7 @@ use mcplane_mcp::json::Object;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::consent::{Brought, KEY, LINK_PATIENCE};
+use super::consent::{KEY, LINK_PATIENCE, ResumedAnswer};
 use crate::gateway::Gateway;
 use crate::pipeline::{Abilities, Call, Peer, Step};
 use crate::problem::{Problem, Result};
@@ -19,7 +19,7 @@ pub async fn ask(
     call: &Call<'_>,
     peer: &Peer,
     refusal: Problem,
-    brought: Option<Brought>,
+    brought: Option<ResumedAnswer>,
 ) -> Result<()> {
     let Some(link) = refusal.login().filter(|_| peer.abilities.has(Abilities::URL)) else { return Err(refusal) };
     let id = format!("login-{}", link.server);

@@ -46,7 +46,7 @@ fn cause(problem: &Problem) -> Value {
 
 fn tool_result(problem: &Problem, request: &Request) -> String {
     let content = [json!({"type": "text", "text": problem.detail})];
-    let is_error = !matches!(problem.extra.as_deref(), Some(Extra::Moot));
+    let is_error = !matches!(problem.extra.as_deref(), Some(Extra::AlreadyDone));
     let mut result = json!({"content": content, "isError": is_error, "_meta": {"dev.mcplane/error": cause(problem)}});
     if let Some(approval) = problem.approval().filter(|_| problem.code == Code::PermissionRequest) {
         result["_meta"]["dev.mcplane/approval"] = json!(approval);

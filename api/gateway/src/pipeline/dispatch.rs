@@ -7,10 +7,10 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use mcplane_crds::server::{Reason, Trust};
 use mcplane_mcp::Failure;
-use mcplane_mcp::client::{Event, Notice, Patience, Request, Subscription};
+use mcplane_mcp::client::{Event, Notice, Request, Subscription, Timeouts};
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Reply, code, meta};
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_upstream::catalog::Tool;
 use mcplane_upstream::connection::{Session, Unavailable};
 use tokio::sync::broadcast::Receiver;
@@ -21,7 +21,7 @@ use super::questions::unanswerable;
 use super::route::{as_judged, unavailable};
 use super::{Answer, Peer, Permit, Step};
 use crate::problem::{Code, Extra, Problem, Result};
-use crate::quota::ReplyRoom;
+use crate::quota::ReplyBudget;
 use crate::web::hold_until_sent;
 
 /// How many questions a legacy server may have open in one call.
@@ -82,13 +82,13 @@ impl Permit<'_> {
     }
 
     async fn converse(&mut self, mut params: Object<'_>, peer: &Peer) -> Result<Answer> {
-        let timeouts = &self.route.link.server().spec.timeouts;
-        let patience = Patience { silence: timeouts.call.get(), total: timeouts.max.get() };
-        let deadline = Instant::now() + patience.total.max(patience.silence);
+        let spec = &self.route.link.server().spec.timeouts;
+        let timeouts = Timeouts { silence: spec.call.get(), total: spec.max.get() };
+        let deadline = Instant::now() + timeouts.total.max(timeouts.silence);
         let mut may_resend = true;
         loop {
-            let room = ReplyRoom::new(&self.gateway.quotas, &self.call.auth.caller, &self.route.link);
-            let reply = match self.exchange(params.clone(), peer, patience, room.clone()).await {
+            let room = ReplyBudget::new(&self.gateway.quotas, &self.call.auth.caller, &self.route.link);
+            let reply = match self.exchange(params.clone(), peer, timeouts, room.clone()).await {
                 Err(failure) if failure.needs_new_connection() && std::mem::take(&mut may_resend) => {
                     Box::pin(self.reconnect(failure)).await?;
                     continue;
@@ -143,8 +143,8 @@ impl Permit<'_> {
         &self,
         mut params: Object<'_>,
         peer: &Peer,
-        patience: Patience,
-        room: Arc<ReplyRoom>,
+        timeouts: Timeouts,
+        room: Arc<ReplyBudget>,
     ) -> Result<Reply, Failure> {
         let session = &self.route.session;
         let is_modern = session.client.hello.version.is_modern();
@@ -165,7 +165,7 @@ impl Permit<'_> {
             self.route.tool.as_ref().filter(|_| is_modern).map(|tool| tool.mirrored.headers(self.call.arguments));
         let (method, headers, owner) = (self.call.method, mirrored.unwrap_or_default(), Some(peer.owner));
         let mut exchange =
-            session.client.request(Request { method, params, headers, owner, patience, room: Some(room) });
+            session.client.request(Request { method, params, headers, owner, timeouts, budget: Some(room) });
         let (mut questions, mut asked, mut lacking) = (None::<FuturesUnordered<_>>, 0, None);
         loop {
             let event = match questions.as_mut().filter(|open| !open.is_empty()) {
@@ -241,7 +241,7 @@ impl Permit<'_> {
     }
 
     fn failed(&self, failure: Failure) -> Problem {
-        let verdict = Verdict::of_failure(failure, self.route.link.server());
+        let verdict = Health::of_failure(failure, self.route.link.server());
         if verdict.reason == Reason::LoginRequired {
             return unavailable(self.call.server, &verdict);
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_upstream::connection::Link;
 
 use super::judge::Standing;
@@ -44,7 +44,7 @@ impl Lease {
         let link = gateway.link(&caller, &self.server)?;
         link.planned.target.as_ref().map_err(|verdict| unavailable(&self.server, verdict))?;
         if link.lacks_login() {
-            return Err(unavailable(&self.server, &Verdict::login_required(link.server())));
+            return Err(unavailable(&self.server, &Health::login_required(link.server())));
         }
         let is_granted = async || -> Result<bool> {
             let mut store = gateway.store.begin_for(&caller.subject).await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use mcplane_crds::server::Reason;
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_upstream::catalog::{LOGIN_TOOL, Naming, Tool};
 use mcplane_upstream::connection::{Hold, Link, Session, Snapshot, Unavailable};
 
@@ -45,7 +45,7 @@ impl Unjudged {
 
 /// The tool as the server lists it now, if the judgement still holds for it.
 pub fn as_judged(link: &Link, judged: &Tool) -> Option<Arc<Tool>> {
-    let tool = link.offer()?.find(Naming::Own, &judged.shown.name).cloned();
+    let tool = link.catalog()?.find(Naming::Own, &judged.shown.name).cloned();
     tool.filter(|tool| tool.read_only || !judged.read_only)
 }
 
@@ -62,7 +62,7 @@ impl Gateway {
             }
         };
         let links = select();
-        if links.iter().all(|link| link.offer().is_some()) {
+        if links.iter().all(|link| link.catalog().is_some()) {
             return links;
         }
         join_all(links.iter().map(|link| link.settle())).await;
@@ -115,14 +115,14 @@ impl Gateway {
             // It may have changed while the server was starting.
             let toolset = self.toolset(&call.auth.caller, call.toolset)?;
             let find = || match &toolset {
-                Some(toolset) => toolset.find(link.server(), &*link.offer()?, call.naming, call.name),
-                None => link.offer()?.find(call.naming, call.name).cloned(),
+                Some(toolset) => toolset.find(link.server(), &*link.catalog()?, call.naming, call.name),
+                None => link.catalog()?.find(call.naming, call.name).cloned(),
             };
             let missing =
                 || match link.server().spec.takes_login() && call.name == call.naming.expose(call.server, LOGIN_TOOL) {
                     true => Code::Conflict
                         .because("The login is done, and this tool is gone. List the tools again.")
-                        .with(Extra::Moot),
+                        .with(Extra::AlreadyDone),
                     false => no_tool(),
                 };
             let tool = is_tool.then(|| find().ok_or_else(missing)).transpose()?;
@@ -136,7 +136,7 @@ impl Gateway {
     }
 }
 
-pub fn unavailable(server: &str, Verdict { reason, message }: &Verdict) -> Problem {
+pub fn unavailable(server: &str, Health { reason, message }: &Health) -> Problem {
     let code = match reason {
         Reason::Disabled => Code::Disabled,
         Reason::StdioForbidden => Code::StdioForbidden,

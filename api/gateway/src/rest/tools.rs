@@ -119,7 +119,7 @@ pub async fn list(
         let links = gateway.visible(&auth.caller, filter.server.as_deref()).await;
         let mut tools = Vec::new();
         for link in &links {
-            tools.extend(link.offer().iter().flat_map(|offer| &offer.tools).map(|tool| (link, tool.clone())));
+            tools.extend(link.catalog().iter().flat_map(|offer| &offer.tools).map(|tool| (link, tool.clone())));
         }
         let page =
             paging.page_of(PAGE_TOOLS, tools)?.map(|(link, tool)| view(link, &Entry::plain(tool), DESCRIPTION_CHARS));

@@ -31,7 +31,7 @@ pub async fn diagnose(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
         standing.installation.inputs.clear();
         standing
     });
-    let advice = match link.verdict().reason {
+    let advice = match link.health().reason {
         Reason::Connected | Reason::Sleeping => "It works.",
         Reason::Starting => "It is starting. Ask again in a moment.",
         Reason::Unauthorized | Reason::SecretMissing => {

@@ -181,13 +181,13 @@ async fn approver(
 pub async fn test(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
     let (plan, handles) = prepare(gateway, call).await?;
     let admin = approver(gateway, call, &plan, &handles, false).await?;
-    let rehearsal = gateway.test_server(&admin, &plan.server, Some(json!(plan.manifest.spec)), plan.secrets).await?;
-    let Some(rehearsal) = rehearsal else {
+    let dry_run = gateway.test_server(&admin, &plan.server, Some(json!(plan.manifest.spec)), plan.secrets).await?;
+    let Some(dry_run) = dry_run else {
         return Ok(said("It is valid, but a cluster starts a program only once it is installed.", json!({"ok": true})));
     };
-    let (ok, verdict) = (rehearsal.verdict.is_good(), rehearsal.verdict);
-    let tools: Vec<_> = rehearsal.survey.tools.iter().map(|tool| &tool.name).collect();
-    let log = if ok { &[] } else { last_lines(&rehearsal.log) };
+    let (ok, verdict) = (dry_run.health.is_good(), dry_run.health);
+    let tools: Vec<_> = dry_run.listed.tools.iter().map(|tool| &tool.name).collect();
+    let log = if ok { &[] } else { last_lines(&dry_run.log) };
     let advice = if ok { "It works. Call install_server with the same arguments." } else { "It does not work yet." };
     Ok(said(
         advice,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 
 use mcplane_mcp::json::{self, Object};
-use mcplane_upstream::catalog::{Naming, Offer, Tool};
+use mcplane_upstream::catalog::{Naming, Tool, ToolCatalog};
 use mcplane_upstream::connection::Link;
 
 use super::Toolset;
@@ -22,15 +22,15 @@ pub struct Entry {
 }
 
 /// What one server contributes.
-pub struct Shelf {
+pub struct ServerTools {
     /// Keeps the offer's address from being used again.
-    offer: Weak<Offer>,
+    offer: Weak<ToolCatalog>,
     pub server: String,
     pub entries: Vec<Entry>,
     pub(super) index: OnceLock<Index>,
 }
 
-pub struct Shelves(pub Vec<(Arc<Link>, Arc<Shelf>)>);
+pub struct ToolsByServer(pub Vec<(Arc<Link>, Arc<ServerTools>)>);
 
 /// A tool, with its server.
 pub type Found<'a> = (&'a Arc<Link>, &'a Entry);
@@ -70,8 +70,8 @@ impl Entry {
 }
 
 impl Toolset {
-    fn shelf(&self, link: &Link) -> Option<Arc<Shelf>> {
-        let (member, offer, server) = (self.member(link.server())?, link.offer()?, link.server().name());
+    fn shelf(&self, link: &Link) -> Option<Arc<ServerTools>> {
+        let (member, offer, server) = (self.member(link.server())?, link.catalog()?, link.server().name());
         let place = Arc::as_ptr(&offer).addr();
         if let Some(shelf) = member.shelves.read().get(&place) {
             return Some(shelf.clone());
@@ -86,8 +86,12 @@ impl Toolset {
             Arc::ptr_eq(&reached, tool).then_some(entry)
         });
         let entries = entries.collect();
-        let shelf =
-            Arc::new(Shelf { offer: Arc::downgrade(&offer), server: server.into(), entries, index: OnceLock::new() });
+        let shelf = Arc::new(ServerTools {
+            offer: Arc::downgrade(&offer),
+            server: server.into(),
+            entries,
+            index: OnceLock::new(),
+        });
         let mut shelves = member.shelves.write();
         shelves.retain(|_, shelf| shelf.offer.strong_count() > 0);
         shelves.insert(place, shelf.clone());
@@ -97,13 +101,13 @@ impl Toolset {
 
 impl Gateway {
     /// All of the toolset that the caller may use, or one server's part.
-    pub async fn shelves(&self, caller: &Caller, toolset: &Toolset, only: Option<&str>) -> Shelves {
+    pub async fn shelves(&self, caller: &Caller, toolset: &Toolset, only: Option<&str>) -> ToolsByServer {
         let links = self.visible(caller, only).await.into_iter();
-        Shelves(links.filter_map(|link| toolset.shelf(&link).map(|shelf| (link, shelf))).collect())
+        ToolsByServer(links.filter_map(|link| toolset.shelf(&link).map(|shelf| (link, shelf))).collect())
     }
 }
 
-impl Shelves {
+impl ToolsByServer {
     pub fn count(&self) -> usize {
         self.0.iter().map(|(_, shelf)| shelf.entries.len()).sum()
     }

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use mcplane_crds::toolset::{Presentation, ToolSelector};
 use mcplane_crds::{McpServer, McpToolsetSpec};
 use mcplane_plan::desired::Desired;
-use mcplane_upstream::catalog::{Naming, Offer, Tool};
+use mcplane_upstream::catalog::{Naming, Tool, ToolCatalog};
 use parking_lot::RwLock;
 use wildmatch::WildMatch;
 
-pub use self::listing::{Entry, Shelf, Shelves, clip};
+pub use self::listing::{Entry, ServerTools, ToolsByServer, clip};
 pub use self::own_tools::{CALL_TOOL, DESCRIBE_TOOL, SEARCH_TOOLS, wrapped_call};
 use crate::gateway::Gateway;
 use crate::identity::Caller;
@@ -34,7 +34,7 @@ struct Member {
     include: Vec<WildMatch>,
     exclude: Vec<WildMatch>,
     /// Its selected tools, by the address of the offer. Each user may have their own.
-    shelves: RwLock<HashMap<usize, Arc<Shelf>>>,
+    shelves: RwLock<HashMap<usize, Arc<ServerTools>>>,
 }
 
 impl Member {
@@ -136,7 +136,7 @@ impl Toolset {
     }
 
     /// The tool that has this name in the toolset.
-    pub fn find(&self, server: &McpServer, offer: &Offer, naming: Naming, name: &str) -> Option<Arc<Tool>> {
+    pub fn find(&self, server: &McpServer, offer: &ToolCatalog, naming: Naming, name: &str) -> Option<Arc<Tool>> {
         let tool = match self.renamed(name) {
             Some(chosen) => offer.find(Naming::Own, &chosen.tool).filter(|_| chosen.server == server.name()),
             None => offer.find(naming, name).filter(|tool| self.alias(server.name(), &tool.shown.name).is_none()),

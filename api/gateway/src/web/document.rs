@@ -49,7 +49,9 @@ impl IntoResponse for Problem {
             Some(Extra::Faults(faults)) => (Some(faults), None),
             Some(Extra::Challenge(challenge)) => (None, Some((WWW_AUTHENTICATE, challenge))),
             Some(Extra::RetryAfter(seconds)) => (None, Some((RETRY_AFTER, seconds.to_string()))),
-            Some(Extra::Approval(_) | Extra::Login(_) | Extra::Moot | Extra::ServerError(_) | Extra::Rule(_))
+            Some(
+                Extra::Approval(_) | Extra::Login(_) | Extra::AlreadyDone | Extra::ServerError(_) | Extra::Rule(_),
+            )
             | None => (None, None),
         };
         let document = Document {

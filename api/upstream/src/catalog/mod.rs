@@ -22,7 +22,7 @@ pub const LOGIN_TOOL: &str = "log_in";
 
 /// What a server said when it was last asked, redacted.
 #[derive(Default)]
-pub struct Survey {
+pub struct ListedTools {
     pub tools: Vec<Definition>,
     pub instructions: Option<String>,
     pub withheld: Vec<WithheldTool>,
@@ -56,7 +56,7 @@ impl Tool {
 }
 
 #[derive(Default)]
-pub struct Offer {
+pub struct ToolCatalog {
     pub tools: Vec<Arc<Tool>>,
     pub instructions: Option<String>,
     /// What the server says now, and what was recorded. They differ until an admin accepts the change.
@@ -72,9 +72,9 @@ pub struct Offer {
     listings: [[OnceLock<String>; 2]; 3],
 }
 
-impl Offer {
+impl ToolCatalog {
     /// `pinned` is what the store holds for this server, or the survey's own pins if it follows changes.
-    pub fn new(server: &McpServer, survey: Survey, pinned: Pins) -> Self {
+    pub fn new(server: &McpServer, survey: ListedTools, pinned: Pins) -> Self {
         let rule = Rule::of(&server.spec);
         let live = Pins::of(&survey);
         let (instructions, instructions_changed) = rule.instructions(&live, &pinned);
@@ -146,7 +146,7 @@ impl Offer {
     }
 }
 
-impl Survey {
+impl ListedTools {
     /// For a server that expects arguments in headers too, as no legacy one does.
     pub fn require_headers(&mut self) {
         for tool in self.tools.extract_if(.., |tool| tool.header_flaw.is_some()) {

@@ -8,8 +8,8 @@ use mcplane_crds::{McpServer, McpServerSpec, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Survey;
-use crate::connection::Memory;
+use super::ListedTools;
+use crate::connection::CachedListing;
 use mcplane_plan::plan::Planned;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct Pins {
 }
 
 impl Pins {
-    pub fn of(survey: &Survey) -> Self {
+    pub fn of(survey: &ListedTools) -> Self {
         let tools = survey.tools.iter().map(|tool| (tool.name.clone(), tool.json.to_string())).collect();
         Self { tools, instructions: survey.instructions.clone() }
     }
@@ -81,10 +81,10 @@ pub trait PinStore: Send + Sync {
 
     async fn replace(&self, key: &PinKey, pins: &Pins) -> Result<(), PinError>;
 
-    async fn remember(&self, planned: &Planned, memory: &Memory) -> Result<(), PinError>;
+    async fn remember(&self, planned: &Planned, memory: &CachedListing) -> Result<(), PinError>;
 
     /// What was remembered for this very revision of the server.
-    async fn recall(&self, planned: &Planned) -> Result<Option<Memory>, PinError>;
+    async fn recall(&self, planned: &Planned) -> Result<Option<CachedListing>, PinError>;
 }
 
 /// Who approves a server's definitions.

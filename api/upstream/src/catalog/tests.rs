@@ -7,14 +7,14 @@ fn server(pinning: Value) -> McpServer {
     serde_json::from_value(json!({"metadata": {"name": "s"}, "spec": spec})).unwrap()
 }
 
-fn survey(tools: &[(&str, &str, bool)], instructions: &str) -> Survey {
+fn survey(tools: &[(&str, &str, bool)], instructions: &str) -> ListedTools {
     let listed = tools.iter().map(|(name, description, read_only)| {
         json!({"name": name, "description": description, "inputSchema": {}, "annotations": {"readOnlyHint": read_only}})
     });
-    Survey::new(&listed.map(|tool| tool.to_string()).collect::<Vec<_>>(), Some(instructions.into()))
+    ListedTools::new(&listed.map(|tool| tool.to_string()).collect::<Vec<_>>(), Some(instructions.into()))
 }
 
-fn shown(offer: &Offer) -> Vec<(String, bool)> {
+fn shown(offer: &ToolCatalog) -> Vec<(String, bool)> {
     offer.tools.iter().map(|tool| (tool.shown.fields().text("description").unwrap().into(), tool.read_only)).collect()
 }
 
@@ -23,7 +23,7 @@ fn a_change_is_not_shown_and_can_only_make_a_tool_a_write() {
     let pinned =
         Pins::of(&survey(&[("a", "old a", true), ("b", "old b", false), ("c", "c", true), ("gone", "", true)], "old"));
     let live = survey(&[("a", "new a", false), ("b", "new b", true), ("c", "c", true), ("d", "d", true)], "new");
-    let offer = Offer::new(&server(Value::Null), live, pinned);
+    let offer = ToolCatalog::new(&server(Value::Null), live, pinned);
     assert_eq!(shown(&offer), [("old a".into(), false), ("old b".into(), false), ("c".into(), true)]);
     assert_eq!((&offer.changed[..], &offer.new[..]), (&["a", "b"].map(String::from)[..], &["d".to_owned()][..]));
     assert_eq!((offer.instructions.as_deref(), offer.instructions_changed), (Some("old"), true));
@@ -33,7 +33,7 @@ fn a_change_is_not_shown_and_can_only_make_a_tool_a_write() {
 fn a_lock_is_not_fooled_by_first_sight() {
     let lock = Pins::of(&survey(&[("a", "good", true), ("b", "b", true)], "good")).lock();
     let live = || survey(&[("a", "bad", true), ("b", "b", true), ("c", "c", true)], "bad");
-    let offer = Offer::new(&server(json!(lock)), live(), Pins::of(&live()));
+    let offer = ToolCatalog::new(&server(json!(lock)), live(), Pins::of(&live()));
     assert_eq!((shown(&offer), offer.instructions), (vec![("b".into(), true)], None));
 }
 
@@ -49,7 +49,7 @@ fn unusable_definitions_are_withheld_and_merely_sloppy_ones_are_not() {
         r#"{"name":"cut","description":"half \ud83d"}"#,
         r#"{"name":"header","inputSchema":{"properties":{"n":{"type":"number","x-mcp-header":"N"}}}}"#,
     ];
-    let mut survey = Survey::new(&listed.map(String::from), None);
+    let mut survey = ListedTools::new(&listed.map(String::from), None);
     assert_eq!(&*survey.tools[0].json, r#"{"name":"sloppy","inputSchema":{"type":"object"}}"#);
     let withheld: Vec<_> = survey.withheld.iter().map(|tool| tool.name.as_str()).collect();
     assert_eq!(withheld, ["bad-type", "scalar", "twice", "odd"]);

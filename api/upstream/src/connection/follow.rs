@@ -11,9 +11,9 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::link::Phase;
-use super::{Link, Memory, Session};
-use crate::catalog::{Offer, PinError, PinKey, Pins, Rule, Survey};
-use mcplane_plan::Verdict;
+use super::{CachedListing, Link, Session};
+use crate::catalog::{ListedTools, PinError, PinKey, Pins, Rule, ToolCatalog};
+use mcplane_plan::Health;
 
 /// How often tools are listed again, for servers that change without saying so.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
@@ -41,11 +41,11 @@ async fn follow(link: &Link) {
     let mut failures = 0;
     loop {
         let current = state.borrow_and_update().clone();
-        let verdict_of = |failure| Verdict::of_failure(failure, link.server());
+        let verdict_of = |failure| Health::of_failure(failure, link.server());
         let work = async {
             match current {
                 State::Running(client) => serve(link, Arc::new(Session::new(client)), &mut failures).await,
-                State::Starting(None) => link.publish(Verdict::starting(link.server()), Phase::Trying, None),
+                State::Starting(None) => link.publish(Health::starting(link.server()), Phase::Trying, None),
                 // The cause stays in the status while the next attempt runs.
                 State::Starting(Some(failure)) => link.publish(verdict_of(failure), Phase::Trying, None),
                 State::Down(failure) => {
@@ -73,7 +73,7 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
         let pause = match survey(link, &session).await {
             Ok((offer, memory)) => {
                 let (phase, hello) = (Phase::Ready(session.clone()), session.client.hello.clone());
-                publish(link, Verdict::connected(), phase, (offer, hello), !is_ready);
+                publish(link, Health::connected(), phase, (offer, hello), !is_ready);
                 link.report_to_host().await;
                 if let Some(memory) = memory {
                     memory.keep(link, &session).await;
@@ -118,15 +118,21 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
 }
 
 /// `is_fresh` says that the offer is the first over a new connection.
-pub(super) fn publish(link: &Link, verdict: Verdict, phase: Phase, (offer, hello): (Offer, Hello), is_fresh: bool) {
-    let known = link.offer().filter(|known| !known.is_stand_in);
-    let is_same = |known: &Arc<Offer>| {
+pub(super) fn publish(
+    link: &Link,
+    verdict: Health,
+    phase: Phase,
+    (offer, hello): (ToolCatalog, Hello),
+    is_fresh: bool,
+) {
+    let known = link.catalog().filter(|known| !known.is_stand_in);
+    let is_same = |known: &Arc<ToolCatalog>| {
         (&known.live, &known.pinned, &known.withheld) == (&offer.live, &offer.pinned, &offer.withheld)
     };
     if !is_fresh && known.as_ref().is_some_and(is_same) {
         return;
     }
-    let shown = |offer: &Offer| offer.tools.iter().map(|tool| tool.shown.digest.clone()).collect::<Vec<_>>();
+    let shown = |offer: &ToolCatalog| offer.tools.iter().map(|tool| tool.shown.digest.clone()).collect::<Vec<_>>();
     let tools_changed = known.as_deref().map(shown) != Some(shown(&offer));
     link.publish(verdict, phase, Some((Arc::new(offer), hello.clone())));
     if is_fresh || known.is_none() {
@@ -136,18 +142,18 @@ pub(super) fn publish(link: &Link, verdict: Verdict, phase: Phase, (offer, hello
     }
 }
 
-async fn survey(link: &Link, session: &Session) -> Result<(Offer, Option<Memory>), Verdict> {
+async fn survey(link: &Link, session: &Session) -> Result<(ToolCatalog, Option<CachedListing>), Health> {
     let survey = session.survey(&link.planned, &|| link.redactor()).await?;
-    let memory = link.server().spec.idle().map(|_| Memory::of(link, &session.client.hello, &survey));
+    let memory = link.server().spec.idle().map(|_| CachedListing::of(link, &session.client.hello, &survey));
     Ok((offer(link, survey).await?, memory))
 }
 
-pub(super) async fn offer(link: &Link, survey: Survey) -> Result<Offer, Verdict> {
+pub(super) async fn offer(link: &Link, survey: ListedTools) -> Result<ToolCatalog, Health> {
     let pinned = pin(link, Pins::of(&survey)).await.map_err(|error| {
         tracing::error!(server = link.server().name(), error, "cannot read or record pins");
-        Verdict::new(Reason::StoreUnavailable, "The tool definitions could not be checked. Check the database.")
+        Health::new(Reason::StoreUnavailable, "The tool definitions could not be checked. Check the database.")
     })?;
-    Ok(Offer::new(link.server(), survey, pinned))
+    Ok(ToolCatalog::new(link.server(), survey, pinned))
 }
 
 async fn pin(link: &Link, live: Pins) -> Result<Pins, PinError> {

@@ -21,9 +21,9 @@ use super::bearer::{Bearer, User};
 use super::personal::{self, Party};
 use super::secrets::Secrets;
 use super::sleep::{self, Demand, Hold};
-use super::{Change, Listing, Memory, Session, Shared, follow};
-use crate::catalog::{Offer, PinError, PinKey};
-use mcplane_plan::Verdict;
+use super::{CachedListing, Change, Listing, Session, Shared, follow};
+use crate::catalog::{PinError, PinKey, ToolCatalog};
+use mcplane_plan::Health;
 use mcplane_plan::plan::Planned;
 
 /// How long after a server is declared a listing still waits for it.
@@ -38,11 +38,11 @@ pub struct Link {
     pub(super) shared: Arc<Shared>,
     pub(super) handle: Mutex<Option<Handle>>,
     pub(super) refresh: Notify,
-    pub(super) memory: Mutex<Option<Memory>>,
+    pub(super) memory: Mutex<Option<CachedListing>>,
     pub(super) demand: Arc<Demand>,
     pub(super) party: Party,
     pub(super) bearer: Option<Arc<Bearer>>,
-    stand_in: OnceLock<Arc<Offer>>,
+    stand_in: OnceLock<Arc<ToolCatalog>>,
     view: watch::Sender<View>,
     secrets: Arc<Secrets>,
     born: Instant,
@@ -51,12 +51,12 @@ pub struct Link {
 
 #[derive(Clone)]
 pub(super) struct View {
-    pub verdict: Verdict,
+    pub verdict: Health,
     /// When the server last became ready, or stopped being so.
     pub since: Timestamp,
     pub phase: Phase,
     /// Outlives a connection, so that tools stay listed through a restart.
-    pub offer: Option<(Arc<Offer>, Hello)>,
+    pub offer: Option<(Arc<ToolCatalog>, Hello)>,
 }
 
 #[derive(Clone)]
@@ -72,7 +72,7 @@ pub(super) enum Phase {
 pub enum Unavailable {
     /// The spec has changed or is gone. A newer snapshot may have another link.
     Retired,
-    Because(Verdict),
+    Because(Health),
 }
 
 impl Link {
@@ -99,7 +99,7 @@ impl Link {
         retired: CancellationToken,
     ) -> Arc<Self> {
         let (verdict, phase) = match &planned.target {
-            Ok(_) => (Verdict::starting(&planned.server), Phase::Trying),
+            Ok(_) => (Health::starting(&planned.server), Phase::Trying),
             Err(obstacle) => (obstacle.clone(), Phase::Failed(0)),
         };
         Arc::new(Self {
@@ -128,7 +128,7 @@ impl Link {
     }
 
     pub(super) fn start(self: &Arc<Self>) {
-        self.announce_status(self.verdict());
+        self.announce_status(self.health());
         if self.planned.target.is_ok() {
             let link = self.clone();
             tokio::spawn(self.retired.clone().run_until_cancelled_owned(async move {
@@ -172,7 +172,7 @@ impl Link {
     }
 
     /// One user's trouble is not the server's status.
-    fn announce_status(&self, verdict: Verdict) {
+    fn announce_status(&self, verdict: Health) {
         if self.subject().is_none() {
             self.announce(Change::Status(self.planned.server.clone(), verdict));
         }
@@ -188,7 +188,7 @@ impl Link {
     }
 
     /// Sets the phase and, if one is given, the offer.
-    pub(super) fn publish(&self, verdict: Verdict, phase: Phase, offer: Option<(Arc<Offer>, Hello)>) {
+    pub(super) fn publish(&self, verdict: Health, phase: Phase, offer: Option<(Arc<ToolCatalog>, Hello)>) {
         let mut is_news = offer.is_some();
         self.view.send_modify(|view| {
             is_news |= view.verdict != verdict;
@@ -208,7 +208,7 @@ impl Link {
         &self.planned.server
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub fn health(&self) -> Health {
         self.view.borrow().verdict.clone()
     }
 
@@ -216,19 +216,19 @@ impl Link {
         self.retired.is_cancelled()
     }
 
-    pub fn offer(&self) -> Option<Arc<Offer>> {
+    pub fn catalog(&self) -> Option<Arc<ToolCatalog>> {
         let listed = self.view.borrow().offer.as_ref().map(|(offer, _)| offer.clone());
-        let stand_in = || self.stand_in.get_or_init(|| Offer::stand_in(self.server()).into()).clone();
+        let stand_in = || self.stand_in.get_or_init(|| ToolCatalog::stand_in(self.server()).into()).clone();
         listed.or_else(|| (self.server().spec.takes_login() && self.lacks_login()).then(stand_in))
     }
 
     /// Whether whoever was given this link has to log in first.
     pub fn lacks_login(&self) -> bool {
-        self.planned.target.is_ok() && (self.users().is_some() || self.verdict().reason == Reason::LoginRequired)
+        self.planned.target.is_ok() && (self.users().is_some() || self.health().reason == Reason::LoginRequired)
     }
 
     pub fn has_failed(&self) -> bool {
-        !matches!(self.verdict().reason, Reason::Connected | Reason::Starting)
+        !matches!(self.health().reason, Reason::Connected | Reason::Starting)
     }
 
     pub(super) fn endpoint(&self) -> Option<Endpoint> {
@@ -290,14 +290,12 @@ impl Link {
         match (self.session(), &self.planned.target) {
             (Some(session), _) => Ok(session),
             (None, Err(obstacle)) => Err(Unavailable::Because(obstacle.clone())),
-            (None, Ok(_)) if self.users().is_some() => {
-                Err(Unavailable::Because(Verdict::login_required(self.server())))
-            }
+            (None, Ok(_)) if self.users().is_some() => Err(Unavailable::Because(Health::login_required(self.server()))),
             (None, Ok(_)) => {
                 let _awake = self.hold();
                 let attempt = timeout(self.planned.settings().startup + RETRY_GRACE, self.next_outcome());
                 let outcome = Box::pin(self.retired.run_until_cancelled(attempt)).await.ok_or(Unavailable::Retired)?;
-                outcome.ok().flatten().ok_or_else(|| Unavailable::Because(self.verdict()))
+                outcome.ok().flatten().ok_or_else(|| Unavailable::Because(self.health()))
             }
         }
     }
@@ -334,7 +332,7 @@ impl Link {
         if self.server().spec.stdio.is_some() {
             self.shared.workloads.restart(&self.planned).await;
         }
-        self.publish(Verdict::starting(self.server()), Phase::Trying, None);
+        self.publish(Health::starting(self.server()), Phase::Trying, None);
         handle.restart();
     }
 
@@ -345,11 +343,11 @@ impl Link {
     }
 
     /// Records what the server said in this offer as approved, and waits briefly for that to take effect.
-    pub async fn accept(&self, offer: &Offer) -> Result<(), PinError> {
+    pub async fn accept(&self, offer: &ToolCatalog) -> Result<(), PinError> {
         self.shared.pins.replace(&PinKey::of(self.server()), &offer.live).await?;
         self.accept_for_users(offer).await?;
         self.refresh();
-        let is_pending = |(own, _): &(Arc<Offer>, Hello)| own.live == offer.live && own.pinned != offer.live;
+        let is_pending = |(own, _): &(Arc<ToolCatalog>, Hello)| own.live == offer.live && own.pinned != offer.live;
         let guests = self.guests();
         let views = guests.iter().map(|link| &link.view).chain([&self.view]).map(watch::Sender::subscribe);
         let deadline = Instant::now() + LISTING_GRACE;

@@ -1,11 +1,11 @@
 //! The connection loop: keeps one [`Link`] per server, and publishes them as a [`Snapshot`].
 
 mod bearer;
+mod cached_listing;
+mod dry_run;
 mod follow;
 mod link;
-mod memory;
 mod personal;
-mod rehearsal;
 mod secrets;
 mod session;
 mod sleep;
@@ -25,16 +25,16 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 pub use self::bearer::{Token, Tokens, User, Wanted};
+pub use self::cached_listing::CachedListing;
+pub use self::dry_run::DryRun;
 pub use self::link::{Link, Unavailable};
-pub use self::memory::Memory;
-pub use self::rehearsal::Rehearsal;
 pub use self::session::{Listing, Session};
 pub use self::sleep::Hold;
 use crate::catalog::PinStore;
 use mcplane_plan::desired::Key;
 use mcplane_plan::plan::{Plan, Planned, Planner};
 use mcplane_plan::workload::Workloads;
-use mcplane_plan::{OwnSecrets, Verdict};
+use mcplane_plan::{Health, OwnSecrets};
 
 /// Everything that a call needs to know, at one moment. It is replaced whole, never changed.
 #[derive(Default)]
@@ -47,7 +47,7 @@ pub struct Snapshot {
 #[derive(Clone)]
 pub enum Change {
     /// The server's status has changed. Holds its `Ready` verdict.
-    Status(Arc<McpServer>, Verdict),
+    Status(Arc<McpServer>, Health),
     /// What callers, or only this subject, would see in one of its lists has changed.
     List(Arc<McpServer>, List, Option<String>),
 }
@@ -163,8 +163,8 @@ impl Connections {
     }
 
     /// How the server is doing, as its `Ready` condition would say.
-    pub fn verdict(&self, snapshot: &Snapshot, link: &Link) -> Verdict {
-        let (seen, server) = (link.verdict(), &snapshot.planned(link).unwrap_or(&link.planned).server);
+    pub fn health(&self, snapshot: &Snapshot, link: &Link) -> Health {
+        let (seen, server) = (link.health(), &snapshot.planned(link).unwrap_or(&link.planned).server);
         let workload = self.shared.workloads.condition(server);
         workload.and_then(|workload| status::cause(&seen, server, &workload)).unwrap_or(seen)
     }

@@ -13,9 +13,9 @@ use tokio::time::{sleep, timeout};
 use super::bearer::User;
 use super::link::Phase;
 use super::tails::Tails;
-use super::{Change, Link, Memory, follow};
-use crate::catalog::{Offer, PinError, PinKey};
-use mcplane_plan::Verdict;
+use super::{CachedListing, Change, Link, follow};
+use crate::catalog::{PinError, PinKey, ToolCatalog};
+use mcplane_plan::Health;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 /// How often a gateway looks whether another has had the first connection.
@@ -25,7 +25,7 @@ const PROOF_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct Users {
     links: Mutex<BTreeMap<User, Arc<Link>>>,
     /// By subject, the offers that have changes for an admin to review. They outlast the connection.
-    unreviewed: Mutex<BTreeMap<String, Arc<Offer>>>,
+    unreviewed: Mutex<BTreeMap<String, Arc<ToolCatalog>>>,
     pub tails: Arc<Tails>,
 }
 
@@ -79,46 +79,47 @@ impl Link {
     }
 
     /// One user's changed definitions, if any user has some.
-    pub fn unreviewed(&self) -> Option<Arc<Offer>> {
+    pub fn unreviewed(&self) -> Option<Arc<ToolCatalog>> {
         self.users()?.unreviewed.lock().values().next().cloned()
     }
 
     /// Approves the definitions for the users who were offered just these.
-    pub(super) async fn accept_for_users(&self, offer: &Offer) -> Result<(), PinError> {
+    pub(super) async fn accept_for_users(&self, offer: &ToolCatalog) -> Result<(), PinError> {
         let Some(users) = self.users() else { return Ok(()) };
         let pending = users.unreviewed.lock().clone();
         for (subject, _) in pending.iter().filter(|(_, theirs)| theirs.live == offer.live) {
             self.shared.pins.replace(&PinKey::personal(self.server(), subject), &offer.live).await?;
             users.unreviewed.lock().remove(subject);
         }
-        self.announce(Change::Status(self.planned.server.clone(), self.verdict()));
+        self.announce(Change::Status(self.planned.server.clone(), self.health()));
         Ok(())
     }
 
     /// Tells the server's own link what a user's connection has found.
     pub(super) async fn report_to_host(&self) {
         let Party::Guest(user, host) = &self.party else { return };
-        let Some((host, offer)) = host.upgrade().zip(self.offer()) else { return };
+        let Some((host, offer)) = host.upgrade().zip(self.catalog()) else { return };
         let is_news = host.users().is_some_and(|users| match offer.has_unreviewed() {
             true => users.unreviewed.lock().insert(user.subject.clone(), offer.clone()).is_none(),
             false => users.unreviewed.lock().remove(&user.subject).is_some(),
         });
         if is_news {
-            host.announce(Change::Status(host.planned.server.clone(), host.verdict()));
+            host.announce(Change::Status(host.planned.server.clone(), host.health()));
         }
         // Nothing of the user's listing is stored: only that there was one.
-        if !host.verdict().is_good() && self.shared.pins.remember(&self.planned, &Memory::default()).await.is_ok() {
-            host.publish(Verdict::per_user(), Phase::Failed(0), None);
+        if !host.health().is_good() && self.shared.pins.remember(&self.planned, &CachedListing::default()).await.is_ok()
+        {
+            host.publish(Health::per_user(), Phase::Failed(0), None);
         }
     }
 }
 
 /// The server is ready once any user has had a handshake with this revision of it, at any gateway.
 pub(super) async fn host(link: &Link) {
-    while !link.verdict().is_good() {
+    while !link.health().is_good() {
         let is_proven = link.shared.pins.recall(&link.planned).await.is_ok_and(|memory| memory.is_some());
-        if !link.verdict().is_good() {
-            let verdict = if is_proven { Verdict::per_user() } else { Verdict::login_required(link.server()) };
+        if !link.health().is_good() {
+            let verdict = if is_proven { Health::per_user() } else { Health::login_required(link.server()) };
             link.publish(verdict, Phase::Failed(0), None);
         }
         let _ = timeout(PROOF_INTERVAL, link.refresh.notified()).await;

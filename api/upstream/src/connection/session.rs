@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::catalog::Survey;
-use mcplane_plan::Verdict;
+use crate::catalog::ListedTools;
+use mcplane_plan::Health;
 use mcplane_plan::plan::Planned;
 
 /// How long a list of prompts or resources is reused, for servers that change without saying so.
@@ -87,13 +87,14 @@ impl Session {
         Self { client, listings: Mutex::default(), log_level: AtomicU8::new(u8::MAX) }
     }
 
-    pub(super) async fn survey(&self, planned: &Planned, redactor: Redaction<'_>) -> Result<Survey, Verdict> {
+    pub(super) async fn survey(&self, planned: &Planned, redactor: Redaction<'_>) -> Result<ListedTools, Health> {
         let hello = &self.client.hello;
         let listed = match self.read_all("tools/list", "tools", planned.settings().startup, redactor).await {
             Err(Failure::Rejected(_)) if !hello.offers("tools") => Vec::new(),
-            listed => listed.map_err(|failure| Verdict::of_failure(failure, &planned.server))?,
+            listed => listed.map_err(|failure| Health::of_failure(failure, &planned.server))?,
         };
-        let mut survey = Survey::new(&listed, hello.instructions().map(|text| redactor().text(&text).into_owned()));
+        let mut survey =
+            ListedTools::new(&listed, hello.instructions().map(|text| redactor().text(&text).into_owned()));
         if hello.version.is_modern() {
             survey.require_headers();
         }

@@ -12,8 +12,8 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::link::Phase;
-use super::{Link, follow, memory};
-use mcplane_plan::Verdict;
+use super::{Link, cached_listing, follow};
+use mcplane_plan::Health;
 use mcplane_plan::workload::time_until;
 
 const RETRY_GAP: Duration = Duration::from_millis(500);
@@ -66,9 +66,9 @@ pub(super) async fn run(link: &Link, demand: &Demand, idle: Duration) {
     let (vigil, workloads) = (Vigil { link, demand, idle }, &link.shared.workloads);
     loop {
         // A server whose tools are not known stays `Starting`, which is what has it started.
-        memory::recall(link).await;
+        cached_listing::recall(link).await;
         if !vigil.prolong().await {
-            link.publish(Verdict::sleeping(), Phase::Trying, None);
+            link.publish(Health::sleeping(), Phase::Trying, None);
             tokio::select! {
                 () = workloads.woken(&link.planned) => {}
                 () = demand.arrived.notified() => {}
@@ -76,13 +76,13 @@ pub(super) async fn run(link: &Link, demand: &Demand, idle: Duration) {
             }
             continue;
         }
-        link.publish(Verdict::starting(link.server()), Phase::Trying, None);
+        link.publish(Health::starting(link.server()), Phase::Trying, None);
         tokio::select! {
             () = follow::run(link) => {}
             () = vigil.keep() => {}
         }
         link.handle.lock().take();
-        link.publish(Verdict::sleeping(), Phase::Trying, None);
+        link.publish(Health::sleeping(), Phase::Trying, None);
     }
 }
 
@@ -119,7 +119,7 @@ impl Vigil<'_> {
     /// A server that is starting or failing stays awake, since asleep it would look well.
     fn wanted_until(&self) -> Option<Timestamp> {
         let ((count, ended), now) = (*self.demand.holds.lock(), Timestamp::now());
-        let is_needed = count > 0 || !self.link.verdict().is_good();
+        let is_needed = count > 0 || !self.link.health().is_good();
         let until = if is_needed { now } else { ended }.checked_add(self.idle).unwrap_or(Timestamp::MAX);
         // Kubernetes keeps whole seconds.
         (until > now).then(|| Timestamp::from_second(until.as_second() + 1).unwrap_or(until))

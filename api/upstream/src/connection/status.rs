@@ -6,7 +6,7 @@ use mcplane_crds::server::{READY, Reason, WithheldTool};
 use mcplane_crds::{McpServer, McpServerStatus};
 
 use super::Link;
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_plan::plan::Planned;
 
 /// Status has to stay small, and names come from the server.
@@ -16,7 +16,7 @@ const MAX_NAME_CHARS: usize = 128;
 pub fn of(planned: &Planned, link: Option<&Link>, workload: Option<Condition>) -> McpServerStatus {
     let (server, view) = (&planned.server, link.map(Link::view));
     let verdict = view.as_ref().map(|view| &view.verdict).or(planned.target.as_ref().err());
-    let verdict = verdict.cloned().unwrap_or_else(|| Verdict::starting(server));
+    let verdict = verdict.cloned().unwrap_or_else(|| Health::starting(server));
     let verdict = workload.as_ref().and_then(|workload| cause(&verdict, server, workload)).unwrap_or(verdict);
     let previous = server.status.as_ref().and_then(|status| status.condition(READY));
     let ready =
@@ -41,7 +41,7 @@ pub fn of(planned: &Planned, link: Option<&Link>, workload: Option<Condition>) -
 }
 
 /// A pod that cannot start looks merely unreachable or asleep from here. The workload loop knows why.
-pub fn cause(seen: &Verdict, server: &McpServer, workload: &Condition) -> Option<Verdict> {
+pub fn cause(seen: &Health, server: &McpServer, workload: &Condition) -> Option<Health> {
     let reason = Reason::of(workload)?;
     let is_hidden = match seen.reason {
         Reason::Starting | Reason::Unreachable => true,
@@ -49,5 +49,5 @@ pub fn cause(seen: &Verdict, server: &McpServer, workload: &Condition) -> Option
         _ => false,
     };
     let is_current = workload.observed_generation == server.metadata.generation;
-    (is_hidden && is_current && workload.status == "False").then(|| Verdict::new(reason, &workload.message))
+    (is_hidden && is_current && workload.status == "False").then(|| Health::new(reason, &workload.message))
 }

@@ -6,22 +6,22 @@ use mcplane_crds::McpServer;
 use mcplane_crds::server::Reason;
 
 use super::objects::{SERVER_LABEL, object_name};
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 
-pub fn of(server: &McpServer, deployment: Option<&DynamicObject>, pod: Option<&Pod>) -> Verdict {
+pub fn of(server: &McpServer, deployment: Option<&DynamicObject>, pod: Option<&Pod>) -> Health {
     let failed = |cause: &str, subject: String| {
-        Verdict::new(Reason::WorkloadFailed, format!("{cause} See why with `kubectl describe {subject}`."))
+        Health::new(Reason::WorkloadFailed, format!("{cause} See why with `kubectl describe {subject}`."))
     };
     let name = server.name();
     match pod.and_then(|pod| pod.status.as_ref()) {
         Some(status) if condition(status, "Ready") == Some("True") => {
-            Verdict::new(Reason::Running, "The pod is running.")
+            Health::new(Reason::Running, "The pod is running.")
         }
         Some(status) if let Some(cause) = obstacle(status) => failed(&cause, format!("pod -l {SERVER_LABEL}={name}")),
         None if deployment.is_some_and(has_pod_refused) => {
             failed("Kubernetes refused to create the pod.", format!("replicaset {}", object_name(name)))
         }
-        _ => Verdict::starting(server),
+        _ => Health::starting(server),
     }
 }
 

@@ -28,7 +28,7 @@ use self::owned::Owned;
 pub use self::settings::PodSettings;
 use super::mirror::Mirror;
 use super::{Cluster, OPERATOR, status};
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_plan::desired::Key;
 use mcplane_plan::keys::Keys;
 use mcplane_plan::plan::{Planned, Target};
@@ -71,8 +71,8 @@ impl Pods {
         Self { cluster, settings, images, keys, owned, pods, news, settled: Default::default() }
     }
 
-    async fn apply(&self, planned: &Planned, is_awake: bool) -> Result<Verdict, Retry> {
-        let Ok(Target::Stdio(launch)) = &planned.target else { return Ok(Verdict::starting(&planned.server)) };
+    async fn apply(&self, planned: &Planned, is_awake: bool) -> Result<Health, Retry> {
+        let Ok(Target::Stdio(launch)) = &planned.target else { return Ok(Health::starting(&planned.server)) };
         let (home, settings, key) = (&self.cluster.home, &self.settings, planned.key());
         let wishes = &planned.server.spec.pod().cloned().unwrap_or_default();
         let image = match settings.permit(wishes, &key.namespace, home).and_then(|()| settings.image(planned, launch)) {
@@ -83,7 +83,7 @@ impl Pods {
         let revision = &keys.fingerprint(&planned.revision);
         // A pod that an earlier operator made runs on, whatever the registry or the chart says now.
         let unless_running =
-            |fault| Some(self.verdict(&planned.server, revision)).filter(Verdict::is_good).unwrap_or(fault);
+            |fault| Some(self.health(&planned.server, revision)).filter(Health::is_good).unwrap_or(fault);
         let launch = &match planned.server.spec.stdio.as_ref().is_some_and(Stdio::is_image_alone) {
             false => launch.clone(),
             true => match self.images.complete(planned, launch, image, settings.pull_secrets(wishes)) {
@@ -93,7 +93,7 @@ impl Pods {
         };
         let blueprint = Blueprint { planned, launch, wishes, image, is_awake, revision, home, settings, keys };
         self.build(key, blueprint).await.map_err(|Retry(fault)| Retry(unless_running(fault)))?;
-        Ok(if is_awake { self.verdict(&planned.server, revision) } else { Verdict::sleeping() })
+        Ok(if is_awake { self.health(&planned.server, revision) } else { Health::sleeping() })
     }
 
     async fn build(&self, key: Key, blueprint: Blueprint<'_>) -> Result<(), Retry> {
@@ -115,7 +115,7 @@ impl Pods {
         Ok(())
     }
 
-    fn verdict(&self, server: &McpServer, revision: &str) -> Verdict {
+    fn health(&self, server: &McpServer, revision: &str) -> Health {
         let key = Key::of(&server.metadata);
         let key = key.sibling(&object_name(&key.name));
         let pods = self.pods.borrow();
@@ -143,12 +143,12 @@ impl Runtime for Pods {
             .collect()
     }
 
-    async fn ensure(&self, planned: &Planned) -> Result<Verdict, Retry> {
+    async fn ensure(&self, planned: &Planned) -> Result<Health, Retry> {
         self.apply(planned, true).await
     }
 
     /// The other objects stay, so that a wake-up is one write and finds its name in DNS.
-    async fn rest(&self, planned: &Planned) -> Result<Verdict, Retry> {
+    async fn rest(&self, planned: &Planned) -> Result<Health, Retry> {
         self.apply(planned, false).await
     }
 
@@ -171,7 +171,7 @@ impl Runtime for Pods {
 
     async fn report(&self, server: &McpServer, condition: Option<Condition>) -> Result<(), Retry> {
         let status = McpServerStatus { conditions: condition.into_iter().collect(), ..Default::default() };
-        let failed = |_| Retry(Verdict::new(Reason::WorkloadFailed, "The status could not be written."));
+        let failed = |_| Retry(Health::new(Reason::WorkloadFailed, "The status could not be written."));
         status::write(&self.cluster, OPERATOR, server, status).await.map_err(failed)
     }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::objects::{INSTANCE_LABEL, SERVER_LABEL};
 use crate::mirror::Mirror;
 use crate::{Cluster, OPERATOR, bounded, unless_overtaken};
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_plan::desired::{Key, Names};
 use mcplane_plan::workload::Retry;
 
@@ -56,7 +56,7 @@ impl Owned {
                 if found.is_some_and(|found| !self.is_ours(&found, wanted)) {
                     let (kind, name) = (&self.kind.kind, &key.name);
                     let message = format!("The {kind} {name} exists and is not mcplane's. Rename the server.");
-                    return Err(Retry(Verdict::new(Reason::WorkloadFailed, message)));
+                    return Err(Retry(Health::new(Reason::WorkloadFailed, message)));
                 }
             }
         }
@@ -101,8 +101,8 @@ impl Owned {
         tracing::warn!(kind, namespace, name, %error, "cannot write");
         self.cluster.metrics.write_failures.inc();
         Retry(match invalid_field(&error).filter(|_| kind != "Secret") {
-            Some(fault) => Verdict::new(Reason::InvalidSpec, format!("Kubernetes refuses the {kind} {name}: {fault}")),
-            None => Verdict::new(
+            Some(fault) => Health::new(Reason::InvalidSpec, format!("Kubernetes refuses the {kind} {name}: {fault}")),
+            None => Health::new(
                 Reason::WorkloadFailed,
                 format!("The {kind} {name} could not be written. The operator's log says why."),
             ),

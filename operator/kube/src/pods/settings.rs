@@ -7,7 +7,7 @@ use mcplane_crds::server::{Pod, Reason, Resources};
 use mcplane_mcp::process::Launch;
 use serde::Deserialize;
 
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_plan::plan::Planned;
 
 #[derive(Clone, Deserialize)]
@@ -42,19 +42,19 @@ struct Allowed {
 
 impl PodSettings {
     /// By program rather than by kind of package, so that `command: [npx, ...]` needs no image either.
-    pub(super) fn image<'a>(&'a self, planned: &'a Planned, launch: &Launch) -> Result<&'a str, Verdict> {
+    pub(super) fn image<'a>(&'a self, planned: &'a Planned, launch: &Launch) -> Result<&'a str, Health> {
         let default = match launch.argv.first().map(String::as_str) {
             Some("npx" | "node") => Some(&self.node_image),
             Some("uvx" | "uv") => Some(&self.uv_image),
             _ => None,
         };
         let image = planned.server.spec.stdio.as_ref().and_then(|stdio| stdio.image.as_ref()).or(default);
-        let missing = || Verdict::new(Reason::InvalidSpec, "Set spec.stdio.image to an image that has this command.");
+        let missing = || Health::new(Reason::InvalidSpec, "Set spec.stdio.image to an image that has this command.");
         image.map(String::as_str).ok_or_else(missing)
     }
 
     /// The operator may make any pod, so whoever writes a server gets only what the chart's owner has listed.
-    pub(super) fn permit(&self, pod: &Pod, namespace: &str, home: &str) -> Result<(), Verdict> {
+    pub(super) fn permit(&self, pod: &Pod, namespace: &str, home: &str) -> Result<(), Health> {
         let Allowed { service_accounts, claims, taints } = &self.allowed;
         let is_listed = |list: &[String], name: &str| {
             list.iter().any(|entry| entry.split_once('/').unwrap_or((home, entry)) == (namespace, name))
@@ -66,7 +66,7 @@ impl PodSettings {
         let wishes = [(account, "serviceAccounts"), (claim, "claims"), (taint, "taints")];
         let Some((name, list)) = wishes.into_iter().find_map(|(name, list)| Some((name?, list))) else { return Ok(()) };
         let message = format!("{name:?} is not in the chart's servers.allowed.{list}. Ask an administrator to add it.");
-        Err(Verdict::new(Reason::InvalidSpec, message))
+        Err(Health::new(Reason::InvalidSpec, message))
     }
 
     pub(super) fn resources(&self, pod: &Pod) -> Resources {

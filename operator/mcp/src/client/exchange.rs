@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use super::inbox::Delivery;
 use super::wire::Wire;
 use super::{Request, implementation};
+use crate::budget::Reservation;
 use crate::json::quote;
-use crate::room::Claim;
 use crate::rpc::{self, Reply, meta};
 use crate::transport::{Frame, Frames, Outgoing};
 use crate::{Failure, Version, headers};
@@ -49,7 +49,7 @@ pub struct Exchange {
     deadline: Instant,
     state: State,
     /// For the last notification, which the caller holds until it asks for the next event.
-    given: Claim,
+    given: Reservation,
 }
 
 #[derive(PartialEq)]
@@ -62,8 +62,8 @@ enum State {
 
 impl Exchange {
     pub(super) fn start(wire: Arc<Wire>, version: Option<Version>, request: Request<'_>) -> Self {
-        let Request { method, mut params, mut headers, owner, patience, room } = request;
-        let (id, deliveries) = wire.inbox.register(owner, room.clone());
+        let Request { method, mut params, mut headers, owner, timeouts, budget } = request;
+        let (id, deliveries) = wire.inbox.register(owner, budget.clone());
         let modern = version.filter(|version| version.is_modern());
         params.edit("_meta", |fields| {
             if owner.is_some() {
@@ -86,12 +86,12 @@ impl Exchange {
             headers.extend(headers::name_of(method, &params).map(|name| (headers::NAME, headers::encode(&name))));
         }
         let body = rpc::request(id, method, &params.to_json());
-        let given = Claim::new(room.clone());
-        let response = Some(wire.transport.send(Outgoing { body, version, headers, owner, is_request: true, room }));
-        let deadline = Instant::now() + patience.total.max(patience.silence);
+        let given = Reservation::new(budget.clone());
+        let response = Some(wire.transport.send(Outgoing { body, version, headers, owner, is_request: true, budget }));
+        let deadline = Instant::now() + timeouts.total.max(timeouts.silence);
         let state =
             if matches!(method, "initialize" | "server/discover" | "ping") { State::Void } else { State::Waiting };
-        Self { wire, version, id, deliveries, response, silence: patience.silence, deadline, state, given }
+        Self { wire, version, id, deliveries, response, silence: timeouts.silence, deadline, state, given }
     }
 
     /// The next event. The time that the caller spends between two does not count as the server's silence.

@@ -9,7 +9,7 @@ use rmcp::model::Implementation;
 use serde_json::json;
 
 use super::wire::Wire;
-use super::{Exchange, List, Patience, Request};
+use super::{Exchange, List, Request, Timeouts};
 use crate::json::{self, Object};
 use crate::rpc::{self, code};
 use crate::{Failure, Version};
@@ -90,7 +90,7 @@ pub async fn perform(wire: &Arc<Wire>, greeting: Greeting) -> Result<Hello, Fail
 }
 
 async fn discover(wire: &Arc<Wire>) -> Result<Hello, Failure> {
-    let request = Request::own("server/discover", Object::default(), Patience::ENDLESS);
+    let request = Request::own("server/discover", Object::default(), Timeouts::ENDLESS);
     let result = Exchange::start(wire.clone(), Some(Version::MODERN), request).result().await?;
     let fields = Object::of(Some(&result));
     let offered = fields.items("supportedVersions").filter_map(|version| Version::parse(&json::text(version)?));
@@ -108,7 +108,7 @@ async fn initialize(wire: &Arc<Wire>, features: Features) -> Result<Hello, Failu
     let capabilities: serde_json::Map<_, _> = declared.collect();
     let params = json!({"protocolVersion": Version::LEGACY.as_str(), "capabilities": capabilities, "clientInfo": implementation()});
     let params = params.to_string();
-    let request = Request::own("initialize", Object::of(Some(&params)), Patience::ENDLESS);
+    let request = Request::own("initialize", Object::of(Some(&params)), Timeouts::ENDLESS);
     let result = Exchange::start(wire.clone(), None, request).result().await?;
     let version = Version::parse(&Object::of(Some(&result)).text("protocolVersion").ok_or(Failure::Malformed)?);
     let version = version.filter(|version| !version.is_modern()).ok_or(Failure::UnsupportedVersion)?;

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, broadcast, mpsc, watch};
 use super::{Event, Owner};
 use crate::json::Object;
 use crate::rpc::{self, Message, code, meta};
-use crate::{Failure, Room};
+use crate::{Failure, MemoryBudget};
 
 /// How many notifications may wait for a slow caller. Further ones are dropped; a reply never is.
 const BACKLOG: usize = 65_536;
@@ -85,12 +85,12 @@ struct Queue {
     /// Of the events that it had not taken when the last was added, oldest first.
     sizes: VecDeque<usize>,
     bytes: usize,
-    room: Option<Arc<dyn Room>>,
+    budget: Option<Arc<dyn MemoryBudget>>,
 }
 
 impl Queue {
     fn take_room(&self, bytes: usize) -> Result<(), Failure> {
-        self.room.iter().try_for_each(|room| room.take(bytes))
+        self.budget.iter().try_for_each(|budget| budget.take(bytes))
     }
 
     /// Leaves room for the reply.
@@ -134,7 +134,11 @@ impl Default for Inbox {
 
 impl Inbox {
     /// Mints an id. Callers' own ids never reach a server, where they would collide.
-    pub fn register(&self, owner: Option<Owner>, room: Option<Arc<dyn Room>>) -> (u64, mpsc::Receiver<Delivery>) {
+    pub fn register(
+        &self,
+        owner: Option<Owner>,
+        budget: Option<Arc<dyn MemoryBudget>>,
+    ) -> (u64, mpsc::Receiver<Delivery>) {
         let (sender, receiver) = mpsc::channel(BACKLOG);
         let mut requests = self.requests.lock();
         requests.last_id += 1;
@@ -142,7 +146,7 @@ impl Inbox {
         match requests.closed {
             true => drop(sender.try_send(Err(Failure::NotConnected))),
             false => {
-                drop(requests.waiting.insert(id, (Queue { sender, sizes: VecDeque::new(), bytes: 0, room }, owner)))
+                drop(requests.waiting.insert(id, (Queue { sender, sizes: VecDeque::new(), bytes: 0, budget }, owner)))
             }
         }
         (id, receiver)

@@ -22,7 +22,7 @@ pub use self::upkeep::Subscription;
 use self::wire::Wire;
 use crate::json::Object;
 use crate::transport::{Frames, Transport};
-use crate::{Failure, Room, rpc};
+use crate::{Failure, MemoryBudget, rpc};
 
 /// Stands for the caller on whose behalf a request is made. A shared channel does not say which request caused a
 /// question, so one is passed on only while every request that could have caused it has the same owner.
@@ -43,14 +43,14 @@ impl Owner {
 const CALLER_BITS: u32 = 32;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct Timeouts {
     /// How long the server may stay silent. Progress restarts it.
     pub silence: Duration,
     /// How long progress and questions can keep a request going.
     pub total: Duration,
 }
 
-impl Patience {
+impl Timeouts {
     /// For requests whose limit is kept by someone else.
     pub const ENDLESS: Self = Self::of(Duration::from_secs(365 * 86_400));
 
@@ -66,15 +66,15 @@ pub struct Request<'a> {
     pub headers: HeaderMap,
     /// Absent for our own requests, which get no progress, logs or questions.
     pub owner: Option<Owner>,
-    pub patience: Patience,
+    pub timeouts: Timeouts,
     /// What is taken of it for the reply, or for a question, stays taken.
-    pub room: Option<Arc<dyn Room>>,
+    pub budget: Option<Arc<dyn MemoryBudget>>,
 }
 
 impl<'a> Request<'a> {
     /// A request of our own.
-    pub fn own(method: &'a str, params: Object<'a>, patience: Patience) -> Self {
-        Self { method, params, headers: HeaderMap::new(), owner: None, patience, room: None }
+    pub fn own(method: &'a str, params: Object<'a>, timeouts: Timeouts) -> Self {
+        Self { method, params, headers: HeaderMap::new(), owner: None, timeouts, budget: None }
     }
 }
 
@@ -105,7 +105,7 @@ impl Client {
 
     /// Makes a request of our own and waits for its result.
     pub async fn ask(&self, method: &str, params: Object<'_>, limit: Duration) -> Result<String, Failure> {
-        self.request(Request::own(method, params, Patience::of(limit))).result().await
+        self.request(Request::own(method, params, Timeouts::of(limit))).result().await
     }
 
     /// Answers an [`Event::Question`].

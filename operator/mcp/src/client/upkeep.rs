@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::wire::Wire;
-use super::{Client, Event, Exchange, Hello, List, Notice, Patience, Request};
+use super::{Client, Event, Exchange, Hello, List, Notice, Request, Timeouts};
 use crate::json::Object;
 use crate::rpc::{self, code};
 use crate::supervisor::{STABLE_AFTER, delays};
@@ -52,7 +52,7 @@ impl Client {
                 _ => first = Some(exchange),
             }
         } else {
-            let request = Request::own("resources/subscribe", Object::of(Some(&params)), Patience::of(CHECK_TIMEOUT));
+            let request = Request::own("resources/subscribe", Object::of(Some(&params)), Timeouts::of(CHECK_TIMEOUT));
             if let Err(error) = self.request(request).reply().await? {
                 return Ok(Err(error));
             }
@@ -124,7 +124,7 @@ impl Drop for Subscription {
         if let (Some((wire, version, params)), Ok(runtime)) =
             (self.ending.take(), tokio::runtime::Handle::try_current())
         {
-            let request = Request::own("resources/unsubscribe", Object::of(Some(&params)), Patience::of(CHECK_TIMEOUT));
+            let request = Request::own("resources/unsubscribe", Object::of(Some(&params)), Timeouts::of(CHECK_TIMEOUT));
             runtime.spawn(Exchange::start(wire, Some(version), request).result());
         }
     }
@@ -155,7 +155,7 @@ pub(super) async fn listen(wire: Arc<Wire>, hello: Hello) {
 fn listen_to(wire: &Arc<Wire>, version: Version, filter: &Value) -> Exchange {
     let mut params = Object::default();
     params.set("notifications", filter.to_string());
-    Exchange::start(wire.clone(), Some(version), Request::own("subscriptions/listen", params, Patience::ENDLESS))
+    Exchange::start(wire.clone(), Some(version), Request::own("subscriptions/listen", params, Timeouts::ENDLESS))
 }
 
 fn accepts_resources(acknowledgement: &str) -> bool {

@@ -10,15 +10,15 @@ use sse_stream::{Sse, SseByteStream};
 
 use super::pool::Response;
 use crate::Failure;
-use crate::room::Claim;
+use crate::budget::Reservation;
 
 pub type Events = BoxStream<'static, Result<Sse, Failure>>;
 
 pub fn events(response: impl Into<Response>) -> Events {
-    events_within(response.into(), Claim::default())
+    events_within(response.into(), Reservation::default())
 }
 
-pub(super) fn events_within(response: Response, claim: Claim) -> Events {
+pub(super) fn events_within(response: Response, claim: Reservation) -> Events {
     let pending = Arc::new(Mutex::new(claim));
     let counted = pending.clone();
     let mut held = Vec::new();

@@ -13,9 +13,9 @@ use url::{Position, Url};
 use super::pool::{self, Response, Sender};
 use super::streamable::Streamable;
 use super::{Pool, lines, sse};
+use crate::budget::Reservation;
 use crate::client::{Client, Greeting};
 use crate::egress::Egress;
-use crate::room::Claim;
 use crate::supervisor::Source;
 use crate::{Failure, MAX_MESSAGE_BYTES};
 
@@ -179,10 +179,10 @@ pub(super) fn is_event_stream(response: &Response) -> bool {
 }
 
 pub async fn body(response: impl Into<Response>) -> Result<String, Failure> {
-    body_within(response.into(), Claim::default()).await
+    body_within(response.into(), Reservation::default()).await
 }
 
-pub(super) async fn body_within(response: Response, mut claim: Claim) -> Result<String, Failure> {
+pub(super) async fn body_within(response: Response, mut claim: Reservation) -> Result<String, Failure> {
     let mut body = response.into_body();
     let declared = body.size_hint().lower();
     if declared > MAX_MESSAGE_BYTES as u64 {

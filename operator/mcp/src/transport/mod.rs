@@ -17,7 +17,7 @@ use futures::stream::BoxStream;
 pub use self::http::{Credential, Endpoint, Remote, body};
 pub use self::pool::{Pool, classify, is_loopback};
 use crate::client::Owner;
-use crate::{Failure, Room, Version};
+use crate::{Failure, MemoryBudget, Version};
 
 pub(crate) enum Frame {
     Message(String),
@@ -36,7 +36,7 @@ pub(crate) struct Outgoing {
     pub owner: Option<Owner>,
     pub is_request: bool,
     /// For what comes back on the message's own response.
-    pub room: Option<Arc<dyn Room>>,
+    pub budget: Option<Arc<dyn MemoryBudget>>,
 }
 
 pub(crate) trait Transport: Send + Sync {

@@ -10,9 +10,9 @@ use super::events::{Events, events_within, message};
 use super::http::{Peer, Request, body_within, is_event_stream, refusal};
 use super::pool::Response;
 use super::{Frame, Frames, Outgoing, Transport};
-use crate::room::Claim;
+use crate::budget::Reservation;
 use crate::rpc::{self, Message, code};
-use crate::{Failure, Room, Version, headers};
+use crate::{Failure, MemoryBudget, Version, headers};
 
 const DEFAULT_RETRY: Duration = Duration::from_millis(500);
 const MIN_RETRY: Duration = Duration::from_millis(50);
@@ -30,7 +30,7 @@ struct Reading {
     session: Arc<Session>,
     version: Option<Version>,
     is_request: bool,
-    room: Option<Arc<dyn Room>>,
+    budget: Option<Arc<dyn MemoryBudget>>,
     last_event: Option<HeaderValue>,
     retry: Duration,
     step: Step,
@@ -55,10 +55,10 @@ impl Streamable {
         request: Request,
         version: Option<Version>,
         is_request: bool,
-        room: Option<Arc<dyn Room>>,
+        budget: Option<Arc<dyn MemoryBudget>>,
     ) -> Frames {
         let (session, step) = (self.0.clone(), Step::Send(self.0.stamp(request, version)));
-        let reading = Reading { session, version, is_request, room, last_event: None, retry: DEFAULT_RETRY, step };
+        let reading = Reading { session, version, is_request, budget, last_event: None, retry: DEFAULT_RETRY, step };
         let frames =
             stream::unfold(reading, |mut reading| async { Some((reading.next().await.transpose()?, reading)) });
         frames.boxed()
@@ -73,7 +73,7 @@ impl Transport for Streamable {
         if let Some(owner) = message.owner.filter(|_| peer.endpoint.is_sidecar) {
             request.headers.push((headers::OWNER, owner.0.into()));
         }
-        self.read(request, message.version, message.is_request, message.room)
+        self.read(request, message.version, message.is_request, message.budget)
     }
 
     fn is_sidecar(&self) -> bool {
@@ -117,8 +117,8 @@ impl Drop for Session {
 }
 
 impl Reading {
-    fn claim(&self) -> Claim {
-        Claim::new(self.room.clone())
+    fn claim(&self) -> Reservation {
+        Reservation::new(self.budget.clone())
     }
 
     async fn next(&mut self) -> Result<Option<Frame>, Failure> {

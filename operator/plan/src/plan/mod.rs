@@ -23,7 +23,7 @@ use tokio::sync::watch;
 
 pub use self::stdio::argv;
 use self::values::Values;
-use crate::Verdict;
+use crate::Health;
 use crate::desired::{Desired, Key};
 
 /// How many replaced secret values stay redacted for each server.
@@ -75,7 +75,7 @@ pub struct Plan {
 pub struct Planned {
     pub server: Arc<McpServer>,
     /// What to run or dial, or why not.
-    pub target: Result<Target, Verdict>,
+    pub target: Result<Target, Health>,
     /// Changes when a running process has to be replaced. It is a digest of secret values too, so it must be keyed
     /// before it leaves this process.
     pub revision: String,
@@ -116,7 +116,7 @@ impl Planned {
 
     /// Whether no older server in another namespace has the name.
     pub fn holds_name(&self) -> bool {
-        !matches!(self.target, Err(Verdict { reason: Reason::NameConflict, .. }))
+        !matches!(self.target, Err(Health { reason: Reason::NameConflict, .. }))
     }
 
     /// The values to redact, without the earlier ones, which depend on what this process has seen.
@@ -164,7 +164,7 @@ pub fn plan(desired: Arc<Desired>, host: &Host, previous: &Plan) -> Plan {
             spec if let Some(remote) = &spec.remote => {
                 remote::endpoint(remote, &mut values).map(Box::new).map(Target::Remote)
             }
-            _ => Err(Verdict::new(Reason::InvalidSpec, "Set one of spec.stdio and spec.remote.")),
+            _ => Err(Health::new(Reason::InvalidSpec, "Set one of spec.stdio and spec.remote.")),
         });
         let spec = &server.spec;
         let egress =
@@ -187,19 +187,19 @@ fn older<'a>(first: &'a Arc<McpServer>, second: &'a Arc<McpServer>) -> &'a Arc<M
     if second.metadata.creation_timestamp < first.metadata.creation_timestamp { second } else { first }
 }
 
-fn permit(desired: &Desired, host: &Host, server: &Arc<McpServer>, holder: &Arc<McpServer>) -> Result<(), Verdict> {
+fn permit(desired: &Desired, host: &Host, server: &Arc<McpServer>, holder: &Arc<McpServer>) -> Result<(), Health> {
     if !Arc::ptr_eq(server, holder) {
         let namespace = holder.metadata.namespace.as_deref().unwrap_or_default();
         let message = format!("An older McpServer in the namespace {namespace} has this name. Rename one of them.");
-        return Err(Verdict::new(Reason::NameConflict, message));
+        return Err(Health::new(Reason::NameConflict, message));
     }
     if !gate::admits(desired.instance.as_deref(), host.isolation, server) {
-        return Err(Verdict::new(Reason::StdioForbidden, gate::REFUSAL));
+        return Err(Health::new(Reason::StdioForbidden, gate::REFUSAL));
     }
     match host.switch(desired) {
-        Some(message) => Err(Verdict::new(Reason::Disabled, message)),
+        Some(message) => Err(Health::new(Reason::Disabled, message)),
         None if !server.spec.enabled => {
-            Err(Verdict::new(Reason::Disabled, "Set spec.enabled to true to use this server."))
+            Err(Health::new(Reason::Disabled, "Set spec.enabled to true to use this server."))
         }
         None => Ok(()),
     }

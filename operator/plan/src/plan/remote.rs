@@ -8,13 +8,13 @@ use mcplane_mcp::egress::Egress;
 use mcplane_mcp::transport::Endpoint;
 
 use super::values::Values;
-use crate::Verdict;
+use crate::Health;
 
-fn invalid(message: impl Into<String>) -> Verdict {
-    Verdict::new(Reason::InvalidSpec, message)
+fn invalid(message: impl Into<String>) -> Health {
+    Health::new(Reason::InvalidSpec, message)
 }
 
-pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdict> {
+pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Health> {
     let mut url = remote.url.clone();
     let mut variables = Vec::new();
     for variable in &remote.variables {
@@ -58,7 +58,7 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Verdic
     Ok(Endpoint { url, headers, credential: None, egress, is_sidecar: false })
 }
 
-fn fill(text: &str, name: &str, value: &str) -> Result<String, Verdict> {
+fn fill(text: &str, name: &str, value: &str) -> Result<String, Health> {
     mcplane_crds::server::fill(text, name, value).ok_or_else(|| {
         let limit = MAX_FILLED_BYTES >> 10;
         invalid(format!("The variable {name} takes the URL or a header past the limit of {limit} KiB."))
@@ -66,7 +66,7 @@ fn fill(text: &str, name: &str, value: &str) -> Result<String, Verdict> {
 }
 
 /// Trimmed, because a value that was read from a file usually ends in a line break.
-fn header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, Verdict> {
+fn header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, Health> {
     let broken = |_| invalid(format!("The value of the header {name} has a line break or a control character."));
     let mut value = HeaderValue::try_from(text.trim()).map_err(broken)?;
     value.set_sensitive(true);

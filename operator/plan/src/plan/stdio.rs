@@ -7,7 +7,7 @@ use url::Url;
 
 use super::Host;
 use super::values::Values;
-use crate::Verdict;
+use crate::Health;
 
 /// The program and its arguments, before `$(NAME)` is expanded. An image stands for its entrypoint.
 pub fn argv(stdio: &Stdio) -> Vec<String> {
@@ -19,11 +19,11 @@ pub fn argv(stdio: &Stdio) -> Vec<String> {
     [program, stdio.args.clone()].concat()
 }
 
-pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch, Verdict> {
+pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch, Health> {
     if stdio.is_image_alone() && host.isolation == Isolation::Process {
-        return Err(Verdict::new(Reason::InvalidSpec, "Only a cluster runs an image. Set spec.stdio.command."));
+        return Err(Health::new(Reason::InvalidSpec, "Only a cluster runs an image. Set spec.stdio.command."));
     }
-    let too_long = |error: TooLong| Verdict::new(Reason::InvalidSpec, format!("spec.stdio cannot be run: {error}."));
+    let too_long = |error: TooLong| Health::new(Reason::InvalidSpec, format!("spec.stdio cannot be run: {error}."));
     let mut declared = Variables::default();
     for (name, value) in host.environment.iter().filter(|(name, _)| stdio.inherit_env.contains(name)) {
         // What is passed on by name is usually a credential. A path is not, and turns up in honest results.

@@ -4,7 +4,7 @@ use mcplane_crds::server::{Reason, SecretKeyRef, Setting};
 use mcplane_crds::{McpServer, Secret, origin};
 use secrecy::SecretString;
 
-use crate::Verdict;
+use crate::Health;
 use crate::desired::{Desired, Key};
 
 pub struct Values<'a> {
@@ -24,7 +24,7 @@ impl<'a> Values<'a> {
         Self { desired, server, secret: Vec::new(), plain: Vec::new(), files: Vec::new(), client_secret: None }
     }
 
-    pub fn setting(&mut self, setting: &Setting) -> Result<String, Verdict> {
+    pub fn setting(&mut self, setting: &Setting) -> Result<String, Health> {
         match &setting.value_from {
             Some(source) => self.read(&source.secret_key_ref),
             None => Ok(setting.value.clone().unwrap_or_default()),
@@ -32,7 +32,7 @@ impl<'a> Values<'a> {
     }
 
     /// A Secret that the server may use.
-    pub fn find(&self, name: &str) -> Result<&'a Secret, Verdict> {
+    pub fn find(&self, name: &str) -> Result<&'a Secret, Health> {
         let secret = self.desired.secrets.get(&Key::of(&self.server.metadata).sibling(name));
         let secret = secret.filter(|secret| secret.is_labelled()).ok_or_else(|| {
             missing(format!(
@@ -46,20 +46,20 @@ impl<'a> Values<'a> {
         Ok(secret)
     }
 
-    pub fn read(&mut self, SecretKeyRef { name, key, redact }: &SecretKeyRef) -> Result<String, Verdict> {
+    pub fn read(&mut self, SecretKeyRef { name, key, redact }: &SecretKeyRef) -> Result<String, Health> {
         let value = self
             .find(name)?
             .values
             .get(key)
             .ok_or_else(|| missing(format!("The Secret {name:?} has no key {key:?}. Add it.")))?;
         let value = String::from_utf8(value.clone()).ok().filter(|value| !value.contains('\0')).ok_or_else(|| {
-            Verdict::new(Reason::InvalidSpec, format!("The key {key:?} of the Secret {name:?} is not text."))
+            Health::new(Reason::InvalidSpec, format!("The key {key:?} of the Secret {name:?} is not text."))
         })?;
         if *redact { &mut self.secret } else { &mut self.plain }.push(value.clone());
         Ok(value)
     }
 }
 
-fn missing(message: String) -> Verdict {
-    Verdict::new(Reason::SecretMissing, message)
+fn missing(message: String) -> Health {
+    Health::new(Reason::SecretMissing, message)
 }

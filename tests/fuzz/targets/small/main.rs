@@ -7,8 +7,8 @@ mod streams;
 mod typed;
 
 #[expect(dead_code, reason = "the rest of it is made of what is checked")]
-#[path = "../../../../api/gateway/src/legible.rs"]
-mod legible;
+#[path = "../../../../api/gateway/src/escape.rs"]
+mod escape;
 #[path = "../../../../api/gateway/src/schema.rs"]
 mod schema;
 

@@ -31,10 +31,10 @@ pub fn arguments(schema: &str, lines: &str) {
 }
 
 pub fn shown(json: &str) {
-    assert_eq!(legible::pieces(json).collect::<String>(), json);
+    assert_eq!(escape::pieces(json).collect::<String>(), json);
     let Ok(value) = serde_json::from_str::<Value>(json) else { return };
-    let (compact, is_plain) = (json::compact(json), |line: &str| legible::visible(line) == line);
-    let legible = legible::legible(&compact);
+    let (compact, is_plain) = (json::compact(json), |line: &str| escape::visible(line) == line);
+    let legible = escape::legible(&compact);
     assert!(is_plain(&legible));
     assert_eq!(serde_json::from_str::<Value>(&legible).unwrap(), value);
 

@@ -101,7 +101,7 @@ impl Gateway {
         if !applied.iter().any(|applied| applied.is_change())
             && let Some(link) = self.connections.snapshot().links.get(&plan.server)
             && !matches!(
-                link.verdict().reason,
+                link.health().reason,
                 Reason::Connected | Reason::Sleeping | Reason::Starting | Reason::Disabled
             )
         {

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::answers::Given;
 use super::{InstallRequest, invocation};
-use crate::admin::succession::{carry_over, keep_additions, settings, yield_to_login};
+use crate::admin::merge_on_upgrade::{carry_over, keep_additions, settings, yield_to_login};
 use crate::admin::{SecretChanges, decode_server, own_keys, without_scheme};
 use crate::gateway::Gateway;
 use crate::problem::{Code, Problem, Result, excerpt};

@@ -141,6 +141,6 @@ pub async fn test(
     Form(fields): Form<Fields>,
 ) -> Result<Html<String>> {
     let (name, Draft { spec, secrets }) = draft(&gateway, &fields)?;
-    let rehearsal = gateway.test_server(session.caller(), name, Some(json!(spec)), secrets).await?;
-    Ok(render(&Outcome { tested: rehearsal.into() }))
+    let dry_run = gateway.test_server(session.caller(), name, Some(json!(spec)), secrets).await?;
+    Ok(render(&Outcome { tested: dry_run.into() }))
 }

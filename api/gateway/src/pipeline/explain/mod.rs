@@ -299,7 +299,7 @@ impl Gateway {
         let Some(link) = self.connections.snapshot().links.get(call.server).cloned() else {
             return ("server", Some("No server has that name."));
         };
-        let offer = self.link(&call.auth.caller, call.server).ok().and_then(|own| own.offer()).unwrap_or_default();
+        let offer = self.link(&call.auth.caller, call.server).ok().and_then(|own| own.catalog()).unwrap_or_default();
         let is_meant = |own: &String| call.naming.expose(call.server, own) == call.name;
         let (check, why) = match offer.find(call.naming, call.name) {
             _ if !call.auth.caller.may_use(link.server()) => ("server", "The server's access leaves the caller out."),

@@ -139,7 +139,7 @@ impl Gateway {
             .map(|provisions| Vec::from_iter(provisions.rules().map(|rule| (&rule.spec.when, rule.spec.action))));
         let method = entry.details.method.as_deref().unwrap_or(TOOL_CALL);
         let is_own = entry.details.external.is_none();
-        let tool = link.as_ref().and_then(|link| link.offer()?.find(Naming::Own, &entry.tool).cloned());
+        let tool = link.as_ref().and_then(|link| link.catalog()?.find(Naming::Own, &entry.tool).cloned());
         let token = self.identity.tokens.by_id(&entry.details.credential);
         let arguments = entry.details.arguments.as_ref().map(|arguments| arguments.get());
         let facts = Facts {

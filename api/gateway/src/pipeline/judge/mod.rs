@@ -216,7 +216,7 @@ impl<'a> Case<'a> {
         let Call { auth, conversation, method, server, arguments, .. } = *self.call;
         let call = digest(&(method, self.name, self.write, json::canonical(arguments)));
         let is_review = kind == ApprovalKind::WriteReview;
-        let offer = self.link.and_then(Link::offer).filter(|_| !is_review);
+        let offer = self.link.and_then(Link::catalog).filter(|_| !is_review);
         let exempt = offer.iter().flat_map(|offer| &offer.tools).filter(|tool| tool.read_only);
         Approval {
             id: random_id(),

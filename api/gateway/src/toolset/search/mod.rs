@@ -12,7 +12,7 @@ pub use self::index::Index;
 use self::index::Posting;
 use self::words::{Term, query_terms, synonyms};
 use super::listing::Found;
-use super::{Shelf, Shelves, clip};
+use super::{ServerTools, ToolsByServer, clip};
 
 const MAX_QUERY_CHARS: usize = 500;
 /// What a synonym is worth beside the word itself.
@@ -43,13 +43,13 @@ impl Fit {
     }
 }
 
-impl Shelf {
+impl ServerTools {
     fn index(&self) -> &Index {
         self.index.get_or_init(|| Index::of(&self.server, &self.entries))
     }
 }
 
-impl Shelves {
+impl ToolsByServer {
     /// Each with the tool's place among those of all shelves.
     fn postings(&self, term: Term) -> impl Iterator<Item = (usize, &Posting)> {
         let mut end = 0;

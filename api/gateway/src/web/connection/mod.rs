@@ -28,7 +28,7 @@ use tokio_util::task::TaskTracker;
 use self::pace::{Pace, Paced, Phase};
 use crate::identity::Caller;
 use crate::problem::{Code, Result};
-use crate::quota::{Quotas, ReplyRoom, Share};
+use crate::quota::{Quotas, ReplyBudget, Share};
 
 /// Connections that have shown no credential. Past this the oldest are closed, so that they cannot keep callers out.
 const MAX_ANONYMOUS: usize = 4096;
@@ -52,7 +52,7 @@ struct Connection {
 /// What a response counts against until the client has read it.
 #[derive(Default)]
 struct Unsent {
-    replies: Vec<Arc<ReplyRoom>>,
+    replies: Vec<Arc<ReplyBudget>>,
     shares: Vec<Share>,
 }
 
@@ -86,7 +86,7 @@ pub(super) fn count_body(from: usize, to: usize) -> Result<Option<Share>> {
 }
 
 /// Keeps a reply's room taken until the client has read what has been written so far.
-pub fn hold_until_sent(room: Arc<ReplyRoom>) {
+pub fn hold_until_sent(room: Arc<ReplyBudget>) {
     if room.is_counted() {
         let _ = CONNECTION.try_with(|connection| connection.unsent.borrow_mut().replies.push(room));
     }

@@ -23,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::reference::Reference;
 use self::registry::{Error, Registry};
 use crate::Cluster;
-use mcplane_plan::Verdict;
+use mcplane_plan::Health;
 use mcplane_plan::desired::Key;
 use mcplane_plan::plan::Planned;
 
@@ -59,7 +59,7 @@ pub struct Images {
 
 struct Lookup {
     revision: String,
-    outcome: watch::Receiver<Result<Program, Verdict>>,
+    outcome: watch::Receiver<Result<Program, Health>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -75,8 +75,8 @@ impl Images {
         launch: &Launch,
         image: &str,
         secrets: Vec<LocalObjectReference>,
-    ) -> Result<Launch, Verdict> {
-        let invalid = |message| Verdict::new(Reason::InvalidSpec, message);
+    ) -> Result<Launch, Health> {
+        let invalid = |message| Health::new(Reason::InvalidSpec, message);
         let reference = Reference::parse(image).ok_or_else(|| invalid("spec.stdio.image is not an image's name."))?;
         let (key, mut lookups) = (planned.key(), self.lookups.lock());
         if lookups.get(&key).is_none_or(|lookup| lookup.revision != planned.revision) {
@@ -95,7 +95,7 @@ impl Images {
     }
 
     fn look_up(&self, planned: &Planned, reference: Reference, secrets: Vec<LocalObjectReference>) -> Lookup {
-        let (publisher, outcome) = watch::channel(Err(Verdict::starting(&planned.server)));
+        let (publisher, outcome) = watch::channel(Err(Health::starting(&planned.server)));
         let (api, changed) = (self.cluster.api::<Secret>(&planned.key().namespace), self.changed.clone());
         let (is_plain, pool) = (self.plain_http.contains(&reference.host), self.pool.clone());
         let task = tokio::spawn(async move {
@@ -111,7 +111,7 @@ impl Images {
                 let read = timeout(LOOKUP_TIMEOUT, read).await.unwrap_or(Err(Error::Slow));
                 let failed = |error| {
                     let message = format!("The image's entrypoint cannot be read: {error}. Or set spec.stdio.command.");
-                    Verdict::new(Reason::WorkloadFailed, message)
+                    Health::new(Reason::WorkloadFailed, message)
                 };
                 drop(publisher.send_replace(read.map_err(failed)));
                 changed.notify_one();

@@ -8,12 +8,12 @@ use mcplane_mcp::Failure;
 
 /// A condition without its bookkeeping. The message never holds a secret or a server's own words.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct Health {
     pub reason: Reason,
     pub message: String,
 }
 
-impl Verdict {
+impl Health {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
@@ -100,7 +100,7 @@ impl Verdict {
             ProviderRefused(_) => {
                 (Reason::ProviderFailed, "Check the client and the scopes in spec.remote.oauth.".into())
             }
-            TooLarge | NoRoom | ListTooLong | Malformed | UnsupportedVersion | Rejected(_) => {
+            TooLarge | OverBudget | ListTooLong | Malformed | UnsupportedVersion | Rejected(_) => {
                 (Reason::ProtocolError, look)
             }
         };

@@ -3,7 +3,7 @@
 use mcplane_mcp::json;
 
 /// Spells out each character that would be invisible, change the direction of text or command a terminal, as JSON would.
-pub fn visible(text: &str) -> String {
+pub fn escape_invisible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         if matches!(character, ' '..='~') {
@@ -25,8 +25,8 @@ pub fn visible(text: &str) -> String {
 }
 
 /// The same, but tabs stay.
-pub fn visible_in_line(line: &str) -> String {
-    line.split('\t').map(visible).collect::<Vec<_>>().join("\t")
+pub fn escape_invisible_in_line(line: &str) -> String {
+    line.split('\t').map(escape_invisible).collect::<Vec<_>>().join("\t")
 }
 
 /// Cuts JSON text into its escapes, and what lies between them. A surrogate pair is one escape.
@@ -51,20 +51,20 @@ fn escaped(piece: &str) -> Option<char> {
 /// spell any word so that no person would know it.
 pub fn legible(json: &str) -> String {
     let plain = |piece| match escaped(piece).map(|character| json::escape(&character.to_string())) {
-        Some(spelled) => visible(&spelled),
-        None => visible(piece),
+        Some(spelled) => escape_invisible(&spelled),
+        None => escape_invisible(piece),
     };
     pieces(json).map(plain).collect()
 }
 
 /// JSON on several lines, each of them [`legible`].
-pub fn laid_out(json: &str) -> String {
+pub fn pretty_json(json: &str) -> String {
     json::pretty(json).lines().map(legible).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{legible, visible};
+    use super::{escape_invisible, legible};
 
     #[test]
     fn needless_escapes_are_undone_and_the_meaning_is_kept() {
@@ -82,9 +82,9 @@ mod tests {
 
     #[test]
     fn what_cannot_be_seen_is_spelled_out() {
-        assert_eq!(visible("naïve e\u{301} 日本 \"a\\b\" 😀"), "naïve e\u{301} 日本 \"a\\b\" 😀");
+        assert_eq!(escape_invisible("naïve e\u{301} 日本 \"a\\b\" 😀"), "naïve e\u{301} 日本 \"a\\b\" 😀");
         assert_eq!(
-            visible("a\u{202e}b\u{200b}\u{1b}[2J\n\u{fe0f}\u{e0041}"),
+            escape_invisible("a\u{202e}b\u{200b}\u{1b}[2J\n\u{fe0f}\u{e0041}"),
             r"a\u202eb\u200b\u001b[2J\u000a\ufe0f\udb40\udc41"
         );
     }

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::link::Phase;
 use super::{Link, Listing, Session, follow};
-use crate::catalog::Survey;
-use mcplane_plan::Verdict;
+use crate::catalog::ListedTools;
+use mcplane_plan::Health;
 
 /// All of it is redacted.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
+pub struct CachedListing {
     version: String,
     hello: String,
     tools: Vec<String>,
@@ -24,8 +24,8 @@ pub struct Memory {
     lists: Vec<Arc<[String]>>,
 }
 
-impl Memory {
-    pub(super) fn of(link: &Link, hello: &Hello, survey: &Survey) -> Self {
+impl CachedListing {
+    pub(super) fn of(link: &Link, hello: &Hello, survey: &ListedTools) -> Self {
         Self {
             version: hello.version.to_string(),
             hello: link.redactor().json(hello.result.to_string()),
@@ -58,7 +58,7 @@ impl Memory {
 /// Offers what the server last listed, under the pins as they are now. Does nothing if that cannot be known.
 pub(super) async fn recall(link: &Link) {
     // A call that is waiting for the server is about to see it for itself.
-    if link.offer().is_some() && link.is_held() {
+    if link.catalog().is_some() && link.is_held() {
         return;
     }
     let known = link.memory.lock().clone();
@@ -66,9 +66,10 @@ pub(super) async fn recall(link: &Link) {
     let Some(memory) = (if known.is_some() { known } else { stored.await }) else { return };
     let Some(version) = Version::parse(&memory.version) else { return };
     let hello = Hello { version, result: memory.hello.as_str().into() };
-    let survey = Survey { withheld: memory.withheld.clone(), ..Survey::new(&memory.tools, hello.instructions()) };
+    let survey =
+        ListedTools { withheld: memory.withheld.clone(), ..ListedTools::new(&memory.tools, hello.instructions()) };
     if let Ok(offer) = follow::offer(link, survey).await {
         *link.memory.lock() = Some(memory);
-        follow::publish(link, Verdict::sleeping(), Phase::Trying, (offer, hello), false);
+        follow::publish(link, Health::sleeping(), Phase::Trying, (offer, hello), false);
     }
 }

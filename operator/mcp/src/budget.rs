@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{Failure, MAX_MESSAGE_BYTES};
 
 /// Counts bytes against limits that others share. What is still taken comes back when it is dropped.
-pub trait Room: Send + Sync {
+pub trait MemoryBudget: Send + Sync {
     fn take(&self, bytes: usize) -> Result<(), Failure>;
 
     fn give_back(&self, bytes: usize);
@@ -13,21 +13,21 @@ pub trait Room: Send + Sync {
 
 /// Some of a room, for one message at a time. With no room, only the size of that message is limited.
 #[derive(Default)]
-pub(crate) struct Claim {
-    room: Option<Arc<dyn Room>>,
+pub(crate) struct Reservation {
+    budget: Option<Arc<dyn MemoryBudget>>,
     bytes: usize,
 }
 
-impl Claim {
-    pub fn new(room: Option<Arc<dyn Room>>) -> Self {
-        Self { room, bytes: 0 }
+impl Reservation {
+    pub fn new(budget: Option<Arc<dyn MemoryBudget>>) -> Self {
+        Self { budget, bytes: 0 }
     }
 
     pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
         if self.bytes + bytes > MAX_MESSAGE_BYTES {
             return Err(Failure::TooLarge);
         }
-        self.room.iter().try_for_each(|room| room.take(bytes))?;
+        self.budget.iter().try_for_each(|budget| budget.take(bytes))?;
         self.bytes += bytes;
         Ok(())
     }
@@ -38,13 +38,13 @@ impl Claim {
     }
 
     pub fn clear(&mut self) {
-        if let (Some(room), bytes @ 1..) = (&self.room, std::mem::take(&mut self.bytes)) {
-            room.give_back(bytes);
+        if let (Some(budget), bytes @ 1..) = (&self.budget, std::mem::take(&mut self.bytes)) {
+            budget.give_back(bytes);
         }
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.clear();
     }
