@@ -31,6 +31,9 @@ check on_tracked '*.js' "$CACHE/node/node_modules/.bin/eslint" --config tests/es
 check on_tracked '*.js' "$CACHE/node/node_modules/.bin/tsc" --noEmit --strict --allowJs --checkJs --target es2024
 check on_tracked 'deploy/*.py' "$CACHE/linters/mypy/bin/mypy" --strict --cache-dir "$CACHE/mypy" \
   --python-executable "$CACHE/python/bin/python"
+check on_tracked 'tests/setup/*.py' "$CACHE/linters/mypy/bin/mypy" --strict --cache-dir "$CACHE/mypy"
+check python3 -B tests/setup/layers_test.py
+check python3 tests/setup/layers.py
 check on_tracked '.github/workflows/*' "$CACHE/linters/bin/actionlint"
 check "$CACHE/linters/bin/cargo-machete"
 check "$CACHE/linters/bin/cargo-deny" --workspace --locked check --config tests/setup/deny.toml licenses sources
