@@ -1,6 +1,8 @@
 //! Runs stdio servers, as child processes on a laptop and as pods in a cluster. It never speaks MCP.
 
+pub mod bootstrap;
 pub mod logs;
+pub mod pods;
 mod processes;
 
 pub use self::processes::Processes;

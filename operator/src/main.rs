@@ -13,8 +13,10 @@ use http::header::CONTENT_TYPE;
 use mcplane_crds::gate::Isolation;
 use mcplane_kube::bootstrap::Keyring;
 use mcplane_kube::metrics::{Metrics, OPENMETRICS};
-use mcplane_kube::{Cluster, Declared, OPERATOR, PodSettings, Pods};
+use mcplane_kube::{Cluster, Declared, OPERATOR};
+use mcplane_operator::bootstrap;
 use mcplane_operator::logs::Logs;
+use mcplane_operator::pods::{PodSettings, Pods};
 use mcplane_plan::desired::Resources;
 use mcplane_plan::plan::{Host, Planner};
 use mcplane_plan::workload;
@@ -82,7 +84,7 @@ async fn run(Run { namespaces, pods, listen, keys_secret, logs }: Run) -> anyhow
     let start = async {
         let keyring = Keyring::start(cluster.clone(), keys_secret.as_deref());
         let (keyring, declared) = tokio::join!(keyring, Declared::start(cluster.clone()));
-        tokio::spawn(keyring.clone().maintain());
+        tokio::spawn(bootstrap::maintain(cluster.clone(), keyring.clone(), keys_secret.is_some()));
         (Planner::new(declared.watch(), host), Pods::start(cluster.clone(), pods, keyring.keys().await).await)
     };
     let Some((planner, pods)) = stop.run_until_cancelled(start).await else { return Ok(()) };

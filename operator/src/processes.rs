@@ -12,15 +12,14 @@ use mcplane_crds::server::Reason;
 use mcplane_mcp::process::{Log, Process, Watchdog};
 use mcplane_mcp::supervisor::{Handle, State, Supervisor};
 use mcplane_mcp::{Failure, Redactor};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-
 use mcplane_plan::desired::Key;
 use mcplane_plan::plan::{Plan, Planned, Target};
 use mcplane_plan::workload::{Retry, Runtime, Workloads, time_until};
 use mcplane_plan::{Health, OwnSecrets};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 const MARGIN: Duration = Duration::from_secs(1);
 

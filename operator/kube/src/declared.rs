@@ -12,6 +12,7 @@ use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::runtime::events::EventType;
 use kube::runtime::watcher::Config;
 use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, McpToolset, Resource, Secret, instance};
+use mcplane_plan::desired::{Desired, Resources, Write, WriteError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -19,7 +20,6 @@ use tokio::sync::watch;
 use super::policy::AnyPolicy;
 use super::schemas::Schemas;
 use super::{Cluster, GATEWAY, bounded, events};
-use mcplane_plan::desired::{Desired, Resources, Write, WriteError};
 
 /// How long the watch may take to show a write.
 const ECHO_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,15 +1,13 @@
-//! Kubernetes as the place where resources live and servers run.
+//! What the operator and the gateways share of Kubernetes: watches, the lease, the keys and [`status`].
 //!
-//! The operator runs [`bootstrap`] and the workload loop on [`Pods`]. A gateway reaches those pods through
-//! [`Sidecars`] and writes [`status`]. Both read [`Declared`].
+//! Both read the resources through [`Declared`]. A gateway reaches the operator's pods through [`Sidecars`].
 
 pub mod bootstrap;
 mod declared;
 pub mod events;
 mod lease;
 pub mod metrics;
-mod mirror;
-mod pods;
+pub mod mirror;
 pub mod policy;
 mod schemas;
 mod sidecars;
@@ -25,7 +23,6 @@ use parking_lot::Mutex;
 
 pub use self::declared::Declared;
 use self::metrics::Metrics;
-pub use self::pods::{PodSettings, Pods};
 pub use self::sidecars::Sidecars;
 
 /// The field manager and the lease of the operator. A gateway has its own, since the two share a status.
@@ -40,7 +37,7 @@ pub struct Cluster {
     /// The instance's own namespace.
     pub home: String,
     /// Where servers may be declared, `home` included.
-    namespaces: BTreeSet<String>,
+    pub namespaces: BTreeSet<String>,
     pub metrics: Metrics,
     /// Why no resource may be written, while the CRDs are stale.
     stale: Arc<Mutex<Option<String>>>,
@@ -64,9 +61,14 @@ impl Cluster {
         self.stale.lock().clone().map_or(Ok(()), Err)
     }
 
-    fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
     }
+}
+
+/// The name of the Deployment, the Service and the NetworkPolicy of a server.
+pub fn object_name(server: &str) -> String {
+    format!("mcp-{server}")
 }
 
 /// The client sets no limit of its own, and one request that hangs would stop a loop.
@@ -75,7 +77,7 @@ pub async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> kube:
 }
 
 /// For a request whose object someone else may already have made, changed or removed.
-fn unless_overtaken<T>(outcome: kube::Result<T>) -> kube::Result<()> {
+pub fn unless_overtaken<T>(outcome: kube::Result<T>) -> kube::Result<()> {
     match outcome {
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
         outcome => outcome.map(drop),

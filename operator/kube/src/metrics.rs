@@ -10,11 +10,11 @@ pub const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; char
 /// Copies share their values.
 #[derive(Clone, Default)]
 pub struct Metrics {
-    pub(super) leader: Gauge,
-    pub(super) stale_crds: Gauge,
-    pub(super) watch_failures: Counter,
-    pub(super) writes: Counter,
-    pub(super) write_failures: Counter,
+    pub(crate) leader: Gauge,
+    pub(crate) stale_crds: Gauge,
+    pub(crate) watch_failures: Counter,
+    pub writes: Counter,
+    pub write_failures: Counter,
 }
 
 impl Metrics {

@@ -11,12 +11,12 @@ use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, Resource};
 use mcplane_mcp::supervisor::delays;
+use mcplane_plan::desired::Key;
 use prometheus_client::metrics::counter::Counter;
 use serde::de::DeserializeOwned;
 use tokio::sync::{oneshot, watch};
 
 use super::Cluster;
-use mcplane_plan::desired::Key;
 
 /// After an outage, a change such as a new rule can go unseen for this long.
 const MAX_PAUSE: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ impl<K: Resource<DynamicType: Clone + Send + Sync> + Clone + Debug + Deserialize
 
 impl Cluster {
     /// Mirrors the objects of every watched namespace, and returns once they have been listed.
-    pub(super) async fn mirror<K, T>(&self, config: Config) -> Mirror<T>
+    pub async fn mirror<K, T>(&self, config: Config) -> Mirror<T>
     where
         K: Watchable + Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
         T: From<K> + Send + Sync + 'static,
@@ -45,7 +45,7 @@ impl Cluster {
     }
 
     /// Mirrors one object of the instance's own namespace.
-    pub(super) async fn mirror_one<K, T>(&self, name: &str) -> Mirror<T>
+    pub(crate) async fn mirror_one<K, T>(&self, name: &str) -> Mirror<T>
     where
         K: Watchable + Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
         T: From<K> + Send + Sync + 'static,
@@ -54,7 +54,7 @@ impl Cluster {
         self.mirror_in([&self.home], config, |namespace| self.api::<DeserializeGuard<K>>(namespace)).await
     }
 
-    pub(super) async fn mirror_in<K: Watchable, T: From<K> + Send + Sync + 'static>(
+    pub async fn mirror_in<K: Watchable, T: From<K> + Send + Sync + 'static>(
         &self,
         namespaces: impl IntoIterator<Item = &String>,
         config: Config,

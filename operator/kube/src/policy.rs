@@ -10,11 +10,11 @@ use kube::runtime::events::EventType;
 use mcplane_crds::condition::Language;
 use mcplane_crds::policy::{Action, PolicyRule};
 use mcplane_crds::{McpPolicy, McpPolicySpec};
+use mcplane_plan::plan::Planner;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
 use super::{Cluster, events};
-use mcplane_plan::plan::Planner;
 
 /// Kubernetes forgets an Event after an hour.
 const REMINDER: Duration = Duration::from_secs(30 * 60);

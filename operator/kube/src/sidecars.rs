@@ -16,16 +16,15 @@ use mcplane_mcp::egress::Egress;
 use mcplane_mcp::process::Log;
 use mcplane_mcp::supervisor::{Handle, Source, Supervisor};
 use mcplane_mcp::transport::{Endpoint, Pool, Remote};
-use mcplane_sidecar::{PORT, REVISION, route};
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
-
-use super::pods::object_name;
-use super::{Cluster, status};
 use mcplane_plan::desired::{Desired, Key};
 use mcplane_plan::keys::Keys;
 use mcplane_plan::plan::Planned;
 use mcplane_plan::workload::{Workloads, time_until};
+use mcplane_sidecar::{PORT, REVISION, route};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Cluster, object_name, status};
 
 /// How long a pod that is said to be running may stay out of reach before that counts as a failure. Its Service, and
 /// the operator's report on it, both lag behind the pod.

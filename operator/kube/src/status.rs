@@ -13,14 +13,14 @@ use serde_json::{Value, json};
 use super::{Cluster, GATEWAY, bounded, unless_overtaken};
 
 /// How long a pod outlasts `awakeUntil`. Half of it allows for a slow write and for clocks that differ.
-pub(super) const AWAKE_MARGIN: Duration = Duration::from_secs(10);
+pub const AWAKE_MARGIN: Duration = Duration::from_secs(10);
 
-pub(super) fn awake_until(server: &McpServer) -> Option<Timestamp> {
+pub fn awake_until(server: &McpServer) -> Option<Timestamp> {
     Some(server.status.as_ref()?.awake_until.as_ref()?.0)
 }
 
 /// Any gateway writes this. It takes effect only if the server is still as it was seen, so the time never goes back.
-pub(super) async fn keep_awake(cluster: &Cluster, server: &McpServer, until: Timestamp) -> kube::Result<()> {
+pub(crate) async fn keep_awake(cluster: &Cluster, server: &McpServer, until: Timestamp) -> kube::Result<()> {
     let Names { namespace, name } = &*Key::of(&server.metadata);
     let metadata = json!({"resourceVersion": server.metadata.resource_version});
     let patch = Patch::Merge(json!({"metadata": metadata, "status": {"awakeUntil": until}}));
@@ -55,6 +55,6 @@ async fn send(
     unless_overtaken(bounded(cluster.api::<McpServer>(namespace).patch_status(name, params, patch)).await)
 }
 
-pub(super) fn workload(server: &McpServer) -> Option<&Condition> {
+pub fn workload(server: &McpServer) -> Option<&Condition> {
     server.status.as_ref()?.condition(WORKLOAD_READY)
 }

@@ -1,6 +1,11 @@
 //! The secrets that an instance starts with. A laptop keeps them in files, and a cluster in Secrets.
+//!
+//! The operator and the gateways each derive the same values from the key, so they never have to exchange them.
 
+use hmac::{Hmac, KeyInit, Mac};
+use mcplane_crds::McpServer;
 use secrecy::{ExposeSecret, SecretString};
+use sha2::Sha256;
 
 pub const ADMIN_TOKEN: &str = "admin.token";
 pub const AGENT_TOKEN: &str = "agent.token";
@@ -23,6 +28,21 @@ pub struct Keys {
 impl Keys {
     pub fn expose(&self) -> [&str; 3] {
         [&self.admin_token, &self.agent_token, &self.key].map(ExposeSecret::expose_secret)
+    }
+
+    /// A digest that may be published although `text` holds secrets: without the key, no guess can be checked.
+    pub fn fingerprint(&self, text: &str) -> String {
+        self.mac("fingerprint", text)[..32].to_owned()
+    }
+
+    /// What a gateway shows to one server's sidecar. It is of no use with any other.
+    pub fn sidecar_token(&self, server: &McpServer) -> String {
+        self.mac("sidecar token", server.metadata.uid.as_deref().unwrap_or_default())
+    }
+
+    fn mac(&self, purpose: &str, text: &str) -> String {
+        let mac = Hmac::<Sha256>::new_from_slice(self.key.expose_secret().as_bytes()).expect("HMAC takes any key");
+        hex::encode(mac.chain_update(purpose).chain_update([0]).chain_update(text).finalize().into_bytes())
     }
 }
 

@@ -3,7 +3,6 @@
 
 pub mod desired;
 mod health;
-mod keyed;
 pub mod keys;
 pub mod plan;
 pub mod workload;

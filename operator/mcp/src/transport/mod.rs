@@ -4,7 +4,7 @@ pub mod events;
 mod http;
 pub mod lines;
 mod pool;
-mod salvage;
+pub mod salvage;
 mod sse;
 pub(crate) mod stdio;
 mod streamable;

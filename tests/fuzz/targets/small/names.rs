@@ -2,7 +2,7 @@
 
 #[path = "../../../../api/upstream/src/catalog/names.rs"]
 mod exposed;
-#[path = "../../../../operator/kube/src/pods/image/reference.rs"]
+#[path = "../../../../operator/src/pods/image/reference.rs"]
 mod image;
 #[expect(dead_code, reason = "only its signed values are parsed")]
 #[path = "../../../../api/gateway/src/signer.rs"]

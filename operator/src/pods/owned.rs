@@ -6,14 +6,14 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Pr
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use mcplane_crds::server::Reason;
-use serde_json::{Value, json};
-
-use super::objects::{INSTANCE_LABEL, SERVER_LABEL};
-use crate::mirror::Mirror;
-use crate::{Cluster, OPERATOR, bounded, unless_overtaken};
+use mcplane_kube::mirror::Mirror;
+use mcplane_kube::{Cluster, OPERATOR, bounded, unless_overtaken};
 use mcplane_plan::Health;
 use mcplane_plan::desired::{Key, Names};
 use mcplane_plan::workload::Retry;
+use serde_json::{Value, json};
+
+use super::objects::{INSTANCE_LABEL, SERVER_LABEL};
 
 const MAX_FAULT_CHARS: usize = 400;
 

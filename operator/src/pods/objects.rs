@@ -10,13 +10,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Resource, ResourceExt};
 use mcplane_crds::server::Pod;
+use mcplane_kube::object_name;
 use mcplane_mcp::process::Launch;
+use mcplane_plan::keys::Keys;
+use mcplane_plan::plan::Planned;
 use mcplane_sidecar::{Config, PORT, route, token_digest};
 use serde_json::{Value, json};
 
 use super::PodSettings;
-use mcplane_plan::keys::Keys;
-use mcplane_plan::plan::Planned;
 
 pub const SERVER_LABEL: &str = "mcplane.dev/server";
 /// The namespace of the instance that made the object.
@@ -35,10 +36,6 @@ const CERTIFICATES: &str = "/mcplane/certificates";
 /// Where Node.js, uv, Python, Go and curl look for the authorities to trust.
 const CERTIFICATE_VARIABLES: [&str; 4] =
     ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
-
-pub fn object_name(server: &str) -> String {
-    format!("mcp-{server}")
-}
 
 /// In the order of writing: the pod comes last, when it is already fenced off and has its configuration.
 pub fn kinds() -> [ApiResource; 4] {

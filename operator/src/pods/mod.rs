@@ -1,7 +1,7 @@
 //! The runtime of a cluster: each server is a pod of its own, in which the sidecar spawns it.
 
 mod health;
-mod image;
+pub mod image;
 mod objects;
 mod owned;
 mod settings;
@@ -19,20 +19,19 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher::Config;
 use mcplane_crds::server::{Reason, Stdio};
 use mcplane_crds::{McpServer, McpServerStatus};
-use tokio::sync::{Mutex, watch};
-
-use self::image::Images;
-pub(super) use self::objects::object_name;
-use self::objects::{Blueprint, INSTANCE_LABEL, REVISION_ANNOTATION, SERVER_LABEL};
-use self::owned::Owned;
-pub use self::settings::PodSettings;
-use super::mirror::Mirror;
-use super::{Cluster, OPERATOR, status};
+use mcplane_kube::mirror::Mirror;
+use mcplane_kube::{Cluster, OPERATOR, object_name, status};
 use mcplane_plan::Health;
 use mcplane_plan::desired::Key;
 use mcplane_plan::keys::Keys;
 use mcplane_plan::plan::{Planned, Target};
 use mcplane_plan::workload::{Retry, Runtime};
+use tokio::sync::{Mutex, watch};
+
+use self::image::Images;
+use self::objects::{Blueprint, INSTANCE_LABEL, REVISION_ANNOTATION, SERVER_LABEL};
+use self::owned::Owned;
+pub use self::settings::PodSettings;
 
 pub struct Pods {
     cluster: Cluster,

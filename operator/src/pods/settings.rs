@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{EnvVar, LocalObjectReference, Toleration};
 use mcplane_crds::server::{Pod, Reason, Resources};
 use mcplane_mcp::process::Launch;
-use serde::Deserialize;
-
 use mcplane_plan::Health;
 use mcplane_plan::plan::Planned;
+use serde::Deserialize;
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

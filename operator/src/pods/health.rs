@@ -4,9 +4,10 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use kube::api::DynamicObject;
 use mcplane_crds::McpServer;
 use mcplane_crds::server::Reason;
-
-use super::objects::{SERVER_LABEL, object_name};
+use mcplane_kube::object_name;
 use mcplane_plan::Health;
+
+use super::objects::SERVER_LABEL;
 
 pub fn of(server: &McpServer, deployment: Option<&DynamicObject>, pod: Option<&Pod>) -> Health {
     let failed = |cause: &str, subject: String| {

@@ -1,6 +1,6 @@
 //! What an image runs when a spec names no command. The sidecar takes the entrypoint's place, so it has to be told.
 
-mod reference;
+pub mod reference;
 mod registry;
 #[cfg(test)]
 mod tests;
@@ -11,9 +11,13 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{LocalObjectReference, Secret};
 use mcplane_crds::server::Reason;
+use mcplane_kube::Cluster;
 use mcplane_mcp::process::Launch;
 use mcplane_mcp::supervisor::delays;
 use mcplane_mcp::transport::Pool;
+use mcplane_plan::Health;
+use mcplane_plan::desired::Key;
+use mcplane_plan::plan::Planned;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::{Notify, watch};
@@ -22,10 +26,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::reference::Reference;
 use self::registry::{Error, Registry};
-use crate::Cluster;
-use mcplane_plan::Health;
-use mcplane_plan::desired::Key;
-use mcplane_plan::plan::Planned;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -49,7 +49,7 @@ impl Program {
 }
 
 /// Each lookup has a task of its own, so that a slow registry holds up no other server.
-pub struct Images {
+pub(super) struct Images {
     cluster: Cluster,
     plain_http: Vec<String>,
     pool: Arc<Pool>,
