@@ -9,7 +9,7 @@ use mcplane_mcp::json;
 use serde_json::Value;
 
 use self::arguments::Given;
-use crate::{legible, schema};
+use crate::{escape, schema};
 
 pub fn arguments(schema: &str, lines: &str) {
     let schema: Value = serde_json::from_str(schema).unwrap_or_default();
