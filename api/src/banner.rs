@@ -3,9 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
-use mcplane_plan::keys::{ADMIN_TOKEN, AGENT_TOKEN};
-
 use mcplane_gateway::gateway::Gateway;
+use mcplane_plan::keys::{ADMIN_TOKEN, AGENT_TOKEN};
 
 pub fn print(gateway: &Gateway, directory: &Path) {
     let url = gateway.site.base_url(None);

@@ -4,20 +4,19 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use futures::FutureExt;
+use mcplane_cli::local::data_dir::DataDir;
+use mcplane_cli::serve::Kubernetes;
 use mcplane_crds::gate::Isolation;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::identity::ServiceAccounts;
+use mcplane_gateway::status;
 use mcplane_kube::bootstrap::Keyring;
 use mcplane_kube::{Cluster, Declared, Sidecars};
 use mcplane_plan::desired::Resources;
 use mcplane_plan::plan::{Host, Planner};
 use tokio_util::task::TaskTracker;
 
-use mcplane_cli::local::data_dir::DataDir;
-use mcplane_cli::serve::Kubernetes;
-use mcplane_gateway::status;
-
 use crate::backend::Backend;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::ServiceAccounts;
 
 pub async fn start(arguments: &Kubernetes, directory: &DataDir) -> anyhow::Result<Backend> {
     let host = Host::from_environment(Isolation::Pod).map_err(anyhow::Error::msg)?;

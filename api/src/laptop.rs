@@ -4,24 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use mcplane_crds::gate::Isolation;
-use mcplane_operator::Processes;
-use mcplane_plan::OwnSecrets;
-use mcplane_plan::desired::Resources;
-use mcplane_plan::keys::Keys;
-use mcplane_plan::plan::{Host, Planner};
-use mcplane_plan::workload;
-use tokio::sync::watch;
-
-use crate::watched_files::Files;
 use mcplane_cli::local::LastStart;
 use mcplane_cli::local::data_dir::DataDir;
 use mcplane_cli::serve::Arguments;
+use mcplane_crds::gate::Isolation;
+use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::local_resources::LocalResources;
+use mcplane_operator::Processes;
+use mcplane_plan::desired::Resources;
+use mcplane_plan::keys::Keys;
+use mcplane_plan::plan::{Host, Planner};
+use mcplane_plan::{OwnSecrets, workload};
+use tokio::sync::watch;
 
 use crate::backend::Backend;
 use crate::banner;
-use mcplane_gateway::gateway::Gateway;
+use crate::watched_files::Files;
 
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 

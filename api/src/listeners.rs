@@ -6,22 +6,19 @@ use anyhow::Context;
 use axum::Router;
 use axum::middleware::map_response;
 use axum::response::Response;
-use axum::routing::get;
 use http::HeaderValue;
 use http::header::CONNECTION;
 use mcplane_cli::serve::Listeners;
+use mcplane_gateway::gateway::Gateway;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::{metrics, web};
 
 pub async fn serve_metrics(options: &Listeners, gateway: Arc<Gateway>) -> anyhow::Result<()> {
     let Some(address) = &options.metrics_listen else { return Ok(()) };
     let listener = TcpListener::bind(address).await;
     let listener = listener.with_context(|| format!("cannot listen on {address}; change --metrics-listen"))?;
-    let router = Router::new().route("/metrics", get(move || std::future::ready(metrics::scrape(gateway.clone()))));
-    tokio::spawn(web::serve(listener, router, options.client_timeout, CancellationToken::new()));
+    let router = mcplane_http::metrics_router(gateway);
+    tokio::spawn(mcplane_http::serve(listener, router, options.client_timeout, CancellationToken::new()));
     Ok(())
 }
 

@@ -5,6 +5,19 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use anyhow::Context;
+use mcplane_cli::local::LastStart;
+use mcplane_cli::local::data_dir::DataDir;
+use mcplane_cli::serve::Arguments;
+use mcplane_gateway::accounts::Accounts;
+use mcplane_gateway::audit::Audit;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::identity::{Identity, Tokens};
+use mcplane_gateway::metrics::Metrics;
+use mcplane_gateway::past_secrets::PastSecrets;
+use mcplane_gateway::replicas::Replicas;
+use mcplane_gateway::site::Site;
+use mcplane_gateway::traces::Traces;
+use mcplane_gateway::{pins, upkeep};
 use mcplane_plan::OwnSecrets;
 use mcplane_upstream::connection::Connections;
 use rustix::process::{Resource, Signal, getrlimit, setrlimit};
@@ -13,22 +26,8 @@ use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use mcplane_cli::local::LastStart;
-use mcplane_cli::local::data_dir::DataDir;
-use mcplane_cli::serve::Arguments;
-use mcplane_gateway::past_secrets::PastSecrets;
-use mcplane_gateway::{pins, upkeep};
-
 use crate::backend::Backend;
 use crate::{cluster, database_url, laptop, listeners};
-use mcplane_gateway::accounts::Accounts;
-use mcplane_gateway::audit::Audit;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::{Identity, Tokens};
-use mcplane_gateway::metrics::Metrics;
-use mcplane_gateway::replicas::Replicas;
-use mcplane_gateway::traces::Traces;
-use mcplane_gateway::web::{self, Site};
 
 const MAX_THREADS: usize = 8;
 
@@ -118,8 +117,8 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
     background.spawn(past_secrets.clone().follow());
 
     let leaving = CancellationToken::new();
-    let router = listeners::with_drain(&options, web::router(&gateway), leaving.clone());
-    let server = tokio::spawn(web::serve(listener, router, options.client_timeout, gateway.stopping.clone()));
+    let router = listeners::with_drain(&options, mcplane_http::router(&gateway), leaving.clone());
+    let server = tokio::spawn(mcplane_http::serve(listener, router, options.client_timeout, gateway.stopping.clone()));
     let outcome = tokio::select! {
         () = stop => Ok(()),
         _ = background.join_next() => Err(anyhow::anyhow!("a task that has to keep running has ended")),

@@ -7,12 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use mcplane_cli::local::manifest_files::{Texts, parse, read};
 use mcplane_crds::Resource;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::local_resources::LocalResources;
 use notify::{RecursiveMode, Watcher};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::local_resources::LocalResources;
 
 /// How long the files have to stay the same before they count. An editor empties a file before it fills it.
 const SETTLE: Duration = Duration::from_millis(150);

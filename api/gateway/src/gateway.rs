@@ -17,8 +17,8 @@ use crate::quota::Quotas;
 use crate::registry::Registries;
 use crate::replicas::Replicas;
 use crate::rulebook::Rulebooks;
+use crate::site::Site;
 use crate::traces::Traces;
-use crate::web::Site;
 
 pub struct Gateway {
     pub store: Arc<Store>,

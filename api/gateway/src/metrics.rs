@@ -6,10 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use axum::response::{IntoResponse, Response};
-use http::StatusCode;
-use http::header::CONTENT_TYPE;
-use mcplane_kube::metrics::OPENMETRICS;
+pub use mcplane_kube::metrics::OPENMETRICS;
 use mcplane_plan::Health;
 use mcplane_store::{AuditEntry, Event};
 use mcplane_upstream::connection::{Connections, Link, Snapshot};
@@ -88,13 +85,12 @@ fn forget_deleted(servers: &mut BTreeMap<String, Calls>, snapshot: &Snapshot) {
     servers.retain(|server, _| server.is_empty() || snapshot.links.contains_key(server));
 }
 
-pub fn scrape(gateway: Arc<Gateway>) -> Response {
-    let (mut registry, mut body) = (Registry::with_prefix("mcplane"), String::new());
+pub fn scrape(gateway: Arc<Gateway>) -> Result<String, fmt::Error> {
+    let mut registry = Registry::with_prefix("mcplane");
     registry.register_collector(Box::new(Scrape(gateway)));
-    match text::encode(&mut body, &registry) {
-        Ok(()) => ([(CONTENT_TYPE, OPENMETRICS)], body).into_response(),
-        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    }
+    let mut body = String::new();
+    text::encode(&mut body, &registry)?;
+    Ok(body)
 }
 
 struct Scrape(Arc<Gateway>);

@@ -1,6 +1,5 @@
 //! Every way in which a request can be refused or fail. Each front words it in its own protocol.
 
-use http::StatusCode;
 use mcplane_crds::manifest::Fault;
 use mcplane_plan::desired::WriteError;
 use mcplane_store::ApprovalKind;
@@ -38,24 +37,6 @@ pub enum Code {
 }
 
 impl Code {
-    pub fn status(self) -> StatusCode {
-        use Code::*;
-        match self {
-            InvalidRequest | InvalidManifest | HeaderMismatch => StatusCode::BAD_REQUEST,
-            TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Unauthenticated => StatusCode::UNAUTHORIZED,
-            Forbidden | HostForbidden | StdioForbidden | SecretForbidden | Disabled => StatusCode::FORBIDDEN,
-            PermissionRequest | PermissionDenied | PolicyDenied | LoginRequired => StatusCode::FORBIDDEN,
-            NotFound | ToolNotFound => StatusCode::NOT_FOUND,
-            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            Conflict => StatusCode::CONFLICT,
-            TooManyRequests | RateLimited => StatusCode::TOO_MANY_REQUESTS,
-            ServerUnavailable | Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            UpstreamFailed => StatusCode::BAD_GATEWAY,
-            UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
-        }
-    }
-
     pub fn because(self, detail: impl Into<String>) -> Problem {
         Problem { code: self, detail: detail.into(), extra: None }
     }

@@ -2,7 +2,8 @@
 
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use mcplane_mcp::{Failure, MAX_HELD_BYTES, MemoryBudget};
 use mcplane_upstream::connection::Link;

@@ -101,8 +101,7 @@ async fn every_route_needs_a_session_and_a_writer_gets_only_their_own() {
     let private = server("private", json!({"remote": {"url": upstream.url}, "access": {"subjects": ["owner"]}}));
     let instance = Instance::start(&[upstream.server("wiki"), private]).await;
     let mut walked = 0;
-    for line in include_str!("../../../api/gateway/src/console/mod.rs").lines().filter(|line| line.contains(".route("))
-    {
+    for line in include_str!("../../../api/http/src/console/mod.rs").lines().filter(|line| line.contains(".route(")) {
         let path = if line.contains("CALLBACK_PATH") { "/oauth/callback" } else { line.split('"').nth(1).unwrap() };
         for method in ["get(", "post("].into_iter().filter(|method| line.contains(method) && !OPEN.contains(&path)) {
             let route = format!("{} {path}", method.trim_end_matches('(').to_uppercase());

@@ -15,9 +15,8 @@ use super::provider::{Provider, token_in};
 use super::{Registration, Secrets};
 use crate::escape::escape_invisible;
 use crate::gateway::Gateway;
-use crate::identity::Caller;
+use crate::identity::{Auth, Caller};
 use crate::problem::{Code, Problem, Result, excerpt};
-use crate::web::Auth;
 
 pub const CALLBACK_PATH: &str = "/oauth/callback";
 pub const CLIENT_PATH: &str = "/oauth/client.json";

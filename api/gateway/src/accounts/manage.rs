@@ -15,10 +15,9 @@ use tokio::time::timeout;
 use super::{Secrets, holder};
 use crate::audit;
 use crate::gateway::Gateway;
-use crate::identity::Caller;
+use crate::identity::{Auth, Caller};
 use crate::problem::{Code, Problem, Result, excerpt};
 use crate::signer::random_id;
-use crate::web::Auth;
 
 const MAX_KEY_BYTES: usize = 16 << 10;
 const KEY_CHECK_LIMIT: Duration = Duration::from_secs(15);
@@ -88,7 +87,7 @@ impl Gateway {
             destination: url.map(|url| url.origin().ascii_serialization()).unwrap_or_default(),
             description: spec.user_key().map(|key| key.description.clone()).unwrap_or_default(),
             since: self.accounts.find(&link.identity, holder).map(|account| account.created_at),
-            url: self.site.account_url(auth, name),
+            url: self.site.account_url(auth.host.as_ref(), name),
             identity: link.identity.clone(),
         }
     }

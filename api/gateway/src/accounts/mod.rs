@@ -26,9 +26,8 @@ use tokio::sync::{Mutex, broadcast};
 pub use self::authorize::{Arrival, CALLBACK_PATH, CLIENT_PATH, client_document};
 pub use self::manage::{AccountKind, AccountView};
 use crate::gateway::Gateway;
-use crate::identity::Caller;
+use crate::identity::{Auth, Caller};
 use crate::problem::{Code, Extra, LoginLink, Problem, Result};
-use crate::web::Auth;
 
 /// By the server's identity, and then by subject.
 type Index = HashMap<String, HashMap<String, Account>>;
@@ -164,7 +163,7 @@ impl Gateway {
         let Some(planned) = planned.filter(|_| problem.code == Code::LoginRequired) else {
             return problem;
         };
-        let (url, spec) = (self.site.account_url(auth, server), &planned.server.spec);
+        let (url, spec) = (self.site.account_url(auth.host.as_ref(), server), &planned.server.spec);
         let what = match spec.is_personal() {
             true if spec.user_key().is_some() => "the user has to enter their key for",
             true => "the user has to log in to",

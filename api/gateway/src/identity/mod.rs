@@ -1,5 +1,6 @@
 //! Who is calling.
 
+mod auth;
 mod login;
 mod oidc;
 mod service_account;
@@ -15,6 +16,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
+pub use self::auth::Auth;
 pub use self::login::{LOGIN_LIFE, Login, Purpose};
 pub use self::oidc::{Attempt, Providers, client_request};
 pub use self::service_account::ServiceAccounts;

@@ -1,10 +1,13 @@
 //! A server's reply on its way back. There is no way to read one that is not redacted and, if untrusted, labelled.
 
+use std::sync::Arc;
+
 use mcplane_mcp::Redactor;
 use mcplane_mcp::json::{self, Object, Scanned};
 use mcplane_mcp::rpc::{self, Reply, code};
 
 use super::questions::attribute;
+use crate::quota::ReplyBudget;
 
 /// The prefix of the `_meta` keys that only mcplane may write.
 pub const OUR_KEYS: &str = "dev.mcplane/";
@@ -14,6 +17,8 @@ pub struct Answer {
     server: String,
     label: Option<Label>,
     pub is_error: bool,
+    /// The memory that the reply counts for. A front keeps it until its client has read the response.
+    pub budget: Option<Arc<ReplyBudget>>,
 }
 
 /// The markers around untrusted text, spelled for the inside of a JSON string. They hold a number that is drawn
@@ -99,7 +104,13 @@ impl Answer {
             Err(error) => Err(redactor.json(error)),
         };
         let is_error = reply.as_ref().map_or(true, |result| result.object().is_true("isError"));
-        Some(Self { reply, server: server.into(), label: untrusted.then(|| Label::new(server)), is_error })
+        Some(Self {
+            reply,
+            server: server.into(),
+            label: untrusted.then(|| Label::new(server)),
+            is_error,
+            budget: None,
+        })
     }
 
     pub fn is_untrusted(&self) -> bool {

@@ -22,7 +22,6 @@ use super::route::{as_judged, unavailable};
 use super::{Answer, Peer, Permit, Step};
 use crate::problem::{Code, Extra, Problem, Result};
 use crate::quota::ReplyBudget;
-use crate::web::hold_until_sent;
 
 /// How many questions a legacy server may have open in one call.
 const MAX_OPEN_QUESTIONS: usize = 32;
@@ -113,8 +112,9 @@ impl Permit<'_> {
                 false => Ok(Some(reply)),
             };
             if let Some(last) = last.map_err(|_| self.failed(Failure::Timeout))? {
-                hold_until_sent(room);
-                return self.answer(last);
+                let mut answer = self.answer(last)?;
+                answer.budget = Some(room);
+                return Ok(answer);
             }
         }
     }

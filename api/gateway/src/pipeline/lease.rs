@@ -10,8 +10,8 @@ use super::judge::Standing;
 use super::route::unavailable;
 use super::{Conversation, Permit, end_if_idle};
 use crate::gateway::Gateway;
+use crate::identity::Auth;
 use crate::problem::{Code, Result};
-use crate::web::Auth;
 
 pub struct Lease {
     auth: Auth,

@@ -37,8 +37,8 @@ use self::route::Route;
 pub use self::route::unavailable;
 pub use self::turns::Turns;
 use crate::gateway::Gateway;
+use crate::identity::Auth;
 use crate::problem::{ApprovalLink, Code, Extra, Problem, Result};
-use crate::web::Auth;
 
 pub const TOOL_CALL: &str = "tools/call";
 
@@ -146,7 +146,7 @@ impl Gateway {
 
     /// Worded for a model. It gets a link to show and never a command, which it might run itself.
     fn refusal(&self, code: Code, approval: &Approval, call: &Call) -> Problem {
-        let url = self.site.approval_url(call.auth, &approval.id);
+        let url = self.site.approval_url(call.auth.host.as_ref(), &approval.id);
         let what = match approval.kind {
             ApprovalKind::ExternalTools => format!("using the MCP server \"{}\" in this conversation", approval.server),
             ApprovalKind::WriteReview if let Some(rule) = &approval.rule => {
@@ -175,8 +175,14 @@ pub fn arguments_of(given: Option<&str>) -> Result<std::borrow::Cow<'_, str>> {
         Some(other) => {
             let text = mcplane_mcp::json::text(other).ok_or_else(refusal)?;
             let inner: &serde_json::value::RawValue = serde_json::from_str(&text).map_err(|_| refusal())?;
-            crate::web::check_json(inner.get())?;
+            check_json(inner.get())?;
             inner.get().starts_with('{').then(|| inner.get().to_owned().into()).ok_or_else(refusal)
         }
     }
+}
+
+/// Refuses JSON of which a policy, a reviewer and a server could each read another value.
+pub fn check_json(text: &str) -> Result<()> {
+    mcplane_mcp::json::check(text)
+        .map_err(|flaw| Code::InvalidRequest.because(format!("The request is refused because {flaw}.")))
 }

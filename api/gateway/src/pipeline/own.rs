@@ -1,9 +1,8 @@
 //! Calls to the setup server. It is ours, so it needs no consent, but it passes on what strangers have written.
 
 use jiff::Timestamp;
-use mcplane_mcp::Redactor;
-use mcplane_mcp::json;
 use mcplane_mcp::rpc::Reply;
+use mcplane_mcp::{Redactor, json};
 use mcplane_store::{Approval, ApprovalKind, ApprovalState, Taint};
 use serde_json::{Value, json};
 

@@ -3,7 +3,8 @@
 //! Only leave is kept, and only where it does not depend on the conversation being untainted.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU8};
 use std::time::Duration;
 
 use jiff::Timestamp;

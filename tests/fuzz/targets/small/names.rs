@@ -9,7 +9,7 @@ mod image;
 mod signer;
 #[path = "../../../../api/gateway/src/traces/parent.rs"]
 mod trace;
-#[path = "../../../../api/gateway/src/mcp/uri_template.rs"]
+#[path = "../../../../api/http/src/mcp/uri_template.rs"]
 mod uri_template;
 
 use mcplane_crds::Secret;

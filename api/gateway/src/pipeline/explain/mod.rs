@@ -20,11 +20,10 @@ use super::judge::{Case, Ruling, judge};
 use super::screen::screen;
 use super::{Call, Conversation, TOOL_CALL, arguments_of};
 use crate::gateway::Gateway;
-use crate::identity::{Caller, Kind, Record, Token};
+use crate::identity::{Auth, Caller, Kind, Record, Token};
 use crate::policy::{Facts, Provisions};
 use crate::problem::{Code, Problem, Result};
 use crate::toolset::{CALL_TOOL, wrapped_call};
-use crate::web::Auth;
 
 /// The credential of a caller who is named by subject.
 const STAND_IN: &str = "explain";

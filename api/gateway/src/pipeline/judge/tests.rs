@@ -14,9 +14,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::identity::Kind;
+use crate::identity::{Auth, Kind};
 use crate::pipeline::{Conversation, Turns};
-use crate::web::Auth;
 
 struct Court {
     store: Arc<Store>,

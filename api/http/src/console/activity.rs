@@ -1,0 +1,109 @@
+//! The audit trail.
+
+use std::collections::BTreeSet;
+
+use askama::Template;
+use axum::extract::State;
+use http::Uri;
+use jiff::{SignedDuration, Timestamp};
+use mcplane_gateway::audit::confine;
+use mcplane_gateway::records::{AuditEntry, AuditFilter, Decision, Event};
+use serde::Deserialize;
+
+use super::names::Names;
+use super::page::{Page, Pager, with};
+use super::session::Session;
+use super::traffic::Traffic;
+use super::{Shared, filters};
+use crate::server::ApiResult;
+use crate::server::extract::Query;
+
+const PAGE_ENTRIES: usize = 50;
+/// The most entries that the charts are made from, so that their cost does not grow with the trail.
+const CHARTED_ENTRIES: usize = 3000;
+const MAX_SUGGESTIONS: usize = 100;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Window {
+    /// Only entries older than the one with this id.
+    before: Option<i64>,
+    hours: Option<u16>,
+}
+
+#[derive(Template)]
+#[template(path = "activity.html")]
+struct Activity {
+    filter: AuditFilter,
+    hours: Option<u16>,
+    is_admin: bool,
+    traffic: Option<Traffic>,
+    /// Newest first. They go on beyond the page.
+    entries: Vec<AuditEntry>,
+    names: Names,
+    uri: Uri,
+    pager: Pager,
+}
+
+impl Activity {
+    /// What a filter could be set to, since it matches only whole names.
+    fn suggestions(&self, filter: &str) -> Vec<&str> {
+        let values = self.entries.iter().map(|entry| match filter {
+            "server" => &*entry.server,
+            "tool" => &entry.tool,
+            "subject" => &entry.subject,
+            _ => &entry.conversation,
+        });
+        BTreeSet::from_iter(values.filter(|value| !value.is_empty())).into_iter().take(MAX_SUGGESTIONS).collect()
+    }
+
+    /// This page, with one filter more.
+    fn only(&self, filter: &str, value: &str) -> String {
+        with(&self.uri, filter, Some(value.into()))
+    }
+}
+
+/// What an entry with no server or resource is about.
+fn topic(entry: &AuditEntry) -> &'static str {
+    match entry.event {
+        Event::Config if entry.details.reason == "signed_in" => "Console",
+        Event::Config | Event::Server => "Configuration",
+        Event::Approval | Event::Call if entry.conversation.is_empty() => "Approval",
+        Event::Approval | Event::Call => "Conversation",
+    }
+}
+
+/// An entry's badge: its words and its tone.
+fn verdict(entry: &AuditEntry) -> (&str, &'static str) {
+    match (entry.event, entry.decision, entry.details.outcome.as_deref()) {
+        (Event::Approval, ..) if entry.details.reason.ends_with("_revoked") => ("revoked", "plain"),
+        (_, Decision::Ask, _) => ("asked", "warn"),
+        (_, Decision::Deny, _) => ("denied", "bad"),
+        (Event::Config | Event::Server, ..) => ("done", "plain"),
+        (_, Decision::Allow, None) => ("allowed", "info"),
+        (_, Decision::Allow, Some("ok")) => ("ok", "good"),
+        (_, Decision::Allow, Some(outcome)) => (outcome, "bad"),
+    }
+}
+
+pub async fn trail(
+    State(gateway): Shared,
+    session: Session,
+    uri: Uri,
+    Query(filter): Query<AuditFilter>,
+    Query(Window { before, hours }): Query<Window>,
+) -> ApiResult<Page> {
+    let (mut filter, now) = (confine(filter, session.caller())?, Timestamp::now());
+    let reach = hours.map(|hours| SignedDuration::from_hours(hours.into()));
+    filter.since = reach.map(|reach| now - reach).or(filter.since);
+    gateway.audit.flush().await;
+    let limit = if before.is_some() { PAGE_ENTRIES + 1 } else { CHARTED_ENTRIES };
+    let entries = gateway.store.audit(&filter, before.unwrap_or(i64::MAX), false, limit as u32).await?;
+    let traffic = before.is_none().then(|| Traffic::of(&entries, entries.len() < limit, reach, now));
+    let last = entries.get(PAGE_ENTRIES - 1).filter(|_| entries.len() > PAGE_ENTRIES).and_then(|last| last.id);
+    let (pager, is_admin) = (Pager::through_time(&uri, before.is_some(), last), session.caller().is_admin());
+    Ok(Page::new(
+        "Activity",
+        &Activity { filter, hours, is_admin, traffic, entries, names: Names::of(&gateway), uri, pager },
+    ))
+}

@@ -1,0 +1,117 @@
+//! The inbox, and the page that an approval's link opens.
+
+use askama::Template;
+use axum::extract::State;
+use http::Uri;
+use mcplane_gateway::approvals::Ruling;
+use mcplane_gateway::card::{self, Card};
+use mcplane_gateway::escape;
+use mcplane_gateway::records::{Approval, ApprovalKind, ApprovalState, Scope};
+use serde::Deserialize;
+
+use super::names::Names;
+use super::page::{Form, Go, Page, Pager, Position};
+use super::session::Session;
+use super::{Shared, filters};
+use crate::server::ApiResult;
+use crate::server::extract::{Id, Path, Query};
+
+const PAGE_APPROVALS: u32 = 25;
+
+#[derive(Template)]
+#[template(path = "card.html")]
+pub struct CardView {
+    approval: Approval,
+    card: Card,
+}
+
+fn title(approval: &Approval) -> &'static str {
+    match approval.kind {
+        ApprovalKind::ExternalTools => "Consent",
+        ApprovalKind::WriteReview if approval.rule.is_some() => "Policy review",
+        ApprovalKind::WriteReview => "Write review",
+        ApprovalKind::Install => "Install",
+    }
+}
+
+fn tone(approval: &Approval) -> &'static str {
+    if approval.kind == ApprovalKind::ExternalTools { "info" } else { "warn" }
+}
+
+fn question(approval: &Approval) -> String {
+    card::question(approval.kind, &approval.server, approval.rule.is_some())
+}
+
+impl CardView {
+    pub fn of(approval: Approval) -> Self {
+        Self { card: Card::of(&approval), approval }
+    }
+
+    fn hides_characters(&self) -> bool {
+        escape::pieces(&self.card.arguments).any(|piece| piece.starts_with("\\u"))
+    }
+
+    fn granted(&self) -> &str {
+        let chosen = self.card.scopes.iter().find(|(scope, _)| Some(*scope) == self.approval.scope);
+        chosen.map_or("", |(_, words)| words)
+    }
+}
+
+#[derive(Template)]
+#[template(path = "inbox.html")]
+struct Inbox {
+    pending: Vec<Approval>,
+    names: Names,
+    pager: Pager,
+}
+
+pub async fn inbox(
+    State(gateway): Shared,
+    session: Session,
+    uri: Uri,
+    Query(Position { skip }): Query<Position>,
+) -> ApiResult<Page> {
+    session.caller().require_writer()?;
+    let (pending, total) =
+        gateway.pending_approvals(session.caller(), skip.try_into().unwrap_or(u32::MAX), PAGE_APPROVALS).await?;
+    let pager = Pager::over(&uri, skip, PAGE_APPROVALS as usize, total);
+    Ok(Page::new("Approvals", &Inbox { pending, names: Names::of(&gateway), pager }))
+}
+
+#[derive(Template)]
+#[template(path = "approval.html")]
+struct ApprovalPage {
+    card: CardView,
+    /// What to decide after this one.
+    next: Option<Approval>,
+}
+
+pub async fn show(State(gateway): Shared, session: Session, Path(Id { id }): Path<Id>) -> ApiResult<Page> {
+    let card = CardView::of(gateway.approval(session.caller(), &id).await?);
+    let next = match card.approval.state {
+        ApprovalState::Pending => None,
+        _ => gateway.pending_approvals(session.caller(), 0, 1).await?.0.pop(),
+    };
+    Ok(Page::new(title(&card.approval), &ApprovalPage { card, next }))
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "decision", rename_all = "lowercase")]
+pub enum Answer {
+    Allow { scope: Scope },
+    Deny {},
+}
+
+pub async fn decide(
+    State(gateway): Shared,
+    session: Session,
+    Path(Id { id }): Path<Id>,
+    Form(answer): Form<Answer>,
+) -> ApiResult<Go> {
+    let ruling = match answer {
+        Answer::Allow { scope } => Ruling::Allow(Some(scope)),
+        Answer::Deny {} => Ruling::Deny,
+    };
+    gateway.decide_approval(session.caller(), &id, ruling).await?;
+    Ok(Go::again())
+}

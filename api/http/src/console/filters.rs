@@ -1,0 +1,61 @@
+//! How templates write values.
+
+use std::fmt::Display;
+
+use askama::filters::{Html, Safe, escape};
+use askama::{Result, Values, filter_fn};
+use jiff::Timestamp;
+use mcplane_gateway::escape;
+use serde::Serialize;
+
+/// Outside text, with whatever cannot be seen spelled out. Line breaks and tabs stay.
+#[filter_fn]
+pub fn visible(text: impl Display, _: &dyn Values) -> Result<String> {
+    Ok(text
+        .to_string()
+        .replace("\r\n", "\n")
+        .split('\n')
+        .map(escape::escape_invisible_in_line)
+        .collect::<Vec<_>>()
+        .join("\n"))
+}
+
+/// A card's arguments. What was hidden stands out, and a line of text ends where its `\n` is.
+#[filter_fn]
+pub fn marked(json: impl Display, _: &dyn Values) -> Result<Safe<String>> {
+    let mark = |piece: &str| {
+        let escaped = escape(piece, Html)?;
+        Ok(match piece {
+            "\\n" => format!(r#"<span class="line-end">{escaped}</span>"#),
+            _ if piece.starts_with("\\u") => format!("<mark>{escaped}</mark>"),
+            _ => escaped.to_string(),
+        })
+    };
+    escape::pieces(&json.to_string()).map(mark).collect::<Result<_>>().map(Safe)
+}
+
+/// A server's log, without the codes that colour it at a terminal.
+#[filter_fn]
+pub fn log(lines: &[String], _: &dyn Values) -> Result<String> {
+    Ok(::console::strip_ansi_codes(&lines.join("\n")).into_owned())
+}
+
+/// One of our own messages, in which backticks mark what could be typed.
+#[filter_fn]
+pub fn message(text: impl Display, _: &dyn Values) -> Result<Safe<String>> {
+    let escaped = escape(escape::escape_invisible(&text.to_string()), Html)?.to_string();
+    let part = |(at, part): (usize, &str)| if at % 2 == 0 { part.to_owned() } else { format!("<code>{part}</code>") };
+    Ok(Safe(escaped.split('`').enumerate().map(part).collect()))
+}
+
+/// The script rewrites it for the reader's time zone.
+#[filter_fn]
+pub fn time(time: &Timestamp, _: &dyn Values) -> Result<Safe<String>> {
+    Ok(Safe(format!(r#"<time datetime="{time:.0}">{}</time>"#, time.strftime("%Y-%m-%d %H:%M:%S UTC"))))
+}
+
+/// An enum's variant, as the API spells it.
+#[filter_fn]
+pub fn word(value: impl Serialize, _: &dyn Values) -> Result<String> {
+    Ok(serde_json::to_value(value).ok().and_then(|word| word.as_str().map(Into::into)).unwrap_or_default())
+}

@@ -1,0 +1,178 @@
+//! What is around every page: the session, the sections and the notice of changes.
+
+use std::time::Duration;
+
+use askama::Template;
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{Html, IntoResponse, Response};
+use futures::future::{BoxFuture, ready};
+use futures::{FutureExt, StreamExt, stream};
+use http::header::ACCEPT;
+use http::{Method, StatusCode};
+use jiff::Timestamp;
+use mcplane_crds::instance::Role;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::identity::Caller;
+use mcplane_gateway::problem::{Code, Result};
+use serde::Deserialize;
+use tokio::sync::broadcast::error::RecvError;
+
+use super::page::{Go, Page, render};
+use super::session::{Browser, KEY_HEADER, Session};
+use super::{Shared, filters, login};
+use crate::server::{ApiError, ApiResult, event_stream};
+
+/// The least time between two notices of change to one browser.
+const CHANGE_PAUSE: Duration = Duration::from_millis(500);
+const MAX_PROBLEM_BYTES: usize = 1 << 20;
+
+/// The sections, with the least role that may use each.
+const SECTIONS: &[(&str, &str, Role)] = &[
+    ("servers", "Servers", Role::Writer),
+    ("approvals", "Approvals", Role::Writer),
+    ("registry", "Registry", Role::Writer),
+    ("playground", "Playground", Role::Writer),
+    ("accounts", "Accounts", Role::Writer),
+    ("activity", "Activity", Role::Writer),
+    ("conversations", "Conversations", Role::Writer),
+    ("policies", "Policies", Role::Admin),
+    ("tokens", "Tokens", Role::Admin),
+    ("settings", "Settings", Role::Admin),
+];
+
+#[derive(Template)]
+#[template(path = "frame.html")]
+struct Frame<'a> {
+    page: &'a Page,
+    person: Option<&'a Caller>,
+    sections: Vec<(&'a str, &'a str)>,
+    current: &'a str,
+    pending: usize,
+    /// Whether the script has yet to ask for the real page.
+    is_stand_in: bool,
+}
+
+#[derive(Template, Deserialize)]
+#[template(path = "problem.html")]
+struct Trouble {
+    title: String,
+    detail: String,
+}
+
+impl Trouble {
+    async fn of(response: Response) -> Self {
+        let body = axum::body::to_bytes(response.into_body(), MAX_PROBLEM_BYTES).await.unwrap_or_default();
+        let unknown = |_| Self { title: "Error".into(), detail: "This page cannot be shown.".into() };
+        serde_json::from_slice(&body).unwrap_or_else(unknown)
+    }
+}
+
+pub async fn around(State(gateway): Shared, request: Request, next: Next) -> ApiResult<Response> {
+    Ok(framed(&gateway, request, |request| next.run(request).boxed()).await?)
+}
+
+/// Finds the session before a handler runs, and afterwards makes a whole page of its part or its refusal.
+async fn framed(
+    gateway: &Gateway,
+    mut request: Request,
+    handler: impl FnOnce(Request) -> BoxFuture<'static, Response>,
+) -> Result<Response> {
+    let (is_page, uri) = (matches!(*request.method(), Method::GET | Method::HEAD), request.uri().clone());
+    let here = uri.path_and_query().map_or("/", |here| here.as_str());
+    let Some(browser) = Browser::of(gateway, request.headers())? else {
+        if !is_page {
+            return Err(Code::Forbidden.because("Only the console's own pages can send this."));
+        }
+        let page = &login::page(gateway, here, "");
+        let frame = Frame { page, person: None, sections: vec![], current: "", pending: 0, is_stand_in: true };
+        return Ok(render(&frame).into_response());
+    };
+    // A token may have been issued or revoked at another replica.
+    gateway.replicas.catch_up().await?;
+    let (session, ending) = match browser.session(gateway, request.headers()).await {
+        Ok(session) => (session, String::new()),
+        Err(problem) if problem.code == Code::Unauthenticated => (None, problem.detail),
+        Err(problem) => return Err(problem),
+    };
+    request.extensions_mut().insert(browser);
+    if let Some(session) = &session {
+        request.extensions_mut().insert(session.clone());
+    }
+
+    let mut response = handler(request).await;
+    let status = response.status();
+    let page = match response.extensions_mut().remove::<Page>() {
+        Some(page) => page,
+        None if !is_page || status.is_success() => return Ok(response),
+        None if status == StatusCode::UNAUTHORIZED => login::page(gateway, here, &ending),
+        None => {
+            let trouble = Trouble::of(response).await;
+            Page::new(&trouble.title, &trouble)
+        }
+    };
+    Ok((status, surround(gateway, &page, session.as_ref().map(Session::caller), uri.path()).await?).into_response())
+}
+
+/// Answers a URL that no route has: a browser with a page, and any other client with a problem document.
+pub async fn unknown(State(gateway): Shared, request: Request) -> Response {
+    let headers = request.headers();
+    let takes_pages = headers.get(ACCEPT).is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/html"));
+    if request.method() != Method::GET || !(takes_pages || headers.contains_key(KEY_HEADER)) {
+        return ApiError(Code::NotFound.because("There is no such route. MCP is served at /mcp.")).into_response();
+    }
+    let missing = ApiError(Code::NotFound.because("There is no such page.")).into_response();
+    let mut page = framed(&gateway, request, |_| ready(missing).boxed()).await.map_err(ApiError).into_response();
+    // The stand-in would pass for a success.
+    if page.status().is_success() {
+        *page.status_mut() = StatusCode::NOT_FOUND;
+    }
+    page
+}
+
+async fn surround(gateway: &Gateway, page: &Page, caller: Option<&Caller>, path: &str) -> Result<Html<String>> {
+    let usable = SECTIONS.iter().filter(|(.., least)| caller.is_some_and(|caller| caller.role >= *least));
+    let sections = usable.map(|(path, name, _)| (*path, *name)).collect();
+    let pending = match caller {
+        Some(caller) => gateway.store.count_pending_approvals(caller.confined_to(), Timestamp::now()).await?,
+        None => 0,
+    };
+    let current = path.split('/').nth(1).unwrap_or_default();
+    Ok(render(&Frame { page, person: caller, sections, current, pending, is_stand_in: false }))
+}
+
+#[derive(Template)]
+#[template(path = "guest.html")]
+struct Guest<'a> {
+    subject: &'a str,
+}
+
+pub async fn home(session: Session) -> Response {
+    match session.caller().role {
+        Role::Guest => Page::new("Guest", &Guest { subject: &session.caller().subject }).into_response(),
+        Role::Writer | Role::Admin => Go("/servers".into()).into_response(),
+    }
+}
+
+/// The frame alone, for a page that has nothing else to keep up to date.
+pub async fn idle(_: Session) -> Page {
+    Page::default()
+}
+
+/// Says that something has happened, and not what: the script reads its page again.
+pub async fn changes(State(gateway): Shared, session: Session) -> Response {
+    let (stopping, entries) = (gateway.stopping.clone(), gateway.audit.listen());
+    let notices = stream::unfold((gateway, session, entries), async |(gateway, session, mut entries)| {
+        loop {
+            match entries.recv().await {
+                Ok(entry) if !gateway.may_see(session.caller(), &entry) => {}
+                Ok(_) | Err(RecvError::Lagged(_)) => break,
+                Err(RecvError::Closed) => return None,
+            }
+        }
+        tokio::time::sleep(CHANGE_PAUSE).await;
+        let (entries, session) = (entries.resubscribe(), session.renew(&gateway).await.ok()?);
+        Some((("change", "{}".to_owned()), (gateway, session, entries)))
+    });
+    event_stream(notices.take_until(stopping.cancelled_owned()))
+}

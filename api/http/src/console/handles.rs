@@ -1,0 +1,38 @@
+//! The page on which a person enters a secret that an agent has asked for.
+
+use askama::Template;
+use axum::extract::State;
+use mcplane_gateway::setup::Handle;
+use secrecy::SecretString;
+use serde::Deserialize;
+
+use super::page::{Form, Go, Page};
+use super::session::Session;
+use super::{Shared, filters};
+use crate::server::ApiResult;
+use crate::server::extract::{Id, Path};
+
+#[derive(Template)]
+#[template(path = "handle.html")]
+struct HandlePage {
+    handle: Handle,
+}
+
+pub async fn show(State(gateway): Shared, session: Session, Path(Id { id }): Path<Id>) -> ApiResult<Page> {
+    Ok(Page::new("Enter a secret", &HandlePage { handle: gateway.handle(session.caller(), &id).await? }))
+}
+
+#[derive(Deserialize)]
+pub struct Entered {
+    value: SecretString,
+}
+
+pub async fn fill(
+    State(gateway): Shared,
+    session: Session,
+    Path(Id { id }): Path<Id>,
+    Form(Entered { value }): Form<Entered>,
+) -> ApiResult<Go> {
+    gateway.fill_handle(session.caller(), &id, value).await?;
+    Ok(Go::again())
+}

@@ -1,0 +1,75 @@
+//! The console: pages for people, on the same functions as the REST API.
+//!
+//! A browser that opens any of these routes gets the login page, which holds nothing. Its script asks for the same URL
+//! again, with the key that [`session`] describes, and shows what comes back.
+
+mod accounts;
+mod activity;
+mod approvals;
+mod assets;
+mod conversations;
+mod field;
+mod filters;
+mod frame;
+mod handles;
+mod login;
+mod names;
+mod page;
+mod playground;
+mod policies;
+mod registry;
+mod servers;
+mod session;
+mod settings;
+mod tokens;
+mod traffic;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::middleware::from_fn_with_state;
+use axum::routing::{any, get, post};
+use mcplane_gateway::gateway::Gateway;
+
+type Shared = axum::extract::State<Arc<Gateway>>;
+
+pub fn router(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
+    Router::new()
+        .route("/", get(frame::home))
+        .route("/login", post(login::by_token))
+        .route("/login/link", get(login::link).post(login::by_link))
+        .route("/login/provider", post(login::to_provider))
+        .route("/login/callback", get(login::from_provider))
+        .route("/login/terminal", get(login::terminal).post(login::confirm_terminal))
+        .route("/logout", post(login::end))
+        .route("/changes", get(frame::changes))
+        .route("/idle", get(frame::idle))
+        .route("/approvals", get(approvals::inbox))
+        .route("/approvals/{id}", get(approvals::show).post(approvals::decide))
+        .route("/secret-handles/{id}", get(handles::show).post(handles::fill))
+        .route("/accounts", get(accounts::list))
+        .route("/accounts/{name}", get(accounts::show).post(accounts::act))
+        .route(mcplane_gateway::accounts::CALLBACK_PATH, get(accounts::arrive))
+        .route("/servers", get(servers::list).post(servers::form::save))
+        // No server's name has an underscore.
+        .route("/servers/_new", get(servers::form::add))
+        .route("/servers/_test", post(servers::form::test))
+        .route("/servers/{name}", get(servers::show).post(servers::act))
+        .route("/servers/{name}/edit", get(servers::form::edit))
+        .route("/registry", get(registry::search))
+        .route("/registry/entry", get(registry::entry))
+        .route("/registry/install", post(registry::install))
+        .route("/registry/manifest", post(registry::manifest))
+        .route("/playground", get(playground::show).post(playground::call))
+        .route("/activity", get(activity::trail))
+        .route("/conversations", get(conversations::list).post(conversations::act))
+        .route("/policies", get(policies::list).post(policies::explain))
+        .route("/tokens", get(tokens::list).post(tokens::issue))
+        .route("/tokens/{id}", post(tokens::revoke))
+        .route("/settings", get(settings::show).post(settings::act))
+        .route_layer(from_fn_with_state(gateway.clone(), frame::around))
+        .route("/login/token", post(login::redeem))
+        .route("/assets/{name}", get(assets::get))
+        .route("/{*path}", any(frame::unknown))
+        .route_layer(axum::middleware::map_response(assets::protect))
+}

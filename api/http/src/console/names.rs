@@ -1,0 +1,21 @@
+//! What people call tokens, and the conversations that stand for one.
+
+use std::collections::HashMap;
+
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::pipeline::Conversation;
+
+/// Each token's name, by its id.
+pub struct Names(HashMap<String, String>);
+
+impl Names {
+    pub fn of(gateway: &Gateway) -> Self {
+        let named = gateway.identity.tokens.list().into_iter().filter(|token| !token.name.is_empty());
+        Self(named.map(|token| (token.caller.credential.clone(), token.name.clone())).collect())
+    }
+
+    pub fn conversation(&self, id: &str) -> String {
+        let name = Conversation::existing(id).ok().and_then(|conversation| self.0.get(conversation.credential()?));
+        name.map_or(id.into(), |name| format!("via {name}"))
+    }
+}

@@ -1,0 +1,215 @@
+//! Calling a tool by hand, through the same pipeline as an agent.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::Html;
+use mcplane_gateway::pipeline::{Conversation, check_json};
+use mcplane_gateway::problem::{Code, Result, excerpt};
+use mcplane_gateway::schema::{meant, takes_text};
+use mcplane_mcp::json::{self, Object};
+use mcplane_upstream::catalog::{Naming, Tool};
+use mcplane_upstream::connection::Link;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use super::approvals::CardView;
+use super::field::{Control, Field};
+use super::page::{Fields, Form, Page, render};
+use super::session::Session;
+use super::{Shared, filters};
+use crate::server::extract::Query;
+use crate::server::{ApiResult, hold_until_sent};
+
+const MAX_TOOLS_LISTED: usize = 100;
+const MAX_DESCRIPTION_CHARS: usize = 400;
+const MAX_RESULT_CHARS: usize = 100_000;
+const MAX_IMAGES: usize = 12;
+/// SVG is left out, since it is a document.
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+/// These begin the names of the fields that hold an argument, and say how each is written.
+const AS_TEXT: &str = "text:";
+const AS_JSON: &str = "json:";
+
+#[derive(Clone)]
+pub struct ToolRow {
+    pub tool: Arc<Tool>,
+    pub server: String,
+}
+
+impl ToolRow {
+    pub fn all(link: &Link) -> Vec<Self> {
+        let row = |tool: &Arc<Tool>| Self { tool: tool.clone(), server: link.server().name().into() };
+        link.catalog().iter().flat_map(|offer| &offer.tools).map(row).collect()
+    }
+
+    pub fn exposed(&self) -> &str {
+        self.tool.name(Naming::Full)
+    }
+
+    /// Its start, and the rest of one that is too long for a list.
+    pub fn description(&self) -> (String, String) {
+        let mut start = self.tool.shown.fields().text("description").unwrap_or_default().trim().to_owned();
+        let Some((limit, _)) = start.char_indices().nth(MAX_DESCRIPTION_CHARS) else { return (start, String::new()) };
+        let end = [". ", "\n", " "].iter().find_map(|gap| start[..limit].rfind(gap)).map_or(limit, |gap| gap + 1);
+        let rest = start.split_off(end);
+        (start, rest.trim().into())
+    }
+
+    fn schema(&self) -> String {
+        json::pretty(self.tool.shown.fields().get("inputSchema").unwrap_or_default())
+    }
+
+    /// One for each property of its input, the required ones first.
+    fn fields(&self) -> Vec<Field> {
+        let definition = self.tool.shown.fields();
+        let root: Value = serde_json::from_str(definition.get("inputSchema").unwrap_or_default()).unwrap_or_default();
+        let schema = definition.object("inputSchema");
+        let mut fields: Vec<_> = schema.object("properties").members().map(|(name, _)| field(&name, &root)).collect();
+        fields.sort_by_key(|field| !field.required);
+        fields
+    }
+}
+
+fn field(name: &str, root: &Value) -> Field {
+    let schema = &root["properties"][name];
+    let (meant, kind) = meant(schema, root);
+    let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    let choice =
+        |values: &[Value]| Control::Choice(values.iter().map(|value| (value.to_string(), words(value))).collect());
+    let (form, control, shape) = match (meant["enum"].as_array(), kind) {
+        (Some(values), _) => (AS_JSON, choice(values), ""),
+        (_, Some("boolean")) => (AS_JSON, choice(&[true.into(), false.into()]), ""),
+        (_, Some("number" | "integer")) => (AS_JSON, Control::Number, ""),
+        _ if takes_text(schema, root) => (AS_TEXT, Control::Text, ""),
+        (_, Some("array")) => (AS_JSON, Control::Text, "A JSON array"),
+        (_, Some("object")) => (AS_JSON, Control::Text, "A JSON object"),
+        _ => (AS_JSON, Control::Text, "JSON"),
+    };
+    Field {
+        name: [form, name].concat(),
+        label: name.into(),
+        hint: schema["description"].as_str().or(meant["description"].as_str()).unwrap_or_default().into(),
+        required: root["required"].as_array().is_some_and(|required| required.iter().any(|listed| listed == name)),
+        placeholder: schema.get("default").filter(|default| !default.is_null()).map_or(shape.into(), words),
+        control,
+        value: String::new(),
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Choice {
+    q: String,
+    tool: String,
+}
+
+#[derive(Template)]
+#[template(path = "playground.html")]
+struct Playground {
+    choice: Choice,
+    tools: Vec<ToolRow>,
+    more: usize,
+    chosen: Option<ToolRow>,
+}
+
+impl Playground {
+    fn by_server(&self) -> impl Iterator<Item = &[ToolRow]> {
+        self.tools.chunk_by(|one, next| one.server == next.server)
+    }
+}
+
+pub async fn show(State(gateway): Shared, session: Session, Query(choice): Query<Choice>) -> ApiResult<Page> {
+    session.caller().require_writer()?;
+    let links = gateway.visible(session.caller(), None).await;
+    let (mut tools, words) =
+        (Vec::from_iter(links.iter().flat_map(|link| ToolRow::all(link))), choice.q.to_lowercase());
+    let chosen = tools.iter().find(|row| row.exposed() == choice.tool).cloned();
+    tools.retain(|row| words.split_whitespace().all(|word| row.exposed().to_lowercase().contains(word)));
+    let more = tools.len().saturating_sub(MAX_TOOLS_LISTED);
+    tools.truncate(MAX_TOOLS_LISTED);
+    Ok(Page::new("Playground", &Playground { choice, tools, more, chosen }))
+}
+
+/// No number is parsed, so none is rounded. An empty field is left out.
+fn arguments(fields: &Fields) -> Result<String> {
+    let invalid = |what: &str| Code::InvalidRequest.because(format!("{} is not valid JSON.", excerpt(what)));
+    let is_json = |text: &str| serde_json::from_str::<&RawValue>(text).is_ok();
+    let more = Some(fields.get("more")).filter(|more| !more.is_empty()).unwrap_or("{}");
+    if !(more.starts_with('{') && is_json(more)) {
+        return Err(Code::InvalidRequest.because("The other arguments must be one JSON object."));
+    }
+    let mut object = Object::of(Some(more));
+    for (field, value) in fields.0.iter().filter(|(_, value)| !value.is_empty()) {
+        match (field.strip_prefix(AS_TEXT), field.strip_prefix(AS_JSON)) {
+            (Some(name), _) => object.push(name, json::quote(value)),
+            (_, Some(name)) if is_json(value) => object.push(name, value.trim()),
+            (_, Some(name)) => return Err(invalid(name)),
+            _ => {}
+        }
+    }
+    let json = object.to_json();
+    check_json(&json).map(|()| json)
+}
+
+/// The images of a result, as `data:` URLs.
+fn images(result: &str) -> Vec<String> {
+    let url = |item: Object| {
+        let (kind, data) = (item.text("mimeType")?, item.text("data")?);
+        IMAGE_TYPES.contains(&&*kind).then(|| format!("data:{kind};base64,{data}"))
+    };
+    Object::of(Some(result)).items("content").filter_map(Object::parse).filter_map(url).take(MAX_IMAGES).collect()
+}
+
+#[derive(Template)]
+#[template(path = "result.html")]
+enum Outcome {
+    #[template(block = "needs_login")]
+    NeedsLogin { server: String },
+    #[template(block = "asked")]
+    Asked { card: Box<CardView> },
+    #[template(block = "answered")]
+    Answered {
+        text: String,
+        images: Vec<String>,
+        whole: Option<String>,
+        is_cut: bool,
+        is_error: bool,
+        is_external: bool,
+        milliseconds: u128,
+    },
+}
+
+pub async fn call(State(gateway): Shared, session: Session, Form(fields): Form<Fields>) -> ApiResult<Html<String>> {
+    let conversation = match fields.get("conversation") {
+        "" => Conversation::implicit(session.caller()),
+        id => Conversation::existing(id)?,
+    };
+    let (arguments, started) = (arguments(&fields)?, Instant::now());
+    let outcome =
+        match gateway.call_tool(&session.auth, &conversation, None, fields.get("tool"), &arguments, "{}").await {
+            Ok(answer) => {
+                hold_until_sent(&answer);
+                let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
+                let (Ok(whole) | Err(whole)) = answer.reply(|_| {});
+                Outcome::Answered {
+                    images: images(&whole),
+                    whole: (whole.len() <= MAX_RESULT_CHARS).then(|| json::pretty(&whole)),
+                    is_error: answer.is_error,
+                    is_external: answer.is_untrusted(),
+                    milliseconds: started.elapsed().as_millis(),
+                    text,
+                    is_cut,
+                }
+            }
+            Err(ref problem) if let Some(link) = problem.login() => Outcome::NeedsLogin { server: link.server.clone() },
+            Err(problem) => {
+                let Some(link) = problem.approval() else { return Err(problem.into()) };
+                Outcome::Asked { card: CardView::of(gateway.approval(session.caller(), &link.id).await?).into() }
+            }
+        };
+    Ok(render(&outcome))
+}

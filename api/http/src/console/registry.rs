@@ -1,0 +1,219 @@
+//! Finding a server in the registries, and installing it.
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::Html;
+use http::Uri;
+use mcplane_crds::{Secret, digest};
+use mcplane_gateway::admin::{InstallPlan, InstallRequest};
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::identity::Caller;
+use mcplane_gateway::problem::{Code, Result};
+use mcplane_gateway::registry::{ConnectionView, Description, Installation, Results, Search};
+use mcplane_gateway::servers::ServerView;
+use mcplane_registry::Status;
+use mcplane_registry::recipe::{Format, Input};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::field::{Control, Field};
+use super::page::{Fields, Form, Go, Page, Pager, render, yaml};
+use super::session::{AdminSession, Session};
+use super::{Shared, filters};
+use crate::server::ApiResult;
+use crate::server::extract::Query;
+
+const PAGE_HITS: usize = 24;
+/// These begin the names of the fields that hold an input. An empty secret keeps its stored value.
+const PLAIN: &str = "plain:";
+const SECRET: &str = "secret:";
+/// Names a stored secret that is to go.
+const CLEAR: &str = "clear";
+
+#[derive(Deserialize)]
+pub struct Wanted {
+    /// With none, no registry is asked.
+    q: Option<String>,
+    #[serde(default)]
+    skip: usize,
+}
+
+#[derive(Template)]
+#[template(path = "registry.html")]
+struct Listing {
+    query: String,
+    results: Option<Results>,
+    pager: Pager,
+}
+
+/// Stands in for a title.
+fn last_part(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
+}
+
+pub async fn search(
+    State(gateway): Shared,
+    session: Session,
+    uri: Uri,
+    Query(Wanted { q, skip }): Query<Wanted>,
+) -> ApiResult<Page> {
+    session.caller().require_writer()?;
+    let results = match q.clone() {
+        Some(query) => {
+            Some(gateway.search(session.caller(), Search { query, skip, limit: PAGE_HITS, ..Search::default() }).await?)
+        }
+        None => None,
+    };
+    let pager = Pager::over(&uri, skip, PAGE_HITS, results.as_ref().map_or(0, |results| results.total));
+    Ok(Page::new("Registry", &Listing { query: q.unwrap_or_default(), results, pager }))
+}
+
+#[derive(Deserialize)]
+pub struct Named {
+    source: String,
+    name: String,
+    connection: Option<String>,
+    /// A server that is installed from the entry, to upgrade it or change its inputs.
+    server: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "entry.html")]
+struct EntryPage {
+    entry: Description,
+    /// Among the entry's connections.
+    chosen: usize,
+    installed: Option<ServerView>,
+    /// All the servers that were installed from it.
+    servers: Vec<String>,
+    is_admin: bool,
+}
+
+impl EntryPage {
+    fn links(&self) -> impl Iterator<Item = &String> {
+        [&self.entry.website, &self.entry.repository].into_iter().filter(|link| !link.is_empty())
+    }
+
+    fn installation(&self) -> Option<&Installation> {
+        Some(&self.installed.as_ref()?.registry.as_ref()?.installation)
+    }
+
+    fn server(&self) -> Option<&str> {
+        self.installed.as_ref()?.metadata.name.as_deref()
+    }
+
+    fn stored_keys(&self) -> impl Iterator<Item = &String> {
+        self.installed.iter().flat_map(|server| server.secret_keys.iter().flatten())
+    }
+
+    fn field(&self, input: &Input) -> Field {
+        let Input { key, description, required, secret, format, default, choices } = input;
+        let is_stored = self.stored_keys().any(|stored| stored == key);
+        let value = self.installation().and_then(|earlier| earlier.inputs.get(key)).cloned().unwrap_or_default();
+        let choice =
+            |values: &[String]| Control::Choice(values.iter().map(|value| (value.clone(), value.clone())).collect());
+        let control = match format {
+            _ if *secret || is_stored => Control::Secret,
+            // An earlier answer can be a list of the choices.
+            _ if !choices.is_empty() && (value.is_empty() || choices.contains(&value)) => choice(choices),
+            Format::Boolean => choice(&["true".into(), "false".into()]),
+            Format::Number => Control::Number,
+            Format::String | Format::Filepath => Control::Text,
+        };
+        Field {
+            name: [if *secret || is_stored { SECRET } else { PLAIN }, key].concat(),
+            label: key.clone(),
+            hint: description.clone(),
+            required: *required && default.is_none() && !is_stored,
+            placeholder: if is_stored { "Set. Type to replace it".into() } else { default.clone().unwrap_or_default() },
+            control,
+            value,
+        }
+    }
+}
+
+/// Stands for what the page said would run.
+fn seen(connection: &ConnectionView) -> String {
+    digest(&(&connection.runs, &connection.settings))
+}
+
+pub async fn entry(State(gateway): Shared, session: Session, Query(named): Query<Named>) -> ApiResult<Page> {
+    let person = session.caller();
+    let entry = gateway.describe(person, Some(&named.source), &named.name, None).await?;
+    let server = named.server.filter(|server| !server.is_empty());
+    let installed = server.map(|server| gateway.server(person, &server)).transpose()?;
+    let servers = gateway.installations().into_iter().filter(|(server, from)| {
+        (&from.source, &from.name) == (&entry.source, &entry.summary.name)
+            && gateway.server(person, server.name()).is_ok()
+    });
+    let servers = servers.map(|(server, _)| server.name().into()).collect();
+    let mut page = EntryPage { entry, chosen: 0, installed, servers, is_admin: person.is_admin() };
+    let wanted = named.connection.as_ref().or(page.installation().map(|earlier| &earlier.connection));
+    let mut connections = page.entry.connections.iter();
+    let chosen = connections.clone().position(|connection| Some(&connection.id) == wanted);
+    page.chosen = chosen.or_else(|| connections.position(|connection| connection.obstacle.is_none())).unwrap_or(0);
+    Ok(Page::new(named.name, &page))
+}
+
+async fn plan(gateway: &Gateway, admin: &Caller, fields: &Fields) -> Result<InstallPlan> {
+    let [source, name, version, connection, server] =
+        ["source", "name", "version", "connection", "server"].map(|field| fields.get(field));
+    let entry = gateway.describe(admin, Some(source), name, Some(version)).await?;
+    if !entry.connections.iter().any(|offered| offered.id == connection && seen(offered) == fields.get("seen")) {
+        return Err(Code::Conflict.because("The entry has changed since this page was opened. Reload it."));
+    }
+    let inputs = fields.0.iter().filter_map(|(field, value)| {
+        let value = Some(value.trim()).filter(|value| !value.is_empty());
+        let key = field.strip_prefix(PLAIN).or(field.strip_prefix(SECRET).filter(|_| value.is_some()))?;
+        Some((key.to_owned(), value.map(Into::into)))
+    });
+    let cleared = fields.0.iter().filter(|(field, _)| field == CLEAR).map(|(_, key)| (key.clone(), None));
+    let inputs = cleared.chain(inputs);
+    let [source, name, version, connection, server] =
+        [source, name, version, connection, server].map(|text| Some(text.into()));
+    let request =
+        InstallRequest { source, name, version, connection, server, inputs: inputs.collect(), ..Default::default() };
+    gateway.plan_install(&request).await
+}
+
+/// The server's own page shows how its start goes.
+pub async fn install(
+    State(gateway): Shared,
+    AdminSession(session): AdminSession,
+    Form(fields): Form<Fields>,
+) -> ApiResult<Go> {
+    let plan = plan(&gateway, session.caller(), &fields).await?;
+    if plan.existing.is_some() && !fields.has("update") {
+        return Err(Code::Conflict.because("There is a server of this name already. Choose another.").into());
+    }
+    gateway.carry_out(session.caller(), &plan).await?;
+    Ok(Go(format!("/servers/{}", plan.server)))
+}
+
+#[derive(Template)]
+#[template(path = "manifest.html")]
+struct Manifest {
+    yaml: String,
+}
+
+pub async fn manifest(
+    State(gateway): Shared,
+    AdminSession(session): AdminSession,
+    Form(fields): Form<Fields>,
+) -> ApiResult<Html<String>> {
+    let plan = plan(&gateway, session.caller(), &fields).await?;
+    let open = Vec::from_iter(plan.missing.iter().filter(|key| !plan.secret_keys.contains(*key)).map(String::as_str));
+    if !open.is_empty() {
+        return Err(Code::InvalidRequest
+            .because(format!("Fill in {} first. Secrets can stay empty.", open.join(", ")))
+            .into());
+    }
+    let mut documents = vec![yaml(&plan.manifest)];
+    if !plan.secret_keys.is_empty() {
+        let metadata = json!({"name": plan.server, "labels": {Secret::LABEL: "true"}});
+        let values = serde_json::Map::from_iter(plan.secret_keys.into_iter().map(|key| (key, "replace-me".into())));
+        documents
+            .push(yaml(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": values})));
+    }
+    Ok(render(&Manifest { yaml: documents.join("---\n") }))
+}

@@ -1,0 +1,160 @@
+//! From the fields of the server form to a spec and its secrets. What the form does not show stays as it was.
+
+use std::collections::BTreeSet;
+
+use mcplane_crds::server::{Package, Remote, SecretKeyRef, Setting, Stdio, Trust, ValueSource};
+use mcplane_crds::{McpServerSpec, Span};
+use mcplane_gateway::admin::{SecretChanges, own_keys};
+use mcplane_gateway::problem::{Code, Problem, Result, excerpt};
+use mcplane_registry::credentials::bearer_token;
+
+use super::sign_in::SignIn;
+use crate::console::page::Fields;
+
+pub struct Draft {
+    pub spec: McpServerSpec,
+    pub secrets: SecretChanges,
+}
+
+/// A header, a URL variable or an environment variable. In the form, each begins with the field `list`.
+#[derive(Default)]
+struct Row<'a> {
+    list: &'a str,
+    /// Its name when the form was shown.
+    was: &'a str,
+    name: &'a str,
+    value: &'a str,
+    is_secret: bool,
+}
+
+struct Reader<'a> {
+    server: &'a str,
+    fields: &'a Fields,
+    /// The keys of the server's own Secret that are spoken for.
+    taken: BTreeSet<String>,
+    secrets: SecretChanges,
+}
+
+pub fn blank_spec() -> McpServerSpec {
+    serde_json::from_str("{}").expect("every field has a default")
+}
+
+fn invalid(cause: impl Into<String>) -> Problem {
+    Code::InvalidRequest.because(cause)
+}
+
+impl Draft {
+    pub fn read(server: &str, fields: &Fields, old: &McpServerSpec) -> Result<Self> {
+        let mut reader = Reader { server, fields, taken: own_keys(server, old), secrets: SecretChanges::new() };
+        let mut spec = old.clone();
+        (spec.remote, spec.stdio) = match fields.get("kind") {
+            "remote" => (Some(reader.remote(old.remote.as_ref())?), None),
+            kind => (None, Some(reader.stdio(kind, old.stdio.clone().unwrap_or_default())?)),
+        };
+        spec.enabled = fields.has("enabled");
+        spec.trust = if fields.has("trusted") { Trust::Trusted } else { Trust::Untrusted };
+        let timeout = Span::try_from(fields.get("timeout").to_owned());
+        spec.timeouts.call = timeout.map_err(|flaw| invalid(format!("The timeout {flaw}.")))?;
+        (spec.access.subjects, spec.access.groups) = (fields.lines("subjects"), fields.lines("groups"));
+
+        let (mut secrets, needed) = (reader.secrets, own_keys(server, &spec));
+        // The API would drop them, and leave a server that cannot start.
+        let is_stored = |source: &&SecretKeyRef| source.name != server || !secrets.contains_key(&source.key);
+        if let Some(SecretKeyRef { key, .. }) = spec.secret_references().find(is_stored)
+            && spec.program() != old.program()
+        {
+            return Err(invalid(format!(
+                "A stored secret does not follow a server to another URL or program. Enter {key} again, or remove it."
+            )));
+        }
+        secrets.extend(own_keys(server, old).difference(&needed).map(|key| (key.clone(), None)));
+        Ok(Self { spec, secrets })
+    }
+}
+
+impl Reader<'_> {
+    fn remote(&mut self, old: Option<&Remote>) -> Result<Remote> {
+        let stored = old.and_then(|old| old.bearer_token.as_ref()).filter(|_| !self.fields.has("clear-token"));
+        let way: SignIn = serde_json::from_value(self.fields.get("sign-in").into()).unwrap_or_default();
+        let token = self.fields.get("token");
+        Ok(way.apply(Remote {
+            url: self.required("url", "the server's URL")?,
+            bearer_token: self.secret("token", bearer_token(token).unwrap_or(token), stored),
+            headers: self.settings("headers", old.map_or(&[], |old| &old.headers))?,
+            variables: self.settings("variables", old.map_or(&[], |old| &old.variables))?,
+            ..old.cloned().unwrap_or_default()
+        }))
+    }
+
+    fn stdio(&mut self, kind: &str, old: Stdio) -> Result<Stdio> {
+        let words = |text: &str| shell_words::split(text).map_err(|_| invalid("A quotation mark is not closed."));
+        let package = || -> Result<Package> {
+            let package = self.required("package", "the package's name")?;
+            Ok(Package { package, version: self.required("version", "the package's version")? })
+        };
+        let (npm, pypi, command) = match kind {
+            "npm" => (Some(package()?), None, None),
+            "pypi" => (None, Some(package()?), None),
+            _ if old.image.is_some() && self.fields.get("command").is_empty() => (None, None, None),
+            _ => (None, None, Some(words(&self.required("command", "the command")?)?)),
+        };
+        let (args, env) = (words(self.fields.get("args"))?, self.settings("env", &old.env)?);
+        Ok(Stdio { npm, pypi, command, args, env, ..old })
+    }
+
+    fn required(&self, field: &str, what: &str) -> Result<String> {
+        let value = Some(self.fields.get(field)).filter(|value| !value.is_empty());
+        value.map(Into::into).ok_or_else(|| invalid(format!("Enter {what}.")))
+    }
+
+    fn settings(&mut self, list: &str, old: &[Setting]) -> Result<Vec<Setting>> {
+        let rows = rows(self.fields).into_iter().filter(|row| row.list == list);
+        let filled = rows.filter(|row| !(row.name.is_empty() && row.value.is_empty()));
+        let setting = |Row { was, name, value, is_secret, .. }| {
+            let stored = old.iter().find(|setting| setting.name == was).and_then(|setting| setting.value_from.as_ref());
+            let (value, value_from) = match is_secret {
+                _ if name.is_empty() => return Err(invalid("A value has no name.")),
+                true => (None, self.secret(name, value, stored)),
+                false if value.is_empty() && stored.is_some() => (None, None),
+                false => (Some(value.to_owned()), None),
+            };
+            if value.is_none() && value_from.is_none() {
+                return Err(invalid(format!("Enter a value for {}, or remove it.", excerpt(name))));
+            }
+            Ok(Setting { name: name.into(), value, value_from })
+        };
+        filled.map(setting).collect()
+    }
+
+    /// With no value, the stored one stays.
+    fn secret(&mut self, name: &str, value: &str, stored: Option<&ValueSource>) -> Option<ValueSource> {
+        if value.is_empty() {
+            return stored.cloned();
+        }
+        let own = stored.map(|stored| &stored.secret_key_ref).filter(|source| source.name == self.server);
+        let secret_key_ref = own.cloned().unwrap_or_else(|| {
+            let mut key = name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_");
+            while !self.taken.insert(key.clone()) {
+                key.push('_');
+            }
+            SecretKeyRef { name: self.server.into(), key, redact: true }
+        });
+        self.secrets.insert(secret_key_ref.key.clone(), Some(value.into()));
+        Some(ValueSource { secret_key_ref })
+    }
+}
+
+fn rows(fields: &Fields) -> Vec<Row<'_>> {
+    let mut rows: Vec<Row> = Vec::new();
+    for (field, text) in &fields.0 {
+        match (field.as_str(), rows.last_mut()) {
+            ("list", _) => rows.push(Row { list: text, ..Row::default() }),
+            ("row-was", Some(row)) => row.was = text,
+            ("row-name", Some(row)) => row.name = text.trim(),
+            ("row-value", Some(row)) => row.value = text,
+            ("row-secret", Some(row)) => row.is_secret = true,
+            _ => {}
+        }
+    }
+    rows
+}

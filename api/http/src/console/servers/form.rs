@@ -1,0 +1,147 @@
+//! Adding and editing a server.
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::Html;
+use mcplane_crds::server::{Package, Reason, Remote, Setting, Stdio, Trust, ValueSource};
+use mcplane_crds::{McpServerSpec, digest};
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::problem::{Code, Result};
+use mcplane_gateway::servers::Tested;
+use serde_json::json;
+
+use super::Shown;
+use super::draft::{Draft, blank_spec};
+use super::sign_in::SignIn;
+use crate::console::page::{Fields, Form, Go, Page, render};
+use crate::console::session::AdminSession;
+use crate::console::{Shared, filters};
+use crate::server::ApiResult;
+use crate::server::extract::{Name, Path};
+
+#[derive(Template)]
+#[template(path = "server_form.html")]
+struct Editor {
+    /// Empty for a new server.
+    name: String,
+    spec: McpServerSpec,
+    stored_keys: Vec<String>,
+    stdio_allowed: bool,
+}
+
+impl Editor {
+    fn remote<'a, T: Default>(&'a self, part: impl FnOnce(&'a Remote) -> T) -> T {
+        self.spec.remote.as_ref().map(part).unwrap_or_default()
+    }
+
+    fn stdio<'a, T: Default>(&'a self, part: impl FnOnce(&'a Stdio) -> T) -> T {
+        self.spec.stdio.as_ref().map(part).unwrap_or_default()
+    }
+
+    fn kind(&self) -> &str {
+        match &self.spec.stdio {
+            None => "remote",
+            Some(Stdio { npm: Some(_), .. }) => "npm",
+            Some(Stdio { pypi: Some(_), .. }) => "pypi",
+            Some(_) => "command",
+        }
+    }
+
+    fn url(&self) -> &str {
+        self.remote(|remote| &*remote.url)
+    }
+
+    fn token(&self) -> Option<&ValueSource> {
+        self.remote(|remote| remote.bearer_token.as_ref())
+    }
+
+    fn package(&self) -> Option<&Package> {
+        self.stdio(|stdio| stdio.npm.as_ref().or(stdio.pypi.as_ref()))
+    }
+
+    fn command(&self) -> String {
+        self.stdio(|stdio| shell_words::join(stdio.command.iter().flatten()))
+    }
+
+    fn arguments(&self) -> String {
+        self.stdio(|stdio| shell_words::join(&stdio.args))
+    }
+
+    fn settings(&self, list: &str) -> &[Setting] {
+        match list {
+            "headers" => self.remote(|remote| &*remote.headers),
+            "variables" => self.remote(|remote| &*remote.variables),
+            _ => self.stdio(|stdio| &*stdio.env),
+        }
+    }
+
+    /// What an empty field says of the secret behind it.
+    fn placeholder(&self, source: &ValueSource) -> &str {
+        if self.stored_keys.contains(&source.secret_key_ref.key) { "Set. Type to replace it" } else { "Not set" }
+    }
+
+    /// Stands for the spec that the form was filled from.
+    fn seen(&self) -> String {
+        if self.name.is_empty() { String::new() } else { digest(&self.spec) }
+    }
+}
+
+pub async fn add(State(gateway): Shared, _: AdminSession) -> Page {
+    let stdio_allowed = gateway.stdio_gate().is_ok();
+    Page::new("Add a server", &Editor { name: String::new(), spec: blank_spec(), stored_keys: vec![], stdio_allowed })
+}
+
+pub async fn edit(
+    State(gateway): Shared,
+    AdminSession(session): AdminSession,
+    Path(Name { name }): Path<Name>,
+) -> ApiResult<Page> {
+    let server = Shown::of(gateway.server(session.caller(), &name)?);
+    if let Some(place) = server.declared_in() {
+        return Err(Code::Conflict.because(format!("This server is declared in {place}. Change it there.")).into());
+    }
+    let (spec, gate) = (server.view.spec.unwrap_or_else(blank_spec), gateway.stdio_gate());
+    if let Some(refusal) = gate.err().filter(|_| spec.stdio.is_some()) {
+        return Err(Code::StdioForbidden.because(refusal).into());
+    }
+    let stored_keys = server.view.secret_keys.unwrap_or_default();
+    Ok(Page::new(format!("Edit {name}"), &Editor { name, spec, stored_keys, stdio_allowed: gate.is_ok() }))
+}
+
+fn draft<'a>(gateway: &Gateway, fields: &'a Fields) -> Result<(&'a str, Draft)> {
+    let (name, seen) = (fields.get("name"), fields.get("seen"));
+    let existing = gateway.planned(name).ok().map(|planned| planned.server.spec.clone());
+    if existing.as_ref().map(digest).unwrap_or_default() != seen {
+        return Err(Code::Conflict.because(match seen {
+            "" => "There is a server of this name already. Choose another.",
+            _ => "This server has been changed since the form was opened. Reload the page, and edit it again.",
+        }));
+    }
+    Ok((name, Draft::read(name, fields, &existing.unwrap_or_else(blank_spec))?))
+}
+
+pub async fn save(
+    State(gateway): Shared,
+    AdminSession(session): AdminSession,
+    Form(fields): Form<Fields>,
+) -> ApiResult<Go> {
+    let (name, Draft { spec, secrets }) = draft(&gateway, &fields)?;
+    gateway.put_server(session.caller(), name, json!(spec), secrets).await?;
+    Ok(Go(format!("/servers/{name}")))
+}
+
+#[derive(Template)]
+#[template(path = "tested.html")]
+struct Outcome {
+    tested: Tested,
+}
+
+pub async fn test(
+    State(gateway): Shared,
+    AdminSession(session): AdminSession,
+    Form(fields): Form<Fields>,
+) -> ApiResult<Html<String>> {
+    let (name, Draft { spec, secrets }) = draft(&gateway, &fields)?;
+    let dry_run = gateway.test_server(session.caller(), name, Some(json!(spec)), secrets).await?;
+    Ok(render(&Outcome { tested: dry_run.into() }))
+}

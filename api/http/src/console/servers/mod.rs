@@ -1,0 +1,260 @@
+//! The list of servers, and each one's page.
+
+mod diff;
+pub mod draft;
+pub mod form;
+mod sign_in;
+
+use askama::Template;
+use axum::extract::State;
+use heck::ToTitleCase;
+use kube::api::ObjectMeta;
+use mcplane_crds::server::{READY, Trust};
+use mcplane_crds::{Kind, McpServer, origin};
+use mcplane_gateway::admin::{Definitions, invocation};
+use mcplane_gateway::servers::ServerView;
+use mcplane_registry::Status;
+use serde::Deserialize;
+
+use self::diff::Diff;
+use super::page::{Form, Go, Page, Pager, yaml};
+use super::playground::ToolRow;
+use super::session::{AdminSession, Session};
+use super::{Shared, filters};
+use crate::server::ApiResult;
+use crate::server::extract::{Name, Path, Query};
+
+const PAGE_SERVERS: usize = 100;
+
+/// A server as the person may see it.
+struct Shown {
+    view: ServerView,
+    name: String,
+    reason: String,
+    message: String,
+}
+
+impl Shown {
+    fn of(view: ServerView) -> Self {
+        let ready = view.status.condition(READY);
+        let (reason, message) = ready.map(|ready| (ready.reason.clone(), ready.message.clone())).unwrap_or_default();
+        Self { name: view.metadata.name.clone().unwrap_or_default(), reason, message, view }
+    }
+
+    /// Its reason, in ordinary words.
+    fn state(&self) -> String {
+        if matches!(&*self.reason, "Connected" | "PerUser") { "Ready".into() } else { self.reason.to_title_case() }
+    }
+
+    fn tone(&self) -> &'static str {
+        match &*self.reason {
+            "Connected" | "Sleeping" | "PerUser" => "good",
+            "LoginRequired" => "warn",
+            "Starting" => "info",
+            "Disabled" => "plain",
+            _ => "bad",
+        }
+    }
+
+    fn has_changes(&self) -> bool {
+        let status = &self.view.status;
+        status.instructions_changed || !status.changed_tools.is_empty() || !status.new_tools.is_empty()
+    }
+
+    fn needs_attention(&self) -> bool {
+        self.tone() == "bad" || self.has_changes()
+    }
+
+    fn runs(&self) -> String {
+        self.view.spec.as_ref().map(invocation).unwrap_or_default()
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.view.spec.as_ref().is_some_and(|spec| spec.trust == Trust::Trusted)
+    }
+
+    /// Where it has to be changed, unless that is here.
+    fn declared_in(&self) -> Option<&str> {
+        let metadata = &self.view.metadata;
+        origin::file(metadata).or((!origin::is_from_api(metadata)).then_some("Kubernetes"))
+    }
+
+    fn source(&self) -> &str {
+        match (self.declared_in(), &self.view.registry) {
+            (Some(_), _) if origin::file(&self.view.metadata).is_some() => "File",
+            (Some(_), _) => "kubectl",
+            (None, Some(_)) => "Registry",
+            (None, None) => "API",
+        }
+    }
+
+    /// Fit to be applied elsewhere.
+    fn manifest(&self) -> String {
+        let portable = |spec| McpServer {
+            metadata: ObjectMeta { name: Some(self.name.clone()), ..Default::default() },
+            spec,
+            status: None,
+        };
+        self.view.spec.clone().map(|spec| yaml(&portable(spec))).unwrap_or_default()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    q: String,
+    /// `ready`, `attention` or `disabled`.
+    state: String,
+    skip: usize,
+}
+
+#[derive(Template)]
+#[template(path = "servers.html")]
+struct List {
+    search: Search,
+    servers: Vec<Shown>,
+    /// Each with its words, and where it leads.
+    counts: [(&'static str, &'static str, usize); 4],
+    is_empty: bool,
+    is_admin: bool,
+    switched_off: Option<&'static str>,
+    pager: Pager,
+}
+
+pub async fn list(
+    State(gateway): Shared,
+    session: Session,
+    uri: http::Uri,
+    Query(search): Query<Search>,
+) -> ApiResult<Page> {
+    let (snapshot, caller) = (gateway.connections.snapshot(), session.caller());
+    let planned = gateway.servers(&snapshot, caller)?;
+    let mut servers: Vec<_> =
+        planned.into_iter().map(|planned| Shown::of(gateway.view(&snapshot, planned, caller))).collect();
+    let is_in = |server: &Shown, state: &str| match state {
+        "ready" => server.tone() == "good",
+        "attention" => server.needs_attention(),
+        "disabled" => server.tone() == "plain",
+        _ => true,
+    };
+    let count = |state| servers.iter().filter(|server| is_in(server, state)).count();
+    let tools = servers.iter().filter_map(|server| server.view.status.tool_count).sum::<i32>() as usize;
+    let counts = [
+        ("Ready", "/servers?state=ready", count("ready")),
+        ("Need attention", "/servers?state=attention", count("attention")),
+        ("Disabled", "/servers?state=disabled", count("disabled")),
+        ("Tools", "/playground", tools),
+    ];
+    let (is_empty, words) = (servers.is_empty(), search.q.trim().to_lowercase());
+    servers.retain(|server| {
+        is_in(server, &search.state) && (server.name.contains(&words) || server.runs().to_lowercase().contains(&words))
+    });
+    let list = List {
+        pager: Pager::over(&uri, search.skip, PAGE_SERVERS, servers.len()),
+        servers: servers.into_iter().skip(search.skip).take(PAGE_SERVERS).collect(),
+        switched_off: gateway.connections.planner.host.switch(&snapshot.plan.desired),
+        is_admin: caller.is_admin(),
+        search,
+        counts,
+        is_empty,
+    };
+    Ok(Page::new("Servers", &list))
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tab {
+    #[default]
+    Tools,
+    Changes,
+    Logs,
+    Manifest,
+}
+
+#[derive(Deserialize)]
+pub struct Chosen {
+    #[serde(default)]
+    tab: Tab,
+}
+
+enum Content {
+    Tools(Vec<ToolRow>),
+    Changes(Definitions),
+    Logs(Vec<String>),
+    Manifest,
+    Unavailable(String),
+}
+
+#[derive(Template)]
+#[template(path = "server.html")]
+struct Detail {
+    server: Shown,
+    tab: Tab,
+    content: Content,
+    /// Whether the gate lets it run.
+    may_run: bool,
+    may_call: bool,
+    takes_login: bool,
+    /// Where agents reach mcplane.
+    url: String,
+}
+
+pub async fn show(
+    State(gateway): Shared,
+    session: Session,
+    Path(Name { name }): Path<Name>,
+    Query(Chosen { tab }): Query<Chosen>,
+) -> ApiResult<Page> {
+    let server = Shown::of(gateway.server(session.caller(), &name)?);
+    if tab != Tab::Tools {
+        session.caller().require_admin()?;
+    }
+    let link =
+        gateway.link(session.caller(), &name).ok().or_else(|| gateway.connections.snapshot().links.get(&name).cloned());
+    let content = match tab {
+        Tab::Tools => Ok(Content::Tools(link.iter().flat_map(|link| ToolRow::all(link)).collect())),
+        Tab::Changes => gateway.definitions(session.caller(), &name).await.map(Content::Changes),
+        Tab::Logs => gateway.logs(&name).await.map(Content::Logs),
+        Tab::Manifest => Ok(Content::Manifest),
+    };
+    let is_stdio = server.view.spec.as_ref().is_some_and(|spec| spec.stdio.is_some());
+    let detail = Detail {
+        content: content.unwrap_or_else(|problem| Content::Unavailable(problem.detail)),
+        may_run: !is_stdio || gateway.stdio_gate().is_ok(),
+        takes_login: gateway.account(&session.auth, &name).is_ok(),
+        may_call: gateway.link(session.caller(), &name).is_ok(),
+        url: gateway.site.base_url(session.auth.host.as_ref()),
+        server,
+        tab,
+    };
+    Ok(Page::new(name, &detail))
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "do", rename_all = "lowercase")]
+pub enum Action {
+    Enable {},
+    Disable {},
+    Reconnect {},
+    Uninstall {},
+    Accept { digest: String },
+}
+
+pub async fn act(
+    State(gateway): Shared,
+    AdminSession(session): AdminSession,
+    Path(Name { name }): Path<Name>,
+    Form(action): Form<Action>,
+) -> ApiResult<Go> {
+    let admin = session.caller();
+    let next = match action {
+        Action::Enable {} => gateway.set_enabled(admin, &name, true).await.map(|_| Go::again()),
+        Action::Disable {} => gateway.set_enabled(admin, &name, false).await.map(|_| Go::again()),
+        Action::Reconnect {} => gateway.connect(admin, &name).await.map(|()| Go::again()),
+        Action::Uninstall {} => gateway.delete(admin, Kind::McpServer, &name).await.map(|()| Go("/servers".into())),
+        Action::Accept { digest } => {
+            gateway.accept_definitions(admin, &name, &digest).await.map(|()| Go(format!("/servers/{name}")))
+        }
+    };
+    Ok(next?)
+}

@@ -1,0 +1,56 @@
+//! The gateway's three fronts: MCP, REST and the console. They translate requests, and the services decide.
+
+mod console;
+pub mod mcp;
+mod rest;
+mod server;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::metrics::{self, OPENMETRICS};
+use mcplane_gateway::problem::Code;
+
+pub use self::server::serve;
+use self::server::{Admin, ApiError, ApiResult, metadata};
+
+pub fn router(gateway: &Arc<Gateway>) -> Router {
+    let health = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
+    health
+        .route("/metrics", get(async |state, _: Admin| scrape(state).await))
+        .merge(rest::router())
+        .merge(metadata::router())
+        .merge(console::router(gateway))
+        .with_state(gateway.clone())
+        .merge(mcp::router(gateway.clone()))
+        .fallback(async || ApiError(Code::NotFound.because("There is no such route. MCP is served at /mcp.")))
+        .method_not_allowed_fallback(async || {
+            ApiError(Code::MethodNotAllowed.because("This route does not take that method."))
+        })
+}
+
+/// For a port of its own, which asks for no token.
+pub fn metrics_router(gateway: Arc<Gateway>) -> Router {
+    Router::new().route("/metrics", get(scrape)).with_state(gateway)
+}
+
+async fn scrape(State(gateway): State<Arc<Gateway>>) -> Response {
+    match metrics::scrape(gateway) {
+        Ok(text) => ([(CONTENT_TYPE, OPENMETRICS)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+/// Nothing listens until the resources are in force, and no server's trouble counts here.
+async fn ready(State(gateway): State<Arc<Gateway>>) -> ApiResult<&'static str> {
+    if gateway.stopping.is_cancelled() {
+        return Err(Code::Unavailable.because("mcplane is shutting down.").into());
+    }
+    Ok("ok\n")
+}

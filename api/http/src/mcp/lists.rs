@@ -1,0 +1,164 @@
+//! What an endpoint offers. No caller's data reaches a server here, so nothing needs consent.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures::future::join_all;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::setup;
+use mcplane_mcp::Failure;
+use mcplane_mcp::client::implementation;
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Reply, code, meta};
+use mcplane_upstream::catalog::Naming;
+use mcplane_upstream::connection::{Link, Listing};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::request::{Origin, Request};
+use super::{resources, toolset};
+
+/// How long a listing waits for the slowest server.
+const LISTING_LIMIT: Duration = Duration::from_millis(2900);
+
+pub static SERVER_INFO: LazyLock<String> = LazyLock::new(|| json!(implementation()).to_string());
+
+/// One server's items, as JSON text.
+pub type Listed = (Arc<Link>, Result<Arc<[String]>, Failure>);
+
+async fn links(gateway: &Gateway, origin: &Origin) -> Vec<Arc<Link>> {
+    let mut links = gateway.visible(&origin.auth.caller, origin.endpoint.server.as_deref()).await;
+    links.retain(|link| origin.endpoint.toolset.as_ref().is_none_or(|toolset| toolset.has(link.server())));
+    links
+}
+
+/// The capabilities and the instructions.
+pub async fn introduction(gateway: &Gateway, origin: &Origin) -> Object<'static> {
+    if origin.endpoint.is_setup() {
+        let mut result = Object::default();
+        result.set("capabilities", r#"{"tools":{}}"#);
+        result.set("instructions", json::quote(setup::INSTRUCTIONS));
+        return result;
+    }
+    let links = links(gateway, origin).await;
+    let is_single = origin.endpoint.server.is_some();
+    // Where more servers can join, or this one has not spoken yet, anything may turn up.
+    let hello = links.first().filter(|_| is_single).and_then(|link| link.hello());
+    let subscribe = hello.as_ref().is_none_or(|hello| hello.takes_subscriptions());
+    let mut capabilities = Object::default();
+    let takes_all = origin.endpoint.toolset.is_none();
+    for (name, capability) in [
+        ("tools", json!({"listChanged": true})),
+        ("prompts", json!({"listChanged": true})),
+        ("resources", json!({"listChanged": true, "subscribe": subscribe})),
+        ("completions", json!({})),
+        ("logging", json!({})),
+    ] {
+        if name == "tools" || (takes_all && hello.as_ref().is_none_or(|hello| hello.offers(name))) {
+            capabilities.set(name, capability.to_string());
+        }
+    }
+    let instructions = links.iter().filter_map(|link| {
+        let (name, text) = (link.server().name(), link.catalog()?.instructions.clone()?);
+        Some(if is_single { text } else { format!("The MCP server \"{name}\" says of its own tools:\n{text}") })
+    });
+    let mut instructions: Vec<_> = instructions.collect();
+    if let Some(toolset) = &origin.endpoint.toolset {
+        toolset::amend(&mut instructions, gateway, origin, toolset).await;
+    }
+    let instructions = instructions.join("\n\n");
+    let mut result = Object::default();
+    result.set("capabilities", capabilities.to_json());
+    if !instructions.is_empty() {
+        result.set("instructions", json::quote(&instructions));
+    }
+    result
+}
+
+/// Lists depend on the caller and can change at any time, so no client is told to keep one.
+pub fn finish(mut result: Object, request: &Request) -> String {
+    if request.is_modern() {
+        result.set("resultType", r#""complete""#);
+        result.set("ttlMs", "0");
+        result.set("cacheScope", r#""private""#);
+        result.edit("_meta", |fields| fields.set(meta::SERVER, SERVER_INFO.as_str()));
+    }
+    result.to_json()
+}
+
+pub async fn tools(gateway: &Gateway, request: &Request) -> String {
+    if let Some(toolset) = &request.origin.endpoint.toolset {
+        return toolset::list(gateway, request, toolset).await;
+    }
+    let offers: Vec<_> = links(gateway, &request.origin).await.iter().filter_map(|link| link.catalog()).collect();
+    let listings = offers.iter().map(|offer| offer.listing(request.origin.endpoint.naming, request.is_modern()));
+    let mut result = Object::default();
+    match request.origin.endpoint.is_setup() && request.origin.auth.caller.require_writer().is_ok() {
+        true => result.set("tools", setup::TOOLS.as_str()),
+        false => result.set("tools", json::array(listings.filter(|listing| !listing.is_empty()))),
+    }
+    finish(result, request)
+}
+
+/// One list from each server of the endpoint that is connected or asleep.
+pub async fn gather(gateway: &Gateway, origin: &Origin, listing: Listing) -> Vec<Listed> {
+    if origin.endpoint.toolset.is_some() {
+        return Vec::new();
+    }
+    let deadline = Instant::now() + LISTING_LIMIT;
+    let read = async |link: Arc<Link>| {
+        let limit = origin.endpoint.server.is_none().then(|| deadline.saturating_duration_since(Instant::now()));
+        let items = link.list(listing, limit).await?;
+        Some((link, items))
+    };
+    join_all(links(gateway, origin).await.into_iter().map(read).collect::<Vec<_>>())
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// Prompts, resources or templates.
+pub async fn others(gateway: &Gateway, request: &Request, listing: Listing) -> Reply {
+    let naming = request.origin.endpoint.naming;
+    let listed = gather(gateway, &request.origin, listing).await;
+    if let (Naming::Own, Some((link, Err(failure)))) = (naming, listed.first()) {
+        return Err(rpc::error(
+            code::INTERNAL,
+            format!("The server \"{}\" gave no list: {failure}.", link.server().name()),
+        ));
+    }
+    let shared = if listing == Listing::Prompts { Default::default() } else { resources::shared(&listed, listing) };
+    let mut items = Vec::new();
+    for (link, list) in &listed {
+        for mut item in list.iter().flat_map(|list| list.iter()).filter_map(|item| Object::parse(item)) {
+            // A client would refuse the whole list over one such item.
+            let Some(own) = item.text(listing.identifier()).filter(|_| item.text("name").is_some()) else { continue };
+            let exposed = match listing {
+                Listing::Prompts => naming.expose(link.server().name(), &own),
+                _ if naming == Naming::Own => own.into_owned(),
+                _ => resources::expose(link.server().name(), &own, shared.contains(&*own)),
+            };
+            item.set(listing.identifier(), json::quote(&exposed));
+            items.push(item.to_json());
+        }
+    }
+    let mut result = Object::default();
+    result.set(listing.key(), json::array(items));
+    Ok(finish(result, request))
+}
+
+/// The server's own name for a prompt.
+pub async fn find_prompt(gateway: &Gateway, origin: &Origin, exposed: &str) -> Option<String> {
+    let (naming, server) = (origin.endpoint.naming, origin.endpoint.server_of(exposed));
+    if naming == Naming::Own {
+        return Some(exposed.into());
+    }
+    let link = gateway.link(&origin.auth.caller, server).ok()?;
+    if !link.is_asleep() {
+        link.ready().await.ok()?;
+    }
+    let prompts = link.list(Listing::Prompts, None).await?.ok()?;
+    let mut names = prompts.iter().filter_map(|prompt| Some(Object::parse(prompt)?.text("name")?.into_owned()));
+    names.find(|name| naming.expose(server, name) == exposed)
+}

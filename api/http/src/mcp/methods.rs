@@ -1,0 +1,109 @@
+//! What each method does.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::response::Response;
+use mcplane_gateway::pipeline::{Abilities, TOOL_CALL};
+use mcplane_gateway::problem::excerpt;
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Reply, code};
+use mcplane_mcp::{Version, headers};
+use mcplane_upstream::connection::Listing;
+
+use super::request::{Request, invalid_params, log_level};
+use super::session::SessionNews;
+use super::turn::Turn;
+use super::{Front, forward, lists, notices, refusal, respond};
+
+/// A few bytes ask for a long list, and a batch can ask a hundred times.
+const MAX_BATCH_MIB: usize = 16;
+
+/// Whether the request carries the caller's data to a server.
+fn is_forwarded(request: &Request) -> bool {
+    matches!(&*request.method, TOOL_CALL | "prompts/get" | "resources/read" | "completion/complete")
+        || (request.method == "resources/subscribe" && !request.is_modern())
+}
+
+pub async fn serve(front: Arc<Front>, request: Request) -> Response {
+    let is_modern = request.is_modern();
+    if is_forwarded(&request) {
+        let (streams, request) = (request.origin.takes_streams(), Arc::new(request));
+        return match forward::start(&front, &request, streams) {
+            Ok(steps) => Turn::new(front, request, steps, streams).respond().await,
+            Err(error) => respond(&request.id, &Err(error), is_modern),
+        };
+    }
+    match &*request.method {
+        "initialize" if !is_modern => Box::pin(initialize(&front, &request)).await,
+        "subscriptions/listen" if is_modern => Box::pin(notices::listen(&front, request)).await,
+        _ => respond(&request.id, &Box::pin(answer(&front, &request)).await, is_modern),
+    }
+}
+
+/// Gives nothing for a request that was cancelled. `answered` counts the bytes of the batch's lists.
+pub async fn serve_in_batch(front: &Arc<Front>, request: Request, answered: &AtomicUsize) -> Option<Reply> {
+    if request.is_modern() || request.method == "initialize" {
+        return Some(Err(rpc::error(code::INVALID_REQUEST, "This request cannot be part of a batch.")));
+    }
+    if !is_forwarded(&request) {
+        let has_room = |result: &String| answered.fetch_add(result.len(), Relaxed) < MAX_BATCH_MIB << 20;
+        let refusal =
+            || rpc::error(code::REFUSED, format!("A batch's lists are over the limit of {MAX_BATCH_MIB} MiB."));
+        return Some(
+            answer(front, &request).await.and_then(|result| Some(result).filter(has_room).ok_or_else(refusal)),
+        );
+    }
+    let request = Arc::new(request);
+    match forward::start(front, &request, false) {
+        Ok(steps) => Turn::new(front.clone(), request, steps, false).reply().await,
+        Err(error) => Some(Err(error)),
+    }
+}
+
+async fn initialize(front: &Front, request: &Request) -> Response {
+    let params = request.params();
+    let wanted = params.text("protocolVersion").and_then(|version| Version::parse(&version));
+    let version = wanted.filter(|version| !version.is_modern()).unwrap_or(Version::LEGACY);
+    let mut result = lists::introduction(&front.gateway, &request.origin).await;
+    result.set("protocolVersion", json::quote(version.as_str()));
+    result.set("serverInfo", lists::SERVER_INFO.as_str());
+    let mut response = respond(&request.id, &Ok(result.to_json()), false);
+    let session =
+        front.sessions.begin(&request.origin.auth.caller, version, Abilities::declared(&params.object("capabilities")));
+    response.headers_mut().insert(headers::SESSION, headers::encode(&session));
+    response
+}
+
+/// The methods that mcplane answers by itself.
+async fn answer(front: &Front, request: &Request) -> Reply {
+    let (gateway, params) = (&*front.gateway, request.params());
+    let note = |news| {
+        let noted =
+            request.origin.session.map(|it| front.note(&request.origin.auth.caller.credential, it.number, news));
+        noted.transpose().map_or_else(|problem| refusal::reply(&problem, request), |_| Ok("{}".into()))
+    };
+    let listing = Listing::ALL.into_iter().find(|listing| listing.method() == request.method);
+    if (listing.is_some() || request.method == "tools/list")
+        && params.get("cursor").is_some_and(|cursor| !matches!(cursor, "null" | "\"\""))
+    {
+        return Err(invalid_params("The cursor is not one that mcplane gave: its lists have one page."));
+    }
+    match (&*request.method, request.is_modern()) {
+        _ if let Some(listing) = listing => lists::others(gateway, request, listing).await,
+        ("tools/list", _) => Ok(lists::tools(gateway, request).await),
+        ("server/discover", true) => {
+            let mut result: Object = lists::introduction(gateway, &request.origin).await;
+            result.set("supportedVersions", serde_json::json!(Version::ALL.map(Version::as_str)).to_string());
+            Ok(lists::finish(result, request))
+        }
+        ("ping", false) => Ok("{}".into()),
+        ("logging/setLevel", false) => note(SessionNews::LogLevel(log_level(&params, "level")?)),
+        ("resources/unsubscribe", false) => {
+            let uri = params.text("uri").ok_or_else(|| invalid_params("uri must be a string."))?;
+            note(SessionNews::Unsubscribed(uri.into()))
+        }
+        (method, _) => Err(rpc::error(code::METHOD_NOT_FOUND, format!("Method not found: {}", excerpt(method)))),
+    }
+}

@@ -1,0 +1,207 @@
+//! The MCP front: Streamable HTTP for clients of both eras.
+//!
+//! [`request`] reads what a client sent, [`methods`] answers it or starts a call, and a [`turn`] carries a running
+//! call's steps to the client in its era's form.
+
+mod adapt;
+mod consent;
+mod endpoint;
+mod forward;
+mod lists;
+mod login;
+mod mail;
+mod methods;
+mod notices;
+mod refusal;
+mod request;
+mod resources;
+mod session;
+mod toolset;
+mod turn;
+pub mod uri_template;
+mod waiting;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use axum::Router;
+use axum::extract::{Request as HttpRequest, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use futures::future::join_all;
+use futures::{Stream, StreamExt};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::pipeline::check_json;
+use mcplane_gateway::problem::{Code, Result};
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Message, Reply, code};
+use mcplane_mcp::{Version, headers};
+
+use self::mail::Letter;
+use self::request::{Origin, Request};
+use self::session::{SessionNews, Sessions};
+use self::waiting::Waiting;
+use crate::server::{ApiResult, event_stream, read_text};
+
+const MAX_BATCH: usize = 100;
+
+struct Front {
+    gateway: Arc<Gateway>,
+    sessions: Sessions,
+    waiting: Waiting,
+    links: resources::Links,
+    /// Names this process among the replicas.
+    replica: String,
+    outbox: tokio::sync::mpsc::UnboundedSender<mail::Outgoing>,
+}
+
+impl Front {
+    /// A session's requests can land on any replica, so all are told.
+    fn note(&self, credential: &str, number: u128, news: SessionNews) -> Result<()> {
+        self.sessions.learn(number, news.clone());
+        self.post(credential, &Letter::Session { from: self.replica.clone(), number, news })
+    }
+}
+
+pub fn router(gateway: Arc<Gateway>) -> Router {
+    let (outbox, outgoing) = tokio::sync::mpsc::unbounded_channel();
+    let (sessions, replica) = (Sessions::new(&gateway.key), mcplane_gateway::signer::random_id());
+    let front =
+        Arc::new(Front { sessions, waiting: Waiting::default(), links: Default::default(), gateway, replica, outbox });
+    mail::start(&front, outgoing);
+    let methods = post(receive).get(open_stream).delete(end_session);
+    let paths = ["/mcp", "/mcp/", "/mcp/setup", "/mcp/setup/", "/mcp/servers/{name}", "/mcp/servers/{name}/"];
+    let paths = paths.into_iter().chain(["/mcp/toolsets/{name}", "/mcp/toolsets/{name}/"]);
+    paths.fold(Router::new(), |router, path| router.route(path, methods.clone())).with_state(front)
+}
+
+fn json_response(status: StatusCode, body: String) -> Response {
+    (status, [(CONTENT_TYPE, const { http::HeaderValue::from_static("application/json") })], body).into_response()
+}
+
+fn message_stream(messages: impl Stream<Item = String> + Send + 'static) -> Response {
+    event_stream(messages.map(|message| ("message", message)))
+}
+
+/// The modern era says in the status too that a request was not understood.
+fn respond(id: &str, reply: &Reply, is_modern: bool) -> Response {
+    let status = match reply.as_ref().err().filter(|_| is_modern).map(|error| rpc::code_of(error)) {
+        Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    };
+    json_response(status, rpc::response(id, reply))
+}
+
+/// An id that could not be read is null in JSON-RPC, and left out from 2025-11-25 on.
+fn reject(origin: &Origin, id: &str, error: String) -> Response {
+    let version = origin.headers.get(headers::VERSION).and_then(|version| Version::parse(version.to_str().ok()?));
+    let body = match id == "null" && version >= Some(Version::V2025_11_25) {
+        true => format!(r#"{{"jsonrpc":"2.0","error":{error}}}"#),
+        false => rpc::response(id, &Err(error)),
+    };
+    json_response(StatusCode::BAD_REQUEST, body)
+}
+
+async fn receive(State(front): State<Arc<Front>>, request: HttpRequest) -> ApiResult<Response> {
+    let (parts, body) = request.into_parts();
+    let origin = Arc::new(Origin::of(&front, parts).await?);
+    let text = read_text(body).await?;
+    if let Some(batch) = rpc::batch(&text) {
+        return Ok(Box::pin(receive_batch(&front, &origin, batch)).await);
+    }
+    match accept(&front, &origin, &text) {
+        Ok(Some(request)) if let Some(holder) = waiting::holder_elsewhere(&front, &request) => {
+            let relayed = Box::pin(mail::relay(front, holder, &request, text)).await;
+            Ok(relayed.unwrap_or_else(|problem| respond(&request.id, &refusal::reply(&problem, &request), true)))
+        }
+        Ok(Some(request)) => Ok(methods::serve(front, request).await),
+        Ok(None) => Ok(StatusCode::ACCEPTED.into_response()),
+        Err((id, error)) => Ok(reject(&origin, id, error)),
+    }
+}
+
+/// Deals with a notification or a response, and returns a request. A refusal comes with the id to send it under.
+fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Option<Request>, (&'a str, String)> {
+    let Some(message) = Message::parse(text) else {
+        return Err(match (serde_json::from_str::<serde::de::IgnoredAny>(text), check_json(text)) {
+            (Err(error), _) => ("null", rpc::error(code::PARSE, format!("The body is not JSON: {error}."))),
+            (_, Err(flaw)) => ("null", rpc::error(code::INVALID_REQUEST, flaw)),
+            _ => ("null", rpc::error(code::INVALID_REQUEST, "The body is not a JSON-RPC message.")),
+        });
+    };
+    let id = if let Message::Request { id, .. } = &message { *id } else { "null" };
+    check_json(text).map_err(|flaw| (id, rpc::error(code::INVALID_REQUEST, flaw)))?;
+    let credential = &origin.auth.caller.credential;
+    let post = |letter| front.post(credential, &letter).map_err(|problem| ("null", rpc::error(code::REFUSED, problem)));
+    match message {
+        Message::Request { id, .. }
+            if !id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()) =>
+        {
+            return Err(("null", rpc::error(code::INVALID_REQUEST, "A request's id must be a string or a number.")));
+        }
+        Message::Request { id, method, params } => {
+            return Request::new(origin.clone(), id, &method, params).map(Some).map_err(|error| (id, error));
+        }
+        Message::Notification { method, params } if method == "notifications/cancelled" => {
+            let (session, id) = (
+                origin.session.map(|session| session.number),
+                Object::of(params).get("requestId").unwrap_or_default().to_owned(),
+            );
+            if !front.waiting.cancel(credential, session, &id) {
+                post(Letter::Cancel { credential: credential.clone(), session, id })?;
+            }
+        }
+        Message::Notification { .. } => {}
+        Message::Response { id, reply } => {
+            if let Some(reply) = front.waiting.answer(credential, id, reply.map(Into::into).map_err(Into::into)) {
+                post(Letter::Answer { credential: credential.clone(), id: id.into(), reply })?;
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Each member is judged by itself. None can stream or be asked anything, since they share one response.
+async fn receive_batch(front: &Arc<Front>, origin: &Arc<Origin>, batch: Vec<&str>) -> Response {
+    if !(1..=MAX_BATCH).contains(&batch.len()) {
+        let error = rpc::error(code::INVALID_REQUEST, format!("A batch holds 1 to {MAX_BATCH} messages."));
+        return reject(origin, "null", error);
+    }
+    let answered = AtomicUsize::new(0);
+    let serve = async |text| match accept(front, origin, text) {
+        Ok(Some(request)) => {
+            Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(front, request, &answered).await?))
+        }
+        Ok(None) => None,
+        Err((id, error)) => Some(rpc::response(id, &Err(error))),
+    };
+    let responses: Vec<_> =
+        join_all(batch.into_iter().map(serve).collect::<Vec<_>>()).await.into_iter().flatten().collect();
+    if responses.is_empty() {
+        StatusCode::ACCEPTED.into_response()
+    } else {
+        json_response(StatusCode::OK, json::array(responses))
+    }
+}
+
+/// The legacy era's GET and DELETE. Without a session there is nothing for either to do.
+async fn in_session(front: &Front, request: HttpRequest) -> Result<(Origin, u128)> {
+    let origin = Origin::of(front, request.into_parts().0).await?;
+    let refusal = || Code::MethodNotAllowed.because("Without an Mcp-Session-Id, this endpoint takes only POST.");
+    let number = origin.session.ok_or_else(refusal)?.number;
+    Ok((origin, number))
+}
+
+async fn open_stream(State(front): State<Arc<Front>>, request: HttpRequest) -> ApiResult<Response> {
+    let (origin, number) = in_session(&front, request).await?;
+    Ok(message_stream(notices::for_session(front, origin.into(), number)))
+}
+
+async fn end_session(State(front): State<Arc<Front>>, request: HttpRequest) -> ApiResult<StatusCode> {
+    let (origin, number) = in_session(&front, request).await?;
+    front.note(&origin.auth.caller.credential, number, SessionNews::Ended)?;
+    Ok(StatusCode::OK)
+}

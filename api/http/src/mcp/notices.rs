@@ -1,0 +1,296 @@
+//! What a client hears outside any call: that a list has changed, or a resource that it subscribed to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::response::Response;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::pipeline::{Call, Conversation, Lease, Permit};
+use mcplane_gateway::problem::{Code, Result};
+use mcplane_gateway::quota::Share;
+use mcplane_mcp::client::{List, Notice, Subscription};
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, meta};
+use mcplane_upstream::connection::{Change, Link, Session};
+use serde_json::json;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::{RecvError, TryRecvError};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::request::{Origin, Request, invalid_params};
+use super::session::{SessionNews, Updates};
+use super::{Front, message_stream, refusal, resources, respond};
+
+const MAX_SUBSCRIPTIONS: usize = 256;
+/// Gathers a burst of changes into one notification.
+const GATHER: Duration = Duration::from_millis(50);
+/// How long a session's subscriptions outlast its stream.
+const ABANDONED_AFTER: Duration = Duration::from_secs(300);
+const RETRY_GAP: Duration = Duration::from_secs(5);
+
+/// A notification's method and params.
+type Notification = (String, String);
+
+fn updated(uri: &str) -> Notification {
+    ("notifications/resources/updated".into(), json!({"uri": uri}).to_string())
+}
+
+/// Ends when the token no longer holds.
+fn list_changes(gateway: Arc<Gateway>, origin: Arc<Origin>, wanted: Vec<List>) -> impl Stream<Item = Notification> {
+    let changes = gateway.connections.changes();
+    let bursts = stream::unfold((gateway, origin, wanted, changes), async |(gateway, origin, wanted, mut changes)| {
+        let first = changes.recv().await;
+        sleep(GATHER).await;
+        let caller = origin.auth.renew(&gateway).await.ok()?;
+        let rest = std::iter::from_fn(|| match changes.try_recv() {
+            Err(TryRecvError::Empty | TryRecvError::Closed) => None,
+            change => Some(change.ok()),
+        });
+        let burst: Vec<_> = [first.ok()].into_iter().chain(rest).collect();
+        let concerns = |list: &&List| {
+            burst.iter().any(|change| match change {
+                Some(Change::List(server, changed, subject)) => {
+                    changed == *list
+                        && subject.as_ref().is_none_or(|subject| *subject == caller.subject)
+                        && caller.may_use(server)
+                        && origin.endpoint.server.as_ref().is_none_or(|only| only == server.name())
+                }
+                Some(Change::Status(..)) => false,
+                // Some were missed.
+                None => true,
+            })
+        };
+        let notifications: Vec<_> =
+            wanted.iter().filter(concerns).map(|list| (list.notification(), "{}".to_owned())).collect();
+        Some((stream::iter(notifications), (gateway, origin, wanted, changes)))
+    });
+    bursts.flatten()
+}
+
+/// One caller's subscription to one resource. It follows the server through restarts.
+struct Watch {
+    gateway: Arc<Gateway>,
+    lease: Lease,
+    own: String,
+    exposed: String,
+    session: Arc<Session>,
+    notices: Receiver<Notice>,
+    _subscription: Arc<Subscription>,
+    _share: Share,
+}
+
+impl Watch {
+    async fn start(gateway: &Arc<Gateway>, permit: Permit<'_>, exposed: &str, own: &str) -> Result<Self> {
+        let lease = permit.lease();
+        let _share = gateway.quotas.subscriptions.take_one(lease.credential())?;
+        let (session, notices, _subscription) = permit.subscribe(own).await?;
+        Ok(Self {
+            gateway: gateway.clone(),
+            lease,
+            own: own.into(),
+            exposed: exposed.into(),
+            session,
+            notices,
+            _subscription,
+            _share,
+        })
+    }
+
+    /// Nothing, once the consent has ended. While the store cannot tell, updates wait.
+    async fn renew(&self) -> Option<Arc<Link>> {
+        loop {
+            match self.lease.renew(&self.gateway).await {
+                Err(problem) if problem.code == Code::Unavailable => sleep(RETRY_GAP).await,
+                outcome => return outcome.ok(),
+            }
+        }
+    }
+
+    /// The URI that has new content. Nothing, once the consent has ended.
+    async fn next(&mut self) -> Option<String> {
+        loop {
+            let link = self.renew().await?;
+            let _awake = link.hold();
+            let heard = async {
+                loop {
+                    match self.notices.recv().await {
+                        Ok(Notice::Updated(uri)) => match uri.strip_prefix(&self.own) {
+                            Some(part) if part.is_empty() || part.starts_with('/') || self.own.ends_with('/') => {
+                                return part.to_owned();
+                            }
+                            _ => {}
+                        },
+                        Ok(Notice::Changed(_)) => {}
+                        Err(RecvError::Lagged(_)) => return String::new(),
+                        Err(RecvError::Closed) => std::future::pending().await,
+                    }
+                }
+            };
+            let outcome = tokio::select! {
+                part = heard => Ok(part),
+                session = link.next_session(Some(&self.session)) => Err(session),
+            };
+            self.renew().await?;
+            match outcome {
+                Ok(part) => return Some(format!("{}{}", self.exposed, link.redactor().text(&part))),
+                Err(None) => {}
+                Err(Some(session)) => {
+                    let notices = session.client.notices();
+                    let Ok(Ok(subscription)) = session.client.subscribe(&self.own).await else {
+                        sleep(RETRY_GAP).await;
+                        continue;
+                    };
+                    (self.session, self.notices, self._subscription) = (session, notices, subscription);
+                    // It may have changed in the gap.
+                    return Some(self.exposed.clone());
+                }
+            }
+        }
+    }
+}
+
+/// The legacy era's `resources/subscribe`.
+pub async fn subscribe(
+    front: &Arc<Front>,
+    origin: &Origin,
+    permit: Permit<'_>,
+    exposed: &str,
+    own: &str,
+) -> Result<()> {
+    let mut watch = Watch::start(&front.gateway, permit, exposed, own).await?;
+    let Some(number) = origin.session.map(|session| session.number) else { return Ok(()) };
+    let state = front.sessions.state(number);
+    let mut subscriptions = state.subscriptions.lock();
+    subscriptions.retain(|_, task| !task.is_finished());
+    if subscriptions.len() >= MAX_SUBSCRIPTIONS {
+        return Err(Code::TooManyRequests.because(format!("A session has at most {MAX_SUBSCRIPTIONS} subscriptions.")));
+    }
+    let front = front.clone();
+    let relay = async move {
+        let forward = async {
+            while let Some(uri) = watch.next().await {
+                let _ = front.note(watch.lease.credential(), number, SessionNews::Updated(uri));
+            }
+        };
+        let abandoned = async {
+            while timeout(ABANDONED_AFTER, front.sessions.state(number).listening.notified()).await.is_ok() {}
+        };
+        tokio::select! {
+            () = forward => {}
+            () = abandoned => {}
+        }
+    };
+    subscriptions.insert(exposed.into(), AbortOnDropHandle::new(tokio::spawn(relay)));
+    Ok(())
+}
+
+/// Merges the streams until the first of them ends, or the gateway stops.
+fn merge(
+    gateway: &Gateway,
+    changes: BoxStream<'static, Notification>,
+    updates: BoxStream<'static, Notification>,
+) -> impl Stream<Item = Notification> + use<> {
+    let changes = changes.map(Some).chain(stream::iter([None]));
+    let merged = stream::select(changes, updates.map(Some)).scan((), |(), item| std::future::ready(item));
+    merged.take_until(gateway.stopping.clone().cancelled_owned())
+}
+
+/// The legacy era's GET stream.
+pub fn for_session(front: Arc<Front>, origin: Arc<Origin>, number: u128) -> impl Stream<Item = String> + use<> {
+    let (gateway, state) = (front.gateway.clone(), front.sessions.state(number));
+    let queue = Arc::new(Updates::new(64));
+    let (updates, replaced) = (queue.subscribe(), state.take_over_stream(&queue));
+    let credential = origin.auth.caller.credential.clone();
+    let listening = async move {
+        while timeout(ABANDONED_AFTER / 3, replaced.cancelled()).await.is_err() {
+            let _ = front.note(&credential, number, SessionNews::Listening);
+        }
+    };
+    let updates = stream::unfold((updates, queue), async |(mut updates, queue)| {
+        loop {
+            match updates.recv().await {
+                Ok(uri) => return Some((updated(&uri), (updates, queue))),
+                Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => return None,
+            }
+        }
+    });
+    let notifications =
+        merge(&gateway, list_changes(gateway.clone(), origin, List::ALL.into()).boxed(), updates.boxed());
+    notifications.take_until(listening).map(|(method, params)| rpc::notification(&method, &params))
+}
+
+/// The modern era's `subscriptions/listen`.
+pub async fn listen(front: &Front, request: Request) -> Response {
+    let (gateway, params) = (&front.gateway, request.params());
+    let filter = params.object("notifications");
+    let uris: Vec<_> = filter.items("resourceSubscriptions").filter_map(json::text).collect();
+    if uris.len() > MAX_SUBSCRIPTIONS {
+        return respond(
+            &request.id,
+            &Err(invalid_params(format!("A request has at most {MAX_SUBSCRIPTIONS} subscriptions."))),
+            true,
+        );
+    }
+    let lists: Vec<_> = List::ALL.into_iter().filter(|list| filter.is_true(list.filter())).collect();
+    let mut accepted: serde_json::Map<_, _> = lists.iter().map(|list| (list.filter().into(), true.into())).collect();
+    let changes = list_changes(gateway.clone(), request.origin.clone(), lists.clone()).boxed();
+    let (mut watches, mut refused) = (Vec::new(), None);
+    for uri in &uris {
+        match watch(front, &request, uri).await {
+            Ok(watch) => watches.push(watch),
+            Err(problem) => refused = refused.or(Some(problem)),
+        }
+    }
+    // The acknowledgement can only leave things out, so where nothing is left the cause is given.
+    if let Some(problem) = refused.filter(|_| watches.is_empty() && lists.is_empty()) {
+        return respond(&request.id, &refusal::reply(&problem, &request), true);
+    }
+    if !watches.is_empty() {
+        accepted.insert("resourceSubscriptions".into(), watches.iter().map(|watch| &*watch.exposed).collect());
+    }
+    let acknowledged =
+        ("notifications/subscriptions/acknowledged".to_owned(), json!({"notifications": accepted}).to_string());
+    let updates = watches
+        .into_iter()
+        .map(|watch| stream::unfold(watch, async |mut watch| Some((updated(&watch.next().await?), watch))).boxed());
+    let notifications =
+        stream::iter([acknowledged]).chain(merge(gateway, changes, stream::select_all(updates).boxed()));
+    let (id, tagged) = (request.id.clone(), |id: &str, json: &str| {
+        let mut object = Object::of(Some(json));
+        object.edit("_meta", |fields| fields.set(meta::SUBSCRIPTION, id.to_owned()));
+        object.to_json()
+    });
+    let end = rpc::response(&id, &Ok(tagged(&id, r#"{"resultType":"complete"}"#)));
+    message_stream(
+        notifications
+            .map(move |(method, params)| rpc::notification(&method, &tagged(&id, &params)))
+            .chain(stream::iter([end])),
+    )
+}
+
+async fn watch(front: &Front, request: &Request, exposed: &str) -> Result<Watch> {
+    let gateway = &front.gateway;
+    let (origin, params) = (&request.origin, request.params());
+    let conversation =
+        Conversation::of(&origin.auth.caller, &origin.headers, &params.object("_meta"), &gateway.desired())?;
+    origin.endpoint.require_more_than_tools()?;
+    let (server, own) = resources::locate(front, origin, exposed).await?;
+    let arguments = json!({"uri": own}).to_string();
+    let (auth, naming) = (&origin.auth, origin.endpoint.naming);
+    let call = Call {
+        auth,
+        conversation: &conversation,
+        method: "resources/subscribe",
+        server: &server,
+        name: "",
+        naming,
+        arguments: &arguments,
+        mirror: None,
+        toolset: origin.endpoint.toolset_name(),
+    };
+    Watch::start(gateway, gateway.permit(&call).await?, exposed, &own).await
+}

@@ -1,0 +1,152 @@
+//! What a client sent, checked against the rules of its era.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http::header::ACCEPT;
+use http::request::Parts;
+use mcplane_gateway::identity::Auth;
+use mcplane_gateway::pipeline::{Abilities, LogLevel};
+use mcplane_gateway::problem::{Result, excerpt};
+use mcplane_mcp::json::{Object, Scanned};
+use mcplane_mcp::rpc::{self, code, meta};
+use mcplane_mcp::{Version, headers};
+use serde_json::json;
+
+use super::Front;
+use super::endpoint::Endpoint;
+use super::session::Session;
+use crate::server::authenticate;
+
+/// The params that a decision rests on.
+const JUDGED_PARAMS: [&str; 7] = ["NAME", "ARGUMENTS", "URI", "REF", "_META", "INPUTRESPONSES", "REQUESTSTATE"];
+
+/// Who sent an HTTP request, and to where. The members of a batch share it.
+pub struct Origin {
+    pub auth: Auth,
+    pub endpoint: Endpoint,
+    pub session: Option<Session>,
+    pub headers: HeaderMap,
+    pub uri: http::Uri,
+}
+
+impl Origin {
+    pub async fn of(front: &Front, Parts { uri, headers, .. }: Parts) -> Result<Self> {
+        let auth = authenticate(&front.gateway, &headers).await?;
+        let endpoint = Endpoint::of(&front.gateway, &auth.caller, &uri)?;
+        if let Some(server) = endpoint.server.as_ref().filter(|_| !endpoint.is_setup()) {
+            front.gateway.link(&auth.caller, server)?;
+        }
+        let is_modern = headers.get(headers::VERSION).is_some_and(|version| version == Version::MODERN.as_str());
+        let session = headers.get(headers::SESSION).filter(|_| !is_modern);
+        let session = session.map(|id| front.sessions.open(&auth.caller, id)).transpose()?;
+        Ok(Self { auth, endpoint, session, headers, uri })
+    }
+
+    pub fn takes_streams(&self) -> bool {
+        let mut accepted = self.headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok()).peekable();
+        accepted.peek().is_none() || accepted.any(|value| value.contains("text/event-stream") || value.contains("*/*"))
+    }
+}
+
+pub struct Request {
+    pub origin: Arc<Origin>,
+    pub id: String,
+    pub method: String,
+    params: Scanned,
+    pub version: Version,
+    pub abilities: Abilities,
+    pub log_level: Option<LogLevel>,
+    pub progress_token: Option<String>,
+}
+
+pub fn invalid_params(message: impl std::fmt::Display) -> String {
+    rpc::error(code::INVALID_PARAMS, message)
+}
+
+pub fn log_level(params: &Object, key: &str) -> Result<LogLevel, String> {
+    params.text(key).and_then(|level| level.parse().ok()).ok_or_else(|| invalid_params("That is not a log level."))
+}
+
+fn known(version: &str) -> Result<Version, String> {
+    Version::parse(version).ok_or_else(|| {
+        let data = json!({"requested": excerpt(version), "supported": Version::ALL.map(Version::as_str)});
+        rpc::error_with(code::UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+    })
+}
+
+impl Request {
+    /// A refusal is a JSON-RPC error.
+    pub fn new(origin: Arc<Origin>, id: &str, method: &str, params: Option<&str>) -> Result<Self, String> {
+        let scanned = Scanned::new(params.unwrap_or("{}").into());
+        let scanned = scanned.ok_or_else(|| invalid_params("params must be an object."))?;
+        let params = scanned.object();
+        check_spelling(&params)?;
+        let fields = params.object("_meta");
+        let in_header = origin.headers.get(headers::VERSION).map(|value| value.to_str().unwrap_or_default());
+        let in_body = fields.text(meta::VERSION);
+        let is_legacy = |version: &str| Version::parse(version).is_some_and(|version| !version.is_modern());
+        let is_modern = match in_body.as_deref() {
+            Some(version) if !is_legacy(version) => true,
+            _ if method == "initialize" => false,
+            _ => method == "server/discover" || in_header.map(known).transpose()?.is_some_and(Version::is_modern),
+        };
+        let (version, abilities, log_level) = if is_modern {
+            let capabilities = fields.get(meta::CAPABILITIES).and_then(Object::parse);
+            let (Some(version), Some(capabilities)) = (in_body, capabilities) else {
+                return Err(invalid_params(format!("_meta must have {} and {}.", meta::VERSION, meta::CAPABILITIES)));
+            };
+            check_header(&origin.headers, headers::VERSION, &version)?;
+            let version = known(&version)?;
+            check_header(&origin.headers, headers::METHOD, method)?;
+            headers::name_of(method, &params)
+                .map(|name| check_header(&origin.headers, headers::NAME, &name))
+                .transpose()?;
+            let level = fields.get(meta::LOG_LEVEL).map(|_| log_level(&fields, meta::LOG_LEVEL)).transpose()?;
+            (version.max(Version::MODERN), Abilities::declared(&capabilities), level)
+        } else {
+            let unnamed = in_header.and_then(Version::parse).filter(|version| !version.is_modern());
+            let session =
+                origin.session.as_ref().map(|session| (session.version, session.abilities, session.log_level));
+            session.unwrap_or((unnamed.unwrap_or(Version::LEGACY), Abilities::default(), None))
+        };
+        let progress_token = fields.get(meta::PROGRESS).filter(|token| *token != "null").map(Into::into);
+        Ok(Self {
+            origin,
+            id: id.into(),
+            method: method.into(),
+            params: scanned,
+            version,
+            abilities,
+            log_level,
+            progress_token,
+        })
+    }
+
+    pub fn params(&self) -> Object<'_> {
+        self.params.object()
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.version.is_modern()
+    }
+}
+
+fn check_header(headers: &HeaderMap, name: http::HeaderName, expected: &str) -> Result<(), String> {
+    match headers.get(&name).and_then(headers::decode).as_deref() == Some(expected) {
+        true => Ok(()),
+        false => {
+            Err(rpc::error(code::HEADER_MISMATCH, format!("The header {name} is missing or does not match the body.")))
+        }
+    }
+}
+
+/// Go's JSON decoder ignores the case of keys, so a server could read `Name` where we have judged `name`.
+fn check_spelling(params: &Object) -> Result<(), String> {
+    let is_exact =
+        |key: &str| matches!(key, "name" | "arguments" | "uri" | "ref" | "_meta" | "inputResponses" | "requestState");
+    match params.members().find(|(key, _)| !is_exact(key) && JUDGED_PARAMS.contains(&&*key.to_uppercase())) {
+        Some((key, _)) => Err(invalid_params(format!("The key {key:?} differs from one of MCP's only in case."))),
+        None => Ok(()),
+    }
+}

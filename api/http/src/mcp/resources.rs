@@ -1,0 +1,120 @@
+//! Which server a URI belongs to, on an endpoint that has several.
+//!
+//! URIs stay as they are, since results link to them. One that two servers list is exposed as
+//! `mcplane://<server>/<uri>`, a form that works for any resource. Where it is unclear, nothing is guessed.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use mcplane_gateway::problem::{Code, Result, excerpt};
+use mcplane_mcp::json::Object;
+use mcplane_upstream::connection::Listing;
+use quick_cache::sync::Cache;
+
+use super::Front;
+use super::lists::{Listed, gather};
+use super::request::Origin;
+use super::uri_template::fits;
+
+const PREFIX: &str = "mcplane://";
+
+const MAX_LINKS: usize = 10_000;
+
+/// Which server last gave each caller a link to each URI. It settles what the lists leave open.
+pub struct Links(Cache<String, String>);
+
+impl Default for Links {
+    fn default() -> Self {
+        Self(Cache::new(MAX_LINKS))
+    }
+}
+
+impl Links {
+    pub fn note(&self, origin: &Origin, server: &str, result: &str) {
+        if origin.endpoint.server.is_none() && memchr::memmem::find(result.as_bytes(), b"resource_link").is_some() {
+            for item in Object::of(Some(result)).items("content").filter_map(Object::parse) {
+                item.text("uri").into_iter().for_each(|uri| self.0.insert(key(origin, &uri), server.into()));
+            }
+        }
+    }
+
+    fn linker(&self, origin: &Origin, uri: &str) -> Option<String> {
+        self.0.get(&key(origin, uri))
+    }
+}
+
+fn key(origin: &Origin, uri: &str) -> String {
+    mcplane_crds::digest(&(&origin.auth.caller.credential, uri))
+}
+
+pub fn expose(server: &str, uri: &str, is_shared: bool) -> String {
+    // A server that lists one of our own URIs must not be able to send its reader to another.
+    if is_shared || uri.starts_with(PREFIX) { format!("{PREFIX}{server}/{uri}") } else { uri.to_owned() }
+}
+
+/// Each URI or template, with the server that lists it.
+fn identifiers(listed: &[Listed], listing: Listing) -> Vec<(&str, String)> {
+    let identifier = |item: &String| Some(Object::parse(item)?.text(listing.identifier())?.into_owned());
+    let lists = listed.iter().filter_map(|(link, items)| Some((link.server().name(), items.as_ref().ok()?)));
+    lists.flat_map(|(server, items)| items.iter().filter_map(identifier).map(move |uri| (server, uri))).collect()
+}
+
+/// Those that more than one server lists.
+pub fn shared(listed: &[Listed], listing: Listing) -> HashSet<String> {
+    let mut first = HashMap::new();
+    let identifiers = identifiers(listed, listing).into_iter();
+    identifiers
+        .filter(|(server, uri)| *first.entry(uri.clone()).or_insert(*server) != *server)
+        .map(|(_, uri)| uri)
+        .collect()
+}
+
+fn scheme(uri: &str) -> Option<&str> {
+    uri.split_once(':').map(|(scheme, _)| scheme)
+}
+
+/// The server, and its own URI.
+pub async fn locate(Front { gateway, links, .. }: &Front, origin: &Origin, uri: &str) -> Result<(String, String)> {
+    let named = origin.endpoint.server.as_deref().map(|server| (server, uri));
+    if let Some((server, uri)) = named.or_else(|| uri.strip_prefix(PREFIX)?.split_once('/')) {
+        return Ok((server.into(), uri.into()));
+    }
+    let (resources, templates) =
+        tokio::join!(gather(gateway, origin, Listing::Resources), gather(gateway, origin, Listing::Templates));
+    let visible = gateway.visible(&origin.auth.caller, None).await;
+    let holders = visible.iter().filter(|link| link.hello().is_some_and(|hello| hello.offers("resources")));
+    let holders: BTreeSet<_> = holders.map(|link| link.server().name()).collect();
+    let has_listed =
+        |server: &str| resources.iter().any(|(link, items)| link.server().name() == server && items.is_ok());
+    // The URI may be one that a server lists when it is up, and must not go to another that only shares its scheme.
+    let silent: Vec<_> = holders.iter().copied().filter(|server| !has_listed(server)).collect();
+    let (resources, templates) =
+        (identifiers(&resources, Listing::Resources), identifiers(&templates, Listing::Templates));
+    let all = || resources.iter().chain(&templates);
+    let mut candidates: [BTreeSet<_>; 4] = [
+        all().filter(|(_, listed)| listed == uri).map(|(server, _)| *server).collect(),
+        templates.iter().filter(|(_, template)| fits(template, uri)).map(|(server, _)| *server).collect(),
+        all().filter(|(_, listed)| scheme(listed) == scheme(uri)).map(|(server, _)| *server).collect(),
+        if holders.len() == 1 { holders } else { BTreeSet::new() },
+    ];
+    if !candidates[2].is_empty() {
+        candidates[2].extend(&silent);
+    }
+    let first = candidates.iter().find(|servers| !servers.is_empty());
+    if let Some(server) =
+        links.linker(origin, uri).filter(|server| first.is_none_or(|servers| servers.contains(&**server)))
+    {
+        return Ok((server, uri.into()));
+    }
+    let hint = format!("Name its server: {PREFIX}<server>/{}", excerpt(uri));
+    match &Vec::from_iter(candidates.into_iter().find(|servers| !servers.is_empty()).unwrap_or_default())[..] {
+        [server] => Ok((server.to_string(), uri.into())),
+        [] if !silent.is_empty() => Err(Code::ServerUnavailable.because(format!(
+            "This URI may belong to {}, which gave no list of its resources. {hint}",
+            silent.join(" or ")
+        ))),
+        [] => Err(Code::NotFound.because(format!("Resource not found: no server lists one like it. {hint}"))),
+        several => {
+            Err(Code::InvalidRequest.because(format!("This URI could belong to {}. {hint}", several.join(" or "))))
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! A toolset over MCP: its list, its budget, and the three tools of Search mode.
+
+use std::sync::LazyLock;
+
+use mcplane_crds::toolset::Mode;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::pipeline::{Answer, TOOL_CALL, arguments_of};
+use mcplane_gateway::problem::{Code, Result, excerpt};
+use mcplane_gateway::toolset::{CALL_TOOL, DESCRIBE_TOOL, SEARCH_TOOLS, Toolset, clip, wrapped_call};
+use mcplane_mcp::json::{self, Object};
+use serde_json::{Value, json};
+
+use super::forward::required;
+use super::request::{Origin, Request};
+use super::{adapt, lists};
+
+const BUDGET_KEY: &str = "dev.mcplane/budget";
+const USUAL_RESULTS: usize = 5;
+const MAX_RESULTS: usize = 50;
+const SUMMARY_CHARS: u32 = 300;
+
+static TOOLS: LazyLock<String> = LazyLock::new(|| {
+    let schema =
+        |properties: Value, required| json!({"type": "object", "properties": properties, "required": [required]});
+    let name = json!({"type": "string", "description": "A name that search_tools gave."});
+    let hint = "The action and the kind of thing in a few English words, such as: list calendar events. Leave out \
+        names and values. If nothing fits, try other words.";
+    let query = json!({"type": "string", "description": hint});
+    let limit = json!({"type": "integer", "minimum": 1, "maximum": MAX_RESULTS, "default": USUAL_RESULTS});
+    let arguments = json!({"type": "object", "additionalProperties": true, "description": "As its input schema says."});
+    let looks = json!({"readOnlyHint": true, "openWorldHint": false});
+    json!([
+        {
+            "name": SEARCH_TOOLS,
+            "description": "Finds the tools for a task, best first. Many more tools are available than are listed, \
+                so search before you conclude that something cannot be done.",
+            "inputSchema": schema(json!({"query": query, "limit": limit}), "query"),
+            "annotations": looks,
+        },
+        {
+            "name": DESCRIBE_TOOL,
+            "description": "Gives a tool's whole description and its input schema. Use it before call_tool.",
+            "inputSchema": schema(json!({"name": name}), "name"),
+            "annotations": looks,
+        },
+        {
+            "name": CALL_TOOL,
+            "description": "Calls a tool that search_tools found.",
+            "inputSchema": schema(json!({"name": name, "arguments": arguments}), "name"),
+        },
+    ])
+    .to_string()
+});
+
+fn tally<'a>(counts: impl IntoIterator<Item = (&'a String, usize)>) -> String {
+    counts.into_iter().map(|(server, count)| format!("{server} ({count})")).collect::<Vec<_>>().join(", ")
+}
+
+/// Adds what a model has to know of the toolset. In Search mode the servers' own instructions would undo the saving.
+pub async fn amend(instructions: &mut Vec<String>, gateway: &Gateway, origin: &Origin, toolset: &Toolset) {
+    let shelves = gateway.shelves(&origin.auth.caller, toolset, None).await;
+    let (_, omitted) = shelves.within(toolset.spec.budget.tools);
+    if toolset.spec.mode == Mode::Search {
+        let servers = tally(shelves.0.iter().map(|(_, shelf)| (&shelf.server, shelf.entries.len())));
+        *instructions =
+            vec![format!("Find tools with search_tools, and use them with call_tool. By server: {servers}.")];
+    } else if !omitted.is_empty() {
+        let servers = tally(omitted.iter().map(|(server, count)| (server, *count)));
+        instructions.push(format!("The list of tools is cut to fit a budget. Left out, by server: {servers}."));
+    }
+}
+
+/// Whether this calls one of Search mode's own tools.
+pub fn is_ours(request: &Request) -> bool {
+    let owns = |toolset: &Toolset| request.params().text("name").is_some_and(|name| toolset.owns(&name));
+    request.method == TOOL_CALL && request.origin.endpoint.toolset.as_deref().is_some_and(owns)
+}
+
+/// The name and the arguments inside a `call_tool`. From here on it is a call of that tool.
+pub fn unwrap(request: &Request) -> Result<Option<(String, Option<String>)>> {
+    if !is_ours(request) || request.params().text("name").as_deref() != Some(CALL_TOOL) {
+        return Ok(None);
+    }
+    wrapped_call(&arguments_of(request.params().get("arguments"))?).map(Some)
+}
+
+pub async fn list(gateway: &Gateway, request: &Request, toolset: &Toolset) -> String {
+    let (mut result, budget) = (Object::default(), toolset.spec.budget);
+    if toolset.spec.mode == Mode::Search {
+        result.set("tools", TOOLS.as_str());
+        return lists::finish(result, request);
+    }
+    let shelves = gateway.shelves(&request.origin.auth.caller, toolset, None).await;
+    let (listed, omitted) = shelves.within(budget.tools);
+    let definitions = listed.iter().map(|(_, entry)| {
+        let mut fields = entry.definition(request.origin.endpoint.naming, request.is_modern());
+        if let Some(limit) = budget.description_chars {
+            fields.set("description", json::quote(&clip(&entry.description(), limit as usize)));
+        }
+        // A result that was cut has no structured content, which a client would miss.
+        fields.retain(|key, _| key != "outputSchema" || budget.result_chars.is_none());
+        fields.to_json()
+    });
+    result.set("tools", json::array(definitions));
+    if !omitted.is_empty() {
+        result.set("_meta", json!({BUDGET_KEY: {"total": shelves.count(), "omitted": omitted}}).to_string());
+    }
+    lists::finish(result, request)
+}
+
+/// Answers `search_tools` and `describe_tool`. Like a listing, they send nothing to a server and need no consent.
+pub async fn look_up(
+    gateway: &Gateway,
+    request: &Request,
+    toolset: &Toolset,
+    tool: &str,
+    arguments: &str,
+) -> Result<String> {
+    let (arguments, naming, budget) =
+        (Object::of(Some(arguments)), request.origin.endpoint.naming, toolset.spec.budget);
+    let shelves = gateway.shelves(&request.origin.auth.caller, toolset, None).await;
+    let found = if tool == DESCRIBE_TOOL {
+        let name = required(&arguments, "name")?;
+        let unknown = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(&name)));
+        shelves.find(naming, &name).ok_or_else(unknown)?.definition(naming, true).to_json()
+    } else {
+        let limit = arguments.get("limit").filter(|limit| *limit != "null").map(|limit| limit.parse().ok());
+        let limit = limit.unwrap_or(Some(USUAL_RESULTS)).filter(|limit| (1..=MAX_RESULTS).contains(limit));
+        let limit = limit.ok_or_else(|| {
+            Code::InvalidRequest.because(format!("limit must be a whole number from 1 to {MAX_RESULTS}."))
+        })?;
+        let limit = budget.tools.map_or(limit, |most| limit.min(most as usize));
+        let (total, best) = shelves.search(&required(&arguments, "query")?, naming, limit).await;
+        let chars = budget.description_chars.unwrap_or(SUMMARY_CHARS) as usize;
+        let tools = best
+            .iter()
+            .map(|(_, entry)| json!({"name": entry.name(naming), "description": clip(&entry.description(), chars)}));
+        let mut found = json!({"tools": Value::from_iter(tools), "total": total});
+        let stand_ins = shelves.0.iter().filter(|(link, _)| link.catalog().is_some_and(|offer| offer.is_stand_in));
+        let logins = Vec::from_iter(stand_ins.flat_map(|(_, shelf)| &shelf.entries).map(|entry| entry.name(naming)));
+        if !logins.is_empty() {
+            found["moreAfterLogin"] = json!(logins[..logins.len().min(MAX_RESULTS)]);
+        }
+        found.to_string()
+    };
+    Ok(adapt::own(&json!({"content": [{"type": "text", "text": found}]}).to_string(), request))
+}
+
+/// The start of a result's text, if the whole is over the budget.
+pub fn cut(answer: &Answer, request: &Request) -> Option<String> {
+    let limit = request.origin.endpoint.toolset.as_ref()?.spec.budget.result_chars?;
+    let (text, true) = answer.text(limit as usize) else { return None };
+    let note = format!("The result was cut to {limit} characters. Ask for less if you need the rest.");
+    let whole = answer.reply(|_| {}).ok()?;
+    let mut result = Object::of(Some(&whole));
+    result.retain(|key, _| matches!(key, "isError" | "_meta"));
+    result.set("content", json!([{"type": "text", "text": text}, {"type": "text", "text": note}]).to_string());
+    result.edit("_meta", |fields| fields.set(BUDGET_KEY, r#"{"truncated":true}"#));
+    Some(adapt::own(&result.to_json(), request))
+}

@@ -1,0 +1,139 @@
+//! Servers: their specs, status, logs and definitions.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::NoContent;
+use mcplane_crds::{Kind, McpServerSpec};
+use mcplane_gateway::admin::{Definitions, SecretChanges};
+use mcplane_gateway::identity::Auth;
+use mcplane_gateway::servers::{ServerView, Tested};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Shared;
+use super::page::{Page, Paging};
+use crate::server::extract::{Body, Name, Path, Query};
+use crate::server::{Admin, ApiResult, Bearer};
+
+pub async fn list(
+    State(gateway): Shared,
+    Bearer(Auth { caller, .. }): Bearer,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Json<Page<ServerView>>> {
+    let snapshot = gateway.connections.snapshot();
+    let page = paging.page(gateway.servers(&snapshot, &caller)?)?;
+    Ok(Json(page.map(|planned| gateway.view(&snapshot, planned, &caller))))
+}
+
+pub async fn get(State(gateway): Shared, auth: Bearer, Path(Name { name }): Path<Name>) -> ApiResult<Json<ServerView>> {
+    Ok(Json(gateway.server(&auth.caller, &name)?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(example = json!({
+    "spec": {"remote": {
+        "url": "https://tickets.example.com/mcp",
+        "bearerToken": {"secretKeyRef": {"name": "tickets", "key": "token"}},
+    }},
+    "secrets": {"token": "replace-me"},
+}))]
+pub struct ServerRequest {
+    /// Without `enabled`, a new server is disabled and an existing one stays as it is.
+    #[schemars(with = "McpServerSpec")]
+    spec: Value,
+    /// Stored as the Secret that has the server's name. An omitted key is kept, and null clears one.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Option<String>>")]
+    secrets: SecretChanges,
+}
+
+pub async fn put(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+    Body(request): Body<ServerRequest>,
+) -> ApiResult<Json<ServerView>> {
+    gateway.put_server(&auth.caller, &name, request.spec, request.secrets).await?;
+    Ok(Json(gateway.server(&auth.caller, &name)?))
+}
+
+pub async fn delete(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+) -> ApiResult<NoContent> {
+    gateway.delete(&auth.caller, Kind::McpServer, &name).await?;
+    Ok(NoContent)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TrialRequest {
+    /// By default, the stored spec.
+    #[schemars(with = "Option<McpServerSpec>")]
+    spec: Option<Value>,
+    /// As in a PUT, and not kept.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Option<String>>")]
+    secrets: SecretChanges,
+}
+
+pub async fn test(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+    Body(request): Body<TrialRequest>,
+) -> ApiResult<Json<Tested>> {
+    Ok(Json(gateway.test_server(&auth.caller, &name, request.spec, request.secrets).await?.into()))
+}
+
+pub async fn connect(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+) -> ApiResult<Json<ServerView>> {
+    gateway.connect(&auth.caller, &name).await?;
+    Ok(Json(gateway.server(&auth.caller, &name)?))
+}
+
+pub async fn disconnect(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+) -> ApiResult<Json<ServerView>> {
+    gateway.set_enabled(&auth.caller, &name, false).await?;
+    Ok(Json(gateway.server(&auth.caller, &name)?))
+}
+
+pub async fn logs(State(gateway): Shared, _: Admin, Path(Name { name }): Path<Name>) -> ApiResult<Json<Page<String>>> {
+    Ok(Json(Page::whole(gateway.logs(&name).await?)))
+}
+
+pub async fn definitions(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+) -> ApiResult<Json<Definitions>> {
+    Ok(Json(gateway.definitions(&auth.caller, &name).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Acceptance {
+    /// The `digest` of the definitions that were reviewed.
+    digest: String,
+}
+
+pub async fn accept(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+    Body(Acceptance { digest }): Body<Acceptance>,
+) -> ApiResult<Json<ServerView>> {
+    gateway.accept_definitions(&auth.caller, &name, &digest).await?;
+    Ok(Json(gateway.server(&auth.caller, &name)?))
+}

@@ -1,0 +1,233 @@
+//! Tools for agents inside an application. What comes back goes straight to a model, so it has a budget.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::State;
+use http::HeaderMap;
+use mcplane_crds::server::Trust;
+use mcplane_gateway::pipeline::{Call, Conversation, arguments_of};
+use mcplane_gateway::problem::Code;
+use mcplane_gateway::toolset::{Entry, clip};
+use mcplane_mcp::json::Object;
+use mcplane_upstream::catalog::Naming;
+use mcplane_upstream::connection::Link;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Shared;
+use super::page::{Page, Paging};
+use super::written::Written;
+use crate::server::extract::{Body, Name, Path, Query};
+use crate::server::{ApiResult, Bearer, hold_until_sent};
+
+const PAGE_TOOLS: u32 = 40;
+const DESCRIPTION_CHARS: usize = 300;
+const TEXT_CHARS: usize = 4000;
+const MAX_NAME_CHARS: usize = 128;
+
+type Raw = Box<RawValue>;
+
+pub fn raw(json: String) -> Raw {
+    RawValue::from_string(json).unwrap_or_else(|_| RawValue::NULL.to_owned())
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ToolFilter {
+    /// Only this server's tools.
+    server: Option<String>,
+    /// Only this toolset's. A token that is confined to one gets its own.
+    toolset: Option<String>,
+    /// A task. The toolset's tools are ranked against it.
+    q: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Through {
+    /// The toolset that the name is from.
+    toolset: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Tools {
+    #[serde(flatten)]
+    page: Page<ToolView>,
+    /// How many of each server's tools the toolset's budget has cut from the list.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", default)]
+    omitted: BTreeMap<String, usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Tool")]
+pub struct ToolView {
+    /// The name to call it by.
+    name: String,
+    server: String,
+    /// The server's own name for it.
+    tool: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<String>,
+    /// At most 300 characters.
+    description: String,
+    full_description: String,
+    /// Whether it is exempt from write review.
+    read_only: bool,
+    /// Whether its server is untrusted.
+    external: bool,
+    #[schemars(with = "Value")]
+    input_schema: Option<Raw>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Value>")]
+    output_schema: Option<Raw>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Value>")]
+    annotations: Option<Raw>,
+}
+
+fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
+    let (tool, whole) = (&entry.tool, entry.description());
+    let fields = tool.shown.fields();
+    let part = |key| fields.get(key).map(|json| raw(json.into()));
+    ToolView {
+        name: entry.name(Naming::Full).into(),
+        server: link.server().name().into(),
+        tool: tool.shown.name.clone(),
+        title: fields.text("title").map(Into::into),
+        description: clip(&whole, description_chars),
+        full_description: whole,
+        read_only: tool.read_only,
+        external: link.server().spec.trust == Trust::Untrusted,
+        input_schema: part("inputSchema"),
+        output_schema: part("outputSchema"),
+        annotations: part("annotations"),
+    }
+}
+
+pub async fn list(
+    State(gateway): Shared,
+    auth: Bearer,
+    Query(paging): Query<Paging>,
+    Query(filter): Query<ToolFilter>,
+) -> ApiResult<Json<Tools>> {
+    let Some(toolset) = gateway.toolset(&auth.caller, filter.toolset.as_deref())? else {
+        if filter.q.is_some() {
+            return Err(Code::InvalidRequest.because("q searches a toolset: name one with toolset.").into());
+        }
+        let links = gateway.visible(&auth.caller, filter.server.as_deref()).await;
+        let mut tools = Vec::new();
+        for link in &links {
+            tools.extend(link.catalog().iter().flat_map(|offer| &offer.tools).map(|tool| (link, tool.clone())));
+        }
+        let page =
+            paging.page_of(PAGE_TOOLS, tools)?.map(|(link, tool)| view(link, &Entry::plain(tool), DESCRIPTION_CHARS));
+        return Ok(Json(Tools { page, omitted: BTreeMap::new() }));
+    };
+    let (shelves, budget) =
+        (gateway.shelves(&auth.caller, &toolset, filter.server.as_deref()).await, toolset.spec.budget);
+    let (tools, omitted) = match &filter.q {
+        Some(query) => {
+            let wanted = budget.tools.map_or(usize::MAX, |most| most as usize);
+            (shelves.search(query, Naming::Full, wanted).await.1, BTreeMap::new())
+        }
+        None => shelves.within(budget.tools),
+    };
+    let chars = budget.description_chars.map_or(DESCRIPTION_CHARS, |chars| chars as usize);
+    Ok(Json(Tools { page: paging.page_of(PAGE_TOOLS, tools)?.map(|(link, entry)| view(link, entry, chars)), omitted }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallRequest {
+    /// An object, or a string that holds one.
+    #[schemars(with = "Option<Value>", extend("type" = ["object", "string", "null"]))]
+    arguments: Option<Raw>,
+    /// Passed on to the server. It can name the conversation.
+    #[serde(rename = "_meta")]
+    #[schemars(with = "Option<Value>")]
+    meta: Option<Raw>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CallReply {
+    /// At most 4,000 characters of the result, inside the label if the server is untrusted.
+    text: String,
+    truncated: bool,
+    is_error: bool,
+    /// Whether the server is untrusted.
+    external: bool,
+    /// The whole MCP result, redacted and labelled.
+    #[schemars(with = "Value", required)]
+    result: Option<Raw>,
+}
+
+pub async fn call(
+    State(gateway): Shared,
+    auth: Bearer,
+    headers: HeaderMap,
+    Path(Name { name }): Path<Name>,
+    Query(Through { toolset }): Query<Through>,
+    Body(request): Body<CallRequest>,
+) -> ApiResult<Written<CallReply>> {
+    let meta = Object::of(request.meta.as_deref().map(RawValue::get));
+    let conversation = Conversation::of(&auth.caller, &headers, &meta, &gateway.desired())?;
+    let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
+    let answer =
+        gateway.call_tool(&auth, &conversation, toolset.as_deref(), &name, &arguments, &meta.to_json()).await?;
+    hold_until_sent(&answer);
+    let budget =
+        gateway.toolset(&auth.caller, toolset.as_deref()).ok().flatten().and_then(|set| set.spec.budget.result_chars);
+    let (text, truncated) = answer.text(budget.map_or(TEXT_CHARS, |chars| chars as usize));
+    let result = answer.reply(|_| {}).unwrap_or_else(|error| {
+        let message = Object::of(Some(&error)).text("message").unwrap_or_default().into_owned();
+        let content = json!([{"type": "text", "text": message}]);
+        format!(r#"{{"content":{content},"isError":true,"_meta":{{"dev.mcplane/serverError":{error}}}}}"#)
+    });
+    let reply = CallReply { text, truncated, is_error: answer.is_error, external: answer.is_untrusted(), result: None };
+    Ok(Written::with(&reply, "result", &result))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReviewRequest {
+    /// The application's name for what it is about to do.
+    #[schemars(length(min = 1, max = MAX_NAME_CHARS))]
+    tool: String,
+    #[schemars(with = "Option<Value>", extend("type" = ["object", "string", "null"]))]
+    arguments: Option<Raw>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Reviewed {
+    /// Always true: a write that may not go ahead is refused like a tool call.
+    allowed: bool,
+}
+
+pub async fn review(
+    State(gateway): Shared,
+    auth: Bearer,
+    headers: HeaderMap,
+    Body(request): Body<ReviewRequest>,
+) -> ApiResult<Json<Reviewed>> {
+    if !(1..=MAX_NAME_CHARS).contains(&request.tool.chars().count()) {
+        return Err(Code::InvalidRequest.because(format!("tool must have 1 to {MAX_NAME_CHARS} characters.")).into());
+    }
+    let conversation = Conversation::of(&auth.caller, &headers, &Object::default(), &gateway.desired())?;
+    let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
+    let call = Call {
+        auth: &auth,
+        conversation: &conversation,
+        method: "review",
+        server: "",
+        name: &request.tool,
+        naming: Naming::Own,
+        arguments: &arguments,
+        mirror: None,
+        toolset: None,
+    };
+    gateway.review(&call).await?;
+    Ok(Json(Reviewed { allowed: true }))
+}

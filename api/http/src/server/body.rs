@@ -1,0 +1,51 @@
+//! Request bodies, within limits.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use http_body_util::BodyExt;
+use mcplane_gateway::problem::{Code, Result};
+use tokio::time::timeout;
+
+use super::connection::count_body;
+
+const MAX_BYTES: usize = 8 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A body that declares a length above the limit is refused unread.
+pub async fn read_text(mut body: Body) -> Result<String> {
+    let too_large =
+        || Code::TooLarge.because(format!("The request is larger than the limit of {} MiB.", MAX_BYTES >> 20));
+    if body.size_hint().lower() > MAX_BYTES as u64 {
+        return Err(too_large());
+    }
+    let read = async {
+        let (mut whole, mut shares) = (Vec::new(), Vec::new());
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| Code::InvalidRequest.because("The request's body broke off."))?;
+            let Ok(chunk) = frame.into_data() else { continue };
+            let length = whole.len() + chunk.len();
+            if length > MAX_BYTES {
+                return Err(too_large());
+            }
+            shares.extend(count_body(whole.len(), length)?);
+            if whole.is_empty() && body.is_end_stream() {
+                return Ok(chunk);
+            }
+            whole.extend_from_slice(&chunk);
+        }
+        Ok(whole.into())
+    };
+    let bytes = in_time(read).await??;
+    let text = simdutf8::basic::from_utf8(&bytes);
+    let text = text.map_err(|_| Code::InvalidRequest.because("The request's body is not UTF-8."))?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into())
+}
+
+/// Bounds the reading of a body.
+pub async fn in_time<T>(read: impl Future<Output = T>) -> Result<T> {
+    timeout(READ_TIMEOUT, read).await.map_err(|_| {
+        Code::InvalidRequest
+            .because(format!("The request's body did not come within {} seconds.", READ_TIMEOUT.as_secs()))
+    })
+}

@@ -1,0 +1,93 @@
+//! Extractors whose refusals are problem documents.
+
+use aide::OperationInput;
+use aide::generate::GenContext;
+use aide::openapi::Operation;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use http::request::Parts;
+use mcplane_gateway::pipeline::check_json;
+use mcplane_gateway::problem::Code;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{ApiError, ApiResult};
+use crate::server::read_text;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Name {
+    pub name: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Id {
+    pub id: String,
+}
+
+macro_rules! from_parts {
+    ($name:ident) => {
+        pub struct $name<T>(pub T);
+
+        impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for $name<T> {
+            type Rejection = ApiError;
+
+            async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
+                let extracted = axum::extract::$name::from_request_parts(parts, state).await;
+                Ok(Self(extracted.map_err(|error| Code::InvalidRequest.because(error.body_text()))?.0))
+            }
+        }
+
+        impl<T: JsonSchema> OperationInput for $name<T> {
+            fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+                axum::extract::$name::<T>::operation_input(context, operation);
+            }
+        }
+    };
+}
+
+from_parts!(Path);
+from_parts!(Query);
+
+/// A JSON object. No body counts as an empty one.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
+        let text = read_text(request.into_body()).await?;
+        let json = Some(text.trim()).filter(|json| !json.is_empty()).unwrap_or("{}");
+        if !json.starts_with('{') {
+            return Err(Code::InvalidRequest.because("The body must be a JSON object.").into());
+        }
+        check_json(json)?;
+        serde_json::from_str(json)
+            .map(Self)
+            .map_err(|error| Code::InvalidRequest.because(format!("The body is not valid: {error}.")).into())
+    }
+}
+
+impl<T: DeserializeOwned + JsonSchema> OperationInput for Body<T> {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        axum::Json::<T>::operation_input(context, operation);
+        if let Some(body) = operation.request_body.as_mut().and_then(|body| body.as_item_mut()) {
+            body.required = serde_json::from_str::<T>("{}").is_err();
+        }
+    }
+}
+
+pub struct Text(pub String);
+
+impl<S: Send + Sync> FromRequest<S> for Text {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
+        Ok(Self(read_text(request.into_body()).await?))
+    }
+}
+
+impl OperationInput for Text {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        String::operation_input(context, operation);
+    }
+}

@@ -1,0 +1,70 @@
+//! OAuth metadata: how an MCP client with no token finds out where to get one (RFC 9728), and how a server's provider
+//! finds out who mcplane is.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::routing::get;
+use axum::{Json, Router};
+use http::{HeaderMap, HeaderValue};
+use mcplane_crds::instance::IdentityProvider;
+use mcplane_gateway::accounts;
+use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::problem::Code;
+use serde_json::{Value, json};
+
+use super::ApiResult;
+
+const PATH: &str = "/.well-known/oauth-protected-resource";
+
+pub fn router() -> Router<Arc<Gateway>> {
+    let paths = ["", "/mcp", "/mcp/{*endpoint}"];
+    let router = Router::new().route(accounts::CLIENT_PATH, get(introduce));
+    paths.into_iter().fold(router, |router, path| router.route(&[PATH, path].concat(), get(describe)))
+}
+
+async fn introduce(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> ApiResult<Json<Value>> {
+    Ok(Json(accounts::client_document(&gateway.site.base_url(gateway.site.check(&headers)?))))
+}
+
+fn scopes(providers: &[IdentityProvider]) -> BTreeSet<&str> {
+    providers.iter().flat_map(|provider| &provider.scopes).map(String::as_str).collect()
+}
+
+/// All MCP endpoints are one resource, so that one audience serves them all.
+async fn describe(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> ApiResult<Json<Value>> {
+    let (base, desired) = (gateway.site.base_url(gateway.site.check(&headers)?), gateway.desired());
+    let providers = desired.identity_providers();
+    if providers.is_empty() {
+        return Err(Code::NotFound
+            .because("This instance has no identity provider. Use a token that it issued.")
+            .into());
+    }
+    let mut issuers: Vec<_> = providers.iter().map(|provider| &provider.issuer).collect();
+    issuers.dedup();
+    let mut document = json!({
+        "resource": format!("{base}/mcp"),
+        "resource_name": "mcplane",
+        "authorization_servers": issuers,
+        "bearer_methods_supported": ["header"],
+    });
+    if !scopes(providers).is_empty() {
+        document["scopes_supported"] = json!(scopes(providers));
+    }
+    Ok(Json(document))
+}
+
+/// What `WWW-Authenticate` adds where there is a provider to log in at.
+pub fn pointer(gateway: &Gateway, host: Option<&HeaderValue>) -> String {
+    let desired = gateway.desired();
+    let Some(first) = desired.identity_providers().first() else { return String::new() };
+    let mut pointer = format!(r#", resource_metadata="{}{PATH}/mcp""#, gateway.site.base_url(host));
+    // Clients log in at the first provider. RFC 6749 keeps from a scope whatever would break this header.
+    let is_scope = |scope: &&str| scope.bytes().all(|byte| byte.is_ascii_graphic() && !br#""\"#.contains(&byte));
+    let scopes: Vec<_> = first.scopes.iter().map(String::as_str).filter(is_scope).collect();
+    if !scopes.is_empty() {
+        pointer += &format!(r#", scope="{}""#, scopes.join(" "));
+    }
+    pointer
+}
