@@ -1,4 +1,7 @@
+use serde_json::{from_value, json};
+
 use super::*;
+use crate::McpServerSpec;
 
 const SERVER: &str = "apiVersion: mcplane.dev/v1alpha1\nkind: McpServer\nmetadata: {name: memory}\n";
 const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: memory}\n";
@@ -21,7 +24,7 @@ fn files_as_people_save_them_read_the_same() {
         clean.replace("stringData: {key: value}", "data: {key: dmFsdWU=}\ntype: Opaque"),
         clean.replace("  stdio:\n", "  remote:\n  stdio:\n    args:\n"),
         clean.replacen("{name: memory}", "{name: memory, uid: x, generation: 7}\nstatus: {toolCount: 9}", 1),
-        serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string(),
+        json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string(),
     ];
     for variant in variants {
         assert_eq!(parse(&variant), Ok(expected.clone()), "{variant}");
@@ -92,7 +95,7 @@ fn a_secret_that_is_read_as_a_key_is_placed_and_not_quoted() {
             let found = faults(&format!("{SECRET}{section}: {{a: YQ==,\n  {slip}}}\n"));
             assert!(found.starts_with("5:") && !found.contains("4815162342"), "{slip} gave {found}");
         }
-        let object = serde_json::json!({"apiVersion": "v1", "kind": "Secret", section: {"t:4815162342": null}});
+        let object = json!({"apiVersion": "v1", "kind": "Secret", section: {"t:4815162342": null}});
         assert_eq!(decode(object).unwrap_err()[0].field, section);
     }
 }
@@ -107,4 +110,20 @@ fn a_manifest_over_a_limit_is_told_which() {
         let found = faults(&text);
         assert!(found.ends_with(limit), "{found}");
     }
+}
+
+#[test]
+fn variables_that_double_each_other_are_refused_and_never_spelled_out() {
+    let spec = |first: &str| {
+        let doubled = (0..200).map(|at| json!({"name": "A", "value": if at == 0 { first } else { "$(A)$(A)" }}));
+        json!({"stdio": {"command": ["a", "$(A)"], "env": doubled.collect::<Value>()}})
+    };
+    let program = |first| from_value::<McpServerSpec>(spec(first)).unwrap().program();
+    assert_ne!(program("x"), program("y"));
+    let server =
+        json!({"apiVersion": crate::API_VERSION, "kind": "McpServer", "metadata": {"name": "a"}, "spec": spec("x")});
+    let faults = decode(server).unwrap_err();
+    assert!(
+        faults[0].to_string().ends_with("spec.stdio: its $(NAME) references expand to more than the limit of 8 MiB")
+    );
 }

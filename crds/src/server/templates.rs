@@ -95,26 +95,9 @@ impl Remote {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, from_value, json};
+    use serde_json::{from_value, json};
 
-    use crate::{McpServerSpec, manifest};
-
-    #[test]
-    fn variables_that_double_each_other_are_refused_and_never_spelled_out() {
-        let spec = |first: &str| {
-            let doubled = (0..200).map(|at| json!({"name": "A", "value": if at == 0 { first } else { "$(A)$(A)" }}));
-            json!({"stdio": {"command": ["a", "$(A)"], "env": doubled.collect::<Value>()}})
-        };
-        let program = |first| from_value::<McpServerSpec>(spec(first)).unwrap().program();
-        assert_ne!(program("x"), program("y"));
-        let server = json!({"apiVersion": crate::API_VERSION, "kind": "McpServer", "metadata": {"name": "a"}, "spec": spec("x")});
-        let faults = manifest::decode(server).unwrap_err();
-        assert!(
-            faults[0]
-                .to_string()
-                .ends_with("spec.stdio: its $(NAME) references expand to more than the limit of 8 MiB")
-        );
-    }
+    use crate::McpServerSpec;
 
     #[test]
     fn a_url_is_not_spelled_out_past_what_can_be_dialled() {

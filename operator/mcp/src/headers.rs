@@ -13,7 +13,7 @@ pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 pub const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
-/// Ours, sent only to a sidecar: the [`Owner`](crate::client::Owner) of a request.
+/// Ours, sent only to a sidecar: identifies the caller of a request.
 pub const OWNER: HeaderName = HeaderName::from_static("mcplane-owner");
 
 const ANNOTATION: &str = "x-mcp-header";

@@ -4,25 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::Failure;
+pub use crate::backoff::delays;
+use crate::backoff::{FIRST_DELAY, MAX_DELAY, STABLE_AFTER};
 use crate::client::{Client, Features, Greeting};
-
-const FIRST_DELAY: Duration = Duration::from_millis(500);
-const MAX_DELAY: Duration = Duration::from_secs(60);
-/// A connection that lasted this long was healthy, and the delays start over.
-pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(30);
-
-/// The pauses between attempts: doubling, with jitter, up to a minute.
-pub fn delays() -> impl Iterator<Item = Duration> + Send {
-    let builder = ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(MAX_DELAY);
-    builder.without_max_times().with_jitter().build().map(|delay| delay.min(MAX_DELAY))
-}
+use crate::transport::http::Peer;
+use crate::transport::streamable::Streamable;
+use crate::transport::{Remote, sse};
 
 /// A way to get a connection.
 #[async_trait]
@@ -37,6 +30,25 @@ pub trait Source: Send + 'static {
     /// Cleans up after a connection or an attempt, and may know better why it failed.
     async fn close(&mut self, failure: Failure) -> Failure {
         failure
+    }
+}
+
+/// Tries Streamable HTTP, and falls back on HTTP+SSE.
+#[async_trait]
+impl Source for Remote {
+    async fn connect(&mut self, greeting: Greeting) -> Result<Client, Failure> {
+        let peer = Arc::new(Peer::new(&self.endpoint, &self.pool)?);
+        // A slow provider must not pass for a server that ignores the probe.
+        if let Some(credential) = self.endpoint.credential.clone() {
+            credential.header(None).await?;
+        }
+        match Client::connect(Box::new(Streamable::new(peer.clone())), None, greeting).await {
+            Err(failure @ Failure::Status(400 | 404..=406 | 415 | 501)) => {
+                let (transport, frames) = sse::open(peer).await.map_err(|_| failure)?;
+                Client::connect(Box::new(transport), Some(frames), greeting).await
+            }
+            outcome => outcome,
+        }
     }
 }
 

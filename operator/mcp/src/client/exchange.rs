@@ -86,6 +86,7 @@ impl Exchange {
             headers.extend(headers::name_of(method, &params).map(|name| (headers::NAME, headers::encode(&name))));
         }
         let body = rpc::request(id, method, &params.to_json());
+        let owner = owner.map(|owner| owner.0);
         let given = Reservation::new(budget.clone());
         let response = Some(wire.transport.send(Outgoing { body, version, headers, owner, is_request: true, budget }));
         let deadline = Instant::now() + timeouts.total.max(timeouts.silence);

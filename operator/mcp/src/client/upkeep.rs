@@ -10,9 +10,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::wire::Wire;
 use super::{Client, Event, Exchange, Hello, List, Notice, Request, Timeouts};
+use crate::backoff::{STABLE_AFTER, delays};
 use crate::json::Object;
 use crate::rpc::{self, code};
-use crate::supervisor::{STABLE_AFTER, delays};
 use crate::transport::Frame;
 use crate::{Failure, Version};
 

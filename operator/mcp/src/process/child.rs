@@ -13,9 +13,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::group::Group;
-use super::{Launch, Log, Watchdog};
+use super::{Launch, Log, Watchdog, stdio};
 use crate::Failure;
-use crate::transport::{Frames, stdio};
+use crate::transport::Frames;
 
 /// How long a server gets to leave after its input closes, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);

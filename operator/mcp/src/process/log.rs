@@ -31,7 +31,7 @@ impl Log {
         self.tail.lock().iter().cloned().collect()
     }
 
-    pub(crate) fn push(&self, line: &str) {
+    pub(super) fn push(&self, line: &str) {
         let line = (self.redactor)().text(line);
         let line = line[..line.floor_char_boundary(MAX_LINE_BYTES)].trim_end();
         if line.is_empty() {

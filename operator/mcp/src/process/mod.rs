@@ -5,6 +5,7 @@ mod environment;
 mod group;
 mod listener;
 mod log;
+mod stdio;
 mod watchdog;
 
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! What the two HTTP transports share, and the choice between them.
+//! What the two HTTP transports share.
 
 use std::sync::Arc;
 
@@ -11,12 +11,9 @@ use http_body_util::BodyExt;
 use url::{Position, Url};
 
 use super::pool::{self, Response, Sender};
-use super::streamable::Streamable;
-use super::{Pool, lines, sse};
+use super::{Pool, lines};
 use crate::budget::Reservation;
-use crate::client::{Client, Greeting};
 use crate::egress::Egress;
-use crate::supervisor::Source;
 use crate::{Failure, MAX_MESSAGE_BYTES};
 
 const MIN_BLOCK_BYTES: usize = 16 << 10;
@@ -47,25 +44,7 @@ pub struct Remote {
     pub pool: Arc<Pool>,
 }
 
-#[async_trait]
-impl Source for Remote {
-    async fn connect(&mut self, greeting: Greeting) -> Result<Client, Failure> {
-        let peer = Arc::new(Peer::new(&self.endpoint, &self.pool)?);
-        // A slow provider must not pass for a server that ignores the probe.
-        if let Some(credential) = self.endpoint.credential.clone() {
-            credential.header(None).await?;
-        }
-        match Client::connect(Box::new(Streamable::new(peer.clone())), None, greeting).await {
-            Err(failure @ Failure::Status(400 | 404..=406 | 415 | 501)) => {
-                let (transport, frames) = sse::open(peer).await.map_err(|_| failure)?;
-                Client::connect(Box::new(transport), Some(frames), greeting).await
-            }
-            outcome => outcome,
-        }
-    }
-}
-
-pub(super) struct Peer {
+pub(crate) struct Peer {
     sender: Sender,
     pub endpoint: Endpoint,
     pub uri: Uri,
@@ -74,7 +53,7 @@ pub(super) struct Peer {
 }
 
 /// It can be sent again, after a redirect or with a newer token.
-pub(super) struct Request {
+pub(crate) struct Request {
     method: Method,
     uri: Uri,
     pub headers: Vec<(HeaderName, HeaderValue)>,
@@ -105,7 +84,7 @@ impl Request {
 }
 
 impl Peer {
-    fn new(endpoint: &Endpoint, pool: &Pool) -> Result<Self, Failure> {
+    pub fn new(endpoint: &Endpoint, pool: &Pool) -> Result<Self, Failure> {
         let Endpoint { url, egress, is_sidecar, .. } = endpoint;
         let mut headers = endpoint.headers.clone();
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(pool::USER_AGENT));

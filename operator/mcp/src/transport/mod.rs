@@ -1,13 +1,12 @@
 //! Moves messages to and from a server. A transport knows framing and nothing of what the messages mean.
 
 pub mod events;
-mod http;
+pub(crate) mod http;
 pub mod lines;
 mod pool;
 pub mod salvage;
-mod sse;
-pub(crate) mod stdio;
-mod streamable;
+pub(crate) mod sse;
+pub(crate) mod streamable;
 
 use std::sync::Arc;
 
@@ -16,7 +15,6 @@ use futures::stream::BoxStream;
 
 pub use self::http::{Credential, Endpoint, Remote, body};
 pub use self::pool::{Pool, classify, is_loopback};
-use crate::client::Owner;
 use crate::{Failure, MemoryBudget, Version};
 
 pub(crate) enum Frame {
@@ -33,7 +31,8 @@ pub(crate) struct Outgoing {
     /// Unknown until a handshake has settled it.
     pub version: Option<Version>,
     pub headers: HeaderMap,
-    pub owner: Option<Owner>,
+    /// Identifies the caller to a sidecar.
+    pub owner: Option<u64>,
     pub is_request: bool,
     /// For what comes back on the message's own response.
     pub budget: Option<Arc<dyn MemoryBudget>>,

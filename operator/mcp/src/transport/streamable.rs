@@ -71,7 +71,7 @@ impl Transport for Streamable {
         let mut request = Request::post(&peer.uri, message.body);
         request.headers.extend(message.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         if let Some(owner) = message.owner.filter(|_| peer.endpoint.is_sidecar) {
-            request.headers.push((headers::OWNER, owner.0.into()));
+            request.headers.push((headers::OWNER, owner.into()));
         }
         self.read(request, message.version, message.is_request, message.budget)
     }

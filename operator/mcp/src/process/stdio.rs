@@ -9,10 +9,10 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::lines::{Line, lines};
-use super::salvage::{id_of_reply, without_leading_colour};
-use super::{Frame, Frames, Outgoing, Transport};
-use crate::process::Log;
+use super::Log;
+use crate::transport::lines::{Line, lines};
+use crate::transport::salvage::{id_of_reply, without_leading_colour};
+use crate::transport::{Frame, Frames, Outgoing, Transport};
 use crate::{Failure, MAX_MESSAGE_BYTES, json, rpc};
 
 /// The most that may wait for a child which is not reading.
