@@ -26,10 +26,10 @@ pub fn admits(instance: Option<&McpInstance>, isolation: Isolation, server: &Mcp
         || !is_claimed(instance)
         || (isolation == Isolation::Pod
             && !origin::is_from_api(&server.metadata)
-            && instance.is_some_and(|instance| is_excepted(instance, server)))
+            && instance.is_some_and(|instance| is_allowed(instance, server)))
 }
 
-fn is_excepted(instance: &McpInstance, server: &McpServer) -> bool {
+fn is_allowed(instance: &McpInstance, server: &McpServer) -> bool {
     let home = instance.metadata.namespace.as_deref();
     instance.spec.allowed_stdio_servers.iter().any(|allowed| {
         allowed.name == server.name() && allowed.namespace.as_deref().or(home) == server.metadata.namespace.as_deref()

@@ -4,7 +4,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Span, yes};
+use crate::{Span, default_true};
 
 /// The name of the one `McpInstance`.
 pub const NAME: &str = "default";
@@ -20,7 +20,7 @@ pub const NAME: &str = "default";
 #[serde(rename_all = "camelCase")]
 pub struct McpInstanceSpec {
     /// False stops every server, hides every tool and refuses every call.
-    #[serde(default = "yes")]
+    #[serde(default = "default_true")]
     pub enabled: bool,
     /// Who answers for this instance. Setting it claims the instance: others can sign in, and stdio servers stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -101,7 +101,7 @@ pub struct Principals {
 }
 
 /// Whether a caller is among the named subjects or in one of the named groups.
-pub(crate) fn names(subjects: &[String], groups: &[String], subject: &str, memberships: &[String]) -> bool {
+pub(crate) fn includes_caller(subjects: &[String], groups: &[String], subject: &str, memberships: &[String]) -> bool {
     subjects.iter().any(|named| named == subject) || groups.iter().any(|group| memberships.contains(group))
 }
 
@@ -111,7 +111,7 @@ impl Principals {
     }
 
     pub fn include(&self, subject: &str, groups: &[String]) -> bool {
-        names(&self.subjects, &self.groups, subject, groups)
+        includes_caller(&self.subjects, &self.groups, subject, groups)
     }
 }
 
@@ -130,7 +130,8 @@ pub struct RoleBinding {
 impl McpInstanceSpec {
     /// The highest role that a binding gives this caller.
     pub fn role_of(&self, subject: &str, groups: &[String]) -> Role {
-        let bound = self.role_bindings.iter().filter(|bound| names(&bound.subjects, &bound.groups, subject, groups));
+        let bound =
+            self.role_bindings.iter().filter(|bound| includes_caller(&bound.subjects, &bound.groups, subject, groups));
         bound.map(|binding| binding.role).max().unwrap_or(Role::Guest)
     }
 }

@@ -28,6 +28,6 @@ pub use toolset::{McpToolset, McpToolsetSpec};
 /// The `apiVersion` of every kind in this crate.
 pub const API_VERSION: &str = "mcplane.dev/v1alpha1";
 
-fn yes() -> bool {
+fn default_true() -> bool {
     true
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Span;
-use crate::instance::names;
+use crate::instance::includes_caller;
 
 /// Decisions made in advance. Outside the instance's namespace a policy reaches only the servers of its own.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,6 +109,7 @@ pub struct StandingGrant {
 
 impl StandingGrant {
     pub fn covers(&self, server: &str, subject: &str, groups: &[String]) -> bool {
-        self.servers.iter().any(|named| named == server) && names(&self.subjects, &self.groups, subject, groups)
+        self.servers.iter().any(|named| named == server)
+            && includes_caller(&self.subjects, &self.groups, subject, groups)
     }
 }

@@ -1,5 +1,3 @@
-use std::fmt;
-
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
 use kube::CustomResourceExt;
 use kube::core::ObjectMeta;
@@ -10,7 +8,9 @@ use serde_json::{Value, json};
 use crate::{API_VERSION, McpInstance, McpPolicy, McpServer, McpToolset, Secret};
 
 /// The kinds that a manifest may hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 pub enum Kind {
     McpInstance,
     McpPolicy,
@@ -25,12 +25,6 @@ impl Kind {
             Self::Secret => "v1",
             Self::McpInstance | Self::McpPolicy | Self::McpServer | Self::McpToolset => API_VERSION,
         }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, formatter)
     }
 }
 

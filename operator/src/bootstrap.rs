@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1;
 use kube::api::{Patch, PatchParams, PostParams};
 use mcplane_crds::{McpInstance, McpInstanceSpec, Secret, instance};
 use mcplane_kube::bootstrap::{KEY_SECRET, Keyring, TOKENS_SECRET, text};
-use mcplane_kube::{Cluster, OPERATOR, bounded, unless_overtaken};
+use mcplane_kube::{Cluster, OPERATOR, bounded, ignore_race};
 use mcplane_mcp::supervisor::delays;
 use mcplane_plan::keys::{ADMIN_TOKEN, AGENT_TOKEN, KEY, new_key, new_token};
 use serde_json::json;
@@ -49,7 +49,7 @@ async fn create_missing(
         || cluster.api::<Lease>(&cluster.home).get_opt(OPERATOR).await?.is_some();
     if !has_run {
         let instance = McpInstance::new(instance::NAME, McpInstanceSpec::default());
-        unless_overtaken(cluster.api(&cluster.home).create(&PostParams::default(), &instance).await)?;
+        ignore_race(cluster.api(&cluster.home).create(&PostParams::default(), &instance).await)?;
     }
     if has_own_secret {
         return Ok(());
@@ -83,7 +83,7 @@ async fn fill(
     let metadata = json!({"name": name, "resourceVersion": version, "annotations": {INSTANCE_CREATED: "true"}});
     let secret = json!({"metadata": metadata, "stringData": values});
     let api = cluster.api::<v1::Secret>(&cluster.home);
-    unless_overtaken(match seen {
+    ignore_race(match seen {
         Some(_) => api.patch(name, &PatchParams::default(), &Patch::Merge(secret)).await,
         None => {
             let secret = serde_json::from_value(secret).map_err(kube::Error::SerdeError)?;

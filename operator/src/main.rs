@@ -73,9 +73,13 @@ async fn run(Run { namespaces, pods, listen, keys_secret, logs }: Run) -> anyhow
     let host = Host::from_environment(Isolation::Pod).map_err(|fault| anyhow!(fault))?;
     let cluster = Cluster::from_pod(&namespaces).context("cannot reach Kubernetes as a pod")?;
 
-    let (stop, mut terminated) = (CancellationToken::new(), signal(SignalKind::terminate())?);
-    let guard = stop.clone().drop_guard();
-    tokio::spawn(async move { drop((terminated.recv().await, guard)) });
+    let stop = CancellationToken::new();
+    let mut terminated = signal(SignalKind::terminate())?;
+    let stopper = stop.clone();
+    tokio::spawn(async move {
+        terminated.recv().await;
+        stopper.cancel();
+    });
 
     let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     let started = CancellationToken::new();
@@ -85,9 +89,10 @@ async fn run(Run { namespaces, pods, listen, keys_secret, logs }: Run) -> anyhow
         let keyring = Keyring::start(cluster.clone(), keys_secret.as_deref());
         let (keyring, declared) = tokio::join!(keyring, Declared::start(cluster.clone()));
         tokio::spawn(bootstrap::maintain(cluster.clone(), keyring.clone(), keys_secret.is_some()));
-        (Planner::new(declared.watch(), host), Pods::start(cluster.clone(), pods, keyring.keys().await).await)
+        (declared, Pods::start(cluster.clone(), pods, keyring.keys().await).await)
     };
-    let Some((planner, pods)) = stop.run_until_cancelled(start).await else { return Ok(()) };
+    let Some((declared, pods)) = stop.run_until_cancelled(start).await else { return Ok(()) };
+    let planner = Planner::new(declared.watch(), host);
     started.cancel();
     cluster.lead(OPERATOR, stop, || workload::run(&planner, &pods)).await;
     Ok(())

@@ -27,9 +27,9 @@ const MARGIN: Duration = Duration::from_secs(1);
 pub struct Processes {
     own_secrets: OwnSecrets,
     running: Mutex<BTreeMap<Key, Running>>,
-    resting: Mutex<BTreeMap<Key, Resting>>,
+    idle: Mutex<BTreeMap<Key, Idle>>,
     awake_until: Mutex<BTreeMap<Key, Timestamp>>,
-    /// By UID, so that a server which is deleted and declared again starts afresh.
+    /// Each has its server's UID, so that a server which is deleted and declared again starts afresh.
     conditions: Mutex<BTreeMap<Key, (Option<String>, Condition)>>,
     watchdog: Arc<Watchdog>,
     stopping: TaskTracker,
@@ -43,9 +43,9 @@ struct Running {
     log: Arc<Log>,
 }
 
-struct Resting {
+struct Idle {
     /// Cancelled once the process has ended.
-    gone: CancellationToken,
+    ended: CancellationToken,
     log: Arc<Log>,
 }
 
@@ -54,9 +54,10 @@ impl Processes {
         Self { own_secrets, ..Self::default() }
     }
 
-    /// Stops every child, and waits until they are gone. The workload loop must have ended.
+    /// Stops every child, and waits until they have ended. The workload loop must have ended.
     pub async fn shut_down(&self) {
-        for running in std::mem::take(&mut *self.running.lock()).into_values() {
+        let all = std::mem::take(&mut *self.running.lock());
+        for running in all.into_values() {
             self.stopping.spawn(running.supervisor.stop());
         }
         self.stopping.close();
@@ -65,7 +66,8 @@ impl Processes {
 
     fn start(&self, planned: &Planned, predecessor: Option<Supervisor>) -> Option<Running> {
         let Ok(Target::Stdio(launch)) = &planned.target else { return None };
-        let (given, own) = (Redactor::for_lines(&planned.secrets), self.own_secrets.clone());
+        let given = Redactor::for_lines(&planned.secrets);
+        let own = self.own_secrets.clone();
         let log = Arc::new(Log::new(move || given.and(&own.load()), false));
         let process = Process::new(launch.clone(), log.clone(), Some(self.watchdog.clone()));
         let supervisor = Supervisor::start(process, planned.settings(), predecessor);
@@ -83,7 +85,7 @@ impl Processes {
 impl Runtime for Processes {
     fn existing(&self) -> Vec<Key> {
         let running: Vec<_> = self.running.lock().keys().cloned().collect();
-        running.into_iter().chain(self.resting.lock().keys().cloned()).collect()
+        running.into_iter().chain(self.idle.lock().keys().cloned()).collect()
     }
 
     async fn ensure(&self, planned: &Planned) -> Result<Health, Retry> {
@@ -94,14 +96,15 @@ impl Runtime for Processes {
                 State::Starting(Some(failure)) | State::Down(failure) => Health::of_failure(*failure, &planned.server),
             });
         }
-        // Two copies of a server may fight over a port or a file.
-        if self.resting.lock().get(&planned.key()).is_some_and(|resting| !resting.gone.is_cancelled()) {
+        // Two copies of a server may conflict over a port or a file.
+        if self.idle.lock().get(&planned.key()).is_some_and(|idle| !idle.ended.is_cancelled()) {
             return Ok(Health::starting(&planned.server));
         }
-        self.resting.lock().remove(&planned.key());
+        self.idle.lock().remove(&planned.key());
         let predecessor = self.running.lock().remove(&planned.key()).map(|running| running.supervisor);
         if let Some(running) = self.start(planned, predecessor) {
-            let (mut state, changed) = (running.supervisor.handle.state.clone(), self.changed.clone());
+            let mut state = running.supervisor.handle.state.clone();
+            let changed = self.changed.clone();
             tokio::spawn(async move {
                 while state.changed().await.is_ok() {
                     changed.notify_one();
@@ -113,29 +116,34 @@ impl Runtime for Processes {
         Ok(Health::starting(&planned.server))
     }
 
-    async fn rest(&self, planned: &Planned) -> Result<Health, Retry> {
-        // Held to the end, so that whoever wakes the server next finds the old process out of reach.
+    async fn stop_idle(&self, planned: &Planned) -> Result<Health, Retry> {
+        // The lock is held to the end, so that the next caller to wake the server cannot attach to the old process.
         let awake_until = self.awake_until.lock();
         let is_due = awake_until.get(&planned.key()).is_none_or(|until| time_until(*until).is_zero());
-        let running = is_due.then(|| self.running.lock().remove(&planned.key())).flatten();
+        if !is_due {
+            return Ok(Health::sleeping());
+        }
+        let running = self.running.lock().remove(&planned.key());
         if let Some(Running { supervisor, log, .. }) = running {
-            let (gone, stopped, changed) = (CancellationToken::new(), supervisor.stop(), self.changed.clone());
-            self.resting.lock().insert(planned.key(), Resting { gone: gone.clone(), log });
+            let ended = CancellationToken::new();
+            let stopped = supervisor.stop();
+            let changed = self.changed.clone();
+            self.idle.lock().insert(planned.key(), Idle { ended: ended.clone(), log });
             self.stopping.spawn(async move {
                 stopped.await;
-                gone.cancel();
+                ended.cancel();
                 changed.notify_one();
             });
         }
         Ok(Health::sleeping())
     }
 
-    fn bedtime(&self, planned: &Planned) -> Option<Timestamp> {
+    fn stop_time(&self, planned: &Planned) -> Option<Timestamp> {
         self.awake_until(planned)?.saturating_add(MARGIN).ok()
     }
 
     async fn remove(&self, key: &Key) -> Result<(), Retry> {
-        self.resting.lock().remove(key);
+        self.idle.lock().remove(key);
         self.conditions.lock().remove(key);
         if let Some(running) = self.running.lock().remove(key) {
             self.stopping.spawn(running.supervisor.stop());
@@ -181,7 +189,7 @@ impl Workloads for Processes {
 
     async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure> {
         let log = self.running.lock().get(&planned.key()).map(|running| running.log.clone());
-        let log = log.or_else(|| self.resting.lock().get(&planned.key()).map(|resting| resting.log.clone()));
+        let log = log.or_else(|| self.idle.lock().get(&planned.key()).map(|idle| idle.log.clone()));
         Ok(log.map(|log| log.tail()).unwrap_or_default())
     }
 

@@ -27,15 +27,16 @@ const MAX_DEPTH: u16 = 32;
 /// The parser recurses once for each operator of a chain, and an overflow would end the process.
 const PARSER_STACK_BYTES: usize = 64 << 20;
 
-/// The functions that the conditions compiled with it call.
+/// Compiles conditions, and holds the functions that they call.
 pub struct Language(Context<'static>);
 
+#[derive(Default)]
 pub struct Condition {
     expression: IdedExpr,
     pub variables: BTreeSet<&'static str>,
     /// The keys that it looks up, at any depth.
     pub keys: BTreeSet<String>,
-    /// Whether it also looks up keys that it works out, and so can see into members that it does not name.
+    /// Whether it also looks up computed keys, and so can read members that it does not name.
     pub computes_keys: bool,
 }
 
@@ -51,17 +52,14 @@ impl Default for Language {
 }
 
 impl Language {
-    /// The error says what is wrong.
     pub fn compile(&mut self, source: &str) -> Result<Condition, String> {
         let mut expression = parse(source)?;
-        let (variables, keys, computes_keys, bound) = Default::default();
-        let mut rewriter = Rewriter { context: &mut self.0, variables, keys, computes_keys, bound };
+        let mut rewriter = Rewriter { context: &mut self.0, condition: Condition::default(), bound: Vec::new() };
         rewriter.visit(&mut expression, 0)?;
-        let Rewriter { variables, keys, computes_keys, .. } = rewriter;
-        Ok(Condition { expression, variables, keys, computes_keys })
+        Ok(Condition { expression, ..rewriter.condition })
     }
 
-    /// Where the variables of one call are bound.
+    /// A scope in which to bind the variables of one call.
     pub fn scope(&self) -> Context<'_> {
         self.0.new_inner_scope()
     }
@@ -96,9 +94,8 @@ fn parse(source: &str) -> Result<IdedExpr, String> {
 
 struct Rewriter<'a> {
     context: &'a mut Context<'static>,
-    variables: BTreeSet<&'static str>,
-    keys: BTreeSet<String>,
-    computes_keys: bool,
+    /// Collects the variables and keys that the expression uses.
+    condition: Condition,
     /// The variables of the macros around the current node.
     bound: Vec<String>,
 }
@@ -110,11 +107,11 @@ fn text(node: &IdedExpr) -> Option<&str> {
     }
 }
 
-/// Whether a comparison with this can involve no two numbers.
-fn is_numberless(node: &IdedExpr) -> bool {
+/// Whether this is a literal with no number in it, so that a comparison with it is exact.
+fn is_non_numeric(node: &IdedExpr) -> bool {
     match &node.expr {
         Expr::Literal(literal) => matches!(literal, LiteralValue::String(_) | LiteralValue::Boolean(_)),
-        Expr::List(list) => list.elements.iter().all(is_numberless),
+        Expr::List(list) => list.elements.iter().all(is_non_numeric),
         _ => false,
     }
 }
@@ -133,7 +130,7 @@ impl Rewriter<'_> {
             Expr::Ident(name) if self.bound.contains(name) => {}
             Expr::Ident(name) => {
                 let unknown = || format!("there is no variable {name}; use {}", VARIABLES.join(", "));
-                self.variables.insert(VARIABLES.into_iter().find(|known| known == name).ok_or_else(unknown)?);
+                self.condition.variables.insert(VARIABLES.into_iter().find(|known| known == name).ok_or_else(unknown)?);
             }
             Expr::Select(select) => {
                 self.visit(&mut select.operand, depth)?;
@@ -143,7 +140,7 @@ impl Rewriter<'_> {
                 {
                     return Err(format!("{name} has no fields"));
                 }
-                self.keys.insert(select.field.clone());
+                self.condition.keys.insert(select.field.clone());
                 if !select.test {
                     let key =
                         IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::String(select.field.as_str().into())) };
@@ -154,7 +151,7 @@ impl Rewriter<'_> {
             Expr::Call(call) => {
                 let mut operands = call.target.as_deref_mut().into_iter().chain(&mut call.args);
                 operands.try_for_each(|operand| self.visit(operand, depth))?;
-                self.redirect(call)?;
+                self.replace_function(call)?;
             }
             Expr::List(list) => list.elements.iter_mut().try_for_each(|element| self.visit(element, depth))?,
             Expr::Map(map) => {
@@ -179,17 +176,17 @@ impl Rewriter<'_> {
     }
 
     /// Sends a call to our own function, where the interpreter's is inexact or slow.
-    fn redirect(&mut self, call: &mut CallExpr) -> Result<(), String> {
-        let has_numbers = !call.args.iter().any(is_numberless);
+    fn replace_function(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        let has_numbers = !call.args.iter().any(is_non_numeric);
         match (call.func_name.as_str(), &call.args[..]) {
             (operators::EQUALS, _) if has_numbers => call.func_name = "==".into(),
             (operators::NOT_EQUALS, _) if has_numbers => call.func_name = "!=".into(),
             (operators::IN, _) if has_numbers => call.func_name = "in".into(),
             (operators::INDEX, [_, key]) => {
-                self.computes_keys |= !matches!(key.expr, Expr::Literal(_));
-                self.keys.extend(text(key).map(Into::into));
+                self.condition.computes_keys |= !matches!(key.expr, Expr::Literal(_));
+                self.condition.keys.extend(text(key).map(Into::into));
             }
-            (operators::IN, [key, _]) => self.keys.extend(text(key).map(Into::into)),
+            (operators::IN, [key, _]) => self.condition.keys.extend(text(key).map(Into::into)),
             // The interpreter would compile the pattern anew for each call.
             ("matches", [.., pattern]) => {
                 let pattern = text(pattern).ok_or("the pattern of matches must be written out")?;
@@ -198,7 +195,7 @@ impl Rewriter<'_> {
                 call.args.pop();
                 self.context.add_function(&call.func_name, move |This(text): This<Arc<String>>| regex.is_match(&text));
             }
-            // Operators.
+            // A name with punctuation is an operator.
             (name, _) if name.contains(|character: char| !character.is_alphanumeric() && character != '_') => {}
             (name, _) if FUNCTIONS.split_whitespace().any(|known| known == name) => {}
             (name, _) => return Err(format!("there is no function {name}")),

@@ -7,7 +7,7 @@ use cel::{ExecutionError, Value};
 
 /// Below this, a double holds every integer.
 const PRECISE_BELOW: f64 = (1_u64 << 53) as f64;
-/// No 64-bit integer has more.
+/// No 64-bit integer has more digits.
 const MAX_DIGITS: i64 = 20;
 
 /// A number that no type of CEL holds. A rule that uses it fails.

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Fault, meaning, rules};
+use super::{Fault, rules, semantic};
 use crate::{Kind, Resource, Secret};
 
 pub(super) const SECRET_SECTIONS: [&str; 2] = ["data", "stringData"];
@@ -28,17 +28,17 @@ const ASSIGNED_METADATA: [&str; 11] = [
 
 /// Checks one object as the Kubernetes API would, unknown fields included.
 pub fn decode(object: Value) -> Result<Resource, Vec<Fault>> {
-    decode_naming_keys(object).map_err(without_secret_keys)
+    decode_with_secret_keys(object).map_err(without_secret_keys)
 }
 
-/// The faults can still be placed, and must pass [`without_secret_keys`] before anyone sees them.
-pub(super) fn decode_naming_keys(mut object: Value) -> Result<Resource, Vec<Fault>> {
+/// The faults keep the keys that locate them, so they must pass [`without_secret_keys`] before anyone sees them.
+pub(super) fn decode_with_secret_keys(mut object: Value) -> Result<Resource, Vec<Fault>> {
     let blanks = blank_secret_values(&object);
     drop_nulls(&mut object);
     let kind = kind_of(&object).map_err(|fault| vec![fault])?;
     let resource = format!("{kind}/{}", object["metadata"]["name"].as_str().unwrap_or("?").escape_debug());
-    (if blanks.is_empty() { check(kind, object) } else { Err(blanks) })
-        .map_err(|faults| faults.into_iter().map(|fault| Fault { resource: resource.clone(), ..fault }).collect())
+    let checked = if blanks.is_empty() { check(kind, object) } else { Err(blanks) };
+    checked.map_err(|faults| faults.into_iter().map(|fault| Fault { resource: resource.clone(), ..fault }).collect())
 }
 
 /// Reads back what [`Resource::expose`] wrote. Rules are not run: stored resources outlive changes to them.
@@ -46,7 +46,7 @@ pub fn restore(object: Value) -> Result<Resource, Vec<Fault>> {
     typed(kind_of(&object).map_err(|fault| vec![fault])?, &object).map_err(without_secret_keys)
 }
 
-/// After a slip such as `{key:value}` or `{key: val,ue}`, what YAML reads as a key is the secret.
+/// After a typo such as `{key:value}` or `{key: val,ue}`, what YAML reads as a key is the secret.
 pub(super) fn without_secret_keys(mut faults: Vec<Fault>) -> Vec<Fault> {
     for fault in &mut faults {
         if let Some((section, _)) = fault.field.split_once('.').filter(|(first, _)| SECRET_SECTIONS.contains(first)) {
@@ -58,16 +58,12 @@ pub(super) fn without_secret_keys(mut faults: Vec<Fault>) -> Vec<Fault> {
 
 /// YAML reads a value that begins with `!` or `#` as no value at all.
 fn blank_secret_values(object: &Value) -> Vec<Fault> {
-    let values = SECRET_SECTIONS
-        .into_iter()
-        .flat_map(|field| object[field].as_object().into_iter().flatten().map(move |value| (field, value)));
-    let blanks = values.filter(|(_, (_, value))| value.is_null());
-    blanks
-        .map(|(field, (key, _))| {
-            let cause = "a key has no value; put a space after its colon, and the value in quotes";
-            Fault::at(format!("{field}.{key}"), cause)
-        })
-        .collect()
+    let cause = "a key has no value; put a space after its colon, and the value in quotes";
+    let blanks = |section| {
+        let values = object[section].as_object().into_iter().flatten();
+        values.filter(|(_, value)| value.is_null()).map(move |(key, _)| Fault::at(format!("{section}.{key}"), cause))
+    };
+    SECRET_SECTIONS.into_iter().flat_map(blanks).collect()
 }
 
 fn kind_of(object: &Value) -> Result<Kind, Fault> {
@@ -113,7 +109,7 @@ fn check(kind: Kind, mut object: Value) -> Result<Resource, Vec<Fault>> {
         Ok(resource) => {
             faults.extend(rules::check(kind, &object));
             if faults.is_empty() {
-                faults = meaning::check(&resource);
+                faults = semantic::check(&resource);
             }
             if faults.is_empty() { Ok(resource) } else { Err(faults) }
         }

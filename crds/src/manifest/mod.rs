@@ -1,9 +1,9 @@
-//! Reading manifests: YAML or JSON text in, valid resources or a list of placed faults out.
+//! Reading manifests: YAML or JSON text in, valid resources or a list of faults with their positions out.
 
 mod decode;
-mod meaning;
 mod place;
 mod rules;
+mod semantic;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +17,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, Options, UserMessageFormatter};
 
 pub use self::decode::{decode, restore};
-use self::decode::{decode_naming_keys, without_secret_keys};
+use self::decode::{decode_with_secret_keys, without_secret_keys};
 use crate::Resource;
 
 /// The largest manifest, in bytes.
@@ -25,7 +25,7 @@ pub const MAX_BYTES: usize = 4 << 20;
 const MAX_DOCUMENTS: usize = 20_000;
 const MAX_NODES: usize = 250_000;
 const MAX_DEPTH: usize = 64;
-const OBJECTS_WORTH_A_THREAD: usize = 32;
+const MIN_OBJECTS_PER_THREAD: usize = 32;
 
 /// One thing wrong with a manifest. It never quotes a Secret's value, or a key that could be one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
@@ -65,29 +65,30 @@ impl fmt::Display for Fault {
     }
 }
 
-/// Reads every resource of a manifest, or none. Empty documents are skipped and a `List` is opened.
+/// Reads every resource of a manifest, or none. Empty documents are skipped and a `List` is expanded.
 pub fn parse(text: &str) -> Result<Vec<Resource>, Vec<Fault>> {
     if text.len() > MAX_BYTES {
         return Err(vec![Fault::at("", format!("the manifest is larger than the limit of {} MiB", MAX_BYTES >> 20))]);
     }
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options()).map_err(syntax_fault)?;
-    let numbered = documents.into_iter().enumerate();
-    let (origins, objects): (Vec<_>, _) = numbered
-        .flat_map(|(number, document)| {
-            objects(document).into_iter().map(move |(prefix, object)| ((number, prefix), object))
-        })
-        .unzip();
-    let (mut resources, mut faults, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
-    for ((number, prefix), decoded) in origins.into_iter().zip(decode_all(objects)) {
-        let decoded = decoded.and_then(|resource| {
-            let (kind, name) = (resource.kind(), resource.name());
-            match seen.insert((kind, name.to_owned())) {
-                true => Ok(resource),
-                false => Err(vec![Fault::at("metadata.name", format!("{kind}/{name} is declared twice"))]),
-            }
-        });
+    let mut origins = Vec::new();
+    let mut all = Vec::new();
+    for (number, document) in documents.into_iter().enumerate() {
+        for (prefix, object) in objects(document) {
+            origins.push((number, prefix));
+            all.push(object);
+        }
+    }
+    let mut resources = Vec::new();
+    let mut faults = Vec::new();
+    let mut seen = BTreeSet::new();
+    for ((number, prefix), decoded) in origins.into_iter().zip(decode_all(all)) {
         match decoded {
-            Ok(resource) => resources.push(resource),
+            Ok(resource) if seen.insert((resource.kind(), resource.name().to_owned())) => resources.push(resource),
+            Ok(resource) => {
+                let cause = format!("{}/{} is declared twice", resource.kind(), resource.name());
+                faults.push((number, prefix, Fault::at("metadata.name", cause)));
+            }
             Err(found) => faults.extend(found.into_iter().map(|fault| (number, prefix.clone(), fault))),
         }
     }
@@ -102,16 +103,16 @@ pub fn parse(text: &str) -> Result<Vec<Resource>, Vec<Fault>> {
     Err(without_secret_keys(faults.into_iter().map(place).collect()))
 }
 
-/// On all cores where there are many, since validating them is most of the time that a start takes.
+/// Uses all cores for a large manifest, since validation takes most of the time of a start.
 fn decode_all(mut objects: Vec<Value>) -> Vec<Result<Resource, Vec<Fault>>> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let share = objects.len().div_ceil(cores).max(OBJECTS_WORTH_A_THREAD);
+    let chunk_size = objects.len().div_ceil(cores).max(MIN_OBJECTS_PER_THREAD);
     let decode_each =
-        |objects: &mut [Value]| Vec::from_iter(objects.iter_mut().map(Value::take).map(decode_naming_keys));
+        |objects: &mut [Value]| Vec::from_iter(objects.iter_mut().map(Value::take).map(decode_with_secret_keys));
     thread::scope(|scope| {
-        let mut shares = objects.chunks_mut(share);
-        let own = shares.next().unwrap_or_default();
-        let others = Vec::from_iter(shares.map(|objects| scope.spawn(|| decode_each(objects))));
+        let mut chunks = objects.chunks_mut(chunk_size);
+        let own = chunks.next().unwrap_or_default();
+        let others = Vec::from_iter(chunks.map(|objects| scope.spawn(|| decode_each(objects))));
         let others = others.into_iter().flat_map(|other| other.join().expect("decoding does not panic"));
         decode_each(own).into_iter().chain(others).collect()
     })

@@ -1,4 +1,4 @@
-//! Finds the line and column of a field. Only a manifest with faults pays for this second reading.
+//! Finds the line and column of a field. The text is parsed a second time for this, only if it has faults.
 
 use std::fmt;
 
@@ -20,16 +20,20 @@ impl Outline {
         Self(serde_saphyr::from_multiple_with_options(text, options).unwrap_or_default())
     }
 
-    /// The place of the field or, where it is missing, of the nearest thing around it.
+    /// The place of the field or, where it is missing, of the nearest enclosing field.
     pub fn find(&self, document: usize, field: &str) -> Option<(u64, u64)> {
         let root = self.0.get(document)?;
         let path = format!(".{field}");
-        let (mut node, mut found, mut rest) = (&root.value, place(root), path.as_str());
-        while let Some((after, place, child)) = node.0.iter().find_map(|(step, place, child)| {
-            let after = rest.strip_prefix(step.as_str())?;
-            (after.is_empty() || after.starts_with(['.', '['])).then_some((after, place, child))
-        }) {
-            (node, found, rest) = (child, *place, after);
+        let mut rest = path.as_str();
+        let mut node = &root.value;
+        let mut found = place(root);
+        let selects = |rest: &str, step: &str| {
+            rest.strip_prefix(step).is_some_and(|after| after.is_empty() || after.starts_with(['.', '[']))
+        };
+        while let Some((step, place, child)) = node.0.iter().find(|(step, ..)| selects(rest, step)) {
+            rest = &rest[step.len()..];
+            node = child;
+            found = *place;
         }
         Some(found)
     }

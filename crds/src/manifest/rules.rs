@@ -1,4 +1,4 @@
-//! Runs the CRDs' own CEL rules and size limits, for resources that never meet a Kubernetes API server.
+//! Runs the CRDs' own CEL rules and size limits, for resources that never pass through a Kubernetes API server.
 
 use std::sync::LazyLock;
 
@@ -18,19 +18,22 @@ static TOOLSET: LazyLock<CompiledSchema> = LazyLock::new(compile::<McpToolset>);
 
 fn compile<K: CustomResourceExt>() -> CompiledSchema {
     let mut schema = json!(K::crd().spec.versions[0].schema)["openAPIV3Schema"].take();
-    spare_defaults(&mut schema);
+    skip_rules_for_defaults(&mut schema);
     compile_schema(&schema)
 }
 
-/// A rule compiles its patterns each time that it runs, and Kubernetes takes no CRD with a default that breaks one.
-fn spare_defaults(schema: &mut Value) {
+/// A rule compiles its patterns on each run, so it is skipped for a default, which Kubernetes has found valid.
+fn skip_rules_for_defaults(schema: &mut Value) {
     let default = schema["default"].clone();
-    let rules = schema.get_mut("x-kubernetes-validations").and_then(Value::as_array_mut);
-    for rule in rules.into_iter().flatten().filter(|_| default.is_string()) {
-        rule["rule"] = format!("self == {default} || ({})", rule["rule"].as_str().unwrap_or_default()).into();
+    if default.is_string()
+        && let Some(Value::Array(rules)) = schema.get_mut("x-kubernetes-validations")
+    {
+        for rule in rules {
+            rule["rule"] = format!("self == {default} || ({})", rule["rule"].as_str().unwrap_or_default()).into();
+        }
     }
     let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
-    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(spare_defaults);
+    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(skip_rules_for_defaults);
 }
 
 pub fn check(kind: Kind, object: &Value) -> Vec<Fault> {
@@ -61,7 +64,8 @@ fn check_sizes(schema: &CompiledSchema, value: &Value, field: &str, faults: &mut
         Value::String(text) => limit(text.chars().count(), schema.max_length, "characters"),
         Value::Array(items) => {
             limit(items.len(), schema.max_items, "items");
-            for ((index, item), schema) in items.iter().enumerate().zip(schema.items.iter().cycle()) {
+            let Some(schema) = &schema.items else { return };
+            for (index, item) in items.iter().enumerate() {
                 check_sizes(schema, item, &format!("{field}[{index}]"), faults);
             }
         }

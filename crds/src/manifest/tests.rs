@@ -88,12 +88,12 @@ fn a_fault_never_quotes_a_secret() {
 
 #[test]
 fn a_secret_that_is_read_as_a_key_is_placed_and_not_quoted() {
-    let slips =
+    let typos =
         ["t:4815162342", "4815162342a", "'t:4815162342': YQ==", "t:4815162342: [1]", "t:4815162342, t:4815162342"];
     for section in ["data", "stringData"] {
-        for slip in slips {
-            let found = faults(&format!("{SECRET}{section}: {{a: YQ==,\n  {slip}}}\n"));
-            assert!(found.starts_with("5:") && !found.contains("4815162342"), "{slip} gave {found}");
+        for typo in typos {
+            let found = faults(&format!("{SECRET}{section}: {{a: YQ==,\n  {typo}}}\n"));
+            assert!(found.starts_with("5:") && !found.contains("4815162342"), "{typo} gave {found}");
         }
         let object = json!({"apiVersion": "v1", "kind": "Secret", section: {"t:4815162342": null}});
         assert_eq!(decode(object).unwrap_err()[0].field, section);

@@ -4,7 +4,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::transport::{is_free_header, is_header_name};
+use super::transport::{is_header_name, is_unreserved_header};
 use super::{McpServerSpec, ValueSource};
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub struct UserKey {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     #[x_kube(validation = Rule::new(is_header_name("self")).message("must be an HTTP token"))]
-    #[x_kube(validation = Rule::new(is_free_header("self")).message("headers that frame or route a request are set by mcplane"))]
+    #[x_kube(validation = Rule::new(is_unreserved_header("self")).message("headers that frame or route a request are set by mcplane"))]
     pub header: Option<String>,
     /// Tells users which key to enter, and where to get it.
     #[serde(default, skip_serializing_if = "String::is_empty")]

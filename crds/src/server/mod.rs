@@ -19,7 +19,7 @@ pub use self::status::{McpServerStatus, READY, Reason, WORKLOAD_READY, WithheldT
 pub use self::templates::{MAX_FILLED_BYTES, TooLong, Variables, escape_for_url, fill};
 pub use self::transport::{Package, Remote, SecretKeyRef, Setting, Stdio, ValueSource};
 use crate::instance::Principals;
-use crate::{Span, digest, yes};
+use crate::{Span, default_true, digest};
 
 /// How to reach a server and how far to trust it.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ pub struct McpServerSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remote: Option<Remote>,
     /// False stops the server, hides its tools and refuses calls to them.
-    #[serde(default = "yes")]
+    #[serde(default = "default_true")]
     pub enabled: bool,
     /// Output of an `Untrusted` server is labelled and taints the conversation. That of a `Trusted` one is not.
     #[serde(default)]

@@ -1,5 +1,3 @@
-use std::fmt;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::KubeSchema;
 use schemars::JsonSchema;
@@ -58,7 +56,7 @@ pub struct WithheldTool {
 }
 
 /// The reasons that conditions carry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 pub enum Reason {
     Connected,
     Running,
@@ -84,14 +82,8 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Nothing, for a reason that this release does not know.
+    /// Returns `None` for a reason that this release does not know.
     pub fn of(condition: &Condition) -> Option<Self> {
         serde_json::from_value(condition.reason.as_str().into()).ok()
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, formatter)
     }
 }

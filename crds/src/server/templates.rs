@@ -26,21 +26,30 @@ pub struct Variables {
 impl Variables {
     /// As in a pod: `$(NAME)` is replaced if it is declared and otherwise stays, and `$$` is one dollar sign.
     pub fn expand(&mut self, text: &str) -> Result<String, TooLong> {
-        let (mut expanded, mut rest, mut may_close) = (String::new(), text, true);
+        let mut expanded = String::new();
+        let mut rest = text;
+        // Searching for a `)` past the last one would take quadratic time.
+        let after_last_close = text.rsplit(')').next().map_or(0, str::len);
         while let Some((before, after)) = rest.split_once('$') {
             expanded += before;
-            let opened = after.strip_prefix('(').filter(|_| may_close);
-            let reference = opened.and_then(|inner| inner.split_once(')'));
-            may_close &= opened.is_none() || reference.is_some();
-            match reference.map(|(name, _)| self.values.get(name).ok_or(name)) {
-                Some(Ok(value)) => {
-                    self.inserted_bytes += value.len();
-                    expanded += Some(value).filter(|_| self.inserted_bytes <= MAX_INSERTED_BYTES).ok_or(TooLong)?;
+            if after.len() > after_last_close
+                && let Some((name, remainder)) = after.strip_prefix('(').and_then(|inner| inner.split_once(')'))
+            {
+                match self.values.get(name) {
+                    Some(value) => {
+                        self.inserted_bytes += value.len();
+                        if self.inserted_bytes > MAX_INSERTED_BYTES {
+                            return Err(TooLong);
+                        }
+                        expanded += value;
+                    }
+                    None => expanded.extend(["$(", name, ")"]),
                 }
-                Some(Err(name)) => expanded.extend(["$(", name, ")"]),
-                None => expanded.push('$'),
+                rest = remainder;
+            } else {
+                expanded.push('$');
+                rest = after.strip_prefix('$').unwrap_or(after);
             }
-            rest = reference.map_or(after.strip_prefix('$').unwrap_or(after), |(_, remainder)| remainder);
         }
         Ok(expanded + rest)
     }
@@ -48,16 +57,13 @@ impl Variables {
 
 impl Stdio {
     /// The words with every variable filled in whose value is written in the spec. Secret ones stay as they are.
-    /// Where that is too long, the words and all that they could be made from.
+    /// If the result is too long, returns the settings and the unexpanded words.
     pub fn spell_out(&self, words: &[String]) -> Vec<String> {
         let settings = self.env.iter().filter_map(|it| Some(format!("{}={}", it.name, it.value.as_ref()?)));
-        self.try_spell_out(words).unwrap_or_else(|TooLong| settings.chain(words.iter().cloned()).collect())
+        self.try_expand(words).unwrap_or_else(|TooLong| settings.chain(words.iter().cloned()).collect())
     }
 
-    pub(crate) fn try_spell_out<'a>(
-        &self,
-        words: impl IntoIterator<Item = &'a String>,
-    ) -> Result<Vec<String>, TooLong> {
+    pub(crate) fn try_expand<'a>(&self, words: impl IntoIterator<Item = &'a String>) -> Result<Vec<String>, TooLong> {
         let mut plain = Variables::default();
         for setting in &self.env {
             match setting.value.as_ref().map(|value| plain.expand(value)).transpose()? {
@@ -74,10 +80,10 @@ pub fn escape_for_url(value: &str) -> String {
     utf8_percent_encode(value, RESERVED).to_string()
 }
 
-/// A URL or a header with `value` in place of each `mark`, unless that takes it past [`MAX_FILLED_BYTES`].
-pub fn fill(text: &str, mark: &str, value: &str) -> Option<String> {
-    let added = text.matches(mark).count() * value.len();
-    (added == 0 || text.len() + added <= MAX_FILLED_BYTES).then(|| text.replace(mark, value))
+/// A URL or a header with `value` in place of each `placeholder`, unless that takes it past [`MAX_FILLED_BYTES`].
+pub fn fill(text: &str, placeholder: &str, value: &str) -> Option<String> {
+    let added = text.matches(placeholder).count() * value.len();
+    (added == 0 || text.len() + added <= MAX_FILLED_BYTES).then(|| text.replace(placeholder, value))
 }
 
 impl Remote {
@@ -86,9 +92,8 @@ impl Remote {
     pub fn spelled_out(&self) -> String {
         let value = |name: &str| self.variables.iter().find(|variable| variable.name == name)?.value.as_deref();
         self.variables.iter().fold(self.url.clone(), |url, Setting { name, .. }| {
-            let filled =
-                value(name).and_then(|value| fill(&url, &format!("{{{name}}}"), &escape_for_url(value.trim())));
-            filled.unwrap_or(url)
+            let Some(value) = value(name) else { return url };
+            fill(&url, &format!("{{{name}}}"), &escape_for_url(value.trim())).unwrap_or(url)
         })
     }
 }

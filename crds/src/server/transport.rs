@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{OAuth, Pod, UserKey};
-use crate::yes;
+use crate::default_true;
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[x_kube(validation = Rule::new("(has(self.npm) ? 1 : 0) + (has(self.pypi) ? 1 : 0) + (has(self.command) ? 1 : 0) == 1 || (has(self.image) && !has(self.npm) && !has(self.pypi))")
@@ -87,7 +87,7 @@ pub struct Package {
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[x_kube(validation = Rule::new(format!("!has(self.headers) || self.headers.all(h, {})", is_header_name("h.name")))
     .message("a header name must be an HTTP token"))]
-#[x_kube(validation = Rule::new(format!("!has(self.headers) || self.headers.all(h, {})", is_free_header("h.name")))
+#[x_kube(validation = Rule::new(format!("!has(self.headers) || self.headers.all(h, {})", is_unreserved_header("h.name")))
     .message("headers that frame or route a request are set by mcplane"))]
 #[x_kube(validation = Rule::new("(has(self.bearerToken) ? 1 : 0) + (has(self.oauth) ? 1 : 0) + (has(self.userKey) && !has(self.userKey.header) ? 1 : 0) + (has(self.headers) && self.headers.exists(h, h.name.lowerAscii() == 'authorization') ? 1 : 0) <= 1")
     .message("only one of bearerToken, oauth, userKey and headers can set the Authorization header"))]
@@ -122,7 +122,7 @@ pub(super) fn is_header_name(name: &str) -> String {
     format!("{name}.matches('^[-a-zA-Z0-9!#$%&*+.^_|~]+$')")
 }
 
-pub(super) fn is_free_header(name: &str) -> String {
+pub(super) fn is_unreserved_header(name: &str) -> String {
     let ours = "'host', 'content-length', 'transfer-encoding', 'connection', 'mcp-session-id', 'mcp-protocol-version', \
         'mcp-method', 'mcp-name'";
     format!("!({name}.lowerAscii() in [{ours}])")
@@ -158,6 +158,6 @@ pub struct SecretKeyRef {
     /// The key within it.
     pub key: String,
     /// False leaves the value alone when it comes back from the server. For values that are not secret.
-    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    #[serde(default = "default_true", skip_serializing_if = "Clone::clone")]
     pub redact: bool,
 }

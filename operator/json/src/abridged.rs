@@ -1,19 +1,19 @@
-//! Spares the JSON parser the middle of long strings, where it stops at each escape.
+//! Cuts the middle out of long strings before parsing, because the JSON parser is slow at each escape.
 //!
-//! Only stretches that are certainly good string content are left out, so the rest is JSON exactly if the whole is.
+//! Only parts that are certainly valid string content are left out, so the rest is JSON exactly if the whole is.
 
 use std::borrow::Cow;
 
 use super::scan;
 
-/// With the escape before it, a whole number of vectors.
+/// Together with the escape before it, a block fills a whole number of vectors.
 const BLOCK: usize = 256 - ESCAPE;
 /// The length of the longest escape, `\uXXXX`.
 const ESCAPE: usize = 6;
 /// An escape that begins before a block can reach into it, and the two bytes before it tell whether it is one.
 const BEFORE: usize = 2 + ESCAPE;
 const WINDOW: usize = BEFORE + BLOCK + ESCAPE - 1;
-const WORTHWHILE_BYTES: usize = 1024;
+const MIN_BYTES: usize = 1024;
 
 pub struct Abridged<'a> {
     whole: &'a str,
@@ -25,26 +25,26 @@ pub struct Abridged<'a> {
 /// Whether it is certainly the inside of a string. With no branch in the loops, they compile to vector instructions.
 fn is_content(window: &[u8; WINDOW]) -> bool {
     let is = |at: usize, byte: u8| window[at] == byte;
-    let is_bare = |at: usize| (window[at] < b' ') | (is(at, b'"') & !is(at - 1, b'\\'));
+    let is_unescaped = |at: usize| (window[at] < b' ') | (is(at, b'"') & !is(at - 1, b'\\'));
     let is_common = |at: usize| is(at, b'"') | is(at, b'n') | is(at, b'r') | is(at, b't');
     let is_hex = |at: usize| (window[at].wrapping_sub(b'0') < 10) | ((window[at] | 0x20).wrapping_sub(b'a') < 6);
     let is_number = |at: usize| is(at, b'u') & is_hex(at + 1) & is_hex(at + 2) & is_hex(at + 3) & is_hex(at + 4);
     // Three backslashes in a row are left to the parser.
-    let is_good_backslash = |at: usize| {
+    let is_valid_backslash = |at: usize| {
         let begins_escape = is_common(at + 1) | is_number(at + 1) | is(at + 1, b'/') | is(at + 1, b'\\');
         (!is(at - 1, b'\\') & begins_escape) | (is(at - 1, b'\\') & !is(at - 2, b'\\'))
     };
-    !anywhere(is_bare)
+    !anywhere(is_unescaped)
         && (!anywhere(|at| is(at, b'\\') & !is_common(at + 1))
-            || !anywhere(|at| is(at, b'\\') & !is_good_backslash(at)))
+            || !anywhere(|at| is(at, b'\\') & !is_valid_backslash(at)))
 }
 
 fn anywhere(holds: impl Fn(usize) -> bool) -> bool {
     (BEFORE - ESCAPE..BEFORE + BLOCK).fold(false, |found, at| found | holds(at))
 }
 
-/// Whether this place is inside no character and no escape, given that the escapes before it are good.
-fn is_seam(text: &str, place: usize) -> bool {
+/// Whether this place is inside no character and no escape, given that the escapes before it are valid.
+fn is_cut_point(text: &str, place: usize) -> bool {
     let before = &text.as_bytes()[place + 1 - ESCAPE..place];
     match text.as_bytes()[place] {
         b'\\' => before.last() != Some(&b'\\'),
@@ -55,20 +55,24 @@ fn is_seam(text: &str, place: usize) -> bool {
 impl<'a> Abridged<'a> {
     pub fn of(whole: &'a str) -> Self {
         let mut abridged = Self { whole, text: whole.into(), cuts: Vec::new() };
-        if whole.len() >= WORTHWHILE_BYTES {
+        if whole.len() >= MIN_BYTES {
             abridged.cut();
         }
         abridged
     }
 
     fn cut(&mut self) {
-        let (whole, bytes) = (self.whole, self.whole.as_bytes());
-        let (mut tokens, mut token) = (scan::tokens(whole), 0..0);
-        let (mut kept, mut copied, mut start) = (String::new(), 0, BEFORE);
+        let whole = self.whole;
+        let bytes = whole.as_bytes();
+        let mut tokens = scan::tokens(whole);
+        let mut token = 0..0;
+        let mut kept = String::new();
+        let mut copied = 0;
+        let mut start = BEFORE;
         while let Some(window) = bytes[start - BEFORE..].first_chunk() {
-            let seam = (start + BLOCK - ESCAPE..=start + BLOCK).rfind(|place| is_seam(whole, *place));
-            let end = seam.unwrap_or(start + BLOCK);
-            if seam.is_some() && is_seam(whole, start) && is_content(window) {
+            let cut_point = (start + BLOCK - ESCAPE..=start + BLOCK).rfind(|place| is_cut_point(whole, *place));
+            let end = cut_point.unwrap_or(start + BLOCK);
+            if cut_point.is_some() && is_cut_point(whole, start) && is_content(window) {
                 if token.end <= start {
                     token = tokens.find(|token| token.end > start).unwrap_or(bytes.len()..bytes.len());
                 }

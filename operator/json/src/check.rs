@@ -13,7 +13,9 @@ pub enum Flaw {
 
 /// Finds what a parser accepts but two readers could read differently.
 pub fn check(json: &str) -> Result<(), Flaw> {
-    let (mut keys, mut starts, mut previous) = (Vec::with_capacity(16), Vec::with_capacity(8), "");
+    let mut keys = Vec::with_capacity(16);
+    let mut starts = Vec::with_capacity(8);
+    let mut previous = "";
     for token in scan::tokens(json).map(|token| &json[token]) {
         match token {
             "{" | "[" if starts.len() == MAX_DEPTH => return Err(Flaw::TooDeep),

@@ -74,12 +74,14 @@ pub fn compact(json: &str) -> String {
 /// Compact, and with U+FFFD for half a surrogate pair, which cutting a string leaves and strict parsers refuse.
 pub fn well_formed(json: &str) -> String {
     let is_broken = |token: &str| token.contains("\\u") && serde_json::from_str::<String>(token).is_err();
-    let mend =
-        |token| text(token).filter(|_| is_broken(token)).map_or(Cow::Borrowed(token), |text| quote(&text).into());
-    scan::tokens(json).map(|token| mend(&json[token])).collect()
+    let repair = |token| match text(token) {
+        Some(text) if is_broken(token) => Cow::Owned(quote(&text)),
+        _ => Cow::Borrowed(token),
+    };
+    scan::tokens(json).map(|token| repair(&json[token])).collect()
 }
 
-/// One spelling for all that differ only in white space, escapes or the order of keys. The text must have passed
+/// The same text for all values that differ only in white space, escapes or the order of keys. The text must have passed
 /// [`check`], which bounds the recursion.
 pub fn canonical(json: &str) -> String {
     if let Some(object) = Object::parse(json) {
@@ -96,9 +98,12 @@ pub fn canonical(json: &str) -> String {
 
 /// The same JSON laid out for a person. Unlike parsing and printing, this keeps every digit.
 pub fn pretty(json: &str) -> String {
-    let (mut pretty_json, mut depth, mut previous) = (String::new(), 0usize, "");
+    let mut pretty_json = String::new();
+    let mut depth = 0usize;
+    let mut previous = "";
     for token in scan::tokens(json).map(|token| &json[token]) {
-        let (opened, closes) = (matches!(previous, "{" | "["), matches!(token, "}" | "]"));
+        let opened = matches!(previous, "{" | "[");
+        let closes = matches!(token, "}" | "]");
         depth = (depth + usize::from(opened)).saturating_sub(usize::from(closes));
         if opened != closes || previous == "," {
             pretty_json.push('\n');

@@ -13,22 +13,22 @@ pub struct Object<'a> {
 /// The text of an object, which is scanned once however often it is looked at.
 pub struct Scanned {
     json: String,
-    places: Vec<Range<usize>>,
+    ranges: Vec<Range<usize>>,
 }
 
 impl Scanned {
     pub fn new(json: String) -> Option<Self> {
-        json.starts_with('{').then(|| Self { places: scan::places(&json).collect(), json })
+        json.starts_with('{').then(|| Self { ranges: scan::child_ranges(&json).collect(), json })
     }
 
     pub fn object(&self) -> Object<'_> {
-        Object::from_children(self.places.iter().map(|place| &self.json[place.clone()])).unwrap_or_default()
+        Object::from_children(self.ranges.iter().map(|range| &self.json[range.clone()])).unwrap_or_default()
     }
 }
 
-fn is_key(spelled: &str, key: &str) -> bool {
-    let may_be_escaped = || spelled.starts_with('\\') || spelled.as_bytes().first() == key.as_bytes().first();
-    spelled == key || (spelled.len() > key.len() && may_be_escaped() && scan::unescape(spelled) == key)
+fn is_key(raw: &str, key: &str) -> bool {
+    let may_be_escaped = || raw.starts_with('\\') || raw.as_bytes().first() == key.as_bytes().first();
+    raw == key || (raw.len() > key.len() && may_be_escaped() && scan::unescape(raw) == key)
 }
 
 impl<'a> Object<'a> {
@@ -45,14 +45,14 @@ impl<'a> Object<'a> {
         Some(Self { members })
     }
 
-    /// The object, or an empty one in place of anything else.
+    /// The object, or an empty one in range of anything else.
     pub fn of(json: Option<&'a str>) -> Self {
         json.and_then(Self::parse).unwrap_or_default()
     }
 
-    /// Of a repeated key, the last value.
+    /// Returns the last value of a repeated key.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.members.iter().rfind(|(spelled, _)| is_key(spelled, key)).map(|(_, value)| value.as_ref())
+        self.members.iter().rfind(|(raw, _)| is_key(raw, key)).map(|(_, value)| value.as_ref())
     }
 
     pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
@@ -74,7 +74,7 @@ impl<'a> Object<'a> {
     }
 
     pub fn members(&self) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
-        self.members.iter().map(|(spelled, value)| (scan::unescape(spelled), value.as_ref()))
+        self.members.iter().map(|(raw, value)| (scan::unescape(raw), value.as_ref()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -83,18 +83,18 @@ impl<'a> Object<'a> {
 
     /// `json` must be JSON: text needs [`quote`](super::quote) first.
     pub fn set(&mut self, key: &'static str, json: impl Into<Cow<'a, str>>) {
-        let Some(first) = self.members.iter().position(|(spelled, _)| is_key(spelled, key)) else {
+        let Some(first) = self.members.iter().position(|(raw, _)| is_key(raw, key)) else {
             return self.members.push((key.into(), json.into()));
         };
-        let (spelled, _) = self.members.remove(first);
+        let (raw, _) = self.members.remove(first);
         self.take(key);
-        self.members.insert(first, (spelled, json.into()));
+        self.members.insert(first, (raw, json.into()));
     }
 
-    /// Of a repeated key we read the last member, and a client may read the first.
+    /// Removes all but the last member of a repeated key. We read the last, and a client may read the first.
     pub fn keep_last(&mut self, key: &str) {
-        if let Some(last) = self.members.iter().rposition(|(spelled, _)| is_key(spelled, key)) {
-            self.members.extract_if(..last, |(spelled, _)| is_key(spelled, key)).for_each(drop);
+        if let Some(last) = self.members.iter().rposition(|(raw, _)| is_key(raw, key)) {
+            self.members.extract_if(..last, |(raw, _)| is_key(raw, key)).for_each(drop);
         }
     }
 
@@ -104,20 +104,21 @@ impl<'a> Object<'a> {
     }
 
     pub fn take(&mut self, key: &str) -> Option<Cow<'a, str>> {
-        self.members.extract_if(.., |(spelled, _)| is_key(spelled, key)).last().map(|(_, value)| value)
+        self.members.extract_if(.., |(raw, _)| is_key(raw, key)).last().map(|(_, value)| value)
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &str) -> bool) {
-        self.members.retain(|(spelled, value)| keep(&scan::unescape(spelled), value));
+        self.members.retain(|(raw, value)| keep(&scan::unescape(raw), value));
     }
 
     /// Changes the object under a key. It is created if need be, and left out if it ends up empty.
     pub fn edit(&mut self, key: &'static str, change: impl FnOnce(&mut Object<'_>)) {
         let mut inner = self.object(key);
         change(&mut inner);
-        match inner.is_empty() {
-            true => drop(self.take(key)),
-            false => self.set(key, inner.to_json()),
+        if inner.is_empty() {
+            self.take(key);
+        } else {
+            self.set(key, inner.to_json());
         }
     }
 

@@ -53,7 +53,8 @@ fn may_end(block: &[u8; BLOCK + 2]) -> bool {
 
 /// The end of the object or array that begins at `start`.
 fn container_end(bytes: &[u8], start: usize) -> Option<usize> {
-    let (mut at, mut depth) = (start, 0usize);
+    let mut at = start;
+    let mut depth = 0usize;
     loop {
         match bytes.get(at)? {
             b'"' => {
@@ -70,8 +71,9 @@ fn container_end(bytes: &[u8], start: usize) -> Option<usize> {
 }
 
 /// Where the values directly inside an array are, or the keys and values directly inside an object.
-pub fn places(json: &str) -> impl Iterator<Item = Range<usize>> {
-    let (bytes, mut at) = (json.as_bytes(), 1);
+pub fn child_ranges(json: &str) -> impl Iterator<Item = Range<usize>> {
+    let bytes = json.as_bytes();
+    let mut at = 1;
     std::iter::from_fn(move || {
         let is_between = |byte: &u8| matches!(byte, b',' | b':') || byte.is_ascii_whitespace();
         let start = at + bytes.get(at..)?.iter().position(|byte| !is_between(byte))?;
@@ -85,7 +87,7 @@ pub fn places(json: &str) -> impl Iterator<Item = Range<usize>> {
 }
 
 pub fn children(json: &str) -> impl Iterator<Item = &str> {
-    places(json).map(|place| &json[place])
+    child_ranges(json).map(|range| &json[range])
 }
 
 /// Each escape inside a string: where it is, and the character that it stands for.
@@ -115,7 +117,8 @@ pub fn unescape(inner: &str) -> Cow<'_, str> {
     if !inner.contains('\\') {
         return inner.into();
     }
-    let (mut text, mut copied) = (String::with_capacity(inner.len()), 0);
+    let mut text = String::with_capacity(inner.len());
+    let mut copied = 0;
     for (escape, character) in escapes(inner) {
         text.push_str(&inner[copied..escape.start]);
         text.push(character);

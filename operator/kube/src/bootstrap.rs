@@ -9,7 +9,7 @@ use secrecy::SecretString;
 use tokio::sync::watch;
 
 use crate::Cluster;
-use crate::mirror::Mirror;
+use crate::cache::Cache;
 
 pub const TOKENS_SECRET: &str = "mcplane-tokens";
 /// Apart from the tokens, so that people can be allowed to read those and not this.
@@ -18,15 +18,15 @@ pub const KEY_SECRET: &str = "mcplane-key";
 /// The two Secrets that hold an instance's [`Keys`].
 #[derive(Clone)]
 pub struct Keyring {
-    tokens: Mirror<Secret>,
-    key: Mirror<Secret>,
+    tokens: Cache<Secret>,
+    key: Cache<Secret>,
 }
 
 impl Keyring {
     /// `own_secret` names a Secret of the user's that takes the place of both.
     pub async fn start(cluster: Cluster, own_secret: Option<&str>) -> Self {
-        let mirror = |name| cluster.mirror_one::<v1::Secret, Secret>(own_secret.unwrap_or(name));
-        let (tokens, key) = tokio::join!(mirror(TOKENS_SECRET), mirror(KEY_SECRET));
+        let cache = |name| cluster.watch_one::<v1::Secret, Secret>(own_secret.unwrap_or(name));
+        let (tokens, key) = tokio::join!(cache(TOKENS_SECRET), cache(KEY_SECRET));
         Self { tokens, key }
     }
 
@@ -67,9 +67,9 @@ impl Keyring {
         let tokens = self.tokens_secret()?;
         let key = self.key_secret()?;
         Some(Keys {
-            admin_token: strong(&tokens, ADMIN_TOKEN)?,
-            agent_token: strong(&tokens, AGENT_TOKEN)?,
-            key: strong(&key, KEY)?,
+            admin_token: strong_secret(&tokens, ADMIN_TOKEN)?,
+            agent_token: strong_secret(&tokens, AGENT_TOKEN)?,
+            key: strong_secret(&key, KEY)?,
         })
     }
 
@@ -82,8 +82,8 @@ impl Keyring {
     }
 }
 
-/// A weak value is someone's own, so it is neither used nor replaced.
-fn strong(secret: &Secret, key: &str) -> Option<SecretString> {
+/// A short value was set by the user, so it is neither used nor replaced.
+fn strong_secret(secret: &Secret, key: &str) -> Option<SecretString> {
     let text = text(secret, key)?;
     if text.len() < MIN_SECRET_CHARS {
         tracing::error!("{key} has fewer than {MIN_SECRET_CHARS} characters; remove it to have one generated");

@@ -1,11 +1,9 @@
 //! The resources, read from and written to the Kubernetes API.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1;
 use kube::Resource as _;
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
@@ -14,17 +12,17 @@ use kube::runtime::watcher::Config;
 use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, McpToolset, Resource, Secret, instance};
 use mcplane_plan::desired::{Desired, Resources, Write, WriteError};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use super::cache::Namespaced;
 use super::policy::AnyPolicy;
 use super::schemas::Schemas;
 use super::{Cluster, GATEWAY, bounded, events};
 
 /// How long the watch may take to show a write.
-const ECHO_TIMEOUT: Duration = Duration::from_secs(10);
+const VISIBLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a write is made again because a status was written at the same moment.
-const MAX_REBASES: usize = 5;
+const MAX_CONFLICT_RETRIES: usize = 5;
 /// Each new state costs a pass over all servers, so changes that follow closely on another are taken together.
 const PUBLISH_GAP: Duration = Duration::from_millis(25);
 /// How long API servers get to put a changed CRD in force.
@@ -35,21 +33,15 @@ pub struct Declared {
     desired: watch::Receiver<Arc<Desired>>,
 }
 
-trait Stored: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned {}
-impl<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned> Stored
-    for K
-{
-}
-
 /// Keeps `publisher` current while the CRDs are, and leaves it at the last good state while they are not.
-async fn follow(cluster: Cluster, publisher: &watch::Sender<Arc<Desired>>) {
+async fn follow(cluster: Cluster, publisher: watch::Sender<Arc<Desired>>) {
     let mut schemas = Schemas::start(&cluster).await;
     loop {
         let Some(fault) = schemas.fault() else {
             tokio::select! {
                 biased;
-                () = schemas.depart_from(None) => continue,
-                () = publish(&cluster, publisher) => return,
+                () = schemas.fault_changed(None) => continue,
+                () = publish(&cluster, &publisher) => return,
             }
         };
         cluster.set_stale(Some(fault.clone()));
@@ -57,7 +49,7 @@ async fn follow(cluster: Cluster, publisher: &watch::Sender<Arc<Desired>>) {
         let instance = McpInstance::new(instance::NAME, Default::default()).object_ref(&());
         let instance = v1::ObjectReference { namespace: Some(cluster.home.clone()), ..instance };
         events::publish(&events::recorder(&cluster), &instance, EventType::Warning, "StaleCRD", &fault).await;
-        schemas.depart_from(Some(&fault)).await;
+        schemas.fault_changed(Some(&fault)).await;
         tokio::time::sleep(SCHEMA_LAG).await;
     }
 }
@@ -65,11 +57,11 @@ async fn follow(cluster: Cluster, publisher: &watch::Sender<Arc<Desired>>) {
 /// Lists everything afresh, since what was read under a stale CRD lacks fields.
 async fn publish(cluster: &Cluster, publisher: &watch::Sender<Arc<Desired>>) {
     let (mut instances, mut servers, mut policies, mut toolsets, mut secrets) = tokio::join!(
-        cluster.mirror_one::<McpInstance, McpInstance>(instance::NAME),
-        cluster.mirror::<McpServer, McpServer>(Config::default()),
-        cluster.mirror::<AnyPolicy, McpPolicy>(Config::default()),
-        cluster.mirror::<McpToolset, McpToolset>(Config::default()),
-        cluster.mirror::<v1::Secret, Secret>(Config::default().labels(&format!("{}=true", Secret::LABEL))),
+        cluster.watch_one::<McpInstance, McpInstance>(instance::NAME),
+        cluster.watch::<McpServer, McpServer>(Config::default()),
+        cluster.watch::<AnyPolicy, McpPolicy>(Config::default()),
+        cluster.watch::<McpToolset, McpToolset>(Config::default()),
+        cluster.watch::<v1::Secret, Secret>(Config::default().labels(&format!("{}=true", Secret::LABEL))),
     );
     cluster.set_stale(None);
     loop {
@@ -100,24 +92,26 @@ async fn publish(cluster: &Cluster, publisher: &watch::Sender<Arc<Desired>>) {
 impl Declared {
     /// Returns once everything has been listed, since a partial view would look like deletions.
     pub async fn start(cluster: Cluster) -> Self {
-        let ((publisher, mut desired), followed) = (watch::channel(Arc::default()), cluster.clone());
-        tokio::spawn(async move { follow(followed, &publisher).await });
+        let (publisher, mut desired) = watch::channel(Arc::default());
+        tokio::spawn(follow(cluster.clone(), publisher));
         let _ = desired.changed().await;
         Self { cluster, desired }
     }
 
     /// Returns the metadata of what was stored.
-    async fn put<K: Stored + Serialize>(&self, mut object: K) -> kube::Result<ObjectMeta> {
+    async fn put<K: Namespaced + Serialize>(&self, mut object: K) -> kube::Result<ObjectMeta> {
         let api = self.cluster.api::<K>(&self.cluster.home);
         let params = PostParams { field_manager: Some(GATEWAY.into()), ..Default::default() };
         object.meta_mut().namespace = Some(self.cluster.home.clone());
         if object.meta().uid.is_none() {
             return Ok(api.create(&params, &object).await?.meta().clone());
         }
-        let (name, mut rebases) = (object.meta().name.clone().unwrap_or_default(), 0..MAX_REBASES);
+        let name = object.meta().name.clone().unwrap_or_default();
+        let mut retries = 0;
         loop {
             match api.replace(&name, &params, &object).await {
-                Err(kube::Error::Api(status)) if status.is_conflict() && rebases.next().is_some() => {
+                Err(kube::Error::Api(status)) if status.is_conflict() && retries < MAX_CONFLICT_RETRIES => {
+                    retries += 1;
                     let live = api.get_metadata(&name).await?.metadata;
                     if !differs_only_in_status(object.meta(), &live) {
                         return Err(kube::Error::Api(status));
@@ -129,7 +123,7 @@ impl Declared {
         }
     }
 
-    async fn delete<K: Stored>(&self, name: &str, uid: Option<String>) -> kube::Result<()> {
+    async fn delete<K: Namespaced>(&self, name: &str, uid: Option<String>) -> kube::Result<()> {
         let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
         match self.cluster.api::<K>(&self.cluster.home).delete(name, &params).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
@@ -138,7 +132,8 @@ impl Declared {
     }
 
     async fn store(&self, resource: Resource) -> Result<(), WriteError> {
-        let (kind, name) = (resource.kind(), resource.name().to_owned());
+        let kind = resource.kind();
+        let name = resource.name().to_owned();
         let stored = match resource {
             Resource::Instance(instance) => bounded(self.put(*instance)).await,
             Resource::Policy(policy) => bounded(self.put(*policy)).await,
@@ -146,11 +141,11 @@ impl Declared {
             Resource::Toolset(toolset) => bounded(self.put(*toolset)).await,
             Resource::Secret(secret) => bounded(self.put(secret.expose())).await,
         };
-        let stored = version(&stored.map_err(|error| refusal(kind, &name, error))?);
-        self.echo(kind, &name, |seen| seen.is_some_and(|seen| version(seen) >= stored)).await
+        let stored = version(&stored.map_err(|error| write_error(kind, &name, error))?);
+        self.wait_until(kind, &name, |seen| seen.is_some_and(|seen| version(seen) >= stored)).await
     }
 
-    async fn erase(&self, kind: Kind, name: &str) -> Result<(), WriteError> {
+    async fn remove(&self, kind: Kind, name: &str) -> Result<(), WriteError> {
         let Some(known) = self.desired.borrow().get(kind, name) else { return Ok(()) };
         let uid = &known.metadata().uid;
         let deleted = match kind {
@@ -160,12 +155,12 @@ impl Declared {
             Kind::McpToolset => bounded(self.delete::<McpToolset>(name, uid.clone())).await,
             Kind::Secret => bounded(self.delete::<v1::Secret>(name, uid.clone())).await,
         };
-        deleted.map_err(|error| refusal(kind, name, error))?;
-        self.echo(kind, name, |seen| seen.is_none_or(|seen| seen.uid != *uid || seen.deletion_timestamp.is_some()))
-            .await
+        deleted.map_err(|error| write_error(kind, name, error))?;
+        let is_gone = |seen: &ObjectMeta| seen.uid != *uid || seen.deletion_timestamp.is_some();
+        self.wait_until(kind, name, |seen| seen.is_none_or(is_gone)).await
     }
 
-    async fn echo(
+    async fn wait_until(
         &self,
         kind: Kind,
         name: &str,
@@ -173,7 +168,7 @@ impl Declared {
     ) -> Result<(), WriteError> {
         let mut desired = self.desired.clone();
         let shown = desired.wait_for(|desired| shows(desired.get(kind, name).as_ref().map(Resource::metadata)));
-        let shown = tokio::time::timeout(ECHO_TIMEOUT, shown).await;
+        let shown = tokio::time::timeout(VISIBLE_TIMEOUT, shown).await;
         shown.map(drop).map_err(|elapsed| WriteError::Unavailable(elapsed.into()))
     }
 }
@@ -189,7 +184,7 @@ impl Resources for Declared {
             self.cluster.may_write().map_err(WriteError::Conflict)?;
             match write {
                 Write::Put(resource) => self.store(resource).await?,
-                Write::Delete(kind, name) => self.erase(kind, &name).await?,
+                Write::Delete(kind, name) => self.remove(kind, &name).await?,
             }
         }
         Ok(())
@@ -206,7 +201,7 @@ fn differs_only_in_status(read: &ObjectMeta, live: &ObjectMeta) -> bool {
     live.generation.is_some() && (&read.uid, read.generation) == (&live.uid, live.generation)
 }
 
-fn refusal(kind: Kind, name: &str, error: kube::Error) -> WriteError {
+fn write_error(kind: Kind, name: &str, error: kube::Error) -> WriteError {
     let kube::Error::Api(status) = &error else { return WriteError::Unavailable(error.into()) };
     match status.code {
         409 if status.is_already_exists() => {

@@ -1,4 +1,4 @@
-//! Kubernetes Events, for what someone would look for afterwards.
+//! Kubernetes Events for failures, recoveries and changed definitions.
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
@@ -11,7 +11,7 @@ use super::{Cluster, bounded};
 /// Kubernetes refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
 
-/// It counts an Event with the reason of a recent one as a repeat, and shows the earlier note.
+/// A recorder counts an Event with the reason of a recent one as a repeat, and shows the earlier note.
 pub fn recorder(cluster: &Cluster) -> Recorder {
     Recorder::new(cluster.client.clone(), "mcplane".into())
 }
@@ -26,13 +26,13 @@ pub async fn publish(recorder: &Recorder, about: &ObjectReference, type_: EventT
 
 /// An Event that cannot be written is dropped, since the status says the same.
 pub async fn record(recorder: &Recorder, server: &McpServer, status: &McpServerStatus) {
-    for (type_, reason, note) in news(&server.status.clone().unwrap_or_default(), status) {
+    for (type_, reason, note) in transitions(&server.status.clone().unwrap_or_default(), status) {
         publish(recorder, &server.object_ref(&()), type_, &reason, &note).await;
     }
 }
 
-/// A server that starts well makes no Event, so a thousand of them cost no thousand writes.
-fn news(before: &McpServerStatus, after: &McpServerStatus) -> Vec<(EventType, String, String)> {
+/// A server that starts well makes no Event, so starting many servers writes none.
+fn transitions(before: &McpServerStatus, after: &McpServerStatus) -> Vec<(EventType, String, String)> {
     let is_fault = |status: &McpServerStatus| {
         let is_intended = |ready| matches!(Reason::of(ready), Some(Reason::Starting | Reason::Disabled));
         status.condition(READY).is_some_and(|ready| ready.status == "False" && !is_intended(ready))
@@ -40,17 +40,17 @@ fn news(before: &McpServerStatus, after: &McpServerStatus) -> Vec<(EventType, St
     let is_unreviewed = |status: &McpServerStatus| {
         !status.changed_tools.is_empty() || !status.new_tools.is_empty() || status.instructions_changed
     };
-    let mut news = Vec::new();
+    let mut events = Vec::new();
     if let Some(ready) = after.condition(READY)
         && before.condition(READY).is_none_or(|earlier| earlier.reason != ready.reason)
         && (is_fault(before) || is_fault(after))
     {
         let type_ = if is_fault(after) { EventType::Warning } else { EventType::Normal };
-        news.push((type_, ready.reason.clone(), ready.message.clone()));
+        events.push((type_, ready.reason.clone(), ready.message.clone()));
     }
     if is_unreviewed(after) && !is_unreviewed(before) {
         let note = "The server's definitions differ from the pinned ones. Review them with `mcplane diff`.";
-        news.push((EventType::Warning, "DefinitionsChanged".into(), note.into()));
+        events.push((EventType::Warning, "DefinitionsChanged".into(), note.into()));
     }
-    news
+    events
 }

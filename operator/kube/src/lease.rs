@@ -14,12 +14,12 @@ use super::{Cluster, REQUEST_TIMEOUT, bounded};
 const DURATION_SECONDS: u64 = 15;
 /// How long before it runs out the lease is renewed.
 const GRACE_SECONDS: u64 = 5;
-/// How often the holder makes sure that it still is.
+/// How often the holder checks that it still holds the lease.
 const CHECK_PERIOD: Duration = Duration::from_secs(5);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Cluster {
-    /// Runs `work` whenever this process holds the lease. Once `stop` is cancelled, it hands the lease back.
+    /// Runs `work` whenever this process holds the lease. Once `stop` is cancelled, it releases the lease.
     ///
     /// Two holders can overlap briefly, so the work must be safe to repeat.
     pub async fn lead<F: Future<Output = ()>>(&self, lease: &str, stop: CancellationToken, work: impl Fn() -> F) {
@@ -38,13 +38,13 @@ impl Cluster {
             }
         };
         let Some((mut is_leader, election)) = stop.run_until_cancelled(join).await else { return };
-        let terms = async move {
+        let lead = async move {
             while is_leader.wait_for(|is_leader| *is_leader).await.is_ok() {
                 if !self.holds(lease, identity).await {
                     sleep(CHECK_PERIOD).await;
                     continue;
                 }
-                let lapse = async {
+                let lost = async {
                     while self.holds(lease, identity).await {
                         sleep(CHECK_PERIOD).await;
                     }
@@ -54,18 +54,18 @@ impl Cluster {
                 tokio::select! {
                     () = work() => return,
                     _ = is_leader.wait_for(|is_leader| !is_leader) => {}
-                    () = lapse => {}
+                    () = lost => {}
                 }
                 tracing::warn!(lease, "lost the lease");
                 self.metrics.leader.set(0);
             }
         };
         // Dropping the receiver is what releases the lease.
-        stop.run_until_cancelled(terms).await;
+        stop.run_until_cancelled(lead).await;
         let _ = timeout(RELEASE_TIMEOUT, election).await;
     }
 
-    /// The library goes on leading while it cannot reach Kubernetes, and would come back to undo its successor's work.
+    /// The library goes on leading while it cannot reach Kubernetes, and would later undo its successor's work.
     async fn holds(&self, lease: &str, identity: &str) -> bool {
         let found = bounded(self.api::<Lease>(&self.home).get(lease)).await;
         found.ok().and_then(|found| found.spec?.holder_identity).is_some_and(|holder| holder == identity)

@@ -3,11 +3,11 @@
 //! Both read the resources through [`Declared`]. A gateway reaches the operator's pods through [`Sidecars`].
 
 pub mod bootstrap;
+pub mod cache;
 mod declared;
 pub mod events;
 mod lease;
 pub mod metrics;
-pub mod mirror;
 pub mod policy;
 mod schemas;
 mod sidecars;
@@ -76,8 +76,8 @@ pub async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> kube:
     tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
 }
 
-/// For a request whose object someone else may already have made, changed or removed.
-pub fn unless_overtaken<T>(outcome: kube::Result<T>) -> kube::Result<()> {
+/// Counts it as success if someone else has already created, changed or removed the object.
+pub fn ignore_race<T>(outcome: kube::Result<T>) -> kube::Result<()> {
     match outcome {
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
         outcome => outcome.map(drop),

@@ -1,4 +1,4 @@
-//! How this process is getting on with Kubernetes. The operator serves these to Prometheus.
+//! Metrics of the requests to Kubernetes. The operator serves them to Prometheus.
 
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
@@ -20,7 +20,8 @@ pub struct Metrics {
 impl Metrics {
     pub fn encode(&self) -> String {
         let Self { leader, stale_crds, watch_failures, writes, write_failures } = self.clone();
-        let (mut registry, mut body) = (Registry::with_prefix("mcplane_operator"), String::new());
+        let mut registry = Registry::with_prefix("mcplane_operator");
+        let mut body = String::new();
         registry.register("leader", "1 while this operator holds the lease", leader);
         registry.register("stale_crds", "1 while the installed CRDs lack fields of this version", stale_crds);
         registry.register("watch_failures", "Failed attempts to list or watch", watch_failures);

@@ -17,9 +17,9 @@ use tokio::time::{Instant, timeout};
 use super::{Cluster, events};
 
 /// Kubernetes forgets an Event after an hour.
-const REMINDER: Duration = Duration::from_secs(30 * 60);
+const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
 /// How soon an Event that could not be written is tried again.
-const RETRY: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(kube::Resource, Clone, Debug, Deserialize)]
 #[resource(inherit = McpPolicy)]
@@ -41,9 +41,14 @@ impl From<AnyPolicy> for McpPolicy {
 
 /// Stands in for a spec that cannot be read. If its policy counted as absent, the rules would lapse.
 fn unreadable() -> McpPolicySpec {
-    let (name, when) = ("unreadable".into(), "true".into());
     let message = Some("The policy cannot be read. An admin has to correct it.".into());
-    let rule = PolicyRule { name, when, action: Action::Deny, servers: Vec::new(), message };
+    let rule = PolicyRule {
+        name: "unreadable".into(),
+        when: "true".into(),
+        action: Action::Deny,
+        servers: Vec::new(),
+        message,
+    };
     McpPolicySpec { rules: vec![rule], ..Default::default() }
 }
 
@@ -76,24 +81,26 @@ pub async fn warn_of_faults(cluster: &Cluster, planner: &Planner) {
         checked.retain(|key, _| plan.desired.policies.contains_key(key));
         for (key, policy) in &plan.desired.policies {
             let last = checked.get(key);
-            let is_due = |last: &Checked| last.is_faulty && last.at.elapsed() > REMINDER;
+            let is_due = |last: &Checked| last.is_faulty && last.at.elapsed() > REPEAT_AFTER;
             if last.is_some_and(|last| Arc::ptr_eq(&last.policy, policy) && !is_due(last)) {
                 continue;
             }
-            let (fault, about, recorder) = (fault(&policy.spec), policy.object_ref(&()), events::recorder(cluster));
-            let is_told = match &fault {
+            let fault = fault(&policy.spec);
+            let about = policy.object_ref(&());
+            let recorder = events::recorder(cluster);
+            let is_reported = match &fault {
                 Some(fault) => events::publish(&recorder, &about, EventType::Warning, "InvalidSpec", fault).await,
                 None if last.is_some_and(|last| last.is_faulty) => {
                     events::publish(&recorder, &about, EventType::Normal, "Compiled", "Every rule compiles.").await
                 }
                 None => true,
             };
-            if is_told {
-                let (policy, is_faulty, at) = (policy.clone(), fault.is_some(), Instant::now());
-                checked.insert(key.clone(), Checked { policy, is_faulty, at });
+            if is_reported {
+                let result = Checked { policy: policy.clone(), is_faulty: fault.is_some(), at: Instant::now() };
+                checked.insert(key.clone(), result);
             }
         }
-        let _ = timeout(RETRY, planner.outdated(&plan)).await;
+        let _ = timeout(RETRY_AFTER, planner.outdated(&plan)).await;
     }
 }
 
@@ -110,10 +117,11 @@ mod tests {
             let spec = json!({"standingGrants": grants, "rules": [{"name": "r", "when": "false", "action": action}]});
             McpPolicy::from(AnyPolicy { metadata: ObjectMeta::default(), spec }).spec
         };
-        let (sound, unreadable) = (read("Review"), read("Quarantine"));
-        assert_eq!((sound.standing_grants.len(), &*sound.rules[0].when), (1, "false"));
+        let valid = read("Review");
+        let unreadable = read("Quarantine");
+        assert_eq!((valid.standing_grants.len(), &*valid.rules[0].when), (1, "false"));
         let rule = &unreadable.rules[0];
         assert_eq!((unreadable.standing_grants.len(), &*rule.when, rule.action), (0, "true", Action::Deny));
-        assert!(fault(&sound).is_none() && fault(&unreadable).unwrap().contains("cannot be read"));
+        assert!(fault(&valid).is_none() && fault(&unreadable).unwrap().contains("cannot be read"));
     }
 }

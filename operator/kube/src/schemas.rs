@@ -14,9 +14,9 @@ use mcplane_crds::API_VERSION;
 use serde_json::{Value, json};
 
 use super::Cluster;
-use super::mirror::Mirror;
+use super::cache::Cache;
 
-/// More would push the remedy out of an Event's note.
+/// More names would push the remedy out of an Event's note.
 const MAX_NAMED: usize = 8;
 
 /// The paths of all fields in one CRD, such as `McpServer.spec.access`.
@@ -42,8 +42,8 @@ impl Fields {
         Self(paths)
     }
 
-    /// Those that `other` lacks, without what is inside them.
-    fn beyond<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+    /// The fields that `other` lacks, without their own fields.
+    fn missing_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
         let is_outermost = |path: &&str| path.rsplit_once('.').is_none_or(|(parent, _)| other.0.contains(parent));
         self.0.difference(&other.0).map(String::as_str).filter(is_outermost)
     }
@@ -56,7 +56,7 @@ impl From<DynamicObject> for Fields {
 }
 
 /// For each kind, our own fields and the installed ones.
-pub struct Schemas(Vec<(Fields, Mirror<Fields>)>);
+pub struct Schemas(Vec<(Fields, Cache<Fields>)>);
 
 impl Schemas {
     pub async fn start(cluster: &Cluster) -> Self {
@@ -65,19 +65,19 @@ impl Schemas {
             // RBAC can limit a watch to a name only if it selects that name.
             let config = Config::default().fields(&format!("metadata.name={}", own.name_any()));
             let api = |_: &str| Api::all_with(cluster.client.clone(), &kind);
-            (Fields::of(&json!(own.spec)), cluster.mirror_in::<DynamicObject, _>([&String::new()], config, api).await)
+            (Fields::of(&json!(own.spec)), cluster.watch_in::<DynamicObject, _>([&String::new()], config, api).await)
         };
         Self(join_all(mcplane_crds::definitions().map(watch)).await)
     }
 
-    /// What is wrong and how to mend it, if a CRD is stale. One that is absent holds nothing to misread.
+    /// What is wrong and how to fix it, if a CRD is stale. An absent CRD has no resources, so it is not stale.
     pub fn fault(&mut self) -> Option<String> {
         let mut missing = Vec::new();
         for (own, installed) in &mut self.0 {
             for installed in installed.borrow_and_update().values() {
-                missing.extend(own.beyond(installed).map(String::from));
+                missing.extend(own.missing_from(installed).map(String::from));
                 // Every rolling upgrade passes through this state, so it stops nothing.
-                for field in installed.beyond(own) {
+                for field in installed.missing_from(own) {
                     tracing::warn!(field, "the installed CRD has a field that this version ignores; upgrade mcplane");
                 }
             }
@@ -93,7 +93,7 @@ impl Schemas {
     }
 
     /// Resolves when the fault is no longer this one.
-    pub async fn depart_from(&mut self, known: Option<&String>) {
+    pub async fn fault_changed(&mut self, known: Option<&String>) {
         loop {
             let _ = select_all(self.0.iter_mut().map(|(_, installed)| Box::pin(installed.changed()))).await;
             if self.fault().as_ref() != known {
@@ -114,9 +114,10 @@ mod tests {
         let fields = &mut older["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
         fields["toolOverrides"]["items"]["properties"].as_object_mut().unwrap().remove("readOnly").unwrap();
         fields.as_object_mut().unwrap().remove("access").unwrap();
-        let (own, older) = (Fields::of(&spec), Fields::of(&older));
-        let missing: Vec<_> = own.beyond(&older).collect();
+        let own = Fields::of(&spec);
+        let older = Fields::of(&older);
+        let missing: Vec<_> = own.missing_from(&older).collect();
         assert_eq!(missing, ["McpServer.spec.access", "McpServer.spec.toolOverrides.readOnly"]);
-        assert_eq!(older.beyond(&own).count(), 0);
+        assert_eq!(older.missing_from(&own).count(), 0);
     }
 }

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use mcplane_crds::McpServer;
 use mcplane_crds::server::Reason;
 use mcplane_mcp::Failure;
-use mcplane_mcp::client::{Client, Greeting};
+use mcplane_mcp::client::{Client, HandshakeOptions};
 use mcplane_mcp::egress::Egress;
 use mcplane_mcp::process::Log;
 use mcplane_mcp::supervisor::{Handle, Source, Supervisor};
@@ -31,7 +31,7 @@ use super::{Cluster, object_name, status};
 const ROUTING_GRACE: Duration = Duration::from_secs(20);
 const REDIAL_PAUSE: Duration = Duration::from_millis(250);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Far more than a sidecar keeps. The pod runs a stranger's code, so its answers are bounded like any server's.
+/// Far more than a sidecar keeps. The pod runs untrusted code, so its answers are bounded like any server's.
 const MAX_LOG_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl Sidecars {
         Self { cluster, desired, keys, pool: Arc::default() }
     }
 
-    fn of(&self, planned: &Planned) -> Sidecar {
+    fn sidecar(&self, planned: &Planned) -> Sidecar {
         Sidecar { sidecars: self.clone(), server: planned.server.clone(), revision: planned.revision.clone() }
     }
 }
@@ -55,18 +55,19 @@ impl Sidecars {
 #[async_trait]
 impl Workloads for Sidecars {
     async fn attach(&self, planned: &Planned) -> (Handle, Option<Supervisor>) {
-        let supervisor = Supervisor::start(self.of(planned), planned.settings(), None);
+        let supervisor = Supervisor::start(self.sidecar(planned), planned.settings(), None);
         (supervisor.handle.clone(), Some(supervisor))
     }
 
     async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure> {
         let server = self.desired.borrow().servers.get(&planned.key()).cloned();
-        // The log went with the pod.
+        // A sleeping server has no pod, and so no log.
         if server.as_deref().and_then(status::workload).is_some_and(|pod| Reason::of(pod) == Some(Reason::Sleeping)) {
             return Ok(Vec::new());
         }
         let read = async {
-            let (mut response, mut body) = (self.of(planned).send(Method::GET, route::LOGS).await?, Vec::new());
+            let mut response = self.sidecar(planned).send(Method::GET, route::LOGS).await?;
+            let mut body = Vec::new();
             while let Some(chunk) = response.chunk().await.map_err(|_| Failure::Interrupted)? {
                 body.extend(chunk);
                 if body.len() > MAX_LOG_BYTES {
@@ -80,7 +81,7 @@ impl Workloads for Sidecars {
 
     /// A sidecar that is out of reach has no child to restart, and the reconnection that follows reports that.
     async fn restart(&self, planned: &Planned) {
-        let _ = timeout(REQUEST_TIMEOUT, self.of(planned).send(Method::POST, route::RESTART)).await;
+        let _ = timeout(REQUEST_TIMEOUT, self.sidecar(planned).send(Method::POST, route::RESTART)).await;
     }
 
     fn rehearse(&self, _: &Planned) -> Option<(Supervisor, Arc<Log>)> {
@@ -96,7 +97,8 @@ impl Workloads for Sidecars {
     }
 
     async fn keep_awake(&self, planned: &Planned, until: Timestamp) -> bool {
-        let (key, mut desired) = (planned.key(), self.desired.clone());
+        let key = planned.key();
+        let mut desired = self.desired.clone();
         loop {
             let Some(seen) = desired.borrow().servers.get(&key).cloned() else { return false };
             if status::awake_until(&seen) >= Some(until) {
@@ -113,7 +115,8 @@ impl Workloads for Sidecars {
     }
 
     async fn woken(&self, planned: &Planned) {
-        let (key, mut desired) = (planned.key(), self.desired.clone());
+        let key = planned.key();
+        let mut desired = self.desired.clone();
         let is_awake =
             |desired: &Arc<Desired>| awake_until(desired, &key).is_some_and(|time| !time_until(time).is_zero());
         if desired.wait_for(is_awake).await.is_err() {
@@ -140,7 +143,8 @@ struct Sidecar {
 impl Sidecar {
     /// Made anew for each use, since the key can be replaced.
     fn endpoint(&self, route: &str) -> Result<Endpoint, Failure> {
-        let (key, keys) = (Key::of(&self.server.metadata), self.sidecars.keys.borrow());
+        let key = Key::of(&self.server.metadata);
+        let keys = self.sidecars.keys.borrow();
         let url = format!("http://{}.{}.svc:{PORT}{route}", object_name(&key.name), key.namespace);
         let value = |text: String| HeaderValue::try_from(text).expect("hex digits are a valid header value");
         let mut token = value(format!("Bearer {}", keys.sidecar_token(&self.server)));
@@ -155,14 +159,17 @@ impl Sidecar {
         let Endpoint { url, headers, egress, is_sidecar, .. } = self.endpoint(route)?;
         let request = self.sidecars.pool.client(&url, &egress, is_sidecar)?.request(method, url).headers(headers);
         let response = request.send().await.map_err(|_| Failure::Unreachable)?;
-        response.status().is_success().then_some(response).ok_or(Failure::NotConnected)
+        if response.status().is_success() { Ok(response) } else { Err(Failure::NotConnected) }
     }
 
     /// What the operator says of this generation's pod: that it runs, that it cannot, or nothing yet.
     fn is_running(&self, desired: &Desired) -> Option<bool> {
         let server = desired.servers.get(&Key::of(&self.server.metadata))?;
         let condition = status::workload(server)?;
-        match Reason::of(condition).filter(|_| condition.observed_generation == server.metadata.generation)? {
+        if condition.observed_generation != server.metadata.generation {
+            return None;
+        }
+        match Reason::of(condition)? {
             Reason::Running => Some(true),
             Reason::WorkloadFailed | Reason::InvalidSpec => Some(false),
             // Any other is about an earlier plan, or says that the pod is on its way.
@@ -173,8 +180,9 @@ impl Sidecar {
 
 #[async_trait]
 impl Source for Sidecar {
-    async fn connect(&mut self, greeting: Greeting) -> Result<Client, Failure> {
-        let (mut desired, mut running_since) = (self.sidecars.desired.clone(), Instant::now());
+    async fn connect(&mut self, handshake: HandshakeOptions) -> Result<Client, Failure> {
+        let mut desired = self.sidecars.desired.clone();
+        let mut running_since = Instant::now();
         loop {
             // Dialling earlier would leave "no such name" in the cluster's DNS cache.
             let is_running = self.is_running(&desired.borrow_and_update());
@@ -188,8 +196,8 @@ impl Source for Sidecar {
                 }
             }
             let mut remote = Remote { endpoint: self.endpoint(route::MCP)?, pool: self.sidecars.pool.clone() };
-            match remote.connect(greeting).await {
-                // No pod yet, one that is going, or the one of an earlier revision or key.
+            match remote.connect(handshake).await {
+                // There is no pod yet, or it is stopping, or it has an earlier revision or key.
                 Err(failure)
                     if failure.needs_new_connection()
                         || matches!(failure, Failure::Interrupted | Failure::Unauthorized(_)) =>

@@ -11,7 +11,7 @@ pub trait MemoryBudget: Send + Sync {
     fn give_back(&self, bytes: usize);
 }
 
-/// Some of a room, for one message at a time. With no room, only the size of that message is limited.
+/// A part of a budget, for one message at a time. With no budget, only the size of that message is limited.
 #[derive(Default)]
 pub(crate) struct Reservation {
     budget: Option<Arc<dyn MemoryBudget>>,
@@ -27,20 +27,25 @@ impl Reservation {
         if self.bytes + bytes > MAX_MESSAGE_BYTES {
             return Err(Failure::TooLarge);
         }
-        self.budget.iter().try_for_each(|budget| budget.take(bytes))?;
+        if let Some(budget) = &self.budget {
+            budget.take(bytes)?;
+        }
         self.bytes += bytes;
         Ok(())
     }
 
-    /// For a message whose room has been taken already.
+    /// Counts bytes that have already been taken from the budget.
     pub fn adopt(&mut self, bytes: usize) {
         self.bytes += bytes;
     }
 
     pub fn clear(&mut self) {
-        if let (Some(budget), bytes @ 1..) = (&self.budget, std::mem::take(&mut self.bytes)) {
-            budget.give_back(bytes);
+        if self.bytes > 0
+            && let Some(budget) = &self.budget
+        {
+            budget.give_back(self.bytes);
         }
+        self.bytes = 0;
     }
 }
 

@@ -12,7 +12,7 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 use crate::Failure;
 
-/// Link-local ranges, the cloud metadata services outside them, and what is not one host.
+/// Link-local ranges, the cloud metadata services outside them, and multicast and broadcast addresses.
 static NEVER: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     ranges(
         "169.254.0.0/16 fe80::/10 100.100.100.200/32 168.63.129.16/32 192.0.0.192/32 fd00:ec2::/32 fd20:ce::254/128 \
@@ -42,18 +42,18 @@ impl Egress {
     pub fn permits(&self, host: &str, address: IpAddr) -> bool {
         let address = embedded_v4(address).map_or(address, IpAddr::V4);
         let within = |ranges: &[IpNet]| ranges.iter().any(|range| range.contains(&address));
-        let names_it = |entry: &String| match entry.parse::<IpNet>().or(entry.parse::<IpAddr>().map(IpNet::from)) {
+        let matches = |entry: &String| match entry.parse::<IpNet>().or(entry.parse::<IpAddr>().map(IpNet::from)) {
             Ok(range) => range.contains(&address),
             Err(_) => entry.eq_ignore_ascii_case(host.trim_end_matches('.')),
         };
         !within(&NEVER)
             && match self {
                 Self::Open => true,
-                Self::PublicAnd(listed) => !within(&PRIVATE) || listed.iter().any(names_it),
+                Self::PublicAnd(listed) => !within(&PRIVATE) || listed.iter().any(matches),
             }
     }
 
-    /// What can be told without resolving. A literal address never reaches the resolver, and behind a proxy neither
+    /// Checks what can be checked without resolving. A literal address never reaches the resolver, and behind a proxy neither
     /// does a name.
     pub fn permits_url(&self, url: &url::Url) -> bool {
         match url.host() {
@@ -65,6 +65,13 @@ impl Egress {
             None => false,
         }
     }
+
+    /// Filtering in the resolver checks the very address that is dialled, so a name cannot change in between.
+    async fn look_up(self, name: String) -> Result<IntoIter<SocketAddr>, Failure> {
+        let found = tokio::net::lookup_host((&*name, 0)).await.map_err(|_| Failure::UnknownHost)?;
+        let permitted: Vec<_> = found.filter(|found| self.permits(&name, found.ip())).collect();
+        if permitted.is_empty() { Err(Failure::EgressForbidden) } else { Ok(permitted.into_iter()) }
+    }
 }
 
 /// The IPv4 address that a mapped, NAT64 or 6to4 address leads to.
@@ -75,15 +82,6 @@ fn embedded_v4(address: IpAddr) -> Option<Ipv4Addr> {
             Some((u32::from(high) << 16 | u32::from(low)).into())
         }
         _ => None,
-    }
-}
-
-impl Egress {
-    /// Filtering in the resolver checks the very address that is dialled, so a name cannot change in between.
-    async fn look_up(self, name: String) -> Result<IntoIter<SocketAddr>, Failure> {
-        let found = tokio::net::lookup_host((&*name, 0)).await.map_err(|_| Failure::UnknownHost)?;
-        let permitted: Vec<_> = found.filter(|found| self.permits(&name, found.ip())).collect();
-        if permitted.is_empty() { Err(Failure::EgressForbidden) } else { Ok(permitted.into_iter()) }
     }
 }
 

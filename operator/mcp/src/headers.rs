@@ -59,7 +59,7 @@ impl Mirrored {
         Ok(mirrored)
     }
 
-    /// `path` is known only while the way here has led through `properties` alone.
+    /// `path` is `None` unless this schema was reached through `properties` alone.
     fn collect(&mut self, schema: &Value, path: Option<&[String]>) -> Result<(), &'static str> {
         for item in schema.as_array().into_iter().flatten() {
             self.collect(item, None)?;
@@ -84,8 +84,9 @@ impl Mirrored {
         if self.0.len() == MAX_MIRRORED {
             return Err("x-mcp-header is on more than the limit of 64 properties");
         }
-        let path = path.filter(|_| matches!(schema["type"].as_str(), Some("string" | "integer" | "boolean")));
-        let path = path.ok_or("x-mcp-header is on something other than a string, integer or boolean property")?;
+        let (Some(path), Some("string" | "integer" | "boolean")) = (path, schema["type"].as_str()) else {
+            return Err("x-mcp-header is on something other than a string, integer or boolean property");
+        };
         let name = schema[ANNOTATION].as_str().filter(|name| !name.is_empty());
         let name = name.and_then(|name| HeaderName::try_from(format!("mcp-param-{name}")).ok());
         let name = name.filter(|name| self.0.iter().all(|(other, _)| other != name));

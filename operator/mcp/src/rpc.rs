@@ -65,7 +65,7 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de str
 }
 
 impl<'a> Message<'a> {
-    /// Checks that the text is JSON, and takes the envelope off.
+    /// Checks that the text is JSON, and reads the envelope.
     pub fn parse(text: &'a str) -> Option<Self> {
         text.trim_start().strip_prefix('{')?;
         let abridged = Abridged::of(text);
@@ -93,7 +93,8 @@ pub fn batch(text: &str) -> Option<Vec<&str>> {
 }
 
 pub fn request(id: impl Display, method: &str, params: &str) -> String {
-    let (id, method) = (id.to_string(), crate::json::quote(method));
+    let id = id.to_string();
+    let method = crate::json::quote(method);
     [r#"{"jsonrpc":"2.0","id":"#, &id, r#","method":"#, &method, r#","params":"#, params, "}"].concat()
 }
 
@@ -128,7 +129,10 @@ pub fn relay(failure: Failure) -> String {
 }
 
 pub(crate) fn relayed(error: &str) -> Option<Failure> {
-    (code_of(error) == code::FAILURE).then(|| serde_json::from_str(Object::parse(error)?.get("data")?).ok())?
+    if code_of(error) != code::FAILURE {
+        return None;
+    }
+    serde_json::from_str(Object::parse(error)?.get("data")?).ok()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -12,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::Failure;
 pub use crate::backoff::delays;
 use crate::backoff::{FIRST_DELAY, MAX_DELAY, STABLE_AFTER};
-use crate::client::{Client, Features, Greeting};
+use crate::client::{Client, Features, HandshakeOptions};
 use crate::transport::http::Peer;
 use crate::transport::streamable::Streamable;
 use crate::transport::{Remote, sse};
@@ -20,14 +21,14 @@ use crate::transport::{Remote, sse};
 /// A way to get a connection.
 #[async_trait]
 pub trait Source: Send + 'static {
-    async fn connect(&mut self, greeting: Greeting) -> Result<Client, Failure>;
+    async fn connect(&mut self, handshake: HandshakeOptions) -> Result<Client, Failure>;
 
-    /// Resolves when what the connection rests on has ended.
+    /// Resolves when the process or pod behind the connection has ended.
     async fn ended(&mut self) {
         std::future::pending().await
     }
 
-    /// Cleans up after a connection or an attempt, and may know better why it failed.
+    /// Cleans up after a connection or an attempt, and may return a more exact cause of the failure.
     async fn close(&mut self, failure: Failure) -> Failure {
         failure
     }
@@ -36,16 +37,16 @@ pub trait Source: Send + 'static {
 /// Tries Streamable HTTP, and falls back on HTTP+SSE.
 #[async_trait]
 impl Source for Remote {
-    async fn connect(&mut self, greeting: Greeting) -> Result<Client, Failure> {
+    async fn connect(&mut self, handshake: HandshakeOptions) -> Result<Client, Failure> {
         let peer = Arc::new(Peer::new(&self.endpoint, &self.pool)?);
         // A slow provider must not pass for a server that ignores the probe.
         if let Some(credential) = self.endpoint.credential.clone() {
             credential.header(None).await?;
         }
-        match Client::connect(Box::new(Streamable::new(peer.clone())), None, greeting).await {
+        match Client::connect(Box::new(Streamable::new(peer.clone())), None, handshake).await {
             Err(failure @ Failure::Status(400 | 404..=406 | 415 | 501)) => {
                 let (transport, frames) = sse::open(peer).await.map_err(|_| failure)?;
-                Client::connect(Box::new(transport), Some(frames), greeting).await
+                Client::connect(Box::new(transport), Some(frames), handshake).await
             }
             outcome => outcome,
         }
@@ -71,14 +72,14 @@ pub struct Settings {
 #[derive(Clone)]
 pub struct Handle {
     pub state: watch::Receiver<State>,
-    hurry: Arc<Notify>,
+    retry: Arc<Notify>,
     restart: Arc<Notify>,
 }
 
 impl Handle {
     /// Cuts short the pause before the next attempt, because a caller is waiting.
     pub fn hurry(&self) {
-        self.hurry.notify_one();
+        self.retry.notify_one();
     }
 
     /// Drops the connection, or the attempt at one, and starts again.
@@ -95,17 +96,17 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Starts once `predecessor` has stopped, since two copies of a server may fight over a port or a file.
-    pub fn start(source: impl Source, settings: Settings, predecessor: Option<Supervisor>) -> Self {
+    /// Starts once `predecessor` has stopped, since two copies of a server may conflict over a port or a file.
+    pub fn start(mut source: impl Source, settings: Settings, predecessor: Option<Supervisor>) -> Self {
         let (publisher, state) = watch::channel(State::Starting(None));
-        let handle = Handle { state, hurry: Arc::default(), restart: Arc::default() };
-        let (stop, own) = (CancellationToken::new(), handle.clone());
+        let handle = Handle { state, retry: Arc::default(), restart: Arc::default() };
+        let own = handle.clone();
+        let stop = CancellationToken::new();
         let stopped = stop.clone();
         let task = tokio::spawn(async move {
             if let Some(predecessor) = predecessor {
                 predecessor.stop().await;
             }
-            let mut source = source;
             stopped.run_until_cancelled(supervise(&mut source, settings, &publisher, &own)).await;
             publisher.send_replace(State::Down(Failure::NotConnected));
             source.close(Failure::NotConnected).await;
@@ -116,19 +117,19 @@ impl Supervisor {
     /// Tells the server to stop. The future resolves when it is gone.
     pub fn stop(self) -> impl Future<Output = ()> {
         drop(self.stop);
-        async { drop(self.task.await) }
+        self.task.map(drop)
     }
 }
 
 async fn supervise(source: &mut impl Source, settings: Settings, state: &watch::Sender<State>, handle: &Handle) {
     let mut backoff = delays();
-    let mut greeting = Greeting { features: settings.features, probe: true };
+    let mut handshake = HandshakeOptions { features: settings.features, probe: true };
     // The first failure of a run is retried at once, and reported only if that fails too.
-    let mut forgiven = false;
+    let mut has_retried = false;
     loop {
         let mut connected = None;
         let attempt = async {
-            let client = match timeout(settings.startup, source.connect(greeting)).await {
+            let client = match timeout(settings.startup, source.connect(handshake)).await {
                 Ok(Ok(client)) => Arc::new(client),
                 Ok(Err(failure)) => return failure,
                 Err(_) => return Failure::StartupTimeout,
@@ -149,24 +150,26 @@ async fn supervise(source: &mut impl Source, settings: Settings, state: &watch::
         }
         let cause = source.close(failure.unwrap_or(Failure::NotConnected)).await;
         if failure.is_none() || connected.is_some_and(|since| since.elapsed() > STABLE_AFTER) {
-            (backoff, forgiven) = (delays(), false);
+            backoff = delays();
+            has_retried = false;
         }
-        let may_dislike_probe = connected.is_none() && matches!(cause, Failure::Exited(_) | Failure::Interrupted);
-        // The probe can also end a server's reading and leave its process alive.
-        greeting.probe ^= may_dislike_probe || cause == Failure::StartupTimeout;
-        if failure.is_none() || ((connected.is_some() || may_dislike_probe) && !std::mem::replace(&mut forgiven, true))
-        {
+        let may_reject_probe = connected.is_none() && matches!(cause, Failure::Exited(_) | Failure::Interrupted);
+        // The next attempt switches the probe on or off. It can make a server exit, or stop reading and stay alive.
+        handshake.probe ^= may_reject_probe || cause == Failure::StartupTimeout;
+        let retries_at_once = failure.is_some() && !has_retried && (connected.is_some() || may_reject_probe);
+        has_retried |= retries_at_once;
+        if failure.is_none() || retries_at_once {
             state.send_replace(State::Starting(None));
             continue;
         }
         state.send_replace(State::Down(cause));
-        let hurried = async {
+        let retry_requested = async {
             sleep(FIRST_DELAY).await;
-            handle.hurry.notified().await;
+            handle.retry.notified().await;
         };
         tokio::select! {
             () = sleep(backoff.next().unwrap_or(MAX_DELAY)) => {}
-            () = hurried => {}
+            () = retry_requested => {}
             () = handle.restart.notified() => backoff = delays(),
         }
         state.send_replace(State::Starting(Some(cause)));

@@ -1,12 +1,15 @@
-use std::fmt;
-
 /// A revision of MCP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
 pub enum Version {
+    #[strum(serialize = "2024-11-05")]
     V2024_11_05,
+    #[strum(serialize = "2025-03-26")]
     V2025_03_26,
+    #[strum(serialize = "2025-06-18")]
     V2025_06_18,
+    #[strum(serialize = "2025-11-25")]
     V2025_11_25,
+    #[strum(serialize = "2026-07-28")]
     V2026_07_28,
 }
 
@@ -27,18 +30,6 @@ impl Version {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::V2024_11_05 => "2024-11-05",
-            Self::V2025_03_26 => "2025-03-26",
-            Self::V2025_06_18 => "2025-06-18",
-            Self::V2025_11_25 => "2025-11-25",
-            Self::V2026_07_28 => "2026-07-28",
-        }
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.as_str())
+        self.into()
     }
 }

@@ -10,7 +10,7 @@ use mcplane_crds::instance::IdentityProvider;
 use mcplane_crds::{Kind, McpInstance, McpPolicy, McpServer, McpToolset, Resource, Secret};
 use tokio::sync::watch;
 
-/// Names a resource among those of its kind. Every change copies the maps that have these, so a copy is a pointer.
+/// Names a resource among those of its kind. Every change clones the maps of keys, so a key is cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(Arc<Names>);
 
@@ -82,13 +82,13 @@ impl Desired {
         }
     }
 
-    /// Whether all else that a server's plan rests on is the same.
+    /// Whether the instance and the Secrets, on which a server's plan also depends, are the same.
     pub fn differs_only_in_servers(&self, other: &Self) -> bool {
         self.instance.as_ref().map(Arc::as_ptr) == other.instance.as_ref().map(Arc::as_ptr)
             && self.secrets.values().map(Arc::as_ptr).eq(other.secrets.values().map(Arc::as_ptr))
     }
 
-    /// None counts until the instance is claimed.
+    /// There are none until the instance is claimed.
     pub fn identity_providers(&self) -> &[IdentityProvider] {
         let claimed = self.instance.as_ref().filter(|instance| instance.spec.owner_subject.is_some());
         claimed.map_or(&[], |instance| &instance.spec.identity_providers)
@@ -98,20 +98,36 @@ impl Desired {
         let key = Key::of(resource.metadata());
         match resource {
             Resource::Instance(instance) => self.instance = Some(instance.into()),
-            Resource::Policy(policy) => drop(self.policies.insert(key, policy.into())),
-            Resource::Server(server) => drop(self.servers.insert(key, server.into())),
-            Resource::Toolset(toolset) => drop(self.toolsets.insert(key, toolset.into())),
-            Resource::Secret(secret) => drop(self.secrets.insert(key, secret.into())),
+            Resource::Policy(policy) => {
+                self.policies.insert(key, policy.into());
+            }
+            Resource::Server(server) => {
+                self.servers.insert(key, server.into());
+            }
+            Resource::Toolset(toolset) => {
+                self.toolsets.insert(key, toolset.into());
+            }
+            Resource::Secret(secret) => {
+                self.secrets.insert(key, secret.into());
+            }
         }
     }
 
     pub fn remove(&mut self, kind: Kind, key: &Key) {
         match kind {
             Kind::McpInstance => self.instance = None,
-            Kind::McpPolicy => drop(self.policies.remove(key)),
-            Kind::McpServer => drop(self.servers.remove(key)),
-            Kind::McpToolset => drop(self.toolsets.remove(key)),
-            Kind::Secret => drop(self.secrets.remove(key)),
+            Kind::McpPolicy => {
+                self.policies.remove(key);
+            }
+            Kind::McpServer => {
+                self.servers.remove(key);
+            }
+            Kind::McpToolset => {
+                self.toolsets.remove(key);
+            }
+            Kind::Secret => {
+                self.secrets.remove(key);
+            }
         }
     }
 }
@@ -144,7 +160,7 @@ pub trait Resources: Send + Sync {
     /// Makes the writes in order, and returns once [`watch`](Self::watch) shows them.
     async fn write(&self, writes: Vec<Write>) -> Result<(), WriteError>;
 
-    /// Takes in what another process has written, where no watch would.
+    /// Reads what another process has written, where no watch reports it.
     async fn reload(&self) -> Result<(), WriteError> {
         Ok(())
     }

@@ -6,7 +6,7 @@ use mcplane_crds::McpServer;
 use mcplane_crds::server::{Flow, OAuth, Reason};
 use mcplane_mcp::Failure;
 
-/// A condition without its bookkeeping. The message never holds a secret or a server's own words.
+/// The reason and message of a condition. The message never holds a secret or text from the server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     pub reason: Reason,
@@ -18,11 +18,15 @@ impl Health {
         Self { reason, message: message.into() }
     }
 
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Reason::InvalidSpec, message)
+    }
+
     pub fn is_good(&self) -> bool {
         matches!(self.reason, Reason::Connected | Reason::Running | Reason::Sleeping | Reason::PerUser)
     }
 
-    /// Nothing is wrong with a server for which each user logs in, just because none has yet.
+    /// A server for which each user logs in is ready even before any user has.
     pub fn is_ready(&self, server: &McpServer) -> bool {
         self.is_good() || (self.reason == Reason::LoginRequired && server.spec.is_personal())
     }
@@ -65,7 +69,7 @@ impl Health {
     pub fn of_failure(failure: Failure, server: &McpServer) -> Self {
         use Failure::*;
         let stdio = server.spec.stdio.as_ref();
-        let look = match stdio {
+        let hint = match stdio {
             Some(_) => format!("See why with `mcplane logs {}`.", server.name()),
             None => "Check spec.remote.url, and that the server is up.".to_owned(),
         };
@@ -76,15 +80,15 @@ impl Health {
             }
             PortTaken => (Reason::InvalidSpec, "Stop what has it, or choose another spec.stdio.http.port.".into()),
             DirectoryMissing => (Reason::InvalidSpec, "Create it, or correct spec.stdio.cwd.".into()),
-            Exited(_) | Killed(_) => (Reason::ProcessExited, look),
+            Exited(_) | Killed(_) => (Reason::ProcessExited, hint),
             StartupTimeout => {
-                (Reason::Unresponsive, format!("{look} If it is only slow, raise spec.timeouts.startup."))
+                (Reason::Unresponsive, format!("{hint} If it is only slow, raise spec.timeouts.startup."))
             }
-            Timeout | Unresponsive | Backlogged => (Reason::Unresponsive, look),
+            Timeout | Unresponsive | Backlogged => (Reason::Unresponsive, hint),
             Tls => (Reason::Unreachable, "For a private CA, point SSL_CERT_FILE at its certificate.".into()),
             Redirected => (Reason::Unreachable, "Set spec.remote.url to the final address.".into()),
             UnknownHost | Unreachable | Status(_) | SessionLost | NotConnected | Interrupted => {
-                (Reason::Unreachable, look)
+                (Reason::Unreachable, hint)
             }
             EgressForbidden => (Reason::EgressForbidden, EGRESS_REMEDY.into()),
             LoginRequired => return Self::login_required(server),
@@ -101,7 +105,7 @@ impl Health {
                 (Reason::ProviderFailed, "Check the client and the scopes in spec.remote.oauth.".into())
             }
             TooLarge | OverBudget | ListTooLong | Malformed | UnsupportedVersion | Rejected(_) => {
-                (Reason::ProtocolError, look)
+                (Reason::ProtocolError, hint)
             }
         };
         let mut cause = failure.to_string();

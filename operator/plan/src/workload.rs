@@ -35,10 +35,10 @@ pub trait Runtime: Send + Sync {
     async fn ensure(&self, planned: &Planned) -> Result<Health, Retry>;
 
     /// Stops an idle server's process, unless it has just been woken.
-    async fn rest(&self, planned: &Planned) -> Result<Health, Retry>;
+    async fn stop_idle(&self, planned: &Planned) -> Result<Health, Retry>;
 
     /// When the process of a server that sleeps is to stop, if it has ever been woken.
-    fn bedtime(&self, planned: &Planned) -> Option<Timestamp>;
+    fn stop_time(&self, planned: &Planned) -> Option<Timestamp>;
 
     async fn remove(&self, key: &Key) -> Result<(), Retry>;
 
@@ -75,7 +75,7 @@ pub trait Workloads: Send + Sync {
     /// Until when some gateway wants a server that sleeps to run.
     fn awake_until(&self, planned: &Planned) -> Option<Timestamp>;
 
-    /// Moves that time on, and never back. Returns whether it succeeded.
+    /// Extends that time, and never shortens it. Returns whether it succeeded.
     async fn keep_awake(&self, planned: &Planned, until: Timestamp) -> bool;
 
     /// Resolves when another gateway has woken the server.
@@ -94,49 +94,50 @@ pub fn time_until(time: Timestamp) -> Duration {
 
 /// How much longer the server is to run, if it is one that sleeps.
 fn time_left(planned: &Planned, runtime: &dyn Runtime) -> Option<Duration> {
-    planned.server.spec.idle().map(|_| runtime.bedtime(planned).map(time_until).unwrap_or_default())
+    planned.server.spec.idle().map(|_| runtime.stop_time(planned).map(time_until).unwrap_or_default())
 }
 
 /// Runs until it is dropped.
 pub async fn run(planner: &Planner, runtime: &dyn Runtime) {
-    let (mut backoff, mut done) = (delays(), Arc::<Plan>::default());
+    let mut backoff = delays();
+    let mut reconciled = Arc::<Plan>::default();
     loop {
         let plan = planner.current();
-        let concerned = concerned(&plan, &done);
-        // Read before the pass, so that a bedtime which comes during it brings another.
-        let awake = concerned.iter().filter_map(|planned| time_left(planned, runtime));
-        let bedtime = awake.filter(|left| !left.is_zero()).min().map(tokio::time::sleep);
-        let pause = match reconcile(&plan, &concerned, runtime).await {
-            true => {
-                (backoff, done) = (delays(), plan.clone());
-                None
-            }
-            false => backoff.next(),
-        };
+        let pending = pending_servers(&plan, &reconciled);
+        // Read before the pass, so that a stop time which falls within it causes another pass.
+        let awake = pending.iter().filter_map(|planned| time_left(planned, runtime));
+        let next_stop = awake.filter(|left| !left.is_zero()).min().map(tokio::time::sleep);
+        let mut pause = None;
+        if reconcile(&plan, &pending, runtime).await {
+            backoff = delays();
+            reconciled = plan.clone();
+        } else {
+            pause = backoff.next();
+        }
         tokio::select! {
             () = planner.outdated(&plan) => {}
             () = runtime.changed() => {}
-            Some(()) = OptionFuture::from(bedtime) => {}
-            () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+            Some(()) = OptionFuture::from(next_stop) => {}
+            Some(()) = OptionFuture::from(pause.map(tokio::time::sleep)) => {}
         }
     }
 }
 
-/// A remote server needs one look, for a condition that is left from when it was not remote.
-fn concerned(plan: &Plan, done: &Plan) -> Vec<Arc<Planned>> {
-    let is_done = done.shares();
-    plan.servers.values().filter(|planned| planned.endpoint().is_none() || !is_done(planned)).cloned().collect()
+/// Every stdio server, and each changed remote one, which may still have a condition from when it was stdio.
+fn pending_servers(plan: &Plan, reconciled: &Plan) -> Vec<Arc<Planned>> {
+    let is_reconciled = reconciled.shares();
+    plan.servers.values().filter(|planned| planned.endpoint().is_none() || !is_reconciled(planned)).cloned().collect()
 }
 
 /// One pass. Returns whether every step succeeded.
-async fn reconcile(plan: &Plan, concerned: &[Arc<Planned>], runtime: &dyn Runtime) -> bool {
+async fn reconcile(plan: &Plan, pending: &[Arc<Planned>], runtime: &dyn Runtime) -> bool {
     runtime.forget_all_but(plan);
     let is_wanted =
         |key: &Key| plan.servers.get(key).is_some_and(|planned| matches!(planned.target, Ok(Target::Stdio(_))));
     let unwanted: Vec<_> = runtime.existing().into_iter().filter(|key| !is_wanted(key)).collect();
     let removals: Vec<_> = unwanted.iter().map(|key| runtime.remove(key)).collect();
     let mut outcomes: Vec<_> = stream::iter(removals).buffer_unordered(CONCURRENCY).collect().await;
-    let steps: Vec<_> = concerned.iter().map(|planned| apply(planned, runtime)).collect();
+    let steps: Vec<_> = pending.iter().map(|planned| apply(planned, runtime)).collect();
     outcomes.extend(stream::iter(steps).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await);
     outcomes.iter().all(Result::is_ok)
 }
@@ -145,13 +146,13 @@ async fn apply(planned: &Planned, runtime: &dyn Runtime) -> Result<(), Retry> {
     let server = &planned.server;
     let outcome = match &planned.target {
         _ if server.spec.stdio.is_none() => None,
-        Ok(_) if time_left(planned, runtime) == Some(Duration::ZERO) => Some(runtime.rest(planned).await),
+        Ok(_) if time_left(planned, runtime) == Some(Duration::ZERO) => Some(runtime.stop_idle(planned).await),
         Ok(_) => Some(runtime.ensure(planned).await),
-        Err(obstacle) => Some(Ok(obstacle.clone())),
+        Err(problem) => Some(Ok(problem.clone())),
     };
     let previous = runtime.reported(server);
-    let condition = outcome.as_ref().map(|(Ok(verdict) | Err(Retry(verdict)))| {
-        verdict.condition(WORKLOAD_READY, server, previous.as_ref(), Timestamp::now())
+    let condition = outcome.as_ref().map(|(Ok(health) | Err(Retry(health)))| {
+        health.condition(WORKLOAD_READY, server, previous.as_ref(), Timestamp::now())
     });
     if condition != previous {
         runtime.report(server, condition).await?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::http::HeaderValue;
 use mcplane_mcp::client::{Client, Subscription};
-use mcplane_mcp::process::{Launch, Log, Process};
+use mcplane_mcp::process::{Launch, Log, Process, own_environment};
 use mcplane_mcp::supervisor::{Handle, Settings, State, Supervisor};
 use mcplane_mcp::{Failure, Redactor};
 use mcplane_sidecar::Config;
@@ -41,10 +41,9 @@ pub struct Run {
 impl Child {
     pub fn start(config: &Config, stopping: CancellationToken) -> (Self, Supervisor) {
         // The container's environment is the image's, which the image's programs rely on.
-        let image = std::env::vars_os();
-        let image = image.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let environment = image.chain(config.environment.clone()).collect();
-        let (directory, listener) = (config.directory.clone(), config.listener.clone());
+        let environment = own_environment().chain(config.environment.clone()).collect();
+        let directory = config.directory.clone();
+        let listener = config.listener.clone();
         let launch = Launch { argv: config.argv.clone(), environment, directory, listener };
         let redactor = Redactor::for_lines(&config.secrets);
         let log = Arc::new(Log::new(move || redactor.clone(), true));
@@ -67,11 +66,11 @@ impl Child {
             self.handle.hurry();
             let _ = timeout(START_GRACE, phase.changed()).await;
         }
-        let is_settled = |phase: &Phase| match phase {
+        let has_outcome = |phase: &Phase| match phase {
             Some(Ok(run)) => run.client.is_open(),
             other => other.is_some(),
         };
-        phase.wait_for(is_settled).await.ok().and_then(|phase| phase.clone()).unwrap_or(Err(Failure::NotConnected))
+        phase.wait_for(has_outcome).await.ok().and_then(|phase| phase.clone()).unwrap_or(Err(Failure::NotConnected))
     }
 
     /// Returns once the old run takes no more requests.

@@ -10,7 +10,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Runs this program again with the same arguments, and returns its exit code.
 pub async fn run(arguments: &[String]) -> anyhow::Result<i32> {
-    let (mut exits, mut terminated) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+    let mut exits = signal(SignalKind::child())?;
+    let mut terminated = signal(SignalKind::terminate())?;
     let sidecar = Pid::from_child(&Command::new(std::env::current_exe()?).args(arguments).spawn()?);
     loop {
         tokio::select! {
@@ -19,10 +20,8 @@ pub async fn run(arguments: &[String]) -> anyhow::Result<i32> {
         }
         while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
             if pid == sidecar {
-                return Ok(status
-                    .exit_status()
-                    .or(status.terminating_signal().map(|signal| 128 + signal))
-                    .unwrap_or(1));
+                let signalled = status.terminating_signal().map(|signal| 128 + signal);
+                return Ok(status.exit_status().or(signalled).unwrap_or(1));
             }
         }
     }

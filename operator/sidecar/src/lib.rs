@@ -33,7 +33,7 @@ pub mod route {
 #[serde(rename_all = "camelCase")]
 pub struct Config {
     pub revision: String,
-    /// The child can read this file, and so can whoever gets it to. The token itself is therefore not in the pod.
+    /// The child can read this file, so the pod holds only a digest of the token.
     pub token_digest: String,
     pub argv: Vec<String>,
     /// On top of the container's environment.

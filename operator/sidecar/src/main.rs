@@ -23,8 +23,8 @@ use self::child::Child;
 
 const USAGE: &str = "usage: mcplane-sidecar install DIR | run CONFIG [ADDRESS]";
 
-/// How long gateways get to let go before their connections close. A call that crossed the closing would be lost.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long gateways get to stop sending before their connections close. A call sent during the close would be lost.
+const CLOSE_DELAY: Duration = Duration::from_secs(1);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -61,11 +61,14 @@ async fn run(path: &str, addresses: &[SocketAddr]) -> anyhow::Result<()> {
     let listener = TcpListener::bind(addresses).await.context("cannot listen")?;
     println!("mcplane-sidecar listens on {}", listener.local_addr()?);
 
-    let (stopping, drain) = (CancellationToken::new(), config.drain);
+    let stopping = CancellationToken::new();
+    let drain = config.drain;
     let (child, supervisor) = Child::start(&config, stopping.clone());
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let listener = listener.tap_io(|stream| {
+        let _ = stream.set_nodelay(true);
+    });
     let server = axum::serve(listener, routes::router(config, child, stopping.clone()));
-    let closing = stopping.clone().cancelled_owned().then(|()| tokio::time::sleep(FAREWELL));
+    let closing = stopping.clone().cancelled_owned().then(|()| tokio::time::sleep(CLOSE_DELAY));
     let server = tokio::spawn(server.with_graceful_shutdown(closing).into_future());
     terminated.recv().await;
     stopping.cancel();

@@ -19,8 +19,9 @@ pub fn all(run: &Run) -> Response {
 }
 
 /// The response to `subscriptions/listen`.
-pub async fn chosen(run: &Run, id: &str, params: &Object<'_>) -> Result<Response, Failure> {
-    let (filter, notices) = (params.object("notifications"), follow(run));
+pub async fn filtered(run: &Run, id: &str, params: &Object<'_>) -> Result<Response, Failure> {
+    let filter = params.object("notifications");
+    let notices = follow(run);
     let lists: Vec<_> = List::ALL.into_iter().filter(|list| filter.is_true(list.filter())).collect();
     let mut resources = BTreeMap::new();
     for uri in filter.items("resourceSubscriptions").filter_map(json::text) {
@@ -29,7 +30,7 @@ pub async fn chosen(run: &Run, id: &str, params: &Object<'_>) -> Result<Response
             Err(error) => return Ok(events(stream::iter([rpc::response(id, &Err(error))]))),
         };
     }
-    let is_chosen = move |notice: &Notice| match notice {
+    let is_wanted = move |notice: &Notice| match notice {
         Notice::Changed(list) => lists.contains(list),
         Notice::Updated(uri) => resources.keys().any(|subscribed| uri.starts_with(subscribed)),
     };
@@ -38,7 +39,7 @@ pub async fn chosen(run: &Run, id: &str, params: &Object<'_>) -> Result<Response
     let mut accepted = tag.clone();
     accepted.set("notifications", filter.to_json());
     let accepted = rpc::notification("notifications/subscriptions/acknowledged", &accepted.to_json());
-    let notices = notices.filter(move |notice| future::ready(is_chosen(notice)));
+    let notices = notices.filter(move |notice| future::ready(is_wanted(notice)));
     Ok(events(stream::iter([accepted]).chain(notices.map(move |notice| notification(&notice, tag.clone())))))
 }
 
@@ -50,11 +51,13 @@ pub async fn subscribe(run: &Run, params: &Object<'_>) -> Result<rpc::Reply, Fai
     }))
 }
 
-/// The child hears of it only when no other gateway wants the resource.
+/// The child is told only when no other gateway wants the resource.
 pub fn unsubscribe(run: &Run, params: &Object<'_>) -> Result<(), Failure> {
     let uri = uri(params)?;
     run.subscriptions.lock().retain(|subscribed, (_, gateways)| {
-        *gateways -= usize::from(*subscribed == uri);
+        if *subscribed == uri {
+            *gateways -= 1;
+        }
         *gateways > 0
     });
     Ok(())

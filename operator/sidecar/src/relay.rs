@@ -15,20 +15,19 @@ use mcplane_mcp::{Failure, headers};
 use crate::child::Run;
 use crate::notices;
 
-/// Answers a handshake with what the child said in its only one. Refusing the other era's makes the gateway speak
+/// Answers a handshake with the child's own result. Refusing the other era's handshake makes the gateway speak
 /// the child's, so nothing has to be translated here.
-pub fn greet(run: &Run, id: &str, method: &str) -> Response {
+pub fn handshake(run: &Run, id: &str, method: &str) -> Response {
     let hello = &run.client.hello;
-    match (method == "initialize", hello.version.is_modern()) {
-        (true, false) => {
-            ([(headers::SESSION, run.session.clone())], reply(id, &Ok(hello.result.to_string()))).into_response()
-        }
-        (false, true) => reply(id, &Ok(hello.result.to_string())),
+    let result = Ok(hello.result.to_string());
+    match (method, hello.version.is_modern()) {
+        ("initialize", false) => ([(headers::SESSION, run.session.clone())], reply(id, &result)).into_response(),
+        ("server/discover", true) => reply(id, &result),
         _ => reply(id, &Err(rpc::error(code::METHOD_NOT_FOUND, format!("this server speaks {}", hello.version)))),
     }
 }
 
-pub async fn request(run: Arc<Run>, id: &str, method: &str, params: Option<&str>, given: &HeaderMap) -> Response {
+pub async fn request(run: Arc<Run>, id: &str, method: &str, params: Option<&str>, sent: &HeaderMap) -> Response {
     let params = Object::of(params);
     let done = |()| reply(id, &Ok("{}".into()));
     let outcome = match (method, run.client.hello.version.is_modern()) {
@@ -36,21 +35,21 @@ pub async fn request(run: Arc<Run>, id: &str, method: &str, params: Option<&str>
         ("ping", false) => Ok(done(())),
         ("resources/subscribe", false) => notices::subscribe(&run, &params).await.map(|outcome| reply(id, &outcome)),
         ("resources/unsubscribe", false) => notices::unsubscribe(&run, &params).map(done),
-        ("subscriptions/listen", true) => notices::chosen(&run, id, &params).await,
+        ("subscriptions/listen", true) => notices::filtered(&run, id, &params).await,
         _ => {
             let progress_token = params.object("_meta").get(meta::PROGRESS).map(String::from);
-            let owner = given.get(headers::OWNER).and_then(|owner| owner.to_str().ok()?.parse().ok()).map(Owner);
+            let owner = sent.get(headers::OWNER).and_then(|owner| owner.to_str().ok()?.parse().ok()).map(Owner);
             // A child that serves HTTP compares these with the arguments.
-            let mirrored = given.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
+            let mirrored = sent.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
             let headers = mirrored.map(|(name, value)| (name.clone(), value.clone())).collect();
-            let request = Request { method, params, headers, owner, timeouts: Timeouts::ENDLESS, budget: None };
+            let request = Request { method, params, headers, owner, timeouts: Timeouts::UNLIMITED, budget: None };
             Ok(Call { exchange: run.client.request(request), id: id.into(), progress_token }.respond().await)
         }
     };
     outcome.unwrap_or_else(|failure| fail(id, failure))
 }
 
-/// A request at the child, with the names that the gateway knows it by. Dropping it cancels the request.
+/// A request at the child, with the gateway's id and progress token. Dropping it cancels the request.
 struct Call {
     exchange: Exchange,
     id: String,
@@ -62,7 +61,7 @@ impl Call {
     async fn respond(mut self) -> Response {
         let (first, is_last) = self.next().await;
         if is_last {
-            return plain(first);
+            return json_response(first);
         }
         let rest = stream::unfold(Some(self), async |call| {
             let mut call = call?;
@@ -97,10 +96,10 @@ pub fn fail(id: &str, failure: Failure) -> Response {
 }
 
 fn reply(id: &str, reply: &Reply) -> Response {
-    plain(rpc::response(id, reply))
+    json_response(rpc::response(id, reply))
 }
 
-fn plain(message: String) -> Response {
+fn json_response(message: String) -> Response {
     ([(CONTENT_TYPE, "application/json")], message).into_response()
 }
 

@@ -27,7 +27,7 @@ struct Sidecar {
 pub fn router(config: Config, child: Child, stopping: CancellationToken) -> Router {
     let sidecar = Arc::new(Sidecar { config, child, stopping });
     Router::new()
-        // The session is shared, so one gateway's goodbye ends nothing.
+        // The session is shared, so one gateway's DELETE ends nothing.
         .route(route::MCP, post(receive).get(listen).delete(StatusCode::NO_CONTENT))
         .route(route::LOGS, get(logs))
         .route(route::RESTART, post(restart))
@@ -40,34 +40,34 @@ pub fn router(config: Config, child: Child, stopping: CancellationToken) -> Rout
 
 async fn authenticate(State(sidecar): State<Arc<Sidecar>>, request: Request, next: Next) -> Response {
     let token = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let is_ours = |token| token_digest(token).as_bytes().ct_eq(sidecar.config.token_digest.as_bytes()).into();
-    if token.is_some_and(is_ours) { next.run(request).await } else { StatusCode::UNAUTHORIZED.into_response() }
+    let is_valid = |token| token_digest(token).as_bytes().ct_eq(sidecar.config.token_digest.as_bytes()).into();
+    if token.is_some_and(is_valid) { next.run(request).await } else { StatusCode::UNAUTHORIZED.into_response() }
 }
 
 impl Sidecar {
-    fn is_expected(&self, headers: &HeaderMap) -> bool {
+    fn has_current_revision(&self, headers: &HeaderMap) -> bool {
         headers.get(REVISION).is_some_and(|revision| *revision == *self.config.revision)
     }
 
-    /// The run that the caller means, if it is the current one.
+    /// The current run, if the caller's revision and session match it.
     fn run(&self, headers: &HeaderMap) -> Option<Arc<Run>> {
-        let is_meant = |run: &Arc<Run>| headers.get(headers::SESSION).is_none_or(|session| session == run.session);
-        self.child.run().filter(is_meant).filter(|_| self.is_expected(headers))
+        let has_session = |run: &Arc<Run>| headers.get(headers::SESSION).is_none_or(|session| session == run.session);
+        if self.has_current_revision(headers) { self.child.run().filter(has_session) } else { None }
     }
 }
 
 async fn receive(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap, body: String) -> Response {
     match (Message::parse(&body), sidecar.run(&headers)) {
         (None, _) => StatusCode::BAD_REQUEST.into_response(),
-        // The gateway keeps it for the next pod.
+        // The gateway will send the request again to the next pod.
         (Some(Message::Request { id, .. }), _) if sidecar.stopping.is_cancelled() => {
             relay::fail(id, Failure::NotConnected)
         }
         (Some(Message::Request { id, method, .. }), _)
-            if matches!(&*method, "initialize" | "server/discover") && sidecar.is_expected(&headers) =>
+            if matches!(&*method, "initialize" | "server/discover") && sidecar.has_current_revision(&headers) =>
         {
             match sidecar.child.started().await {
-                Ok(run) => relay::greet(&run, id, &method),
+                Ok(run) => relay::handshake(&run, id, &method),
                 Err(failure) => relay::fail(id, failure),
             }
         }
@@ -93,11 +93,11 @@ async fn listen(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> Resu
 }
 
 async fn logs(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> Result<Json<Vec<String>>, StatusCode> {
-    sidecar.is_expected(&headers).then(|| Json(sidecar.child.log.tail())).ok_or(StatusCode::CONFLICT)
+    if sidecar.has_current_revision(&headers) { Ok(Json(sidecar.child.log.tail())) } else { Err(StatusCode::CONFLICT) }
 }
 
 async fn restart(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> StatusCode {
-    if !sidecar.is_expected(&headers) {
+    if !sidecar.has_current_revision(&headers) {
         return StatusCode::CONFLICT;
     }
     sidecar.child.restart().await;

@@ -5,7 +5,9 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mcplane_mcp::client::{Client, Event, Exchange, Features, Greeting, List, Notice, Owner, Request, Timeouts};
+use mcplane_mcp::client::{
+    Client, Event, Exchange, Features, HandshakeOptions, List, Notice, Owner, Request, Timeouts,
+};
 use mcplane_mcp::egress::Egress;
 use mcplane_mcp::json::Object;
 use mcplane_mcp::supervisor::Source;
@@ -37,7 +39,7 @@ struct Sidecar {
 }
 
 impl Sidecar {
-    async fn around(argv: &[&str]) -> Self {
+    async fn start(argv: &[&str]) -> Self {
         mcplane_mcp::install_tls();
         let config = Config {
             revision: CURRENT.into(),
@@ -69,7 +71,7 @@ impl Sidecar {
             egress: Egress::Open,
             is_sidecar: true,
         };
-        Remote { endpoint, pool: Arc::default() }.connect(Greeting { features: FEATURES, probe: true }).await
+        Remote { endpoint, pool: Arc::default() }.connect(HandshakeOptions { features: FEATURES, probe: true }).await
     }
 
     async fn connect(&self) -> Client {
@@ -113,7 +115,7 @@ async fn announces(client: &Client, tool: &str, notice: Notice) {
 
 #[tokio::test]
 async fn gateways_whose_ids_collide_each_get_their_own_progress_and_reply() {
-    let sidecar = Sidecar::around(EVERYTHING).await;
+    let sidecar = Sidecar::start(EVERYTHING).await;
     let (first, second) = tokio::join!(sidecar.connect(), sidecar.connect());
     assert_eq!(first.hello.version, Version::LEGACY);
     let follow = async |client, steps: usize| {
@@ -132,7 +134,7 @@ async fn gateways_whose_ids_collide_each_get_their_own_progress_and_reply() {
 
 #[tokio::test]
 async fn a_question_reaches_the_caller_and_the_answer_reaches_the_server() {
-    let sidecar = Sidecar::around(EVERYTHING).await;
+    let sidecar = Sidecar::start(EVERYTHING).await;
     let client = sidecar.connect().await;
     let mut exchange = call(&client, 1, "trigger-elicitation-request", json!({}));
     let Event::Question { id, method, .. } = exchange.next().await.unwrap() else { panic!("no question") };
@@ -144,7 +146,7 @@ async fn a_question_reaches_the_caller_and_the_answer_reaches_the_server() {
 
 #[tokio::test]
 async fn a_subscription_outlives_another_gateways_end_of_it() {
-    let sidecar = Sidecar::around(EVERYTHING).await;
+    let sidecar = Sidecar::start(EVERYTHING).await;
     let (staying, leaving) = tokio::join!(sidecar.connect(), sidecar.connect());
     let uri = "demo://resource/dynamic/text/1";
     let params = json!({"uri": uri}).to_string();
@@ -157,7 +159,7 @@ async fn a_subscription_outlives_another_gateways_end_of_it() {
 
 #[tokio::test]
 async fn a_modern_server_keeps_its_era_and_its_announcements() {
-    let sidecar = Sidecar::around(MODERN).await;
+    let sidecar = Sidecar::start(MODERN).await;
     let client = sidecar.connect().await;
     assert_eq!(client.hello.version, Version::MODERN);
     let uri = "test://watched-resource";
@@ -173,7 +175,7 @@ async fn a_dropped_call_is_cancelled_at_the_server() {
         r#"while read -r line; do printf '%s\n' "$line" >&2; printf '%s\n' "$line"; done | {}"#,
         EVERYTHING.join(" ")
     );
-    let sidecar = Sidecar::around(&["sh", "-c", &script]).await;
+    let sidecar = Sidecar::start(&["sh", "-c", &script]).await;
     let client = sidecar.connect().await;
     let mut exchange = call(&client, 1, "trigger-long-running-operation", json!({"duration": 600, "steps": 6000}));
     assert!(matches!(exchange.next().await, Ok(Event::Progress(_))));
@@ -184,7 +186,7 @@ async fn a_dropped_call_is_cancelled_at_the_server() {
 
 #[tokio::test]
 async fn a_restart_is_noticed_and_refuses_the_old_session() {
-    let sidecar = Sidecar::around(EVERYTHING).await;
+    let sidecar = Sidecar::start(EVERYTHING).await;
     let old = sidecar.connect().await;
     let mut ended = std::pin::pin!(sidecar.send(Method::GET, route::ENDED, headers(TOKEN, CURRENT)));
     assert!(timeout(Duration::from_millis(300), &mut ended).await.is_err());
@@ -198,7 +200,7 @@ async fn a_restart_is_noticed_and_refuses_the_old_session() {
 
 #[tokio::test]
 async fn only_the_token_and_revision_reach_a_python_server() {
-    let sidecar = Sidecar::around(TIME).await;
+    let sidecar = Sidecar::start(TIME).await;
     let client = sidecar.connect().await;
     let time = call(&client, 1, "get_current_time", json!({"timezone": "Asia/Tokyo"})).result().await;
     assert!(time.unwrap().contains("+09:00"));
@@ -218,7 +220,7 @@ async fn only_the_token_and_revision_reach_a_python_server() {
 
 #[tokio::test]
 async fn an_early_exit_comes_back_with_its_code_and_a_redacted_log() {
-    let sidecar = Sidecar::around(FAILING).await;
+    let sidecar = Sidecar::start(FAILING).await;
     assert_eq!(sidecar.connect_as(TOKEN, CURRENT).await.err(), Some(Failure::Exited(3)));
     assert_eq!(sidecar.log().await[0], "bad key [REDACTED]");
 }

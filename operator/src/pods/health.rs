@@ -18,7 +18,7 @@ pub fn of(server: &McpServer, deployment: Option<&DynamicObject>, pod: Option<&P
         Some(status) if condition(status, "Ready") == Some("True") => {
             Health::new(Reason::Running, "The pod is running.")
         }
-        Some(status) if let Some(cause) = obstacle(status) => failed(&cause, format!("pod -l {SERVER_LABEL}={name}")),
+        Some(status) if let Some(cause) = problem(status) => failed(&cause, format!("pod -l {SERVER_LABEL}={name}")),
         None if deployment.is_some_and(has_pod_refused) => {
             failed("Kubernetes refused to create the pod.", format!("replicaset {}", object_name(name)))
         }
@@ -30,14 +30,14 @@ fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a str> {
     status.conditions.iter().flatten().find(|condition| condition.type_ == kind).map(|condition| &*condition.status)
 }
 
-fn obstacle(status: &PodStatus) -> Option<String> {
+fn problem(status: &PodStatus) -> Option<String> {
     if condition(status, "PodScheduled") == Some("False") {
         return Some("No node has room for the pod.".into());
     }
-    status.init_container_statuses.iter().chain(&status.container_statuses).flatten().find_map(container_obstacle)
+    status.init_container_statuses.iter().chain(&status.container_statuses).flatten().find_map(container_problem)
 }
 
-fn container_obstacle(container: &ContainerStatus) -> Option<String> {
+fn container_problem(container: &ContainerStatus) -> Option<String> {
     let state = container.state.as_ref()?;
     let waiting = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
     let ended = container.last_state.as_ref().and_then(|last| last.terminated.as_ref());
@@ -79,9 +79,9 @@ mod tests {
             (waiting("CreateContainerError", json!({})), Reason::WorkloadFailed, "(CreateContainerError)"),
         ];
         for (status, reason, words) in cases {
-            let verdict = of(&server, None, Some(&from_value(json!({"status": status})).unwrap()));
-            assert!(verdict.reason == reason && verdict.message.contains(words), "{verdict:?}");
-            assert!(!verdict.message.contains("free text"));
+            let health = of(&server, None, Some(&from_value(json!({"status": status})).unwrap()));
+            assert!(health.reason == reason && health.message.contains(words), "{health:?}");
+            assert!(!health.message.contains("free text"));
         }
         let refused = json!({"metadata": {}, "status": {"conditions": [{"type": "ReplicaFailure", "status": "True"}]}});
         assert_eq!(of(&server, Some(&from_value(refused).unwrap()), None).reason, Reason::WorkloadFailed);

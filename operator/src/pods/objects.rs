@@ -37,7 +37,7 @@ const CERTIFICATES: &str = "/mcplane/certificates";
 const CERTIFICATE_VARIABLES: [&str; 4] =
     ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 
-/// In the order of writing: the pod comes last, when it is already fenced off and has its configuration.
+/// In the order of writing: the pod comes last, when it already has its network policy and its configuration.
 pub fn kinds() -> [ApiResource; 4] {
     [
         ApiResource::erase::<NetworkPolicy>(&()),
@@ -47,21 +47,21 @@ pub fn kinds() -> [ApiResource; 4] {
     ]
 }
 
-pub struct Blueprint<'a> {
+pub struct ObjectBuilder<'a> {
     pub planned: &'a Planned,
     pub launch: &'a Launch,
-    /// The settings have permitted them.
-    pub wishes: &'a Pod,
+    /// Already checked against what the settings allow.
+    pub pod_spec: &'a Pod,
     pub image: &'a str,
     pub is_awake: bool,
-    /// Keyed.
+    /// The fingerprint of the planned revision.
     pub revision: &'a str,
     pub home: &'a str,
     pub settings: &'a PodSettings,
     pub keys: &'a Keys,
 }
 
-impl Blueprint<'_> {
+impl ObjectBuilder<'_> {
     /// One of each of [`kinds`].
     pub fn objects(&self) -> Vec<DynamicObject> {
         let name = object_name(self.planned.server.name());
@@ -110,8 +110,8 @@ impl Blueprint<'_> {
 
     /// Values are copied, not referred to: the kubelet would read any Secret, labelled or not, and at any moment.
     fn secret(&self) -> Value {
-        let (Launch { argv, environment, directory, listener }, settings) =
-            (self.launch.clone(), self.planned.settings());
+        let Launch { argv, environment, directory, listener } = self.launch.clone();
+        let settings = self.planned.settings();
         let config = Config {
             revision: self.revision.into(),
             token_digest: token_digest(&self.keys.sidecar_token(&self.planned.server)),
@@ -153,7 +153,7 @@ impl Blueprint<'_> {
     }
 
     fn pod(&self, secret: &str) -> Value {
-        let (settings, wishes) = (self.settings, self.wishes);
+        let Self { settings, pod_spec, .. } = *self;
         let (volumes, mounts) = self.volumes(secret);
         let hardened = json!({
             "allowPrivilegeEscalation": false,
@@ -165,7 +165,7 @@ impl Blueprint<'_> {
             "image": settings.sidecar_image,
             "imagePullPolicy": settings.sidecar_pull_policy,
             "command": ["mcplane-sidecar", "install", BIN],
-            "resources": settings.resources(wishes),
+            "resources": settings.resources(pod_spec),
             "securityContext": hardened,
             "volumeMounts": [{"name": "bin", "mountPath": BIN}],
         });
@@ -181,18 +181,18 @@ impl Blueprint<'_> {
             "ports": [{"name": "http", "protocol": "TCP", "containerPort": PORT}],
             "startupProbe": probe(1, 60),
             "livenessProbe": probe(20, 3),
-            "resources": settings.resources(wishes),
+            "resources": settings.resources(pod_spec),
             "securityContext": hardened,
             "volumeMounts": mounts,
         });
         let mut pod = json!({
-            "automountServiceAccountToken": wishes.service_account_name.is_some(),
-            "serviceAccountName": wishes.service_account_name.as_deref().unwrap_or("default"),
+            "automountServiceAccountToken": pod_spec.service_account_name.is_some(),
+            "serviceAccountName": pod_spec.service_account_name.as_deref().unwrap_or("default"),
             "enableServiceLinks": false,
             "terminationGracePeriodSeconds": settings.drain_seconds + STOP_SECONDS,
-            "imagePullSecrets": settings.pull_secrets(wishes),
-            "nodeSelector": settings.node_selector(wishes),
-            "tolerations": settings.tolerations(wishes),
+            "imagePullSecrets": settings.pull_secrets(pod_spec),
+            "nodeSelector": settings.node_selector(pod_spec),
+            "tolerations": settings.tolerations(pod_spec),
             "securityContext": {
                 "runAsNonRoot": true,
                 "runAsUser": USER,
@@ -212,10 +212,11 @@ impl Blueprint<'_> {
 
     fn environment(&self) -> Vec<EnvVar> {
         let variable = |name: &str, value| EnvVar { name: name.into(), value: Some(value), value_from: None };
-        let trusted = CERTIFICATE_VARIABLES.iter().filter(|_| !self.settings.ca_bundle.is_empty());
         // Caches go under HOME by themselves.
         let mut own = vec![variable("HOME", HOME.to_owned())];
-        own.extend(trusted.map(|name| variable(name, format!("{CERTIFICATES}/ca.crt"))));
+        if !self.settings.ca_bundle.is_empty() {
+            own.extend(CERTIFICATE_VARIABLES.map(|name| variable(name, format!("{CERTIFICATES}/ca.crt"))));
+        }
         let others = self.settings.env.iter().filter(|other| own.iter().all(|own| own.name != other.name));
         others.chain(&own).cloned().collect()
     }
@@ -231,7 +232,7 @@ impl Blueprint<'_> {
             ("config".to_owned(), item(self.revision, "launch.json"), json!({"mountPath": CONFIG, "readOnly": true})),
         ];
         for (name, path) in [("home", HOME), ("tmp", "/tmp")] {
-            if self.wishes.volumes.iter().all(|volume| volume.path != path) {
+            if self.pod_spec.volumes.iter().all(|volume| volume.path != path) {
                 all.push((name.to_owned(), empty(), json!({"mountPath": path})));
             }
         }
@@ -239,7 +240,7 @@ impl Blueprint<'_> {
             let source = json!({"configMap": {"name": self.settings.ca_bundle}});
             all.push(("certificates".to_owned(), source, json!({"mountPath": CERTIFICATES, "readOnly": true})));
         }
-        for (index, volume) in self.wishes.volumes.iter().enumerate() {
+        for (index, volume) in self.pod_spec.volumes.iter().enumerate() {
             let claim = |name| json!({"persistentVolumeClaim": {"claimName": name}});
             let mut mount = json!({"mountPath": volume.path});
             if volume.read_only {
@@ -247,12 +248,13 @@ impl Blueprint<'_> {
             }
             all.push((format!("volume-{index}"), volume.claim_name.as_ref().map_or_else(empty, claim), mount));
         }
-        for (index, file) in self.wishes.files.iter().enumerate() {
+        for (index, file) in self.pod_spec.files.iter().enumerate() {
             let mount = json!({"mountPath": file.path, "subPath": "content", "readOnly": true});
             all.push((format!("file-{index}"), item(&self.file_key(index), "content"), mount));
         }
         let named = |(name, mut volume, mut mount): (String, Value, Value)| {
-            (volume["name"], mount["name"]) = (json!(name), json!(name));
+            volume["name"] = json!(name);
+            mount["name"] = json!(name);
             (volume, mount)
         };
         all.into_iter().map(named).unzip()

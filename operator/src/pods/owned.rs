@@ -6,8 +6,8 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Pr
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use mcplane_crds::server::Reason;
-use mcplane_kube::mirror::Mirror;
-use mcplane_kube::{Cluster, OPERATOR, bounded, unless_overtaken};
+use mcplane_kube::cache::Cache;
+use mcplane_kube::{Cluster, OPERATOR, bounded, ignore_race};
 use mcplane_plan::Health;
 use mcplane_plan::desired::{Key, Names};
 use mcplane_plan::workload::Retry;
@@ -20,41 +20,43 @@ const MAX_FAULT_CHARS: usize = 400;
 pub struct Owned {
     cluster: Cluster,
     kind: ApiResource,
-    pub mirror: Mirror<DynamicObject>,
+    pub cache: Cache<DynamicObject>,
 }
 
 impl Owned {
-    pub async fn start(cluster: Cluster, kind: ApiResource, ours: Config) -> Self {
+    pub async fn start(cluster: Cluster, kind: ApiResource, selector: Config) -> Self {
         let api = |namespace: &str| Api::namespaced_with(cluster.client.clone(), namespace, &kind);
-        let mirror = cluster.mirror_in::<DynamicObject, _>(&cluster.namespaces, ours, api).await;
-        Self { cluster, kind, mirror }
+        let cache = cluster.watch_in::<DynamicObject, _>(&cluster.namespaces, selector, api).await;
+        Self { cluster, kind, cache }
     }
 
     pub fn servers(&self) -> Vec<Key> {
-        self.mirror.borrow().iter().filter_map(|(key, object)| server_of(key, object)).collect()
+        self.cache.borrow().iter().filter_map(|(key, object)| server_of(key, object)).collect()
     }
 
     /// Whether the object is still as it was seen.
-    pub fn holds(&self, seen: &Arc<DynamicObject>) -> bool {
-        self.mirror.borrow().get(&Key::of(&seen.metadata)).is_some_and(|live| Arc::ptr_eq(live, seen))
+    pub fn is_unchanged(&self, seen: &Arc<DynamicObject>) -> bool {
+        self.cache.borrow().get(&Key::of(&seen.metadata)).is_some_and(|live| Arc::ptr_eq(live, seen))
     }
 
     /// Returns the object if it was already as wanted.
     pub async fn apply(&self, wanted: &DynamicObject) -> Result<Option<Arc<DynamicObject>>, Retry> {
         let key = Key::of(&wanted.metadata);
-        let (api, known) = (self.api(&key), self.mirror.borrow().get(&key).cloned());
+        let api = self.api(&key);
+        let known = self.cache.borrow().get(&key).cloned();
         match &known {
             Some(live)
-                if is_within(&json!(wanted.metadata), &json!(live.metadata)) && is_within(&wanted.data, &live.data) =>
+                if is_subset(&json!(wanted.metadata), &json!(live.metadata)) && is_subset(&wanted.data, &live.data) =>
             {
                 return Ok(known);
             }
             Some(_) => {}
-            // Taking over a stranger's object would let any author of a server change it, and then delete it.
+            // Taking over someone else's object would let any author of a server change it, and then delete it.
             None => {
                 let found = bounded(api.get_opt(&key.name)).await.map_err(|error| self.failed(&key, error))?;
                 if found.is_some_and(|found| !self.is_ours(&found, wanted)) {
-                    let (kind, name) = (&self.kind.kind, &key.name);
+                    let kind = &self.kind.kind;
+                    let name = &key.name;
                     let message = format!("The {kind} {name} exists and is not mcplane's. Rename the server.");
                     return Err(Retry(Health::new(Reason::WorkloadFailed, message)));
                 }
@@ -64,7 +66,7 @@ impl Owned {
         self.cluster.metrics.writes.inc();
         let applied = bounded(api.patch(&key.name, &PatchParams::apply(OPERATOR).force(), &Patch::Apply(wanted))).await;
         let applied = applied.map_err(|error| self.failed(&key, error))?;
-        // A write that changes nothing shows that Kubernetes has only respelt a value, such as 0.5 as 500m.
+        // A write that changes nothing shows that Kubernetes has only normalised a value, such as 0.5 as 500m.
         Ok(known.filter(|live| live.resource_version() == applied.resource_version()))
     }
 
@@ -73,18 +75,18 @@ impl Owned {
             object.metadata.deletion_timestamp.is_none() && server_of(key, object).as_ref() == Some(server)
         };
         let due: Vec<_> =
-            self.mirror.borrow().iter().filter(is_due).map(|(key, found)| (key.clone(), found.uid())).collect();
+            self.cache.borrow().iter().filter(is_due).map(|(key, found)| (key.clone(), found.uid())).collect();
         for (key, uid) in due {
             tracing::info!(kind = self.kind.kind, namespace = key.namespace, name = key.name, "deleting");
             self.cluster.metrics.writes.inc();
             let params = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
             let deleted = bounded(self.api(&key).delete(&key.name, &params)).await;
-            unless_overtaken(deleted).map_err(|error| self.failed(&key, error))?;
+            ignore_race(deleted).map_err(|error| self.failed(&key, error))?;
         }
         Ok(())
     }
 
-    /// The mirror may lag, or someone may have taken the labels off.
+    /// The cache may lag, or someone may have taken the labels off.
     fn is_ours(&self, found: &DynamicObject, wanted: &DynamicObject) -> bool {
         match found.labels().get(INSTANCE_LABEL) {
             Some(instance) => *instance == self.cluster.home,
@@ -100,9 +102,12 @@ impl Owned {
         let kind = &self.kind.kind;
         tracing::warn!(kind, namespace, name, %error, "cannot write");
         self.cluster.metrics.write_failures.inc();
-        Retry(match invalid_field(&error).filter(|_| kind != "Secret") {
-            Some(fault) => Health::new(Reason::InvalidSpec, format!("Kubernetes refuses the {kind} {name}: {fault}")),
-            None => Health::new(
+        Retry(match invalid_field(&error) {
+            // The message could quote a secret value.
+            Some(fault) if kind != "Secret" => {
+                Health::invalid(format!("Kubernetes refuses the {kind} {name}: {fault}"))
+            }
+            _ => Health::new(
                 Reason::WorkloadFailed,
                 format!("The {kind} {name} could not be written. The operator's log says why."),
             ),
@@ -110,7 +115,7 @@ impl Owned {
     }
 }
 
-/// The author of a server usually cannot read the operator's log. The words may quote the object.
+/// The author of a server usually cannot read the operator's log. The message may quote the object.
 fn invalid_field(error: &kube::Error) -> Option<String> {
     let kube::Error::Api(status) = error else { return None };
     let cause = status.details.as_ref()?.causes.iter().find(|cause| status.code == 422 && !cause.field.is_empty())?;
@@ -123,17 +128,17 @@ fn server_of(key: &Key, object: &DynamicObject) -> Option<Key> {
 
 /// Whether all that is wanted is there. The rest is Kubernetes' defaults and other people's additions; that a field
 /// is no longer wanted shows in the digest annotation.
-fn is_within(wanted: &Value, live: &Value) -> bool {
+fn is_subset(wanted: &Value, live: &Value) -> bool {
     match wanted {
         Value::Object(members) => members.iter().all(|(key, member)| match key.as_str() {
-            // An addition to these admits strangers, or selects no pod.
+            // An addition to these admits other clients, or selects no pod.
             "ingress" | "podSelector" | "selector" => *member == live[key],
             "paused" => live[key] != true,
-            _ => is_within(member, &live[key]),
+            _ => is_subset(member, &live[key]),
         }),
         Value::Array(items) if items.iter().all(Value::is_object) => {
             let present = live.as_array().map_or(&[][..], Vec::as_slice);
-            items.iter().all(|item| present.iter().any(|candidate| is_within(item, candidate)))
+            items.iter().all(|item| present.iter().any(|candidate| is_subset(item, candidate)))
         }
         // Kubernetes leaves out an empty string.
         _ => wanted == live || (wanted == "" && live.is_null()),
@@ -148,12 +153,12 @@ mod tests {
     fn defaults_are_not_drift_and_changes_are() {
         let wanted = json!({"replicas": 1, "env": [{"name": "A", "value": ""}], "command": ["a", "b"], "none": []});
         let live = json!({"replicas": 1, "env": [{"name": "B"}, {"name": "A"}], "command": ["a", "b"], "added": true});
-        assert!(is_within(&wanted, &live));
+        assert!(is_subset(&wanted, &live));
         for (key, drifted) in [("replicas", json!(0)), ("env", json!([{"name": "B"}])), ("command", json!(["b", "a"]))]
         {
             let mut live = live.clone();
             live[key] = drifted;
-            assert!(!is_within(&wanted, &live), "{key}");
+            assert!(!is_subset(&wanted, &live), "{key}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{EnvVar, LocalObjectReference, Toleration};
-use mcplane_crds::server::{Pod, Reason, Resources};
+use mcplane_crds::server::{Pod, Resources};
 use mcplane_mcp::process::Launch;
 use mcplane_plan::Health;
 use mcplane_plan::plan::Planned;
@@ -29,7 +29,7 @@ pub struct PodSettings {
     allowed: Allowed,
 }
 
-/// What would reach beyond a server's own pod. Accounts and claims are `name` in the instance's own namespace, and
+/// What a server may use outside its own pod. Accounts and claims are `name` in the instance's own namespace, and
 /// `namespace/name` in any.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -40,7 +40,7 @@ struct Allowed {
 }
 
 impl PodSettings {
-    /// By program rather than by kind of package, so that `command: [npx, ...]` needs no image either.
+    /// The default goes by program, not by kind of package, so that `command: [npx, ...]` needs no image either.
     pub(super) fn image<'a>(&'a self, planned: &'a Planned, launch: &Launch) -> Result<&'a str, Health> {
         let default = match launch.argv.first().map(String::as_str) {
             Some("npx" | "node") => Some(&self.node_image),
@@ -48,12 +48,12 @@ impl PodSettings {
             _ => None,
         };
         let image = planned.server.spec.stdio.as_ref().and_then(|stdio| stdio.image.as_ref()).or(default);
-        let missing = || Health::new(Reason::InvalidSpec, "Set spec.stdio.image to an image that has this command.");
+        let missing = || Health::invalid("Set spec.stdio.image to an image that has this command.");
         image.map(String::as_str).ok_or_else(missing)
     }
 
     /// The operator may make any pod, so whoever writes a server gets only what the chart's owner has listed.
-    pub(super) fn permit(&self, pod: &Pod, namespace: &str, home: &str) -> Result<(), Health> {
+    pub(super) fn check_allowed(&self, pod: &Pod, namespace: &str, home: &str) -> Result<(), Health> {
         let Allowed { service_accounts, claims, taints } = &self.allowed;
         let is_listed = |list: &[String], name: &str| {
             list.iter().any(|entry| entry.split_once('/').unwrap_or((home, entry)) == (namespace, name))
@@ -62,14 +62,15 @@ impl PodSettings {
         let mut claimed = pod.volumes.iter().flat_map(|volume| &volume.claim_name);
         let claim = claimed.find(|name| !is_listed(claims, name));
         let taint = pod.tolerate.iter().find(|key| !taints.contains(key));
-        let wishes = [(account, "serviceAccounts"), (claim, "claims"), (taint, "taints")];
-        let Some((name, list)) = wishes.into_iter().find_map(|(name, list)| Some((name?, list))) else { return Ok(()) };
+        let checks = [(account, "serviceAccounts"), (claim, "claims"), (taint, "taints")];
+        let Some((name, list)) = checks.into_iter().find_map(|(name, list)| Some((name?, list))) else { return Ok(()) };
         let message = format!("{name:?} is not in the chart's servers.allowed.{list}. Ask an administrator to add it.");
-        Err(Health::new(Reason::InvalidSpec, message))
+        Err(Health::invalid(message))
     }
 
     pub(super) fn resources(&self, pod: &Pod) -> Resources {
-        let (mut merged, own) = (self.resources.clone(), pod.resources.clone().unwrap_or_default());
+        let mut merged = self.resources.clone();
+        let own = pod.resources.clone().unwrap_or_default();
         merged.requests.extend(own.requests);
         merged.limits.extend(own.limits);
         merged

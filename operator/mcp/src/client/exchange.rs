@@ -7,8 +7,8 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::connection::Connection;
 use super::inbox::Delivery;
-use super::wire::Wire;
 use super::{Request, implementation};
 use crate::budget::Reservation;
 use crate::json::quote;
@@ -40,7 +40,7 @@ pub enum Event {
 
 /// A request under way. Dropping it before the reply cancels it at the server.
 pub struct Exchange {
-    wire: Arc<Wire>,
+    connection: Arc<Connection>,
     version: Option<Version>,
     id: u64,
     deliveries: mpsc::Receiver<Delivery>,
@@ -48,8 +48,8 @@ pub struct Exchange {
     silence: Duration,
     deadline: Instant,
     state: State,
-    /// For the last notification, which the caller holds until it asks for the next event.
-    given: Reservation,
+    /// Counts the last notification, which the caller holds until it asks for the next event.
+    last_event: Reservation,
 }
 
 #[derive(PartialEq)]
@@ -57,13 +57,13 @@ enum State {
     Waiting,
     Replied,
     /// It never ran, or it is one that must not be cancelled.
-    Void,
+    NotCancellable,
 }
 
 impl Exchange {
-    pub(super) fn start(wire: Arc<Wire>, version: Option<Version>, request: Request<'_>) -> Self {
+    pub(super) fn start(connection: Arc<Connection>, version: Option<Version>, request: Request<'_>) -> Self {
         let Request { method, mut params, mut headers, owner, timeouts, budget } = request;
-        let (id, deliveries) = wire.inbox.register(owner, budget.clone());
+        let (id, deliveries) = connection.inbox.register(owner, budget.clone());
         let modern = version.filter(|version| version.is_modern());
         params.edit("_meta", |fields| {
             if owner.is_some() {
@@ -81,18 +81,22 @@ impl Exchange {
                 }),
             }
         });
-        if modern.is_some() && wire.transport.has_own_responses() {
+        if modern.is_some() && connection.transport.has_own_responses() {
             headers.insert(headers::METHOD, headers::encode(method));
             headers.extend(headers::name_of(method, &params).map(|name| (headers::NAME, headers::encode(&name))));
         }
         let body = rpc::request(id, method, &params.to_json());
         let owner = owner.map(|owner| owner.0);
-        let given = Reservation::new(budget.clone());
-        let response = Some(wire.transport.send(Outgoing { body, version, headers, owner, is_request: true, budget }));
+        let last_event = Reservation::new(budget.clone());
+        let response =
+            Some(connection.transport.send(Outgoing { body, version, headers, owner, is_request: true, budget }));
         let deadline = Instant::now() + timeouts.total.max(timeouts.silence);
-        let state =
-            if matches!(method, "initialize" | "server/discover" | "ping") { State::Void } else { State::Waiting };
-        Self { wire, version, id, deliveries, response, silence: timeouts.silence, deadline, state, given }
+        let state = if matches!(method, "initialize" | "server/discover" | "ping") {
+            State::NotCancellable
+        } else {
+            State::Waiting
+        };
+        Self { connection, version, id, deliveries, response, silence: timeouts.silence, deadline, state, last_event }
     }
 
     /// The next event. The time that the caller spends between two does not count as the server's silence.
@@ -100,16 +104,16 @@ impl Exchange {
         self.next_before(self.deadline.min(Instant::now() + self.silence)).await
     }
 
-    /// The next event, while the server has reason to be silent: it waits for the answer to a question.
+    /// The next event, with no limit on silence. Use it while the server waits for the answer to a question.
     pub async fn next_unhurried(&mut self) -> Result<Event, Failure> {
         self.next_before(self.deadline).await
     }
 
     async fn next_before(&mut self, mut limit: Instant) -> Result<Event, Failure> {
-        self.given.clear();
+        self.last_event.clear();
         let delivery = loop {
             match tokio::time::timeout_at(limit, self.receive()).await {
-                Err(_) if limit < self.deadline && self.wire.inbox.may_be_asking(self.id) => {
+                Err(_) if limit < self.deadline && self.connection.inbox.may_await_answer(self.id) => {
                     limit = self.deadline.min(Instant::now() + self.silence);
                 }
                 delivery => break delivery.unwrap_or(Err(Failure::Timeout)),
@@ -118,16 +122,16 @@ impl Exchange {
         match &delivery {
             Ok(Event::Reply(Err(error))) if rpc::code_of(error) == rpc::code::UNSUPPORTED_VERSION => {
                 self.state = State::Replied;
-                self.wire.inbox.doubt.notify_one();
+                self.connection.inbox.check_now.notify_one();
             }
             Ok(Event::Reply(_)) => self.state = State::Replied,
-            Ok(Event::Progress(params) | Event::Log(params)) => self.given.adopt(params.len()),
+            Ok(Event::Progress(params) | Event::Log(params)) => self.last_event.adopt(params.len()),
             Ok(_) => {}
             Err(failure) if failure.needs_new_connection() => {
-                self.state = State::Void;
-                self.wire.inbox.retire(*failure);
+                self.state = State::NotCancellable;
+                self.connection.inbox.mark_failed(*failure);
             }
-            Err(_) => self.wire.inbox.doubt.notify_one(),
+            Err(_) => self.connection.inbox.check_now.notify_one(),
         }
         delivery
     }
@@ -143,7 +147,7 @@ impl Exchange {
                 Event::Reply(reply) => return Ok(reply),
                 Event::Question { id, .. } => {
                     let refusal = Err(rpc::error(rpc::code::INVALID_REQUEST, "no caller is here to answer"));
-                    self.wire.post_later(self.version, rpc::response(&id, &refusal));
+                    self.connection.post_in_background(self.version, rpc::response(&id, &refusal));
                 }
                 Event::Progress(_) | Event::Log(_) | Event::Acknowledged(_) => {}
             }
@@ -156,7 +160,7 @@ impl Exchange {
                 biased;
                 delivery = self.deliveries.recv() => return delivery.unwrap_or(Err(Failure::Interrupted)),
                 frame = response.next() => match frame.transpose()? {
-                    Some(Frame::Message(text)) => self.wire.receive(&text, Some(self.id), self.version),
+                    Some(Frame::Message(text)) => self.connection.receive(&text, Some(self.id), self.version),
                     Some(Frame::Paused) => {}
                     None => self.response = None,
                 },
@@ -169,24 +173,28 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         if self.state == State::Replied {
-            return self.response.take().into_iter().for_each(drain);
+            if let Some(response) = self.response.take() {
+                drain(response);
+            }
+            return;
         }
         let may_be_running = self.state == State::Waiting;
-        self.wire.inbox.abandon(self.id, may_be_running);
-        let closing_cancels = self.version.is_some_and(Version::is_modern) && self.wire.transport.has_own_responses();
+        self.connection.inbox.abandon(self.id, may_be_running);
+        let closing_cancels =
+            self.version.is_some_and(Version::is_modern) && self.connection.transport.has_own_responses();
         if may_be_running && !closing_cancels {
             let params = format!(r#"{{"requestId":{}}}"#, self.id);
-            self.wire.post_later(self.version, rpc::notification("notifications/cancelled", &params));
+            self.connection.post_in_background(self.version, rpc::notification("notifications/cancelled", &params));
         }
     }
 }
 
 /// A connection can be used again only once its response has been read to the end.
 fn drain(mut response: Frames) {
-    let goes_on = |frame: &Option<Result<Frame, Failure>>| matches!(frame, Some(Ok(Frame::Message(_))));
-    if response.next().now_or_never().is_none_or(|frame| goes_on(&frame))
+    let is_message = |frame: &Option<Result<Frame, Failure>>| matches!(frame, Some(Ok(Frame::Message(_))));
+    if response.next().now_or_never().is_none_or(|frame| is_message(&frame))
         && let Ok(runtime) = tokio::runtime::Handle::try_current()
     {
-        runtime.spawn(tokio::time::timeout(DRAIN_TIMEOUT, async move { while goes_on(&response.next().await) {} }));
+        runtime.spawn(tokio::time::timeout(DRAIN_TIMEOUT, async move { while is_message(&response.next().await) {} }));
     }
 }

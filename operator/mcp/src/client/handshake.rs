@@ -8,7 +8,7 @@ use futures::future::{FusedFuture, FutureExt};
 use rmcp::model::Implementation;
 use serde_json::json;
 
-use super::wire::Wire;
+use super::connection::Connection;
 use super::{Exchange, List, Request, Timeouts};
 use crate::json::{self, Object};
 use crate::rpc::{self, code};
@@ -32,7 +32,7 @@ pub struct Features {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Greeting {
+pub struct HandshakeOptions {
     /// Declared to a legacy server, once for all callers.
     pub features: Features,
     /// Whether to begin with `server/discover`. Some legacy servers exit when they see it.
@@ -69,18 +69,20 @@ impl Hello {
     }
 }
 
-pub async fn perform(wire: &Arc<Wire>, greeting: Greeting) -> Result<Hello, Failure> {
-    let mut discovery = pin!(discover(wire).fuse());
-    if greeting.probe {
+pub async fn perform(connection: &Arc<Connection>, options: HandshakeOptions) -> Result<Hello, Failure> {
+    let mut discovery = pin!(discover(connection).fuse());
+    if options.probe {
         match tokio::time::timeout(PROBE_DELAY, &mut discovery).await {
             Ok(Ok(hello)) => return Ok(hello),
             Ok(Err(failure)) if failure.needs_new_connection() => return Err(failure),
-            Ok(Err(failure @ Failure::Interrupted)) if !wire.transport.has_own_responses() => return Err(failure),
+            Ok(Err(failure @ Failure::Interrupted)) if !connection.transport.has_own_responses() => {
+                return Err(failure);
+            }
             Ok(Err(_)) | Err(_) => {}
         }
     }
     // A server of both eras that has now seen both requests shows by this answer which one it settled on.
-    match initialize(wire, greeting.features).await {
+    match initialize(connection, options.features).await {
         Err(failure @ (Failure::Rejected(_) | Failure::Status(_))) if !discovery.is_terminated() => {
             tokio::time::timeout(PROBE_DELAY * 5, discovery).await.unwrap_or(Err(failure)).map_err(|_| failure)
         }
@@ -89,16 +91,16 @@ pub async fn perform(wire: &Arc<Wire>, greeting: Greeting) -> Result<Hello, Fail
     }
 }
 
-async fn discover(wire: &Arc<Wire>) -> Result<Hello, Failure> {
-    let request = Request::own("server/discover", Object::default(), Timeouts::ENDLESS);
-    let result = Exchange::start(wire.clone(), Some(Version::MODERN), request).result().await?;
+async fn discover(connection: &Arc<Connection>) -> Result<Hello, Failure> {
+    let request = Request::own("server/discover", Object::default(), Timeouts::UNLIMITED);
+    let result = Exchange::start(connection.clone(), Some(Version::MODERN), request).result().await?;
     let fields = Object::of(Some(&result));
     let offered = fields.items("supportedVersions").filter_map(|version| Version::parse(&json::text(version)?));
     let version = offered.filter(|version| version.is_modern()).max().ok_or(Failure::UnsupportedVersion)?;
     Ok(Hello { version, result: result.into() })
 }
 
-async fn initialize(wire: &Arc<Wire>, features: Features) -> Result<Hello, Failure> {
+async fn initialize(connection: &Arc<Connection>, features: Features) -> Result<Hello, Failure> {
     let capabilities = [
         (features.elicitation, "elicitation", json!({"form": {}, "url": {}})),
         (features.sampling, "sampling", json!({})),
@@ -108,10 +110,10 @@ async fn initialize(wire: &Arc<Wire>, features: Features) -> Result<Hello, Failu
     let capabilities: serde_json::Map<_, _> = declared.collect();
     let params = json!({"protocolVersion": Version::LEGACY.as_str(), "capabilities": capabilities, "clientInfo": implementation()});
     let params = params.to_string();
-    let request = Request::own("initialize", Object::of(Some(&params)), Timeouts::ENDLESS);
-    let result = Exchange::start(wire.clone(), None, request).result().await?;
+    let request = Request::own("initialize", Object::of(Some(&params)), Timeouts::UNLIMITED);
+    let result = Exchange::start(connection.clone(), None, request).result().await?;
     let version = Version::parse(&Object::of(Some(&result)).text("protocolVersion").ok_or(Failure::Malformed)?);
     let version = version.filter(|version| !version.is_modern()).ok_or(Failure::UnsupportedVersion)?;
-    wire.post(Some(version), rpc::notification("notifications/initialized", "{}")).await?;
+    connection.post(Some(version), rpc::notification("notifications/initialized", "{}")).await?;
     Ok(Hello { version, result: result.into() })
 }

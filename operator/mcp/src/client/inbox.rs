@@ -1,4 +1,4 @@
-//! Decides whose each incoming message is.
+//! Routes each incoming message to the request that it belongs to.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -17,9 +17,9 @@ const BACKLOG: usize = 65_536;
 const BACKLOG_BYTES: usize = 2 * crate::MAX_MESSAGE_BYTES;
 /// How long a cancelled request may still be the cause of a question. Servers need not answer one.
 const ABANDONED_FOR: Duration = Duration::from_secs(600);
-/// The same among the callers of one user, and for a request that is stuck at a question. Servers seldom answer a
-/// cancelled request, and one press of a stop button must not silence them for long.
-const SETTLED_AFTER: Duration = Duration::from_secs(5);
+/// The same limit among the callers of one user, and for a request that is stuck at a question. Servers seldom answer
+/// a cancelled request, and one cancellation must not block their questions for long.
+const SAME_USER_GRACE: Duration = Duration::from_secs(5);
 const MAX_ABANDONED: usize = 1024;
 const MAX_OPEN_QUESTIONS: usize = 1024;
 
@@ -62,11 +62,11 @@ pub struct Inbox {
     requests: Mutex<Requests>,
     pub notices: broadcast::Sender<Notice>,
     /// Why the connection takes no new requests.
-    pub retired: watch::Sender<Option<Failure>>,
+    pub failed: watch::Sender<Option<Failure>>,
     /// Asks for a health check now.
-    pub doubt: Notify,
-    /// Whether the other end is our sidecar, whose word on a failure is taken.
-    pub is_relayed: bool,
+    pub check_now: Notify,
+    /// Whether the other end is our sidecar, whose reports of failures are trusted.
+    pub is_sidecar: bool,
 }
 
 #[derive(Default)]
@@ -76,25 +76,25 @@ struct Requests {
     abandoned: BTreeMap<u64, (Owner, Instant)>,
     closed: bool,
     /// The unanswered questions of a shared channel, by their id, with the request that each was given to.
-    questions: BTreeMap<String, Open>,
+    questions: BTreeMap<String, OpenQuestion>,
 }
 
 /// What waits for one caller.
 struct Queue {
     sender: mpsc::Sender<Delivery>,
-    /// Of the events that it had not taken when the last was added, oldest first.
+    /// The sizes of the events that were still queued when the last was added, oldest first.
     sizes: VecDeque<usize>,
     bytes: usize,
     budget: Option<Arc<dyn MemoryBudget>>,
 }
 
 impl Queue {
-    fn take_room(&self, bytes: usize) -> Result<(), Failure> {
-        self.budget.iter().try_for_each(|budget| budget.take(bytes))
+    fn reserve(&self, bytes: usize) -> Result<(), Failure> {
+        self.budget.as_ref().map_or(Ok(()), |budget| budget.take(bytes))
     }
 
-    /// Leaves room for the reply.
-    fn offer(&mut self, event: Event) -> bool {
+    /// Returns whether the event was queued. One slot always stays free for the reply.
+    fn push(&mut self, event: Event) -> bool {
         let taken = self.sizes.len().saturating_sub(BACKLOG - self.sender.capacity());
         self.bytes -= self.sizes.drain(..taken).sum::<usize>();
         let size = match &event {
@@ -102,8 +102,8 @@ impl Queue {
             Event::Question { id, method, params } => id.len() + method.len() + params.len(),
             Event::Reply(_) => 0,
         };
-        let has_room = self.sender.capacity() > 1 && self.bytes + size <= BACKLOG_BYTES;
-        let is_sent = has_room && self.take_room(size).is_ok() && self.sender.try_send(Ok(event)).is_ok();
+        let fits = self.sender.capacity() > 1 && self.bytes + size <= BACKLOG_BYTES;
+        let is_sent = fits && self.reserve(size).is_ok() && self.sender.try_send(Ok(event)).is_ok();
         if is_sent {
             self.sizes.push_back(size);
             self.bytes += size;
@@ -112,28 +112,20 @@ impl Queue {
     }
 }
 
-struct Open {
-    holder: u64,
+struct OpenQuestion {
+    request: u64,
     owner: Owner,
     asked: Instant,
     question: Event,
 }
 
-impl Default for Inbox {
-    fn default() -> Self {
-        let notices = broadcast::Sender::new(64);
-        Self {
-            requests: Mutex::default(),
-            notices,
-            retired: watch::Sender::new(None),
-            doubt: Notify::new(),
-            is_relayed: false,
-        }
-    }
-}
-
 impl Inbox {
-    /// Mints an id. Callers' own ids never reach a server, where they would collide.
+    pub fn new(is_sidecar: bool) -> Self {
+        let notices = broadcast::Sender::new(64);
+        Self { requests: Mutex::default(), notices, failed: Default::default(), check_now: Notify::new(), is_sidecar }
+    }
+
+    /// Allocates an id. Callers' own ids never reach a server, where they would collide.
     pub fn register(
         &self,
         owner: Option<Owner>,
@@ -143,11 +135,10 @@ impl Inbox {
         let mut requests = self.requests.lock();
         requests.last_id += 1;
         let id = requests.last_id;
-        match requests.closed {
-            true => drop(sender.try_send(Err(Failure::NotConnected))),
-            false => {
-                drop(requests.waiting.insert(id, (Queue { sender, sizes: VecDeque::new(), bytes: 0, budget }, owner)))
-            }
+        if requests.closed {
+            let _ = sender.try_send(Err(Failure::NotConnected));
+        } else {
+            requests.waiting.insert(id, (Queue { sender, sizes: VecDeque::new(), bytes: 0, budget }, owner));
         }
         (id, receiver)
     }
@@ -155,13 +146,14 @@ impl Inbox {
     /// Forgets a request that got no reply.
     pub fn abandon(&self, id: u64, may_be_running: bool) {
         let mut requests = self.requests.lock();
-        if let Some((_, Some(owner))) = requests.waiting.remove(&id).filter(|_| may_be_running) {
+        let removed = requests.waiting.remove(&id);
+        if may_be_running && let Some((_, Some(owner))) = removed {
             requests.abandoned.insert(id, (owner, Instant::now()));
             if requests.abandoned.len() > MAX_ABANDONED {
                 requests.abandoned.pop_first();
             }
         }
-        requests.hand_over(id);
+        requests.reassign_questions(id);
     }
 
     pub fn close_question(&self, id: &str) {
@@ -169,21 +161,21 @@ impl Inbox {
     }
 
     /// Whether the server may be waiting for an answer before it can go on with this request.
-    pub fn may_be_asking(&self, id: u64) -> bool {
-        self.requests.lock().questions.values().any(|open| id <= open.holder)
+    pub fn may_await_answer(&self, id: u64) -> bool {
+        self.requests.lock().questions.values().any(|open| id <= open.request)
     }
 
     pub fn is_serving_callers(&self) -> bool {
         self.requests.lock().waiting.values().any(|(_, owner)| owner.is_some())
     }
 
-    pub fn retire(&self, failure: Failure) {
-        self.retired.send_if_modified(|retired| retired.is_none() && retired.replace(failure).is_none());
+    pub fn mark_failed(&self, failure: Failure) {
+        self.failed.send_modify(|failed| *failed = failed.or(Some(failure)));
     }
 
     /// The shared channel has ended, so nothing that waits will be answered.
     pub fn close(&self, failure: Failure) {
-        self.retire(failure);
+        self.mark_failed(failure);
         let mut requests = self.requests.lock();
         requests.closed = true;
         requests.questions.clear();
@@ -203,7 +195,7 @@ impl Inbox {
             Message::Request { id, method, params } => {
                 let question =
                     Event::Question { id: id.into(), method: method.into(), params: params.unwrap_or("{}").into() };
-                if !self.pass(via, question) {
+                if !self.route(via, question) {
                     let cause = "this server is shared, and mcplane cannot tell which caller this request is for, \
                         because another caller's call is running or was just cancelled. Try again when it has ended";
                     return Some(rpc::response(id, &Err(rpc::error(code::INVALID_REQUEST, cause))));
@@ -214,98 +206,102 @@ impl Inbox {
     }
 
     fn reply(&self, id: u64, reply: Result<&str, &str>) {
-        let waiter = {
-            let mut requests = self.requests.lock();
-            requests.hand_over(id);
-            requests.waiting.remove(&id).ok_or_else(|| requests.abandoned.remove(&id))
+        let mut requests = self.requests.lock();
+        requests.reassign_questions(id);
+        let Some((queue, _)) = requests.waiting.remove(&id) else {
+            requests.abandoned.remove(&id);
+            return;
         };
-        if let Ok((queue, _)) = waiter {
-            let _ = queue.sender.try_send(match reply {
-                Ok(text) | Err(text) if let Err(failure) = queue.take_room(text.len()) => Err(failure),
-                Ok(result) => Ok(Event::Reply(Ok(result.into()))),
-                Err(error) => match rpc::relayed(error) {
-                    // A server could say of a call that has run that it has not, and get it again.
-                    Some(failure) if self.is_relayed || matches!(failure, Failure::TooLarge | Failure::Malformed) => {
-                        Err(failure)
-                    }
-                    Some(_) => Err(Failure::Rejected(code::FAILURE)),
-                    None => Ok(Event::Reply(Err(error.into()))),
-                },
-            });
-        }
+        drop(requests);
+        let _ = queue.sender.try_send(match reply {
+            Ok(text) | Err(text) if let Err(failure) = queue.reserve(text.len()) => Err(failure),
+            Ok(result) => Ok(Event::Reply(Ok(result.into()))),
+            Err(error) => match rpc::relayed(error) {
+                // Another server could claim that a call never ran, and so have it sent twice.
+                Some(failure) if self.is_sidecar || matches!(failure, Failure::TooLarge | Failure::Malformed) => {
+                    Err(failure)
+                }
+                Some(_) => Err(Failure::Rejected(code::FAILURE)),
+                None => Ok(Event::Reply(Err(error.into()))),
+            },
+        });
     }
 
     fn notify(&self, method: &str, params: &str, via: Option<u64>) {
         let fields = Object::of(Some(params));
-        let notice = match method {
-            "notifications/progress" => {
-                let id = fields.get(meta::PROGRESS).and_then(number);
-                id.is_some().then(|| self.pass(id, Event::Progress(params.into())));
-                None
+        match method {
+            "notifications/progress" if let Some(id) = fields.get(meta::PROGRESS).and_then(number) => {
+                self.route(Some(id), Event::Progress(params.into()));
             }
             "notifications/message" => {
-                self.pass(via, Event::Log(params.into()));
-                None
+                self.route(via, Event::Log(params.into()));
             }
-            "notifications/cancelled" => {
-                self.close_question(fields.get("requestId").unwrap_or_default());
-                None
-            }
+            "notifications/cancelled" => self.close_question(fields.get("requestId").unwrap_or_default()),
             "notifications/subscriptions/acknowledged" => {
-                let id = fields.object("_meta").get(meta::SUBSCRIPTION).and_then(number).or(via);
-                id.is_some().then(|| self.pass(id, Event::Acknowledged(params.into())));
-                None
+                if let Some(id) = fields.object("_meta").get(meta::SUBSCRIPTION).and_then(number).or(via) {
+                    self.route(Some(id), Event::Acknowledged(params.into()));
+                }
             }
-            "notifications/resources/updated" => fields.text("uri").map(|uri| Notice::Updated(uri.into())),
-            _ => List::ALL.into_iter().find(|list| list.notification() == method).map(Notice::Changed),
-        };
-        notice.map(|notice| self.notices.send(notice));
+            "notifications/resources/updated" if let Some(uri) = fields.text("uri") => {
+                self.announce(Notice::Updated(uri.into()))
+            }
+            _ if let Some(list) = List::ALL.into_iter().find(|list| list.notification() == method) => {
+                self.announce(Notice::Changed(list))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn announce(&self, notice: Notice) {
+        let _ = self.notices.send(notice);
     }
 
     /// Gives an event to the request with this id or, with no id, to the only caller who can have caused it.
-    fn pass(&self, id: Option<u64>, event: Event) -> bool {
+    fn route(&self, id: Option<u64>, event: Event) -> bool {
         let mut requests = self.requests.lock();
         match id {
             Some(id) => requests.send(id, event),
-            None => requests.sole_cause().is_some_and(|(cause, owner)| requests.entrust(cause, owner, event)),
+            None => requests.sole_cause().is_some_and(|(cause, owner)| requests.assign(cause, owner, event)),
         }
     }
 }
 
 impl Requests {
     fn send(&mut self, id: u64, event: Event) -> bool {
-        self.waiting.get_mut(&id).is_some_and(|(queue, _)| queue.offer(event))
+        self.waiting.get_mut(&id).is_some_and(|(queue, _)| queue.push(event))
     }
 
     /// Sends an event that may have been caused by this request or by an older one of the same caller.
-    fn entrust(&mut self, holder: u64, owner: Owner, event: Event) -> bool {
-        let Event::Question { id, .. } = &event else { return self.send(holder, event) };
-        let is_sent = self.questions.len() < MAX_OPEN_QUESTIONS && self.send(holder, event.clone());
+    fn assign(&mut self, request: u64, owner: Owner, event: Event) -> bool {
+        let Event::Question { id, .. } = &event else { return self.send(request, event) };
+        let is_sent = self.questions.len() < MAX_OPEN_QUESTIONS && self.send(request, event.clone());
         if is_sent {
-            self.questions.insert(id.clone(), Open { holder, owner, asked: Instant::now(), question: event });
+            self.questions.insert(id.clone(), OpenQuestion { request, owner, asked: Instant::now(), question: event });
         }
         is_sent
     }
 
     /// A request that ends with a question open was probably not its cause, and the one that was is still waiting.
-    fn hand_over(&mut self, ended: u64) {
-        let open: Vec<_> = self.questions.extract_if(.., |_, open| open.holder == ended).collect();
-        for (_, Open { owner, question, .. }) in open {
+    fn reassign_questions(&mut self, ended: u64) {
+        let open: Vec<_> = self.questions.extract_if(.., |_, open| open.request == ended).collect();
+        for (_, OpenQuestion { owner, question, .. }) in open {
             if let Some((&older, _)) = self.waiting.range(..ended).rfind(|(_, (_, other))| *other == Some(owner)) {
-                self.entrust(older, owner, question);
+                self.assign(older, owner, question);
             }
         }
     }
 
+    /// The request that a message with no id belongs to, if only one caller can have caused it.
     fn sole_cause(&self) -> Option<(u64, Owner)> {
         let is_stuck =
-            |id| self.questions.values().any(|open| open.holder == id && open.asked.elapsed() > SETTLED_AFTER);
+            |id| self.questions.values().any(|open| open.request == id && open.asked.elapsed() > SAME_USER_GRACE);
         let live = || self.waiting.iter().rev().filter_map(|(id, (_, owner))| Some((*id, (*owner)?)));
         let (cause, owner) = live().find(|(id, _)| !is_stuck(*id)).or_else(|| live().next())?;
-        let is_ruled_out = |other: Owner, is_settled: bool| other == owner || (is_settled && other.has_user_of(owner));
+        let is_ruled_out =
+            |other: Owner, is_past_grace: bool| other == owner || (is_past_grace && other.has_same_user(owner));
         let mut recent = self.abandoned.values().filter(|(_, since)| since.elapsed() < ABANDONED_FOR);
         let is_alone = live().all(|(id, other)| is_ruled_out(other, is_stuck(id) && !is_stuck(cause)))
-            && recent.all(|(other, since)| is_ruled_out(*other, since.elapsed() > SETTLED_AFTER));
+            && recent.all(|(other, since)| is_ruled_out(*other, since.elapsed() > SAME_USER_GRACE));
         is_alone.then_some((cause, owner))
     }
 }
@@ -326,17 +322,18 @@ mod tests {
     #[test]
     fn a_cancelled_or_stuck_call_soon_stops_counting_for_its_own_user_alone() {
         for (user, is_cancelled) in [(1, true), (1, false), (2, true), (2, false)] {
-            let inbox = Inbox::default();
+            let inbox = Inbox::new(false);
             let (earlier, _held) = inbox.register(Some(Owner::new(user, u64::MAX)), None);
-            match is_cancelled {
-                true => inbox.abandon(earlier, true),
-                false => assert!(is_passed_on(&inbox)),
+            if is_cancelled {
+                inbox.abandon(earlier, true);
+            } else {
+                assert!(is_passed_on(&inbox));
             }
             let (_, mut later) = inbox.register(Some(Owner::new(1, 0)), None);
             assert!(!is_passed_on(&inbox));
             let mut requests = inbox.requests.lock();
-            requests.abandoned.values_mut().for_each(|(_, since)| *since -= SETTLED_AFTER * 2);
-            requests.questions.values_mut().for_each(|open| open.asked -= SETTLED_AFTER * 2);
+            requests.abandoned.values_mut().for_each(|(_, since)| *since -= SAME_USER_GRACE * 2);
+            requests.questions.values_mut().for_each(|open| open.asked -= SAME_USER_GRACE * 2);
             drop(requests);
             assert_eq!((is_passed_on(&inbox), later.try_recv().is_ok()), (user == 1, user == 1));
         }
@@ -344,9 +341,9 @@ mod tests {
 
     #[test]
     fn large_notifications_wait_only_up_to_their_limit_and_the_reply_still_comes() {
-        let inbox = Inbox::default();
+        let inbox = Inbox::new(false);
         let (id, mut deliveries) = inbox.register(None, None);
-        let is_kept = || inbox.pass(Some(id), Event::Log("x".repeat(BACKLOG_BYTES / 2)));
+        let is_kept = || inbox.route(Some(id), Event::Log("x".repeat(BACKLOG_BYTES / 2)));
         assert_eq!([is_kept(), is_kept(), is_kept()], [true, true, false]);
         deliveries.try_recv().unwrap().unwrap();
         assert_eq!([is_kept(), is_kept()], [true, false]);
@@ -356,17 +353,17 @@ mod tests {
 
     #[test]
     fn only_a_sidecar_can_say_that_a_call_never_ran() {
-        for is_relayed in [false, true] {
-            let inbox = Inbox { is_relayed, ..Inbox::default() };
+        for is_sidecar in [false, true] {
+            let inbox = Inbox::new(is_sidecar);
             let (id, mut deliveries) = inbox.register(None, None);
             inbox.reply(id, Err(&rpc::relay(Failure::NotConnected)));
-            assert_eq!(deliveries.try_recv().unwrap().unwrap_err().needs_new_connection(), is_relayed);
+            assert_eq!(deliveries.try_recv().unwrap().unwrap_err().needs_new_connection(), is_sidecar);
         }
     }
 
     #[test]
     fn a_question_on_a_shared_channel_is_never_guessed() {
-        let inbox = Inbox::default();
+        let inbox = Inbox::new(false);
         let (_, _own) = inbox.register(None, None);
         assert!(!is_passed_on(&inbox));
         let (_, mut ann) = inbox.register(Some(Owner(1)), None);

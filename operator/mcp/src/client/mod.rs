@@ -1,10 +1,10 @@
 //! One connection to a server of either era, shared by all callers.
 
+mod background;
+mod connection;
 mod exchange;
 mod handshake;
 mod inbox;
-mod upkeep;
-mod wire;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -15,27 +15,27 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::background::Subscription;
+use self::connection::Connection;
 pub use self::exchange::{Event, Exchange};
-pub use self::handshake::{Features, Greeting, Hello, implementation};
+pub use self::handshake::{Features, HandshakeOptions, Hello, implementation};
 pub use self::inbox::{List, Notice};
-pub use self::upkeep::Subscription;
-use self::wire::Wire;
 use crate::json::Object;
 use crate::transport::{Frames, Transport};
 use crate::{Failure, MemoryBudget, rpc};
 
-/// Stands for the caller on whose behalf a request is made. A shared channel does not say which request caused a
+/// Identifies the caller on whose behalf a request is made. A shared channel does not say which request caused a
 /// question, so one is passed on only while every request that could have caused it has the same owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner(pub u64);
 
 impl Owner {
-    /// From a hash of the user, and one of whatever tells that user's callers apart.
+    /// Takes a hash of the user, and a hash of whatever tells that user's callers apart.
     pub fn new(user: u64, caller: u64) -> Self {
         Self((user << CALLER_BITS) | (caller >> (u64::BITS - CALLER_BITS)))
     }
 
-    fn has_user_of(self, other: Self) -> bool {
+    fn has_same_user(self, other: Self) -> bool {
         self.0 >> CALLER_BITS == other.0 >> CALLER_BITS
     }
 }
@@ -51,8 +51,8 @@ pub struct Timeouts {
 }
 
 impl Timeouts {
-    /// For requests whose limit is kept by someone else.
-    pub const ENDLESS: Self = Self::of(Duration::from_secs(365 * 86_400));
+    /// For requests whose time limit is enforced elsewhere.
+    pub const UNLIMITED: Self = Self::of(Duration::from_secs(365 * 86_400));
 
     pub const fn of(limit: Duration) -> Self {
         Self { silence: limit, total: limit }
@@ -67,7 +67,7 @@ pub struct Request<'a> {
     /// Absent for our own requests, which get no progress, logs or questions.
     pub owner: Option<Owner>,
     pub timeouts: Timeouts,
-    /// What is taken of it for the reply, or for a question, stays taken.
+    /// The bytes of the reply and of questions stay counted in it after the request ends.
     pub budget: Option<Arc<dyn MemoryBudget>>,
 }
 
@@ -79,7 +79,7 @@ impl<'a> Request<'a> {
 }
 
 pub struct Client {
-    wire: Arc<Wire>,
+    connection: Arc<Connection>,
     pub hello: Hello,
     subscriptions: Mutex<HashMap<String, Weak<Subscription>>>,
     _listener: AbortOnDropHandle<()>,
@@ -90,17 +90,17 @@ impl Client {
     pub(crate) async fn connect(
         transport: Box<dyn Transport>,
         shared: Option<Frames>,
-        greeting: Greeting,
+        options: HandshakeOptions,
     ) -> Result<Self, Failure> {
-        let wire = Wire::open(transport, shared);
-        let hello = handshake::perform(&wire, greeting).await?;
-        let listener = AbortOnDropHandle::new(tokio::spawn(upkeep::listen(wire.clone(), hello.clone())));
-        Ok(Self { wire, hello, subscriptions: Mutex::default(), _listener: listener })
+        let connection = Connection::open(transport, shared);
+        let hello = handshake::perform(&connection, options).await?;
+        let listener = AbortOnDropHandle::new(tokio::spawn(background::listen(connection.clone(), hello.clone())));
+        Ok(Self { connection, hello, subscriptions: Mutex::default(), _listener: listener })
     }
 
     /// Starts a request. The id, the progress token and the `_meta` keys of the server's era are filled in here.
     pub fn request(&self, request: Request<'_>) -> Exchange {
-        Exchange::start(self.wire.clone(), Some(self.hello.version), request)
+        Exchange::start(self.connection.clone(), Some(self.hello.version), request)
     }
 
     /// Makes a request of our own and waits for its result.
@@ -110,17 +110,17 @@ impl Client {
 
     /// Answers an [`Event::Question`].
     pub async fn answer(&self, id: &str, reply: &rpc::Reply) -> Result<(), Failure> {
-        self.wire.inbox.close_question(id);
-        self.wire.post(Some(self.hello.version), rpc::response(id, reply)).await
+        self.connection.inbox.close_question(id);
+        self.connection.post(Some(self.hello.version), rpc::response(id, reply)).await
     }
 
     /// What the server announces outside any request.
     pub fn notices(&self) -> broadcast::Receiver<Notice> {
-        self.wire.inbox.notices.subscribe()
+        self.connection.inbox.notices.subscribe()
     }
 
     /// Whether new requests may still use this connection.
     pub fn is_open(&self) -> bool {
-        self.wire.inbox.retired.borrow().is_none()
+        self.connection.inbox.failed.borrow().is_none()
     }
 }

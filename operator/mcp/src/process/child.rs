@@ -17,7 +17,7 @@ use super::{Launch, Log, Watchdog, stdio};
 use crate::Failure;
 use crate::transport::Frames;
 
-/// How long a server gets to leave after its input closes, and again after SIGTERM.
+/// How long a server gets to exit after its input closes, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
 
@@ -39,18 +39,19 @@ impl Child {
         command.args(arguments).env_clear().envs(&launch.environment);
         command.stdin(Pipe::piped()).stdout(Pipe::piped()).stderr(Pipe::piped());
         if let Some(directory) = &launch.directory {
-            Path::new(directory).is_dir().then(|| command.current_dir(directory)).ok_or(Failure::DirectoryMissing)?;
+            if !Path::new(directory).is_dir() {
+                return Err(Failure::DirectoryMissing);
+            }
+            command.current_dir(directory);
         }
         let (group, mut leader) = Group::spawn(&mut command, watchdog).map_err(|error| match error.kind() {
             ErrorKind::NotFound => Failure::ProgramMissing,
             ErrorKind::PermissionDenied => Failure::NotExecutable,
             _ => Failure::SpawnFailed,
         })?;
-        let (Some(input), Some(output), Some(errors)) =
-            (leader.stdin.take(), leader.stdout.take(), leader.stderr.take())
-        else {
-            return Err(Failure::SpawnFailed);
-        };
+        let input = leader.stdin.take().ok_or(Failure::SpawnFailed)?;
+        let output = leader.stdout.take().ok_or(Failure::SpawnFailed)?;
+        let errors = leader.stderr.take().ok_or(Failure::SpawnFailed)?;
         let errors = AbortOnDropHandle::new(tokio::spawn(log.clone().follow(errors)));
         let (transport, frames, input) = stdio::open(input, output, log.clone());
         Ok((Self { leader, group, input: Some(input), errors }, transport, frames))
@@ -60,7 +61,7 @@ impl Child {
         let _ = self.leader.wait().await;
     }
 
-    /// Ends the whole process group. Returns how the leader ended, unless it had to be told to.
+    /// Ends the whole process group. Returns how the leader ended, unless that took a signal.
     pub async fn stop(&mut self) -> Option<Failure> {
         let input = self.input.take().inspect(stdio::Input::close);
         let status = timeout(GRACE, self.leader.wait()).await.ok().and_then(Result::ok);
@@ -70,7 +71,7 @@ impl Child {
                 let _ = timeout(GRACE, self.group_gone()).await;
             }
         }
-        // Its last words usually say what went wrong.
+        // The last lines on standard error usually say what went wrong.
         if !self.errors.is_finished() {
             let _ = timeout(POLL * 5, &mut self.errors).await;
         }

@@ -18,3 +18,8 @@ const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TMPDIR TZ LANG LANGUAGE LC
 pub fn inherited(name: &str) -> bool {
     INHERITED.split_whitespace().any(|known| known.eq_ignore_ascii_case(name))
 }
+
+/// The variables of this process, without those that are not UTF-8.
+pub fn own_environment() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+}

@@ -19,9 +19,9 @@ impl Group {
     /// The watchdog learns of the group before the child is in it, so there is no moment at which a kill of this
     /// process would leave the child behind.
     pub fn spawn(command: &mut Command, watchdog: Option<Arc<Watchdog>>) -> io::Result<(Self, Child)> {
-        let founder = watchdog.as_ref().and_then(|_| found().ok());
+        let placeholder = if watchdog.is_some() { spawn_placeholder().ok() } else { None };
         let mut group = Self { ids: Vec::new(), watchdog };
-        let id = founder.as_ref().and_then(|founder| group.add(founder));
+        let id = placeholder.as_ref().and_then(|placeholder| group.add(placeholder));
         let child = command.process_group(Pid::as_raw(id)).spawn()?;
         group.add(&child);
         Ok((group, child))
@@ -30,7 +30,9 @@ impl Group {
     fn add(&mut self, leader: &Child) -> Option<Pid> {
         let id = Pid::from_raw(leader.id()?.try_into().ok()?)?;
         self.ids.push(id);
-        self.watchdog.iter().for_each(|watchdog| watchdog.watch(id, true));
+        if let Some(watchdog) = &self.watchdog {
+            watchdog.watch(id, true);
+        }
         Some(id)
     }
 
@@ -53,7 +55,7 @@ impl Drop for Group {
 }
 
 /// A group exists only while it has a process. This one ends when it is dropped, or when we end.
-fn found() -> io::Result<Child> {
+fn spawn_placeholder() -> io::Result<Child> {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", "read -r line"]).env_clear().process_group(0).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 
 use crate::Failure;
-use crate::client::{Client, Greeting};
+use crate::client::{Client, HandshakeOptions};
 use crate::egress::Egress;
 use crate::supervisor::Source;
 use crate::transport::{Endpoint, Remote};
@@ -29,13 +29,13 @@ impl Listener {
     }
 
     /// Waits for the port to open.
-    pub(super) async fn connect(&self, greeting: Greeting) -> Result<Client, Failure> {
+    pub(super) async fn connect(&self, handshake: HandshakeOptions) -> Result<Client, Failure> {
         while !self.is_open().await {
             tokio::time::sleep(POLL).await;
         }
         let url = format!("http://127.0.0.1:{}{}", self.port, self.path).parse().map_err(|_| Failure::UnknownHost)?;
         let endpoint =
             Endpoint { url, headers: HeaderMap::new(), credential: None, egress: Egress::Open, is_sidecar: false };
-        Remote { endpoint, pool: Arc::default() }.connect(greeting).await
+        Remote { endpoint, pool: Arc::default() }.connect(handshake).await
     }
 }

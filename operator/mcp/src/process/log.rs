@@ -47,7 +47,7 @@ impl Log {
         tail.push_back(line.to_owned());
     }
 
-    /// Always reads on, since a child blocks once its pipe is full.
+    /// Never stops reading, since a child blocks once its pipe is full.
     pub(super) async fn follow(self: Arc<Self>, pipe: impl AsyncRead + Unpin) {
         let mut lines = std::pin::pin!(lines(pipe, MAX_READ_BYTES));
         while let Some(line) = lines.next().await {

@@ -15,12 +15,12 @@ use async_trait::async_trait;
 use futures::StreamExt;
 
 use self::child::Child;
-pub use self::environment::inherited;
+pub use self::environment::{inherited, own_environment};
 pub use self::listener::Listener;
 pub use self::log::Log;
 pub use self::watchdog::Watchdog;
 use crate::Failure;
-use crate::client::{Client, Greeting};
+use crate::client::{Client, HandshakeOptions};
 use crate::supervisor::Source;
 
 /// What to run. The arguments and the environment may hold secrets, so this does not print.
@@ -51,7 +51,7 @@ impl Process {
 
 #[async_trait]
 impl Source for Process {
-    async fn connect(&mut self, greeting: Greeting) -> Result<Client, Failure> {
+    async fn connect(&mut self, handshake: HandshakeOptions) -> Result<Client, Failure> {
         // Calls would otherwise go to whatever has the port, and its answers count as this server's.
         if let Some(listener) = &self.launch.listener
             && listener.is_open().await
@@ -62,11 +62,14 @@ impl Source for Process {
         let child = self.child.insert(child);
         let connect = async {
             let Some(listener) = &self.launch.listener else {
-                return Client::connect(Box::new(transport), Some(frames), greeting).await;
+                return Client::connect(Box::new(transport), Some(frames), handshake).await;
             };
-            // Reading its output is what puts that in the log. Its input stays open, since some leave when it closes.
-            tokio::spawn(async move { drop((frames.count().await, transport)) });
-            listener.connect(greeting).await
+            // Reading its output is what puts that in the log. Its input stays open, since some servers exit when it closes.
+            tokio::spawn(async move {
+                frames.count().await;
+                drop(transport);
+            });
+            listener.connect(handshake).await
         };
         tokio::select! {
             client = connect => client,
@@ -84,7 +87,7 @@ impl Source for Process {
         let Some(child) = &mut self.child else { return failure };
         let exit = child.stop().await;
         self.child = None;
-        // A broken pipe is only the symptom.
-        exit.filter(|_| matches!(failure, Failure::Interrupted | Failure::NotConnected)).unwrap_or(failure)
+        // The exit status says more than a broken pipe does.
+        if matches!(failure, Failure::Interrupted | Failure::NotConnected) { exit.unwrap_or(failure) } else { failure }
     }
 }

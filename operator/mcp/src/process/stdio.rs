@@ -33,7 +33,9 @@ pub struct Input {
 impl Input {
     /// Closes it after the messages that have been accepted, whose callers could not be told that they never left.
     pub fn close(&self) {
-        self.queue.upgrade().map(|queue| queue.send(String::new()));
+        if let Some(queue) = self.queue.upgrade() {
+            let _ = queue.send(String::new());
+        }
     }
 }
 
@@ -42,12 +44,12 @@ pub fn open(input: ChildStdin, output: ChildStdout, log: Arc<Log>) -> (Stdio, Fr
     let backlog = Arc::new(AtomicUsize::new(0));
     let _writer = AbortOnDropHandle::new(tokio::spawn(write(input, queued, backlog.clone())));
     let input = Input { queue: queue.downgrade(), _writer };
-    let noise = log.clone();
+    let other_output = log.clone();
     let frames = lines(output, MAX_MESSAGE_BYTES).filter_map(move |line| {
         let message = match line {
             // A server that logs in JSON can print an `id` and a `result` too.
             Line::Whole(line) if !line.contains(r#""jsonrpc""#) => {
-                noise.push(&line);
+                other_output.push(&line);
                 None
             }
             Line::Whole(line) => Some(without_leading_colour(line)),
@@ -93,8 +95,10 @@ impl Transport for Stdio {
     fn discard(&self, line: &str) -> Option<String> {
         self.log.push(line);
         // Python writes `NaN` into its JSON unless it is told not to.
-        let id = id_of_reply(line, line)
-            .filter(|_| line.starts_with('{') && line.ends_with('}') && line.contains(r#""jsonrpc""#))?;
-        Some(rpc::response(id, &Err(rpc::relay(Failure::Malformed))))
+        let is_message = line.starts_with('{') && line.ends_with('}') && line.contains(r#""jsonrpc""#);
+        if !is_message {
+            return None;
+        }
+        Some(rpc::response(id_of_reply(line, line)?, &Err(rpc::relay(Failure::Malformed))))
     }
 }

@@ -27,7 +27,11 @@ impl Watchdog {
     pub(super) fn watch(&self, group: Pid, alive: bool) {
         let (groups, shell) = &mut *self.0.lock();
         let group = group.as_raw_nonzero().get();
-        let _ = if alive { groups.insert(group) } else { groups.remove(&group) };
+        if alive {
+            groups.insert(group);
+        } else {
+            groups.remove(&group);
+        }
         if shell.as_mut().is_none_or(|shell| !matches!(shell.try_wait(), Ok(None))) {
             *shell = start().inspect_err(|error| tracing::warn!(%error, "cannot start the watchdog")).ok();
         }
@@ -40,9 +44,7 @@ impl Watchdog {
 
 fn start() -> std::io::Result<Child> {
     let mut command = Command::new("/bin/sh");
-    command
-        .args(["-c", SCRIPT, "mcplane-watchdog"])
-        .env_clear()
-        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.args(["-c", SCRIPT, "mcplane-watchdog"]);
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }

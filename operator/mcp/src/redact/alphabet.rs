@@ -1,5 +1,5 @@
-//! The characters that the secrets are spelled with. No secret reaches across any other, so a long text is decoded and
-//! searched only around the places where one may be.
+//! The characters that the secrets consist of. No secret contains any other, so a long text is decoded and
+//! searched only around the offsets where one may be.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 const BLOCK: usize = 256;
-/// Besides all that is beyond ASCII, what some common encoder escapes though it need not.
+/// The ASCII characters that some common JSON encoder escapes although it need not.
 const OFTEN_ESCAPED: [char; 9] = ['/', '<', '>', '&', '\'', '+', '`', '=', '"'];
 /// A shorter part of a secret would turn up too often by chance, and a longer one be no quicker to look for.
 const PART_BYTES: RangeInclusive<usize> = 5..=48;
@@ -16,10 +16,9 @@ static ESCAPES: LazyLock<[Finder; 2]> = LazyLock::new(|| ["\\/", "\\u"].map(Find
 
 #[derive(Clone, Copy, Default)]
 pub struct Alphabet {
-    /// A bit for each character.
+    /// A bit for each ASCII character.
     ascii: u128,
-    /// Whether there is any other.
-    is_wide: bool,
+    has_non_ascii: bool,
 }
 
 /// The part of a pattern to look for. If no encoder escapes it, a text's escapes need not be decoded.
@@ -46,33 +45,34 @@ impl Alphabet {
     pub fn of(characters: impl Iterator<Item = char>) -> Self {
         let one = |character: char| Self {
             ascii: 1u128.checked_shl(character.into()).unwrap_or(0),
-            is_wide: !character.is_ascii(),
+            has_non_ascii: !character.is_ascii(),
         };
         characters.map(one).fold(Self::default(), Self::and)
     }
 
     pub fn and(self, other: Self) -> Self {
-        Self { ascii: self.ascii | other.ascii, is_wide: self.is_wide || other.is_wide }
+        Self { ascii: self.ascii | other.ascii, has_non_ascii: self.has_non_ascii || other.has_non_ascii }
     }
 
     fn has(self, code: u32) -> bool {
-        self.ascii.checked_shr(code).map_or(self.is_wide, |bits| bits & 1 == 1)
+        self.ascii.checked_shr(code).map_or(self.has_non_ascii, |bits| bits & 1 == 1)
     }
 
     /// Where this JSON may spell one of the characters with an escape that it need not use, which hides it from a
-    /// sieve. Python and Go write many escapes, but seldom of these characters.
+    /// prefilter. Python and Go write many escapes, but seldom of these characters.
     pub fn optional_escapes(self, json: &str) -> impl Iterator<Item = usize> {
-        let ([slash, number], bytes) = (&*ESCAPES, json.as_bytes());
+        let [slash, number] = &*ESCAPES;
+        let bytes = json.as_bytes();
         let slashes = self.has('/'.into()).then(|| slash.find_iter(bytes));
         let first = number.find(bytes).unwrap_or(bytes.len());
-        let has_usual = self.is_wide || "<>&".chars().any(|character| self.has(character.into()));
+        let has_usual = self.has_non_ascii || "<>&".chars().any(|character| self.has(character.into()));
         let first = first + if has_usual { 0 } else { without_unusual_escapes(&bytes[first..]) };
         let numbers = number.find_iter(&bytes[first..]).map(move |at| first + at);
-        let is_ours = move |at: &usize| {
+        let is_in_alphabet = move |at: &usize| {
             let digits = bytes[at + 2..].first_chunk::<4>().unwrap_or(&[0; 4]);
             self.has(digits.iter().fold(0, |code, digit| code << 4 | char::from(*digit).to_digit(16).unwrap_or(0)))
         };
-        slashes.into_iter().flatten().chain(numbers.filter(is_ours))
+        slashes.into_iter().flatten().chain(numbers.filter(is_in_alphabet))
     }
 
     /// Whether it can be part of a secret, of an escape, of a number, or of the break between two lines of base64.
@@ -83,14 +83,17 @@ impl Alphabet {
             || self.has(character.into())
     }
 
-    /// The parts of a token that a secret which covers one of the places can lie in. None cuts an escape.
-    pub fn stretches(self, json: &str, token: Range<usize>, places: &[usize]) -> impl Iterator<Item = Range<usize>> {
+    /// The parts of a token that a secret which covers one of the offsets can lie in. None cuts an escape.
+    pub fn spans(self, json: &str, token: Range<usize>, offsets: &[usize]) -> impl Iterator<Item = Range<usize>> {
         let mut rest = token;
-        places.iter().filter_map(move |place| {
-            let place = Some(json.floor_char_boundary(*place)).filter(|place| rest.contains(place))?;
+        offsets.iter().filter_map(move |offset| {
+            let offset = json.floor_char_boundary(*offset);
+            if !rest.contains(&offset) {
+                return None;
+            }
             let joins = |character| self.may_join(character);
-            let start = rest.start + json[rest.start..place].trim_end_matches(joins).len();
-            rest.start = rest.end - json[place..rest.end].trim_start_matches(joins).len();
+            let start = rest.start + json[rest.start..offset].trim_end_matches(joins).len();
+            rest.start = rest.end - json[offset..rest.end].trim_start_matches(joins).len();
             Some(start..rest.start)
         })
     }

@@ -19,7 +19,7 @@ pub struct Unfolded {
 }
 
 impl Unfolded {
-    /// Nothing for a text of one line. A break counts in its JSON spelling too.
+    /// Returns `None` for a text of one line. A break counts in its JSON spelling too.
     pub fn of(original: &str) -> Option<Self> {
         let lines = original.split('\n').flat_map(|line| line.split("\\n"));
         let mut unfolded = Self { text: String::with_capacity(original.len()), lines: Vec::new() };

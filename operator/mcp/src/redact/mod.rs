@@ -1,9 +1,9 @@
 //! Takes secret values out of text and JSON, and changes nothing else.
 
 mod alphabet;
+mod encodings;
 mod folded;
-mod sieve;
-mod spellings;
+mod prefilter;
 #[cfg(test)]
 mod tests;
 
@@ -14,28 +14,28 @@ use std::sync::Arc;
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 use self::alphabet::{Alphabet, seldom_escaped_part};
+use self::encodings::{Encoding, MIN_CHARS};
 use self::folded::{Unfolded, unbroken_pieces};
-use self::sieve::Sieve;
-use self::spellings::{MIN_CHARS, Spelling};
+use self::prefilter::Prefilter;
 use crate::json::{self, scan};
 
 pub const MARKER: &str = "[REDACTED]";
-/// A searcher takes far more memory than its patterns, so it knows only this much of each.
+/// A searcher takes far more memory than its patterns, so it holds only this much of each.
 const HEAD_BYTES: usize = 48;
 
 #[derive(Clone, Default)]
 pub struct Redactor {
     layers: Vec<Arc<Layer>>,
     alphabet: Alphabet,
-    /// Of what the sieves look for.
-    sifted: Alphabet,
+    /// The characters of the patterns that the prefilters look for.
+    prefilter_alphabet: Alphabet,
 }
 
 struct Layer {
     searcher: AhoCorasick,
-    spellings: Vec<Spelling>,
-    /// Knows a part of each spelling as it is, and as it is spelled in JSON that escapes only what it must.
-    sieve: Sieve,
+    encodings: Vec<Encoding>,
+    /// Looks for a part of each encoding, both as it is and with only the escapes that JSON requires.
+    prefilter: Prefilter,
 }
 
 struct Hit {
@@ -46,7 +46,8 @@ struct Hit {
 impl Layer {
     fn find(&self, text: &str) -> impl Iterator<Item = Hit> {
         self.searcher.find_overlapping_iter(text).filter_map(|head| {
-            let (Spelling { text: whole, is_base64 }, start) = (&self.spellings[head.pattern()], head.start());
+            let Encoding { text: whole, is_base64 } = &self.encodings[head.pattern()];
+            let start = head.start();
             text[start..].starts_with(whole).then(|| Hit { range: start..start + whole.len(), is_base64: *is_base64 })
         })
     }
@@ -54,25 +55,24 @@ impl Layer {
 
 impl Redactor {
     pub fn new<S: AsRef<str>>(secrets: impl IntoIterator<Item = S>) -> Self {
-        let mut all: Vec<Spelling> = secrets.into_iter().flat_map(|secret| spellings::of(secret.as_ref())).collect();
+        let mut all: Vec<Encoding> = secrets.into_iter().flat_map(|secret| encodings::of(secret.as_ref())).collect();
         all.sort();
         all.dedup_by(|later, earlier| later.text == earlier.text);
         if all.is_empty() {
             return Self::default();
         }
-        let heads = all.iter().map(|Spelling { text, .. }| &text.as_bytes()[..text.len().min(HEAD_BYTES)]);
+        let heads = all.iter().map(|Encoding { text, .. }| &text.as_bytes()[..text.len().min(HEAD_BYTES)]);
         let searcher = AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(heads);
         let searcher = searcher.expect("secrets are far fewer than the searcher's limits");
-        let pieces = all.iter().flat_map(|Spelling { text, is_base64 }| match is_base64 {
-            true => unbroken_pieces(text).into(),
-            false => vec![&**text],
-        });
+        let pieces = all.iter().flat_map(
+            |Encoding { text, is_base64 }| if *is_base64 { unbroken_pieces(text).into() } else { vec![&**text] },
+        );
         let parts = Vec::from_iter(pieces.map(seldom_escaped_part));
         let in_json = Vec::from_iter(parts.iter().map(|part| json::escape(part)));
-        let sieve = Sieve::new(parts.iter().copied().chain(in_json.iter().map(String::as_str)).collect());
-        let alphabet = Alphabet::of(all.iter().flat_map(|spelling| spelling.text.chars()));
-        let sifted = Alphabet::of(parts.iter().flat_map(|part| part.chars()));
-        Self { layers: vec![Arc::new(Layer { searcher, spellings: all, sieve })], alphabet, sifted }
+        let prefilter = Prefilter::new(parts.iter().copied().chain(in_json.iter().map(String::as_str)).collect());
+        let alphabet = Alphabet::of(all.iter().flat_map(|encoding| encoding.text.chars()));
+        let prefilter_alphabet = Alphabet::of(parts.iter().flat_map(|part| part.chars()));
+        Self { layers: vec![Arc::new(Layer { searcher, encodings: all, prefilter })], alphabet, prefilter_alphabet }
     }
 
     /// For text that is redacted a line at a time, where a secret of several lines never appears whole.
@@ -87,7 +87,7 @@ impl Redactor {
         Self {
             layers: [&self.layers[..], &other.layers].concat(),
             alphabet: self.alphabet.and(other.alphabet),
-            sifted: self.sifted.and(other.sifted),
+            prefilter_alphabet: self.prefilter_alphabet.and(other.prefilter_alphabet),
         }
     }
 
@@ -98,53 +98,58 @@ impl Redactor {
 
     /// Redacts strings, keys and numbers. The result is still valid JSON.
     pub fn json(&self, json: String) -> String {
-        let (mut clean, mut copied, mut tokens) = (String::new(), 0, scan::tokens(&json));
-        let mut suspects = &*self.suspects(&json);
-        while let Some(token) = suspects.first().and_then(|first| tokens.find(|token| token.end > *first)) {
-            let own = suspects.split_off(..suspects.partition_point(|place| *place < token.end)).unwrap_or_default();
+        let mut clean = String::new();
+        let mut copied = 0;
+        let mut tokens = scan::tokens(&json);
+        let mut candidates = &*self.candidates(&json);
+        while let Some(token) = candidates.first().and_then(|first| tokens.find(|token| token.end > *first)) {
+            let own =
+                candidates.split_off(..candidates.partition_point(|offset| *offset < token.end)).unwrap_or_default();
             let is_string = json[token.clone()].starts_with('"') && token.len() > 1;
             let inner =
                 if is_string { token.start + 1..json.floor_char_boundary(token.end - 1) } else { token.clone() };
-            let stretches = self.alphabet.stretches(&json, inner, own);
-            for (stretch, redacted) in stretches.filter_map(|at| Some((at.clone(), self.spelled(&json[at])?))) {
+            for span in self.alphabet.spans(&json, inner, own) {
+                let Some(redacted) = self.redact_escaped(&json[span.clone()]) else { continue };
                 clean.reserve(json.len() - copied);
                 let quote = if is_string { "" } else { "\"" };
-                clean.extend([&json[copied..stretch.start], quote, &redacted, quote]);
-                copied = stretch.end;
+                clean.extend([&json[copied..span.start], quote, &redacted, quote]);
+                copied = span.end;
             }
         }
         drop(tokens);
         if copied == 0 { json } else { clean + &json[copied..] }
     }
 
-    /// Each secret in this JSON, however it is escaped, covers one of these places. They are in order.
-    fn suspects(&self, json: &str) -> Vec<usize> {
-        let mut places = Vec::new();
-        self.layers.iter().for_each(|layer| places.extend(layer.sieve.suspects(json)));
-        places.extend(self.sifted.optional_escapes(json));
-        places.sort();
-        places
+    /// Each secret in this JSON, however it is escaped, covers one of these offsets. They are in order.
+    fn candidates(&self, json: &str) -> Vec<usize> {
+        let mut offsets = Vec::new();
+        for layer in &self.layers {
+            offsets.extend(layer.prefilter.candidates(json));
+        }
+        offsets.extend(self.prefilter_alphabet.optional_escapes(json));
+        offsets.sort();
+        offsets
     }
 
     /// What replaces this part of a JSON string, if it holds a secret.
-    fn spelled(&self, inner: &str) -> Option<String> {
+    fn redact_escaped(&self, inner: &str) -> Option<String> {
         let mut hits = self.hits(&scan::unescape(inner));
         let mut escapes = scan::escapes(inner).peekable();
         let mut shift = 0;
-        // From places in the decoded text to places in its JSON spelling.
-        for place in hits.iter_mut().flat_map(|hit| [&mut hit.range.start, &mut hit.range.end]) {
-            while let Some((escape, character)) = escapes.next_if(|(escape, _)| escape.start < *place + shift) {
+        // Converts offsets in the decoded text to offsets in the escaped text.
+        for offset in hits.iter_mut().flat_map(|hit| [&mut hit.range.start, &mut hit.range.end]) {
+            while let Some((escape, character)) = escapes.next_if(|(escape, _)| escape.start < *offset + shift) {
                 shift += escape.len() - character.len_utf8();
             }
-            *place += shift;
+            *offset += shift;
         }
         (!hits.is_empty()).then(|| replace(inner, &hits))
     }
 
-    /// In order, with overlapping ones joined, so that no end of a secret is left standing.
+    /// The hits in order. Overlapping ones are joined, so that no part of a secret remains.
     fn hits(&self, text: &str) -> Vec<Hit> {
         let mut hits = Vec::new();
-        for layer in self.layers.iter().filter(|layer| layer.sieve.suspects(text).next().is_some()) {
+        for layer in self.layers.iter().filter(|layer| layer.prefilter.candidates(text).next().is_some()) {
             hits.extend(layer.find(text));
             if let Some(unfolded) = Unfolded::of(text) {
                 let ranges =
@@ -166,13 +171,15 @@ impl Redactor {
 }
 
 fn replace(text: &str, hits: &[Hit]) -> String {
-    let (mut clean, mut copied) = (String::with_capacity(text.len()), 0);
+    let mut clean = String::with_capacity(text.len());
+    let mut copied = 0;
     for Hit { range, is_base64 } in hits {
         clean.push_str(&text[copied..range.start]);
-        match is_base64 {
-            // As many characters of the same alphabet, so that the data around them still decodes.
-            true => clean.extend("REDACTED".chars().cycle().take(scan::unescape(&text[range.clone()]).len())),
-            false => clean.push_str(MARKER),
+        if *is_base64 {
+            // The marker has the same length and alphabet, so that the data around it still decodes.
+            clean.extend("REDACTED".chars().cycle().take(scan::unescape(&text[range.clone()]).len()));
+        } else {
+            clean.push_str(MARKER);
         }
         copied = range.end;
     }

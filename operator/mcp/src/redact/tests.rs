@@ -17,10 +17,14 @@ fn random_text(random: &mut StdRng, alphabet: &str, length: Range<usize>) -> Str
 /// The inside of a JSON string, with a random choice of characters spelled as escapes.
 fn spell(random: &mut StdRng, text: &str) -> String {
     let odds = *[0.0, 0.3, 1.0].choose(random).unwrap();
-    let mut spell = |character: char| match random.random_bool(odds) {
-        true if character == '/' => "\\/".to_owned(),
-        true => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect(),
-        false => quote(&character.to_string()).strip_prefix('"').unwrap().strip_suffix('"').unwrap().to_owned(),
+    let mut spell = |character: char| {
+        if !random.random_bool(odds) {
+            crate::json::escape(&character.to_string())
+        } else if character == '/' {
+            "\\/".to_owned()
+        } else {
+            character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect()
+        }
     };
     text.chars().map(&mut spell).collect()
 }
@@ -76,7 +80,8 @@ fn base64_loses_the_secret_at_any_alignment_and_still_decodes() {
     let random = &mut StdRng::seed_from_u64(2);
     for round in 0..300 {
         let secret = random_secret(random);
-        let (before, after) = (random_text(random, "qrs?>", 0..7), random_text(random, "qrs?>", 0..7) + "end");
+        let before = random_text(random, "qrs?>", 0..7);
+        let after = random_text(random, "qrs?>", 0..7) + "end";
         let engine = [BASE64_STANDARD, BASE64_URL_SAFE][round % 2].clone();
         let json = format!("\"{}\"", spell(random, &engine.encode(format!("{before}{secret}{after}"))));
         let clean: Value = serde_json::from_str(&Redactor::new([&secret]).json(json)).unwrap();
@@ -142,7 +147,8 @@ fn one_escaped_character_hides_no_secret_among_harmless_escapes() {
             let units = character.encode_utf16(&mut [0; 2]).to_vec();
             let escape: String = units.iter().map(|unit| format!("\\u{unit:04X}")).collect();
             let escape = if at % 2 == 0 || "<>&".contains(character) { escape.to_lowercase() } else { escape };
-            let (before, after) = (&secret[..at], &secret[at + character.len_utf8()..]);
+            let before = &secret[..at];
+            let after = &secret[at + character.len_utf8()..];
             let noise = r"\u4e16 caf\u00e9 \u003cb\u003e\/ ".repeat(20);
             let json = format!(r#"["{noise}{before}{escape}{after} {noise}"]"#);
             assert!(redactor.json(json) == format!(r#"["{noise}[REDACTED] {noise}"]"#), "{secret} at {at}");
@@ -151,7 +157,7 @@ fn one_escaped_character_hides_no_secret_among_harmless_escapes() {
 }
 
 #[test]
-fn looking_only_around_suspects_finds_what_decoding_everything_does() {
+fn looking_only_around_candidates_finds_what_decoding_everything_does() {
     let random = &mut StdRng::seed_from_u64(3);
     for _ in 0..600 {
         let secret = random_secret(random);
@@ -164,7 +170,7 @@ fn looking_only_around_suspects_finds_what_decoding_everything_does() {
             inner += &(spell(random, &filler) + &spell(random, form));
         }
         let redactor = Redactor::new([&secret]);
-        let whole = redactor.spelled(&inner).unwrap_or(inner.clone());
+        let whole = redactor.redact_escaped(&inner).unwrap_or(inner.clone());
         assert!(redactor.json(format!("[\"{inner}\"]")) == format!("[\"{whole}\"]"), "{secret:?}");
     }
 }
@@ -173,7 +179,7 @@ fn looking_only_around_suspects_finds_what_decoding_everything_does() {
 fn a_long_secret_goes_whole_and_a_text_that_only_begins_like_it_stays() {
     let random = &mut StdRng::seed_from_u64(4);
     let secret = format!("BEGIN {} END", random_text(random, "abcXYZ019+/\n", 3000..3001));
-    let (redactor, similar) =
-        (Redactor::new([&secret]), quote(&secret.replacen("abc", "cab", 1).replace("END", "end")));
+    let redactor = Redactor::new([&secret]);
+    let similar = quote(&secret.replacen("abc", "cab", 1).replace("END", "end"));
     assert_eq!(redactor.json(format!("[{},{similar}]", quote(&secret))), format!(r#"["[REDACTED]",{similar}]"#));
 }

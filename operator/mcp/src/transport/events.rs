@@ -18,14 +18,14 @@ pub fn events(response: impl Into<Response>) -> Events {
     events_within(response.into(), Reservation::default())
 }
 
-pub(super) fn events_within(response: Response, claim: Reservation) -> Events {
-    let pending = Arc::new(Mutex::new(claim));
+pub(super) fn events_within(response: Response, reservation: Reservation) -> Events {
+    let pending = Arc::new(Mutex::new(reservation));
     let counted = pending.clone();
-    let mut held = Vec::new();
+    let mut incomplete = Vec::new();
     let bytes = response.into_data_stream().map(move |chunk| {
         let mut chunk = chunk.map_err(|_| Failure::Interrupted)?;
-        if !held.is_empty() || simdutf8::basic::from_utf8(&chunk).is_err() {
-            chunk = mend(&mut held, &chunk).into();
+        if !incomplete.is_empty() || simdutf8::basic::from_utf8(&chunk).is_err() {
+            chunk = repair_utf8(&mut incomplete, &chunk).into();
         }
         counted.lock().grow(chunk.len()).map(|()| chunk)
     });
@@ -39,12 +39,12 @@ pub(super) fn events_within(response: Response, claim: Reservation) -> Events {
     events.boxed()
 }
 
-/// The parser would end the stream at a byte that is not UTF-8. `held` keeps what may be the start of a character.
-fn mend(held: &mut Vec<u8>, chunk: &[u8]) -> String {
-    held.extend_from_slice(chunk);
-    let unfinished = held.utf8_chunks().last().map_or(0, |last| last.invalid().len());
-    let rest = held.split_off(held.len() - unfinished);
-    super::lines::text(&std::mem::replace(held, rest))
+/// The parser would end the stream at a byte that is not UTF-8. `incomplete` keeps what may be the start of a character.
+fn repair_utf8(incomplete: &mut Vec<u8>, chunk: &[u8]) -> String {
+    incomplete.extend_from_slice(chunk);
+    let unfinished = incomplete.utf8_chunks().last().map_or(0, |last| last.invalid().len());
+    let rest = incomplete.split_off(incomplete.len() - unfinished);
+    super::lines::text(&std::mem::replace(incomplete, rest))
 }
 
 /// The message that an event carries. Servers also send empty events, to set an id or keep a connection open.

@@ -17,7 +17,7 @@ use crate::egress::Egress;
 use crate::{Failure, MAX_MESSAGE_BYTES};
 
 const MIN_BLOCK_BYTES: usize = 16 << 10;
-/// How far a declared length is believed before the bytes have come.
+/// How far a declared length is trusted before the bytes have arrived.
 const MAX_BLOCK_BYTES: usize = 2 << 20;
 
 /// Where a server listens. The URL and the headers may hold secrets, so this does not print.
@@ -48,11 +48,11 @@ pub(crate) struct Peer {
     sender: Sender,
     pub endpoint: Endpoint,
     pub uri: Uri,
-    /// Those of every request.
+    /// The headers of every request.
     headers: HeaderMap,
 }
 
-/// It can be sent again, after a redirect or with a newer token.
+/// A request that can be sent again, after a redirect or with a newer token.
 pub(crate) struct Request {
     method: Method,
     uri: Uri,
@@ -89,12 +89,8 @@ impl Peer {
         let mut headers = endpoint.headers.clone();
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(pool::USER_AGENT));
         headers.insert(HOST, url[Position::BeforeHost..Position::AfterPort].parse().map_err(|_| Failure::UnknownHost)?);
-        Ok(Self {
-            sender: pool.sender(url, egress, *is_sidecar)?,
-            endpoint: endpoint.clone(),
-            uri: uri_of(url)?,
-            headers,
-        })
+        let sender = pool.sender(url, egress, *is_sidecar)?;
+        Ok(Self { sender, endpoint: endpoint.clone(), uri: uri_of(url)?, headers })
     }
 
     /// After a redirect, the response has its [`Url`] as an extension.
@@ -117,11 +113,13 @@ impl Peer {
     }
 
     async fn send(&self, request: &Request, token: Option<&(HeaderName, HeaderValue)>) -> Result<Response, Failure> {
-        let (mut moved, mut redirects) = (None::<Box<Url>>, 0);
+        let mut redirected_to: Option<Box<Url>> = None;
+        let mut redirects = 0;
         loop {
             let mut sent = http::Request::new(request.body.clone());
-            *sent.uri_mut() = moved.as_deref().map_or_else(|| Ok(request.uri.clone()), uri_of)?;
-            (*sent.method_mut(), *sent.headers_mut()) = (request.method.clone(), self.headers.clone());
+            *sent.uri_mut() = redirected_to.as_deref().map_or_else(|| Ok(request.uri.clone()), uri_of)?;
+            *sent.method_mut() = request.method.clone();
+            *sent.headers_mut() = self.headers.clone();
             sent.headers_mut().reserve(request.headers.len() + 2);
             for (name, value) in request.headers.iter().chain(token) {
                 sent.headers_mut().insert(name, value.clone());
@@ -129,22 +127,25 @@ impl Peer {
             let mut response = self.sender.send(sent).await?;
             redirects += 1;
             let next = || {
-                let here = moved.as_deref().cloned().or_else(|| request.uri.to_string().parse().ok())?;
+                let here = redirected_to.as_deref().cloned().or_else(|| request.uri.to_string().parse().ok())?;
                 let next = here.join(response.headers().get(LOCATION)?.to_str().ok()?).ok()?;
-                pool::follows(response.status(), &here, &next, redirects).then_some(next)
+                pool::should_follow(response.status(), &here, &next, redirects).then_some(next)
             };
-            match response.status().is_redirection().then(next).flatten() {
-                Some(next) => moved = Some(next.into()),
-                None => {
-                    moved.into_iter().for_each(|url| drop(response.extensions_mut().insert(*url)));
-                    return Ok(response);
-                }
+            if response.status().is_redirection()
+                && let Some(next) = next()
+            {
+                redirected_to = Some(next.into());
+                continue;
             }
+            if let Some(url) = redirected_to {
+                response.extensions_mut().insert(*url);
+            }
+            return Ok(response);
         }
     }
 }
 
-pub(super) fn refusal(status: StatusCode) -> Failure {
+pub(super) fn failure_of(status: StatusCode) -> Failure {
     match status.as_u16() {
         code @ (401 | 403) => Failure::Unauthorized(code),
         300..=399 => Failure::Redirected,
@@ -161,19 +162,19 @@ pub async fn body(response: impl Into<Response>) -> Result<String, Failure> {
     body_within(response.into(), Reservation::default()).await
 }
 
-pub(super) async fn body_within(response: Response, mut claim: Reservation) -> Result<String, Failure> {
+pub(super) async fn body_within(response: Response, mut reservation: Reservation) -> Result<String, Failure> {
     let mut body = response.into_body();
     let declared = body.size_hint().lower();
     if declared > MAX_MESSAGE_BYTES as u64 {
         return Err(Failure::TooLarge);
     }
     // Chunks are copied, since each keeps alive a buffer that can be thousands of times its size. One growing vector
-    // would leave as much again behind it.
-    let (mut blocks, block_bytes) =
-        (Vec::<Vec<u8>>::new(), (declared as usize).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES));
+    // would leave as much again in freed allocations.
+    let mut blocks = Vec::<Vec<u8>>::new();
+    let block_bytes = (declared as usize).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES);
     while let Some(frame) = body.frame().await {
         let Ok(chunk) = frame.map_err(|_| Failure::Interrupted)?.into_data() else { continue };
-        claim.grow(chunk.len())?;
+        reservation.grow(chunk.len())?;
         match blocks.last_mut() {
             None if body.is_end_stream() => return Ok(lines::text(&chunk)),
             Some(block) if block.capacity() - block.len() >= chunk.len() => block.extend_from_slice(&chunk),

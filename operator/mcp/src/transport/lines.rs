@@ -14,10 +14,12 @@ pub enum Line {
 
 pub fn lines(pipe: impl AsyncRead + Unpin, limit: usize) -> impl Stream<Item = Line> {
     futures::stream::unfold(BufReader::with_capacity(32 << 10, pipe), move |mut pipe| async move {
-        let (mut line, mut head) = (Vec::new(), None);
+        let mut line = Vec::new();
+        let mut head = None;
         loop {
             let buffer = pipe.fill_buf().await.ok()?;
-            let (end, read) = (memchr::memchr(b'\n', buffer), buffer.len());
+            let end = memchr::memchr(b'\n', buffer);
+            let read = buffer.len();
             if let Some(end) = end.filter(|end| line.is_empty() && *end <= limit) {
                 let line = Line::Whole(text(&buffer[..end]));
                 pipe.consume(end + 1);

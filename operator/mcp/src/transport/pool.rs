@@ -67,31 +67,34 @@ impl Rules {
         Ok(Self { egress: egress.clone(), proxy, tls: proxy || url.scheme() == "https" })
     }
 
-    fn shared<T: Clone>(self, made: &Mutex<HashMap<Self, T>>, make: fn(&Self) -> Option<T>) -> Result<T, Failure> {
-        let mut made = made.lock();
-        if let Some(client) = made.get(&self) {
+    fn cached<T: Clone>(self, cache: &Mutex<HashMap<Self, T>>, make: fn(&Self) -> Option<T>) -> Result<T, Failure> {
+        let mut cache = cache.lock();
+        if let Some(client) = cache.get(&self) {
             return Ok(client.clone());
         }
         let client = make(&self).ok_or(Failure::Tls)?;
-        Ok(made.entry(self).or_insert(client).clone())
+        Ok(cache.entry(self).or_insert(client).clone())
     }
 
     fn tls_config(&self) -> Option<ClientConfig> {
         let builder = ClientConfig::builder_with_provider(CryptoProvider::get_default()?.clone());
         let builder = builder.with_safe_default_protocol_versions().ok()?;
-        let builder = match self.tls {
-            true => builder.with_platform_verifier().ok()?,
-            // Loading the system's certificates is slow, and they are large.
-            false => builder.with_root_certificates(RootCertStore::empty()),
+        // The system's certificates are large and slow to load, so they are loaded only for TLS.
+        let builder = if self.tls {
+            builder.with_platform_verifier().ok()?
+        } else {
+            builder.with_root_certificates(RootCertStore::empty())
         };
         Some(builder.with_no_client_auth())
     }
 
     fn client(&self) -> Option<reqwest::Client> {
         let redirects = Policy::custom(|attempt| {
-            match follows(attempt.status(), &attempt.previous()[0], attempt.url(), attempt.previous().len()) {
-                true => attempt.follow(),
-                false => attempt.stop(),
+            let previous = attempt.previous();
+            if should_follow(attempt.status(), &previous[0], attempt.url(), previous.len()) {
+                attempt.follow()
+            } else {
+                attempt.stop()
             }
         });
         let builder = reqwest::Client::builder()
@@ -103,7 +106,8 @@ impl Rules {
             .retry(reqwest::retry::never())
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT);
-        if self.proxy { builder } else { builder.no_proxy() }.build().ok()
+        let builder = if self.proxy { builder } else { builder.no_proxy() };
+        builder.build().ok()
     }
 
     fn direct(&self) -> Option<Direct> {
@@ -123,13 +127,13 @@ impl Rules {
 impl Pool {
     /// A client that may be used for this URL's origin. `direct` bypasses any proxy.
     pub fn client(&self, url: &Url, egress: &Egress, direct: bool) -> Result<reqwest::Client, Failure> {
-        Rules::of(url, egress, direct)?.shared(&self.clients, Rules::client)
+        Rules::of(url, egress, direct)?.cached(&self.clients, Rules::client)
     }
 
     pub(super) fn sender(&self, url: &Url, egress: &Egress, direct: bool) -> Result<Sender, Failure> {
         match Rules::of(url, egress, direct)? {
-            rules if rules.proxy => rules.shared(&self.clients, Rules::client).map(Sender::Proxied),
-            rules => rules.shared(&self.direct, Rules::direct).map(Box::new).map(Sender::Direct),
+            rules if rules.proxy => rules.cached(&self.clients, Rules::client).map(Sender::Proxied),
+            rules => rules.cached(&self.direct, Rules::direct).map(Box::new).map(Sender::Direct),
         }
     }
 }
@@ -154,7 +158,7 @@ impl Sender {
 }
 
 /// Whether to follow the `number`th redirect of a request. Credentials stay with their origin.
-pub(super) fn follows(status: StatusCode, first: &Url, next: &Url, number: usize) -> bool {
+pub(super) fn should_follow(status: StatusCode, first: &Url, next: &Url, number: usize) -> bool {
     let keeps_request = matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
     keeps_request && first.origin() == next.origin() && number <= MAX_REDIRECTS
 }

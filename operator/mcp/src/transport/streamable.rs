@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 
 use super::events::{Events, events_within, message};
-use super::http::{Peer, Request, body_within, is_event_stream, refusal};
+use super::http::{Peer, Request, body_within, failure_of, is_event_stream};
 use super::pool::Response;
 use super::{Frame, Frames, Outgoing, Transport};
 use crate::budget::Reservation;
@@ -16,7 +16,7 @@ use crate::{Failure, MemoryBudget, Version, headers};
 
 const DEFAULT_RETRY: Duration = Duration::from_millis(500);
 const MIN_RETRY: Duration = Duration::from_millis(50);
-const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Streamable(Arc<Session>);
 
@@ -25,8 +25,8 @@ struct Session {
     id: OnceLock<HeaderValue>,
 }
 
-/// The reading of one response, and of the requests that resume it.
-struct Reading {
+/// Reads one response, and the requests that resume it.
+struct ResponseReader {
     session: Arc<Session>,
     version: Option<Version>,
     is_request: bool,
@@ -40,8 +40,8 @@ enum Step {
     Send(Request),
     Read(Events),
     Resume(HeaderValue),
-    /// A whole body has been handed over. Whoever asks for more did not find the reply in it.
-    Spent,
+    /// A whole body has been returned. A further read means that the reply was not in it.
+    BodyRead,
     Done,
 }
 
@@ -57,11 +57,11 @@ impl Streamable {
         is_request: bool,
         budget: Option<Arc<dyn MemoryBudget>>,
     ) -> Frames {
-        let (session, step) = (self.0.clone(), Step::Send(self.0.stamp(request, version)));
-        let reading = Reading { session, version, is_request, budget, last_event: None, retry: DEFAULT_RETRY, step };
-        let frames =
-            stream::unfold(reading, |mut reading| async { Some((reading.next().await.transpose()?, reading)) });
-        frames.boxed()
+        let session = self.0.clone();
+        let step = Step::Send(session.with_headers(request, version));
+        let reader =
+            ResponseReader { session, version, is_request, budget, last_event: None, retry: DEFAULT_RETRY, step };
+        stream::unfold(reader, |mut reader| async { Some((reader.next().await.transpose()?, reader)) }).boxed()
     }
 }
 
@@ -70,7 +70,9 @@ impl Transport for Streamable {
         let peer = &self.0.peer;
         let mut request = Request::post(&peer.uri, message.body);
         request.headers.extend(message.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
-        if let Some(owner) = message.owner.filter(|_| peer.endpoint.is_sidecar) {
+        if peer.endpoint.is_sidecar
+            && let Some(owner) = message.owner
+        {
             request.headers.push((headers::OWNER, owner.into()));
         }
         self.read(request, message.version, message.is_request, message.budget)
@@ -85,16 +87,12 @@ impl Transport for Streamable {
     }
 
     fn listen(&self, version: Version) -> Option<Frames> {
-        Some(self.read(self.0.get(), Some(version), false, None))
+        Some(self.read(Request::listen(&self.0.peer.uri), Some(version), false, None))
     }
 }
 
 impl Session {
-    fn get(&self) -> Request {
-        Request::listen(&self.peer.uri)
-    }
-
-    fn stamp(&self, mut request: Request, version: Option<Version>) -> Request {
+    fn with_headers(&self, mut request: Request, version: Option<Version>) -> Request {
         if let Some(version) = version {
             request.headers.push((headers::VERSION, HeaderValue::from_static(version.as_str())));
         }
@@ -107,17 +105,21 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if let (Some(_), Ok(runtime)) = (self.id.get(), tokio::runtime::Handle::try_current()) {
+        if self.id.get().is_some()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
             let peer = self.peer.clone();
-            let goodbye =
-                self.stamp(Request::new(Method::DELETE, &peer.uri, HeaderValue::from_static("application/json")), None);
-            runtime.spawn(async move { tokio::time::timeout(GOODBYE_TIMEOUT, peer.execute(&goodbye)).await.is_ok() });
+            let delete = self.with_headers(
+                Request::new(Method::DELETE, &peer.uri, HeaderValue::from_static("application/json")),
+                None,
+            );
+            runtime.spawn(async move { tokio::time::timeout(DELETE_TIMEOUT, peer.execute(&delete)).await.is_ok() });
         }
     }
 }
 
-impl Reading {
-    fn claim(&self) -> Reservation {
+impl ResponseReader {
+    fn reservation(&self) -> Reservation {
         Reservation::new(self.budget.clone())
     }
 
@@ -141,22 +143,23 @@ impl Reading {
                     }
                     Some(Err(failure)) if failure != Failure::Interrupted => return Err(failure),
                     _ => {
-                        let resumable = self.is_request && !self.version.is_some_and(Version::is_modern);
-                        let last_event = self.last_event.clone().filter(|_| resumable);
-                        self.step = Step::Resume(last_event.ok_or(Failure::Interrupted)?);
+                        if !self.is_request || self.version.is_some_and(Version::is_modern) {
+                            return Err(Failure::Interrupted);
+                        }
+                        self.step = Step::Resume(self.last_event.clone().ok_or(Failure::Interrupted)?);
                         return Ok(Some(Frame::Paused));
                     }
                 },
                 Step::Resume(last_event) => {
                     tokio::time::sleep(self.retry).await;
-                    let mut request = self.session.stamp(self.session.get(), self.version);
+                    let mut request = self.session.with_headers(Request::listen(&self.session.peer.uri), self.version);
                     request.headers.push((HeaderName::from_static("last-event-id"), last_event));
                     // Whatever goes wrong now, the request has run and must not look as if it had not.
                     let response = self.session.peer.execute(&request).await.ok().filter(is_event_stream);
-                    self.step = Step::Read(events_within(response.ok_or(Failure::Interrupted)?, self.claim()));
+                    self.step = Step::Read(events_within(response.ok_or(Failure::Interrupted)?, self.reservation()));
                 }
-                Step::Spent if self.is_request => return Err(Failure::Malformed),
-                Step::Spent | Step::Done => return Ok(None),
+                Step::BodyRead if self.is_request => return Err(Failure::Malformed),
+                Step::BodyRead | Step::Done => return Ok(None),
             }
         }
     }
@@ -164,23 +167,25 @@ impl Reading {
     async fn receive(&mut self, response: Response) -> Result<Option<String>, Failure> {
         let status = response.status();
         if !status.is_success() {
-            self.step = Step::Spent;
-            let body = body_within(response, self.claim()).await.unwrap_or_default();
+            self.step = Step::BodyRead;
+            let body = body_within(response, self.reservation()).await.unwrap_or_default();
             return self.error_in(status, body).map(Some);
         }
         // Only `initialize` is sent with no version.
-        if let Some(id) = response.headers().get(headers::SESSION).filter(|_| self.version.is_none()) {
+        if self.version.is_none()
+            && let Some(id) = response.headers().get(headers::SESSION)
+        {
             self.session.id.get_or_init(|| id.clone());
         }
         if is_event_stream(&response) {
-            self.step = Step::Read(events_within(response, self.claim()));
+            self.step = Step::Read(events_within(response, self.reservation()));
             return Ok(None);
         }
-        self.step = if status == StatusCode::ACCEPTED { Step::Done } else { Step::Spent };
-        Ok(Some(body_within(response, self.claim()).await?).filter(|body| !body.is_empty()))
+        self.step = if status == StatusCode::ACCEPTED { Step::Done } else { Step::BodyRead };
+        Ok(Some(body_within(response, self.reservation()).await?).filter(|body| !body.is_empty()))
     }
 
-    /// The body, if it is the server's own answer to the request. Any other text stays here.
+    /// The body, if it is the server's own answer to the request. Any other text is dropped.
     fn error_in(&self, status: StatusCode, body: String) -> Result<String, Failure> {
         let error = match Message::parse(&body) {
             Some(Message::Response { id, reply: Err(error) }) => Some((id.parse::<u64>().is_ok(), rpc::code_of(error))),
@@ -195,7 +200,7 @@ impl Reading {
         };
         let is_modern_error =
             error.is_some_and(|(_, code)| (code::UNSUPPORTED_VERSION..=code::HEADER_MISMATCH).contains(&code));
-        match refusal(status) {
+        match failure_of(status) {
             _ if forgot_session && self.session.id.get().is_some() => Err(Failure::SessionLost),
             Failure::Status(_) if self.is_request && (answers_request || is_modern_error) => Ok(body),
             failure => Err(failure),

@@ -14,7 +14,7 @@ use mcplane_crds::gate::{self, Isolation};
 use mcplane_crds::server::{ClientFeature, Reason};
 use mcplane_crds::{McpServer, digest};
 use mcplane_mcp::client::Features;
-use mcplane_mcp::process::Launch;
+use mcplane_mcp::process::{Launch, own_environment};
 use mcplane_mcp::supervisor::Settings;
 use mcplane_mcp::transport::Endpoint;
 use parking_lot::Mutex;
@@ -46,10 +46,8 @@ impl Host {
             "0" | "false" => true,
             other => return Err(format!("MCPLANE_ENABLED must be 0 or 1, not {other:?}")),
         };
-        let variables = std::env::vars_os().filter(|_| isolation == Isolation::Process);
-        let environment =
-            variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        Ok(Self { switched_off, isolation, environment: environment.collect() })
+        let environment = if isolation == Isolation::Process { own_environment().collect() } else { BTreeMap::new() };
+        Ok(Self { switched_off, isolation, environment })
     }
 
     /// Why nothing runs, if one of the two instance-wide switches is off.
@@ -68,8 +66,8 @@ impl Host {
 pub struct Plan {
     pub desired: Arc<Desired>,
     pub servers: BTreeMap<Key, Arc<Planned>>,
-    /// In place of a plan before the first: the values that an earlier process was redacting.
-    recalled: BTreeMap<Key, Vec<String>>,
+    /// The values that an earlier process was redacting. Only the empty plan before the first has any.
+    restored_secrets: BTreeMap<Key, Vec<String>>,
 }
 
 pub struct Planned {
@@ -81,7 +79,7 @@ pub struct Planned {
     pub revision: String,
     /// The values to redact: those that the server is given now, then earlier ones.
     pub secrets: Vec<String>,
-    given: usize,
+    given_count: usize,
     /// The content of each of `spec.stdio.pod.files`.
     pub files: Vec<String>,
     /// The value of `spec.remote.oauth.clientSecret`.
@@ -95,7 +93,7 @@ pub enum Target {
 }
 
 impl Plan {
-    /// Tells whether a server's plan was taken over from this one unchanged, without looking into it.
+    /// Tells whether a server's plan was taken over from this one unchanged, by comparing pointers.
     pub fn shares(&self) -> impl Fn(&Arc<Planned>) -> bool {
         let own: HashSet<_> = self.servers.values().map(Arc::as_ptr).collect();
         move |planned| own.contains(&Arc::as_ptr(planned))
@@ -121,7 +119,7 @@ impl Planned {
 
     /// The values to redact, without the earlier ones, which depend on what this process has seen.
     pub fn given_secrets(&self) -> &[String] {
-        &self.secrets[..self.given]
+        &self.secrets[..self.given_count]
     }
 
     /// What a server of the given era may ask of callers.
@@ -141,55 +139,68 @@ impl Planned {
 }
 
 pub fn plan(desired: Arc<Desired>, host: &Host, previous: &Plan) -> Plan {
-    let mut holders: HashMap<&str, &Arc<McpServer>> = HashMap::with_capacity(desired.servers.len());
+    let mut name_owners: HashMap<&str, &Arc<McpServer>> = HashMap::with_capacity(desired.servers.len());
     for (key, server) in &desired.servers {
-        holders.entry(&key.name).and_modify(|holder| *holder = older(holder, server)).or_insert(server);
+        name_owners.entry(&key.name).and_modify(|name_owner| *name_owner = older(name_owner, server)).or_insert(server);
     }
     let is_reusable = desired.differs_only_in_servers(&previous.desired);
     // Both are in the order of their keys, so one walk pairs them.
     let mut before = previous.servers.iter().peekable();
     let servers = desired.servers.iter().map(|(key, server)| {
         while before.next_if(|(other, _)| *other < key).is_some() {}
-        let (last, holder) = (before.next_if(|(other, _)| *other == key).map(|(_, last)| last), holders[&*key.name]);
-        if let Some(last) = last.filter(|_| is_reusable)
+        let last = before.next_if(|(other, _)| *other == key).map(|(_, last)| last);
+        let name_owner = name_owners[&*key.name];
+        if is_reusable
+            && let Some(last) = last
             && Arc::ptr_eq(&last.server, server)
-            && Arc::ptr_eq(holder, server)
+            && Arc::ptr_eq(name_owner, server)
             && last.holds_name()
         {
             return (key.clone(), last.clone());
         }
-        let mut values = Values::new(&desired, server);
-        let target = permit(&desired, host, server, holder).and_then(|()| match &server.spec {
-            spec if let Some(stdio) = &spec.stdio => stdio::launch(stdio, host, &mut values).map(Target::Stdio),
-            spec if let Some(remote) = &spec.remote => {
-                remote::endpoint(remote, &mut values).map(Box::new).map(Target::Remote)
-            }
-            _ => Err(Health::new(Reason::InvalidSpec, "Set one of spec.stdio and spec.remote.")),
-        });
-        let spec = &server.spec;
-        let egress =
-            if let Ok(Target::Remote(endpoint)) = &target { format!("{:?}", endpoint.egress) } else { String::new() };
-        let inputs = (&spec.stdio, &spec.remote, &spec.client_features, &spec.timeouts.startup);
-        let revision = digest(&(&server.metadata.uid, inputs, &values.secret, &values.plain, egress));
         let earlier = last.into_iter().flat_map(|planned| &planned.secrets);
-        let earlier = earlier.chain(previous.recalled.get(key).into_iter().flatten());
-        let retired = earlier.filter(|value| !values.secret.contains(value) && !values.plain.contains(value));
-        let given = values.secret.len();
-        let secrets = values.secret.iter().chain(retired.take(given + RETIRED_SECRETS)).cloned().collect();
-        let Values { files, client_secret, .. } = values;
-        let planned = Planned { server: server.clone(), target, revision, secrets, given, files, client_secret };
-        (key.clone(), Arc::new(planned))
+        let earlier = earlier.chain(previous.restored_secrets.get(key).into_iter().flatten());
+        (key.clone(), Arc::new(plan_server(&desired, host, server, name_owner, earlier)))
     });
-    Plan { servers: servers.collect(), desired: desired.clone(), recalled: BTreeMap::new() }
+    Plan { servers: servers.collect(), desired: desired.clone(), restored_secrets: BTreeMap::new() }
+}
+
+fn plan_server<'a>(
+    desired: &Desired,
+    host: &Host,
+    server: &Arc<McpServer>,
+    name_owner: &Arc<McpServer>,
+    earlier_secrets: impl Iterator<Item = &'a String>,
+) -> Planned {
+    let spec = &server.spec;
+    let mut values = Values::new(desired, server);
+    let target = check_allowed(desired, host, server, name_owner).and_then(|()| match (&spec.stdio, &spec.remote) {
+        (Some(stdio), _) => stdio::launch(stdio, host, &mut values).map(Target::Stdio),
+        (None, Some(remote)) => remote::endpoint(remote, &mut values).map(Box::new).map(Target::Remote),
+        (None, None) => Err(Health::invalid("Set one of spec.stdio and spec.remote.")),
+    });
+    let Values { secret, plain, files, client_secret, .. } = values;
+    let egress =
+        if let Ok(Target::Remote(endpoint)) = &target { format!("{:?}", endpoint.egress) } else { String::new() };
+    let inputs = (&spec.stdio, &spec.remote, &spec.client_features, &spec.timeouts.startup);
+    let revision = digest(&(&server.metadata.uid, inputs, &secret, &plain, egress));
+    let retired = earlier_secrets.filter(|value| !secret.contains(value) && !plain.contains(value));
+    let secrets = secret.iter().cloned().chain(retired.take(secret.len() + RETIRED_SECRETS).cloned()).collect();
+    Planned { server: server.clone(), target, revision, secrets, given_count: secret.len(), files, client_secret }
 }
 
 fn older<'a>(first: &'a Arc<McpServer>, second: &'a Arc<McpServer>) -> &'a Arc<McpServer> {
     if second.metadata.creation_timestamp < first.metadata.creation_timestamp { second } else { first }
 }
 
-fn permit(desired: &Desired, host: &Host, server: &Arc<McpServer>, holder: &Arc<McpServer>) -> Result<(), Health> {
-    if !Arc::ptr_eq(server, holder) {
-        let namespace = holder.metadata.namespace.as_deref().unwrap_or_default();
+fn check_allowed(
+    desired: &Desired,
+    host: &Host,
+    server: &Arc<McpServer>,
+    name_owner: &Arc<McpServer>,
+) -> Result<(), Health> {
+    if !Arc::ptr_eq(server, name_owner) {
+        let namespace = name_owner.metadata.namespace.as_deref().unwrap_or_default();
         let message = format!("An older McpServer in the namespace {namespace} has this name. Rename one of them.");
         return Err(Health::new(Reason::NameConflict, message));
     }
@@ -218,8 +229,8 @@ impl Planner {
     }
 
     /// Has the first plan redact these values too.
-    pub fn recall(&self, recalled: BTreeMap<Key, Vec<String>>) {
-        *self.latest.lock() = Arc::new(Plan { recalled, ..Plan::default() });
+    pub fn recall(&self, restored_secrets: BTreeMap<Key, Vec<String>>) {
+        *self.latest.lock() = Arc::new(Plan { restored_secrets, ..Plan::default() });
     }
 
     pub fn current(&self) -> Arc<Plan> {

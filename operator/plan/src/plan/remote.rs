@@ -2,7 +2,7 @@
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use mcplane_crds::server::{MAX_FILLED_BYTES, Reason, Remote, escape_for_url};
+use mcplane_crds::server::{MAX_FILLED_BYTES, Remote, escape_for_url};
 use mcplane_crds::{gate, origin};
 use mcplane_mcp::egress::Egress;
 use mcplane_mcp::transport::Endpoint;
@@ -10,30 +10,32 @@ use mcplane_mcp::transport::Endpoint;
 use super::values::Values;
 use crate::Health;
 
-fn invalid(message: impl Into<String>) -> Health {
-    Health::new(Reason::InvalidSpec, message)
-}
-
 pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Health> {
     let mut url = remote.url.clone();
     let mut variables = Vec::new();
     for variable in &remote.variables {
-        let (name, value) = (format!("{{{}}}", variable.name), values.setting(variable)?.trim().to_owned());
+        let name = format!("{{{}}}", variable.name);
+        let value = values.setting(variable)?.trim().to_owned();
         if matches!(&*value, "." | "..") && url.contains(&name) {
-            return Err(invalid(format!("The variable {name} is only dots, which would lead out of the URL's path.")));
+            return Err(Health::invalid(format!(
+                "The variable {name} is only dots, which would lead out of the URL's path."
+            )));
         }
         url = fill(&url, &name, &escape_for_url(&value))?;
         variables.push((name, value));
     }
     if let Some((name, _)) = url.split_once('{').and_then(|(_, rest)| rest.split_once('}')) {
-        return Err(invalid(format!("The URL has {{{name}}}, which spec.remote.variables does not set.")));
+        return Err(Health::invalid(format!("The URL has {{{name}}}, which spec.remote.variables does not set.")));
     }
-    let url = url.parse().map_err(|error| invalid(format!("spec.remote.url is not a URL: {error}.")))?;
+    let url = url.parse().map_err(|error| Health::invalid(format!("spec.remote.url is not a URL: {error}.")))?;
     let mut headers = HeaderMap::new();
     for header in &remote.headers {
-        let name = HeaderName::try_from(&header.name).map_err(|_| invalid("A header name is not an HTTP token."))?;
-        let mut fillers = variables.iter().filter(|_| header.value.is_some());
-        let text = fillers.try_fold(values.setting(header)?, |text, (name, value)| fill(&text, name, value))?;
+        let name =
+            HeaderName::try_from(&header.name).map_err(|_| Health::invalid("A header name is not an HTTP token."))?;
+        let mut text = values.setting(header)?;
+        if header.value.is_some() {
+            text = variables.iter().try_fold(text, |text, (name, value)| fill(&text, name, value))?;
+        }
         headers.insert(&name, header_value(&name, &text)?);
     }
     if let Some(source) = &remote.bearer_token {
@@ -43,17 +45,16 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Health
     if let Some(oauth) = &remote.oauth {
         // The URL, up to its query, is shown to the provider and passes through the user's browser.
         if remote.spelled_out().split('?').next().is_some_and(|path| path.contains('{')) {
-            return Err(invalid("With spec.remote.oauth, the URL's path cannot hold a secret."));
+            return Err(Health::invalid("With spec.remote.oauth, the URL's path cannot hold a secret."));
         }
         let secret = oauth.client_secret.as_ref().map(|source| values.read(&source.secret_key_ref)).transpose()?;
         values.client_secret = secret.map(|secret| secret.trim().into());
     }
     let instance = values.desired.instance.as_deref();
-    let egress = match gate::is_claimed(instance) && origin::is_from_api(&values.server.metadata) {
-        true => {
-            Egress::PublicAnd(instance.map(|instance| instance.spec.private_destinations.clone()).unwrap_or_default())
-        }
-        false => Egress::Open,
+    let egress = if gate::is_claimed(instance) && origin::is_from_api(&values.server.metadata) {
+        Egress::PublicAnd(instance.map(|instance| instance.spec.private_destinations.clone()).unwrap_or_default())
+    } else {
+        Egress::Open
     };
     Ok(Endpoint { url, headers, credential: None, egress, is_sidecar: false })
 }
@@ -61,13 +62,14 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Health
 fn fill(text: &str, name: &str, value: &str) -> Result<String, Health> {
     mcplane_crds::server::fill(text, name, value).ok_or_else(|| {
         let limit = MAX_FILLED_BYTES >> 10;
-        invalid(format!("The variable {name} takes the URL or a header past the limit of {limit} KiB."))
+        Health::invalid(format!("The variable {name} takes the URL or a header past the limit of {limit} KiB."))
     })
 }
 
 /// Trimmed, because a value that was read from a file usually ends in a line break.
 fn header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, Health> {
-    let broken = |_| invalid(format!("The value of the header {name} has a line break or a control character."));
+    let broken =
+        |_| Health::invalid(format!("The value of the header {name} has a line break or a control character."));
     let mut value = HeaderValue::try_from(text.trim()).map_err(broken)?;
     value.set_sensitive(true);
     Ok(value)

@@ -1,7 +1,7 @@
 //! From a stdio spec to a command line and an environment.
 
 use mcplane_crds::gate::Isolation;
-use mcplane_crds::server::{Reason, Stdio, TooLong, Variables};
+use mcplane_crds::server::{Stdio, TooLong, Variables};
 use mcplane_mcp::process::{Launch, Listener, inherited};
 use url::Url;
 
@@ -21,12 +21,12 @@ pub fn argv(stdio: &Stdio) -> Vec<String> {
 
 pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch, Health> {
     if stdio.is_image_alone() && host.isolation == Isolation::Process {
-        return Err(Health::new(Reason::InvalidSpec, "Only a cluster runs an image. Set spec.stdio.command."));
+        return Err(Health::invalid("Only a cluster runs an image. Set spec.stdio.command."));
     }
-    let too_long = |error: TooLong| Health::new(Reason::InvalidSpec, format!("spec.stdio cannot be run: {error}."));
+    let too_long = |error: TooLong| Health::invalid(format!("spec.stdio cannot be run: {error}."));
     let mut declared = Variables::default();
     for (name, value) in host.environment.iter().filter(|(name, _)| stdio.inherit_env.contains(name)) {
-        // What is passed on by name is usually a credential. A path is not, and turns up in honest results.
+        // What is passed on by name is usually a credential. A path is not, and turns up in ordinary results.
         if !value.starts_with('/') {
             values.secret.push(value.clone());
         }
@@ -37,8 +37,12 @@ pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch,
         let value = if setting.value_from.is_some() { value } else { declared.expand(&value).map_err(too_long)? };
         declared.values.insert(setting.name.clone(), value);
     }
-    if let Some(pod) = stdio.pod.as_ref().filter(|_| host.isolation == Isolation::Pod) {
-        pod.image_pull_secrets.iter().try_for_each(|secret| values.find(&secret.name).map(drop))?;
+    if host.isolation == Isolation::Pod
+        && let Some(pod) = &stdio.pod
+    {
+        for secret in &pod.image_pull_secrets {
+            values.find(&secret.name)?;
+        }
         for file in &pod.files {
             let content = values.read(&file.value_from.secret_key_ref)?;
             values.files.push(content);

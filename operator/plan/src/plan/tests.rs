@@ -30,7 +30,7 @@ fn only(plan: &Plan) -> &Planned {
 
 fn reasons(objects: &[Value], host: &Host) -> Vec<Option<Reason>> {
     let plan = plan_of(objects, host, &Plan::default());
-    plan.servers.values().map(|planned| planned.target.as_ref().err().map(|verdict| verdict.reason)).collect()
+    plan.servers.values().map(|planned| planned.target.as_ref().err().map(|health| health.reason)).collect()
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_rotation_changes_the_revision_and_keeps_the_old_value_redacted() {
 }
 
 #[test]
-fn each_obstacle_has_its_reason() {
+fn each_problem_has_its_reason() {
     let spec = json!({"stdio": {"command": ["x"], "env": [from_secret("KEY")]}});
     let server = resource("McpServer", json!({"name": "a"}), spec.clone());
     let from_api = resource("McpServer", json!({"name": "a", "labels": {origin::LABEL: origin::API}}), spec);
@@ -98,7 +98,8 @@ fn the_older_of_two_servers_keeps_the_name() {
 #[test]
 fn variables_that_double_each_other_are_refused() {
     let doubling = |number| json!({"name": format!("v{number}"), "value": format!("{{v{}}}", number + 1).repeat(2)});
-    let (variables, headers) = (Value::from_iter((0..60).map(doubling)), json!([{"name": "X-A", "value": "{v0}"}]));
+    let variables = Value::from_iter((0..60).map(doubling));
+    let headers = json!([{"name": "X-A", "value": "{v0}"}]);
     let remote = json!({"remote": {"url": "https://example.com", "headers": headers, "variables": variables}});
     let twice = std::iter::repeat_n(json!({"name": "KEY", "value": "$(KEY)$(KEY)"}), 60);
     let stdio =

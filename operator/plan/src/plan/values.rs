@@ -35,10 +35,8 @@ impl<'a> Values<'a> {
     pub fn find(&self, name: &str) -> Result<&'a Secret, Health> {
         let secret = self.desired.secrets.get(&Key::of(&self.server.metadata).sibling(name));
         let secret = secret.filter(|secret| secret.is_labelled()).ok_or_else(|| {
-            missing(format!(
-                "There is no Secret {name:?} with the label {}: \"true\". Create or label it.",
-                Secret::LABEL
-            ))
+            let label = Secret::LABEL;
+            missing(format!("There is no Secret {name:?} with the label {label}: \"true\". Create or label it."))
         })?;
         if !origin::may_read(self.server, secret) {
             return Err(missing(format!("The Secret {name:?} was not sent with this spec. Send the two together.")));
@@ -47,15 +45,13 @@ impl<'a> Values<'a> {
     }
 
     pub fn read(&mut self, SecretKeyRef { name, key, redact }: &SecretKeyRef) -> Result<String, Health> {
-        let value = self
-            .find(name)?
-            .values
-            .get(key)
-            .ok_or_else(|| missing(format!("The Secret {name:?} has no key {key:?}. Add it.")))?;
-        let value = String::from_utf8(value.clone()).ok().filter(|value| !value.contains('\0')).ok_or_else(|| {
-            Health::new(Reason::InvalidSpec, format!("The key {key:?} of the Secret {name:?} is not text."))
-        })?;
-        if *redact { &mut self.secret } else { &mut self.plain }.push(value.clone());
+        let value = self.find(name)?.values.get(key);
+        let value = value.ok_or_else(|| missing(format!("The Secret {name:?} has no key {key:?}. Add it.")))?;
+        let value = String::from_utf8(value.clone()).ok().filter(|value| !value.contains('\0'));
+        let value =
+            value.ok_or_else(|| Health::invalid(format!("The key {key:?} of the Secret {name:?} is not text.")))?;
+        let list = if *redact { &mut self.secret } else { &mut self.plain };
+        list.push(value.clone());
         Ok(value)
     }
 }

@@ -76,14 +76,15 @@ impl Images {
         image: &str,
         secrets: Vec<LocalObjectReference>,
     ) -> Result<Launch, Health> {
-        let invalid = |message| Health::new(Reason::InvalidSpec, message);
-        let reference = Reference::parse(image).ok_or_else(|| invalid("spec.stdio.image is not an image's name."))?;
-        let (key, mut lookups) = (planned.key(), self.lookups.lock());
+        let reference =
+            Reference::parse(image).ok_or_else(|| Health::invalid("spec.stdio.image is not an image's name."))?;
+        let key = planned.key();
+        let mut lookups = self.lookups.lock();
         if lookups.get(&key).is_none_or(|lookup| lookup.revision != planned.revision) {
             lookups.insert(key.clone(), self.look_up(planned, reference, secrets));
         }
         let program = lookups[&key].outcome.borrow().clone()?;
-        program.complete(launch).ok_or_else(|| invalid("The image has no entrypoint. Set spec.stdio.command."))
+        program.complete(launch).ok_or_else(|| Health::invalid("The image has no entrypoint. Set spec.stdio.command."))
     }
 
     pub fn servers(&self) -> Vec<Key> {
@@ -96,8 +97,10 @@ impl Images {
 
     fn look_up(&self, planned: &Planned, reference: Reference, secrets: Vec<LocalObjectReference>) -> Lookup {
         let (publisher, outcome) = watch::channel(Err(Health::starting(&planned.server)));
-        let (api, changed) = (self.cluster.api::<Secret>(&planned.key().namespace), self.changed.clone());
-        let (is_plain, pool) = (self.plain_http.contains(&reference.host), self.pool.clone());
+        let api = self.cluster.api::<Secret>(&planned.key().namespace);
+        let changed = self.changed.clone();
+        let is_plain = self.plain_http.contains(&reference.host);
+        let pool = self.pool.clone();
         let task = tokio::spawn(async move {
             for pause in delays() {
                 let read = async {
@@ -106,14 +109,14 @@ impl Images {
                         let data = api.get_opt(&secret.name).await.ok().flatten().and_then(|secret| secret.data);
                         login = login.or_else(|| reference.login(&data?.get(".dockerconfigjson")?.0));
                     }
-                    Registry::new(&pool, &reference, is_plain, login).program().await
+                    Registry { pool: &pool, reference: &reference, is_plain, login }.program().await
                 };
-                let read = timeout(LOOKUP_TIMEOUT, read).await.unwrap_or(Err(Error::Slow));
+                let read = timeout(LOOKUP_TIMEOUT, read).await.unwrap_or(Err(Error::Timeout));
                 let failed = |error| {
                     let message = format!("The image's entrypoint cannot be read: {error}. Or set spec.stdio.command.");
                     Health::new(Reason::WorkloadFailed, message)
                 };
-                drop(publisher.send_replace(read.map_err(failed)));
+                publisher.send_modify(|outcome| *outcome = read.map_err(failed));
                 changed.notify_one();
                 if publisher.borrow().is_ok() {
                     return;

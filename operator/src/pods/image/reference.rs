@@ -41,13 +41,13 @@ impl Reference {
     /// The entry of a pull secret that is for this image. No other may be sent to its registry.
     pub fn login(&self, docker_config: &[u8]) -> Option<Login> {
         let config: Value = serde_json::from_slice(docker_config).ok()?;
-        let is_ours = |key: &str| {
+        let applies = |key: &str| {
             let key = key.split_once("://").map_or(key, |(_, rest)| rest).trim_end_matches('/');
             let (host, path) = key.split_once('/').unwrap_or((key, ""));
             let is_under = format!("{}/", self.repository).starts_with(&format!("{path}/"));
             canonical(host) == self.host && (matches!(path, "" | "v1" | "v2") || is_under)
         };
-        let entries = config["auths"].as_object()?.iter().filter(|(key, _)| is_ours(key));
+        let entries = config["auths"].as_object()?.iter().filter(|(key, _)| applies(key));
         let (_, entry) = entries.max_by_key(|(key, _)| key.len())?;
         let joined = serde_json::from_value::<ByteString>(entry["auth"].clone()).ok();
         let joined = joined.and_then(|joined| String::from_utf8(joined.0).ok()).unwrap_or_default();

@@ -30,31 +30,28 @@ pub enum Error {
     #[error("the registry leads to plain HTTP")]
     Insecure,
     #[error("the registry did not answer in time")]
-    Slow,
+    Timeout,
 }
 
 #[derive(Clone, Copy)]
 enum Credential<'a> {
-    Nobody,
+    Anonymous,
     Basic(&'a Login),
     Bearer(&'a str),
 }
 
 pub struct Registry<'a> {
-    pool: &'a Pool,
-    reference: &'a Reference,
-    is_plain: bool,
-    login: Option<Login>,
+    pub pool: &'a Pool,
+    pub reference: &'a Reference,
+    pub is_plain: bool,
+    pub login: Option<Login>,
 }
 
-impl<'a> Registry<'a> {
-    pub fn new(pool: &'a Pool, reference: &'a Reference, is_plain: bool, login: Option<Login>) -> Self {
-        Self { pool, reference, is_plain, login }
-    }
-
+impl Registry<'_> {
     pub async fn program(&self) -> Result<Program, Error> {
         let first = self.url("manifests", Some(&self.reference.version))?;
-        let (mut response, mut credential) = (self.get(first.clone(), Credential::Nobody).await?, Credential::Nobody);
+        let mut credential = Credential::Anonymous;
+        let mut response = self.get(first.clone(), credential).await?;
         let token;
         if response.status() == StatusCode::UNAUTHORIZED {
             token = self.token(&response).await?;
@@ -75,17 +72,17 @@ impl<'a> Registry<'a> {
     }
 
     fn basic(&self) -> Credential<'_> {
-        self.login.as_ref().map_or(Credential::Nobody, Credential::Basic)
+        self.login.as_ref().map_or(Credential::Anonymous, Credential::Basic)
     }
 
     fn url(&self, kind: &str, version: Option<&str>) -> Result<Url, Error> {
-        let (Reference { host, repository, .. }, scheme) =
-            (self.reference, if self.is_plain { "http" } else { "https" });
+        let Reference { host, repository, .. } = self.reference;
+        let scheme = if self.is_plain { "http" } else { "https" };
         let version = version.filter(|version| is_segment(version)).ok_or(Error::Malformed)?;
         format!("{scheme}://{host}/v2/{repository}/{kind}/{version}").parse().map_err(|_| Failure::UnknownHost.into())
     }
 
-    /// Nothing, if the registry takes the login itself.
+    /// Returns `None` if the registry uses basic authentication.
     async fn token(&self, refusal: &Response) -> Result<Option<String>, Error> {
         let challenge = refusal.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
         let challenge = challenge.and_then(|challenge| challenge.split_once(' '));
@@ -101,7 +98,7 @@ impl<'a> Registry<'a> {
         Ok(Some(token.into()))
     }
 
-    /// Blobs usually lie at another origin, to which the credential does not follow.
+    /// Blobs are usually at another origin, to which the credential is not sent.
     async fn get(&self, mut url: Url, mut credential: Credential<'_>) -> Result<Response, Error> {
         for _ in 0..=MAX_REDIRECTS {
             if url.scheme() != "https" && !self.is_plain {
@@ -109,17 +106,20 @@ impl<'a> Registry<'a> {
             }
             let request = self.pool.client(&url, &Egress::Open, false)?.get(url.clone()).header(ACCEPT, MANIFESTS);
             let request = match credential {
-                Credential::Nobody => request,
+                Credential::Anonymous => request,
                 Credential::Basic((user, password)) => request.basic_auth(user, Some(password)),
                 Credential::Bearer(token) => request.bearer_auth(token),
             };
             let response = request.send().await.map_err(|error| classify(&error))?;
-            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+            if !response.status().is_redirection() {
+                return Ok(response);
+            }
+            let location = response.headers().get(LOCATION);
             let Some(next) = location.and_then(|next| response.url().join(next.to_str().ok()?).ok()) else {
                 return Ok(response);
             };
             if next.origin() != url.origin() {
-                credential = Credential::Nobody;
+                credential = Credential::Anonymous;
             }
             url = next;
         }

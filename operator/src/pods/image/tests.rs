@@ -43,7 +43,7 @@ async fn serve(router: Router) -> String {
     address
 }
 
-/// The ways of the public registries, which a test cannot reach: a token, an index, and blobs at another origin.
+/// Imitates the public registries, which a test cannot reach: a token, an index, and blobs at another origin.
 #[tokio::test]
 async fn a_token_is_fetched_and_does_not_follow_a_blob_to_another_origin() {
     mcplane_mcp::install_tls();
@@ -67,8 +67,9 @@ async fn a_token_is_fetched_and_does_not_follow_a_blob_to_another_origin() {
     };
     let reference = Reference::parse(&format!("{}/git", serve(Router::new().fallback(answer)).await)).unwrap();
     let pool = Pool::default();
-    assert_eq!(Registry::new(&pool, &reference, true, None).program().await.unwrap_err(), Error::Refused);
-    let program = Registry::new(&pool, &reference, true, Some(("u".into(), "p".into()))).program().await.unwrap();
+    let registry = |login| Registry { pool: &pool, reference: &reference, is_plain: true, login };
+    assert_eq!(registry(None).program().await.unwrap_err(), Error::Refused);
+    let program = registry(Some(("u".into(), "p".into()))).program().await.unwrap();
 
     for (given, expected) in [("image", "/server stdio"), ("image http", "/server http")] {
         let launch = Launch { argv: given.split(' ').map(String::from).collect(), ..Launch::default() };

@@ -12,14 +12,14 @@ pub const MIN_CHARS: usize = 8;
 const URL_STYLES: [&str; 8] = ["", "-_.", "-_.~", "-_.*", "-_.~/", "-_.~!*'()", "-_.~$&+=:@", "-_.~!*'();/?:@&=+$,#"];
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Spelling {
+pub struct Encoding {
     pub text: String,
     pub is_base64: bool,
 }
 
-pub fn of(secret: &str) -> Vec<Spelling> {
+pub fn of(secret: &str) -> Vec<Encoding> {
     let trimmed = secret.trim();
-    // Of a whole `Authorization` value, a server sees and may repeat just the credential.
+    // A server may repeat just the credential of an `Authorization` value.
     let is_scheme = |scheme: &str| ["bearer", "basic", "token"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
     let credential = trimmed.split_once(' ').filter(|(scheme, _)| is_scheme(scheme)).map(|(_, rest)| rest.trim());
     let login = credential.and_then(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok());
@@ -29,7 +29,7 @@ pub fn of(secret: &str) -> Vec<Spelling> {
     let mut values: Vec<&str> = [secret, trimmed, in_json].into_iter().chain(parts).collect();
     values.dedup();
     values.retain(|value| value.chars().count() >= MIN_CHARS);
-    let mut spellings = Vec::new();
+    let mut encodings = Vec::new();
     for value in values {
         let in_query = base64_forms(value).filter(|form| form.contains(['+', '/'])).flat_map(|form| {
             [("%2B", "%2F"), ("%2b", "%2f"), ("%2B", "/")]
@@ -37,10 +37,10 @@ pub fn of(secret: &str) -> Vec<Spelling> {
         });
         let in_query = in_query.filter(|form| form.contains('%'));
         let plain = [value.to_owned()].into_iter().chain(json_forms(value)).chain(url_forms(value)).chain(in_query);
-        spellings.extend(plain.map(|text| Spelling { text, is_base64: false }));
-        spellings.extend(base64_forms(value).map(|text| Spelling { text, is_base64: true }));
+        encodings.extend(plain.map(|text| Encoding { text, is_base64: false }));
+        encodings.extend(base64_forms(value).map(|text| Encoding { text, is_base64: true }));
     }
-    spellings
+    encodings
 }
 
 /// JSON that is itself inside a string. Encoders differ in what they escape beyond what they must.
@@ -70,18 +70,22 @@ fn json_forms(value: &str) -> impl Iterator<Item = String> {
 
 fn url_forms(value: &str) -> impl Iterator<Item = String> {
     URL_STYLES.into_iter().flat_map(move |kept| {
-        let spell = |upper: bool| {
-            value.bytes().fold(String::new(), |mut form, byte| {
-                let _ = match byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte) {
-                    true => form.write_char(byte.into()),
-                    false if upper => write!(form, "%{byte:02X}"),
-                    false => write!(form, "%{byte:02x}"),
-                };
-                form
-            })
+        let encode = |upper: bool| {
+            let mut form = String::new();
+            for byte in value.bytes() {
+                if byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte) {
+                    form.push(byte.into());
+                } else {
+                    let _ = if upper { write!(form, "%{byte:02X}") } else { write!(form, "%{byte:02x}") };
+                }
+            }
+            form
         };
         // A URL in the query of another is encoded twice.
-        [true, false].map(spell).into_iter().flat_map(|form| [form.replace("%20", "+"), form.replace('%', "%25"), form])
+        [true, false]
+            .map(encode)
+            .into_iter()
+            .flat_map(|form| [form.replace("%20", "+"), form.replace('%', "%25"), form])
     })
 }
 

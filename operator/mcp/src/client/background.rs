@@ -1,6 +1,6 @@
 //! What a connection does between requests: it listens, keeps subscriptions and checks the server's health.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::wire::Wire;
+use super::connection::Connection;
 use super::{Client, Event, Exchange, Hello, List, Notice, Request, Timeouts};
 use crate::backoff::{STABLE_AFTER, delays};
 use crate::json::Object;
@@ -24,30 +24,29 @@ const MIN_CHECK_GAP: Duration = Duration::from_millis(250);
 
 /// While this lives, the server announces updates to one resource as [`Notice::Updated`].
 pub struct Subscription {
-    _keeper: AbortOnDropHandle<()>,
-    /// For a legacy server, the request that ends it.
-    ending: Option<(Arc<Wire>, Version, String)>,
+    _task: AbortOnDropHandle<()>,
+    /// For a legacy server, what is needed to unsubscribe.
+    unsubscribe: Option<(Arc<Connection>, Version, String)>,
 }
 
 impl Client {
     /// Subscribes to a resource. Callers that want the same one share a subscription. The inner error is the server's own.
     pub async fn subscribe(&self, uri: &str) -> Result<Result<Arc<Subscription>, String>, Failure> {
-        let shared = |client: &Self| client.subscriptions.lock().get(uri).and_then(std::sync::Weak::upgrade);
-        if let Some(subscription) = shared(self) {
+        if let Some(subscription) = self.subscriptions.lock().get(uri).and_then(Weak::upgrade) {
             return Ok(Ok(subscription));
         }
-        let (wire, version) = (self.wire.clone(), self.hello.version);
+        let connection = self.connection.clone();
+        let version = self.hello.version;
         let params = json!({"uri": uri}).to_string();
+        let filter = json!({"resourceSubscriptions": [uri]});
         let mut first = None;
         if version.is_modern() {
-            let mut exchange = listen_to(&wire, version, &json!({"resourceSubscriptions": [uri]}));
+            let mut exchange = listen_to(&connection, version, &filter);
             match timeout(CHECK_TIMEOUT, exchange.next()).await.map_err(|_| Failure::Timeout)?? {
                 Event::Reply(Err(error)) => return Ok(Err(error)),
                 Event::Acknowledged(params) if !accepts_resources(&params) => {
-                    return Ok(Err(rpc::error(
-                        code::METHOD_NOT_FOUND,
-                        "The server takes no subscription to this resource.",
-                    )));
+                    let cause = "The server takes no subscription to this resource.";
+                    return Ok(Err(rpc::error(code::METHOD_NOT_FOUND, cause)));
                 }
                 _ => first = Some(exchange),
             }
@@ -59,43 +58,42 @@ impl Client {
         }
         let mut subscriptions = self.subscriptions.lock();
         subscriptions.retain(|_, subscription| subscription.strong_count() > 0);
-        if let Some(subscription) = subscriptions.get(uri).and_then(std::sync::Weak::upgrade) {
+        if let Some(subscription) = subscriptions.get(uri).and_then(Weak::upgrade) {
             return Ok(Ok(subscription));
         }
-        let ending = first.is_none().then(|| (wire.clone(), version, params));
-        let filter = json!({"resourceSubscriptions": [uri]});
-        let keeper = AbortOnDropHandle::new(tokio::spawn(async move {
+        let unsubscribe = first.is_none().then(|| (connection.clone(), version, params));
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
             if let Some(first) = first {
                 let _ = first.result().await;
-                keep_open(&wire, || listen_to(&wire, version, &filter).result()).await;
+                keep_open(&connection, || listen_to(&connection, version, &filter).result()).await;
             }
         }));
-        let subscription = Arc::new(Subscription { _keeper: keeper, ending });
+        let subscription = Arc::new(Subscription { _task: task, unsubscribe });
         subscriptions.insert(uri.to_owned(), Arc::downgrade(&subscription));
         Ok(Ok(subscription))
     }
 
     /// Resolves when the connection is broken or the server has stopped answering.
     pub(crate) async fn lost(&self) -> Failure {
-        let inbox = &self.wire.inbox;
-        let mut retired = inbox.retired.subscribe();
-        let retired = async { retired.wait_for(Option::is_some).await.ok().and_then(|failure| *failure) };
+        let inbox = &self.connection.inbox;
+        let mut failed = inbox.failed.subscribe();
+        let failed = async { failed.wait_for(Option::is_some).await.ok().and_then(|failure| *failure) };
         let failure = tokio::select! {
-            failure = retired => failure.unwrap_or(Failure::Interrupted),
+            failure = failed => failure.unwrap_or(Failure::Interrupted),
             failure = self.check_health() => failure,
         };
-        inbox.retire(failure);
+        inbox.mark_failed(failure);
         failure
     }
 
     async fn check_health(&self) -> Failure {
-        let inbox = &self.wire.inbox;
+        let inbox = &self.connection.inbox;
         let method = if self.hello.version.is_modern() { "server/discover" } else { "ping" };
         let mut misses = 0;
         loop {
-            let doubted = timeout(CHECK_INTERVAL, inbox.doubt.notified()).await.is_ok();
+            let was_requested = timeout(CHECK_INTERVAL, inbox.check_now.notified()).await.is_ok();
             // A server with one thread cannot answer while it works, and the call has its own time limit.
-            if !doubted && inbox.is_serving_callers() {
+            if !was_requested && inbox.is_serving_callers() {
                 continue;
             }
             let mut outcome = self.ask(method, Object::default(), CHECK_TIMEOUT).await;
@@ -121,26 +119,26 @@ impl Client {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        if let (Some((wire, version, params)), Ok(runtime)) =
-            (self.ending.take(), tokio::runtime::Handle::try_current())
+        if let Some((connection, version, params)) = self.unsubscribe.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let request = Request::own("resources/unsubscribe", Object::of(Some(&params)), Timeouts::of(CHECK_TIMEOUT));
-            runtime.spawn(Exchange::start(wire, Some(version), request).result());
+            runtime.spawn(Exchange::start(connection, Some(version), request).result());
         }
     }
 }
 
 /// Keeps a channel open for what the server sends unasked.
-pub(super) async fn listen(wire: Arc<Wire>, hello: Hello) {
+pub(super) async fn listen(connection: Arc<Connection>, hello: Hello) {
     let version = hello.version;
     let announced = List::ALL.into_iter().filter(|list| hello.announces_changes(*list));
     let filter: serde_json::Map<_, _> = announced.map(|list| (list.filter().into(), true.into())).collect();
     if !version.is_modern() {
-        keep_open(&wire, || async {
-            let mut frames = wire.transport.listen(version).ok_or(Failure::Status(405))?;
+        keep_open(&connection, || async {
+            let mut frames = connection.transport.listen(version).ok_or(Failure::Status(405))?;
             while let Some(frame) = frames.next().await.transpose()? {
                 if let Frame::Message(text) = frame {
-                    wire.receive(&text, None, Some(version));
+                    connection.receive(&text, None, Some(version));
                 }
             }
             Ok(())
@@ -148,14 +146,18 @@ pub(super) async fn listen(wire: Arc<Wire>, hello: Hello) {
         .await;
     } else if !filter.is_empty() {
         let filter = Value::Object(filter);
-        keep_open(&wire, || listen_to(&wire, version, &filter).result()).await;
+        keep_open(&connection, || listen_to(&connection, version, &filter).result()).await;
     }
 }
 
-fn listen_to(wire: &Arc<Wire>, version: Version, filter: &Value) -> Exchange {
+fn listen_to(connection: &Arc<Connection>, version: Version, filter: &Value) -> Exchange {
     let mut params = Object::default();
     params.set("notifications", filter.to_string());
-    Exchange::start(wire.clone(), Some(version), Request::own("subscriptions/listen", params, Timeouts::ENDLESS))
+    Exchange::start(
+        connection.clone(),
+        Some(version),
+        Request::own("subscriptions/listen", params, Timeouts::UNLIMITED),
+    )
 }
 
 fn accepts_resources(acknowledgement: &str) -> bool {
@@ -163,19 +165,21 @@ fn accepts_resources(acknowledgement: &str) -> bool {
 }
 
 /// Opens a stream again whenever it ends, unless the server does not offer it.
-async fn keep_open<T, F: Future<Output = Result<T, Failure>>>(wire: &Wire, open: impl Fn() -> F) {
+async fn keep_open<T, F: Future<Output = Result<T, Failure>>>(connection: &Connection, open: impl Fn() -> F) {
     let mut backoff = delays();
     loop {
         let opened = Instant::now();
         if let Err(Failure::Rejected(_) | Failure::Status(400..=408 | 501)) = open().await {
             return;
         }
-        wire.inbox.doubt.notify_one();
+        connection.inbox.check_now.notify_one();
         if opened.elapsed() > STABLE_AFTER {
             backoff = delays();
         }
         sleep(backoff.next().unwrap_or(CHECK_INTERVAL)).await;
         // A change may have been announced in the gap.
-        List::ALL.into_iter().for_each(|list| drop(wire.inbox.notices.send(Notice::Changed(list))));
+        for list in List::ALL {
+            connection.inbox.announce(Notice::Changed(list));
+        }
     }
 }

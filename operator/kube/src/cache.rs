@@ -12,7 +12,6 @@ use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, Resource};
 use mcplane_mcp::supervisor::delays;
 use mcplane_plan::desired::Key;
-use prometheus_client::metrics::counter::Counter;
 use serde::de::DeserializeOwned;
 use tokio::sync::{oneshot, watch};
 
@@ -22,7 +21,7 @@ use super::Cluster;
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 /// Holds the last good state through any failure. The watch ends when every copy of this is dropped.
-pub type Mirror<T> = watch::Receiver<Objects<T>>;
+pub type Cache<T> = watch::Receiver<Objects<T>>;
 pub type Objects<T> = BTreeMap<Key, Arc<T>>;
 
 pub trait Watchable:
@@ -34,66 +33,62 @@ impl<K: Resource<DynamicType: Clone + Send + Sync> + Clone + Debug + Deserialize
 {
 }
 
+pub trait Namespaced: Watchable + Resource<Scope = NamespaceResourceScope, DynamicType = ()> {}
+impl<K: Watchable + Resource<Scope = NamespaceResourceScope, DynamicType = ()>> Namespaced for K {}
+
 impl Cluster {
-    /// Mirrors the objects of every watched namespace, and returns once they have been listed.
-    pub async fn mirror<K, T>(&self, config: Config) -> Mirror<T>
-    where
-        K: Watchable + Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-        T: From<K> + Send + Sync + 'static,
-    {
-        self.mirror_in(&self.namespaces, config, |namespace| self.api::<DeserializeGuard<K>>(namespace)).await
+    /// Watches the objects of every watched namespace, and returns once they have been listed.
+    pub async fn watch<K: Namespaced, T: From<K> + Send + Sync + 'static>(&self, config: Config) -> Cache<T> {
+        self.watch_in(&self.namespaces, config, |namespace| self.api::<DeserializeGuard<K>>(namespace)).await
     }
 
-    /// Mirrors one object of the instance's own namespace.
-    pub(crate) async fn mirror_one<K, T>(&self, name: &str) -> Mirror<T>
-    where
-        K: Watchable + Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-        T: From<K> + Send + Sync + 'static,
-    {
+    /// Watches one object of the instance's own namespace.
+    pub(crate) async fn watch_one<K: Namespaced, T: From<K> + Send + Sync + 'static>(&self, name: &str) -> Cache<T> {
         let config = Config::default().fields(&format!("metadata.name={name}"));
-        self.mirror_in([&self.home], config, |namespace| self.api::<DeserializeGuard<K>>(namespace)).await
+        self.watch_in([&self.home], config, |namespace| self.api::<DeserializeGuard<K>>(namespace)).await
     }
 
-    pub async fn mirror_in<K: Watchable, T: From<K> + Send + Sync + 'static>(
+    pub async fn watch_in<K: Watchable, T: From<K> + Send + Sync + 'static>(
         &self,
         namespaces: impl IntoIterator<Item = &String>,
         config: Config,
         api: impl Fn(&str) -> Api<DeserializeGuard<K>>,
-    ) -> Mirror<T> {
-        let (objects, mirror) = watch::channel(Objects::new());
+    ) -> Cache<T> {
+        let (objects, cache) = watch::channel(Objects::new());
         let mut listings = Vec::new();
         for namespace in namespaces {
             let (listed, listing) = oneshot::channel::<()>();
-            let is_home = *namespace == self.home;
-            let (objects, failures) = (objects.clone(), self.metrics.watch_failures.clone());
-            let share = Share { namespace: namespace.clone(), is_home, objects, listed: Some(listed), failures };
-            tokio::spawn(share.follow(api(namespace), config.clone()));
+            let namespace_watch = NamespaceWatch {
+                namespace: namespace.clone(),
+                objects: objects.clone(),
+                listed: Some(listed),
+                cluster: self.clone(),
+            };
+            tokio::spawn(namespace_watch.follow(api(namespace), config.clone()));
             listings.push(listing);
         }
         futures::future::join_all(listings).await;
-        mirror
+        cache
     }
 }
 
-/// One namespace's part of a mirror.
-struct Share<T> {
+/// One namespace's part of a cache.
+struct NamespaceWatch<T> {
     namespace: String,
-    is_home: bool,
     objects: watch::Sender<Objects<T>>,
     /// Dropped after the first listing.
     listed: Option<oneshot::Sender<()>>,
-    failures: Counter,
+    cluster: Cluster,
 }
 
-impl<T> Share<T> {
-    async fn follow<K: Watchable>(mut self, api: Api<DeserializeGuard<K>>, config: Config)
-    where
-        T: From<K>,
-    {
-        let (path, objects) = (api.resource_url().to_owned(), self.objects.clone());
+impl<T> NamespaceWatch<T> {
+    async fn follow<K: Watchable + Into<T>>(mut self, api: Api<DeserializeGuard<K>>, config: Config) {
+        let path = api.resource_url().to_owned();
+        let objects = self.objects.clone();
         let mut events = std::pin::pin!(watcher(api, config).take_until(objects.closed()));
         // The library's backoff never grows while listing fails, and reaches a minute while watching does.
-        let (mut listing, mut backoff) = (Objects::new(), delays());
+        let mut listing = Objects::new();
+        let mut backoff = delays();
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listing.clear(),
@@ -103,19 +98,19 @@ impl<T> Share<T> {
                         objects.retain(|key, _| key.namespace != self.namespace);
                         objects.append(&mut listing);
                     });
-                    self.listed.take();
+                    self.listed = None;
                     backoff = delays();
                 }
                 Ok(Event::Apply(object)) => objects.send_modify(|objects| put(objects, object, &path)),
-                Ok(Event::Delete(object)) => {
-                    objects.send_modify(|objects| drop(objects.remove(&Key::of(object.meta()))))
-                }
+                Ok(Event::Delete(object)) => objects.send_modify(|objects| {
+                    objects.remove(&Key::of(object.meta()));
+                }),
                 Err(error) => {
                     tracing::warn!(path, %error, "cannot watch");
-                    self.failures.inc();
+                    self.cluster.metrics.watch_failures.inc();
                     // A deleted namespace takes our role with it, and must not keep the others from being served.
-                    if !self.is_home && is_forbidden(&error) {
-                        self.listed.take();
+                    if self.namespace != self.cluster.home && is_forbidden(&error) {
+                        self.listed = None;
                     }
                     tokio::time::sleep(backoff.next().unwrap_or_default().min(MAX_PAUSE)).await;
                 }
@@ -125,7 +120,7 @@ impl<T> Share<T> {
 }
 
 /// An object that cannot be decoded counts as absent, which permits the least. A policy is always decoded.
-fn put<K: Resource, T: From<K>>(objects: &mut Objects<T>, object: DeserializeGuard<K>, path: &str) {
+fn put<K: Resource + Into<T>, T>(objects: &mut Objects<T>, object: DeserializeGuard<K>, path: &str) {
     let key = Key::of(object.meta());
     match object.0 {
         Ok(mut object) => {

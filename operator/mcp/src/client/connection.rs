@@ -14,21 +14,22 @@ use crate::{Failure, Version};
 /// How long a server may take to accept a message that needs no reply.
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Wire {
+pub struct Connection {
     pub transport: Box<dyn Transport>,
     pub inbox: Inbox,
     reader: OnceLock<AbortOnDropHandle<()>>,
 }
 
-impl Wire {
+impl Connection {
     pub fn open(transport: Box<dyn Transport>, shared: Option<Frames>) -> Arc<Self> {
-        let mut inbox = Inbox::default();
-        inbox.is_relayed = transport.is_sidecar();
-        let wire = Arc::new(Self { transport, inbox, reader: OnceLock::new() });
+        let inbox = Inbox::new(transport.is_sidecar());
+        let connection = Arc::new(Self { transport, inbox, reader: OnceLock::new() });
         if let Some(frames) = shared {
-            wire.reader.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(read(Arc::downgrade(&wire), frames))));
+            connection
+                .reader
+                .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(read(Arc::downgrade(&connection), frames))));
         }
-        wire
+        connection
     }
 
     /// Hands what arrived to whoever waits for it. `via` is the request on whose own response it came.
@@ -37,10 +38,11 @@ impl Wire {
         let deliver = |text: &str| match Message::parse(text) {
             Some(message) => {
                 if let Some(response) = self.inbox.deliver(message, via) {
-                    self.post_later(version, response);
+                    self.post_in_background(version, response);
                 }
             }
-            None => self.transport.discard(text).into_iter().for_each(|failure| self.receive(&failure, via, version)),
+            None if let Some(failure) = self.transport.discard(text) => self.receive(&failure, via, version),
+            None => {}
         };
         match rpc::batch(text) {
             Some(batch) => batch.into_iter().for_each(deliver),
@@ -61,26 +63,26 @@ impl Wire {
         }
     }
 
-    pub fn post_later(&self, version: Option<Version>, body: String) {
+    pub fn post_in_background(&self, version: Option<Version>, body: String) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(self.post(version, body));
         }
     }
 }
 
-async fn read(wire: Weak<Wire>, mut frames: Frames) {
+async fn read(connection: Weak<Connection>, mut frames: Frames) {
     loop {
         let frame = frames.next().await;
-        let Some(wire) = wire.upgrade() else { return };
+        let Some(connection) = connection.upgrade() else { return };
         match frame {
             Some(Ok(Frame::Message(text))) => {
-                wire.receive(&text, None, None);
+                connection.receive(&text, None, None);
                 // Lines that are already buffered would not yield to those who take them.
                 tokio::task::consume_budget().await;
             }
             Some(Ok(Frame::Paused)) => {}
-            Some(Err(failure)) => return wire.inbox.close(failure),
-            None => return wire.inbox.close(Failure::Interrupted),
+            Some(Err(failure)) => return connection.inbox.close(failure),
+            None => return connection.inbox.close(Failure::Interrupted),
         }
     }
 }

@@ -9,27 +9,28 @@ use crate::condition::Language;
 pub fn check(resource: &Resource) -> Vec<Fault> {
     match resource {
         Resource::Policy(policy) if !policy.spec.rules.is_empty() => {
-            let (rules, mut language) = (&policy.spec.rules, Language::default());
+            let rules = &policy.spec.rules;
+            let mut language = Language::default();
             let uncompiled = rules.iter().enumerate().filter_map(|(index, rule)| {
                 let cause = language.compile(&rule.when).err()?;
                 Some(Fault::at(format!("spec.rules[{index}].when"), format!("does not compile: {cause}")))
             });
-            uncompiled.chain(repeats("rules", "name", rules.iter().map(|rule| Some(&rule.name)))).collect()
+            uncompiled.chain(duplicates("rules", "name", rules.iter().map(|rule| Some(&rule.name)))).collect()
         }
         Resource::Server(server) if let Some(stdio) = &server.spec.stdio => {
-            let spelled = stdio.try_spell_out(stdio.command.iter().flatten().chain(&stdio.args));
+            let spelled = stdio.try_expand(stdio.command.iter().flatten().chain(&stdio.args));
             spelled.err().map(|error| Fault::at("spec.stdio", error.to_string())).into_iter().collect()
         }
         Resource::Toolset(toolset) => {
             let overrides = || toolset.spec.overrides.iter();
-            let tools = repeats("overrides", "tool", overrides().map(|one| Some((&one.server, &one.tool))));
-            tools.chain(repeats("overrides", "name", overrides().map(|one| one.name.as_ref()))).collect()
+            let tools = duplicates("overrides", "tool", overrides().map(|one| Some((&one.server, &one.tool))));
+            tools.chain(duplicates("overrides", "name", overrides().map(|one| one.name.as_ref()))).collect()
         }
         _ => Vec::new(),
     }
 }
 
-fn repeats<T: Ord>(
+fn duplicates<T: Ord>(
     list: &'static str,
     field: &'static str,
     values: impl Iterator<Item = Option<T>>,
