@@ -4,13 +4,12 @@ use kube::core::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use strum::Display;
 
 use crate::{API_VERSION, McpInstance, McpPolicy, McpServer, McpToolset, Secret};
 
 /// The kinds that a manifest may hold.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, strum::Display,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, Display)]
 pub enum Kind {
     McpInstance,
     McpPolicy,

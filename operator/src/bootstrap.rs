@@ -17,13 +17,12 @@ use serde_json::json;
 const INSTANCE_CREATED: &str = "mcplane.dev/instance-created";
 
 /// Creates whatever is missing, now and whenever it is removed. Every write is conditional, so all replicas may run it.
-/// With `has_own_secret`, the user keeps the keys, and no Secret is written.
-pub async fn maintain(cluster: Cluster, mut keyring: Keyring, has_own_secret: bool) {
+pub async fn maintain(cluster: Cluster, mut keyring: Keyring) {
     let mut backoff = delays();
     let mut last_key = None;
     loop {
         last_key = keyring.key_secret().and_then(|secret| text(&secret, KEY)).or(last_key);
-        match bounded(create_missing(&cluster, &keyring, has_own_secret, last_key.as_deref())).await {
+        match bounded(create_missing(&cluster, &keyring, last_key.as_deref())).await {
             Ok(()) => {
                 backoff = delays();
                 keyring.changed().await;
@@ -36,12 +35,7 @@ pub async fn maintain(cluster: Cluster, mut keyring: Keyring, has_own_secret: bo
     }
 }
 
-async fn create_missing(
-    cluster: &Cluster,
-    keyring: &Keyring,
-    has_own_secret: bool,
-    last_key: Option<&str>,
-) -> kube::Result<()> {
+async fn create_missing(cluster: &Cluster, keyring: &Keyring, last_key: Option<&str>) -> kube::Result<()> {
     let tokens = keyring.tokens_secret();
     let key = keyring.key_secret();
     // The lease is first taken once there are keys, and outlasts the loss of both Secrets.
@@ -51,7 +45,7 @@ async fn create_missing(
         let instance = McpInstance::new(instance::NAME, McpInstanceSpec::default());
         ignore_race(cluster.api(&cluster.home).create(&PostParams::default(), &instance).await)?;
     }
-    if has_own_secret {
+    if keyring.is_user_managed {
         return Ok(());
     }
     // Only its first key opens the database, so a lost key is put back and never generated again.

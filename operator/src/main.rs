@@ -88,7 +88,7 @@ async fn run(Run { namespaces, pods, listen, keys_secret, logs }: Run) -> anyhow
     let start = async {
         let keyring = Keyring::start(cluster.clone(), keys_secret.as_deref());
         let (keyring, declared) = tokio::join!(keyring, Declared::start(cluster.clone()));
-        tokio::spawn(bootstrap::maintain(cluster.clone(), keyring.clone(), keys_secret.is_some()));
+        tokio::spawn(bootstrap::maintain(cluster.clone(), keyring.clone()));
         (declared, Pods::start(cluster.clone(), pods, keyring.keys().await).await)
     };
     let Some((declared, pods)) = stop.run_until_cancelled(start).await else { return Ok(()) };

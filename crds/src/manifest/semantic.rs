@@ -30,13 +30,10 @@ pub fn check(resource: &Resource) -> Vec<Fault> {
     }
 }
 
-fn duplicates<T: Ord>(
-    list: &'static str,
-    field: &'static str,
-    values: impl Iterator<Item = Option<T>>,
-) -> impl Iterator<Item = Fault> {
+fn duplicates<T: Ord>(list: &str, field: &str, values: impl Iterator<Item = Option<T>>) -> impl Iterator<Item = Fault> {
     let mut seen = BTreeSet::new();
     values.enumerate().filter_map(move |(index, value)| {
-        (!seen.insert(value?)).then(|| Fault::at(format!("spec.{list}[{index}].{field}"), "is given twice"))
+        let is_new = seen.insert(value?);
+        (!is_new).then(|| Fault::at(format!("spec.{list}[{index}].{field}"), "is given twice"))
     })
 }

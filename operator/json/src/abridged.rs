@@ -54,15 +54,10 @@ fn is_cut_point(text: &str, place: usize) -> bool {
 
 impl<'a> Abridged<'a> {
     pub fn of(whole: &'a str) -> Self {
-        let mut abridged = Self { whole, text: whole.into(), cuts: Vec::new() };
-        if whole.len() >= MIN_BYTES {
-            abridged.cut();
+        let mut cuts = Vec::new();
+        if whole.len() < MIN_BYTES {
+            return Self { whole, text: whole.into(), cuts };
         }
-        abridged
-    }
-
-    fn cut(&mut self) {
-        let whole = self.whole;
         let bytes = whole.as_bytes();
         let mut tokens = scan::tokens(whole);
         let mut token = 0..0;
@@ -78,16 +73,15 @@ impl<'a> Abridged<'a> {
                 }
                 if token.start < start && end < token.end && bytes[token.start] == b'"' {
                     kept.push_str(&whole[copied..start]);
-                    self.cuts.pop_if(|(place, _)| *place == kept.len());
-                    self.cuts.push((kept.len(), end - kept.len()));
+                    cuts.pop_if(|(place, _)| *place == kept.len());
+                    cuts.push((kept.len(), end - kept.len()));
                     copied = end;
                 }
             }
             start = end;
         }
-        if copied > 0 {
-            self.text = (kept + &whole[copied..]).into();
-        }
+        let text = if copied == 0 { whole.into() } else { (kept + &whole[copied..]).into() };
+        Self { whole, text, cuts }
     }
 
     /// The whole of a value that was read from `text`.
@@ -114,7 +108,8 @@ mod tests {
     fn the_parser_finds_the_same_faults_and_the_same_values() {
         let good = ["a", "word ", "é", "😀", r"\n", r#"\""#, r"\t", "1,", " ", r"\u00eF", r"\/", r"\\u", r"\\ "];
         let rare = [r"\\", r"\u00g9", r"\b", r#"",""#, r#"\\","#, r"\u12", r"\x", "\"", "\\", "\n", "\0", r#"", 1,"#];
-        let (mut random, mut counts) = (StdRng::seed_from_u64(1), [0; 2]);
+        let mut random = StdRng::seed_from_u64(1);
+        let mut counts = [0; 2];
         for _ in 0..5000 {
             let mut pieces: Vec<_> = (0..600).map(|_| *good.choose(&mut random).unwrap()).collect();
             for _ in 0..random.random_range(0..4) {

@@ -1,4 +1,4 @@
-use super::{scan, text};
+use crate::scan::{self, text};
 
 /// The deepest nesting that a caller may send.
 pub const MAX_DEPTH: usize = 100;

@@ -13,36 +13,7 @@ use std::borrow::Cow;
 pub use self::abridged::Abridged;
 pub use self::check::{Flaw, MAX_DEPTH, check};
 pub use self::object::{Object, Scanned};
-
-/// The text of a JSON string. Half a surrogate pair becomes U+FFFD.
-pub fn text(json: &str) -> Option<Cow<'_, str>> {
-    let inner = json.strip_prefix('"')?.strip_suffix('"')?;
-    Some(scan::unescape(inner))
-}
-
-/// Text as a JSON string.
-pub fn quote(text: &str) -> String {
-    serde_json::to_string(text).expect("a string always serialises")
-}
-
-/// Text as it is spelled between the quotes of a JSON string.
-pub fn escape(text: &str) -> String {
-    let quoted = quote(text);
-    quoted[1..quoted.len() - 1].to_owned()
-}
-
-/// At least the first `count` characters of a JSON string's text, without decoding the rest of a long one.
-pub fn start_of_text(json: &str, count: usize) -> Option<Cow<'_, str>> {
-    // The longest spelling of a character is a pair of escapes, and the cut may spoil one more.
-    const LONGEST: usize = r"\ud83d\ude00".len();
-    let inner = json.strip_prefix('"')?.strip_suffix('"')?;
-    Some(scan::unescape(&inner[..inner.floor_char_boundary(count.saturating_add(1).saturating_mul(LONGEST))]))
-}
-
-/// The items of a JSON array.
-pub fn items(json: &str) -> Option<impl Iterator<Item = &str>> {
-    json.starts_with('[').then(|| scan::children(json))
-}
+pub use self::scan::{escape, items, quote, start_of_text, text};
 
 /// A JSON array of values that are already JSON.
 pub fn array<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {

@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::{scan, text};
+use crate::scan::{self, text};
 
 /// One level of a JSON object. Its values stay JSON text.
 #[derive(Clone, Debug, Default)]
@@ -45,7 +45,7 @@ impl<'a> Object<'a> {
         Some(Self { members })
     }
 
-    /// The object, or an empty one in range of anything else.
+    /// The object, or an empty one in place of anything else.
     pub fn of(json: Option<&'a str>) -> Self {
         json.and_then(Self::parse).unwrap_or_default()
     }
@@ -70,7 +70,7 @@ impl<'a> Object<'a> {
 
     /// The items of the array under a key, or none.
     pub fn items(&self, key: &str) -> impl Iterator<Item = &str> {
-        self.get(key).and_then(super::items).into_iter().flatten()
+        self.get(key).and_then(scan::items).into_iter().flatten()
     }
 
     pub fn members(&self) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
@@ -81,7 +81,7 @@ impl<'a> Object<'a> {
         self.members.is_empty()
     }
 
-    /// `json` must be JSON: text needs [`quote`](super::quote) first.
+    /// `json` must be JSON: text needs [`quote`](scan::quote) first.
     pub fn set(&mut self, key: &'static str, json: impl Into<Cow<'a, str>>) {
         let Some(first) = self.members.iter().position(|(raw, _)| is_key(raw, key)) else {
             return self.members.push((key.into(), json.into()));
@@ -100,7 +100,7 @@ impl<'a> Object<'a> {
 
     /// Adds a member whose key comes from outside and is not yet there.
     pub fn push(&mut self, key: &str, json: impl Into<Cow<'a, str>>) {
-        self.members.push((super::escape(key).into(), json.into()));
+        self.members.push((scan::escape(key).into(), json.into()));
     }
 
     pub fn take(&mut self, key: &str) -> Option<Cow<'a, str>> {

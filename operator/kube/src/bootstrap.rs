@@ -20,14 +20,15 @@ pub const KEY_SECRET: &str = "mcplane-key";
 pub struct Keyring {
     tokens: Cache<Secret>,
     key: Cache<Secret>,
+    /// Whether both are one Secret of the user's, which is never written.
+    pub is_user_managed: bool,
 }
 
 impl Keyring {
-    /// `own_secret` names a Secret of the user's that takes the place of both.
     pub async fn start(cluster: Cluster, own_secret: Option<&str>) -> Self {
         let cache = |name| cluster.watch_one::<v1::Secret, Secret>(own_secret.unwrap_or(name));
         let (tokens, key) = tokio::join!(cache(TOKENS_SECRET), cache(KEY_SECRET));
-        Self { tokens, key }
+        Self { tokens, key, is_user_managed: own_secret.is_some() }
     }
 
     /// Waits until the keys exist, and then follows them. While one is missing, the last full set stays in force.

@@ -37,7 +37,7 @@ pub trait Namespaced: Watchable + Resource<Scope = NamespaceResourceScope, Dynam
 impl<K: Watchable + Resource<Scope = NamespaceResourceScope, DynamicType = ()>> Namespaced for K {}
 
 impl Cluster {
-    /// Watches the objects of every watched namespace, and returns once they have been listed.
+    /// Watches the objects of every served namespace, and returns once they have been listed.
     pub async fn watch<K: Namespaced, T: From<K> + Send + Sync + 'static>(&self, config: Config) -> Cache<T> {
         self.watch_in(&self.namespaces, config, |namespace| self.api::<DeserializeGuard<K>>(namespace)).await
     }
@@ -58,13 +58,14 @@ impl Cluster {
         let mut listings = Vec::new();
         for namespace in namespaces {
             let (listed, listing) = oneshot::channel::<()>();
-            let namespace_watch = NamespaceWatch {
-                namespace: namespace.clone(),
-                objects: objects.clone(),
-                listed: Some(listed),
-                cluster: self.clone(),
-            };
-            tokio::spawn(namespace_watch.follow(api(namespace), config.clone()));
+            tokio::spawn(follow(
+                self.clone(),
+                namespace.clone(),
+                api(namespace),
+                config.clone(),
+                objects.clone(),
+                listed,
+            ));
             listings.push(listing);
         }
         futures::future::join_all(listings).await;
@@ -72,48 +73,45 @@ impl Cluster {
     }
 }
 
-/// One namespace's part of a cache.
-struct NamespaceWatch<T> {
-    namespace: String,
-    objects: watch::Sender<Objects<T>>,
-    /// Dropped after the first listing.
-    listed: Option<oneshot::Sender<()>>,
+/// Keeps one namespace's part of a cache current. It drops `listed` after the first listing.
+async fn follow<K: Watchable + Into<T>, T>(
     cluster: Cluster,
-}
-
-impl<T> NamespaceWatch<T> {
-    async fn follow<K: Watchable + Into<T>>(mut self, api: Api<DeserializeGuard<K>>, config: Config) {
-        let path = api.resource_url().to_owned();
-        let objects = self.objects.clone();
-        let mut events = std::pin::pin!(watcher(api, config).take_until(objects.closed()));
-        // The library's backoff never grows while listing fails, and reaches a minute while watching does.
-        let mut listing = Objects::new();
-        let mut backoff = delays();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => listing.clear(),
-                Ok(Event::InitApply(object)) => put(&mut listing, object, &path),
-                Ok(Event::InitDone) => {
-                    objects.send_modify(|objects| {
-                        objects.retain(|key, _| key.namespace != self.namespace);
-                        objects.append(&mut listing);
-                    });
-                    self.listed = None;
-                    backoff = delays();
+    namespace: String,
+    api: Api<DeserializeGuard<K>>,
+    config: Config,
+    objects: watch::Sender<Objects<T>>,
+    listed: oneshot::Sender<()>,
+) {
+    let mut listed = Some(listed);
+    let path = api.resource_url().to_owned();
+    let mut events = std::pin::pin!(watcher(api, config).take_until(objects.closed()));
+    let mut listing = Objects::new();
+    // The library's backoff never grows while listing fails, and reaches a minute while watching does.
+    let mut backoff = delays();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => listing.clear(),
+            Ok(Event::InitApply(object)) => put(&mut listing, object, &path),
+            Ok(Event::InitDone) => {
+                objects.send_modify(|objects| {
+                    objects.retain(|key, _| key.namespace != namespace);
+                    objects.append(&mut listing);
+                });
+                listed.take();
+                backoff = delays();
+            }
+            Ok(Event::Apply(object)) => objects.send_modify(|objects| put(objects, object, &path)),
+            Ok(Event::Delete(object)) => objects.send_modify(|objects| {
+                objects.remove(&Key::of(object.meta()));
+            }),
+            Err(error) => {
+                tracing::warn!(path, %error, "cannot watch");
+                cluster.metrics.watch_failures.inc();
+                // A deleted namespace takes our role with it, and must not keep the others from being served.
+                if namespace != cluster.home && is_forbidden(&error) {
+                    listed.take();
                 }
-                Ok(Event::Apply(object)) => objects.send_modify(|objects| put(objects, object, &path)),
-                Ok(Event::Delete(object)) => objects.send_modify(|objects| {
-                    objects.remove(&Key::of(object.meta()));
-                }),
-                Err(error) => {
-                    tracing::warn!(path, %error, "cannot watch");
-                    self.cluster.metrics.watch_failures.inc();
-                    // A deleted namespace takes our role with it, and must not keep the others from being served.
-                    if self.namespace != self.cluster.home && is_forbidden(&error) {
-                        self.listed = None;
-                    }
-                    tokio::time::sleep(backoff.next().unwrap_or_default().min(MAX_PAUSE)).await;
-                }
+                tokio::time::sleep(backoff.next().unwrap_or_default().min(MAX_PAUSE)).await;
             }
         }
     }

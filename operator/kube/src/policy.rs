@@ -54,9 +54,8 @@ fn unreadable() -> McpPolicySpec {
 
 fn fault(spec: &McpPolicySpec) -> Option<String> {
     if *spec == unreadable() {
-        return Some(
-            "The policy cannot be read, so it denies every call that it reaches. The gateway's log says why.".into(),
-        );
+        let cause = "The policy cannot be read, so it denies every call that it reaches. The gateway's log says why.";
+        return Some(cause.into());
     }
     let mut language = Language::default();
     let faults = spec.rules.iter().filter_map(|PolicyRule { name, when, .. }| {

@@ -68,49 +68,48 @@ impl Health {
 
     pub fn of_failure(failure: Failure, server: &McpServer) -> Self {
         use Failure::*;
-        let stdio = server.spec.stdio.as_ref();
-        let hint = match stdio {
+        let hint = match server.spec.stdio {
             Some(_) => format!("See why with `mcplane logs {}`.", server.name()),
             None => "Check spec.remote.url, and that the server is up.".to_owned(),
         };
-        let (reason, remedy) = match failure {
-            ProgramMissing => (Reason::RuntimeMissing, install_hint(server)),
-            NotExecutable | SpawnFailed => {
-                (Reason::RuntimeMissing, "Check spec.stdio.command and its permissions.".into())
-            }
-            PortTaken => (Reason::InvalidSpec, "Stop what has it, or choose another spec.stdio.http.port.".into()),
-            DirectoryMissing => (Reason::InvalidSpec, "Create it, or correct spec.stdio.cwd.".into()),
-            Exited(_) | Killed(_) => (Reason::ProcessExited, hint),
-            StartupTimeout => {
-                (Reason::Unresponsive, format!("{hint} If it is only slow, raise spec.timeouts.startup."))
-            }
-            Timeout | Unresponsive | Backlogged => (Reason::Unresponsive, hint),
-            Tls => (Reason::Unreachable, "For a private CA, point SSL_CERT_FILE at its certificate.".into()),
-            Redirected => (Reason::Unreachable, "Set spec.remote.url to the final address.".into()),
-            UnknownHost | Unreachable | Status(_) | SessionLost | NotConnected | Interrupted => {
-                (Reason::Unreachable, hint)
-            }
-            EgressForbidden => (Reason::EgressForbidden, EGRESS_REMEDY.into()),
-            LoginRequired => return Self::login_required(server),
-            Unauthorized(401) if server.spec.takes_login() => return Self::login_required(server),
-            Unauthorized(_) if server.spec.oauth().is_some() => {
-                (Reason::Unauthorized, "Check spec.remote.oauth.scopes, and what the account may do.".into())
-            }
-            Unauthorized(_) => (Reason::Unauthorized, CREDENTIALS_REMEDY.into()),
-            LoginUnavailable => (Reason::StoreUnavailable, "Check the database.".into()),
-            NoProvider => {
-                (Reason::ProviderFailed, "Check that it is up, or name it in spec.remote.oauth.issuer.".into())
-            }
-            ProviderRefused(_) => {
-                (Reason::ProviderFailed, "Check the client and the scopes in spec.remote.oauth.".into())
-            }
-            TooLarge | OverBudget | ListTooLong | Malformed | UnsupportedVersion | Rejected(_) => {
-                (Reason::ProtocolError, hint)
-            }
-        };
         let mut cause = failure.to_string();
         cause[..1].make_ascii_uppercase();
-        Self::new(reason, format!("{cause}. {remedy}"))
+        let health = |reason, remedy: &str| Self::new(reason, format!("{cause}. {remedy}"));
+        match failure {
+            ProgramMissing => health(Reason::RuntimeMissing, &install_hint(server)),
+            NotExecutable | SpawnFailed => {
+                health(Reason::RuntimeMissing, "Check spec.stdio.command and its permissions.")
+            }
+            PortTaken => health(Reason::InvalidSpec, "Stop what has it, or choose another spec.stdio.http.port."),
+            DirectoryMissing => health(Reason::InvalidSpec, "Create it, or correct spec.stdio.cwd."),
+            Exited(_) | Killed(_) => health(Reason::ProcessExited, &hint),
+            StartupTimeout => {
+                health(Reason::Unresponsive, &format!("{hint} If it is only slow, raise spec.timeouts.startup."))
+            }
+            Timeout | Unresponsive | Backlogged => health(Reason::Unresponsive, &hint),
+            Tls => health(Reason::Unreachable, "For a private CA, point SSL_CERT_FILE at its certificate."),
+            Redirected => health(Reason::Unreachable, "Set spec.remote.url to the final address."),
+            UnknownHost | Unreachable | Status(_) | SessionLost | NotConnected | Interrupted => {
+                health(Reason::Unreachable, &hint)
+            }
+            EgressForbidden => health(Reason::EgressForbidden, EGRESS_REMEDY),
+            LoginRequired => Self::login_required(server),
+            Unauthorized(401) if server.spec.takes_login() => Self::login_required(server),
+            Unauthorized(_) if server.spec.oauth().is_some() => {
+                health(Reason::Unauthorized, "Check spec.remote.oauth.scopes, and what the account may do.")
+            }
+            Unauthorized(_) => health(Reason::Unauthorized, CREDENTIALS_REMEDY),
+            LoginUnavailable => health(Reason::StoreUnavailable, "Check the database."),
+            NoProvider => {
+                health(Reason::ProviderFailed, "Check that it is up, or name it in spec.remote.oauth.issuer.")
+            }
+            ProviderRefused(_) => {
+                health(Reason::ProviderFailed, "Check the client and the scopes in spec.remote.oauth.")
+            }
+            TooLarge | OverBudget | ListTooLong | Malformed | UnsupportedVersion | Rejected(_) => {
+                health(Reason::ProtocolError, &hint)
+            }
+        }
     }
 
     /// The transition time moves only when the condition's status does.
@@ -136,22 +135,17 @@ const EGRESS_REMEDY: &str = "Link-local and metadata addresses are never dialled
     registered through the API reaches a private address only if the McpInstance lists it in privateDestinations.";
 
 fn install_hint(server: &McpServer) -> String {
-    match server.spec.stdio.as_ref() {
-        Some(stdio) if stdio.npm.is_some() => {
-            "Install Node.js, which provides npx, or use an image that has it.".into()
-        }
-        Some(stdio) if stdio.pypi.is_some() => "Install uv, which provides uvx, or use an image that has it.".into(),
-        stdio => {
-            let program = stdio.and_then(|stdio| stdio.command.as_ref()?.first()).cloned().unwrap_or_default();
-            match program {
-                _ if program.contains(' ') => {
-                    format!("No shell splits {program:?}: give each word as an item of spec.stdio.command.")
-                }
-                _ if program.contains('/') => {
-                    format!("Check that {program:?} exists and, if it is a script, that its interpreter does.")
-                }
-                _ => format!("Install {program:?}, or give its full path in spec.stdio.command."),
-            }
-        }
+    let stdio = server.spec.stdio.clone().unwrap_or_default();
+    let program = stdio.command.iter().flatten().next().map_or("", String::as_str);
+    if stdio.npm.is_some() {
+        "Install Node.js, which provides npx, or use an image that has it.".into()
+    } else if stdio.pypi.is_some() {
+        "Install uv, which provides uvx, or use an image that has it.".into()
+    } else if program.contains(' ') {
+        format!("No shell splits {program:?}: give each word as an item of spec.stdio.command.")
+    } else if program.contains('/') {
+        format!("Check that {program:?} exists and, if it is a script, that its interpreter does.")
+    } else {
+        format!("Install {program:?}, or give its full path in spec.stdio.command.")
     }
 }

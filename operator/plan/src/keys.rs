@@ -54,11 +54,8 @@ impl PartialEq for Keys {
 
 /// Whether the text holds what looks like one of our tokens.
 pub fn holds_token(text: &str) -> bool {
-    text.len() >= MIN_SECRET_CHARS
-        && text
-            .split(TOKEN_PREFIX)
-            .skip(1)
-            .any(|rest| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= MIN_SECRET_CHARS)
+    let starts_with_key = |rest: &str| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= MIN_SECRET_CHARS;
+    text.len() >= MIN_SECRET_CHARS && text.split(TOKEN_PREFIX).skip(1).any(starts_with_key)
 }
 
 pub fn new_key() -> String {

@@ -1,8 +1,9 @@
 //! What the child announces outside any request, for every gateway that listens.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 
-use axum::response::Response;
+use axum::response::{IntoResponse, Response, Sse, sse};
 use futures::{Stream, StreamExt, future, stream};
 use mcplane_mcp::Failure;
 use mcplane_mcp::client::{List, Notice};
@@ -11,7 +12,6 @@ use mcplane_mcp::rpc::{self, code, meta};
 use tokio::sync::broadcast::error::RecvError;
 
 use crate::child::Run;
-use crate::relay::events;
 
 /// The stream that a gateway opens with `GET` on a legacy server.
 pub fn all(run: &Run) -> Response {
@@ -90,4 +90,9 @@ fn notification(notice: &Notice, mut params: Object<'_>) -> String {
         }
     };
     rpc::notification(&method, &params.to_json())
+}
+
+pub fn events(messages: impl Stream<Item = String> + Send + 'static) -> Response {
+    let event = |message| Ok::<_, Infallible>(sse::Event::default().data(json::one_line(message)));
+    Sse::new(messages.map(event)).into_response()
 }

@@ -1,19 +1,18 @@
 //! Passes a gateway's request to the child, and what comes back to the gateway.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response, Sse, sse};
-use futures::{Stream, StreamExt, stream};
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
 use mcplane_mcp::client::{Event, Exchange, Owner, Request, Timeouts};
-use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::json::Object;
 use mcplane_mcp::rpc::{self, Reply, code, meta};
 use mcplane_mcp::{Failure, headers};
 
 use crate::child::Run;
-use crate::notices;
+use crate::notices::{self, events};
 
 /// Answers a handshake with the child's own result. Refusing the other era's handshake makes the gateway speak
 /// the child's, so nothing has to be translated here.
@@ -101,9 +100,4 @@ fn reply(id: &str, reply: &Reply) -> Response {
 
 fn json_response(message: String) -> Response {
     ([(CONTENT_TYPE, "application/json")], message).into_response()
-}
-
-pub fn events(messages: impl Stream<Item = String> + Send + 'static) -> Response {
-    let event = |message| Ok::<_, Infallible>(sse::Event::default().data(json::one_line(message)));
-    Sse::new(messages.map(event)).into_response()
 }

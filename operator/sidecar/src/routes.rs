@@ -57,13 +57,11 @@ impl Sidecar {
 }
 
 async fn receive(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap, body: String) -> Response {
-    match (Message::parse(&body), sidecar.run(&headers)) {
-        (None, _) => StatusCode::BAD_REQUEST.into_response(),
+    let Some(message) = Message::parse(&body) else { return StatusCode::BAD_REQUEST.into_response() };
+    match (message, sidecar.run(&headers)) {
         // The gateway will send the request again to the next pod.
-        (Some(Message::Request { id, .. }), _) if sidecar.stopping.is_cancelled() => {
-            relay::fail(id, Failure::NotConnected)
-        }
-        (Some(Message::Request { id, method, .. }), _)
+        (Message::Request { id, .. }, _) if sidecar.stopping.is_cancelled() => relay::fail(id, Failure::NotConnected),
+        (Message::Request { id, method, .. }, _)
             if matches!(&*method, "initialize" | "server/discover") && sidecar.has_current_revision(&headers) =>
         {
             match sidecar.child.started().await {
@@ -71,20 +69,18 @@ async fn receive(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap, body: 
                 Err(failure) => relay::fail(id, failure),
             }
         }
-        (Some(Message::Request { id, method, params }), Some(run)) => {
+        (Message::Request { id, method, params }, Some(run)) => {
             relay::request(run, id, &method, params, &headers).await
         }
         // This tells the gateway that the request never ran, and may be sent again on a new connection.
-        (Some(Message::Request { id, .. }), None) => relay::fail(id, Failure::NotConnected),
-        (Some(Message::Response { id, reply }), Some(run)) => {
-            match run.client.answer(id, &reply.map(String::from).map_err(String::from)).await {
-                Ok(()) => StatusCode::ACCEPTED.into_response(),
-                Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
-            }
+        (Message::Request { id, .. }, None) => relay::fail(id, Failure::NotConnected),
+        (Message::Response { id, reply }, Some(run)) => {
+            let sent = run.client.answer(id, &reply.map(String::from).map_err(String::from)).await;
+            sent.map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED).into_response()
         }
         // The handshake is ours, and gateways' ids collide: a request is cancelled by closing its response.
-        (Some(Message::Notification { .. }), Some(_)) => StatusCode::ACCEPTED.into_response(),
-        (Some(_), None) => StatusCode::NOT_FOUND.into_response(),
+        (Message::Notification { .. }, Some(_)) => StatusCode::ACCEPTED.into_response(),
+        (_, None) => StatusCode::NOT_FOUND.into_response(),
     }
 }
 

@@ -44,22 +44,17 @@ impl Owned {
         let key = Key::of(&wanted.metadata);
         let api = self.api(&key);
         let known = self.cache.borrow().get(&key).cloned();
-        match &known {
-            Some(live)
-                if is_subset(&json!(wanted.metadata), &json!(live.metadata)) && is_subset(&wanted.data, &live.data) =>
-            {
+        if let Some(live) = &known {
+            if is_subset(&json!(wanted.metadata), &json!(live.metadata)) && is_subset(&wanted.data, &live.data) {
                 return Ok(known);
             }
-            Some(_) => {}
+        } else {
             // Taking over someone else's object would let any author of a server change it, and then delete it.
-            None => {
-                let found = bounded(api.get_opt(&key.name)).await.map_err(|error| self.failed(&key, error))?;
-                if found.is_some_and(|found| !self.is_ours(&found, wanted)) {
-                    let kind = &self.kind.kind;
-                    let name = &key.name;
-                    let message = format!("The {kind} {name} exists and is not mcplane's. Rename the server.");
-                    return Err(Retry(Health::new(Reason::WorkloadFailed, message)));
-                }
+            let found = bounded(api.get_opt(&key.name)).await.map_err(|error| self.failed(&key, error))?;
+            if found.is_some_and(|found| !self.is_ours(&found, wanted)) {
+                let message =
+                    format!("The {} {} exists and is not mcplane's. Rename the server.", self.kind.kind, key.name);
+                return Err(Retry(Health::new(Reason::WorkloadFailed, message)));
             }
         }
         tracing::info!(kind = self.kind.kind, namespace = key.namespace, name = key.name, "applying");
@@ -102,16 +97,14 @@ impl Owned {
         let kind = &self.kind.kind;
         tracing::warn!(kind, namespace, name, %error, "cannot write");
         self.cluster.metrics.write_failures.inc();
-        Retry(match invalid_field(&error) {
-            // The message could quote a secret value.
-            Some(fault) if kind != "Secret" => {
-                Health::invalid(format!("Kubernetes refuses the {kind} {name}: {fault}"))
-            }
-            _ => Health::new(
-                Reason::WorkloadFailed,
-                format!("The {kind} {name} could not be written. The operator's log says why."),
-            ),
-        })
+        // The message about a Secret could quote its value.
+        if kind != "Secret"
+            && let Some(fault) = invalid_field(&error)
+        {
+            return Retry(Health::invalid(format!("Kubernetes refuses the {kind} {name}: {fault}")));
+        }
+        let message = format!("The {kind} {name} could not be written. The operator's log says why.");
+        Retry(Health::new(Reason::WorkloadFailed, message))
     }
 }
 

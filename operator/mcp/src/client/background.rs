@@ -153,11 +153,8 @@ pub(super) async fn listen(connection: Arc<Connection>, hello: Hello) {
 fn listen_to(connection: &Arc<Connection>, version: Version, filter: &Value) -> Exchange {
     let mut params = Object::default();
     params.set("notifications", filter.to_string());
-    Exchange::start(
-        connection.clone(),
-        Some(version),
-        Request::own("subscriptions/listen", params, Timeouts::UNLIMITED),
-    )
+    let request = Request::own("subscriptions/listen", params, Timeouts::UNLIMITED);
+    Exchange::start(connection.clone(), Some(version), request)
 }
 
 fn accepts_resources(acknowledgement: &str) -> bool {

@@ -25,9 +25,8 @@ impl Connection {
         let inbox = Inbox::new(transport.is_sidecar());
         let connection = Arc::new(Self { transport, inbox, reader: OnceLock::new() });
         if let Some(frames) = shared {
-            connection
-                .reader
-                .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(read(Arc::downgrade(&connection), frames))));
+            let reader = tokio::spawn(read(Arc::downgrade(&connection), frames));
+            connection.reader.get_or_init(|| AbortOnDropHandle::new(reader));
         }
         connection
     }

@@ -82,10 +82,8 @@ fn url_forms(value: &str) -> impl Iterator<Item = String> {
             form
         };
         // A URL in the query of another is encoded twice.
-        [true, false]
-            .map(encode)
-            .into_iter()
-            .flat_map(|form| [form.replace("%20", "+"), form.replace('%', "%25"), form])
+        let forms = [true, false].map(encode);
+        forms.into_iter().flat_map(|form| [form.replace("%20", "+"), form.replace('%', "%25"), form])
     })
 }
 

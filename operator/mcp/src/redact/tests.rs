@@ -166,7 +166,8 @@ fn looking_only_around_candidates_finds_what_decoding_everything_does() {
         let forms = [secret.clone(), format!("{head}\r\n{}{tail}", " ".repeat(300)), secret.chars().skip(1).collect()];
         let mut inner = String::new();
         for _ in 0..6 {
-            let (filler, form) = (random_text(random, "qrs ,;(\n\"\\ü/", 0..90), forms.choose(random).unwrap());
+            let filler = random_text(random, "qrs ,;(\n\"\\ü/", 0..90);
+            let form = forms.choose(random).unwrap();
             inner += &(spell(random, &filler) + &spell(random, form));
         }
         let redactor = Redactor::new([&secret]);

@@ -26,7 +26,7 @@ struct Session {
 }
 
 /// Reads one response, and the requests that resume it.
-struct ResponseReader {
+struct Reader {
     session: Arc<Session>,
     version: Option<Version>,
     is_request: bool,
@@ -50,32 +50,25 @@ impl Streamable {
         Self(Arc::new(Session { peer, id: OnceLock::new() }))
     }
 
-    fn read(
-        &self,
-        request: Request,
-        version: Option<Version>,
-        is_request: bool,
-        budget: Option<Arc<dyn MemoryBudget>>,
-    ) -> Frames {
+    fn read(&self, request: Request, Outgoing { version, is_request, budget, .. }: Outgoing) -> Frames {
         let session = self.0.clone();
         let step = Step::Send(session.with_headers(request, version));
-        let reader =
-            ResponseReader { session, version, is_request, budget, last_event: None, retry: DEFAULT_RETRY, step };
+        let reader = Reader { session, version, is_request, budget, last_event: None, retry: DEFAULT_RETRY, step };
         stream::unfold(reader, |mut reader| async { Some((reader.next().await.transpose()?, reader)) }).boxed()
     }
 }
 
 impl Transport for Streamable {
-    fn send(&self, message: Outgoing) -> Frames {
+    fn send(&self, mut message: Outgoing) -> Frames {
         let peer = &self.0.peer;
-        let mut request = Request::post(&peer.uri, message.body);
+        let mut request = Request::post(&peer.uri, std::mem::take(&mut message.body));
         request.headers.extend(message.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         if peer.endpoint.is_sidecar
             && let Some(owner) = message.owner
         {
             request.headers.push((headers::OWNER, owner.into()));
         }
-        self.read(request, message.version, message.is_request, message.budget)
+        self.read(request, message)
     }
 
     fn is_sidecar(&self) -> bool {
@@ -87,7 +80,7 @@ impl Transport for Streamable {
     }
 
     fn listen(&self, version: Version) -> Option<Frames> {
-        Some(self.read(Request::listen(&self.0.peer.uri), Some(version), false, None))
+        Some(self.read(Request::listen(&self.0.peer.uri), Outgoing { version: Some(version), ..Default::default() }))
     }
 }
 
@@ -109,16 +102,14 @@ impl Drop for Session {
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let peer = self.peer.clone();
-            let delete = self.with_headers(
-                Request::new(Method::DELETE, &peer.uri, HeaderValue::from_static("application/json")),
-                None,
-            );
+            let request = Request::new(Method::DELETE, &peer.uri, HeaderValue::from_static("application/json"));
+            let delete = self.with_headers(request, None);
             runtime.spawn(async move { tokio::time::timeout(DELETE_TIMEOUT, peer.execute(&delete)).await.is_ok() });
         }
     }
 }
 
-impl ResponseReader {
+impl Reader {
     fn reservation(&self) -> Reservation {
         Reservation::new(self.budget.clone())
     }

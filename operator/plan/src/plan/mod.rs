@@ -52,13 +52,11 @@ impl Host {
 
     /// Why nothing runs, if one of the two instance-wide switches is off.
     pub fn switch(&self, desired: &Desired) -> Option<&'static str> {
-        match &desired.instance {
-            _ if self.switched_off => Some("mcplane is switched off by MCPLANE_ENABLED."),
-            Some(instance) if !instance.spec.enabled => {
-                Some("The instance is switched off: its spec.enabled is false.")
-            }
-            _ => None,
+        if self.switched_off {
+            return Some("mcplane is switched off by MCPLANE_ENABLED.");
         }
+        let is_off = !desired.instance.as_ref()?.spec.enabled;
+        is_off.then_some("The instance is switched off: its spec.enabled is false.")
     }
 }
 
@@ -169,7 +167,7 @@ fn plan_server<'a>(
     desired: &Desired,
     host: &Host,
     server: &Arc<McpServer>,
-    name_owner: &Arc<McpServer>,
+    name_owner: &McpServer,
     earlier_secrets: impl Iterator<Item = &'a String>,
 ) -> Planned {
     let spec = &server.spec;
@@ -193,13 +191,8 @@ fn older<'a>(first: &'a Arc<McpServer>, second: &'a Arc<McpServer>) -> &'a Arc<M
     if second.metadata.creation_timestamp < first.metadata.creation_timestamp { second } else { first }
 }
 
-fn check_allowed(
-    desired: &Desired,
-    host: &Host,
-    server: &Arc<McpServer>,
-    name_owner: &Arc<McpServer>,
-) -> Result<(), Health> {
-    if !Arc::ptr_eq(server, name_owner) {
+fn check_allowed(desired: &Desired, host: &Host, server: &McpServer, name_owner: &McpServer) -> Result<(), Health> {
+    if !std::ptr::eq(server, name_owner) {
         let namespace = name_owner.metadata.namespace.as_deref().unwrap_or_default();
         let message = format!("An older McpServer in the namespace {namespace} has this name. Rename one of them.");
         return Err(Health::new(Reason::NameConflict, message));
@@ -207,11 +200,9 @@ fn check_allowed(
     if !gate::admits(desired.instance.as_deref(), host.isolation, server) {
         return Err(Health::new(Reason::StdioForbidden, gate::REFUSAL));
     }
-    match host.switch(desired) {
+    let own_switch = (!server.spec.enabled).then_some("Set spec.enabled to true to use this server.");
+    match host.switch(desired).or(own_switch) {
         Some(message) => Err(Health::new(Reason::Disabled, message)),
-        None if !server.spec.enabled => {
-            Err(Health::new(Reason::Disabled, "Set spec.enabled to true to use this server."))
-        }
         None => Ok(()),
     }
 }

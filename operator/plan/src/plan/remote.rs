@@ -17,9 +17,8 @@ pub fn endpoint(remote: &Remote, values: &mut Values) -> Result<Endpoint, Health
         let name = format!("{{{}}}", variable.name);
         let value = values.setting(variable)?.trim().to_owned();
         if matches!(&*value, "." | "..") && url.contains(&name) {
-            return Err(Health::invalid(format!(
-                "The variable {name} is only dots, which would lead out of the URL's path."
-            )));
+            let message = format!("The variable {name} is only dots, which would lead out of the URL's path.");
+            return Err(Health::invalid(message));
         }
         url = fill(&url, &name, &escape_for_url(&value))?;
         variables.push((name, value));

@@ -33,7 +33,7 @@ pub fn arguments(schema: &str, lines: &str) {
 pub fn shown(json: &str) {
     assert_eq!(escape::pieces(json).collect::<String>(), json);
     let Ok(value) = serde_json::from_str::<Value>(json) else { return };
-    let (compact, is_plain) = (json::compact(json), |line: &str| escape::visible(line) == line);
+    let (compact, is_plain) = (json::compact(json), |line: &str| escape::escape_invisible(line) == line);
     let legible = escape::legible(&compact);
     assert!(is_plain(&legible));
     assert_eq!(serde_json::from_str::<Value>(&legible).unwrap(), value);
