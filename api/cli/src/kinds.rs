@@ -4,9 +4,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
 
-use super::client::{Client, Json};
-use super::output::{Column, age, items, text, time};
-use super::readiness;
+use crate::client::Client;
+use crate::output::{Column, Json, age, items, name, text, time};
+use crate::readiness;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -88,10 +88,6 @@ impl Selector {
         }
         Ok((kind, found, names.len() == 1))
     }
-}
-
-pub fn name(item: &Value) -> String {
-    text(item.get("id").unwrap_or(&item["metadata"]["name"]))
 }
 
 fn created(item: &Value) -> String {

@@ -8,9 +8,9 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::client::Client;
-use super::output::{self, items, text};
-use super::{kinds, logs, terminal};
+use crate::client::Client;
+use crate::output::{self, items, text};
+use crate::terminal;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Beyond a server's own start-up timeout, so that the instance's verdict comes before ours.
@@ -31,9 +31,19 @@ pub fn remark(server: &Value) -> String {
         ["changedTools", "newTools", "instructionsChanged"].map(|key| server["status"].get(key).is_some());
     match (is_ready(server) && !awaits_login(server), has_changes.contains(&true)) {
         (false, _) => text(&condition(server)["message"]),
-        (true, true) => format!("Its definitions have changed. See `mcplane diff {}`.", kinds::name(server)),
-        (true, false) => super::registry::news(server),
+        (true, true) => format!("Its definitions have changed. See `mcplane diff {}`.", output::name(server)),
+        (true, false) => registry_notice(server),
     }
+}
+
+/// What has become of the entry that a server was installed from, if anything.
+fn registry_notice(server: &Value) -> String {
+    let (entry, name) = (&server["registry"], text(&server["metadata"]["name"]));
+    let status = entry["status"].as_str().filter(|status| *status != "active");
+    let status = status.map(|status| format!("Its registry entry is {status}. {}", text(&entry["statusMessage"])));
+    let upgrade =
+        entry["latestVersion"].as_str().map(|latest| format!("`mcplane upgrade {name}` moves it to {latest}."));
+    [status, upgrade].iter().flatten().map(|sentence| sentence.trim_end()).collect::<Vec<_>>().join(" ")
 }
 
 fn has_failed(server: &Value) -> bool {
@@ -80,7 +90,7 @@ pub async fn wait(client: &Client, names: &[&str], limit: Option<Duration>) -> R
 }
 
 fn summary(server: &Value) -> String {
-    let name = kinds::name(server);
+    let name = output::name(server);
     match (is_ready(server), server["status"]["toolCount"].as_u64()) {
         _ if awaits_login(server) => format!("{name} is waiting for a login. {}", remark(server)),
         (true, None) => format!("{name} is ready for those who have logged in. {}", remark(server)),
@@ -105,9 +115,9 @@ pub async fn report(client: &Client, servers: &[Value]) -> Result<()> {
     for server in servers {
         output::note(summary(server).trim_end());
         if has_failed(server) {
-            let name = kinds::name(server);
-            let log = logs::read(client, &name).await.unwrap_or_default();
-            output::note(&output::indented(&logs::last(&log, LOG_LINES_SHOWN).join("\n")));
+            let name = output::name(server);
+            let log = client.logs(&name).await.unwrap_or_default();
+            output::note(&output::indented(&output::last(&log, LOG_LINES_SHOWN).join("\n")));
             failed.push(name);
         }
     }

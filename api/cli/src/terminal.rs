@@ -4,10 +4,10 @@ use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use console::Term;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::output;
-use mcplane_gateway::escape::escape_invisible;
+use crate::output::{self, escape_invisible};
 
 /// What is over sooner than this shows no progress.
 const QUIET_PERIOD: Duration = Duration::from_millis(700);
@@ -28,6 +28,17 @@ pub fn ask(question: &str) -> Result<String> {
     let mut answer = String::new();
     stdin().read_line(&mut answer).context("cannot read the answer")?;
     Ok(answer.trim().into())
+}
+
+/// From the keyboard with no echo, or else all of standard input.
+pub fn read_secret(what: &str) -> Result<String> {
+    let secret = match stdin().is_terminal() {
+        true => Term::stderr()
+            .write_str(&format!("{}: ", escape_invisible(what)))
+            .and_then(|()| Term::stderr().read_secure_line()),
+        false => std::io::read_to_string(stdin()),
+    };
+    Ok(secret.context("cannot read the secret")?.trim().to_owned())
 }
 
 /// Fails unless the person says yes, now or beforehand with `--yes`.

@@ -1,18 +1,10 @@
 //! The edits of `mcplane lock`. The first line names the tools, and the rest is the manifest.
 #![cfg_attr(feature = "engine", no_main)]
 
-#[path = "../../../api/cli/src/lock/edit.rs"]
-mod edit;
-#[path = "../../../api/cli/src/lock/outline.rs"]
-mod outline;
-#[path = "../../../api/cli/src/output/yaml.rs"]
-mod yaml;
-use crate::yaml as output;
-
+use mcplane_cli::commands::lock::edit::with_pinning;
+use mcplane_cli::commands::lock::outline;
 use mcplane_crds::server::Pinning;
 use mcplane_crds::{McpServer, Resource, digest, manifest};
-
-use self::edit::with_pinning;
 
 mcplane_fuzz::target!(|bytes| check(&String::from_utf8_lossy(bytes)));
 

@@ -1,5 +1,6 @@
 //! All that the client commands print. Nothing gets past here that could command a terminal.
 
+mod document;
 mod yaml;
 
 use std::io::{self, ErrorKind, Write};
@@ -8,13 +9,14 @@ use anyhow::{Context, Result};
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
 use jiff::Timestamp;
+pub use mcplane_gateway::escape::escape_invisible;
+use mcplane_gateway::escape::escape_invisible_in_line;
+use mcplane_gateway::toolset::clip;
 use mcplane_mcp::json;
 use serde_json::Value;
 
+pub use self::document::Json;
 pub use self::yaml::as_yaml;
-use super::client::Json;
-use mcplane_gateway::escape::{escape_invisible, escape_invisible_in_line};
-use mcplane_gateway::toolset::clip;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -111,6 +113,10 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+pub fn last(lines: &[String], count: usize) -> &[String] {
+    &lines[lines.len().saturating_sub(count)..]
+}
+
 pub fn indented(text: &str) -> String {
     text.lines().map(|line| format!("  {line}\n")).collect()
 }
@@ -125,6 +131,11 @@ pub fn text(value: &Value) -> String {
         Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
         other => other.to_string(),
     }
+}
+
+/// The id of an item, or the name of a resource.
+pub fn name(item: &Value) -> String {
+    text(item.get("id").unwrap_or(&item["metadata"]["name"]))
 }
 
 pub fn items(value: &Value) -> &[Value] {

@@ -2,7 +2,7 @@
 
 use mcplane_mcp::json::{self, MAX_DEPTH, Object};
 
-use mcplane_gateway::escape::escape_invisible;
+use super::escape_invisible;
 
 /// Words that YAML 1.1 or a lenient reader takes for something else than text.
 const RESERVED: [&str; 12] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];

@@ -1,14 +1,10 @@
 //! What a person types for a call, and is shown of one.
 
-#[path = "../../../../api/cli/src/call/arguments.rs"]
-mod arguments;
-#[path = "../../../../api/cli/src/output/yaml.rs"]
-mod yaml;
-
+use mcplane_cli::commands::call::arguments::Given;
+use mcplane_cli::output::as_yaml;
 use mcplane_mcp::json;
 use serde_json::Value;
 
-use self::arguments::Given;
 use crate::{escape, schema};
 
 pub fn arguments(schema: &str, lines: &str) {
@@ -40,7 +36,7 @@ pub fn shown(json: &str) {
 
     // The two parsers round long numbers differently, and the YAML one has a lower limit on depth.
     if json::check(json).is_ok() && !has_fraction(&value) && compact.matches(['[', '{']).count() < 30 {
-        let yaml = yaml::as_yaml(&compact);
+        let yaml = as_yaml(&compact);
         assert!(yaml.lines().all(is_plain));
         assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), value, "{yaml}");
     }

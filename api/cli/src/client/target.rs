@@ -1,0 +1,125 @@
+//! Which instance a command talks to, and with whose token.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use mcplane_plan::keys::{ADMIN_TOKEN, AGENT_TOKEN};
+use secrecy::{ExposeSecret, SecretString};
+use url::Url;
+
+use crate::local::data_dir;
+use crate::terminal;
+
+// Clap would quote a value that it refuses, so these are checked afterwards.
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Instance")]
+pub struct Whereabouts {
+    /// The instance's URL. [default: that of the instance which runs in the data directory]
+    #[arg(long, env = "MCPLANE_URL", hide_env_values = true, global = true)]
+    url: Option<String>,
+    /// The bearer token. [default: the local admin's at a terminal, the local agent's elsewhere]
+    #[arg(long, env = "MCPLANE_TOKEN", hide_env_values = true, global = true, allow_hyphen_values = true)]
+    token: Option<SecretString>,
+    /// The data directory of a local instance. [default: ~/.local/share/mcplane]
+    #[arg(long, env = "MCPLANE_DATA_DIR", value_name = "DIR", global = true)]
+    data_dir: Option<PathBuf>,
+}
+
+pub struct Target {
+    pub url: Url,
+    pub token: SecretString,
+    /// Whether the URL is the one that a local instance has announced.
+    pub is_local: bool,
+    /// Whether the token is the local agent's, taken for want of a terminal.
+    pub is_fallback: bool,
+}
+
+impl Whereabouts {
+    /// For an instance that is not the local one and has been given no token: its URL, and where its login is kept.
+    pub fn needs_login(&self) -> Result<Option<(Url, PathBuf)>> {
+        let Some(url) = self.url.as_deref().filter(|_| self.token.is_none()) else { return Ok(None) };
+        let (url, directory) = (parse_url(url)?, data_dir::locate(self.data_dir.clone())?);
+        let local = data_dir::announced(&directory)?.as_deref().map(parse_url).transpose()?;
+        let file =
+            directory.join(data_dir::LOGINS_DIR).join(&mcplane_crds::digest(&url.as_str().trim_end_matches('/'))[..32]);
+        Ok(local.is_none_or(|local| !names(&url, &local)).then_some((url, file)))
+    }
+
+    pub fn url(&self) -> Result<Option<Url>> {
+        self.url.as_deref().map(parse_url).transpose()
+    }
+
+    pub fn directory(&self) -> Result<PathBuf> {
+        data_dir::locate(self.data_dir.clone())
+    }
+
+    pub fn resolve(&self) -> Result<Target> {
+        self.choose(terminal::is_attended())
+    }
+
+    /// Never a person's login, or the local admin's token.
+    pub fn for_agent(&self, token_file: Option<&Path>) -> Result<Target> {
+        let token = token_file.map(read_token).transpose()?.or_else(|| self.token.clone());
+        Self { token, ..self.clone() }.choose(false)
+    }
+
+    fn choose(&self, is_person: bool) -> Result<Target> {
+        if let Some((url, file)) = self.needs_login()?.filter(|(_, file)| is_person && file.exists()) {
+            return Ok(Target { url, token: read_token(&file)?, is_local: false, is_fallback: false });
+        }
+        let given = self.url()?;
+        let token = self.token.as_ref().map(|token| check_token(token.expose_secret(), "--token or MCPLANE_TOKEN"));
+        let token = token.transpose()?;
+        if let (Some(url), Some(token)) = (&given, &token) {
+            return Ok(Target { url: url.clone(), token: token.clone(), is_local: false, is_fallback: false });
+        }
+        let directory = self.directory()?;
+        let local = data_dir::announced(&directory)?.as_deref().map(parse_url).transpose()?;
+        let url = match (given, local) {
+            (None, Some(local)) => local,
+            (Some(given), Some(local)) if names(&given, &local) => local,
+            (Some(given), _) => bail!(
+                "{given} is not an instance that runs in {}, so it needs a token: give --token or MCPLANE_TOKEN, \
+                 or at a terminal run `mcplane login`",
+                directory.display()
+            ),
+            (None, None) => bail!(
+                "no instance is running in {}; start one with `mcplane serve`, or give --data-dir or --url",
+                directory.display()
+            ),
+        };
+        let is_fallback = token.is_none() && !is_person;
+        let file = directory.join(if is_fallback { AGENT_TOKEN } else { ADMIN_TOKEN });
+        Ok(Target { url, token: token.map_or_else(|| read_token(&file), Ok)?, is_local: true, is_fallback })
+    }
+}
+
+fn parse_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.context("--url or MCPLANE_URL must be an http or https URL, such as http://127.0.0.1:7400")?;
+    ensure!(
+        url.username().is_empty() && url.password().is_none() && url.query().is_none() && url.fragment().is_none(),
+        "--url or MCPLANE_URL must have no credentials, query or fragment; a token goes in --token or MCPLANE_TOKEN"
+    );
+    Ok(url)
+}
+
+/// Whether a URL means the local instance. Even then it is the announced one that is dialled.
+fn names(given: &Url, local: &Url) -> bool {
+    let spell = |url: &Url| url.as_str().replacen("://localhost:", "://127.0.0.1:", 1);
+    spell(given) == spell(local)
+}
+
+fn read_token(file: &Path) -> Result<SecretString> {
+    let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    check_token(&text, &file.display().to_string())
+}
+
+/// An empty token is a script's mistake, and must not turn into the admin's.
+fn check_token(text: &str, source: &str) -> Result<SecretString> {
+    let token = text.trim_start_matches('\u{feff}').trim();
+    ensure!(!token.is_empty(), "the token in {source} is empty");
+    ensure!(token.bytes().all(|byte| byte.is_ascii_graphic()), "the token in {source} must be one word of ASCII");
+    Ok(token.into())
+}

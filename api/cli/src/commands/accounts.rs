@@ -1,0 +1,78 @@
+//! `mcplane account`.
+
+use anyhow::Result;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::Options;
+use crate::output::{self, Column, Json, text, time};
+use crate::terminal;
+
+const COLUMNS: &[Column] = &[
+    ("SERVER", |account| text(&account["server"])),
+    ("SUBJECT", holder),
+    ("KIND", |account| text(&account["kind"])),
+    ("SINCE", |account| account.get("since").map_or("not yet".into(), time)),
+    ("DESTINATION", |account| text(&account["destination"])),
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the servers that take a login or a key, and who has given one.
+    List,
+    /// Get the link at which you log in to a server. If it takes a key, that is asked for or read from standard input.
+    Add { server: String },
+    /// Forget a login or a key.
+    Remove {
+        server: String,
+        /// For admins: someone else's.
+        #[arg(long)]
+        subject: Option<String>,
+    },
+}
+
+fn holder(account: &Value) -> String {
+    account.get("subject").map_or("(everyone)".into(), text)
+}
+
+pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<()> {
+    let client = options.client()?;
+    match action {
+        Action::List => {
+            options.output.list(client.get(&["accounts"]).all().await?, COLUMNS, "No server takes a login or a key.")
+        }
+        Action::Add { server } => {
+            let path = ["accounts", &server];
+            let shown = client.get(&path).send().await?;
+            let account = shown.value();
+            if account["kind"] != "key" {
+                let who = if account.get("subject").is_some() {
+                    "Open this"
+                } else {
+                    "Everyone shares this login, so an admin has to open this"
+                };
+                output::note(&format!("{who} in a browser. If it asks to sign in to mcplane, run `mcplane login`."));
+                return options.output.show(&shown, |account| text(&account["url"]));
+            }
+            let facts = [("The key goes to", "destination"), ("Which key", "description")];
+            output::note(&output::facts(facts.map(|(name, field)| (name, text(&account[field])))));
+            let body = json!({"key": terminal::read_secret("Key")?, "identity": account["identity"]});
+            let saved = client.request(Method::PUT, &path).json(&body).send().await?;
+            options.output.show(&saved, |_| format!("Your key for {server} is saved."))
+        }
+        Action::Remove { server, subject } => {
+            let query = Vec::from_iter(subject.map(|subject| ("subject", subject)));
+            client.delete(&["accounts", &server]).with(|request| request.query(&query)).send().await?;
+            let done = Json::of(&json!({"server": server, "removed": true}));
+            options
+                .output
+                .show(&done, |_| format!("mcplane has forgotten it. To end it at {server} too, revoke it there."))
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! `mcplane audit`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Options;
+use crate::client::Client;
+use crate::output::{self, Column, Format, Json, escape_invisible, text, time};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const COLUMNS: &[Column] = &[
+    ("TIME", |entry| time(&entry["time"])),
+    ("EVENT", |entry| text(&entry["event"])),
+    ("SUBJECT", |entry| text(&entry["subject"])),
+    ("WHAT", what),
+    ("DECISION", |entry| text(&entry["decision"])),
+    ("REASON", |entry| text(&entry["reason"])),
+    ("OUTCOME", |entry| text(&entry["outcome"])),
+];
+/// Of the columns while following, where later rows cannot be measured.
+const WIDTHS: [usize; COLUMNS.len()] = [20, 8, 12, 32, 8, 20, 0];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    filter: Filter,
+    /// How many of the latest entries to print.
+    #[arg(short = 'n', long, default_value_t = 50)]
+    limit: usize,
+    /// Go on printing new entries. With -o json, each is one line.
+    #[arg(short, long, conflicts_with = "until")]
+    follow: bool,
+    /// Print every entry that matches, oldest first, as JSON lines.
+    #[arg(long, conflicts_with_all = ["follow", "limit"])]
+    export: bool,
+}
+
+#[derive(clap::Args, Serialize)]
+struct Filter {
+    /// Only this kind of entry.
+    #[arg(long, value_parser = ["call", "approval", "config"])]
+    event: Option<String>,
+    /// Only this subject's.
+    #[arg(long)]
+    subject: Option<String>,
+    /// Only in this conversation.
+    #[arg(long, value_name = "ID")]
+    conversation: Option<String>,
+    /// Only on this server.
+    #[arg(long)]
+    server: Option<String>,
+    /// Only for this tool, by the server's own name for it.
+    #[arg(long)]
+    tool: Option<String>,
+    /// Only with this decision.
+    #[arg(long, value_parser = ["allow", "deny", "ask"])]
+    decision: Option<String>,
+    /// Only from then on: how long ago (2h), a UTC date (2027-01-31) or a time (2027-01-31T09:00:00Z).
+    #[arg(long, value_parser = moment, value_name = "TIME")]
+    since: Option<Timestamp>,
+    /// Only up to then.
+    #[arg(long, value_parser = moment, value_name = "TIME")]
+    until: Option<Timestamp>,
+}
+
+pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
+    let day = || Some(jiff::civil::Date::strptime("%F", text).ok()?.to_zoned(TimeZone::UTC).ok()?.timestamp());
+    text.parse().ok().or_else(day).or_else(ago).ok_or("must be like 2h, 2027-01-31 or 2027-01-31T09:00:00Z")
+}
+
+fn what(entry: &Value) -> String {
+    let parts = [text(&entry["server"]), text(&entry["tool"])];
+    entry.get("resource").map_or_else(|| parts.join(" ").trim().to_owned(), text)
+}
+
+fn row(cells: impl Iterator<Item = String>) -> String {
+    let padded = cells.zip(WIDTHS).map(|(cell, width)| format!("{:width$}  ", escape_invisible(&cell)));
+    padded.collect::<String>().trim_end().to_owned()
+}
+
+pub async fn run(Arguments { filter, limit, follow, export }: Arguments, options: &Options) -> Result<()> {
+    let client = options.client()?;
+    if export {
+        ensure!(options.output != Format::Yaml, "an export is always JSON lines");
+        return self::export(&client, &filter).await;
+    }
+    let list = || client.get(&["audit"]).query(&filter);
+    // At least one, which says where following begins.
+    let mut entries = list().query(&[("limit", limit.clamp(1, 1000))]).first(limit.max(1)).await?;
+    let id = |entry: &Json| entry.value()["id"].as_i64();
+    let mut after = entries.first().and_then(id).unwrap_or_default();
+    entries.truncate(limit);
+    entries.reverse();
+    if !follow {
+        return options.output.list(entries, COLUMNS, "There are no such entries.");
+    }
+    if options.output == Format::Table {
+        output::say(&row(COLUMNS.iter().map(|(heading, _)| heading.to_string())))?;
+    }
+    loop {
+        for entry in &entries {
+            options.output.entry(entry, |entry| row(COLUMNS.iter().map(|(_, cell)| cell(entry))))?;
+        }
+        // The stored trail and not `/v1/events`, which has gaps and carries only one replica's entries.
+        tokio::time::sleep(POLL_INTERVAL).await;
+        entries = list().query(&[("after", after), ("limit", 1000)]).first(10_000).await?;
+        after = entries.last().and_then(id).unwrap_or(after);
+    }
+}
+
+async fn export(client: &Client, filter: &Filter) -> Result<()> {
+    let (mut response, mut unwritten) =
+        (client.get(&["audit", "export"]).query(filter).patient().open().await?, vec![]);
+    while let Some(chunk) = response.chunk().await.context("the export broke off, and is not whole")? {
+        unwritten.extend_from_slice(&chunk);
+        let whole_lines = unwritten.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+        output::say(&String::from_utf8_lossy(unwritten.drain(..whole_lines).as_slice()))?;
+    }
+    ensure!(unwritten.is_empty(), "the export broke off, and is not whole");
+    Ok(())
+}

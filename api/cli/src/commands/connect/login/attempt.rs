@@ -1,0 +1,89 @@
+//! One login through the user's browser: discovery, registration, and an authorization code with PKCE.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rmcp::transport::auth::{
+    AuthorizationManager, AuthorizationMetadataSource, AuthorizationRequest, AuthorizationSession,
+};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use url::Url;
+
+use super::store::Store;
+use super::{Login, Settings};
+use crate::loopback::Loopback;
+use crate::output;
+
+/// Clients give up on a request after a minute, and the link has to reach them before that.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(45);
+
+pub struct Attempt {
+    pub link: Url,
+    /// Until then the user is likely to be logging in, so requests wait.
+    pub wait_until: Instant,
+    pub task: JoinHandle<Result<()>>,
+}
+
+impl Login {
+    /// Finds the provider, and fails if there is no way to log in there.
+    pub async fn discover(&self) -> Result<AuthorizationManager> {
+        // A company's provider is often on its own network.
+        let mut manager = AuthorizationManager::new_allowing_private_addresses(self.resource.clone()).await?;
+        let found = manager.resolve_metadata().await.context("cannot find out where to log in")?;
+        ensure!(
+            found.source == AuthorizationMetadataSource::ProtectedResourceMetadata,
+            "{} names no identity provider, so it needs a token: give --token-file or MCPLANE_TOKEN",
+            self.gateway
+        );
+        ensure!(
+            self.settings.client_id.is_some() || found.metadata.registration_endpoint.is_some(),
+            "the identity provider does not let clients register: ask an admin for a --client-id"
+        );
+        manager.set_metadata(found.metadata.clone());
+        manager.set_credential_store(Store { file: self.file.clone(), provider: found.metadata });
+        Ok(manager)
+    }
+}
+
+impl Attempt {
+    pub async fn begin(login: &Login) -> Result<Self> {
+        let (manager, Settings { client_id, callback_port, .. }) = (login.discover().await?, &login.settings);
+        let (loopback, scopes) =
+            (Loopback::listen(callback_port.unwrap_or(0)).await?, manager.select_initial_scopes(&["openid"]).await);
+        let request = AuthorizationRequest::new(format!("http://127.0.0.1:{}/", loopback.port));
+        let request = request.with_client_name("mcplane connect").with_scopes(&scopes);
+        let request = client_id.iter().fold(request, AuthorizationRequest::with_preregistered_client);
+        let session = AuthorizationSession::new(manager, request).await.map_err(|(_, error)| error)?;
+        let mut link = Url::parse(session.get_authorization_url())?;
+        ensure!(matches!(link.scheme(), "http" | "https"), "the identity provider's login page is not a web page");
+        // Without it, OpenID Connect has a provider ignore the scope.
+        if scopes.iter().any(|scope| scope == "offline_access") {
+            link.query_pairs_mut().append_pair("prompt", "consent");
+        }
+
+        let state = link.query_pairs().find(|(key, _)| key == "state").context("the login has no state")?.1;
+        let (state, file) = (state.into_owned(), login.file.clone());
+        let task = tokio::spawn(async move {
+            let arrival = loopback.receive(move |given| given.get("state") == Some(&state)).await?;
+            let given = |key: &str| arrival.get(key).map(String::as_str);
+            let (Some(code), Some(state)) = (given("code"), given("state")) else {
+                bail!("the identity provider did not log you in ({})", given("error").unwrap_or("no code"))
+            };
+            let _turn = file.lock().await?;
+            session.handle_callback_with_issuer(code, state, given("iss")).await?;
+            Ok(())
+        });
+        output::note(&format!("To log in, open this page in a browser on this computer:\n\n  {link}\n"));
+        let patience = if show(&link).is_ok() { REQUEST_PATIENCE } else { Duration::ZERO };
+        Ok(Self { link, wait_until: Instant::now() + patience, task })
+    }
+}
+
+/// Detached, since a client ends a server by signalling its group.
+fn show(link: &Url) -> std::io::Result<()> {
+    match std::env::var("BROWSER").ok().filter(|browser| !browser.is_empty()) {
+        Some(browser) => open::with_detached(link.as_str(), browser),
+        None => open::that_detached(link.as_str()),
+    }
+}

@@ -1,0 +1,145 @@
+//! The login at a company's identity provider, on rmcp's OAuth client.
+//!
+//! It yields the provider's access tokens, which a gateway always takes for an agent's.
+
+mod attempt;
+mod store;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use rmcp::transport::auth::{AuthError, AuthorizationManager, OAuthHttpClient, default_oauth_http_client};
+use tokio::sync::Mutex;
+use tokio::time::timeout_at;
+use url::Url;
+
+use self::attempt::Attempt;
+use self::store::{Kept, LoginFile, Store};
+use crate::client::Whereabouts;
+use crate::local::data_dir;
+
+#[derive(clap::Args, Clone)]
+pub struct Settings {
+    /// Which login to use. Each name has one of its own.
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// A public client that the identity provider knows. [default: one that this registers]
+    #[arg(long, value_name = "ID")]
+    pub client_id: Option<String>,
+    /// The port of the redirect URI, `http://127.0.0.1:PORT/`. [default: any that is free]
+    #[arg(long, value_name = "PORT")]
+    pub callback_port: Option<u16>,
+}
+
+pub struct Login {
+    pub gateway: Url,
+    /// Stands for every MCP endpoint of the gateway.
+    resource: Url,
+    settings: Settings,
+    file: LoginFile,
+    http: Arc<dyn OAuthHttpClient>,
+    attempt: Mutex<Option<Attempt>>,
+}
+
+impl Login {
+    /// Nothing for the local instance, or where a token is given.
+    pub fn of(whereabouts: &Whereabouts, settings: &Settings) -> Result<Option<Arc<Self>>> {
+        let Some((gateway, _)) = whereabouts.needs_login()? else { return Ok(None) };
+        let mut resource = gateway.clone();
+        resource.path_segments_mut().expect("an http URL has a path").pop_if_empty().push("mcp");
+        let purpose = mcplane_crds::digest(&(resource.as_str(), &settings.profile, &settings.client_id));
+        let file =
+            LoginFile(whereabouts.directory()?.join(data_dir::CLIENTS_DIR).join(format!("{}.login", &purpose[..32])));
+        let http = Arc::new(default_oauth_http_client()?);
+        Ok(Some(Arc::new(Self {
+            gateway,
+            resource,
+            settings: settings.clone(),
+            file,
+            http,
+            attempt: Mutex::default(),
+        })))
+    }
+
+    /// An access token, if the user is logged in. It is refreshed if it is about to expire, or is the one `refused`.
+    pub async fn token(self: &Arc<Self>, refused: Option<String>) -> Result<Option<String>> {
+        // A request that is cancelled in mid-refresh must not lose the new refresh token.
+        let login = self.clone();
+        let token = tokio::spawn(async move { login.current_token(refused).await }).await?;
+        token.with_context(|| format!("cannot refresh the login. To begin anew, {}", self.advice()))
+    }
+
+    async fn current_token(&self, refused: Option<String>) -> Result<Option<String>> {
+        let _turn = self.file.lock().await?;
+        let Some(Kept { provider, credentials }) = self.file.read()? else { return Ok(None) };
+        let mut manager =
+            AuthorizationManager::new_with_oauth_http_client(self.resource.clone(), self.http.clone()).await?;
+        manager.set_metadata(provider.clone());
+        manager.set_credential_store(Store { file: self.file.clone(), provider });
+        manager.configure_client_id(&credentials.client_id)?;
+        let token = async {
+            let token = manager.get_access_token().await?;
+            if refused.as_ref() != Some(&token) {
+                return Ok(token);
+            }
+            manager.refresh_token().await?;
+            manager.get_access_token().await
+        };
+        match token.await {
+            Ok(token) => Ok(Some(token)),
+            Err(AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_)) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Begins a login if there has been none, and does not wait for it.
+    pub async fn prepare(&self) -> Result<()> {
+        if self.file.read()?.is_none() {
+            *self.attempt.lock().await = Some(Attempt::begin(self).await?);
+        }
+        Ok(())
+    }
+
+    /// The same as [`Self::token`], but a user who is not logged in is asked to, once for all requests.
+    pub async fn token_or_ask(self: &Arc<Self>, refused: Option<String>) -> Result<String> {
+        let mut current = self.attempt.lock().await;
+        if let Some(token) = self.token(refused).await? {
+            return Ok(token);
+        }
+        let attempt = match current.take().filter(|attempt| !attempt.task.is_finished()) {
+            Some(attempt) => current.insert(attempt),
+            None => current.insert(Attempt::begin(self).await?),
+        };
+        let Ok(outcome) = timeout_at(attempt.wait_until, &mut attempt.task).await else {
+            bail!("the user has to log in at {} or {}", attempt.link, self.advice())
+        };
+        *current = None;
+        outcome??;
+        self.token(None).await?.context("the login has ended already")
+    }
+
+    /// Replaces the login, however long the user takes.
+    pub async fn renew(&self) -> Result<()> {
+        Attempt::begin(self).await?.task.await?
+    }
+
+    /// What a user whose client shows no browser can do.
+    pub fn advice(&self) -> String {
+        let directory = self.file.0.ancestors().nth(2).unwrap_or(&self.file.0).display().to_string();
+        let command = ["mcplane", "connect", "--login", "--url", self.gateway.as_str(), "--data-dir", &directory];
+        let words = command.into_iter().map(String::from).chain(self.settings.words());
+        format!("run `{}`", shell_words::join(words))
+    }
+}
+
+impl Settings {
+    /// As they are given on a command line.
+    pub fn words(&self) -> impl Iterator<Item = String> + use<> {
+        let port = self.callback_port.map(|port| port.to_string());
+        super::flags([
+            ("--profile", self.profile.clone()),
+            ("--client-id", self.client_id.clone()),
+            ("--callback-port", port),
+        ])
+    }
+}

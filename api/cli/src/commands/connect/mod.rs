@@ -1,0 +1,57 @@
+//! `mcplane connect`: a stdio MCP server in front of a gateway, for clients that only spawn commands.
+//!
+//! [`relay`] carries messages between the client and the [`uplink`], which finds the gateway or has [`local`] start it.
+//! A company's gateway is reached with a [`login`].
+
+mod autostart;
+mod config;
+mod gateway;
+mod login;
+mod relay;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use self::login::Login;
+use super::Options;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Serve only this toolset.
+    #[arg(long)]
+    toolset: Option<String>,
+    /// How tools are named. Most clients add a prefix of their own, which leaves no room for the full names.
+    #[arg(long, value_parser = ["short", "full"], default_value = "short")]
+    names: String,
+    /// A file that holds an agent's token. [default: the local agent's, or for another instance a login]
+    #[arg(long, value_name = "FILE", conflicts_with = "print")]
+    token_file: Option<PathBuf>,
+    /// Issue a token for this client, print its configuration, and end.
+    #[arg(long, value_name = "CLIENT")]
+    print: Option<config::App>,
+    /// Log in at the identity provider of the instance that --url names, and end.
+    #[arg(long, conflicts_with_all = ["print", "token_file"])]
+    login: bool,
+    #[command(flatten)]
+    settings: login::Settings,
+}
+
+pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
+    match arguments.print {
+        Some(app) => config::print(app, &arguments, options).await,
+        None if arguments.login => {
+            let login = Login::of(&options.whereabouts, &arguments.settings)?;
+            let login = login.context("--login needs the --url of another instance, and no token")?;
+            login.renew().await?;
+            output::say(&format!("`mcplane connect` is logged in to {}.", login.gateway))
+        }
+        None => relay::run(gateway::Uplink::open(arguments, options.whereabouts.clone()).await?).await,
+    }
+}
+
+/// The words for those of the options that have a value.
+fn flags<const N: usize>(options: [(&'static str, Option<String>); N]) -> impl Iterator<Item = String> {
+    options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten()
+}

@@ -1,0 +1,194 @@
+//! Messages between standard input and output and the gateway, in either era. They pass as text, unchanged.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, Method};
+use mcplane_mcp::headers::{self, Mirrored};
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Message, code, meta};
+use mcplane_mcp::transport::events;
+use mcplane_mcp::transport::lines::{Line, lines};
+use mcplane_mcp::{MAX_MESSAGE_BYTES, Version};
+use reqwest::Response;
+use serde_json::json;
+use tokio::io::{AsyncWriteExt, Stdout};
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::gateway::Uplink;
+use crate::output;
+
+const RECONNECT_GAP: Duration = Duration::from_secs(1);
+/// How long requests under way get to finish once the input has ended.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Messages = BoxStream<'static, Result<String>>;
+
+struct Relay {
+    uplink: Uplink,
+    output: Mutex<Stdout>,
+}
+
+pub async fn run(uplink: Uplink) -> Result<()> {
+    let relay = Arc::new(Relay { uplink, output: Mutex::new(tokio::io::stdout()) });
+    let mut input = std::pin::pin!(lines(tokio::io::stdin(), MAX_MESSAGE_BYTES));
+    let (mut requests, mut listener, mut open) = (JoinSet::new(), JoinSet::new(), HashMap::new());
+    while let Some(line) = input.next().await {
+        let Line::Whole(line) = line else {
+            let error = rpc::error(code::INVALID_REQUEST, "The message is too large.");
+            relay.emit(rpc::response("null", &Err(error))).await;
+            continue;
+        };
+        let text = line.trim_start_matches('\u{feff}').trim();
+        while requests.try_join_next().is_some() {}
+        open.retain(|_, (task, _): &mut (tokio::task::AbortHandle, bool)| !task.is_finished());
+        match Message::parse(text) {
+            _ if text.is_empty() => {}
+            Some(Message::Request { id, method, .. }) if method == "initialize" => {
+                let answer = async { relay.read(relay.uplink.initialize(text).await?).await };
+                relay.pass_on(Some(id), answer.await).await;
+                if listener.is_empty() && relay.uplink.has_session() {
+                    listener.spawn(relay.clone().listen());
+                }
+            }
+            Some(Message::Request { id, method, params }) => {
+                let headers = modern_headers(&method, &Object::of(params));
+                let is_modern = !headers.is_empty();
+                let task = requests.spawn(relay.clone().request(Some(id.to_owned()), headers, text.to_owned()));
+                open.insert(id.to_owned(), (task, is_modern));
+            }
+            Some(Message::Notification { method, params }) if method == "notifications/cancelled" => {
+                // The modern era cancels by closing the request.
+                let cancelled = Object::of(params).get("requestId").and_then(|id| open.remove(id));
+                if !cancelled.as_ref().is_some_and(|(_, is_modern)| *is_modern) {
+                    relay.clone().request(None, HeaderMap::new(), text.to_owned()).await;
+                }
+                cancelled.into_iter().for_each(|(task, _)| task.abort());
+            }
+            // The gateway answers what is not a message, and a batch.
+            _ => drop(requests.spawn(relay.clone().request(None, HeaderMap::new(), text.to_owned()))),
+        }
+    }
+    let _ = timeout(DRAIN_TIMEOUT, requests.join_all()).await;
+    if relay.uplink.has_session() {
+        let _ = timeout(RECONNECT_GAP, relay.uplink.send(Method::DELETE)).await;
+    }
+    Ok(())
+}
+
+/// What HTTP repeats of a modern request. Nothing for a legacy one.
+fn modern_headers(method: &str, params: &Object) -> HeaderMap {
+    let fields = params.object("_meta");
+    let version = fields.text(meta::VERSION).filter(|version| Version::parse(version).is_none_or(Version::is_modern));
+    let Some(version) = version else { return HeaderMap::new() };
+    let name = headers::name_of(method, params).map(|name| (headers::NAME, name));
+    let repeated = [(headers::VERSION, version), (headers::METHOD, method.into())].into_iter().chain(name);
+    repeated.map(|(header, text)| (header, headers::encode(&text))).collect()
+}
+
+impl Relay {
+    /// If the client has gone, the input ends too.
+    async fn emit(&self, message: String) {
+        let mut output = self.output.lock().await;
+        let _ = output.write_all((json::one_line(message) + "\n").as_bytes()).await;
+        let _ = output.flush().await;
+    }
+
+    async fn read(&self, response: Response) -> Result<Messages> {
+        let media = response.headers().get(CONTENT_TYPE).and_then(|media| media.to_str().ok()).unwrap_or_default();
+        if media.starts_with("text/event-stream") {
+            let events = events::events(response).map_err(|failure| anyhow::anyhow!("{failure}"));
+            return Ok(events.try_filter_map(async |event| Ok(events::message(event))).boxed());
+        }
+        if !media.starts_with("application/json") && !response.status().is_success() {
+            return Err(self.uplink.refusal(response).await);
+        }
+        let body = response.text().await.context("the gateway's answer was cut off")?;
+        Ok(stream::iter((!body.is_empty()).then_some(Ok(body))).boxed())
+    }
+
+    async fn request(self: Arc<Self>, id: Option<String>, mut headers: HeaderMap, text: String) {
+        let answer = async {
+            let mut messages = self.read(self.uplink.post(&headers, &text).await?).await?;
+            let Some(first) = messages.try_next().await? else { return Ok(messages) };
+            let is_mismatch = first.len() < 1000
+                && matches!(Message::parse(&first), Some(Message::Response { reply: Err(error), .. }) if rpc::code_of(error) == code::HEADER_MISMATCH);
+            if !is_mismatch {
+                return Ok(stream::iter([Ok(first)]).chain(messages).boxed());
+            }
+            // The call was not made. Stdio has no headers, so those that the tool wants are ours to add.
+            headers.extend(self.mirrored(&text).await?);
+            self.read(self.uplink.post(&headers, &text).await?).await
+        };
+        let answer = answer.await;
+        self.pass_on(id.as_deref(), answer).await;
+    }
+
+    /// The `Mcp-Param-*` headers of a tool call.
+    async fn mirrored(&self, call: &str) -> Result<HeaderMap> {
+        let message = Object::of(Some(call));
+        let params = message.object("params");
+        let asking = json!({"_meta": {meta::VERSION: Version::MODERN.as_str(), meta::CAPABILITIES: {}}}).to_string();
+        let headers = modern_headers("tools/list", &Object::of(Some(&asking)));
+        let listed = self.uplink.post(&headers, &rpc::request(0, "tools/list", &asking)).await?.text().await?;
+        let listed = Object::of(Some(&listed));
+        let result = listed.object("result");
+        let mut tools = result.items("tools").filter_map(Object::parse);
+        let tool = tools.find(|tool| tool.text("name") == params.text("name")).unwrap_or_default();
+        let schema = serde_json::from_str(tool.get("inputSchema").unwrap_or("{}"))?;
+        Ok(Mirrored::of(&schema).unwrap_or_default().headers(params.get("arguments").unwrap_or("{}")))
+    }
+
+    /// A request gets an answer whatever happens, so that its client does not wait for ever.
+    async fn pass_on(&self, id: Option<&str>, answer: Result<Messages>) {
+        let passed = async {
+            let (mut messages, mut is_answered) = (answer?, false);
+            while let Some(message) = messages.try_next().await? {
+                let parsed = Message::parse(&message);
+                let is_mcp = parsed.is_some()
+                    || rpc::batch(&message).is_some()
+                    || Object::of(Some(&message)).get("jsonrpc").is_some();
+                ensure!(is_mcp, "the answer is not an MCP message; check the URL");
+                is_answered |= matches!(parsed, Some(Message::Response { .. }));
+                self.emit(message).await;
+                if is_answered {
+                    break;
+                }
+            }
+            ensure!(
+                is_answered || id.is_none(),
+                "the gateway ended the request with no answer. It may have taken effect"
+            );
+            Ok(())
+        };
+        if let Err(error) = passed.await {
+            output::note(&format!("error: {error:#}"));
+            if let Some(id) = id {
+                self.emit(rpc::response(id, &Err(rpc::error(code::INTERNAL, format!("mcplane: {error:#}"))))).await;
+            }
+        }
+    }
+
+    /// A legacy session's notifications. This starts no instance: one that was stopped stays so until the next request.
+    async fn listen(self: Arc<Self>) {
+        let mut has_missed = false;
+        loop {
+            let response = self.uplink.send(Method::GET).await;
+            if let Some(response) = response.ok().filter(|response| response.status().is_success()) {
+                if has_missed {
+                    self.emit(rpc::notification("notifications/tools/list_changed", "{}")).await;
+                }
+                self.pass_on(None, self.read(response).await).await;
+            }
+            has_missed = true;
+            sleep(RECONNECT_GAP).await;
+        }
+    }
+}

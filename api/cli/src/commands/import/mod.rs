@@ -1,0 +1,281 @@
+//! `mcplane import`.
+
+mod versions;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use http::Method;
+use mcplane_crds::server::SecretKeyRef;
+use mcplane_crds::{McpServerSpec, Resource};
+use mcplane_registry::import::{self, Imported, Outcome, Surroundings};
+use mcplane_registry::names;
+use mcplane_registry::recipe::Runner;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::{Options, assignments};
+use crate::client::{Client, Code, Refusal};
+use crate::files::read_text;
+use crate::output::{self, Column, Json, text};
+use crate::readiness;
+use mcplane_gateway::admin::{carry_over, invocation};
+
+/// Claude Code keeps its history in the same file as its servers.
+const MAX_FILE_BYTES: usize = 256 << 20;
+
+const COLUMNS: &[Column] = &[
+    ("SERVER", |row| text(&row["name"])),
+    ("SECRETS", |row| text(&row["secretKeys"])),
+    ("RUNS", |row| text(&row["runs"])),
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A config file of Claude Desktop, Claude Code, VS Code or Cursor, or - for standard input.
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The value of a placeholder. One like ${NAME} is otherwise taken from the environment.
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// Start the servers. Otherwise new ones are disabled, so that they can be looked over first.
+    #[arg(long)]
+    enable: bool,
+    /// Replace servers that have the same name and run something else.
+    #[arg(long)]
+    replace: bool,
+    /// Let a server that is replaced lose the stored secret with this key.
+    #[arg(long, value_name = "KEY")]
+    unset: Vec<String>,
+    /// Do not ask npm or uv for the version of a package that is not pinned. It then stays a command.
+    #[arg(long)]
+    offline: bool,
+    /// Change nothing, and need no instance. With -o yaml or -o json, print the resources, with their secrets' values.
+    #[arg(long)]
+    dry_run: bool,
+}
+
+struct Machine<'a> {
+    given: &'a BTreeMap<&'a str, &'a str>,
+    /// The placeholders that have been met.
+    asked: &'a RefCell<BTreeSet<String>>,
+    file: &'a Path,
+    offline: bool,
+}
+
+impl Surroundings for Machine<'_> {
+    fn given(&self, name: &str) -> Option<String> {
+        self.asked.borrow_mut().insert(name.into());
+        self.given.get(name).map(|value| value.to_string())
+    }
+
+    fn environment(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok()
+    }
+
+    fn folder(&self) -> Option<String> {
+        let directory = std::path::absolute(self.file).ok().filter(|_| self.file != "-")?.parent()?.to_owned();
+        let is_editors = directory.ends_with(".vscode") || directory.ends_with(".cursor");
+        Some(if is_editors { directory.parent()? } else { &directory }.to_str()?.into())
+    }
+
+    fn project(&self) -> Option<String> {
+        let folder = self.folder().filter(|folder| Some(folder) != self.environment("HOME").as_ref())?;
+        let file = std::path::absolute(self.file).ok()?;
+        (file.ends_with(".mcp.json") || file.parent() != Some(Path::new(&folder))).then_some(folder)
+    }
+
+    fn resolve(&self, runner: Runner, package: &str, wanted: &str) -> Option<String> {
+        (!self.offline).then(|| versions::resolve(runner, package, wanted))?
+    }
+}
+
+fn read(path: &Path) -> Result<String> {
+    let file: Box<dyn io::Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(fs::File::open(path)?) };
+    read_text(file, MAX_FILE_BYTES)
+}
+
+fn convert(arguments: &Arguments) -> Result<Vec<Outcome>> {
+    let given: BTreeMap<_, _> = assignments(&arguments.set)?.into_iter().collect();
+    let (mut taken, mut outcomes, mut texts) = (BTreeSet::new(), Vec::new(), String::new());
+    let asked = RefCell::default();
+    for file in &arguments.files {
+        let machine = Machine { given: &given, asked: &asked, file, offline: arguments.offline };
+        let text = read(file).with_context(|| file.display().to_string())?;
+        outcomes.extend(import::read(&text, &machine, &mut taken).with_context(|| file.display().to_string())?);
+        texts += &text;
+    }
+    ensure!(!outcomes.is_empty(), "there are no servers to import");
+    // An entry that is skipped may have placeholders that were never reached.
+    let has_skips = outcomes.iter().any(|outcome| outcome.result.is_err());
+    for name in given.keys() {
+        let is_used = asked.borrow().contains(*name) || (has_skips && texts.contains(name));
+        ensure!(is_used, "--set {name}: no placeholder takes this value");
+    }
+    Ok(outcomes)
+}
+
+pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
+    let outcomes = convert(&arguments)?;
+    let client = (!arguments.dry_run).then(|| options.client()).transpose()?;
+    let (mut imported, mut has_new, total) = (Vec::<Imported>::new(), false, outcomes.len());
+    for Outcome { name, result } in outcomes {
+        let stored = match (result, &client) {
+            (Ok(entry), Some(client)) => {
+                let stored = store(client, &entry, &arguments).await.with_context(|| {
+                    let done: Vec<_> = imported.iter().map(|entry| entry.server.name()).collect();
+                    let done = if done.is_empty() { "nothing".into() } else { done.join(", ") };
+                    format!("stopped at {name:?}, having imported {done}")
+                })?;
+                has_new |= stored == Ok(Stored::New);
+                stored.map(|_| entry)
+            }
+            (result, _) => result,
+        };
+        match stored {
+            Ok(mut entry) => {
+                entry.notes.iter().for_each(|note| output::note(&format!("{}: {note}", entry.server.name())));
+                entry.server.spec.enabled &= arguments.enable;
+                imported.push(entry);
+            }
+            Err(cause) => output::note(&format!("Skipped {name:?}: {}.", cause.trim_end_matches('.'))),
+        }
+    }
+    let rows: Vec<_> = imported.iter().map(row).collect();
+    let document = if arguments.dry_run { manifests(&imported) } else { json!({"items": rows, "total": rows.len()}) };
+    options.output.show(&Json::of(&document), |_| output::table(COLUMNS, &rows))?;
+    if imported.is_empty() {
+        bail!("nothing could be imported");
+    }
+    let Some(client) = client else { return Ok(()) };
+    let next = if arguments.enable || !has_new {
+        ""
+    } else {
+        " New ones are disabled: start one with `mcplane enable SERVER`."
+    };
+    output::note(&format!("Imported {} of {total}.{next}", imported.len()));
+    let started: Vec<_> =
+        imported.iter().filter(|entry| entry.server.spec.enabled).map(|entry| entry.server.name()).collect();
+    readiness::until_ready(&client, &started, None).await
+}
+
+fn row(Imported { server, secret, .. }: &Imported) -> Value {
+    let keys: Vec<_> = secret.iter().flat_map(|secret| secret.values.keys()).collect();
+    json!({"name": server.name(), "runs": invocation(&server.spec), "secretKeys": keys})
+}
+
+fn manifests(imported: &[Imported]) -> Value {
+    let resources = imported.iter().flat_map(|Imported { server, secret, .. }| {
+        let secret = secret.iter().map(|secret| {
+            let mut readable = Resource::Secret(secret.clone().into()).expose();
+            readable.as_object_mut().expect("a Secret is an object").remove("data");
+            readable["stringData"] = values(secret);
+            readable
+        });
+        secret.chain([json!(server)])
+    });
+    json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(resources)})
+}
+
+fn values(secret: &mcplane_crds::Secret) -> Value {
+    secret.values.iter().map(|(key, value)| (key, String::from_utf8_lossy(value))).collect()
+}
+
+#[derive(PartialEq)]
+enum Stored {
+    New,
+    Again,
+}
+
+/// Whether `new` is `old` with a value for a placeholder that `old` was left waiting for.
+fn completes(old: &McpServerSpec, new: &McpServerSpec, stored: &[String], set: &[String]) -> bool {
+    let runner = |spec: &McpServerSpec| {
+        let mut bare = spec.clone();
+        bare.stdio.iter_mut().for_each(|stdio| stdio.args.clear());
+        for remote in bare.remote.iter_mut() {
+            remote.url = remote.url.split(['/', '?']).take(3).collect();
+        }
+        bare.program()
+    };
+    let is_given =
+        |key: &str| set.iter().filter_map(|pair| pair.split_once('=')).any(|(name, _)| names::key(name) == key);
+    runner(old) == runner(new) && old.secret_references().any(|it| !stored.contains(&it.key) && is_given(&it.key))
+}
+
+/// What to write over the server that exists, or why it is left alone.
+fn succeed(
+    old: McpServerSpec,
+    stored: &[String],
+    entry: &Imported,
+    arguments: &Arguments,
+) -> Result<McpServerSpec, String> {
+    let (name, new) = (entry.server.name(), entry.server.spec.clone());
+    let updated = carry_over(&old, new.clone());
+    let moves = old.program() != updated.program();
+    let is_same = !moves || completes(&old, &updated, stored, &arguments.set);
+    if !is_same && !arguments.replace {
+        return Err(format!("the server {name} exists and runs something else; --replace replaces it"));
+    }
+    // A server keeps its own Secret while it stays where it is, and any other while it refers to it.
+    let is_left = |it: &SecretKeyRef| it.name != name && updated.secret_references().all(|kept| kept != it);
+    let goes = |key: &String| moves || old.secret_references().any(|it| it.key == *key && is_left(it));
+    let is_settled =
+        |key: &String| arguments.unset.contains(key) || entry.secret.iter().any(|it| it.values.contains_key(key));
+    let lost: Vec<_> = stored.iter().filter(|key| goes(key) && !is_settled(key)).map(String::as_str).collect();
+    if !lost.is_empty() {
+        return Err(format!(
+            "the server {name} would lose these stored secrets: {}. Give each again, in the file or with --set, or \
+             let it go with --unset KEY",
+            lost.join(", ")
+        ));
+    }
+    Ok(match is_same {
+        true => updated,
+        // Trust was placed in what it ran before. Who may use it must not widen.
+        false => McpServerSpec { enabled: old.enabled, access: old.access, ..new },
+    })
+}
+
+/// The inner error is about this server alone.
+async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Result<Result<Stored, String>> {
+    let Imported { server, secret, .. } = entry;
+    let place =
+        |url: &Url| (url.host_str().map(|host| host.replace("localhost", "127.0.0.1")), url.port_or_known_default());
+    let url = server.spec.remote.as_ref().and_then(|remote| Url::parse(&remote.url).ok());
+    if url.is_some_and(|url| place(&url) == place(client.url()) && url.path().starts_with("/mcp")) {
+        return Ok(Err("it is this mcplane itself".into()));
+    }
+    let path = ["servers", server.name()];
+    let (mut spec, stored) = match client.get(&path).send().await {
+        Ok(existing) => {
+            let mut existing = existing.value();
+            let old: Option<McpServerSpec> = serde_json::from_value(existing["spec"].take())?;
+            let keys: Option<Vec<String>> = serde_json::from_value(existing["secretKeys"].take())?;
+            match succeed(old.context("only an admin can import")?, &keys.unwrap_or_default(), entry, arguments) {
+                Ok(spec) => (spec, Stored::Again),
+                Err(cause) => return Ok(Err(cause)),
+            }
+        }
+        Err(error) if Refusal::of(&error, Code::NotFound).is_some() => {
+            (McpServerSpec { enabled: false, ..server.spec.clone() }, Stored::New)
+        }
+        Err(error) => return Err(error),
+    };
+    spec.enabled |= arguments.enable && server.spec.enabled;
+    let body = json!({"spec": spec, "secrets": secret.as_ref().map_or(json!({}), values)});
+    let its_own = [
+        Code::StdioForbidden,
+        Code::SecretForbidden,
+        Code::TooLarge,
+        Code::Conflict,
+        Code::InvalidManifest,
+        Code::InvalidRequest,
+    ];
+    match client.request(Method::PUT, &path).json(&body).send().await {
+        Err(error) if Refusal::is_among(&error, &its_own) => Ok(Err(error.to_string())),
+        outcome => outcome.map(|_| Ok(stored)),
+    }
+}

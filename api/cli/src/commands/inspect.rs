@@ -1,0 +1,126 @@
+//! `mcplane get`, `describe` and `tools`.
+
+use anyhow::Result;
+use mcplane_crds::origin;
+use serde_json::Value;
+
+use super::Options;
+use crate::client::Client;
+use crate::kinds::{Kind, Selector};
+use crate::output::{self, Column, Format, Json, clipped, indented, items, text, time};
+use crate::readiness;
+
+const DESCRIPTION_CHARS: usize = 80;
+const TOOLS: &[Column] = &[
+    ("NAME", |tool| text(&tool["name"])),
+    ("READ-ONLY", |tool| text(&tool["readOnly"])),
+    ("DESCRIPTION", |tool| clipped(&text(&tool["description"]), DESCRIPTION_CHARS)),
+];
+const CONDITIONS: &[Column] = &[
+    ("TYPE", |condition| text(&condition["type"])),
+    ("STATUS", |condition| text(&condition["status"])),
+    ("REASON", |condition| text(&condition["reason"])),
+    ("SINCE", |condition| time(&condition["lastTransitionTime"])),
+    ("MESSAGE", |condition| text(&condition["message"])),
+];
+const WITHHELD: &[Column] = &[("NAME", |tool| text(&tool["name"])), ("REASON", |tool| text(&tool["reason"]))];
+
+#[derive(clap::Args)]
+pub struct Tools {
+    /// Only this server's tools.
+    server: Option<String>,
+}
+
+fn print(format: Format, (kind, found, is_single): (Kind, Vec<Json>, bool)) -> Result<()> {
+    match &*found {
+        [one] if is_single && format != Format::Table => format.show(one, |_| String::new()),
+        _ => format.list(found, kind.columns(), &format!("There are no {}.", kind.route())),
+    }
+}
+
+pub async fn get(selector: Selector, options: &Options) -> Result<()> {
+    print(options.output, selector.fetch(&options.client()?).await?)
+}
+
+pub async fn tools(Tools { server }: Tools, options: &Options) -> Result<()> {
+    let client = options.client()?;
+    if let Some(server) = &server {
+        // A list would be empty for a server that is unknown, broken or slow, and not say which.
+        readiness::wait(&client, &[server], None).await?.iter().try_for_each(readiness::require)?;
+    }
+    options.output.list(client.tools(server.as_deref()).await?, TOOLS, "There are no tools.")
+}
+
+pub async fn describe(selector: Selector, options: &Options) -> Result<()> {
+    let client = options.client()?;
+    let (kind, found, is_single) = selector.fetch(&client).await?;
+    if options.output != Format::Table || found.is_empty() {
+        return print(options.output, (kind, found, is_single));
+    }
+    let mut descriptions = Vec::new();
+    for item in &found {
+        let value = item.value();
+        let spec = section("Spec", &item.fields().get("spec").map(output::as_yaml).unwrap_or_default());
+        descriptions.push(match kind {
+            Kind::Servers => server(&client, &value, &spec).await?,
+            Kind::Conversations => conversation(&value),
+            Kind::Instance | Kind::Policies | Kind::Toolsets | Kind::Secrets | Kind::Grants => {
+                let labels: Vec<_> = kind.columns().iter().map(|(heading, _)| label(heading)).collect();
+                let cells = kind.columns().iter().map(|(_, cell)| cell(&value));
+                output::facts(labels.iter().map(String::as_str).zip(cells)) + &spec
+            }
+        });
+    }
+    output::say(&descriptions.join("\n"))
+}
+
+fn label(heading: &str) -> String {
+    heading[..1].to_owned() + &heading[1..].to_lowercase().replace('-', " ")
+}
+
+fn section(title: &str, body: &str) -> String {
+    if body.is_empty() { String::new() } else { format!("{title}:\n{}", indented(body)) }
+}
+
+fn list_section(title: &str, columns: &[Column], rows: &[Value]) -> String {
+    if rows.is_empty() { String::new() } else { section(title, &output::table(columns, rows)) }
+}
+
+async fn server(client: &Client, server: &Value, spec: &str) -> Result<String> {
+    let (name, metadata, status) = (output::name(server), &server["metadata"], &server["status"]);
+    let tools = if readiness::is_ready(server) { client.tools(Some(&name)).await? } else { Vec::new() };
+    let facts = output::facts([
+        ("Name", name),
+        ("Namespace", text(&metadata["namespace"])),
+        ("Declared in", text(&metadata["annotations"][origin::FILE_ANNOTATION])),
+        ("Created", time(&metadata["creationTimestamp"])),
+        ("Generation", text(&metadata["generation"])),
+        ("Protocol", text(&status["protocolVersion"])),
+        ("Secret keys", text(&server["secretKeys"])),
+        ("Changed tools", text(&status["changedTools"])),
+        ("New tools", text(&status["newTools"])),
+        ("Instructions changed", text(&status["instructionsChanged"])),
+        ("To do", readiness::remark(server)),
+    ]);
+    Ok([
+        facts,
+        spec.into(),
+        list_section("Conditions", CONDITIONS, items(&status["conditions"])),
+        list_section("Tools", TOOLS, &tools.iter().map(Json::value).collect::<Vec<_>>()),
+        list_section("Withheld tools", WITHHELD, items(&status["withheldTools"])),
+    ]
+    .concat())
+}
+
+fn conversation(conversation: &Value) -> String {
+    let taint = conversation.get("taintedBy");
+    let cause = taint
+        .map(|taint| format!("{} on {}, at {}", text(&taint["tool"]), text(&taint["server"]), time(&taint["time"])));
+    output::facts([
+        ("Id", text(&conversation["id"])),
+        ("Subject", text(&conversation["subject"])),
+        ("Tainted", text(&conversation["tainted"])),
+        ("First by", cause.unwrap_or_default()),
+    ]) + &list_section("Consents", Kind::Grants.columns(), items(&conversation["consents"]))
+        + &list_section("Writes that need no review", Kind::Grants.columns(), items(&conversation["writes"]))
+}

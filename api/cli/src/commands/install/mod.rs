@@ -1,0 +1,215 @@
+//! `mcplane install` and `upgrade`.
+
+mod rotate;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::{Options, assignments};
+use crate::client::{Client, Code, Refusal};
+use crate::output::{self, Column, Format, Json, clipped, escape_invisible, items, text};
+use crate::{readiness, terminal};
+
+const DESCRIPTION_CHARS: usize = 80;
+const INPUTS: &[Column] = &[
+    ("INPUT", |input| text(&input["key"])),
+    ("REQUIRED", |input| text(&input["required"])),
+    ("SECRET", |input| text(&input["secret"])),
+    ("DEFAULT", |input| text(&input["default"])),
+    ("DESCRIPTION", |input| clipped(&text(&input["description"]), DESCRIPTION_CHARS)),
+];
+
+#[derive(clap::Args)]
+pub struct Install {
+    /// The entry's full name, from `mcplane search`.
+    #[arg(value_name = "ENTRY", required_unless_present = "server")]
+    entry: Option<String>,
+    /// Its registry. [default: the first that has it]
+    #[arg(long, value_name = "REGISTRY")]
+    source: Option<String>,
+    /// The server's name. Without an entry, it names an installed server whose inputs to change.
+    #[arg(long = "name", value_name = "SERVER")]
+    server: Option<String>,
+    /// Install it without starting it.
+    #[arg(long)]
+    disabled: bool,
+    #[command(flatten)]
+    choices: Choices,
+}
+
+#[derive(clap::Args)]
+pub struct Upgrade {
+    /// A server that was installed from a registry.
+    server: String,
+    #[command(flatten)]
+    choices: Choices,
+}
+
+#[derive(clap::Args)]
+struct Choices {
+    /// The entry's version. [default: the latest; for `install` of an installed server, the one that it has]
+    #[arg(long)]
+    version: Option<String>,
+    /// Which of the entry's connections to use, such as npm or streamable-http. [default: the first that can run]
+    #[arg(long, value_name = "ID")]
+    connection: Option<String>,
+    /// An input. Repeat for more, and the same key for an argument that repeats.
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// An input to keep secret. It is read from the environment variable KEY or VARIABLE, or else asked for.
+    #[arg(long, value_name = "KEY[=VARIABLE]")]
+    secret: Vec<String>,
+    /// Clear an input.
+    #[arg(long, value_name = "KEY")]
+    unset: Vec<String>,
+    /// Change nothing. With -o yaml or -o json, print the manifest, which holds no secret.
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before it runs.
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub async fn install(Install { entry, source, server, disabled, choices }: Install, options: &Options) -> Result<()> {
+    let request = json!({"name": entry, "source": source, "server": server, "version": choices.version, "enabled": disabled.then_some(false)});
+    run(request, &choices, options).await
+}
+
+pub async fn upgrade(Upgrade { server, choices }: Upgrade, options: &Options) -> Result<()> {
+    run(json!({"server": server, "version": choices.version.as_deref().unwrap_or("latest")}), &choices, options).await
+}
+
+async fn send(client: &Client, request: &Value) -> Result<Json> {
+    client.post(&["registry", "install"]).json(request).patient().send().await
+}
+
+async fn run(mut request: Value, choices: &Choices, options: &Options) -> Result<()> {
+    let client = options.client()?;
+    choices.add_to(&mut request)?;
+    let mut plan = match send(&client, &request).await {
+        Ok(plan) => plan.value(),
+        Err(error) => {
+            let lacks_entry = Refusal::is_among(&error, &[Code::NotFound, Code::UpstreamFailed]);
+            let asks_more = ["name", "source", "version", "connection", "inputs", "enabled"]
+                .iter()
+                .any(|field| !request[field].is_null());
+            if lacks_entry
+                && !asks_more
+                && !choices.dry_run
+                && let (Some(server), Some(secrets)) = (request["server"].as_str(), request["secrets"].as_object())
+                && let Some(spec) = rotate::reader(&client, server, secrets).await
+            {
+                return rotate::run(&client, server, spec, secrets.clone(), choices.yes).await;
+            }
+            return Err(error);
+        }
+    };
+    // They say why a secret that was stored is asked for again.
+    if !choices.dry_run && !unanswered(&plan, false).is_empty() {
+        items(&plan["notes"]).iter().for_each(|note| output::note(&text(note)));
+    }
+    while let Some(input) = unanswered(&plan, choices.dry_run).first().filter(|_| terminal::can_ask()) {
+        request["inputs"][text(&input["key"])] = ask(input)?.into();
+        plan = send(&client, &request).await?.value();
+    }
+    if choices.dry_run && options.output == Format::Table {
+        return output::say(&format!("{}\n{}", summary(&plan), inputs(items(&plan["inputs"]))));
+    }
+    let open = unanswered(&plan, choices.dry_run);
+    ensure!(open.is_empty(), "give these inputs with --set KEY=VALUE or --secret KEY:\n{}", inputs(&open));
+    if choices.dry_run {
+        return print_manifest(&plan, options.output);
+    }
+    output::note(&summary(&plan));
+    terminal::confirm("Go on?", choices.yes || plan["effect"] == "none")?;
+    (request["dryRun"], request["digest"]) = (false.into(), plan["digest"].take());
+    let server = text(&plan["server"]);
+    let installed = terminal::while_showing(|| format!("Starting {server}."), send(&client, &request)).await?;
+    options.output.show(&installed, |_| format!("{server} is installed."))?;
+    match plan["manifest"]["spec"]["enabled"] == true {
+        true => readiness::until_ready(&client, &[&server], None).await,
+        false => Ok(()),
+    }
+}
+
+impl Choices {
+    fn add_to(&self, request: &mut Value) -> Result<()> {
+        (request["connection"], request["dryRun"]) = (json!(self.connection), true.into());
+        for key in &self.unset {
+            request["inputs"][key] = Value::Null;
+        }
+        for (key, value) in assignments(&self.set)? {
+            let slot = &mut request["inputs"][key];
+            *slot = slot.as_str().map_or(value.into(), |earlier| format!("{earlier}\n{value}")).into();
+        }
+        for given in &self.secret {
+            let (key, variable) = given.split_once('=').unwrap_or((given, given));
+            request["secrets"][key] = match std::env::var(variable) {
+                // A manifest only refers to it.
+                _ if self.dry_run => "not read in a dry run".into(),
+                Ok(value) => value.into(),
+                Err(_) => {
+                    ensure!(terminal::can_ask() && key == given, "--secret {key}: its environment variable is not set");
+                    terminal::read_secret(key)?.into()
+                }
+            };
+        }
+        Ok(())
+    }
+}
+
+/// A dry run needs no secret.
+fn unanswered(plan: &Value, dry_run: bool) -> Vec<Value> {
+    let is_open =
+        move |input: &&Value| items(&plan["missing"]).contains(&input["key"]) && !(dry_run && input["secret"] == true);
+    items(&plan["inputs"]).iter().filter(is_open).cloned().collect()
+}
+
+fn ask(input: &Value) -> Result<String> {
+    let key = text(&input["key"]);
+    output::note(&output::facts([("About", text(&input["description"])), ("One of", text(&input["choices"]))]));
+    if input["secret"] == true {
+        return terminal::read_secret(&key);
+    }
+    terminal::ask(&format!("{key}:"))
+}
+
+fn inputs(inputs: &[Value]) -> String {
+    if inputs.is_empty() { "It has no inputs.".into() } else { output::table(INPUTS, inputs) }
+}
+
+/// Exactly what will run or be dialled.
+fn summary(plan: &Value) -> String {
+    let (from, spec) = (&plan["from"], &plan["manifest"]["spec"]);
+    let effect = match plan["effect"].as_str() {
+        Some("create") => "new",
+        Some("update") => "changed",
+        Some("secrets") => "only the given secrets are stored",
+        _ => "unchanged",
+    };
+    let entry =
+        format!("{} {}", text(&from["name"]), from["version"].as_str().map(escape_invisible).unwrap_or_default());
+    let setting =
+        |setting: &Value| format!("{}={}", text(&setting["name"]), setting["value"].as_str().unwrap_or("(secret)"));
+    let mut facts = vec![
+        ("Server", format!("{} ({effect})", text(&plan["server"]))),
+        ("Entry", format!("{} in {}", entry.trim_end(), text(&from["source"]))),
+        (if spec["stdio"].is_null() { "Dials" } else { "Runs" }, text(&plan["runs"])),
+    ];
+    facts.extend(items(&spec["stdio"]["env"]).iter().map(|variable| ("Variable", setting(variable))));
+    facts.extend(items(&spec["remote"]["headers"]).iter().map(|header| ("Header", setting(header))));
+    facts.push(("Secrets", text(&plan["secretKeys"])));
+    facts.extend(items(&plan["notes"]).iter().map(|note| ("Note", text(note))));
+    output::facts(facts)
+}
+
+fn print_manifest(plan: &Value, format: Format) -> Result<()> {
+    items(&plan["notes"]).iter().for_each(|note| output::note(&text(note)));
+    if !items(&plan["secretKeys"]).is_empty() {
+        let (name, keys, label) = (text(&plan["server"]), text(&plan["secretKeys"]), mcplane_crds::Secret::LABEL);
+        output::note(&format!(
+            "It needs a Secret named {name}, with the label {label}: \"true\" and these keys: {keys}."
+        ));
+    }
+    format.show(&Json::of(&plan["manifest"]), |_| String::new())
+}

@@ -1,0 +1,126 @@
+//! `mcplane lock`.
+
+pub mod edit;
+pub mod outline;
+#[cfg(test)]
+mod tests;
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use mcplane_crds::server::Pinning;
+use mcplane_crds::{McpServer, McpServerSpec, Resource, manifest};
+use mcplane_upstream::catalog::Rule;
+use serde_json::{Value, json};
+
+use super::{Options, definitions, manifests};
+use crate::client::Client;
+use crate::local::manifest_files;
+use crate::output::{self, Json, items, text};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A manifest, or a directory of them. Repeat for more.
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR", required = true)]
+    files: Vec<PathBuf>,
+    /// Only these servers. [default: all that are enabled and do not follow changes]
+    servers: Vec<String>,
+    /// Do not ask before approving definitions that have changed.
+    #[arg(short, long)]
+    yes: bool,
+    /// Write nothing, and fail if a file is out of date.
+    #[arg(long)]
+    check: bool,
+}
+
+pub async fn run(Arguments { files, servers: named, yes, check }: Arguments, options: &Options) -> Result<()> {
+    let is_stream = |path: &PathBuf| path.as_os_str() == "-" || path.exists() && !path.is_file() && !path.is_dir();
+    ensure!(!files.iter().any(is_stream), "lock rewrites files, so it cannot read a pipe");
+    let texts = manifest_files::read(&files)?;
+    let declared = manifests::parse(&texts)?;
+    for name in &named {
+        let is_declared = declared.iter().any(|found| matches!(found, Resource::Server(_)) && found.name() == name);
+        ensure!(is_declared, "the manifests declare no server named {name:?}");
+    }
+
+    let (client, mut outcomes, mut rewrites, mut changes) = (options.client()?, Vec::new(), Vec::new(), String::new());
+    for (path, before) in &texts {
+        let mut after = before.clone();
+        for resource in manifest::parse(before).unwrap_or_default() {
+            let Resource::Server(server) = resource else { continue };
+            let name = server.name();
+            let action = match (named.iter().any(|wanted| wanted == name), named.is_empty()) {
+                (false, false) => continue,
+                (false, true) if !server.spec.enabled => "skipped, since it is disabled",
+                (false, true) if Rule::of(&server.spec) == Rule::Follow => "skipped, since it follows changes",
+                _ => match current(&client, &server).await.with_context(|| format!("cannot lock {name}"))? {
+                    (lock, _) if server.spec.pinning.as_ref() == Some(&lock) => "unchanged",
+                    (lock, changed) => {
+                        let place = || format!("cannot lock {name} in {}", path.display());
+                        after = edit::with_pinning(&after, name, &lock).with_context(place)?;
+                        changes += &changed;
+                        if check { "out of date" } else { "locked" }
+                    }
+                },
+            };
+            outcomes.push(Json::of(&json!({"file": path.display().to_string(), "name": name, "action": action})));
+        }
+        rewrites.extend((after != *before).then_some((path, before, after)));
+    }
+    ensure!(!outcomes.is_empty(), "the manifests declare no server");
+
+    output::note(&changes);
+    if !check {
+        terminal::confirm("Approve these changes?", yes || changes.is_empty())?;
+        for (path, before, after) in &rewrites {
+            replace(path, before, after).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
+    let line = |item: &Value| format!("{}: {} {}\n", text(&item["file"]), text(&item["name"]), text(&item["action"]));
+    options.output.show(&outcomes.into_iter().collect(), |all| items(&all["items"]).iter().map(line).collect())?;
+    ensure!(!check || rewrites.is_empty(), "run `mcplane lock` without --check to bring the digests up to date");
+    Ok(())
+}
+
+/// The digests of what the running server says, and what a person should see before approving them.
+async fn current(client: &Client, declared: &McpServer) -> Result<(Pinning, String)> {
+    let name = declared.name();
+    let definitions = definitions::read(client, name).await?.value();
+    let running = client.get(&["servers", name]).send().await?.value()["spec"].take();
+    let running: McpServerSpec = serde_json::from_value(running).context("its spec cannot be read")?;
+    ensure!(
+        running.program() == declared.spec.program() && running.package_version() == declared.spec.package_version(),
+        "the instance runs another program, version or URL under that name; apply the manifest first"
+    );
+    let lock: Pinning = serde_json::from_value(definitions["lock"].clone()).context("its digests cannot be read")?;
+    let mut changes = definitions::changes(name, &definitions);
+    // As for a new version: the instance pins it at first sight, and has no earlier text to compare it with.
+    if let Some(Pinning { tools: Some(old), instructions, .. }) = declared.spec.pinning.as_ref() {
+        let differing = lock.tools.iter().flatten().filter(|(tool, digest)| old.get(*tool) != Some(digest));
+        let mut differing: Vec<_> = differing.map(|(tool, _)| format!("{tool:?}")).collect();
+        differing.extend((*instructions != lock.instructions).then(|| "the instructions".into()));
+        if !differing.is_empty() {
+            changes += &format!("{name}: not yet approved by the manifest: {}\n", differing.join(", "));
+        }
+    }
+    Ok((lock, changes))
+}
+
+/// The file is the old one or the new one, whatever happens. A link to it stays a link.
+fn replace(path: &Path, before: &str, after: &str) -> Result<()> {
+    let path = fs::canonicalize(path)?;
+    let metadata = fs::metadata(&path)?;
+    ensure!(!metadata.permissions().readonly(), "it is read-only");
+    ensure!(str::from_utf8(&fs::read(&path)?).is_ok(), "it is not UTF-8; save it as that");
+    let finish = |file: &fs::File| {
+        // Only root may give a file away, and only root needs to.
+        let _ = fchown(file, Some(metadata.uid()), Some(metadata.gid()));
+        file.set_permissions(metadata.permissions())?;
+        ensure!(fs::read_to_string(&path)? == before, "it was edited in the meantime; run this again");
+        Ok(())
+    };
+    crate::files::replace(&path, after, finish).map(drop)
+}

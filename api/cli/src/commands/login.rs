@@ -1,0 +1,56 @@
+//! `mcplane login`: from a terminal's token to the console, or from the console's login to a terminal's token.
+
+use anyhow::{Context, Result, ensure};
+use mcplane_plan::keys;
+use reqwest::Method;
+use serde_json::json;
+use url::Url;
+
+use super::Options;
+use crate::client::{Client, Target};
+use crate::loopback::Loopback;
+use crate::output::{self, text};
+use crate::{files, terminal};
+use mcplane_gateway::signer::challenge;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The browser is on another computer: it shows a code to paste here.
+    #[arg(long)]
+    paste: bool,
+}
+
+pub async fn run(Arguments { paste }: Arguments, options: &Options) -> Result<()> {
+    let Some((url, file)) = options.whereabouts.needs_login()? else {
+        let link = options.client()?.post(&["login-links"]).send().await?;
+        output::note("Open this link to sign in to the console. It works once, within two minutes.");
+        return options.output.show(&link, |link| text(&link["url"]));
+    };
+    ensure!(terminal::is_attended(), "a login is a person's, so it needs a terminal");
+    let (verifier, mut page) = (keys::new_key(), url.clone());
+    page.path_segments_mut().expect("an http URL has a path").pop_if_empty().extend(["login", "terminal"]);
+    page.query_pairs_mut().append_pair("challenge", &challenge(&verifier));
+    let client = Client::new(Target { url, token: "".into(), is_local: false, is_fallback: false })?;
+    let redeem = async |code: String| {
+        let request = client.request_at(Method::POST, &["login", "token"]);
+        request.json(&json!({"code": code, "verifier": verifier})).send().await
+    };
+    let granted = match paste {
+        true => {
+            output::note(&format!("Open this page in a browser:\n\n  {page}\n"));
+            redeem(terminal::ask("Paste the code that it shows:")?).await?
+        }
+        false => redeem(await_code(page).await?).await?,
+    };
+    let granted = granted.value();
+    files::keep_secret(&file, &text(&granted["token"]))?;
+    let (subject, expiry) = (text(&granted["subject"]), output::time(&granted["expiresAt"]));
+    output::say(&format!("You are logged in as {subject} until {expiry}. Commands at a terminal use this login."))
+}
+
+async fn await_code(mut page: Url) -> Result<String> {
+    let loopback = Loopback::listen(0).await.context("try --paste")?;
+    page.query_pairs_mut().append_pair("port", &loopback.port.to_string());
+    output::note(&format!("Open this page in a browser on this computer (or else use --paste):\n\n  {page}\n"));
+    Ok(loopback.receive(|given| given.contains_key("code")).await?.remove("code").unwrap_or_default())
+}

@@ -1,0 +1,143 @@
+//! `mcplane apply` and `delete`.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use mcplane_crds::{Resource, manifest};
+use serde_json::{Value, json};
+
+use super::Options;
+use crate::client::{Client, Code, Refusal};
+use crate::files::read_text;
+use crate::kinds::{self, Kind};
+use crate::local::manifest_files;
+use crate::output::{self, Format, Json, items, text};
+use crate::readiness;
+
+#[derive(clap::Args)]
+pub struct Apply {
+    /// A manifest, a directory of them, or - for standard input. Repeat for more.
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-", required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+#[derive(clap::Args)]
+pub struct Waiting {
+    /// Do not wait for servers to be ready.
+    #[arg(long)]
+    no_wait: bool,
+    /// How long to wait, such as 90s. [default: each server's start-up timeout]
+    #[arg(long, value_parser = humantime::parse_duration, conflicts_with = "no_wait", value_name = "TIME")]
+    timeout: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    /// KIND NAME..., KIND/NAME or a server's name. The kinds are server, policy, toolset and secret.
+    #[arg(value_name = "WHAT", required_unless_present = "files", conflicts_with = "files")]
+    what: Vec<String>,
+    /// Delete what a manifest, a directory of them or standard input declares. Repeat for more.
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
+    files: Vec<PathBuf>,
+    /// Succeed for what is not there.
+    #[arg(long)]
+    ignore_not_found: bool,
+}
+
+/// Every resource of every file, or every fault.
+pub fn read(paths: &[PathBuf]) -> Result<Vec<Resource>> {
+    let (piped, named): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| path.as_os_str() == "-");
+    let mut texts = manifest_files::read(&named)?;
+    if !piped.is_empty() {
+        let text = read_text(io::stdin(), manifest::MAX_BYTES);
+        texts.push(("<stdin>".into(), text.context("cannot read standard input")?));
+    }
+    parse(&texts)
+}
+
+pub fn parse(texts: &manifest_files::Texts) -> Result<Vec<Resource>> {
+    // On lines of their own, which editors can follow.
+    let resources =
+        manifest_files::parse(texts).map_err(|faults| anyhow::anyhow!("the manifests are not valid:\n{faults}"))?;
+    ensure!(!resources.is_empty(), "the manifests declare no resources");
+    Ok(resources)
+}
+
+impl Waiting {
+    /// Fails if one of the servers does not become ready.
+    pub async fn until_ready(&self, client: &Client, servers: &[&str]) -> Result<()> {
+        match self.no_wait {
+            true => Ok(()),
+            false => readiness::until_ready(client, servers, self.timeout).await,
+        }
+    }
+}
+
+pub async fn apply(arguments: Apply, options: &Options) -> Result<()> {
+    let resources = read(&arguments.files)?;
+    send(&options.client()?, &resources, &arguments.waiting, options.output).await
+}
+
+/// In one request, so that all of it is taken or none, and a Secret arrives with its server.
+pub async fn send(client: &Client, resources: &[Resource], waiting: &Waiting, format: Format) -> Result<()> {
+    let list =
+        json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(resources.iter().map(Resource::expose))});
+    // The instance reads it as YAML, which forbids or folds characters that JSON leaves bare.
+    let body = output::as_yaml(&list.to_string());
+    let applied = client.post(&["apply"]).with(|request| request.body(body)).send().await?;
+    format.show(&applied, outcomes)?;
+    let enabled =
+        resources.iter().filter(|resource| matches!(resource, Resource::Server(server) if server.spec.enabled));
+    waiting.until_ready(client, &enabled.map(Resource::name).collect::<Vec<_>>()).await
+}
+
+fn outcomes(list: &Value) -> String {
+    let line = |item: &Value| format!("{}/{} {}\n", text(&item["kind"]), text(&item["name"]), text(&item["action"]));
+    items(&list["items"]).iter().map(line).collect()
+}
+
+fn deletable(kind: Kind) -> Result<mcplane_crds::Kind> {
+    Ok(match kind {
+        Kind::Servers => mcplane_crds::Kind::McpServer,
+        Kind::Policies => mcplane_crds::Kind::McpPolicy,
+        Kind::Toolsets => mcplane_crds::Kind::McpToolset,
+        Kind::Secrets => mcplane_crds::Kind::Secret,
+        Kind::Instance => bail!("the instance cannot be deleted; spec.enabled: false switches it off"),
+        Kind::Grants | Kind::Conversations => bail!("see `mcplane revoke` and `mcplane untaint` for {}", kind.route()),
+    })
+}
+
+pub async fn delete(arguments: Delete, options: &Options) -> Result<()> {
+    let mut doomed = Vec::new();
+    if arguments.files.is_empty() {
+        let (kind, names) = kinds::parse(&arguments.what)?;
+        deletable(kind)?;
+        ensure!(!names.is_empty(), "name the {} to delete", kind.route());
+        doomed.extend(names.into_iter().map(|name| (kind, name)));
+    } else {
+        for resource in read(&arguments.files)? {
+            match kinds::parse(&[resource.kind().to_string(), resource.name().into()])?.0 {
+                Kind::Instance => output::note("The McpInstance stays: it cannot be deleted."),
+                kind => doomed.push((kind, resource.name().to_owned())),
+            }
+        }
+        // Secrets first, since a server takes its own along and they would then seem to be missing.
+        doomed.sort_by_key(|(kind, _)| *kind != Kind::Secrets);
+    }
+    let (client, mut deleted, mut failures) = (options.client()?, Vec::new(), Vec::new());
+    for (kind, name) in doomed {
+        match client.delete(&[kind.route(), &name]).send().await {
+            Ok(_) => deleted.push(Json::of(&json!({"kind": deletable(kind)?, "name": name, "action": "deleted"}))),
+            Err(error) if arguments.ignore_not_found && Refusal::of(&error, Code::NotFound).is_some() => {}
+            Err(error) => failures.push(format!("{error:#}")),
+        }
+    }
+    options.output.show(&deleted.into_iter().collect(), outcomes)?;
+    failures.dedup();
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}

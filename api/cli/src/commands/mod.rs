@@ -1,0 +1,217 @@
+//! The list of commands, the options that they share, and the exit status.
+
+mod accounts;
+mod approvals;
+mod audit;
+pub mod call;
+mod claim;
+mod connect;
+mod definitions;
+mod explain;
+mod help;
+mod import;
+mod inspect;
+mod install;
+pub mod lock;
+mod login;
+mod logs;
+mod manifests;
+mod migrate;
+mod registries;
+mod search;
+mod secret;
+mod switch;
+mod test_server;
+mod tokens;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::client::{Client, Code, Refusal, Whereabouts};
+use crate::output::{self, Closed, Format};
+use crate::{kinds, serve};
+
+const EXIT_NEEDS_PERSON: u8 = 3;
+/// What a shell reports for a program that SIGPIPE ended.
+const EXIT_CLOSED_PIPE: u8 = 141;
+
+/// A control plane and gateway for MCP servers.
+#[derive(Parser)]
+#[command(name = "mcplane", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway and the servers that are declared.
+    Serve(serve::Arguments),
+    /// Create or change what manifests declare, and wait for the servers to be ready.
+    Apply(With<manifests::Apply>),
+    /// List servers, the instance, policies, toolsets, secrets, grants or conversations.
+    Get(With<kinds::Selector>),
+    /// Show a server, or anything else that `get` lists, in full.
+    Describe(With<kinds::Selector>),
+    /// Delete servers, policies, toolsets or secrets.
+    Delete(With<manifests::Delete>),
+    /// Print what a stdio server has written to its standard error.
+    Logs(With<logs::Arguments>),
+    /// Try whether a server starts and lists its tools, and change nothing.
+    Test(With<test_server::Arguments>),
+    /// Switch a server on, and wait for it to be ready.
+    Enable(With<switch::Arguments>),
+    /// Switch a server off: it stops, and its tools are hidden.
+    Disable(With<switch::Arguments>),
+    /// Connect to a server afresh, now.
+    Reconnect(With<switch::Arguments>),
+    /// Search the registries for a server.
+    Search(With<search::Arguments>),
+    /// Install a server from a registry, or change the inputs of one.
+    Install(With<install::Install>),
+    /// Move an installed server to the latest version of its entry.
+    Upgrade(With<install::Upgrade>),
+    /// Bring over the servers of Claude Desktop, Claude Code, VS Code or Cursor.
+    Import(With<import::Arguments>),
+    /// List, add, change and remove registries.
+    Registry(With<registries::Arguments>),
+    /// Enter a secret that an agent has asked for.
+    Secret(With<secret::Arguments>),
+    /// Log in to a server, or give it your own key; list and remove such accounts.
+    Account(With<accounts::Arguments>),
+    /// List the tools that you may call.
+    Tools(With<inspect::Tools>),
+    /// Call a tool.
+    Call(With<call::Arguments>),
+    /// Say why a caller can or cannot call a tool, or what a proposed policy would change.
+    Explain(With<explain::Arguments>),
+    /// Be a stdio MCP server in front of the instance, or print a client's configuration for that.
+    Connect(With<connect::Arguments>),
+    /// List what is waiting for approval.
+    Approvals(With<approvals::List>),
+    /// Allow what an approval asks.
+    Approve(With<approvals::Approve>),
+    /// Refuse what an approval asks.
+    Deny(With<approvals::Deny>),
+    /// Take back consent or a grant.
+    Revoke(With<approvals::Revoke>),
+    /// Clear a conversation's taint, so that its next write needs no review.
+    Untaint(With<approvals::Conversation>),
+    /// Show how a server's tool definitions differ from the pinned ones.
+    Diff(With<definitions::Diff>),
+    /// Review and accept a server's changed tool definitions.
+    Accept(With<definitions::Accept>),
+    /// Write the digests of servers' tool definitions into their manifests.
+    Lock(With<lock::Arguments>),
+    /// Open the instance to other people, for good. Stdio servers stop.
+    Claim(With<claim::Arguments>),
+    /// Get a link that signs you in to the console or, with --url and no token, log in through a browser.
+    Login(With<login::Arguments>),
+    /// Create, list and revoke tokens.
+    Token(With<tokens::Arguments>),
+    /// Read, follow or export the audit trail.
+    Audit(With<audit::Arguments>),
+    /// Copy a stopped instance's data from SQLite into PostgreSQL.
+    Migrate(migrate::Arguments),
+    /// Print a completion script for a shell.
+    Completions { shell: clap_complete::Shell },
+}
+
+// What every client command takes.
+#[derive(clap::Args)]
+pub struct Options {
+    /// How to print the result.
+    #[arg(short, long, value_name = "FORMAT", default_value = "table", global = true)]
+    output: Format,
+    #[command(flatten)]
+    whereabouts: Whereabouts,
+}
+
+#[derive(clap::Args)]
+struct With<A: clap::Args> {
+    #[command(flatten)]
+    arguments: A,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Options {
+    fn client(&self) -> Result<Client> {
+        Client::new(self.whereabouts.resolve()?)
+    }
+}
+
+impl<A: clap::Args> With<A> {
+    fn run(self, command: impl AsyncFnOnce(A, &Options) -> Result<()>) -> Result<()> {
+        block_on(command(self.arguments, &self.options))
+    }
+}
+
+/// For `--set`. A refusal does not quote the argument, which may be a secret.
+fn assignments(given: &[String]) -> Result<Vec<(&str, &str)>> {
+    given.iter().map(|pair| pair.split_once('=').ok_or_else(|| anyhow::anyhow!("--set takes KEY=VALUE"))).collect()
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "mcplane", &mut script);
+    output::say(&String::from_utf8_lossy(&script))
+}
+
+/// `serve` is passed in, so that this crate does not depend on the HTTP server.
+pub fn run(serve: fn(serve::Arguments) -> Result<()>) -> ExitCode {
+    let arguments = Arguments::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
+    let outcome = match arguments.command {
+        Command::Serve(arguments) => serve(arguments),
+        Command::Apply(command) => command.run(manifests::apply),
+        Command::Get(command) => command.run(inspect::get),
+        Command::Describe(command) => command.run(inspect::describe),
+        Command::Delete(command) => command.run(manifests::delete),
+        Command::Logs(command) => command.run(logs::run),
+        Command::Test(command) => command.run(test_server::run),
+        Command::Enable(command) => command.run(switch::enable),
+        Command::Disable(command) => command.run(switch::disable),
+        Command::Reconnect(command) => command.run(switch::reconnect),
+        Command::Search(command) => command.run(search::run),
+        Command::Install(command) => command.run(install::install),
+        Command::Upgrade(command) => command.run(install::upgrade),
+        Command::Import(command) => command.run(import::run),
+        Command::Registry(command) => command.run(registries::run),
+        Command::Secret(command) => command.run(secret::run),
+        Command::Account(command) => command.run(accounts::run),
+        Command::Tools(command) => command.run(inspect::tools),
+        Command::Call(command) => command.run(call::run),
+        Command::Explain(command) => command.run(explain::run),
+        Command::Connect(command) => command.run(connect::run),
+        Command::Approvals(command) => command.run(approvals::list),
+        Command::Approve(command) => command.run(approvals::approve),
+        Command::Deny(command) => command.run(approvals::deny),
+        Command::Revoke(command) => command.run(approvals::revoke),
+        Command::Untaint(command) => command.run(approvals::untaint),
+        Command::Diff(command) => command.run(definitions::diff),
+        Command::Accept(command) => command.run(definitions::accept),
+        Command::Lock(command) => command.run(lock::run),
+        Command::Claim(command) => command.run(claim::run),
+        Command::Login(command) => command.run(login::run),
+        Command::Token(command) => command.run(tokens::run),
+        Command::Audit(command) => command.run(audit::run),
+        Command::Migrate(arguments) => block_on(migrate::run(arguments)),
+        Command::Completions { shell } => completions(shell),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Closed>() => EXIT_CLOSED_PIPE.into(),
+        Err(error) => {
+            output::note(&format!("error: {error:#}"));
+            let needs_person = Refusal::is_among(&error, &[Code::PermissionRequest, Code::LoginRequired]);
+            if needs_person { EXIT_NEEDS_PERSON.into() } else { ExitCode::FAILURE }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! `mcplane secret`.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::Options;
+use crate::output::{self, text};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The handle, or the link that the agent gave. The secret is asked for, or read from standard input.
+    handle: String,
+}
+
+pub async fn run(Arguments { handle }: Arguments, options: &Options) -> Result<()> {
+    let (client, path) = (options.client()?, ["secret-handles", handle.rsplit('/').next().unwrap_or_default()]);
+    let asked = client.get(&path).send().await?.value();
+    ensure!(asked["filled"] != true, "this secret has been entered already");
+    let facts = [
+        ("Server", "server"),
+        ("Entry", "entry"),
+        ("Its publisher says", "description"),
+        ("The secret goes to", "recipient"),
+    ];
+    output::note(&output::facts(facts.map(|(name, field)| (name, text(&asked[field])))));
+    let filled =
+        client.post(&path).json(&json!({"value": terminal::read_secret(&text(&asked["key"]))?})).send().await?;
+    options.output.show(&filled, |_| "Saved. Tell the agent to go on.".into())
+}

@@ -1,0 +1,52 @@
+//! `mcplane enable`, `disable` and `reconnect`.
+
+use anyhow::{Result, ensure};
+
+use super::Options;
+use crate::client::Client;
+use crate::output::{Format, Json};
+use crate::{readiness, terminal};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The server's name.
+    server: String,
+}
+
+/// Unknown to a caller who is no admin, and who is refused at the next step.
+async fn is_enabled(client: &Client, server: &str) -> Result<Option<bool>> {
+    Ok(client.get(&["servers", server]).send().await?.value()["spec"]["enabled"].as_bool())
+}
+
+async fn connect(client: &Client, server: &str) -> Result<Json> {
+    let request = client.post(&["servers", server, "connect"]).patient().send();
+    terminal::while_showing(|| format!("Connecting to {server}."), request).await
+}
+
+async fn report(client: &Client, server: &str, format: Format) -> Result<()> {
+    let servers = readiness::wait(client, &[server], None).await?;
+    format.show(&Json::of(&servers[0]), |_| String::new())?;
+    readiness::report(client, &servers).await
+}
+
+pub async fn enable(Arguments { server }: Arguments, options: &Options) -> Result<()> {
+    let client = options.client()?;
+    // Connecting afresh would break off the calls of one that is running.
+    if is_enabled(&client, &server).await? != Some(true) {
+        connect(&client, &server).await?;
+    }
+    report(&client, &server, options.output).await
+}
+
+pub async fn reconnect(Arguments { server }: Arguments, options: &Options) -> Result<()> {
+    let client = options.client()?;
+    let is_disabled = is_enabled(&client, &server).await? == Some(false);
+    ensure!(!is_disabled, "{server} is disabled; `mcplane enable {server}` starts it");
+    connect(&client, &server).await?;
+    report(&client, &server, options.output).await
+}
+
+pub async fn disable(Arguments { server }: Arguments, options: &Options) -> Result<()> {
+    let disabled = options.client()?.post(&["servers", &server, "disconnect"]).send().await?;
+    options.output.show(&disabled, |_| format!("{server} is disabled."))
+}

@@ -1,0 +1,87 @@
+//! `mcplane token`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::Options;
+use crate::output::{self, Column, Format, Json, text, time};
+
+const COLUMNS: &[Column] = &[
+    ("ID", |token| text(&token["id"])),
+    ("NAME", |token| text(&token["name"])),
+    ("SUBJECT", |token| text(&token["subject"])),
+    ("ROLE", |token| text(&token["role"])),
+    ("KIND", |token| text(&token["kind"])),
+    ("GROUPS", |token| text(&token["groups"])),
+    ("TOOLSET", |token| text(&token["toolset"])),
+    ("CREATED", |token| time(&token["createdAt"])),
+    ("EXPIRES", |token| time(&token["expiresAt"])),
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Issue a token, and print it this once.
+    Create(Request),
+    /// List the tokens, without their values.
+    List,
+    /// Revoke a token.
+    Revoke {
+        /// Its id, from `mcplane token list`.
+        id: String,
+    },
+}
+
+#[derive(clap::Args, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Request {
+    /// Whom it stands for. [default: you]
+    #[arg(long)]
+    subject: Option<String>,
+    /// What it may do.
+    #[arg(long, value_parser = ["guest", "writer", "admin"], default_value = "writer")]
+    role: String,
+    /// Who holds it. Only a person decides approvals or is admin.
+    #[arg(long, value_parser = ["agent", "person"], default_value = "agent", default_value_if("role", "admin", "person"))]
+    kind: String,
+    /// A group that it is in. Repeat for more.
+    #[arg(long = "group", value_name = "GROUP")]
+    groups: Vec<String>,
+    /// What it is for.
+    #[arg(long, default_value = "", hide_default_value = true)]
+    name: String,
+    /// How long it lasts, such as 12h or 90d. [default: until it is revoked]
+    #[arg(long, value_name = "TIME")]
+    expires_in: Option<String>,
+    /// Whether a form in the holder's client can approve. [default: only for a laptop's own agents]
+    #[arg(long, value_name = "BOOL")]
+    form_approval: Option<bool>,
+    /// Confine it to the tools of this toolset.
+    #[arg(long)]
+    toolset: Option<String>,
+}
+
+pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<()> {
+    let client = options.client()?;
+    match action {
+        Action::Create(request) => {
+            let issued = client.post(&["tokens"]).json(&request).send().await?;
+            if options.output == Format::Table {
+                output::note(&(output::table(COLUMNS, &[issued.value()]) + "The token is shown only this once."));
+            }
+            options.output.show(&issued, |issued| text(&issued["token"]))
+        }
+        Action::List => options.output.list(client.get(&["tokens"]).all().await?, COLUMNS, "There are no tokens."),
+        Action::Revoke { id } => {
+            client.delete(&["tokens", &id]).send().await?;
+            options
+                .output
+                .show(&Json::of(&json!({"id": id, "revoked": true})), |_| format!("The token {id} is revoked."))
+        }
+    }
+}
