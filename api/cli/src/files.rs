@@ -1,4 +1,4 @@
-//! Files: reading those that people saved, and writing ours so that they are there whole or not at all.
+//! Reads text files that people saved, and writes files atomically.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
@@ -8,8 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// Reads UTF-8, or the UTF-16 that PowerShell and Notepad write with a mark that says so. The mark of UTF-8 is kept, so
-/// that a file which is rewritten keeps it.
+/// Reads UTF-8, or the UTF-16 with a byte order mark that PowerShell and Notepad write. A UTF-8 byte order mark is kept,
+/// so that a rewritten file keeps it.
 pub fn read_text(source: impl Read, max_bytes: usize) -> Result<String> {
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(source);
     let mut bytes = Vec::new();
@@ -18,25 +18,32 @@ pub fn read_text(source: impl Read, max_bytes: usize) -> Result<String> {
     String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as that")
 }
 
+/// Returns `None` if the file does not exist.
+pub fn read_if_exists(path: &Path) -> Result<Option<Vec<u8>>> {
+    match std::fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
 /// Only its owner can enter a directory that this makes.
 pub fn create_private_directory(path: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
     created.with_context(|| format!("cannot create the directory {}", path.display()))
 }
 
-/// Replaces the file in one step, with one of mode 0600. `finish` has the new file before anyone else can open it.
+/// Atomically replaces the file with one of mode 0600. `finish` runs on the new file before it takes that name.
 pub fn replace(path: &Path, text: &str, finish: impl FnOnce(&File) -> Result<()>) -> Result<File> {
-    let mut fresh = tempfile::NamedTempFile::new_in(path.parent().context("it has no directory")?)?;
-    fresh.write_all(text.as_bytes())?;
-    fresh.as_file().sync_all()?;
-    finish(fresh.as_file())?;
-    Ok(fresh.persist(path).map_err(io::Error::from)?)
+    let mut temporary = tempfile::NamedTempFile::new_in(path.parent().context("it has no directory")?)?;
+    temporary.write_all(text.as_bytes())?;
+    temporary.as_file().sync_all()?;
+    finish(temporary.as_file())?;
+    Ok(temporary.persist(path).map_err(io::Error::from)?)
 }
 
-/// Keeps one line where only its owner can read it.
-pub fn keep_secret(path: &Path, line: &str) -> Result<()> {
-    path.parent().map(create_private_directory).transpose()?;
-    replace(path, &format!("{line}\n"), |_| Ok(()))
-        .map(drop)
-        .with_context(|| format!("cannot write {}", path.display()))
+/// Writes one line to a file that only its owner can read.
+pub fn write_secret(path: &Path, line: &str) -> Result<()> {
+    create_private_directory(path.parent().context("it has no directory")?)?;
+    replace(path, &format!("{line}\n"), |_| Ok(())).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What `get`, `describe` and `delete` can be asked about, and the table for each.
+//! The kinds that `get`, `describe` and `delete` take, and the table for each.
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::ValueEnum;
@@ -52,7 +52,7 @@ pub fn parse(words: &[String]) -> Result<(Kind, Vec<String>)> {
             ensure!(rest.is_empty(), "name several as KIND NAME NAME");
             Ok((kind(word).ok_or_else(|| unknown(word))?, vec![name.into()]))
         }
-        // Only one, or a misspelt kind would make servers of the names after it.
+        // Only a lone word is a server's name. Otherwise the names after a misspelt kind would be taken for servers.
         (None, None) if rest.is_empty() => Ok((Kind::Servers, vec![first.clone()])),
         (None, None) => Err(unknown(first)),
     }
@@ -94,7 +94,7 @@ fn created(item: &Value) -> String {
     age(&item["metadata"]["creationTimestamp"])
 }
 
-fn each(list: &Value, field: &str) -> String {
+fn field_of_each(list: &Value, field: &str) -> String {
     text(&items(list).iter().map(|item| item[field].clone()).collect())
 }
 
@@ -105,7 +105,7 @@ const SERVERS: &[Column] = &[
     ("TOOLS", |server| text(&server["status"]["toolCount"])),
     ("PROTOCOL", |server| text(&server["status"]["protocolVersion"])),
     ("AGE", created),
-    ("MESSAGE", readiness::remark),
+    ("MESSAGE", readiness::advice),
 ];
 const INSTANCE: &[Column] = &[
     ("ENABLED", |instance| text(&instance["enabled"])),
@@ -135,8 +135,8 @@ const CONVERSATIONS: &[Column] = &[
     ("ID", name),
     ("SUBJECT", |conversation| text(&conversation["subject"])),
     ("TAINTED", |conversation| text(&conversation["tainted"])),
-    ("CONSENTS", |conversation| each(&conversation["consents"], "server")),
-    ("WRITES", |conversation| each(&conversation["writes"], "tool")),
+    ("CONSENTS", |conversation| field_of_each(&conversation["consents"], "server")),
+    ("WRITES", |conversation| field_of_each(&conversation["writes"], "tool")),
 ];
 
 impl Kind {

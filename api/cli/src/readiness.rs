@@ -13,7 +13,7 @@ use crate::output::{self, items, text};
 use crate::terminal;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// Beyond a server's own start-up timeout, so that the instance's verdict comes before ours.
+/// Added to a server's start-up timeout, so that the instance reports a failure before the wait ends.
 const GRACE: Duration = Duration::from_secs(10);
 const LOG_LINES_SHOWN: usize = 10;
 
@@ -26,19 +26,21 @@ pub fn is_ready(server: &Value) -> bool {
 }
 
 /// What its admin should know or do, if anything.
-pub fn remark(server: &Value) -> String {
-    let has_changes =
-        ["changedTools", "newTools", "instructionsChanged"].map(|key| server["status"].get(key).is_some());
-    match (is_ready(server) && !awaits_login(server), has_changes.contains(&true)) {
-        (false, _) => text(&condition(server)["message"]),
-        (true, true) => format!("Its definitions have changed. See `mcplane diff {}`.", output::name(server)),
-        (true, false) => registry_notice(server),
+pub fn advice(server: &Value) -> String {
+    let change_fields = ["changedTools", "newTools", "instructionsChanged"];
+    if !is_ready(server) || awaits_login(server) {
+        text(&condition(server)["message"])
+    } else if change_fields.iter().any(|field| server["status"].get(field).is_some()) {
+        format!("Its definitions have changed. See `mcplane diff {}`.", output::name(server))
+    } else {
+        registry_notice(server)
     }
 }
 
-/// What has become of the entry that a server was installed from, if anything.
+/// Says whether the registry entry of an installed server is no longer active, or has a newer version.
 fn registry_notice(server: &Value) -> String {
-    let (entry, name) = (&server["registry"], text(&server["metadata"]["name"]));
+    let entry = &server["registry"];
+    let name = text(&server["metadata"]["name"]);
     let status = entry["status"].as_str().filter(|status| *status != "active");
     let status = status.map(|status| format!("Its registry entry is {status}. {}", text(&entry["statusMessage"])));
     let upgrade =
@@ -50,7 +52,7 @@ fn has_failed(server: &Value) -> bool {
     !is_ready(server) && !awaits_login(server)
 }
 
-/// Nothing is wrong with such a server.
+/// A server that waits for a login has not failed.
 fn awaits_login(server: &Value) -> bool {
     condition(server)["reason"] == Reason::LoginRequired.to_string()
 }
@@ -64,39 +66,40 @@ fn is_starting(server: &Value) -> bool {
     }
 }
 
-fn patience(server: &Value) -> Duration {
+fn startup_timeout(server: &Value) -> Duration {
     let timeouts: Timeouts = serde_json::from_value(server["spec"]["timeouts"].clone()).unwrap_or_default();
     timeouts.startup.get().saturating_add(GRACE)
 }
 
-/// The servers, once each is ready, has failed or has had its time.
+/// The servers, once each is ready, has failed or has timed out.
 pub async fn wait(client: &Client, names: &[&str], limit: Option<Duration>) -> Result<Vec<Value>> {
-    let (began, message) = (Instant::now(), watch::Sender::new("Waiting for the instance.".to_owned()));
+    let started = Instant::now();
+    let message = watch::Sender::new("Waiting for the instance.".to_owned());
     let work = async {
         let mut servers = Vec::new();
         for name in names {
             servers.push(loop {
-                let server = client.get(&["servers", name]).send().await?.value();
-                if !is_starting(&server) || began.elapsed() >= limit.unwrap_or_else(|| patience(&server)) {
+                let server = client.server(name).await?.value();
+                if !is_starting(&server) || started.elapsed() >= limit.unwrap_or_else(|| startup_timeout(&server)) {
                     break server;
                 }
-                message.send_replace(format!("{name}: {}", remark(&server)));
+                message.send_replace(format!("{name}: {}", advice(&server)));
                 sleep(POLL_INTERVAL).await;
             });
         }
         Ok(servers)
     };
-    terminal::while_showing(|| message.borrow().clone(), work).await
+    terminal::with_progress(|| message.borrow().clone(), work).await
 }
 
 fn summary(server: &Value) -> String {
-    let name = output::name(server);
-    match (is_ready(server), server["status"]["toolCount"].as_u64()) {
-        _ if awaits_login(server) => format!("{name} is waiting for a login. {}", remark(server)),
-        (true, None) => format!("{name} is ready for those who have logged in. {}", remark(server)),
-        (true, Some(count)) => format!("{name} is ready, with {}. {}", output::counted(count, "tool"), remark(server)),
-        (false, _) => format!("{name} is not ready ({}). {}", text(&condition(server)["reason"]), remark(server)),
-    }
+    let state = match server["status"]["toolCount"].as_u64() {
+        _ if awaits_login(server) => "waiting for a login".into(),
+        _ if !is_ready(server) => format!("not ready ({})", text(&condition(server)["reason"])),
+        Some(count) => format!("ready, with {}", output::counted(count, "tool")),
+        None => "ready for those who have logged in".into(),
+    };
+    format!("{} is {state}. {}", output::name(server), advice(server))
 }
 
 pub fn require(server: &Value) -> Result<()> {
@@ -104,12 +107,11 @@ pub fn require(server: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Waits, and then reports.
 pub async fn until_ready(client: &Client, names: &[&str], limit: Option<Duration>) -> Result<()> {
     report(client, &wait(client, names, limit).await?).await
 }
 
-/// Says how each server is, with the last words of one that failed. Fails unless all are ready.
+/// Says how each server is, with the last log lines of one that failed. Fails unless all are ready.
 pub async fn report(client: &Client, servers: &[Value]) -> Result<()> {
     let mut failed = Vec::new();
     for server in servers {

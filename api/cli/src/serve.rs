@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use mcplane_operator::logs::Logs;
 use url::Url;
 
@@ -70,7 +69,9 @@ pub struct Listeners {
 }
 
 fn at_least_a_second(text: &str) -> anyhow::Result<Duration> {
-    Some(humantime::parse_duration(text)?).filter(|time| time.as_secs() > 0).context("must be at least 1s")
+    let time = humantime::parse_duration(text)?;
+    anyhow::ensure!(time.as_secs() > 0, "must be at least 1s");
+    Ok(time)
 }
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! What happens only where a person is watching: questions and progress.
+//! Prompts and progress, for a person at a terminal.
 
 use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 use std::time::Duration;
@@ -9,12 +9,12 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::output::{self, escape_invisible};
 
-/// What is over sooner than this shows no progress.
+/// Work that ends sooner than this shows no progress.
 const QUIET_PERIOD: Duration = Duration::from_millis(700);
 const TICK: Duration = Duration::from_millis(100);
 
 /// Whether this is a person's terminal. One end of the command may be a pipe, but an agent captures standard error.
-pub fn is_attended() -> bool {
+pub fn is_interactive() -> bool {
     stderr().is_terminal() && (stdin().is_terminal() || stdout().is_terminal())
 }
 
@@ -30,13 +30,13 @@ pub fn ask(question: &str) -> Result<String> {
     Ok(answer.trim().into())
 }
 
-/// From the keyboard with no echo, or else all of standard input.
+/// Prompts with no echo at a terminal, and otherwise reads all of standard input.
 pub fn read_secret(what: &str) -> Result<String> {
-    let secret = match stdin().is_terminal() {
-        true => Term::stderr()
-            .write_str(&format!("{}: ", escape_invisible(what)))
-            .and_then(|()| Term::stderr().read_secure_line()),
-        false => std::io::read_to_string(stdin()),
+    let secret = if stdin().is_terminal() {
+        let prompt = format!("{}: ", escape_invisible(what));
+        Term::stderr().write_str(&prompt).and_then(|()| Term::stderr().read_secure_line())
+    } else {
+        std::io::read_to_string(stdin())
     };
     Ok(secret.context("cannot read the secret")?.trim().to_owned())
 }
@@ -74,7 +74,7 @@ impl Progress {
 }
 
 /// Does the work, and if it is slow says what is going on.
-pub async fn while_showing<T>(message: impl Fn() -> String, work: impl Future<Output = T>) -> T {
+pub async fn with_progress<T>(message: impl Fn() -> String, work: impl Future<Output = T>) -> T {
     let show = async {
         let mut progress = Progress::default();
         loop {

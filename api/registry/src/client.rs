@@ -14,7 +14,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
-/// It never holds a registry's own words, or a URL.
+/// An error never holds a registry's own text, or a URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("the registry has no such entry")]
@@ -31,7 +31,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether any other request would fare the same for now.
+    /// Whether every other request would fail in the same way for now.
     pub fn is_outage(self) -> bool {
         !matches!(self, Self::NotFound | Self::Malformed | Self::Failed(Failure::Status(_) | Failure::TooLarge))
     }
@@ -55,7 +55,7 @@ pub struct Access {
 
 pub struct Fetched {
     pub text: String,
-    /// The time by the registry's own clock, where it tells.
+    /// The time by the registry's own clock, if it sends one.
     pub time: Option<Timestamp>,
 }
 
@@ -63,7 +63,7 @@ pub struct Fetched {
 pub struct Client {
     pool: Pool,
     /// For each registry, when its next request may leave.
-    turns: Mutex<HashMap<Url, Instant>>,
+    next_request_at: Mutex<HashMap<Url, Instant>>,
 }
 
 /// A path under the registry's URL. Each segment is percent-encoded, slashes too.
@@ -76,27 +76,28 @@ pub(crate) fn endpoint(base: &Url, segments: &[&str]) -> Url {
 }
 
 impl Client {
-    /// `url` lies under the registry's own. The wait for a turn counts towards `limit`.
+    /// `url` lies under the registry's own. The wait for the rate limit counts towards `limit`.
     pub async fn get(&self, access: &Access, url: Url, limit: Duration) -> Result<Fetched, Error> {
-        let turn = {
-            let (mut turns, now) = (self.turns.lock(), Instant::now());
-            let next = turns.entry(access.url.clone()).or_insert(now);
-            let turn = now.max(*next);
-            if turn >= now + limit {
-                return Err(Error::Throttled(Some(turn - now)));
+        let start = {
+            let mut schedule = self.next_request_at.lock();
+            let now = Instant::now();
+            let next = schedule.entry(access.url.clone()).or_insert(now);
+            let start = now.max(*next);
+            if start >= now + limit {
+                return Err(Error::Throttled(Some(start - now)));
             }
-            *next = turn + access.interval;
-            turn
+            *next = start + access.interval;
+            start
         };
         let request = async {
-            sleep_until(turn).await;
+            sleep_until(start).await;
             self.send(access, url).await
         };
         timeout(limit, request).await.unwrap_or(Err(Failure::Timeout.into()))
     }
 
     async fn send(&self, access: &Access, url: Url) -> Result<Fetched, Error> {
-        // The pool's clients follow no redirect to another origin, so the key cannot either.
+        // The pool's clients follow no redirect to another origin, so the key is never sent to one.
         let mut request = self.pool.client(&url, &access.egress, false)?.get(url).header(ACCEPT, "application/json");
         if let Some(key) = &access.key {
             request = request.bearer_auth(key.expose_secret().trim());

@@ -1,5 +1,5 @@
-//! Tells credentials from other settings where nobody has said which is which. A wrong yes only hides a value in a
-//! Secret, while a wrong no shows it to every admin, so doubt counts as yes.
+//! Guesses which settings are credentials. A false positive only hides a value in a Secret, while a false negative
+//! shows it to every admin, so a doubtful setting counts as a credential.
 
 use std::borrow::Cow;
 
@@ -8,33 +8,16 @@ use url::Url;
 use crate::names::is_name_character;
 
 /// A name whose last word ends in one of these holds a credential: `apiKey` does, `KEY_PATH` does not.
-const ENDINGS: [&str; 17] = [
-    "key",
-    "token",
-    "secret",
-    "password",
-    "passwd",
-    "passphrase",
-    "passcode",
-    "pwd",
-    "credential",
-    "credentials",
-    "authorization",
-    "authentication",
-    "cookie",
-    "bearer",
-    "jwt",
-    "dsn",
-    "connectionstring",
-];
-/// Too short to be looked for inside a word.
+const ENDINGS: &str = "key token secret password passwd passphrase passcode pwd credential credentials authorization \
+    authentication cookie bearer jwt dsn connectionstring";
+/// These are too short to look for inside a word, so they count only as the whole last word.
 const LAST_WORDS: [&str; 6] = ["pat", "pw", "pass", "auth", "sig", "signature"];
 /// Anywhere in a name these mark a credential, unless its last word says that the value is only about one.
-const MARKS: [&str; 5] = ["secret", "password", "apikey", "accesstoken", "authtoken"];
-/// The same, as whole words.
-const MARK_WORDS: [&str; 6] = ["token", "key", "pat", "pw", "pwd", "passwd"];
-const ABOUT: &str = "path file dir directory url uri endpoint name id mode type ttl length header enabled limit count \
-    size budget expiry seconds prefix format address symbol";
+const MARKERS: [&str; 5] = ["secret", "password", "apikey", "accesstoken", "authtoken"];
+/// Like `MARKERS`, but only as whole words.
+const MARKER_WORDS: [&str; 6] = ["token", "key", "pat", "pw", "pwd", "passwd"];
+const METADATA_WORDS: &str = "path file dir directory url uri endpoint name id mode type ttl length header enabled \
+    limit count size budget expiry seconds prefix format address symbol";
 /// What comes before the colon in `npm:name@1` and its like, which name no user.
 const SCHEMES: [&str; 6] = ["npm", "jsr", "github", "gitlab", "mailto", "file"];
 /// How the tokens of well-known services begin.
@@ -45,23 +28,24 @@ const MIN_RANDOM: usize = 24;
 pub fn is_secret_name(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
     let words = lower.split(|character: char| !character.is_ascii_alphabetic()).filter(|word| !word.is_empty());
-    let (joined, last) = (words.clone().collect::<String>(), words.clone().next_back().unwrap_or_default());
+    let joined = words.clone().collect::<String>();
+    let last = words.clone().next_back().unwrap_or_default();
     let is_marked =
-        MARKS.iter().any(|mark| joined.contains(mark)) || words.clone().any(|word| MARK_WORDS.contains(&word));
-    ENDINGS.iter().any(|ending| joined.ends_with(ending))
+        MARKERS.iter().any(|mark| joined.contains(mark)) || words.clone().any(|word| MARKER_WORDS.contains(&word));
+    ENDINGS.split(' ').any(|ending| joined.ends_with(ending))
         || LAST_WORDS.contains(&last)
-        || (is_marked && !ABOUT.split(' ').any(|about| last.ends_with(about)))
+        || (is_marked && !METADATA_WORDS.split(' ').any(|about| last.ends_with(about)))
 }
 
 /// Whether the value is a credential or has one inside, whatever it is called.
 pub fn holds_credential(value: &str) -> bool {
     let words = value.split(|character: char| character.is_whitespace() || "\"',;{}".contains(character));
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-    let labels = |part: &str| {
+    let is_secret_label = |part: &str| {
         let labelled = part.split_once(':').filter(|(name, _)| !name.contains(['/', '=']));
         labelled.is_some_and(|(name, value)| is_secret_name(name) && !value.trim().is_empty())
     };
-    let assigns = |(at, _): (usize, &str)| {
+    let is_secret_assignment = |(at, _): (usize, &str)| {
         let name = value[..at].trim_end().rsplit(|character| !is_name_character(character)).next();
         name.is_some_and(is_secret_name) && value[at + 1..].trim_start().starts_with(|next| !"&;".contains(next))
     };
@@ -70,8 +54,8 @@ pub fn holds_credential(value: &str) -> bool {
     authority.is_some_and(|(user, _)| user.contains(':'))
         || words.iter().any(|word| *word == "Bearer" || is_token(word) || is_secret_url(word) || is_login(word))
         || words.windows(2).any(|pair| is_secret_flag(pair[0]) && !pair[1].starts_with('-'))
-        || value.match_indices('=').any(assigns)
-        || value.split([';', ',', '{']).any(labels)
+        || value.match_indices('=').any(is_secret_assignment)
+        || value.split([';', ',', '{']).any(is_secret_label)
 }
 
 /// An option such as `--token`, whose value is the next word.
@@ -108,8 +92,9 @@ pub fn is_token(word: &str) -> bool {
     let count = |class: fn(&u8) -> bool| word.bytes().filter(class).count();
     let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+=".contains(&byte));
     let is_known = word.len() >= MIN_PREFIXED && PREFIXES.split(' ').any(|prefix| word.starts_with(prefix));
-    let switches = word.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic());
-    let is_random = count(u8::is_ascii_alphanumeric) >= MIN_RANDOM && switches.count() >= 3 && !word.contains('.');
+    let transitions =
+        word.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic());
+    let is_random = count(u8::is_ascii_alphanumeric) >= MIN_RANDOM && transitions.count() >= 3 && !word.contains('.');
     is_plain && !word.starts_with('-') && (is_known || is_random)
 }
 
@@ -124,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names() {
+    fn names_of_credentials_are_told_from_other_names() {
         for name in "API_KEY --apiKey X-Api-Key HF_TOKEN GH_PAT DB_PASS Authorization SECRET_KEY_BASE".split(' ') {
             assert!(is_secret_name(name), "{name}");
         }
@@ -135,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn values() {
+    fn values_that_hold_a_credential_are_told_from_other_values() {
         for value in [
             "postgresql://ann:hunter2@db/shop",
             "mongodb://ann:hunter2@a:1,b:2/shop",

@@ -111,16 +111,27 @@ impl Connection {
         Self { id: kind.to_string(), kind, is_published: described["published"] == true, recipe }
     }
 
+    pub(crate) fn unknown_transport(name: &str, described: &Value) -> Self {
+        Self::new(
+            Kind::Other,
+            described,
+            Err(Cause::UnknownRuntime.because(format!("mcplane does not speak {name:?}."))),
+        )
+    }
+
     /// The recipe, if it makes a valid server that may run here.
     pub fn recipe(&self, place: Place) -> Result<&Recipe, Obstacle> {
         let recipe = self.recipe.as_ref().map_err(Obstacle::clone)?;
-        if let Some(refusal) = place.stdio.err().filter(|_| recipe.is_stdio()) {
+        if recipe.is_stdio()
+            && let Err(refusal) = place.stdio
+        {
             return Err(Cause::StdioForbidden.because(refusal));
         }
         if matches!(recipe.target, crate::recipe::Target::Image(_)) && !place.runs_images {
             return Err(Cause::Image.because("It is an OCI image, which only a cluster runs."));
         }
-        recipe.check().map(|()| recipe)
+        recipe.check()?;
+        Ok(recipe)
     }
 }
 

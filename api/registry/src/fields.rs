@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-/// A registry allows itself far less. This bounds what a private or a broken one can make us hold.
+/// Public registries allow far less. This bounds the memory that a private or a broken one can take.
 const MAX_TEXT_CHARS: usize = 500;
 const MAX_NAME_BYTES: usize = 255;
 
-/// Words for a person, on one line and of bounded length. Anything but a string counts as none.
-pub fn prose(value: &Value) -> String {
+/// Text for a person, on one line and of bounded length. Anything but a string counts as none.
+pub fn display_text(value: &Value) -> String {
     let words = value.as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
     words.chars().take(MAX_TEXT_CHARS).collect()
 }
@@ -18,9 +18,9 @@ pub fn identifier(value: &Value) -> Option<String> {
     value.as_str().filter(is_usable).map(Into::into)
 }
 
-/// A page would make a link of it, so no other scheme passes.
+/// An http or https URL, or else empty. The console makes a link of it, so no other scheme is accepted.
 pub fn link(value: &Value) -> String {
-    let url = url::Url::parse(&prose(value)).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url::Url::parse(&display_text(value)).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.map(Into::into).unwrap_or_default()
 }
 

@@ -1,4 +1,4 @@
-//! Where servers come from: the MCP registries, and the config files of MCP clients. No gateway and no SQL.
+//! Reads servers from the MCP registries and from the config files of MCP clients. It uses no gateway and no SQL.
 //!
 //! [`official`], [`smithery`] and [`import`] each turn someone else's description of a server into a
 //! [`Recipe`](recipe::Recipe), which is the one place where an `McpServer` is made.

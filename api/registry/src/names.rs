@@ -1,9 +1,9 @@
-//! From other people's names to ours.
+//! Turns outside names into valid names of servers and inputs.
 
 const MAX_SLUG: usize = 32;
 const MAX_KEY: usize = 64;
 /// Words that say nothing among MCP servers.
-const FILLER: [&str; 2] = ["mcp", "server"];
+const GENERIC_WORDS: [&str; 2] = ["mcp", "server"];
 
 fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
     text.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty())
@@ -13,7 +13,7 @@ fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
 pub fn slug(name: &str) -> String {
     let mut slug = words(name).collect::<Vec<_>>().join("-").to_ascii_lowercase();
     slug.truncate(MAX_SLUG);
-    Some(slug.trim_end_matches('-')).filter(|slug| !slug.is_empty()).unwrap_or("server").to_owned()
+    if slug.is_empty() { "server".into() } else { slug.trim_end_matches('-').into() }
 }
 
 /// The slug, then `slug-2`, `slug-3` and so on.
@@ -34,12 +34,13 @@ pub fn publisher_and_name(entry: &str) -> (&str, &str) {
 
 /// A short name for the server that an entry becomes. It is part of the name of each of its tools.
 pub fn for_entry(entry: &str) -> String {
-    let telling = |text: &str| {
-        let kept = words(text).filter(|word| !FILLER.iter().any(|filler| filler.eq_ignore_ascii_case(word)));
-        Some(kept.collect::<Vec<_>>().join("-")).filter(|kept| !kept.is_empty())
+    let distinctive = |text| {
+        let is_generic = |word: &str| GENERIC_WORDS.iter().any(|generic| generic.eq_ignore_ascii_case(word));
+        words(text).filter(|word| !is_generic(word)).collect::<Vec<_>>().join("-")
     };
     let (publisher, name) = publisher_and_name(entry);
-    slug(&telling(name).or_else(|| telling(publisher)).unwrap_or_default())
+    let name = distinctive(name);
+    slug(&if name.is_empty() { distinctive(publisher) } else { name })
 }
 
 pub(crate) fn is_name_character(character: char) -> bool {
@@ -58,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_entry_is_named_by_its_telling_words() {
+    fn an_entry_is_named_by_its_distinctive_words() {
         for (entry, expected) in [
             ("io.github.acme/Notes-MCP-Server", "notes"),
             ("com.acme/mcp", "acme"),

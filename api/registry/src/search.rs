@@ -6,7 +6,7 @@ use memchr::memmem::Finder;
 use crate::{Kind, Status, Summary, names};
 
 const MAX_TERMS: usize = 8;
-/// Words of a request, or of nearly every entry, that tell none from another.
+/// Words that are too common, in queries or in entries, to tell entries apart.
 const STOP_WORDS: &str = "a an and can for from i in is it mcp me my need of on or server servers that the to tool \
     tools want with";
 /// For the name, the title, the publisher and the description.
@@ -24,10 +24,10 @@ pub struct Row {
     words: Box<[u8]>,
     /// Where each field but the last ends.
     ends: [u32; 3],
-    /// What the entry is worth before any query.
-    standing: f32,
+    /// The factor of the entry's score that does not depend on the query.
+    base_score: f32,
     /// Whether its registry has already found it to match, perhaps by meaning.
-    is_found: bool,
+    is_remote_match: bool,
 }
 
 fn words(text: &str) -> impl Iterator<Item = String> {
@@ -47,16 +47,16 @@ impl Row {
             text.len() as u32
         });
         // The fewer other words a name has, the more it is about the one that matched.
-        let focus = 1.0 + 0.5 / words(name).filter(|word| !is_stop_word(word)).count().max(1) as f32;
+        let name_weight = 1.0 + 0.5 / words(name).filter(|word| !is_stop_word(word)).count().max(1) as f32;
         let can_run = summary.kinds.iter().any(|kind| !matches!(kind, Kind::Oci | Kind::Bundle | Kind::Other));
-        let upkeep = if summary.status == Status::Active { 1.0 } else { 0.4 };
-        let standing = focus * upkeep * if can_run { 1.0 } else { 0.7 };
-        Self { summary, words: text.into_bytes().into(), ends, standing, is_found: false }
+        let status_weight = if summary.status == Status::Active { 1.0 } else { 0.4 };
+        let base_score = name_weight * status_weight * if can_run { 1.0 } else { 0.7 };
+        Self { summary, words: text.into_bytes().into(), ends, base_score, is_remote_match: false }
     }
 
     /// A result of a registry's own search.
     pub fn found(summary: Summary) -> Self {
-        Self { is_found: true, ..Self::new(summary) }
+        Self { is_remote_match: true, ..Self::new(summary) }
     }
 }
 
@@ -68,8 +68,8 @@ struct Term {
 
 impl Term {
     fn new(word: String) -> Self {
-        let stems = ["ies", "ing", "es", "s"].into_iter().filter_map(|ending| word.strip_suffix(ending));
-        let stem = stems.into_iter().find(|stem| stem.len() >= 4).unwrap_or(&word);
+        let mut stems = ["ies", "ing", "es", "s"].into_iter().filter_map(|ending| word.strip_suffix(ending));
+        let stem = stems.find(|stem| stem.len() >= 4).unwrap_or(&word);
         Self { stem: Finder::new(stem).into_owned(), word }
     }
 
@@ -96,15 +96,17 @@ impl Term {
 
 /// The words of a query that say what is wanted.
 pub fn terms(query: &str) -> Vec<String> {
-    let telling: Vec<_> = words(query).filter(|word| !is_stop_word(word)).take(MAX_TERMS).collect();
-    if telling.is_empty() { words(query).take(MAX_TERMS).collect() } else { telling }
+    let distinctive: Vec<_> = words(query).filter(|word| !is_stop_word(word)).take(MAX_TERMS).collect();
+    if distinctive.is_empty() { words(query).take(MAX_TERMS).collect() } else { distinctive }
 }
 
 /// How many rows match, and the best `wanted` of them, each with its label. An empty query matches all, in the order
 /// given. Deleted entries match nothing.
 pub fn rank<'a, L>(query: &str, rows: impl Iterator<Item = (L, &'a Row)>, wanted: usize) -> (usize, Vec<(L, &'a Row)>) {
     let terms: Vec<_> = terms(query).into_iter().map(Term::new).collect();
-    let (mut matches, mut counts, mut total) = (Vec::new(), [0.0_f32; MAX_TERMS], 0.0_f32);
+    let mut matches = Vec::new();
+    let mut counts = [0.0_f32; MAX_TERMS];
+    let mut total = 0.0_f32;
     for (label, row) in rows.filter(|(_, row)| row.summary.status != Status::Deleted) {
         let mut strengths = [0.0_f32; MAX_TERMS];
         for ((term, strength), count) in terms.iter().zip(&mut strengths).zip(&mut counts) {
@@ -112,7 +114,7 @@ pub fn rank<'a, L>(query: &str, rows: impl Iterator<Item = (L, &'a Row)>, wanted
             *count += f32::from(*strength > 0.0);
         }
         total += 1.0;
-        if query.trim().is_empty() || row.is_found || strengths != [0.0; MAX_TERMS] {
+        if query.trim().is_empty() || row.is_remote_match || strengths != [0.0; MAX_TERMS] {
             matches.push((label, row, strengths));
         }
     }
@@ -121,7 +123,7 @@ pub fn rank<'a, L>(query: &str, rows: impl Iterator<Item = (L, &'a Row)>, wanted
     let score = |row: &Row, strengths: [f32; MAX_TERMS]| {
         let sum: f32 = strengths.iter().zip(rarities).map(|(strength, rarity)| strength.sqrt() * rarity).sum();
         let matched = strengths.iter().filter(|strength| **strength > 0.0).count() as f32;
-        if row.summary.name.eq_ignore_ascii_case(query.trim()) { f32::MAX } else { sum * matched * row.standing }
+        if row.summary.name.eq_ignore_ascii_case(query.trim()) { f32::MAX } else { sum * matched * row.base_score }
     };
     let scored = matches.into_iter().enumerate();
     let mut scored: Vec<_> =
@@ -150,7 +152,8 @@ mod tests {
             ("io.github.github/mcp-server", "Issues and pull requests.", Status::Active),
         ]
         .map(|(name, description, status)| {
-            let (name, description) = (name.into(), description.into());
+            let name = name.into();
+            let description = description.into();
             Row::new(Summary { name, description, status, kinds: vec![Kind::Npm], ..Summary::default() })
         });
         rank(query, rows.iter().map(|row| ((), row)), 10).1.iter().map(|(_, row)| row.summary.name.clone()).collect()

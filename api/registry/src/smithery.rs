@@ -4,7 +4,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::client::{Error, endpoint};
-use crate::fields::{identifier, items, link, prose};
+use crate::fields::{display_text, identifier, items, link};
 use crate::recipe::{Input, Part, Recipe, Target, fixed};
 use crate::{Cause, Connection, Entry, Kind, Summary, names};
 
@@ -27,7 +27,10 @@ pub fn owns(base: &Url, url: &Url) -> bool {
 
 pub fn search_url(base: &Url, query: &str) -> Url {
     let mut url = endpoint(base, &["servers"]);
-    url.query_pairs_mut().append_pair("pageSize", "50").extend_pairs((!query.is_empty()).then_some(("q", query)));
+    url.query_pairs_mut().append_pair("pageSize", "50");
+    if !query.is_empty() {
+        url.query_pairs_mut().append_pair("q", query);
+    }
     url
 }
 
@@ -36,11 +39,12 @@ pub fn entry_url(base: &Url, name: &str) -> Url {
 }
 
 fn summary(described: &Value) -> Option<Summary> {
-    let (title, description) = (prose(&described["displayName"]), prose(&described["description"]));
+    let title = display_text(&described["displayName"]);
+    let description = display_text(&described["description"]);
     Some(Summary { name: identifier(&described["qualifiedName"])?, title, description, ..Summary::default() })
 }
 
-/// In Smithery's own order, without what it hides or cannot be read.
+/// The results in Smithery's own order, without those that are hidden or unreadable.
 pub fn results(text: &str) -> Result<Vec<Summary>, Error> {
     let page: Value = serde_json::from_str(text).map_err(|_| Error::Malformed)?;
     let listed = page["servers"].as_array().ok_or(Error::Malformed)?.iter();
@@ -53,7 +57,7 @@ pub fn results(text: &str) -> Result<Vec<Summary>, Error> {
 
 pub fn entry(base: &Url, text: &str) -> Result<Entry, Error> {
     let described: Value = serde_json::from_str(text).map_err(|_| Error::Malformed)?;
-    let connections = items(&described["connections"]).map(|connection| match &*prose(&connection["type"]) {
+    let connections = items(&described["connections"]).map(|connection| match &*display_text(&connection["type"]) {
         "http" => {
             let url = connection["deploymentUrl"].as_str().or(described["deploymentUrl"].as_str()).unwrap_or_default();
             Connection::new(Kind::StreamableHttp, connection, Ok(hosted(base, url, &connection["configSchema"])))
@@ -63,10 +67,7 @@ pub fn entry(base: &Url, text: &str) -> Result<Entry, Error> {
             let obstacle = Cause::Bundle.because("It is a Smithery bundle, which mcplane does not unpack.");
             Connection::new(Kind::Bundle, connection, Err(obstacle))
         }
-        other => {
-            let obstacle = Cause::UnknownRuntime.because(format!("mcplane does not speak {other:?}."));
-            Connection::new(Kind::Other, connection, Err(obstacle))
-        }
+        other => Connection::unknown_transport(other, connection),
     });
     let entry = Entry::new(summary(&described).ok_or(Error::Malformed)?, connections.collect());
     Ok(Entry { website: link(&described["homepage"]), ..entry })
@@ -78,8 +79,7 @@ fn hosted(base: &Url, url: &str, schema: &Value) -> Recipe {
     if !recipe.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"))
         && url.parse().is_ok_and(|url| owns(base, &url))
     {
-        let (key, description) = (KEY_INPUT.into(), "A Smithery API key.".into());
-        let key = recipe.ask(Input { key, description, secret: true, ..Input::default() });
+        let key = recipe.add_input(Input { secret: true, ..Input::new(KEY_INPUT, "A Smithery API key.") });
         recipe.headers.push(("Authorization".into(), vec![Part::Fixed("Bearer ".into()), key]));
     }
     recipe
@@ -96,9 +96,9 @@ fn configure(recipe: &mut Recipe, schema: &Value, prefix: &str, is_required: boo
             }
             continue;
         }
-        // Settings are passed on to the entry's publisher, so none may pass for the input that gets our key.
+        // Settings are passed on to the entry's publisher, so none may share the name of the input for the Smithery key.
         let key = if names::key(&path) == KEY_INPUT { format!("config.{path}") } else { path.clone() };
-        let value = vec![recipe.ask(Input { required, ..Input::described(&key, property) })];
+        let value = vec![recipe.add_input(Input { required, ..Input::described(&key, property) })];
         match [&property["x-from"]["header"], &property["x-from"]["query"]].map(Value::as_str) {
             [Some(header), _] => recipe.headers.push((header.into(), value)),
             [None, query] => recipe.query.push((query.map_or(path, Into::into), value)),

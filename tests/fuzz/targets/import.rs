@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use mcplane_crds::server::{Stdio, Variables};
 use mcplane_crds::{McpServer, Secret};
-use mcplane_registry::import::{self, Imported, Surroundings};
+use mcplane_registry::import::{self, ImportContext, Imported};
 use mcplane_registry::recipe::{Answer, Answers, Recipe, Runner};
 use mcplane_registry::{Entry, Place, names, official, search, smithery};
 use serde_json::json;
@@ -29,7 +29,7 @@ struct Machine {
     secret: String,
 }
 
-impl Surroundings for Machine {
+impl ImportContext for Machine {
     fn given(&self, name: &str) -> Option<String> {
         (name == "team").then(|| "a/b".into())
     }

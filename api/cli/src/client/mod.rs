@@ -12,7 +12,7 @@ use reqwest::{Method, RequestBuilder, Response, redirect};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
-pub use self::target::{Target, Whereabouts};
+pub use self::target::{InstanceOptions, Target};
 use crate::output::Json;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,10 +25,10 @@ pub struct Client {
     target: Target,
 }
 
-/// A problem document.
+/// A problem document that the API answered with.
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
-pub struct Refusal {
+pub struct ApiError {
     code: String,
     detail: String,
     pub document: Json,
@@ -41,15 +41,9 @@ pub struct Request<'a> {
     timeout: Option<Duration>,
 }
 
-impl Refusal {
-    /// The refusal behind an error, if it has this code.
-    pub fn of(error: &anyhow::Error, code: Code) -> Option<&Self> {
-        error.downcast_ref::<Self>().filter(|refusal| refusal.code == <&str>::from(code))
-    }
-
-    pub fn is_among(error: &anyhow::Error, codes: &[Code]) -> bool {
-        codes.iter().any(|code| Self::of(error, *code).is_some())
-    }
+/// Whether the API refused with one of these codes.
+pub fn has_code(error: &anyhow::Error, codes: &[Code]) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|error| codes.iter().any(|code| error.code == <&str>::from(code)))
 }
 
 impl Client {
@@ -74,19 +68,19 @@ impl Client {
     }
 
     /// `path` is the segments after `/v1`. Each is escaped, so a name cannot reach another route.
-    pub fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
+    fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
         self.request_at(method, &[&["v1"], path].concat())
     }
 
-    /// The same, for a route that is not under `/v1`.
+    /// A request to a route that is not under `/v1`.
     pub fn request_at(&self, method: Method, path: &[&str]) -> Request<'_> {
         let mut url = self.target.url.clone();
         url.path_segments_mut().expect("an http URL has a path").pop_if_empty().extend(path);
-        let builder =
-            match path.iter().find(|name| matches!(**name, "" | "." | "..") || name.contains(char::is_control)) {
-                Some(name) => Err(anyhow!("{name:?} is not a usable name")),
-                None => Ok(self.http.request(method, url).bearer_auth(self.target.token.expose_secret())),
-            };
+        let unusable = path.iter().find(|name| matches!(**name, "" | "." | "..") || name.contains(char::is_control));
+        let builder = match unusable {
+            Some(name) => Err(anyhow!("{name:?} is not a usable name")),
+            None => Ok(self.http.request(method, url).bearer_auth(self.target.token.expose_secret())),
+        };
         Request { client: self, builder, timeout: Some(REPLY_TIMEOUT) }
     }
 
@@ -96,6 +90,10 @@ impl Client {
 
     pub fn post(&self, path: &[&str]) -> Request<'_> {
         self.request(Method::POST, path)
+    }
+
+    pub fn put(&self, path: &[&str]) -> Request<'_> {
+        self.request(Method::PUT, path)
     }
 
     pub fn delete(&self, path: &[&str]) -> Request<'_> {
@@ -114,12 +112,12 @@ impl Client {
         self.get(&["tools"]).query(&[("server", server), ("limit", Some("1000"))]).all().await
     }
 
-    fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
+    fn transport_error(&self, error: reqwest::Error) -> anyhow::Error {
         let what = if error.is_connect() { "cannot reach" } else { "no whole answer came from" };
         anyhow!("{what} {}: {}", self.target.url, anyhow::Error::from(error.without_url()).root_cause())
     }
 
-    pub async fn refusal(&self, response: Response) -> anyhow::Error {
+    pub async fn error_from(&self, response: Response) -> anyhow::Error {
         let status = response.status();
         let document = response.json::<Json>().await.unwrap_or_else(|_| Json::of(&()));
         let text = |key| document.fields().text(key).map(String::from);
@@ -129,7 +127,7 @@ impl Client {
         if self.target.is_fallback && code == <&str>::from(Code::Forbidden) {
             detail = format!("{detail}\n{FALLBACK_HINT}");
         }
-        Refusal { code, detail, document }.into()
+        ApiError { code, detail, document }.into()
     }
 }
 
@@ -147,22 +145,25 @@ impl Request<'_> {
         self.with(|builder| builder.json(body))
     }
 
-    /// For what waits on a server. The instance bounds that wait by the server's own timeouts.
-    pub fn patient(self) -> Self {
+    /// For a request that waits on an MCP server. The instance bounds that wait by the server's own timeouts.
+    pub fn without_timeout(self) -> Self {
         Self { timeout: None, ..self }
     }
 
     /// The response, whatever its status.
-    pub async fn attempt(self) -> Result<Response> {
-        let builder = self.timeout.into_iter().fold(self.builder?, RequestBuilder::timeout);
-        builder.send().await.map_err(|error| self.client.unreachable(error))
+    pub async fn send_unchecked(self) -> Result<Response> {
+        let mut builder = self.builder?;
+        if let Some(timeout) = self.timeout {
+            builder = builder.timeout(timeout);
+        }
+        builder.send().await.map_err(|error| self.client.transport_error(error))
     }
 
     /// A successful response, with its body unread.
     pub async fn open(self) -> Result<Response> {
         let client = self.client;
-        let response = self.attempt().await?;
-        if response.status().is_success() { Ok(response) } else { Err(client.refusal(response).await) }
+        let response = self.send_unchecked().await?;
+        if response.status().is_success() { Ok(response) } else { Err(client.error_from(response).await) }
     }
 
     /// A reply with no body is null.
@@ -172,7 +173,7 @@ impl Request<'_> {
         if response.status() == http::StatusCode::NO_CONTENT {
             return Ok(Json::of(&()));
         }
-        let body = response.bytes().await.map_err(|error| client.unreachable(error))?;
+        let body = response.bytes().await.map_err(|error| client.transport_error(error))?;
         serde_json::from_slice(&body)
             .map_err(|_| anyhow!("{} did not answer with JSON, as mcplane does; check the URL", client.target.url))
     }
@@ -192,7 +193,9 @@ impl Request<'_> {
         }
 
         let Self { client, builder, timeout } = self;
-        let (builder, mut items, mut cursor) = (builder?, Vec::new(), None);
+        let builder = builder?;
+        let mut items = Vec::new();
+        let mut cursor = None;
         while items.len() < count {
             let request = Request { client, builder: builder.try_clone().context("the query is not valid"), timeout };
             let page: Page = request.query(&[("cursor", &cursor)]).send().await?.parse()?;

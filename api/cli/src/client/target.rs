@@ -14,7 +14,7 @@ use crate::terminal;
 // Clap would quote a value that it refuses, so these are checked afterwards.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Instance")]
-pub struct Whereabouts {
+pub struct InstanceOptions {
     /// The instance's URL. [default: that of the instance which runs in the data directory]
     #[arg(long, env = "MCPLANE_URL", hide_env_values = true, global = true)]
     url: Option<String>,
@@ -31,19 +31,29 @@ pub struct Target {
     pub token: SecretString,
     /// Whether the URL is the one that a local instance has announced.
     pub is_local: bool,
-    /// Whether the token is the local agent's, taken for want of a terminal.
+    /// Whether the token is the local agent's, used because there is no terminal.
     pub is_fallback: bool,
 }
 
-impl Whereabouts {
-    /// For an instance that is not the local one and has been given no token: its URL, and where its login is kept.
+impl Target {
+    pub fn remote(url: Url, token: SecretString) -> Self {
+        Self { url, token, is_local: false, is_fallback: false }
+    }
+}
+
+impl InstanceOptions {
+    /// The URL and the login file of an instance that is not the local one and has been given no token.
     pub fn needs_login(&self) -> Result<Option<(Url, PathBuf)>> {
-        let Some(url) = self.url.as_deref().filter(|_| self.token.is_none()) else { return Ok(None) };
-        let (url, directory) = (parse_url(url)?, data_dir::locate(self.data_dir.clone())?);
-        let local = data_dir::announced(&directory)?.as_deref().map(parse_url).transpose()?;
-        let file =
-            directory.join(data_dir::LOGINS_DIR).join(&mcplane_crds::digest(&url.as_str().trim_end_matches('/'))[..32]);
-        Ok(local.is_none_or(|local| !names(&url, &local)).then_some((url, file)))
+        let (Some(url), None) = (self.url()?, &self.token) else { return Ok(None) };
+        if self.local_url()?.is_some_and(|local| is_same_instance(&url, &local)) {
+            return Ok(None);
+        }
+        let digest = mcplane_crds::digest(&url.as_str().trim_end_matches('/'));
+        Ok(Some((url, self.directory()?.join(data_dir::LOGINS_DIR).join(&digest[..32]))))
+    }
+
+    fn local_url(&self) -> Result<Option<Url>> {
+        data_dir::announced(&self.directory()?)?.as_deref().map(parse_url).transpose()
     }
 
     pub fn url(&self) -> Result<Option<Url>> {
@@ -55,10 +65,10 @@ impl Whereabouts {
     }
 
     pub fn resolve(&self) -> Result<Target> {
-        self.choose(terminal::is_attended())
+        self.choose(terminal::is_interactive())
     }
 
-    /// Never a person's login, or the local admin's token.
+    /// Never falls back to a person's login or the local admin's token.
     pub fn for_agent(&self, token_file: Option<&Path>) -> Result<Target> {
         let token = token_file.map(read_token).transpose()?.or_else(|| self.token.clone());
         Self { token, ..self.clone() }.choose(false)
@@ -66,19 +76,18 @@ impl Whereabouts {
 
     fn choose(&self, is_person: bool) -> Result<Target> {
         if let Some((url, file)) = self.needs_login()?.filter(|(_, file)| is_person && file.exists()) {
-            return Ok(Target { url, token: read_token(&file)?, is_local: false, is_fallback: false });
+            return Ok(Target::remote(url, read_token(&file)?));
         }
         let given = self.url()?;
         let token = self.token.as_ref().map(|token| check_token(token.expose_secret(), "--token or MCPLANE_TOKEN"));
         let token = token.transpose()?;
         if let (Some(url), Some(token)) = (&given, &token) {
-            return Ok(Target { url: url.clone(), token: token.clone(), is_local: false, is_fallback: false });
+            return Ok(Target::remote(url.clone(), token.clone()));
         }
         let directory = self.directory()?;
-        let local = data_dir::announced(&directory)?.as_deref().map(parse_url).transpose()?;
-        let url = match (given, local) {
+        let url = match (given, self.local_url()?) {
             (None, Some(local)) => local,
-            (Some(given), Some(local)) if names(&given, &local) => local,
+            (Some(given), Some(local)) if is_same_instance(&given, &local) => local,
             (Some(given), _) => bail!(
                 "{given} is not an instance that runs in {}, so it needs a token: give --token or MCPLANE_TOKEN, \
                  or at a terminal run `mcplane login`",
@@ -105,10 +114,10 @@ fn parse_url(text: &str) -> Result<Url> {
     Ok(url)
 }
 
-/// Whether a URL means the local instance. Even then it is the announced one that is dialled.
-fn names(given: &Url, local: &Url) -> bool {
-    let spell = |url: &Url| url.as_str().replacen("://localhost:", "://127.0.0.1:", 1);
-    spell(given) == spell(local)
+/// Whether a URL means the local instance. Requests still go to the announced URL.
+fn is_same_instance(given: &Url, local: &Url) -> bool {
+    let normalize = |url: &Url| url.as_str().replacen("://localhost:", "://127.0.0.1:", 1);
+    normalize(given) == normalize(local)
 }
 
 fn read_token(file: &Path) -> Result<SecretString> {

@@ -1,16 +1,15 @@
 //! `mcplane account`.
 
 use anyhow::Result;
-use http::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Options;
-use crate::output::{self, Column, Json, text, time};
+use crate::output::{self, Column, text, time};
 use crate::terminal;
 
 const COLUMNS: &[Column] = &[
     ("SERVER", |account| text(&account["server"])),
-    ("SUBJECT", holder),
+    ("SUBJECT", |account| account.get("subject").map_or("(everyone)".into(), text)),
     ("KIND", |account| text(&account["kind"])),
     ("SINCE", |account| account.get("since").map_or("not yet".into(), time)),
     ("DESTINATION", |account| text(&account["destination"])),
@@ -37,10 +36,6 @@ enum Action {
     },
 }
 
-fn holder(account: &Value) -> String {
-    account.get("subject").map_or("(everyone)".into(), text)
-}
-
 pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<()> {
     let client = options.client()?;
     match action {
@@ -49,8 +44,8 @@ pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<(
         }
         Action::Add { server } => {
             let path = ["accounts", &server];
-            let shown = client.get(&path).send().await?;
-            let account = shown.value();
+            let reply = client.get(&path).send().await?;
+            let account = reply.value();
             if account["kind"] != "key" {
                 let who = if account.get("subject").is_some() {
                     "Open this"
@@ -58,21 +53,18 @@ pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<(
                     "Everyone shares this login, so an admin has to open this"
                 };
                 output::note(&format!("{who} in a browser. If it asks to sign in to mcplane, run `mcplane login`."));
-                return options.output.show(&shown, |account| text(&account["url"]));
+                return options.output.show(&reply, |account| text(&account["url"]));
             }
-            let facts = [("The key goes to", "destination"), ("Which key", "description")];
-            output::note(&output::facts(facts.map(|(name, field)| (name, text(&account[field])))));
+            let fields = [("The key goes to", "destination"), ("Which key", "description")];
+            output::note(&output::key_values(fields.map(|(name, field)| (name, text(&account[field])))));
             let body = json!({"key": terminal::read_secret("Key")?, "identity": account["identity"]});
-            let saved = client.request(Method::PUT, &path).json(&body).send().await?;
+            let saved = client.put(&path).json(&body).send().await?;
             options.output.show(&saved, |_| format!("Your key for {server} is saved."))
         }
         Action::Remove { server, subject } => {
-            let query = Vec::from_iter(subject.map(|subject| ("subject", subject)));
-            client.delete(&["accounts", &server]).with(|request| request.query(&query)).send().await?;
-            let done = Json::of(&json!({"server": server, "removed": true}));
-            options
-                .output
-                .show(&done, |_| format!("mcplane has forgotten it. To end it at {server} too, revoke it there."))
+            client.delete(&["accounts", &server]).query(&[("subject", subject)]).send().await?;
+            let message = format!("mcplane has forgotten it. To end it at {server} too, revoke it there.");
+            options.output.report(&json!({"server": server, "removed": true}), &message)
         }
     }
 }

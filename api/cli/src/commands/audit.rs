@@ -17,12 +17,12 @@ const COLUMNS: &[Column] = &[
     ("TIME", |entry| time(&entry["time"])),
     ("EVENT", |entry| text(&entry["event"])),
     ("SUBJECT", |entry| text(&entry["subject"])),
-    ("WHAT", what),
+    ("WHAT", target),
     ("DECISION", |entry| text(&entry["decision"])),
     ("REASON", |entry| text(&entry["reason"])),
     ("OUTCOME", |entry| text(&entry["outcome"])),
 ];
-/// Of the columns while following, where later rows cannot be measured.
+/// The column widths for `--follow`, where later rows cannot be measured.
 const WIDTHS: [usize; COLUMNS.len()] = [20, 8, 12, 32, 8, 20, 0];
 
 #[derive(clap::Args)]
@@ -61,20 +61,20 @@ struct Filter {
     #[arg(long, value_parser = ["allow", "deny", "ask"])]
     decision: Option<String>,
     /// Only from then on: how long ago (2h), a UTC date (2027-01-31) or a time (2027-01-31T09:00:00Z).
-    #[arg(long, value_parser = moment, value_name = "TIME")]
+    #[arg(long, value_parser = parse_time, value_name = "TIME")]
     since: Option<Timestamp>,
     /// Only up to then.
-    #[arg(long, value_parser = moment, value_name = "TIME")]
+    #[arg(long, value_parser = parse_time, value_name = "TIME")]
     until: Option<Timestamp>,
 }
 
-pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
     let day = || Some(jiff::civil::Date::strptime("%F", text).ok()?.to_zoned(TimeZone::UTC).ok()?.timestamp());
     text.parse().ok().or_else(day).or_else(ago).ok_or("must be like 2h, 2027-01-31 or 2027-01-31T09:00:00Z")
 }
 
-fn what(entry: &Value) -> String {
+fn target(entry: &Value) -> String {
     let parts = [text(&entry["server"]), text(&entry["tool"])];
     entry.get("resource").map_or_else(|| parts.join(" ").trim().to_owned(), text)
 }
@@ -91,7 +91,7 @@ pub async fn run(Arguments { filter, limit, follow, export }: Arguments, options
         return self::export(&client, &filter).await;
     }
     let list = || client.get(&["audit"]).query(&filter);
-    // At least one, which says where following begins.
+    // At least one entry is read, since following starts after the latest id.
     let mut entries = list().query(&[("limit", limit.clamp(1, 1000))]).first(limit.max(1)).await?;
     let id = |entry: &Json| entry.value()["id"].as_i64();
     let mut after = entries.first().and_then(id).unwrap_or_default();
@@ -101,13 +101,13 @@ pub async fn run(Arguments { filter, limit, follow, export }: Arguments, options
         return options.output.list(entries, COLUMNS, "There are no such entries.");
     }
     if options.output == Format::Table {
-        output::say(&row(COLUMNS.iter().map(|(heading, _)| heading.to_string())))?;
+        output::print(&row(COLUMNS.iter().map(|(heading, _)| heading.to_string())))?;
     }
     loop {
         for entry in &entries {
             options.output.entry(entry, |entry| row(COLUMNS.iter().map(|(_, cell)| cell(entry))))?;
         }
-        // The stored trail and not `/v1/events`, which has gaps and carries only one replica's entries.
+        // This polls the stored trail, since `/v1/events` has gaps and carries only one replica's entries.
         tokio::time::sleep(POLL_INTERVAL).await;
         entries = list().query(&[("after", after), ("limit", 1000)]).first(10_000).await?;
         after = entries.last().and_then(id).unwrap_or(after);
@@ -115,12 +115,12 @@ pub async fn run(Arguments { filter, limit, follow, export }: Arguments, options
 }
 
 async fn export(client: &Client, filter: &Filter) -> Result<()> {
-    let (mut response, mut unwritten) =
-        (client.get(&["audit", "export"]).query(filter).patient().open().await?, vec![]);
+    let mut response = client.get(&["audit", "export"]).query(filter).without_timeout().open().await?;
+    let mut unwritten = vec![];
     while let Some(chunk) = response.chunk().await.context("the export broke off, and is not whole")? {
         unwritten.extend_from_slice(&chunk);
         let whole_lines = unwritten.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-        output::say(&String::from_utf8_lossy(unwritten.drain(..whole_lines).as_slice()))?;
+        output::print(&String::from_utf8_lossy(unwritten.drain(..whole_lines).as_slice()))?;
     }
     ensure!(unwritten.is_empty(), "the export broke off, and is not whole");
     Ok(())

@@ -20,11 +20,13 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { owner, yes, dry_run }: Arguments, options: &Options) -> Result<()> {
-    let (client, body) = (options.client()?, json!({"ownerSubject": owner}));
+    let client = options.client()?;
+    let body = json!({"ownerSubject": owner});
     let claim = |dry_run| client.post(&["instance", "claim"]).query(&[("dryRun", dry_run)]).json(&body).send();
     let preview = claim(true).await?;
-    let warning = match text(&preview.value()["stopped"]) {
-        none if none.is_empty() => "No stdio server is running, so none stops.".to_owned(),
+    let stopped = text(&preview.value()["stopped"]);
+    let warning = match &*stopped {
+        "" => "No stdio server is running, so none stops.".to_owned(),
         names => format!("These stdio servers will stop: {names}."),
     };
     if dry_run {
@@ -33,6 +35,9 @@ pub async fn run(Arguments { owner, yes, dry_run }: Arguments, options: &Options
     output::note(&format!("A claim lets other people in, forbids stdio servers and cannot be undone.\n{warning}"));
     terminal::confirm(&format!("Claim the instance for {owner}?"), yes)?;
     options.output.show(&claim(false).await?, |claimed| {
-        output::facts([("Claimed by", text(&claimed["spec"]["ownerSubject"])), ("Stopped", text(&claimed["stopped"]))])
+        output::key_values([
+            ("Claimed by", text(&claimed["spec"]["ownerSubject"])),
+            ("Stopped", text(&claimed["stopped"])),
+        ])
     })
 }

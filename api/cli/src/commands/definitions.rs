@@ -27,11 +27,11 @@ pub struct Accept {
 }
 
 pub async fn read(client: &Client, server: &str) -> Result<Json> {
-    let request = client.get(&["servers", server, "definitions"]).patient().send();
-    terminal::while_showing(|| format!("Waiting for {server}."), request).await
+    let request = client.get(&["servers", server, "definitions"]).without_timeout().send();
+    terminal::with_progress(|| format!("Waiting for {server}."), request).await
 }
 
-/// Empty if nothing has changed.
+/// Describes the changes. It is empty if there are none.
 pub fn changes(server: &str, definitions: &Value) -> String {
     let show = |change: &Value| {
         let what =
@@ -50,7 +50,7 @@ pub async fn diff(Diff { server }: Diff, options: &Options) -> Result<()> {
 
 pub async fn accept(Accept { server, yes, digest }: Accept, options: &Options) -> Result<()> {
     let client = options.client()?;
-    let current = client.get(&["servers", &server]).send().await?;
+    let current = client.server(&server).await?;
     let is_locked = current.value()["spec"]["pinning"].get("tools").is_some();
     ensure!(!is_locked, "the digests of {server} are in its manifest; update them with `mcplane lock -f FILE`");
     let definitions = read(&client, &server).await?.value();

@@ -9,7 +9,7 @@ use mcplane_mcp::json;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::call::arguments::Given;
+use super::call::arguments::ToolArguments;
 use super::{Options, audit, call, manifests};
 use crate::output::{self, Column, Json, counted, items, text, time};
 
@@ -36,13 +36,13 @@ pub struct Arguments {
     #[arg(value_name = "TOOL [ARGUMENTS]", required_unless_present = "files", conflicts_with = "files")]
     words: Vec<String>,
     #[command(flatten)]
-    circumstances: Circumstances,
+    context: CallContext,
     /// Replay recorded calls against the policies in a manifest, a directory of them or standard input.
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
     #[arg(conflicts_with_all = ["token_id", "groups", "role", "toolset", "conversation"])]
     files: Vec<PathBuf>,
     /// Replay only calls since then: how long ago, a date or a time.
-    #[arg(long, value_parser = audit::moment, value_name = "TIME", conflicts_with = "words")]
+    #[arg(long, value_parser = audit::parse_time, value_name = "TIME", conflicts_with = "words")]
     since: Option<Timestamp>,
     /// Replay only calls to this server.
     #[arg(long, conflicts_with = "words")]
@@ -54,7 +54,7 @@ pub struct Arguments {
 
 #[derive(clap::Args, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Circumstances {
+struct CallContext {
     /// The token that calls, by its id from `mcplane token list`. [default: yours]
     #[arg(long, value_name = "ID", conflicts_with = "subject")]
     token_id: Option<String>,
@@ -76,37 +76,36 @@ struct Circumstances {
 }
 
 pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
-    let Arguments { words, circumstances, files, since, server, limit } = arguments;
+    let Arguments { words, context, files, since, server, limit } = arguments;
     let client = options.client()?;
     let [first, rest @ ..] = &words[..] else {
         let policies = manifests::read(&files)?.into_iter().filter(|resource| matches!(resource, Resource::Policy(_)));
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(policies.map(|policy| policy.expose()))});
-        let (manifest, subject) = (output::as_yaml(&list.to_string()), circumstances.subject);
+        let manifest = manifests::as_list(&Vec::from_iter(policies));
         let proposal =
-            json!({"manifest": manifest, "since": since, "subject": subject, "server": server, "limit": limit});
+            json!({"manifest": manifest, "since": since, "subject": context.subject, "server": server, "limit": limit});
         return options.output.show(&client.post(&["explain", "replay"]).json(&proposal).send().await?, changes);
     };
-    let given = Json::of(&circumstances);
-    let mut inquiry = given.fields();
+    let given = Json::of(&context);
+    let mut request = given.fields();
     let rest = match rest {
         [tool, rest @ ..] if !tool.contains(['=', '{']) && tool != "-" => {
-            inquiry.set("server", json::quote(first));
-            inquiry.set("tool", json::quote(tool));
+            request.set("server", json::quote(first));
+            request.set("tool", json::quote(tool));
             rest
         }
         _ => {
-            inquiry.set("tool", json::quote(first));
+            request.set("tool", json::quote(first));
             rest
         }
     };
     let name = call::split(first, &words[1..]).map_or_else(|_| first.clone(), |(name, _)| name);
-    inquiry.set("arguments", call::arguments_for(&client, &name, Given::read(rest)?).await?);
+    request.set("arguments", call::arguments_for(&client, &name, ToolArguments::read(rest)?).await?);
     let explanation =
-        client.post(&["explain"]).patient().with(|request| request.body(inquiry.to_json())).send().await?;
+        client.post(&["explain"]).without_timeout().with(|builder| builder.body(request.to_json())).send().await?;
     options.output.show(&explanation, |found| {
         let decision = format!("{} ({})", text(&found["decision"]), text(&found["reason"]));
-        let verdict = output::facts([("Visible", text(&found["visible"])), ("Decision", decision)]);
-        output::table(STEPS, items(&found["steps"])) + "\n" + &verdict
+        let summary = output::key_values([("Visible", text(&found["visible"])), ("Decision", decision)]);
+        output::table(STEPS, items(&found["steps"])) + "\n" + &summary
     })
 }
 

@@ -33,7 +33,7 @@ pub struct Tools {
 
 fn print(format: Format, (kind, found, is_single): (Kind, Vec<Json>, bool)) -> Result<()> {
     match &*found {
-        [one] if is_single && format != Format::Table => format.show(one, |_| String::new()),
+        [one] if is_single && format != Format::Table => format.report(one, ""),
         _ => format.list(found, kind.columns(), &format!("There are no {}.", kind.route())),
     }
 }
@@ -45,7 +45,7 @@ pub async fn get(selector: Selector, options: &Options) -> Result<()> {
 pub async fn tools(Tools { server }: Tools, options: &Options) -> Result<()> {
     let client = options.client()?;
     if let Some(server) = &server {
-        // A list would be empty for a server that is unknown, broken or slow, and not say which.
+        // The list is empty for a server that is unknown, broken or slow, and does not say why.
         readiness::wait(&client, &[server], None).await?.iter().try_for_each(readiness::require)?;
     }
     options.output.list(client.tools(server.as_deref()).await?, TOOLS, "There are no tools.")
@@ -67,11 +67,11 @@ pub async fn describe(selector: Selector, options: &Options) -> Result<()> {
             Kind::Instance | Kind::Policies | Kind::Toolsets | Kind::Secrets | Kind::Grants => {
                 let labels: Vec<_> = kind.columns().iter().map(|(heading, _)| label(heading)).collect();
                 let cells = kind.columns().iter().map(|(_, cell)| cell(&value));
-                output::facts(labels.iter().map(String::as_str).zip(cells)) + &spec
+                output::key_values(labels.iter().map(String::as_str).zip(cells)) + &spec
             }
         });
     }
-    output::say(&descriptions.join("\n"))
+    output::print(&descriptions.join("\n"))
 }
 
 fn label(heading: &str) -> String {
@@ -87,9 +87,11 @@ fn list_section(title: &str, columns: &[Column], rows: &[Value]) -> String {
 }
 
 async fn server(client: &Client, server: &Value, spec: &str) -> Result<String> {
-    let (name, metadata, status) = (output::name(server), &server["metadata"], &server["status"]);
+    let name = output::name(server);
+    let metadata = &server["metadata"];
+    let status = &server["status"];
     let tools = if readiness::is_ready(server) { client.tools(Some(&name)).await? } else { Vec::new() };
-    let facts = output::facts([
+    let facts = output::key_values([
         ("Name", name),
         ("Namespace", text(&metadata["namespace"])),
         ("Declared in", text(&metadata["annotations"][origin::FILE_ANNOTATION])),
@@ -100,7 +102,7 @@ async fn server(client: &Client, server: &Value, spec: &str) -> Result<String> {
         ("Changed tools", text(&status["changedTools"])),
         ("New tools", text(&status["newTools"])),
         ("Instructions changed", text(&status["instructionsChanged"])),
-        ("To do", readiness::remark(server)),
+        ("To do", readiness::advice(server)),
     ]);
     Ok([
         facts,
@@ -116,7 +118,7 @@ fn conversation(conversation: &Value) -> String {
     let taint = conversation.get("taintedBy");
     let cause = taint
         .map(|taint| format!("{} on {}, at {}", text(&taint["tool"]), text(&taint["server"]), time(&taint["time"])));
-    output::facts([
+    output::key_values([
         ("Id", text(&conversation["id"])),
         ("Subject", text(&conversation["subject"])),
         ("Tainted", text(&conversation["tainted"])),

@@ -1,4 +1,4 @@
-//! `mcplane login`: from a terminal's token to the console, or from the console's login to a terminal's token.
+//! `mcplane login`: a sign-in link for the console or, for a remote instance, a token from a login in the browser.
 
 use anyhow::{Context, Result, ensure};
 use mcplane_plan::keys;
@@ -21,31 +21,29 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { paste }: Arguments, options: &Options) -> Result<()> {
-    let Some((url, file)) = options.whereabouts.needs_login()? else {
+    let Some((url, file)) = options.instance.needs_login()? else {
         let link = options.client()?.post(&["login-links"]).send().await?;
         output::note("Open this link to sign in to the console. It works once, within two minutes.");
         return options.output.show(&link, |link| text(&link["url"]));
     };
-    ensure!(terminal::is_attended(), "a login is a person's, so it needs a terminal");
-    let (verifier, mut page) = (keys::new_key(), url.clone());
+    ensure!(terminal::is_interactive(), "a login is a person's, so it needs a terminal");
+    let verifier = keys::new_key();
+    let mut page = url.clone();
     page.path_segments_mut().expect("an http URL has a path").pop_if_empty().extend(["login", "terminal"]);
     page.query_pairs_mut().append_pair("challenge", &challenge(&verifier));
-    let client = Client::new(Target { url, token: "".into(), is_local: false, is_fallback: false })?;
-    let redeem = async |code: String| {
-        let request = client.request_at(Method::POST, &["login", "token"]);
-        request.json(&json!({"code": code, "verifier": verifier})).send().await
+    let client = Client::new(Target::remote(url, "".into()))?;
+    let code = if paste {
+        output::note(&format!("Open this page in a browser:\n\n  {page}\n"));
+        terminal::ask("Paste the code that it shows:")?
+    } else {
+        await_code(page).await?
     };
-    let granted = match paste {
-        true => {
-            output::note(&format!("Open this page in a browser:\n\n  {page}\n"));
-            redeem(terminal::ask("Paste the code that it shows:")?).await?
-        }
-        false => redeem(await_code(page).await?).await?,
-    };
-    let granted = granted.value();
-    files::keep_secret(&file, &text(&granted["token"]))?;
-    let (subject, expiry) = (text(&granted["subject"]), output::time(&granted["expiresAt"]));
-    output::say(&format!("You are logged in as {subject} until {expiry}. Commands at a terminal use this login."))
+    let request = client.request_at(Method::POST, &["login", "token"]);
+    let granted = request.json(&json!({"code": code, "verifier": verifier})).send().await?.value();
+    files::write_secret(&file, &text(&granted["token"]))?;
+    let subject = text(&granted["subject"]);
+    let expiry = output::time(&granted["expiresAt"]);
+    output::print(&format!("You are logged in as {subject} until {expiry}. Commands at a terminal use this login."))
 }
 
 async fn await_code(mut page: Url) -> Result<String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Options;
-use crate::client::{Code, Refusal};
+use crate::client::{Code, has_code};
 use crate::output::{self, Format, Json};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ pub async fn run(Arguments { server, follow, tail }: Arguments, options: &Option
     let client = options.client()?;
     let mut seen = client.logs(&server).await?;
     if seen.is_empty() {
-        let is_remote = client.get(&["servers", &server]).send().await?.value()["spec"].get("remote").is_some();
+        let is_remote = client.server(&server).await?.value()["spec"].get("remote").is_some();
         anyhow::ensure!(!is_remote, "{server} is a remote server, and only stdio servers have a log here");
     }
     let first = output::last(&seen, tail.unwrap_or(usize::MAX));
@@ -48,10 +48,10 @@ pub async fn run(Arguments { server, follow, tail }: Arguments, options: &Option
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
         match client.logs(&server).await {
-            // As while a pod is replaced.
-            Err(error) if Refusal::of(&error, Code::ServerUnavailable).is_some() => {}
-            now => {
-                let now = now?;
+            // This happens while a pod is replaced.
+            Err(error) if has_code(&error, &[Code::ServerUnavailable]) => {}
+            Err(error) => return Err(error),
+            Ok(now) => {
                 print(unseen(&seen, &now))?;
                 seen = now;
             }

@@ -9,11 +9,11 @@ use mcplane_crds::{Resource, manifest};
 use serde_json::{Value, json};
 
 use super::Options;
-use crate::client::{Client, Code, Refusal};
+use crate::client::{Code, has_code};
 use crate::files::read_text;
 use crate::kinds::{self, Kind};
 use crate::local::manifest_files;
-use crate::output::{self, Format, Json, items, text};
+use crate::output::{self, Json, items, text};
 use crate::readiness;
 
 #[derive(clap::Args)]
@@ -21,12 +21,6 @@ pub struct Apply {
     /// A manifest, a directory of them, or - for standard input. Repeat for more.
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-", required = true)]
     files: Vec<PathBuf>,
-    #[command(flatten)]
-    waiting: Waiting,
-}
-
-#[derive(clap::Args)]
-pub struct Waiting {
     /// Do not wait for servers to be ready.
     #[arg(long)]
     no_wait: bool,
@@ -60,39 +54,30 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Resource>> {
 }
 
 pub fn parse(texts: &manifest_files::Texts) -> Result<Vec<Resource>> {
-    // On lines of their own, which editors can follow.
+    // Each fault is on its own line, in a form that editors can jump to.
     let resources =
         manifest_files::parse(texts).map_err(|faults| anyhow::anyhow!("the manifests are not valid:\n{faults}"))?;
     ensure!(!resources.is_empty(), "the manifests declare no resources");
     Ok(resources)
 }
 
-impl Waiting {
-    /// Fails if one of the servers does not become ready.
-    pub async fn until_ready(&self, client: &Client, servers: &[&str]) -> Result<()> {
-        match self.no_wait {
-            true => Ok(()),
-            false => readiness::until_ready(client, servers, self.timeout).await,
-        }
+/// A `List` in YAML. The instance reads YAML, which forbids or folds some characters that JSON leaves unescaped.
+pub fn as_list(resources: &[Resource]) -> String {
+    let items = Value::from_iter(resources.iter().map(Resource::expose));
+    output::as_yaml(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
+}
+
+/// Sends one request, so that all of it is applied or none, and a Secret arrives with its server.
+pub async fn apply(Apply { files, no_wait, timeout }: Apply, options: &Options) -> Result<()> {
+    let resources = read(&files)?;
+    let client = options.client()?;
+    let applied = client.post(&["apply"]).with(|request| request.body(as_list(&resources))).send().await?;
+    options.output.show(&applied, outcomes)?;
+    if no_wait {
+        return Ok(());
     }
-}
-
-pub async fn apply(arguments: Apply, options: &Options) -> Result<()> {
-    let resources = read(&arguments.files)?;
-    send(&options.client()?, &resources, &arguments.waiting, options.output).await
-}
-
-/// In one request, so that all of it is taken or none, and a Secret arrives with its server.
-pub async fn send(client: &Client, resources: &[Resource], waiting: &Waiting, format: Format) -> Result<()> {
-    let list =
-        json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(resources.iter().map(Resource::expose))});
-    // The instance reads it as YAML, which forbids or folds characters that JSON leaves bare.
-    let body = output::as_yaml(&list.to_string());
-    let applied = client.post(&["apply"]).with(|request| request.body(body)).send().await?;
-    format.show(&applied, outcomes)?;
-    let enabled =
-        resources.iter().filter(|resource| matches!(resource, Resource::Server(server) if server.spec.enabled));
-    waiting.until_ready(client, &enabled.map(Resource::name).collect::<Vec<_>>()).await
+    let enabled = resources.iter().filter(|found| matches!(found, Resource::Server(server) if server.spec.enabled));
+    readiness::until_ready(&client, &Vec::from_iter(enabled.map(Resource::name)), timeout).await
 }
 
 fn outcomes(list: &Value) -> String {
@@ -112,27 +97,29 @@ fn deletable(kind: Kind) -> Result<mcplane_crds::Kind> {
 }
 
 pub async fn delete(arguments: Delete, options: &Options) -> Result<()> {
-    let mut doomed = Vec::new();
+    let mut targets = Vec::new();
     if arguments.files.is_empty() {
         let (kind, names) = kinds::parse(&arguments.what)?;
         deletable(kind)?;
         ensure!(!names.is_empty(), "name the {} to delete", kind.route());
-        doomed.extend(names.into_iter().map(|name| (kind, name)));
+        targets.extend(names.into_iter().map(|name| (kind, name)));
     } else {
         for resource in read(&arguments.files)? {
             match kinds::parse(&[resource.kind().to_string(), resource.name().into()])?.0 {
                 Kind::Instance => output::note("The McpInstance stays: it cannot be deleted."),
-                kind => doomed.push((kind, resource.name().to_owned())),
+                kind => targets.push((kind, resource.name().to_owned())),
             }
         }
-        // Secrets first, since a server takes its own along and they would then seem to be missing.
-        doomed.sort_by_key(|(kind, _)| *kind != Kind::Secrets);
+        // Secrets go first. Deleting a server deletes its own Secret, which would then seem to be missing.
+        targets.sort_by_key(|(kind, _)| *kind != Kind::Secrets);
     }
-    let (client, mut deleted, mut failures) = (options.client()?, Vec::new(), Vec::new());
-    for (kind, name) in doomed {
+    let client = options.client()?;
+    let mut deleted = Vec::new();
+    let mut failures = Vec::new();
+    for (kind, name) in targets {
         match client.delete(&[kind.route(), &name]).send().await {
             Ok(_) => deleted.push(Json::of(&json!({"kind": deletable(kind)?, "name": name, "action": "deleted"}))),
-            Err(error) if arguments.ignore_not_found && Refusal::of(&error, Code::NotFound).is_some() => {}
+            Err(error) if arguments.ignore_not_found && has_code(&error, &[Code::NotFound]) => {}
             Err(error) => failures.push(format!("{error:#}")),
         }
     }

@@ -24,7 +24,7 @@ pub async fn run(Arguments { database_url, data_dir, key_file }: Arguments) -> R
     let directory = DataDir::open(data_dir, Some(database_url))?;
     let path = key_file.unwrap_or_else(|| directory.path.join(KEY));
     let key = std::fs::read_to_string(&path).with_context(|| format!("cannot read the key from {}", path.display()))?;
-    let copied = directory.transfer(&key.trim().into()).await?;
+    let copied = directory.copy_to_postgres(&key.trim().into()).await?;
     eprintln!("Copied {copied} records. Start mcplane with --database-url from now on; the SQLite file is as it was.");
     Ok(())
 }

@@ -18,6 +18,7 @@ mod logs;
 mod manifests;
 mod migrate;
 mod registries;
+mod revoke;
 mod search;
 mod secret;
 mod switch;
@@ -26,11 +27,11 @@ mod tokens;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::client::{Client, Code, Refusal, Whereabouts};
-use crate::output::{self, Closed, Format};
+use crate::client::{Client, Code, InstanceOptions, has_code};
+use crate::output::{self, Format, OutputClosed};
 use crate::{kinds, serve};
 
 const EXIT_NEEDS_PERSON: u8 = 3;
@@ -96,9 +97,9 @@ enum Command {
     /// Refuse what an approval asks.
     Deny(With<approvals::Deny>),
     /// Take back consent or a grant.
-    Revoke(With<approvals::Revoke>),
+    Revoke(With<revoke::Revoke>),
     /// Clear a conversation's taint, so that its next write needs no review.
-    Untaint(With<approvals::Conversation>),
+    Untaint(With<revoke::Conversation>),
     /// Show how a server's tool definitions differ from the pinned ones.
     Diff(With<definitions::Diff>),
     /// Review and accept a server's changed tool definitions.
@@ -119,14 +120,14 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-// What every client command takes.
+// The options of every client command.
 #[derive(clap::Args)]
 pub struct Options {
     /// How to print the result.
     #[arg(short, long, value_name = "FORMAT", default_value = "table", global = true)]
     output: Format,
     #[command(flatten)]
-    whereabouts: Whereabouts,
+    instance: InstanceOptions,
 }
 
 #[derive(clap::Args)]
@@ -139,7 +140,7 @@ struct With<A: clap::Args> {
 
 impl Options {
     fn client(&self) -> Result<Client> {
-        Client::new(self.whereabouts.resolve()?)
+        Client::new(self.instance.resolve()?)
     }
 }
 
@@ -149,9 +150,9 @@ impl<A: clap::Args> With<A> {
     }
 }
 
-/// For `--set`. A refusal does not quote the argument, which may be a secret.
+/// Splits the values of `--set`. An error does not quote the argument, which may be a secret.
 fn assignments(given: &[String]) -> Result<Vec<(&str, &str)>> {
-    given.iter().map(|pair| pair.split_once('=').ok_or_else(|| anyhow::anyhow!("--set takes KEY=VALUE"))).collect()
+    given.iter().map(|pair| pair.split_once('=').context("--set takes KEY=VALUE")).collect()
 }
 
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
@@ -162,7 +163,7 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "mcplane", &mut script);
-    output::say(&String::from_utf8_lossy(&script))
+    output::print(&String::from_utf8_lossy(&script))
 }
 
 /// `serve` is passed in, so that this crate does not depend on the HTTP server.
@@ -193,8 +194,8 @@ pub fn run(serve: fn(serve::Arguments) -> Result<()>) -> ExitCode {
         Command::Approvals(command) => command.run(approvals::list),
         Command::Approve(command) => command.run(approvals::approve),
         Command::Deny(command) => command.run(approvals::deny),
-        Command::Revoke(command) => command.run(approvals::revoke),
-        Command::Untaint(command) => command.run(approvals::untaint),
+        Command::Revoke(command) => command.run(revoke::revoke),
+        Command::Untaint(command) => command.run(revoke::untaint),
         Command::Diff(command) => command.run(definitions::diff),
         Command::Accept(command) => command.run(definitions::accept),
         Command::Lock(command) => command.run(lock::run),
@@ -207,10 +208,10 @@ pub fn run(serve: fn(serve::Arguments) -> Result<()>) -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<Closed>() => EXIT_CLOSED_PIPE.into(),
+        Err(error) if error.is::<OutputClosed>() => EXIT_CLOSED_PIPE.into(),
         Err(error) => {
             output::note(&format!("error: {error:#}"));
-            let needs_person = Refusal::is_among(&error, &[Code::PermissionRequest, Code::LoginRequired]);
+            let needs_person = has_code(&error, &[Code::PermissionRequest, Code::LoginRequired]);
             if needs_person { EXIT_NEEDS_PERSON.into() } else { ExitCode::FAILURE }
         }
     }

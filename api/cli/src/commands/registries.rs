@@ -1,11 +1,10 @@
 //! `mcplane registry`.
 
 use anyhow::{Result, ensure};
-use http::Method;
 use serde_json::{Map, Value, json};
 
 use super::Options;
-use crate::output::{self, Column, Json, text};
+use crate::output::{self, Column, text};
 use crate::terminal;
 
 const COLUMNS: &[Column] = &[
@@ -59,7 +58,7 @@ pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<(
             options.output.list(client.get(&["registries"]).all().await?, COLUMNS, "There are no registries.")
         }
         Action::Set { name, address, r#type, requests_per_minute, key, clear_key } => {
-            let key = key.then(|| terminal::read_secret("Key")).transpose()?;
+            let key = if key { Some(terminal::read_secret("Key")?) } else { None };
             ensure!(key.as_deref() != Some(""), "no key was entered; --clear-key clears the one that is set");
             let fields = [
                 ("url", json!(address)),
@@ -70,14 +69,12 @@ pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<(
             let is_given = |(field, value): &(&str, Value)| !value.is_null() || (*field == "key" && clear_key);
             let change: Map<_, _> =
                 fields.into_iter().filter(is_given).map(|(field, value)| (field.into(), value)).collect();
-            let registry = client.request(Method::PUT, &["registries", &name]).json(&change).send().await?;
+            let registry = client.put(&["registries", &name]).json(&change).send().await?;
             options.output.show(&registry, |registry| output::table(COLUMNS, std::slice::from_ref(registry)))
         }
         Action::Remove { name } => {
             client.delete(&["registries", &name]).send().await?;
-            options.output.show(&Json::of(&json!({"name": name, "removed": true})), |_| {
-                format!("The registry {name} is removed.")
-            })
+            options.output.report(&json!({"name": name, "removed": true}), &format!("The registry {name} is removed."))
         }
     }
 }

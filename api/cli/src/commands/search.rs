@@ -39,32 +39,34 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
-    let (client, query, mut progress) = (options.client()?, arguments.words.join(" "), Progress::default());
+    let client = options.client()?;
+    let query = arguments.words.join(" ");
+    let mut progress = Progress::default();
     let mut refresh = arguments.refresh;
     let found = loop {
         let request =
             client.get(&["registry", "servers"]).query(&[("q", Some(&query)), ("source", arguments.source.as_ref())]);
         let request = request.query(&[("limit", arguments.limit), ("wait", 1)]);
-        let found = request.query(&[("refresh", std::mem::take(&mut refresh))]).send().await?;
+        let found = request.query(&[("refresh", refresh)]).send().await?;
+        refresh = false;
         let is_awaited =
             |source: &&Value| source["syncing"] == true && (arguments.refresh || source["updatedAt"].is_null());
-        match items(&found.value()["sources"]).iter().find(is_awaited).filter(|_| !arguments.no_wait) {
-            Some(source) => {
+        match items(&found.value()["sources"]).iter().find(is_awaited) {
+            Some(source) if !arguments.no_wait => {
                 progress.show(&format!("Copying {}: {} entries so far.", text(&source["name"]), source["entries"]))
             }
-            None => break found,
+            _ => break found,
         }
     };
     drop(progress);
     let page = found.value();
-    let (hits, sources) = (items(&page["items"]), items(&page["sources"]));
+    let hits = items(&page["items"]);
+    let sources = items(&page["sources"]);
     options.output.show(&found, |_| if hits.is_empty() { String::new() } else { output::table(COLUMNS, hits) })?;
-    sources.iter().filter_map(remark).for_each(|remark| output::note(&remark));
+    sources.iter().for_each(|source| output::note(&warning(source)));
     ensure!(!sources.is_empty(), "the instance has no registries; add one with `mcplane registry set`");
-    ensure!(
-        !hits.is_empty() || sources.iter().any(|source| source["error"].is_null()),
-        "no registry could be searched"
-    );
+    let has_answer = !hits.is_empty() || sources.iter().any(|source| source["error"].is_null());
+    ensure!(has_answer, "no registry could be searched");
     match page["total"].as_u64().unwrap_or_default() {
         0 => output::note("Nothing matches."),
         total if total > hits.len() as u64 => output::note(&format!("{total} match. See more with --limit.")),
@@ -73,12 +75,13 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn remark(source: &Value) -> Option<String> {
-    let (name, error) = (text(&source["name"]), text(&source["error"]));
+/// Empty if there is nothing to warn of.
+fn warning(source: &Value) -> String {
+    let name = text(&source["name"]);
     let extent = match (source["updatedAt"].is_null(), source["stale"] == true) {
         (true, stale) if stale || source["syncing"] == true => format!("The results from {name} are incomplete."),
         (false, true) => format!("The results from {name} are {} old.", age(&source["updatedAt"])),
         _ => String::new(),
     };
-    Some(format!("{error} {extent}").trim().to_owned()).filter(|remark| !remark.is_empty())
+    format!("{} {extent}", text(&source["error"])).trim().to_owned()
 }

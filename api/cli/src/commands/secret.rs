@@ -14,17 +14,18 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { handle }: Arguments, options: &Options) -> Result<()> {
-    let (client, path) = (options.client()?, ["secret-handles", handle.rsplit('/').next().unwrap_or_default()]);
-    let asked = client.get(&path).send().await?.value();
-    ensure!(asked["filled"] != true, "this secret has been entered already");
-    let facts = [
+    let client = options.client()?;
+    let path = ["secret-handles", handle.rsplit('/').next().unwrap_or_default()];
+    let request = client.get(&path).send().await?.value();
+    ensure!(request["filled"] != true, "this secret has been entered already");
+    let fields = [
         ("Server", "server"),
         ("Entry", "entry"),
         ("Its publisher says", "description"),
         ("The secret goes to", "recipient"),
     ];
-    output::note(&output::facts(facts.map(|(name, field)| (name, text(&asked[field])))));
+    output::note(&output::key_values(fields.map(|(name, field)| (name, text(&request[field])))));
     let filled =
-        client.post(&path).json(&json!({"value": terminal::read_secret(&text(&asked["key"]))?})).send().await?;
+        client.post(&path).json(&json!({"value": terminal::read_secret(&text(&request["key"]))?})).send().await?;
     options.output.show(&filled, |_| "Saved. Tell the agent to go on.".into())
 }

@@ -13,19 +13,19 @@ pub struct Arguments {
     server: String,
 }
 
-/// Unknown to a caller who is no admin, and who is refused at the next step.
+/// Returns `None` to a caller who is not an admin. The next request refuses that caller.
 async fn is_enabled(client: &Client, server: &str) -> Result<Option<bool>> {
-    Ok(client.get(&["servers", server]).send().await?.value()["spec"]["enabled"].as_bool())
+    Ok(client.server(server).await?.value()["spec"]["enabled"].as_bool())
 }
 
 async fn connect(client: &Client, server: &str) -> Result<Json> {
-    let request = client.post(&["servers", server, "connect"]).patient().send();
-    terminal::while_showing(|| format!("Connecting to {server}."), request).await
+    let request = client.post(&["servers", server, "connect"]).without_timeout().send();
+    terminal::with_progress(|| format!("Connecting to {server}."), request).await
 }
 
 async fn report(client: &Client, server: &str, format: Format) -> Result<()> {
     let servers = readiness::wait(client, &[server], None).await?;
-    format.show(&Json::of(&servers[0]), |_| String::new())?;
+    format.report(&servers[0], "")?;
     readiness::report(client, &servers).await
 }
 

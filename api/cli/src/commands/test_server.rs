@@ -21,11 +21,14 @@ pub struct Arguments {
     files: Vec<PathBuf>,
 }
 
-/// A trial takes one Secret, named after the server. So the references are pointed at that, and the values put in it.
+/// The API tests with one Secret, named after the server, so every reference and value is moved into that one.
 fn request(server: &McpServer, resources: &[Resource]) -> Result<Value> {
-    let (own, mut spec, mut values) = (server.name(), json!(server.spec), BTreeMap::new());
+    let own = server.name();
+    let mut spec = json!(server.spec);
+    let mut values = BTreeMap::new();
     for reference in references(&mut spec) {
-        let (name, key) = (text(&reference["name"]), text(&reference["key"]));
+        let name = text(&reference["name"]);
+        let key = text(&reference["key"]);
         let declared =
             resources.iter().find(|resource| matches!(resource, Resource::Secret(_)) && resource.name() == name);
         let Some(Resource::Secret(secret)) = declared else { continue };
@@ -34,66 +37,67 @@ fn request(server: &McpServer, resources: &[Resource]) -> Result<Value> {
         let value = str::from_utf8(value).ok().with_context(|| format!("Secret/{name}: {key:?} is not UTF-8"))?;
         // A Secret's name has no underscore, so no two of these are the same.
         let key = if name == own { key } else { format!("_{name}_{key}") };
-        (reference["name"], reference["key"]) = (own.into(), key.clone().into());
+        reference["name"] = own.into();
+        reference["key"] = key.clone().into();
         values.insert(key, value);
     }
     Ok(json!({"spec": spec, "secrets": values}))
 }
 
 fn references(value: &mut Value) -> Vec<&mut Value> {
+    let of_member = |(key, value)| match value {
+        reference @ &mut Value::Object(_) if key == "secretKeyRef" => vec![reference],
+        other => references(other),
+    };
     match value {
         Value::Array(items) => items.iter_mut().flat_map(references).collect(),
-        Value::Object(members) => members
-            .iter_mut()
-            .flat_map(
-                |(key, value)| if key == "secretKeyRef" && value.is_object() { vec![value] } else { references(value) },
-            )
-            .collect(),
+        Value::Object(members) => members.iter_mut().flat_map(of_member).collect(),
         _ => Vec::new(),
     }
 }
 
-fn words(outcome: &Value) -> String {
+fn describe(outcome: &Value) -> String {
     let reason = outcome.get("reason").map(|reason| format!(" ({})", text(reason))).unwrap_or_default();
-    let verdict = if outcome["ok"] == true { "passed" } else { "failed" };
-    let facts = output::facts([("Protocol", text(&outcome["protocolVersion"])), ("Tools", text(&outcome["tools"]))]);
-    let log = items(&outcome["log"])
-        .iter()
-        .filter(|_| outcome["ok"] != true)
-        .map(|line| escape_invisible(&text(line)) + "\n");
+    let result = if outcome["ok"] == true { "passed" } else { "failed" };
+    let facts =
+        output::key_values([("Protocol", text(&outcome["protocolVersion"])), ("Tools", text(&outcome["tools"]))]);
+    let log = if outcome["ok"] == true { &[] } else { items(&outcome["log"]) };
+    let log = log.iter().map(|line| escape_invisible(&text(line)) + "\n");
     let details = indented(&(facts + &log.collect::<String>()));
-    format!("{} {verdict}{reason}. {}\n{details}", text(&outcome["name"]), text(&outcome["message"]))
+    format!("{} {result}{reason}. {}\n{details}", text(&outcome["name"]), text(&outcome["message"]))
 }
 
 pub async fn run(Arguments { server: named, files }: Arguments, options: &Options) -> Result<()> {
-    let mut trials = Vec::new();
+    let mut tests = Vec::new();
     if files.is_empty() {
-        trials.extend(named.iter().map(|name| (name.clone(), json!({}))));
+        tests.push((named.clone().context("name a server")?, json!({})));
     } else {
         let resources = manifests::read(&files)?;
         for resource in resources.iter().filter(|resource| named.as_ref().is_none_or(|name| name == resource.name())) {
             if let Resource::Server(server) = resource {
-                trials.push((server.name().to_owned(), request(server, &resources)?));
+                tests.push((server.name().to_owned(), request(server, &resources)?));
             }
         }
         let which = named.as_ref().map(|name| format!(" named {name:?}")).unwrap_or_default();
-        ensure!(!trials.is_empty(), "the manifests declare no server{which}");
+        ensure!(!tests.is_empty(), "the manifests declare no server{which}");
     }
-    let (client, mut outcomes, mut failed) = (options.client()?, Vec::new(), Vec::new());
-    for (name, body) in trials {
-        let trial = client.post(&["servers", &name, "test"]).json(&body).patient().send();
-        let reply = terminal::while_showing(|| format!("Trying {name}."), trial).await?;
+    let client = options.client()?;
+    let mut outcomes = Vec::new();
+    let mut failed = Vec::new();
+    for (name, body) in tests {
+        let test = client.post(&["servers", &name, "test"]).json(&body).without_timeout().send();
+        let reply = terminal::with_progress(|| format!("Trying {name}."), test).await?;
         let mut outcome: serde_json::Map<_, _> = reply.parse()?;
         outcome.insert("name".into(), name.clone().into());
         let outcome = Json::of(&outcome);
-        failed.extend((!outcome.fields().is_true("ok")).then_some(name));
+        if !outcome.fields().is_true("ok") {
+            failed.push(name);
+        }
         outcomes.push(outcome);
     }
     match &*outcomes {
-        [one] if named.is_some() => options.output.show(one, words)?,
-        _ => options
-            .output
-            .show(&outcomes.into_iter().collect(), |all| items(&all["items"]).iter().map(words).collect())?,
+        [one] if named.is_some() => options.output.show(one, describe)?,
+        _ => options.output.show_each(outcomes, describe)?,
     }
     ensure!(failed.is_empty(), "the test failed for {}", failed.join(", "));
     Ok(())

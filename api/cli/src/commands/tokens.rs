@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Options;
-use crate::output::{self, Column, Format, Json, text, time};
+use crate::output::{self, Column, Format, text, time};
 
 const COLUMNS: &[Column] = &[
     ("ID", |token| text(&token["id"])),
@@ -79,9 +79,7 @@ pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<(
         Action::List => options.output.list(client.get(&["tokens"]).all().await?, COLUMNS, "There are no tokens."),
         Action::Revoke { id } => {
             client.delete(&["tokens", &id]).send().await?;
-            options
-                .output
-                .show(&Json::of(&json!({"id": id, "revoked": true})), |_| format!("The token {id} is revoked."))
+            options.output.report(&json!({"id": id, "revoked": true}), &format!("The token {id} is revoked."))
         }
     }
 }

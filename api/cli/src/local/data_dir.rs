@@ -1,4 +1,4 @@
-//! The data directory. Whoever can read it holds the instance.
+//! The data directory. Whoever can read it controls the instance.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::ErrorKind;
@@ -16,7 +16,7 @@ use super::modes;
 use crate::files;
 use mcplane_gateway::signer;
 
-/// Holds the URL of the instance, which keeps it locked for as long as the port is its own.
+/// Holds the URL of the instance. The instance keeps the file locked for as long as it listens there.
 const URL_FILE: &str = "url";
 pub const LOCK_FILE: &str = "lock";
 pub const LOG_FILE: &str = "serve.log";
@@ -26,8 +26,8 @@ pub const CLIENTS_DIR: &str = "clients";
 /// The tokens of `mcplane login`.
 pub const LOGINS_DIR: &str = "logins";
 const DATABASE: &str = "mcplane.db";
-/// Says that there has been a database. A new one in its place would hold no taint and no claim.
-const DATABASE_MARK: &str = "initialized";
+/// Marks that a database has existed. A new one in its place would have lost all taint and the claim.
+const INITIALIZED_FILE: &str = "initialized";
 /// All that mcplane keeps here, besides SQLite's files.
 const OTHER_ENTRIES: [&str; 10] = [
     keys::KEY,
@@ -35,7 +35,7 @@ const OTHER_ENTRIES: [&str; 10] = [
     keys::AGENT_TOKEN,
     URL_FILE,
     LOCK_FILE,
-    DATABASE_MARK,
+    INITIALIZED_FILE,
     LAST_START_FILE,
     LOG_FILE,
     CLIENTS_DIR,
@@ -51,20 +51,18 @@ pub struct DataDir {
     _lock: File,
 }
 
-/// Takes the URL back when it is dropped.
+/// Removes the URL file when it is dropped.
 pub struct Announcement {
     path: PathBuf,
     _lock: File,
 }
 
 pub fn locate(given: Option<PathBuf>) -> Result<PathBuf> {
-    let usual = || {
-        Ok(etcetera::choose_base_strategy()
-            .context("there is no home directory; give --data-dir")?
-            .data_dir()
-            .join("mcplane"))
-    };
-    given.map_or_else(usual, |path| Ok(std::path::absolute(path)?))
+    if let Some(path) = given {
+        return Ok(std::path::absolute(path)?);
+    }
+    let home = etcetera::choose_base_strategy().context("there is no home directory; give --data-dir")?;
+    Ok(home.data_dir().join("mcplane"))
 }
 
 /// The URL of the instance that is running there. One that a killed instance left behind does not count.
@@ -108,15 +106,15 @@ impl DataDir {
     }
 
     pub async fn await_store(&self, key: &SecretString) -> Result<Store> {
-        self.patiently(|| self.open_store(key)).await
+        self.retry_transient(|| self.open_store(key)).await
     }
 
-    /// Waits for a PostgreSQL that is not there yet, however long it takes.
-    async fn patiently<T>(&self, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let is_passing = |error: &anyhow::Error| error.downcast_ref().is_some_and(mcplane_store::Error::is_passing);
+    /// Retries while PostgreSQL is unavailable, with no time limit.
+    async fn retry_transient<T>(&self, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+        let is_transient = |error: &anyhow::Error| error.downcast_ref().is_some_and(mcplane_store::Error::is_passing);
         loop {
             match attempt().await {
-                Err(error) if self.uses_postgres() && is_passing(&error) => {
+                Err(error) if self.uses_postgres() && is_transient(&error) => {
                     tracing::warn!("waiting for the database: {error:#}");
                     tokio::time::sleep(DATABASE_RETRY).await;
                 }
@@ -136,26 +134,28 @@ impl DataDir {
     }
 
     async fn open_file(&self, key: &SecretString) -> Result<Store> {
-        let (path, mark) = (self.path.join(DATABASE), self.path.join(DATABASE_MARK));
+        let path = self.path.join(DATABASE);
+        let marker = self.path.join(INITIALIZED_FILE);
         ensure!(
-            self.has_data() || !mark.exists(),
+            self.has_data() || !marker.exists(),
             "{} is missing or empty: restore it, or delete {} to start with nothing",
             path.display(),
-            mark.display()
+            marker.display()
         );
         // SQLite gives its other files the mode of this one.
         touch(&path)?;
         let store = Store::open(Location::File(&path), &signer::derive(key, "store")).await;
         let store = store.with_context(|| format!("cannot open {}", path.display()))?;
-        touch(&mark).map(|_| store)
+        touch(&marker)?;
+        Ok(store)
     }
 
     fn has_data(&self) -> bool {
         fs::metadata(self.path.join(DATABASE)).is_ok_and(|database| database.len() > 0)
     }
 
-    /// Copies the SQLite database into PostgreSQL, and leaves it as it is. Returns how many records.
-    pub async fn transfer(&self, key: &SecretString) -> Result<u64> {
+    /// Copies the SQLite database into PostgreSQL, and leaves it as it is. Returns the number of records.
+    pub async fn copy_to_postgres(&self, key: &SecretString) -> Result<u64> {
         ensure!(self.path.join(DATABASE).exists(), "{} holds no database", self.path.display());
         ensure!(self.uses_postgres(), "the database URL is empty");
         Ok(self.open_file(key).await?.copy_to(&self.open_store(key).await?).await?)
@@ -170,7 +170,7 @@ impl DataDir {
             None => Ok(false),
         };
         ensure!(
-            path.exists() || !self.patiently(is_needed).await?,
+            path.exists() || !self.retry_transient(is_needed).await?,
             "{} is missing, and the database cannot be read without it",
             path.display()
         );
@@ -202,7 +202,7 @@ impl DataDir {
         Ok(secret.into())
     }
 
-    /// The file has mode 0600, and is there whole or not at all. It is locked until the result is dropped.
+    /// Writes atomically, with mode 0600. The file is locked until the result is dropped.
     pub fn write(&self, name: &str, line: &str) -> Result<File> {
         let path = self.path.join(name);
         let written = files::replace(&path, &format!("{line}\n"), |file| Ok(file.lock()?));
@@ -210,7 +210,7 @@ impl DataDir {
     }
 
     pub fn announce(&self, url: &str) -> Result<Announcement> {
-        self.write(URL_FILE, url).map(|_lock| Announcement { path: self.path.join(URL_FILE), _lock })
+        Ok(Announcement { path: self.path.join(URL_FILE), _lock: self.write(URL_FILE, url)? })
     }
 }
 

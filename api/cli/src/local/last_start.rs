@@ -1,20 +1,20 @@
 //! How a laptop instance was last started, so that `connect` starts it the same way.
 //!
-//! Without its files it would run the servers in its store, but not under the policies that the files declare.
+//! Without its manifest files it would run the servers in its store, but not under the policies that the files declare.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::data_dir::{DataDir, LAST_START_FILE};
+use crate::files;
 use crate::serve::Arguments;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LastStart {
-    /// Where relative paths in the arguments and the manifests begin.
+    /// The working directory, for relative paths in the arguments and the manifests.
     pub directory: Option<PathBuf>,
     pub arguments: Vec<String>,
     /// The URL itself is not kept, since it can hold a password.
@@ -29,10 +29,11 @@ impl LastStart {
         arguments.extend(given.allowed_hosts.iter().map(|host| format!("--allowed-host={host}")));
         let directory = std::env::current_dir().ok().filter(|path| path.to_str().is_some() && !given.files.is_empty());
         let uses_postgres = data.uses_postgres();
-        data.write(LAST_START_FILE, &serde_json::to_string(&Self { directory, arguments, uses_postgres })?).map(drop)
+        data.write(LAST_START_FILE, &serde_json::to_string(&Self { directory, arguments, uses_postgres })?)?;
+        Ok(())
     }
 
-    /// SQLite would be empty or out of date, and so would have forgotten taint and revocations.
+    /// Refuses to go back from PostgreSQL to SQLite, which would lack the latest taint and revocations.
     pub fn require_same_database(data: &DataDir) -> Result<()> {
         ensure!(
             data.uses_postgres() || !Self::read(&data.path)?.uses_postgres,
@@ -44,10 +45,7 @@ impl LastStart {
 
     pub fn read(data: &Path) -> Result<Self> {
         let path = data.join(LAST_START_FILE);
-        let read = match std::fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
-            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
-        };
-        read.with_context(|| format!("cannot read {}", path.display()))
+        let Some(bytes) = files::read_if_exists(&path)? else { return Ok(Self::default()) };
+        serde_json::from_slice(&bytes).with_context(|| format!("cannot read {}", path.display()))
     }
 }

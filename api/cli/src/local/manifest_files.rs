@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use mcplane_crds::{Resource, manifest, origin};
 
 use crate::files::read_text;
@@ -33,9 +33,8 @@ fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
     }
     let is_manifest = |file: &PathBuf| {
         let is_hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        !is_hidden
-            && file.extension().is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending == *known))
-            && file.is_file()
+        let extension = file.extension().and_then(|extension| extension.to_str());
+        !is_hidden && matches!(extension, Some("yaml" | "yml" | "json")) && file.is_file()
     };
     let mut files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     files.retain(is_manifest);
@@ -45,24 +44,29 @@ fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Every resource, marked with its file, or an error that names every fault.
 pub fn parse(texts: &Texts) -> Result<Vec<Resource>> {
-    let (mut resources, mut faults, mut seen) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut resources = Vec::new();
+    let mut faults = Vec::new();
+    let mut seen = BTreeMap::new();
     for (path, text) in texts {
         let file = path.display().to_string();
-        let declared =
-            manifest::parse(text).map_err(|found| faults.extend(found.iter().map(|fault| fault.in_file(&file))));
-        for mut resource in declared.unwrap_or_default() {
-            let (kind, name) = (resource.kind(), resource.name());
+        let declared = manifest::parse(text).unwrap_or_else(|found| {
+            faults.extend(found.iter().map(|fault| fault.in_file(&file)));
+            Vec::new()
+        });
+        for mut resource in declared {
+            let kind = resource.kind();
+            let name = resource.name();
             if let Some(first) = seen.insert((kind, name.to_owned()), path) {
                 faults.push(format!("{file}: {kind}/{name} is also declared in {}", first.display()));
             }
             let metadata = resource.metadata_mut();
             metadata.annotations.get_or_insert_default().insert(origin::FILE_ANNOTATION.into(), file.clone());
-            metadata.labels.iter_mut().for_each(|labels| drop(labels.remove(origin::LABEL)));
+            if let Some(labels) = &mut metadata.labels {
+                labels.remove(origin::LABEL);
+            }
             resources.push(resource);
         }
     }
-    if !faults.is_empty() {
-        bail!("{}", faults.join("\n"));
-    }
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(resources)
 }

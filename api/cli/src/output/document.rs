@@ -25,7 +25,7 @@ impl Json {
         Object::of(Some(self.text()))
     }
 
-    /// For looking things up. A member that holds what `Value` cannot, such as the number 1e999, is null.
+    /// The parsed form, for lookups. A member that holds what `Value` cannot, such as the number 1e999, is null.
     pub fn value(&self) -> Value {
         let member = |json: &str| serde_json::from_str::<Value>(json).unwrap_or_default();
         serde_json::from_str(self.text())

@@ -1,4 +1,4 @@
-//! All that the client commands print. Nothing gets past here that could command a terminal.
+//! All that the client commands print. Control characters are escaped, so outside text cannot drive a terminal.
 
 mod document;
 mod yaml;
@@ -13,6 +13,7 @@ pub use mcplane_gateway::escape::escape_invisible;
 use mcplane_gateway::escape::escape_invisible_in_line;
 use mcplane_gateway::toolset::clip;
 use mcplane_mcp::json;
+use serde::Serialize;
 use serde_json::Value;
 
 pub use self::document::Json;
@@ -28,55 +29,65 @@ pub enum Format {
 /// A heading, and how to get an item's cell.
 pub type Column = (&'static str, fn(&Value) -> String);
 
-/// Whoever read the output has gone, as `head` does.
+/// The reader closed the pipe, as `head` does.
 #[derive(Debug, thiserror::Error)]
 #[error("the output was closed")]
-pub struct Closed;
+pub struct OutputClosed;
 
-/// Keeps line breaks and tabs, and spells out whatever else cannot be seen.
-fn harmless(text: &str) -> String {
+/// Keeps line breaks and tabs, and escapes all other invisible characters.
+fn sanitize(text: &str) -> String {
     text.lines().map(|line| escape_invisible_in_line(line) + "\n").collect()
 }
 
 /// Prints lines on standard output.
-pub fn say(text: &str) -> Result<()> {
-    match io::stdout().write_all(harmless(text).as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(Closed.into()),
+pub fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(sanitize(text).as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(OutputClosed.into()),
         outcome => outcome.context("cannot write the output"),
     }
 }
 
 /// Prints lines on standard error, for a person and not for a pipe.
 pub fn note(text: &str) {
-    let _ = io::stderr().write_all(harmless(text).as_bytes());
+    let _ = io::stderr().write_all(sanitize(text).as_bytes());
 }
 
 impl Format {
-    /// Prints the document, or for a table what `words` makes of it.
-    pub fn show(self, document: &Json, words: impl FnOnce(&Value) -> String) -> Result<()> {
-        say(&match self {
-            Self::Table => words(&document.value()),
-            // What has to be spelled out can only be inside a string, where the spelling is JSON's own.
+    /// Prints the document, or for a table what `render` makes of it.
+    pub fn show(self, document: &Json, render: impl FnOnce(&Value) -> String) -> Result<()> {
+        print(&match self {
+            Self::Table => render(&document.value()),
+            // Invisible characters occur only inside strings, where their escapes are valid JSON.
             Self::Json => json::pretty(document.text()),
             Self::Yaml => as_yaml(document.text()),
         })
     }
 
+    /// Prints the document, or for a table a message in its place.
+    pub fn report(self, document: &impl Serialize, message: &str) -> Result<()> {
+        self.show(&Json::of(document), |_| message.into())
+    }
+
     /// Prints one of a stream of documents: JSON on one line, and YAML after its marker.
-    pub fn entry(self, document: &Json, words: impl FnOnce(&Value) -> String) -> Result<()> {
-        say(&match self {
-            Self::Table => words(&document.value()),
+    pub fn entry(self, document: &Json, render: impl FnOnce(&Value) -> String) -> Result<()> {
+        print(&match self {
+            Self::Table => render(&document.value()),
             Self::Json => json::compact(document.text()),
             Self::Yaml => format!("---\n{}", as_yaml(document.text())),
         })
+    }
+
+    /// Prints a list, or for a table what `render` makes of each item.
+    pub fn show_each(self, list: Vec<Json>, render: impl Fn(&Value) -> String) -> Result<()> {
+        self.show(&Json::from_iter(list), |list| items(&list["items"]).iter().map(render).collect())
     }
 
     /// Prints a list. `empty` is what a person is told in place of a table with no rows.
     pub fn list(self, items: Vec<Json>, columns: &[Column], empty: &str) -> Result<()> {
         match self {
             Self::Table if items.is_empty() => note(empty),
-            Self::Table => say(&table(columns, &items.iter().map(Json::value).collect::<Vec<_>>()))?,
-            Self::Json | Self::Yaml => self.show(&items.into_iter().collect(), |_| String::new())?,
+            Self::Table => print(&table(columns, &items.iter().map(Json::value).collect::<Vec<_>>()))?,
+            Self::Json | Self::Yaml => self.report(&Json::from_iter(items), "")?,
         }
         Ok(())
     }
@@ -90,14 +101,15 @@ pub fn table(columns: &[Column], items: &[Value]) -> String {
 }
 
 /// Names and values, one pair a line. Those with no value are left out.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
+pub fn key_values<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let known = pairs.into_iter().filter(|(_, value)| !value.is_empty());
     aligned(known.map(|(name, value)| vec![format!("{name}:"), value]))
 }
 
 /// A cell stays on its line, so that it cannot pass for another row.
 fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
-    let (mut table, mut ends) = (Table::new(), Vec::new());
+    let mut table = Table::new();
+    let mut ends = Vec::new();
     table.load_style(NOTHING);
     for row in rows {
         let mut cells: Vec<_> = row.iter().map(|cell| escape_invisible(cell)).collect();
@@ -105,7 +117,9 @@ fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
         ends.extend(cells.pop());
         table.add_row(cells);
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.lines().zip(ends).map(|(start, end)| start + &end + "\n").collect()
 }
 

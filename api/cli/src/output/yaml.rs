@@ -4,8 +4,9 @@ use mcplane_mcp::json::{self, MAX_DEPTH, Object};
 
 use super::escape_invisible;
 
-/// Words that YAML 1.1 or a lenient reader takes for something else than text.
-const RESERVED: [&str; 12] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];
+/// Words that YAML 1.1 or a lenient reader takes for something other than text.
+const RESERVED_WORDS: [&str; 12] =
+    ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];
 
 pub fn as_yaml(json: &str) -> String {
     block(json, 0).unwrap_or_else(|| vec![inline(json)]).join("\n") + "\n"
@@ -28,10 +29,10 @@ fn block(json: &str, depth: usize) -> Option<Vec<String>> {
     }
     for item in json::items(json).into_iter().flatten() {
         let inner = block(item, depth + 1).unwrap_or_else(|| vec![inline(item)]);
-        let lead = |index| if index == 0 { '-' } else { ' ' };
-        lines.extend(inner.iter().enumerate().map(|(index, line)| format!("{} {line}", lead(index))));
+        let prefix = |index| if index == 0 { '-' } else { ' ' };
+        lines.extend(inner.iter().enumerate().map(|(index, line)| format!("{} {line}", prefix(index))));
     }
-    (!lines.is_empty()).then_some(lines)
+    if lines.is_empty() { None } else { Some(lines) }
 }
 
 fn inline(json: &str) -> String {
@@ -43,13 +44,13 @@ fn string(text: &str) -> String {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./: ".contains(&byte))
         && !text.ends_with([' ', ':'])
         && !text.contains(": ")
-        && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(text));
-    let spell = |character: char| match (character, character.to_string()) {
+        && !RESERVED_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text));
+    let escape = |character: char| match (character, character.to_string()) {
         ('"' | '\\' | '\n' | '\r' | '\t', _) => character.escape_default().to_string(),
         (_, itself) if escape_invisible(&itself) == itself => itself,
         _ => format!("\\U{:08x}", u32::from(character)),
     };
-    if is_plain { text.into() } else { format!("\"{}\"", text.chars().map(spell).collect::<String>()) }
+    if is_plain { text.into() } else { format!("\"{}\"", text.chars().map(escape).collect::<String>()) }
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::values::{Draft, MARK, text};
+use super::values::{Draft, MARK, to_template};
 use super::{script, settings};
 use crate::credentials::{is_secret_flag, is_secret_name};
 use crate::fields::scalar;
@@ -20,7 +20,8 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
         Value::Null => Some(Vec::new()),
         given => given.as_array().and_then(|given| given.iter().map(scalar).collect()),
     };
-    let words = unwrap([vec![program.trim().to_owned()], arguments.ok_or("args is not a list of strings")?].concat())?;
+    let words =
+        strip_wrappers([vec![program.trim().to_owned()], arguments.ok_or("args is not a list of strings")?].concat())?;
     let variables = settings(entry, "env")?;
     // Those with no placeholder come first, since the others may name them.
     let (literal, derived): (Vec<_>, Vec<_>) = variables.iter().partition(|(_, value)| !value.contains("${"));
@@ -29,7 +30,7 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
         draft.variables.insert(name.to_string(), marked);
     }
     draft.recipe.environment =
-        variables.iter().map(|(name, _)| (name.to_string(), text(&draft.variables[*name]))).collect();
+        variables.iter().map(|(name, _)| (name.to_string(), to_template(&draft.variables[*name]))).collect();
     let mut words = words.iter().map(|word| draft.fill(word)).collect::<Result<Vec<_>, _>>()?;
     if let Some(directory) = entry["cwd"].as_str().filter(|directory| !directory.is_empty()) {
         let directory = draft.fill(directory)?;
@@ -65,9 +66,10 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
     draft.recipe.target = target;
     for (index, word) in rest.iter().enumerate() {
         let before = index.checked_sub(1).map(|before| &*rest[before]);
-        let value = match script::follows(&base_name(&words[0]), before) {
-            true => fixed(script::conceal(draft, word)?),
-            false => text(&argument(draft, before, word)),
+        let value = if script::is_script(&base_name(&words[0]), before) {
+            fixed(script::extract_secrets(draft, word)?)
+        } else {
+            to_template(&argument(draft, before, word))
         };
         draft.recipe.arguments.push(Argument { value, ..Argument::default() });
     }
@@ -100,14 +102,16 @@ fn base_name(program: &str) -> String {
     [".exe", ".cmd", ".bat", ".ps1"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name).to_owned()
 }
 
-/// Takes off what only Windows needs in order to start a program.
-fn unwrap(mut words: Vec<String>) -> Result<Vec<String>, String> {
+/// Removes the wrappers that only Windows needs to start a program, such as `cmd /c`.
+fn strip_wrappers(mut words: Vec<String>) -> Result<Vec<String>, String> {
     let mut is_line = false;
     loop {
         let program = words.first().filter(|program| !program.is_empty()).ok_or("its command is empty")?;
         let begins_with_runner =
             program.split_once(' ').is_some_and(|(first, _)| RUNNERS.contains(&&*base_name(first)));
-        if begins_with_runner || std::mem::take(&mut is_line) {
+        if begins_with_runner || is_line {
+            // A line that begins with a runner has its first word split again.
+            is_line &= begins_with_runner;
             if program.contains(['&', '|', ';', '>', '`']) {
                 return Err(IS_SCRIPT.into());
             }
@@ -144,10 +148,10 @@ fn move_container_variables(draft: &mut Draft, words: &mut [String]) {
         if matches!(&*words[index - 1], "-e" | "--env")
             && let Some((name, value)) = words[index].clone().split_once('=').filter(|(name, _)| !name.contains(MARK))
         {
-            let concealed = draft.conceal(name, value);
-            if concealed.contains(MARK) {
+            let marked = draft.extract_secrets(name, value);
+            if marked.contains(MARK) {
                 draft.recipe.environment.retain(|(declared, _)| declared != name);
-                draft.recipe.environment.push((name.into(), text(&concealed)));
+                draft.recipe.environment.push((name.into(), to_template(&marked)));
                 words[index] = name.into();
             }
         }
@@ -180,17 +184,15 @@ fn package<'a>(draft: &mut Draft, words: &'a [String]) -> Option<(Target, &'a [S
     if !is_name || executable.is_some_and(|executable| executable != bare) {
         return None;
     }
-    let version = match is_exact(runner, wanted) {
-        true => wanted.to_owned(),
-        false => {
-            let resolved = draft.surroundings.resolve(runner, bare, wanted).filter(|version| is_exact(runner, version));
-            draft.note(match &resolved {
-                Some(version) => format!("{name} had no exact version, and is now pinned to {version}."),
-                None => format!("No exact version of {name} was found, so it stays a command and is not pinned."),
-            });
-            resolved?
-        }
-    };
+    let mut version = wanted.to_owned();
+    if !is_exact(runner, wanted) {
+        let resolved = draft.context.resolve(runner, bare, wanted).filter(|version| is_exact(runner, version));
+        draft.note(match &resolved {
+            Some(version) => format!("{name} had no exact version, and is now pinned to {version}."),
+            None => format!("No exact version of {name} was found, so it stays a command and is not pinned."),
+        });
+        version = resolved?;
+    }
     Some((Target::Package { runner, name: name.into(), version: fixed(version) }, rest))
 }
 
@@ -200,13 +202,13 @@ pub fn argument(draft: &mut Draft, before: Option<&str>, word: &str) -> String {
     if let Some(flag) = before.filter(|flag| is_secret_flag(flag))
         && !word.starts_with('-')
     {
-        return draft.conceal(flag, word);
+        return draft.extract_secrets(flag, word);
     }
     match word.split_once(['=', ':']) {
         Some((name, value)) if is_name(name) && (is_secret_name(name) || word[name.len()..].starts_with('=')) => {
             let value = value.trim_start();
-            format!("{}{}", &word[..word.len() - value.len()], draft.conceal(name, value))
+            format!("{}{}", &word[..word.len() - value.len()], draft.extract_secrets(name, value))
         }
-        _ => draft.conceal("argument", word),
+        _ => draft.extract_secrets("argument", word),
     }
 }

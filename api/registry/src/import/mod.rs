@@ -8,7 +8,7 @@ mod values;
 use std::collections::{BTreeMap, BTreeSet};
 
 use mcplane_crds::{McpServer, Secret};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use self::values::Draft;
 use crate::fields::scalar;
@@ -19,8 +19,8 @@ const URL_FIELDS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
 const READ_FIELDS: [&str; 10] =
     ["type", "transport", "command", "args", "env", "cwd", "headers", "disabled", "enabled", "description"];
 
-/// What a file leaves to the machine that it is on.
-pub trait Surroundings {
+/// The values that a config file takes from the machine and the user.
+pub trait ImportContext {
     /// The value that the user has given for a placeholder.
     fn given(&self, name: &str) -> Option<String>;
     fn environment(&self, name: &str) -> Option<String>;
@@ -49,33 +49,29 @@ pub struct Outcome {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("line {line}, column {column}: not valid JSON: {cause}")]
-    Syntax { line: usize, column: usize, cause: String },
+    #[error("line {}, column {}: not valid JSON: {}", .0.line_display(), .0.column_display(), .0.kind())]
+    Syntax(jsonc_parser::errors::ParseError),
     #[error("no MCP servers found: expected an object under mcpServers or servers")]
     NoServers,
 }
 
 /// Gives each server a name that is not in `taken`, and adds it there.
-pub fn read(text: &str, surroundings: &dyn Surroundings, taken: &mut BTreeSet<String>) -> Result<Vec<Outcome>, Error> {
-    // A comma that was forgotten between two arguments should be heard of, not guessed.
+pub fn read(text: &str, context: &dyn ImportContext, taken: &mut BTreeSet<String>) -> Result<Vec<Outcome>, Error> {
+    // A comma that was forgotten between two arguments is reported, not guessed at.
     let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
-    let file: Value =
-        jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &options).map_err(|error| {
-            Error::Syntax {
-                line: error.line_display(),
-                column: error.column_display(),
-                cause: error.kind().to_string(),
-            }
-        })?;
+    let text = text.trim_start_matches('\u{feff}');
+    let file: Value = jsonc_parser::parse_to_serde_value(text, &options).map_err(Error::Syntax)?;
     let mut entries = entries(&file).ok_or(Error::NoServers)?;
-    // A name that is valid as it stands keeps it.
+    // Names that are valid already come first, so that they are kept.
     entries.sort_by_key(|(name, ..)| names::slug(name) != **name);
     let inputs = if file["inputs"].is_null() { &file["mcp"]["inputs"] } else { &file["inputs"] };
     let convert = |(name, entry, project): (&String, &Value, Option<&String>)| {
         let slug = names::numbered(&names::slug(name)).find(|slug| !taken.contains(slug)).unwrap_or_default();
-        let draft = Draft::new(surroundings, inputs, project.cloned().or_else(|| surroundings.project()));
+        let draft = Draft::new(context, inputs, project.cloned().or_else(|| context.project()));
         let result = convert(&slug, entry, draft);
-        taken.extend(result.is_ok().then_some(slug));
+        if result.is_ok() {
+            taken.insert(slug);
+        }
         Outcome { name: name.clone(), result }
     };
     Ok(entries.into_iter().map(convert).collect())
@@ -133,10 +129,10 @@ fn is_read(field: &str, server: &McpServer) -> bool {
 
 /// The members of `env` or `headers`. One that is null is left out, as the clients do.
 fn settings<'a>(entry: &'a Value, field: &str) -> Result<Vec<(&'a String, String)>, String> {
-    static NONE: std::sync::LazyLock<Map<String, Value>> = std::sync::LazyLock::new(Map::new);
-    let members = if entry[field].is_null() { Some(&*NONE) } else { entry[field].as_object() };
-    let members =
-        members.ok_or_else(|| format!("{field} is not an object"))?.iter().filter(|(_, value)| !value.is_null());
+    if !entry[field].is_null() && !entry[field].is_object() {
+        return Err(format!("{field} is not an object"));
+    }
+    let members = entry[field].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     let text = |(name, value)| Ok((name, scalar(value).ok_or_else(|| format!("{field}.{name} is not text"))?));
     members.map(text).collect()
 }

@@ -8,15 +8,16 @@ use crate::recipe::Part;
 const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "dash", "ash", "ksh"];
 
 /// Whether the word after `flag` is a script.
-pub fn follows(program: &str, flag: Option<&str>) -> bool {
+pub fn is_script(program: &str, flag: Option<&str>) -> bool {
     SHELLS.contains(&program)
         && flag.is_some_and(|flag| flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c'))
 }
 
-/// Each character with its place, and the quote or backslash that it is under.
+/// Each character with its offset, and the quote or backslash that it is under.
 fn quoting(script: &str) -> impl Iterator<Item = (usize, char, Option<char>)> {
     script.char_indices().scan((None::<char>, false), |(quote, is_escaped), (at, character)| {
-        if std::mem::take(is_escaped) {
+        if *is_escaped {
+            *is_escaped = false;
             return Some((at, character, Some('\\')));
         }
         match (*quote, character) {
@@ -29,44 +30,47 @@ fn quoting(script: &str) -> impl Iterator<Item = (usize, char, Option<char>)> {
     })
 }
 
-pub fn conceal(draft: &mut Draft, script: &str) -> Result<String, String> {
+pub fn extract_secrets(draft: &mut Draft, script: &str) -> Result<String, String> {
     let breaks = quoting(script).filter(|(_, it, quote)| quote.is_none() && " \t\n;&|()<>".contains(*it));
-    let (mut marked, mut start, mut before) = (String::new(), 0, None);
+    let mut marked = String::new();
+    let mut start = 0;
+    let mut before = None;
     for end in breaks.map(|(at, ..)| at).chain([script.len()]) {
-        let (word, separator) = (&script[start..end], script.get(end..=end).unwrap_or_default());
+        let word = &script[start..end];
+        let separator = script.get(end..=end).unwrap_or_default();
         if !word.is_empty() && word != "\\\n" {
-            marked += &conceal_word(draft, before, word)?;
+            marked += &extract_from_word(draft, before, word)?;
             before = Some(word);
         }
-        before = before.filter(|_| matches!(separator, " " | "\t"));
+        if !matches!(separator, " " | "\t") {
+            before = None;
+        }
         marked += separator;
         start = end + 1;
     }
-    Ok(refer(draft, &marked))
+    Ok(keys_to_variables(draft, &marked))
 }
 
-fn conceal_word(draft: &mut Draft, before: Option<&str>, written: &str) -> Result<String, String> {
+fn extract_from_word(draft: &mut Draft, before: Option<&str>, written: &str) -> Result<String, String> {
     let expansion = quoting(written).find(|(at, it, quote)| match it {
         '$' | '`' => matches!(quote, None | Some('"')),
         '~' => quote.is_none() && (*at == 0 || written[..*at].ends_with('=')),
         _ => false,
     });
     if let Some((at, ..)) = expansion {
-        return match holds_credential(written[..at].replace(['"', '\''], "").trim_end_matches("Bearer ")) {
-            true => Err("its script joins a credential to a shell expansion: move the credential into env".into()),
-            false => Ok(written.into()),
-        };
+        if holds_credential(written[..at].replace(['"', '\''], "").trim_end_matches("Bearer ")) {
+            return Err("its script joins a credential to a shell expansion: move the credential into env".into());
+        }
+        return Ok(written.into());
     }
     let word = shell_words::split(written).map_err(|_| "its script has an open quote")?.concat();
     let marked = argument(draft, before, &word);
     if marked == word {
         return Ok(written.into());
     }
-    // An assignment is one only while its name is not quoted.
-    let quote = |text: &str| match text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.=".contains(it)) {
-        true => text.to_owned(),
-        false => shell_words::quote(text).into_owned(),
-    };
+    // The shell reads an assignment only if its name is not quoted.
+    let is_bare = |text: &str| text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.=".contains(it));
+    let quote = |text: &str| if is_bare(text) { text.to_owned() } else { shell_words::quote(text).into_owned() };
     let piece = |(index, piece): (usize, &str)| match index % 2 {
         1 => format!("{MARK}{piece}{MARK}"),
         _ => piece.split_inclusive('=').map(quote).collect(),
@@ -75,13 +79,14 @@ fn conceal_word(draft: &mut Draft, before: Option<&str>, written: &str) -> Resul
 }
 
 /// Turns each marked key into a variable, in double quotes.
-fn refer(draft: &mut Draft, marked: &str) -> String {
+fn keys_to_variables(draft: &mut Draft, marked: &str) -> String {
     let mut quotes = quoting(marked).filter(|(_, it, _)| *it == MARK).step_by(2).map(|(.., quote)| quote);
     let piece = |(index, piece): (usize, &str)| {
         if index % 2 == 0 {
             return piece.to_owned();
         }
-        let (environment, value) = (&mut draft.recipe.environment, vec![Part::Blank(piece.into())]);
+        let environment = &mut draft.recipe.environment;
+        let value = vec![Part::Input(piece.into())];
         let mut name = format!("SECRET_{}", piece.replace(['-', '.'], "_"));
         while environment.iter().any(|(known, other)| *known == name && *other != value) {
             name.push('_');

@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use mcplane_crds::McpServer;
 use serde_json::Value;
 
-use super::Surroundings;
+use super::ImportContext;
 use crate::credentials::{bearer_token, holds_credential, is_secret_name};
 use crate::fields::{items, scalar};
 use crate::names::{self, is_name_character};
-use crate::recipe::{Answer, Answers, Input, Part, Recipe, Target, Text};
+use crate::recipe::{Answer, Answers, Input, Part, Recipe, Template};
 
-/// Stands on both sides of the key of a value that is kept in the Secret. No value can have it.
+/// Surrounds the key of a value that was moved into the Secret. No value may contain it.
 pub const MARK: char = '\0';
 
-/// What Linux passes to a program in one argument or variable. Each variable could double the one before.
+/// Linux's limit for one argument or variable. Without a limit, each variable could double the one before.
 const MAX_VALUE_BYTES: usize = 128 << 10;
-/// They can be nested, so this bounds the recursion.
+/// Placeholders can be nested, so this bounds the recursion.
 const MAX_PLACEHOLDERS: usize = 100;
 
 type Values = BTreeMap<String, Vec<u8>>;
@@ -24,23 +24,30 @@ type Values = BTreeMap<String, Vec<u8>>;
 /// One server, while it is being read.
 pub struct Draft<'a> {
     pub recipe: Recipe,
-    pub surroundings: &'a dyn Surroundings,
+    pub context: &'a dyn ImportContext,
     pub project: Option<String>,
-    /// The entry's own variables, filled and concealed. A placeholder that names one takes its value.
+    /// The entry's own variables, filled in and with their secrets taken out. A placeholder that names one takes its value.
     pub variables: BTreeMap<String, String>,
     /// VS Code's `inputs`.
     inputs: &'a Value,
     answers: Answers,
     values: Values,
     /// The marked key of each placeholder that is kept in the Secret.
-    kept: BTreeMap<String, String>,
+    secret_placeholders: BTreeMap<String, String>,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(surroundings: &'a dyn Surroundings, inputs: &'a Value, project: Option<String>) -> Self {
-        let (variables, answers, values, kept) = Default::default();
-        let recipe = Recipe::new(Target::Url(Text::new()));
-        Self { recipe, surroundings, project, variables, inputs, answers, values, kept }
+    pub fn new(context: &'a dyn ImportContext, inputs: &'a Value, project: Option<String>) -> Self {
+        Self {
+            recipe: Recipe::default(),
+            context,
+            project,
+            variables: BTreeMap::new(),
+            inputs,
+            answers: Answers::new(),
+            values: Values::new(),
+            secret_placeholders: BTreeMap::new(),
+        }
     }
 
     pub fn note(&mut self, note: String) {
@@ -54,23 +61,25 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives the value a key in the Secret, and returns that key between marks.
-    pub fn keep(&mut self, name: &str, value: Option<&str>) -> String {
-        // `<YOUR_TOKEN>` is a note to the reader.
-        let blank = value.and_then(|value| value.trim().strip_prefix('<')?.strip_suffix('>'));
-        let value = match blank.filter(|blank| blank.chars().all(|it| is_name_character(it) || it == ' ')) {
-            Some(blank) => {
-                let blank = names::key(blank);
-                let given = self.surroundings.given(&blank).filter(|given| !given.is_empty());
+    pub fn add_secret(&mut self, name: &str, value: Option<&str>) -> String {
+        // `<YOUR_TOKEN>` is a placeholder for the user to replace.
+        let hint = value.and_then(|value| value.trim().strip_prefix('<')?.strip_suffix('>'));
+        let value = match hint.filter(|hint| hint.chars().all(|it| is_name_character(it) || it == ' ')) {
+            Some(hint) => {
+                let key = names::key(hint);
+                let given = self.context.given(&key).filter(|given| !given.is_empty());
                 if given.is_none() {
-                    self.note_missing(&blank);
+                    self.note_missing(&key);
                 }
                 given
             }
             None => value.map(String::from),
         };
-        self.recipe.ask(Input { key: name.into(), ..Input::default() });
+        self.recipe.add_input(Input { key: name.into(), ..Input::default() });
         let key = self.recipe.inputs[self.recipe.inputs.len() - 1].key.clone();
-        self.values.extend(value.map(|value| (key.clone(), value.into())));
+        if let Some(value) = value {
+            self.values.insert(key.clone(), value.into());
+        }
         self.answers.insert(key.clone(), Answer::Stored);
         format!("{MARK}{key}{MARK}")
     }
@@ -83,9 +92,10 @@ impl<'a> Draft<'a> {
         if text.matches("${").count() > MAX_PLACEHOLDERS {
             return Err(format!("a value has more than the limit of {MAX_PLACEHOLDERS} placeholders"));
         }
-        let (mut filled, mut rest) = (String::new(), text);
-        while let Some((before, (inner, after))) =
-            rest.split_once("${").and_then(|(a, b)| Some((a, split_at_closing_brace(b)?)))
+        let mut filled = String::new();
+        let mut rest = text;
+        while let Some((before, open)) = rest.split_once("${")
+            && let Some((inner, after)) = split_at_closing_brace(open)
         {
             filled += before;
             filled += &self.placeholder(inner)?;
@@ -102,19 +112,19 @@ impl<'a> Draft<'a> {
             inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
         let (scope, name) = reference.split_once(':').unwrap_or(("env", reference));
         let own = self.variables.get(name).filter(|own| scope == "env" && !own.is_empty());
-        if let Some(marked) = own.or(self.kept.get(reference)) {
+        if let Some(marked) = own.or(self.secret_placeholders.get(reference)) {
             return Ok(marked.clone());
         }
         let declared = items(self.inputs).find(|input| scope == "input" && input["id"] == name).unwrap_or_default();
         let known = match (scope, name) {
-            _ if let Some(given) = self.surroundings.given(name) => Some(given),
+            _ if let Some(given) = self.context.given(name) => Some(given),
             ("input", _) => scalar(&declared["default"]),
             ("env", "workspaceFolder" | "workspaceRoot" | "CLAUDE_PLUGIN_ROOT" | "CLAUDE_PROJECT_DIR") => {
-                Some(self.project.clone().or_else(|| self.surroundings.folder()).ok_or_else(|| unfilled(name))?)
+                Some(self.project.clone().or_else(|| self.context.folder()).ok_or_else(|| unfilled(name))?)
             }
-            ("env", "userHome") => self.surroundings.environment("HOME"),
+            ("env", "userHome") => self.context.environment("HOME"),
             ("env", "pathSeparator" | "/") => Some("/".into()),
-            ("env", _) => self.surroundings.environment(name).inspect(|_| {
+            ("env", _) => self.context.environment(name).inspect(|_| {
                 self.note(format!("{name} was taken from the environment."));
             }),
             _ => return Err(format!("only its editor can fill a ${{{scope}:...}} placeholder")),
@@ -134,12 +144,12 @@ impl<'a> Draft<'a> {
             Some(_) => {}
             None => self.note_missing(name),
         }
-        let marked = self.keep(name, value.as_deref());
-        self.kept.insert(reference.into(), marked.clone());
+        let marked = self.add_secret(name, value.as_deref());
+        self.secret_placeholders.insert(reference.into(), marked.clone());
         Ok(marked)
     }
 
-    /// For a place that cannot refer to a Secret.
+    /// Fails if the value refers to the Secret, for a field that cannot.
     pub fn require_plain(&self, filled: &str) -> Result<(), String> {
         match filled.split(MARK).nth(1) {
             Some(key) if self.values.contains_key(key) => {
@@ -151,26 +161,26 @@ impl<'a> Draft<'a> {
     }
 
     /// Takes the credentials out of a filled value that goes by this name.
-    pub fn conceal(&mut self, name: &str, filled: &str) -> String {
+    pub fn extract_secrets(&mut self, name: &str, filled: &str) -> String {
         if let Some(token) = bearer_token(filled).filter(|token| !token.is_empty()) {
-            let token = if token.contains(MARK) { token.into() } else { self.keep(name, Some(token)) };
+            let token = if token.contains(MARK) { token.into() } else { self.add_secret(name, Some(token)) };
             return format!("Bearer {token}");
         }
         if is_secret_name(name) && !filled.contains(MARK) && !matches!(filled.trim(), "" | "true" | "false") {
-            return self.keep(name, Some(filled));
+            return self.add_secret(name, Some(filled));
         }
         let piece = |(index, piece): (usize, &str)| match index % 2 {
             1 => format!("{MARK}{piece}{MARK}"),
-            _ if holds_credential(piece) && !piece.ends_with("Bearer ") => self.keep(name, Some(piece)),
+            _ if holds_credential(piece) && !piece.ends_with("Bearer ") => self.add_secret(name, Some(piece)),
             _ => piece.into(),
         };
         filled.split(MARK).enumerate().map(piece).collect()
     }
 
-    /// Fills and conceals the value of a variable or a header.
+    /// Fills in the value of a variable or a header, and takes its credentials out.
     pub fn setting(&mut self, name: &str, value: &str) -> Result<String, String> {
         let filled = self.fill(value)?;
-        Ok(self.conceal(name, &filled))
+        Ok(self.extract_secrets(name, &filled))
     }
 
     pub fn finish(self, name: &str) -> Result<(McpServer, Values, Vec<String>), String> {
@@ -189,9 +199,9 @@ fn unfilled(name: &str) -> String {
     format!("the placeholder {name} has no value: give one with --set {name}=VALUE")
 }
 
-pub fn text(marked: &str) -> Text {
+pub fn to_template(marked: &str) -> Template {
     let part = |(index, piece): (usize, &str)| {
-        if index % 2 == 1 { Part::Blank(piece.into()) } else { Part::Fixed(piece.into()) }
+        if index % 2 == 1 { Part::Input(piece.into()) } else { Part::Fixed(piece.into()) }
     };
     marked.split(MARK).enumerate().map(part).collect()
 }

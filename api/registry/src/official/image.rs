@@ -1,8 +1,8 @@
-//! From an OCI package to a recipe.
+//! Checks the image name and the Docker options of an OCI package.
 
 use serde_json::Value;
 
-use crate::fields::{items, prose};
+use crate::fields::{display_text, items};
 use crate::{Cause, Obstacle};
 
 /// What publishers copy from a `docker run` line, and a pod does anyway.
@@ -10,8 +10,9 @@ const HARMLESS: [&str; 8] = ["run", "-i", "--interactive", "--rm", "--init", "-e
 
 /// The image's name, with a tag or a digest.
 pub fn reference(described: &Value) -> Result<String, Obstacle> {
-    let (name, version) = (prose(&described["identifier"]), prose(&described["version"]));
-    let host = prose(&described["registryBaseUrl"]);
+    let name = display_text(&described["identifier"]);
+    let version = display_text(&described["version"]);
+    let host = display_text(&described["registryBaseUrl"]);
     let host = host.trim_start_matches("https://").trim_end_matches('/');
     if !matches!(host, "" | "docker.io") && !name.starts_with(&format!("{host}/")) {
         // Docker Hub may have someone else's image under the same name.
@@ -26,7 +27,8 @@ pub fn reference(described: &Value) -> Result<String, Obstacle> {
     if !reference.starts_with(|first: char| first.is_ascii_alphanumeric()) || !reference.bytes().all(is_plain) {
         return Err(Cause::Invalid.because("Its image has no valid name."));
     }
-    check_options(described, &reference).map(|()| reference)
+    check_options(described, &reference)?;
+    Ok(reference)
 }
 
 /// A mount, a port or a network would be dropped, and the server would not work as its entry says.
@@ -35,15 +37,10 @@ fn check_options(described: &Value, reference: &str) -> Result<(), Obstacle> {
     let is_harmless = |word: &String| {
         HARMLESS.contains(&&**word) || is_declared(word) || reference.contains(&**word) && word.contains('/')
     };
-    let mut words =
-        items(&described["runtimeArguments"]).flat_map(|argument| [&argument["name"], &argument["value"]].map(prose));
-    match words.find(|word| !is_harmless(word)) {
-        Some(word) => {
-            Err(Cause::RunnerOptions
-                .because(format!("It needs the Docker option {word:?}, which a pod does not take.")))
-        }
-        None => Ok(()),
-    }
+    let mut words = items(&described["runtimeArguments"])
+        .flat_map(|argument| [&argument["name"], &argument["value"]].map(display_text));
+    let Some(word) = words.find(|word| !is_harmless(word)) else { return Ok(()) };
+    Err(Cause::RunnerOptions.because(format!("It needs the Docker option {word:?}, which a pod does not take.")))
 }
 
 #[cfg(test)]

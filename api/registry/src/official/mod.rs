@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use url::Url;
 
 use crate::client::{Error, endpoint};
-use crate::fields::{identifier, link, prose};
+use crate::fields::{display_text, identifier, link};
 use crate::{Entry, Status, Summary};
 
 pub const DEFAULT_URL: &str = "https://registry.modelcontextprotocol.io";
@@ -61,24 +61,24 @@ pub struct Page {
     pub next_cursor: Option<String>,
 }
 
-/// A bad entry is counted and left out, and the rest of its page stands.
+/// A bad entry is counted and left out, and the rest of its page is kept.
 pub fn page(text: &str) -> Result<Page, Error> {
     #[derive(Deserialize)]
-    struct Sent<'a> {
+    struct RawPage<'a> {
         // The function makes the member required, although it may be null.
         #[serde(borrow, deserialize_with = "Option::deserialize")]
         servers: Option<Vec<&'a RawValue>>,
         #[serde(default)]
         metadata: Value,
     }
-    let sent: Sent = serde_json::from_str(text).map_err(|_| Error::Malformed)?;
-    let documents = sent.servers.unwrap_or_default();
+    let raw: RawPage = serde_json::from_str(text).map_err(|_| Error::Malformed)?;
+    let documents = raw.servers.unwrap_or_default();
     let listed = |document: &&RawValue| {
         let (entry, is_latest) = read(document.get())?;
         Some(Listed { summary: entry.summary, is_latest, document: document.get().into() })
     };
     let entries: Vec<_> = documents.iter().filter_map(listed).collect();
-    let next_cursor = sent.metadata["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(Into::into);
+    let next_cursor = raw.metadata["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(Into::into);
     Ok(Page { skipped: documents.len() - entries.len(), entries, next_cursor })
 }
 
@@ -86,15 +86,19 @@ pub fn entry(document: &str) -> Result<Entry, Error> {
     read(document).map(|(entry, _)| entry).ok_or(Error::Malformed)
 }
 
-/// Publishers break the schema in many ways, so each field is taken if it makes sense and otherwise left.
+/// Publishers break the schema in many ways, so a field that makes no sense is ignored.
 fn read(document: &str) -> Option<(Entry, bool)> {
-    let document: Value = serde_json::from_str(Some(document).filter(|text| text.len() <= MAX_ENTRY_BYTES)?).ok()?;
-    let (server, meta) = (&document["server"], &document["_meta"][META]);
+    if document.len() > MAX_ENTRY_BYTES {
+        return None;
+    }
+    let document: Value = serde_json::from_str(document).ok()?;
+    let server = &document["server"];
+    let meta = &document["_meta"][META];
     let summary = Summary {
         name: identifier(&server["name"])?,
         version: identifier(&server["version"])?,
-        title: prose(&server["title"]),
-        description: prose(&server["description"]),
+        title: display_text(&server["title"]),
+        description: display_text(&server["description"]),
         status: match meta["status"].as_str() {
             Some("deleted") => Status::Deleted,
             Some("deprecated") => Status::Deprecated,
@@ -103,10 +107,10 @@ fn read(document: &str) -> Option<(Entry, bool)> {
         kinds: Vec::new(),
     };
     let entry = Entry {
-        status_message: prose(&meta["statusMessage"]),
+        status_message: display_text(&meta["statusMessage"]),
         website: link(&server["websiteUrl"]),
         repository: link(&server["repository"]["url"]),
-        ..Entry::new(summary, server_json::connections(server, prose(&meta["publishedAt"]).parse().ok()))
+        ..Entry::new(summary, server_json::connections(server, display_text(&meta["publishedAt"]).parse().ok()))
     };
     Some((entry, meta["isLatest"] != false))
 }

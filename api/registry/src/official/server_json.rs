@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::fields::{items, prose, scalar};
+use crate::fields::{display_text, items, scalar};
 use crate::recipe::{
-    Argument, DATE_INPUT, Format, Input, Part, Recipe, Runner, Target, Text, VERSION_INPUT, fixed, is_exact,
+    Argument, DATE_INPUT, Format, Input, Part, Recipe, Runner, Target, Template, VERSION_INPUT, fixed, is_exact,
     steers_runner,
 };
 use crate::{Cause, Connection, Kind, Obstacle, names, smithery};
@@ -13,7 +13,7 @@ use crate::{Cause, Connection, Kind, Obstacle, names, smithery};
 /// Options with which a runner would fetch or run something other than the package that is shown.
 const RUNNER_OPTIONS: &str = "-c --call -p --package --registry --node-options --from --with --index --index-url \
     --default-index --extra-index-url --python -m -e";
-/// Variables that say where code is looked for, or whom to fetch it through and believe. They have honest uses too, so
+/// Variables that say where code is looked for, or which proxy and certificates to trust. They have legitimate uses, so
 /// a person can set them, but an entry cannot.
 const CODE_SOURCES: &str = "HOME USERPROFILE XDG_CONFIG_HOME XDG_CONFIG_DIRS XDG_CACHE_HOME XDG_DATA_HOME NODE_PATH \
     PYTHONPATH PYTHONHOME PYTHONUSERBASE BASH_ENV HTTP_PROXY HTTPS_PROXY ALL_PROXY NODE_TLS_REJECT_UNAUTHORIZED \
@@ -22,8 +22,8 @@ const PUBLIC_INDEXES: [&str; 2] = ["registry.npmjs.org", "pypi.org"];
 
 pub fn connections(server: &Value, published: Option<Timestamp>) -> Vec<Connection> {
     let packages = items(&server["packages"]).map(|described| {
-        let runner = |runner| package(runner, described, &prose(&server["version"]), published);
-        let (kind, recipe) = match &*prose(&described["registryType"]) {
+        let runner = |runner| package(runner, described, &display_text(&server["version"]), published);
+        let (kind, recipe) = match &*display_text(&described["registryType"]) {
             "npm" => (Kind::Npm, runner(Runner::Npx)),
             "pypi" => (Kind::Pypi, runner(Runner::Uvx)),
             "oci" => (Kind::Oci, image(described)),
@@ -34,13 +34,10 @@ pub fn connections(server: &Value, published: Option<Timestamp>) -> Vec<Connecti
         };
         Connection::new(kind, described, recipe)
     });
-    let remotes = items(&server["remotes"]).map(|described| match &*prose(&described["type"]) {
+    let remotes = items(&server["remotes"]).map(|described| match &*display_text(&described["type"]) {
         "streamable-http" => Connection::new(Kind::StreamableHttp, described, Ok(remote(described))),
         "sse" => Connection::new(Kind::Sse, described, Ok(remote(described))),
-        other => {
-            let obstacle = Cause::UnknownRuntime.because(format!("mcplane does not speak {other:?}."));
-            Connection::new(Kind::Other, described, Err(obstacle))
-        }
+        other => Connection::unknown_transport(other, described),
     });
     packages.chain(remotes).collect()
 }
@@ -53,8 +50,9 @@ enum Undeclared {
     Secret,
 }
 
-fn template(recipe: &mut Recipe, value: &str, owner: &Value, undeclared: Undeclared) -> Text {
-    let (mut text, mut rest) = (Text::new(), value);
+fn parse_template(recipe: &mut Recipe, value: &str, owner: &Value, undeclared: Undeclared) -> Template {
+    let mut text = Template::new();
+    let mut rest = value;
     while let Some((before, name, after)) = next_variable(rest) {
         let declared = owner["variables"].get(name);
         let mut input = Input::described(name, declared.unwrap_or_default());
@@ -65,11 +63,13 @@ fn template(recipe: &mut Recipe, value: &str, owner: &Value, undeclared: Undecla
             None => {
                 input.required |= declared.is_none() || undeclared == Undeclared::Input || owner["isRequired"] == true;
                 input.secret |= owner["isSecret"] == true || (declared.is_none() && undeclared == Undeclared::Secret);
-                input.default.take_if(|_| input.secret);
-                if input.description.is_empty() {
-                    input.description = prose(&owner["description"]);
+                if input.secret {
+                    input.default = None;
                 }
-                recipe.ask_once(input)
+                if input.description.is_empty() {
+                    input.description = display_text(&owner["description"]);
+                }
+                recipe.add_shared_input(input)
             }
         });
         rest = after;
@@ -81,38 +81,38 @@ fn template(recipe: &mut Recipe, value: &str, owner: &Value, undeclared: Undecla
 fn next_variable(text: &str) -> Option<(&str, &str, &str)> {
     text.match_indices('{').find_map(|(start, _)| {
         let inner = &text[start + 1..];
-        let length = inner.find(|character| !names::is_name_character(character))?;
-        let after = inner[length..].strip_prefix('}').filter(|_| length > 0)?;
+        let length = inner.find(|character| !names::is_name_character(character)).filter(|length| *length > 0)?;
+        let after = inner[length..].strip_prefix('}')?;
         Some((&text[..start], &inner[..length], after))
     })
 }
 
-/// The value of an argument, a variable or a header: the publisher's own, or else a question.
-fn value(recipe: &mut Recipe, key: &str, described: &Value, undeclared: Undeclared) -> Text {
+/// The value of an argument, a variable or a header: the publisher's own, or else an input.
+fn value(recipe: &mut Recipe, key: &str, described: &Value, undeclared: Undeclared) -> Template {
     let input = Input::described(key, described);
     match scalar(&described["value"]).filter(|value| !value.is_empty()) {
-        // `<your-key>` is a note to the reader.
+        // `<your-key>` is a placeholder for the user to replace.
         Some(value) if value.starts_with('<') && value.ends_with('>') => {
-            vec![recipe.ask(Input { required: true, ..input })]
+            vec![recipe.add_input(Input { required: true, ..input })]
         }
-        Some(value) => template(recipe, &value, described, undeclared),
-        None => vec![recipe.ask(input)],
+        Some(value) => parse_template(recipe, &value, described, undeclared),
+        None => vec![recipe.add_input(input)],
     }
 }
 
 fn remote(described: &Value) -> Recipe {
-    let mut recipe = Recipe::new(Target::Url(Text::new()));
+    let mut recipe = Recipe::default();
     let url = described["url"].as_str().unwrap_or_default().trim();
-    recipe.target = Target::Url(template(&mut recipe, url, described, Undeclared::Input));
+    recipe.target = Target::Url(parse_template(&mut recipe, url, described, Undeclared::Input));
     for header in items(&described["headers"]) {
-        let name = prose(&header["name"]);
+        let name = display_text(&header["name"]);
         if name.is_empty() {
             continue;
         }
         let mut text = value(&mut recipe, &name, header, Undeclared::Secret);
-        let hints = [&header["placeholder"], &header["description"]].map(prose).concat().to_lowercase();
+        let hints = [&header["placeholder"], &header["description"]].map(display_text).concat().to_lowercase();
         if name.eq_ignore_ascii_case("authorization")
-            && matches!(text[..], [Part::Blank(_)])
+            && matches!(text[..], [Part::Input(_)])
             && hints.contains("bearer")
         {
             text.insert(0, Part::Fixed("Bearer ".into()));
@@ -126,12 +126,12 @@ fn remote(described: &Value) -> Recipe {
 }
 
 fn require_stdio(described: &Value) -> Result<(), Obstacle> {
-    match described["transport"]["type"].as_str() {
-        None | Some("stdio") => Ok(()),
-        Some(_) => {
-            Err(Cause::ServesHttp.because("The package serves HTTP, and install takes only those that speak stdio."))
-        }
+    if described["transport"]["type"].as_str().is_some_and(|transport| transport != "stdio") {
+        return Err(
+            Cause::ServesHttp.because("The package serves HTTP, and install takes only those that speak stdio.")
+        );
     }
+    Ok(())
 }
 
 fn image(described: &Value) -> Result<Recipe, Obstacle> {
@@ -148,23 +148,23 @@ fn package(
     published: Option<Timestamp>,
 ) -> Result<Recipe, Obstacle> {
     require_stdio(described)?;
-    let index = prose(&described["registryBaseUrl"]);
+    let index = display_text(&described["registryBaseUrl"]);
     let is_public = |url: url::Url| url.host_str().is_some_and(|host| PUBLIC_INDEXES.contains(&host));
     if !index.is_empty() && !index.parse().is_ok_and(is_public) {
         // The public index may have someone else's package under the same name.
         return Err(Cause::OtherIndex.because(format!("The package is on {index:?}, not on the public index.")));
     }
-    let name = prose(&described["identifier"]);
-    let mut recipe = Recipe::new(Target::Command(Text::new()));
+    let name = display_text(&described["identifier"]);
+    let mut recipe = Recipe::default();
     let exact = |version: &str| Some(version.trim_start_matches('v').to_owned()).filter(|text| is_exact(runner, text));
-    let version = exact(&prose(&described["version"])).map(fixed).unwrap_or_else(|| {
+    let version = exact(&display_text(&described["version"])).map(fixed).unwrap_or_else(|| {
         recipe.notes.push(format!("The entry does not pin its package, so the input {VERSION_INPUT} does."));
-        let (key, description) = (VERSION_INPUT.into(), "The version of the package to run.".into());
-        vec![recipe.ask(Input { key, description, required: true, default: exact(entry_version), ..Input::default() })]
+        let input = Input::new(VERSION_INPUT, "The version of the package to run.");
+        vec![recipe.add_input(Input { required: true, default: exact(entry_version), ..input })]
     });
     add_settings(&mut recipe, described, runtime_arguments(described, &name)?)?;
     if runner == Runner::Uvx {
-        pin_dependencies(&mut recipe, published.filter(|_| matches!(version[..], [Part::Fixed(_)])));
+        pin_dependencies(&mut recipe, if matches!(version[..], [Part::Fixed(_)]) { published } else { None });
     }
     Ok(Recipe { target: Target::Package { runner, name, version }, ..recipe })
 }
@@ -176,15 +176,15 @@ fn add_settings<'a>(recipe: &mut Recipe, described: &'a Value, leading: Vec<&'a 
         recipe.arguments.push(argument);
     }
     for variable in items(&described["environmentVariables"]) {
-        let name = prose(&variable["name"]);
+        let name = display_text(&variable["name"]);
         let is_preset = ["value", "default"].iter().any(|field| !variable[field].is_null());
         if is_preset && steers_runner(&name) {
             return Err(Cause::RunnerOptions.because(format!("It sets {name}, which can change what is run.")));
         }
         if is_preset && CODE_SOURCES.split_whitespace().any(|known| known.eq_ignore_ascii_case(&name)) {
             recipe.notes.push(format!("Its value for {name} is not used, since it can change where code comes from."));
-            let blank = recipe.ask(Input { default: None, required: false, ..Input::described(&name, variable) });
-            recipe.environment.push((name, vec![blank]));
+            let input = recipe.add_input(Input { default: None, required: false, ..Input::described(&name, variable) });
+            recipe.environment.push((name, vec![input]));
         } else if !name.is_empty() {
             let text = value(recipe, &name, variable, Undeclared::Text);
             recipe.environment.push((name, text));
@@ -198,9 +198,9 @@ fn pin_dependencies(recipe: &mut Recipe, published: Option<Timestamp>) {
     const VARIABLE: &str = "UV_EXCLUDE_NEWER";
     // A release's files can reach the index some hours after its entry reached the registry.
     let limit = published.and_then(|published| published.checked_add(SignedDuration::from_hours(24)).ok());
-    let description = "Dependencies released after this time are not used. `false` takes the newest.".into();
+    let description = "Dependencies released after this time are not used. `false` takes the newest.";
     let default = limit.map(|limit| format!("{limit:.0}"));
-    let input = recipe.ask(Input { key: DATE_INPUT.into(), description, default, ..Input::default() });
+    let input = recipe.add_input(Input { default, ..Input::new(DATE_INPUT, description) });
     recipe.environment.retain(|(name, _)| name != VARIABLE);
     recipe.environment.push((VARIABLE.into(), vec![input]));
 }
@@ -210,7 +210,7 @@ fn pin_dependencies(recipe: &mut Recipe, published: Option<Timestamp>) {
 fn runtime_arguments<'a>(described: &'a Value, package: &str) -> Result<Vec<&'a Value>, Obstacle> {
     let mut kept = Vec::new();
     for argument in items(&described["runtimeArguments"]) {
-        let words = [&argument["name"], &argument["value"]].map(prose);
+        let words = [&argument["name"], &argument["value"]].map(display_text);
         let is_option =
             |word: &&String| RUNNER_OPTIONS.split_whitespace().any(|known| word.split('=').next() == Some(known));
         if let Some(option) = words.iter().find(is_option) {
@@ -230,7 +230,8 @@ fn runtime_arguments<'a>(described: &'a Value, package: &str) -> Result<Vec<&'a 
 }
 
 fn argument(recipe: &mut Recipe, described: &Value) -> Argument {
-    let (name, hint) = (prose(&described["name"]), prose(&described["valueHint"]));
+    let name = display_text(&described["name"]);
+    let hint = display_text(&described["valueHint"]);
     let flag = match &*name {
         _ if name.is_empty() || described["type"] == "positional" => None,
         dashed if dashed.starts_with('-') => Some(name.clone()),
@@ -255,7 +256,7 @@ mod tests {
     use crate::recipe::{Answer, Answers};
 
     #[test]
-    fn an_entry_with_endless_questions_is_refused_without_numbering_them_all() {
+    fn an_entry_with_too_many_inputs_is_refused_without_numbering_them_all() {
         let described = json!({"identifier": "a", "version": "1.0.0", "packageArguments": vec![json!({}); 50_000]});
         let obstacle = package(Runner::Npx, &described, "", None).unwrap().check().unwrap_err();
         assert!(obstacle.message.contains("more than the limit of 300 values"), "{obstacle}");

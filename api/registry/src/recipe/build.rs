@@ -1,12 +1,12 @@
-//! Fills a recipe's blanks. Each argument stays one element of an argv, and each secret stays a reference.
+//! Fills in a recipe's inputs. Each argument stays one element of an argv, and each secret stays a reference.
 
 use mcplane_crds::server::{Package, Remote, SecretKeyRef, Setting, Stdio, ValueSource, escape_for_url};
 use mcplane_crds::{API_VERSION, McpServer, Resource, manifest};
 use serde_json::json;
 
-use super::{Answer, Answers, Argument, MAX_INPUTS, Part, Recipe, Runner, Target, Text, is_exact};
+use super::{Answer, Answers, Argument, MAX_INPUTS, Part, Recipe, Runner, Target, Template, is_exact};
 
-/// A part of a text, once its blank is filled.
+/// A part of a text, once its input is filled in.
 enum Piece<'a> {
     Fixed(&'a str),
     Answered(&'a str),
@@ -22,7 +22,7 @@ struct Builder<'a> {
 }
 
 impl Recipe {
-    /// The server, checked as a manifest would be. Whatever has a blank with no answer and no default is left out.
+    /// The server, checked as a manifest would be. A setting whose input has no answer and no default is left out.
     pub fn build(&self, name: &str, answers: &Answers) -> Result<McpServer, String> {
         if self.inputs.len() > MAX_INPUTS {
             return Err(format!("it takes more than the limit of {MAX_INPUTS} values"));
@@ -41,8 +41,10 @@ impl Recipe {
                     return Err("the package's version must be an exact one, such as 1.2.3".into());
                 }
                 let package = Some(Package { package: name.clone(), version });
-                let (npm, pypi) = if *runner == Runner::Npx { (package, None) } else { (None, package) };
-                json!({"stdio": Stdio { npm, pypi, ..builder.stdio() }})
+                match runner {
+                    Runner::Npx => json!({"stdio": Stdio { npm: package, ..builder.stdio() }}),
+                    Runner::Uvx => json!({"stdio": Stdio { pypi: package, ..builder.stdio() }}),
+                }
             }
         };
         let object = json!({"apiVersion": API_VERSION, "kind": "McpServer", "metadata": {"name": name}, "spec": spec});
@@ -59,19 +61,19 @@ fn escape(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-fn stored(name: &str, source: ValueSource) -> Setting {
+fn from_secret(name: &str, source: ValueSource) -> Setting {
     Setting { name: name.into(), value: None, value_from: Some(source) }
 }
 
-fn in_place(name: &str, value: String) -> Setting {
+fn literal(name: &str, value: String) -> Setting {
     Setting { name: name.into(), value: Some(value), value_from: None }
 }
 
 impl<'a> Builder<'a> {
-    fn fill(&self, text: &'a Text) -> Option<Vec<Piece<'a>>> {
+    fn fill(&self, text: &'a Template) -> Option<Vec<Piece<'a>>> {
         let piece = |part: &'a Part| match part {
             Part::Fixed(text) => Some(Piece::Fixed(text)),
-            Part::Blank(key) => match self.answers.get(key) {
+            Part::Input(key) => match self.answers.get(key) {
                 Some(Answer::Plain(value)) => Some(Piece::Answered(value)),
                 Some(Answer::Stored) => Some(Piece::Stored(ValueSource {
                     secret_key_ref: SecretKeyRef { name: self.name.into(), key: key.clone(), redact: true },
@@ -82,8 +84,8 @@ impl<'a> Builder<'a> {
         text.iter().filter(|part| !matches!(part, Part::Fixed(text) if text.is_empty())).map(piece).collect()
     }
 
-    /// For what has to stand in the spec itself.
-    fn plain(&self, text: &'a Text, what: &str) -> Result<String, String> {
+    /// Fills in a value that cannot come from a Secret.
+    fn plain(&self, text: &'a Template, what: &str) -> Result<String, String> {
         let pieces = self.fill(text).ok_or_else(|| format!("the {what} needs a value that was not given"))?;
         let text = |piece| match piece {
             Piece::Fixed(text) | Piece::Answered(text) => Ok(text),
@@ -96,7 +98,7 @@ impl<'a> Builder<'a> {
     fn variable(&mut self, source: ValueSource, prefix: &str) -> String {
         let name = format!("{prefix}{}", source.secret_key_ref.key);
         if !self.variables.iter().any(|known| known.name == name) {
-            self.variables.push(stored(&name, source));
+            self.variables.push(from_secret(&name, source));
         }
         name
     }
@@ -111,7 +113,8 @@ impl<'a> Builder<'a> {
 
     fn argument(&mut self, argument: &'a Argument) -> Vec<String> {
         let Some(pieces) = self.fill(&argument.value) else { return Vec::new() };
-        let (flag, value) = (argument.flag.as_deref().map(escape), self.expandable(pieces));
+        let flag = argument.flag.as_deref().map(escape);
+        let value = self.expandable(pieces);
         match (&flag, &*value) {
             (Some(_), "false") if argument.may_be_switch => Vec::new(),
             (Some(flag), "true") if argument.may_be_switch => vec![flag.clone()],
@@ -127,8 +130,8 @@ impl<'a> Builder<'a> {
         for (name, value) in &self.recipe.environment {
             declared.push(match self.fill(value) {
                 None => continue,
-                Some(ref pieces) if let [Piece::Stored(source)] = &pieces[..] => stored(name, source.clone()),
-                Some(pieces) => in_place(name, self.expandable(pieces)),
+                Some(ref pieces) if let [Piece::Stored(source)] = &pieces[..] => from_secret(name, source.clone()),
+                Some(pieces) => literal(name, self.expandable(pieces)),
             });
         }
         let args = self.recipe.arguments.iter().flat_map(|argument| self.argument(argument)).collect();
@@ -142,24 +145,22 @@ impl<'a> Builder<'a> {
             let is_past_host = url.split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?']));
             match piece {
                 Piece::Answered(text) if is_past_host => *url += &escape_for_url(text),
-                // Else an answer could end the host early, and the rest of the name would become a path.
+                // Otherwise an answer could end the host early, and the rest of the name would become a path.
                 Piece::Answered(text) if url.contains("://") && text.contains(['/', '?', '\\']) => {
                     return Err("a value in the URL's host has a slash or a question mark".into());
                 }
                 Piece::Fixed(text) | Piece::Answered(text) => url.push_str(text),
                 Piece::Stored(source) if is_past_host => *url += &format!("{{{}}}", self.variable(source, "")),
                 Piece::Stored(source) => {
-                    return Err(format!(
-                        "{} is part of the URL's host, which cannot be secret",
-                        source.secret_key_ref.key
-                    ));
+                    let key = source.secret_key_ref.key;
+                    return Err(format!("{key} is part of the URL's host, which cannot be secret"));
                 }
             }
         }
         Ok(())
     }
 
-    fn remote(&mut self, url: &'a Text) -> Result<Remote, String> {
+    fn remote(&mut self, url: &'a Template) -> Result<Remote, String> {
         let mut remote = Remote::default();
         let pieces = self.fill(url).ok_or("the URL needs a value that was not given")?;
         self.extend_url(&mut remote.url, pieces)?;
@@ -179,13 +180,13 @@ impl<'a> Builder<'a> {
                 [Piece::Fixed("Bearer "), Piece::Stored(source)] if name.eq_ignore_ascii_case("authorization") => {
                     remote.bearer_token = Some(source.clone());
                 }
-                [Piece::Stored(source)] => remote.headers.push(stored(name, source.clone())),
+                [Piece::Stored(source)] => remote.headers.push(from_secret(name, source.clone())),
                 _ => {
                     let text = |piece| match piece {
                         Piece::Fixed(text) | Piece::Answered(text) => text.to_owned(),
                         Piece::Stored(source) => format!("{{{}}}", self.variable(source, "")),
                     };
-                    remote.headers.push(in_place(name, pieces.into_iter().map(text).collect()));
+                    remote.headers.push(literal(name, pieces.into_iter().map(text).collect()));
                 }
             }
         }

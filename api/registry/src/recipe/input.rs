@@ -1,9 +1,11 @@
+//! An input of a recipe, and the check of its value.
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::credentials::is_secret_name;
-use crate::fields::{items, prose, scalar};
+use crate::fields::{display_text, items, scalar};
 
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
@@ -34,6 +36,10 @@ pub struct Input {
 }
 
 impl Input {
+    pub(crate) fn new(key: &str, description: &str) -> Self {
+        Self { key: key.into(), description: description.into(), ..Self::default() }
+    }
+
     /// Reads the fields that `server.json` and JSON Schema have in common, or spell nearly alike.
     pub(crate) fn described(key: &str, described: &Value) -> Self {
         let format = match [&described["format"], &described["type"]].map(Value::as_str) {
@@ -50,7 +56,7 @@ impl Input {
             || (format == Format::String && choices.is_empty() && is_secret_name(key));
         Self {
             key: key.into(),
-            description: prose(&described["description"]),
+            description: display_text(&described["description"]),
             required: described["isRequired"] == true,
             secret,
             format,
@@ -61,17 +67,17 @@ impl Input {
 
     /// What is wrong with an answer. It is never quoted, since it may be a secret.
     pub fn check(&self, value: &str) -> Result<(), String> {
-        let each = |is_fine: &dyn Fn(&str) -> bool| value.lines().all(is_fine);
+        let every_line = |is_valid: &dyn Fn(&str) -> bool| value.lines().all(is_valid);
         let is_choice = |choice: &str| self.choices.iter().any(|known| known == choice);
         Err(match self.format {
             _ if value.trim().is_empty() => "is empty".into(),
             _ if value.len() > MAX_VALUE_BYTES => format!("is longer than {} KiB", MAX_VALUE_BYTES >> 10),
             _ if value.contains('\0') => "has a NUL character".into(),
             // Publishers also use choices for lists.
-            _ if !self.choices.is_empty() && !each(&|line| is_choice(line) || line.split(',').all(is_choice)) => {
+            _ if !self.choices.is_empty() && !every_line(&|line| is_choice(line) || line.split(',').all(is_choice)) => {
                 format!("must be one of {}", self.choices.join(", "))
             }
-            Format::Number if !each(&|line| line.parse().is_ok_and(f64::is_finite)) => "must be a number".into(),
+            Format::Number if !every_line(&|line| line.parse().is_ok_and(f64::is_finite)) => "must be a number".into(),
             Format::Boolean if !matches!(value, "true" | "false") => "must be true or false".into(),
             _ => return Ok(()),
         })

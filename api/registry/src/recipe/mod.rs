@@ -1,4 +1,4 @@
-//! A server with blanks in it, and what to ask in order to fill them.
+//! A template for a server, and the inputs that fill it in.
 
 mod build;
 mod input;
@@ -15,19 +15,19 @@ pub const VERSION_INPUT: &str = "package_version";
 pub const DATE_INPUT: &str = "dependencies_as_of";
 /// More than a server can have variables. It bounds the time that reading an entry takes.
 const MAX_INPUTS: usize = 300;
-/// How the names of variables begin, in upper case, with which a runner would fetch or run something else.
+/// Upper-case prefixes of the variables that can make a runner fetch or run something else.
 const RUNNER_VARIABLES: [&str; 7] = ["NPM_CONFIG_", "NODE_OPTIONS", "UV_", "PIP_", "LD_", "DYLD_", "PYTHONSTARTUP"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Part {
     Fixed(String),
     /// The key of an input.
-    Blank(String),
+    Input(String),
 }
 
-pub type Text = Vec<Part>;
+pub type Template = Vec<Part>;
 
-pub fn fixed(text: impl Into<String>) -> Text {
+pub fn fixed(text: impl Into<String>) -> Template {
     vec![Part::Fixed(text.into())]
 }
 
@@ -42,39 +42,45 @@ pub enum Target {
     Package {
         runner: Runner,
         name: String,
-        version: Text,
+        version: Template,
     },
-    Command(Text),
+    Command(Template),
     /// An OCI image, run by its own entrypoint.
     Image(String),
-    Url(Text),
+    Url(Template),
 }
 
-/// Left out whole if a blank in its value has no answer.
+impl Default for Target {
+    fn default() -> Self {
+        Self::Url(Template::new())
+    }
+}
+
+/// It is left out if an input in its value has no answer.
 #[derive(Clone, Debug, Default)]
 pub struct Argument {
     pub flag: Option<String>,
-    pub value: Text,
+    pub value: Template,
     /// Whether `true` stands for the flag alone, and `false` for its absence.
     pub may_be_switch: bool,
     /// Whether each line of the value is an argument of its own.
     pub repeats: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Recipe {
     pub target: Target,
     pub arguments: Vec<Argument>,
-    pub environment: Vec<(String, Text)>,
+    pub environment: Vec<(String, Template)>,
     pub directory: Option<String>,
-    pub headers: Vec<(String, Text)>,
-    pub query: Vec<(String, Text)>,
+    pub headers: Vec<(String, Template)>,
+    pub query: Vec<(String, Template)>,
     pub inputs: Vec<Input>,
     /// What a person should know before it runs.
     pub notes: Vec<String>,
 }
 
-/// What fills a blank. A secret's value is not here, so it cannot end up in a spec.
+/// The value of an input. A secret's value is not here, so it cannot end up in a spec.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Plain(String),
@@ -86,8 +92,7 @@ pub type Answers = BTreeMap<String, Answer>;
 
 impl Recipe {
     pub fn new(target: Target) -> Self {
-        let (arguments, environment, headers, query, inputs, notes) = Default::default();
-        Self { target, arguments, environment, directory: None, headers, query, inputs, notes }
+        Self { target, ..Self::default() }
     }
 
     pub fn is_stdio(&self) -> bool {
@@ -101,53 +106,57 @@ impl Recipe {
     /// Entries leave out settings that their servers need. Of these keys, `env.NAME` adds a variable to a program and
     /// `header.NAME` a header to a remote.
     pub fn with_extras<'a>(&self, keys: impl Iterator<Item = &'a String>) -> Self {
-        let (mut recipe, is_stdio) = (self.clone(), self.is_stdio());
+        let mut recipe = self.clone();
+        let is_stdio = self.is_stdio();
         for key in keys.filter(|key| **key == names::key(key)).collect::<BTreeSet<_>>() {
             let Some(name) = key.strip_prefix(if is_stdio { "env." } else { "header." }) else { continue };
             if self.input(key).is_none() && !steers_runner(name) {
-                let blank = recipe.ask(Input { key: key.clone(), secret: is_secret_name(name), ..Input::default() });
+                let part =
+                    recipe.add_input(Input { key: key.clone(), secret: is_secret_name(name), ..Input::default() });
                 let settings = if is_stdio { &mut recipe.environment } else { &mut recipe.headers };
-                settings.push((name.into(), vec![blank]));
+                settings.push((name.into(), vec![part]));
             }
         }
         recipe
     }
 
-    /// Whether the input helps to name the host, which has to stand in the spec.
+    /// Whether the input helps to name the host, which cannot come from a Secret.
     pub fn is_in_host(&self, key: &str) -> bool {
         let Target::Url(url) = &self.target else { return false };
         let is_path = |part: &Part| matches!(part, Part::Fixed(text) if text.replace("://", "").contains(['/', '?']));
-        url.iter().take_while(|part| !is_path(part)).any(|part| matches!(part, Part::Blank(blank) if blank == key))
+        url.iter().take_while(|part| !is_path(part)).any(|part| matches!(part, Part::Input(input) if input == key))
     }
 
     /// Whether the input is the bearer token, and goes nowhere else.
     pub fn authenticates_with(&self, key: &str) -> bool {
-        let (blank, Target::Url(url)) = (Part::Blank(key.into()), &self.target) else { return false };
-        let mut uses = self.headers.iter().filter(|(_, value)| value.contains(&blank));
+        let Target::Url(url) = &self.target else { return false };
+        let part = Part::Input(key.into());
+        let mut uses = self.headers.iter().filter(|(_, value)| value.contains(&part));
         let is_sole_use = uses.next().is_some_and(|(name, _)| name.eq_ignore_ascii_case("authorization"));
         is_sole_use
             && uses.next().is_none()
-            && !self.query.iter().map(|(_, value)| value).chain([url]).any(|text| text.contains(&blank))
+            && !self.query.iter().map(|(_, value)| value).chain([url]).any(|text| text.contains(&part))
     }
 
     /// Adds an input, under a key of its own. Past the limit it adds no more, and the recipe makes no server.
-    pub(crate) fn ask(&mut self, input: Input) -> Part {
+    pub(crate) fn add_input(&mut self, input: Input) -> Part {
         if self.inputs.len() <= MAX_INPUTS {
-            let (wanted, taken) = (names::key(&input.key), BTreeSet::from_iter(self.inputs.iter().map(|it| &it.key)));
+            let wanted = names::key(&input.key);
+            let taken = BTreeSet::from_iter(self.inputs.iter().map(|it| &it.key));
             let mut keys = std::iter::once(wanted.clone()).chain((2..).map(|number| format!("{wanted}-{number}")));
             let key = keys.find(|key| !taken.contains(key)).expect("numbers do not run out");
             self.inputs.push(Input { key, ..input });
         }
-        Part::Blank(self.inputs[self.inputs.len() - 1].key.clone())
+        Part::Input(self.inputs[self.inputs.len() - 1].key.clone())
     }
 
-    /// Adds a variable. One that is used in several places is asked for once.
-    pub(crate) fn ask_once(&mut self, input: Input) -> Part {
+    /// Adds an input, or reuses the one that has its key.
+    pub(crate) fn add_shared_input(&mut self, input: Input) -> Part {
         let key = names::key(&input.key);
-        let Some(known) = self.inputs.iter_mut().find(|known| known.key == key) else { return self.ask(input) };
+        let Some(known) = self.inputs.iter_mut().find(|known| known.key == key) else { return self.add_input(input) };
         known.required |= input.required;
         known.secret |= input.secret;
-        Part::Blank(key)
+        Part::Input(key)
     }
 
     /// The required inputs that have neither an answer nor a default.
@@ -157,19 +166,19 @@ impl Recipe {
             .filter(|input| input.required && input.default.is_none() && !answers.contains_key(&input.key))
     }
 
-    /// The answers, with a stand-in for each that is missing: enough to show what the server would be.
+    /// The answers, with a placeholder for each that is missing: enough to show what the server would be.
     pub fn with_stand_ins(&self, answers: &Answers) -> Answers {
-        let stand_in = |input: &Input| match &self.target {
+        let placeholder = |input: &Input| match &self.target {
             _ if input.secret => Answer::Stored,
-            Target::Url(url) if url.first() == Some(&Part::Blank(input.key.clone())) => {
+            Target::Url(url) if url.first() == Some(&Part::Input(input.key.clone())) => {
                 Answer::Plain(format!("https://<{}>", input.key))
             }
-            Target::Package { version, .. } if version.contains(&Part::Blank(input.key.clone())) => {
+            Target::Package { version, .. } if version.contains(&Part::Input(input.key.clone())) => {
                 Answer::Plain("0.0.0".into())
             }
             _ => Answer::Plain(format!("<{}>", input.key)),
         };
-        self.missing(answers).map(|input| (input.key.clone(), stand_in(input))).chain(answers.clone()).collect()
+        self.missing(answers).map(|input| (input.key.clone(), placeholder(input))).chain(answers.clone()).collect()
     }
 
     /// Whether answering the required inputs is enough to make a valid server.

@@ -1,6 +1,6 @@
 //! What a person types for a call, and is shown of one.
 
-use mcplane_cli::commands::call::arguments::Given;
+use mcplane_cli::commands::call::arguments::ToolArguments;
 use mcplane_cli::output::as_yaml;
 use mcplane_mcp::json;
 use serde_json::Value;
@@ -14,11 +14,11 @@ pub fn arguments(schema: &str, lines: &str) {
     }
     // A dash alone would read standard input.
     let words = Vec::from_iter(lines.lines().filter(|word| *word != "-").map(String::from));
-    let Ok(given) = Given::read(&words) else { return };
-    let (needs_schema, is_pairs) = (given.needs_schema(), matches!(given, Given::Pairs(_)));
+    let Ok(given) = ToolArguments::read(&words) else { return };
+    let (needs_schema, is_pairs) = (given.needs_schema(), matches!(given, ToolArguments::Pairs(_)));
     let Ok(json) = given.into_json(&schema) else { return };
     serde_json::from_str::<&serde_json::value::RawValue>(&json).unwrap();
-    assert!(needs_schema || Given::read(&words).unwrap().into_json(&Value::Null).unwrap() == json);
+    assert!(needs_schema || ToolArguments::read(&words).unwrap().into_json(&Value::Null).unwrap() == json);
     let object = json::Object::parse(&json).unwrap();
     for (key, typed) in words.iter().filter(|_| is_pairs).filter_map(|word| word.split_once('=')) {
         let sent = object.get(key.strip_suffix(':').unwrap_or(key)).unwrap();

@@ -1,4 +1,4 @@
-//! A call's arguments, from words to JSON text. No number is ever parsed, so none is rounded.
+//! A call's arguments, from the command line to JSON text. No number is ever parsed, so none is rounded.
 
 use std::io;
 
@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use mcplane_gateway::schema::takes_text;
 
-pub enum Given<'a> {
+pub enum ToolArguments<'a> {
     Object(String),
     Pairs(Vec<(&'a str, &'a str)>),
 }
@@ -18,7 +18,7 @@ fn as_json(text: &str) -> serde_json::Result<&str> {
     serde_json::from_str::<&RawValue>(text).map(RawValue::get)
 }
 
-impl<'a> Given<'a> {
+impl<'a> ToolArguments<'a> {
     pub fn read(words: &'a [String]) -> Result<Self> {
         let whole = match words {
             [dash] if dash == "-" => io::read_to_string(io::stdin()).context("cannot read standard input")?,

@@ -3,12 +3,13 @@
 pub mod arguments;
 
 use anyhow::{Context, Result, bail, ensure};
+use http::header::CONTENT_TYPE;
 use mcplane_mcp::json;
 use mcplane_upstream::catalog::Naming;
 use serde_json::Value;
 
 use super::{Options, approvals};
-use crate::client::{Client, Code, Refusal};
+use crate::client::{ApiError, Client, Code, has_code};
 use crate::output::{self, Json, text};
 use crate::{readiness, terminal};
 use mcplane_gateway::pipeline::{CONVERSATION_HEADER, text_of};
@@ -27,7 +28,7 @@ pub struct Arguments {
     conversation: Option<String>,
 }
 
-/// The exposed name, and the words that are left. No server's name has an underscore.
+/// Returns the exposed name and the remaining words. No server's name has an underscore.
 pub fn split<'a>(name: &str, words: &'a [String]) -> Result<(String, &'a [String])> {
     match (Naming::Full.server_of(name), Naming::Short.server_of(name), words) {
         (Some(_), ..) => Ok((name.into(), words)),
@@ -37,8 +38,8 @@ pub fn split<'a>(name: &str, words: &'a [String]) -> Result<(String, &'a [String
     }
 }
 
-/// As JSON text. The tool's schema says which values are text.
-pub async fn arguments_for(client: &Client, name: &str, given: arguments::Given<'_>) -> Result<String> {
+/// The arguments as JSON text. The tool's schema says which values are text.
+pub async fn arguments_for(client: &Client, name: &str, given: arguments::ToolArguments<'_>) -> Result<String> {
     let server = Naming::Full.server_of(name);
     let tools = if given.needs_schema() { client.tools(server).await? } else { Vec::new() };
     let tool = tools.iter().map(Json::value).find(|tool| tool["name"] == name).unwrap_or_default();
@@ -47,52 +48,55 @@ pub async fn arguments_for(client: &Client, name: &str, given: arguments::Given<
 
 pub async fn run(Arguments { name, words, conversation }: Arguments, options: &Options) -> Result<()> {
     let (name, words) = split(&name, &words)?;
-    let (given, client) = (arguments::Given::read(words)?, options.client()?);
+    let given = arguments::ToolArguments::read(words)?;
+    let client = options.client()?;
     let server = Naming::Full.server_of(&name).unwrap_or_default();
-    // Only for its progress. If the server is missing or broken, the call says so and is audited.
+    // This only shows progress. If the server is missing or broken, the call says so and is audited.
     let _ = readiness::wait(&client, &[server], None).await;
     let body = format!(r#"{{"arguments":{}}}"#, arguments_for(&client, &name, given).await?);
 
     let reply = loop {
-        let request = client.post(&["tools", &name, "call"]).patient().with(|request| {
-            let request = request.header(http::header::CONTENT_TYPE, "application/json").body(body.clone());
-            conversation.iter().fold(request, |request, id| request.header(CONVERSATION_HEADER, id))
-        });
-        let error = match terminal::while_showing(|| format!("Waiting for {name}."), request.send()).await {
+        let mut request = client.post(&["tools", &name, "call"]).without_timeout();
+        request = request.with(|request| request.header(CONTENT_TYPE, "application/json").body(body.clone()));
+        if let Some(id) = &conversation {
+            request = request.with(|request| request.header(CONVERSATION_HEADER, id));
+        }
+        let error = match terminal::with_progress(|| format!("Waiting for {name}."), request.send()).await {
             Ok(reply) => break reply,
-            Err(error) if Refusal::of(&error, Code::ToolNotFound).is_some() => {
+            // Only this code says that nothing was sent, so only here is a retry safe.
+            Err(error) if has_code(&error, &[Code::PermissionRequest]) => error,
+            Err(error) if has_code(&error, &[Code::ToolNotFound]) => {
                 bail!("{error} `mcplane tools` lists those that you may call.")
             }
-            Err(error) => error,
+            Err(error) => return Err(error),
         };
-        // This refusal alone says that nothing was sent, so that trying again is safe.
-        let Some(refusal) = Refusal::of(&error, Code::PermissionRequest) else { return Err(error) };
+        let refusal: ApiError = error.downcast()?;
         let approval = &refusal.document.value()["approval"];
-        if !decide_here(&client, approval).await? {
-            options.output.show(&refusal.document, |_| String::new())?;
+        if !prompt_for_approval(&client, approval).await? {
+            options.output.report(&refusal.document, "")?;
             output::note(&format!("A person can decide this at {}", text(&approval["url"])));
-            return Err(error);
+            return Err(refusal.into());
         }
     };
-    options.output.show(&reply, |_| whole_text(&reply))?;
+    options.output.show(&reply, |_| full_text(&reply))?;
     ensure!(!reply.fields().is_true("isError"), "the tool reported an error");
     Ok(())
 }
 
 /// Returns whether it was allowed, and fails if it was denied.
-async fn decide_here(client: &Client, approval: &Value) -> Result<bool> {
+async fn prompt_for_approval(client: &Client, approval: &Value) -> Result<bool> {
     if !terminal::can_ask() || client.get(&["whoami"]).send().await?.value()["kind"] != "person" {
         return Ok(false);
     }
     let id = approval["id"].as_str().context("the refusal names no approval")?;
     let approval = client.get(&["approvals", id]).send().await?;
-    let Some(decided) = approvals::put_to_person(client, &approval).await? else { return Ok(false) };
+    let Some(decided) = approvals::prompt(client, &approval).await? else { return Ok(false) };
     ensure!(decided.value()["state"] == "allowed", "denied, so the call was not made");
     Ok(true)
 }
 
-/// The reply's `text` is cut to a model's budget, and a person has none.
-fn whole_text(reply: &Json) -> String {
+/// The reply's `text` is cut to a length that suits a model. A person gets all of it.
+fn full_text(reply: &Json) -> String {
     let fields = reply.fields();
     let result = fields.object("result");
     match (fields.is_true("truncated"), result.items("content").next()) {

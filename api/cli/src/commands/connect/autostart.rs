@@ -6,41 +6,43 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
 
-use crate::client::Whereabouts;
+use crate::client::InstanceOptions;
 use crate::local::{LastStart, data_dir};
 use crate::{files, output};
 
 const STARTING_FILE: &str = "starting";
-const PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Does nothing if the instance is running, or is named by its URL.
-pub async fn ensure_running(whereabouts: &Whereabouts) -> Result<()> {
-    let (directory, deadline) = (whereabouts.directory()?, Instant::now() + PATIENCE);
+pub async fn ensure_running(instance: &InstanceOptions) -> Result<()> {
+    let directory = instance.directory()?;
+    let deadline = Instant::now() + START_TIMEOUT;
     let is_running = || data_dir::announced(&directory).map(|url| url.is_some());
-    if whereabouts.url()?.is_some() || is_running()? {
+    if instance.url()?.is_some() || is_running()? {
         return Ok(());
     }
     files::create_private_directory(&directory)?;
-    let (turn, log) = (data_dir::touch(&directory.join(STARTING_FILE))?, directory.join(data_dir::LOG_FILE));
-    let is_held = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    let start_lock = data_dir::touch(&directory.join(STARTING_FILE))?;
+    let log = directory.join(data_dir::LOG_FILE);
+    let is_locked_elsewhere = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
     let mut child = None;
     while !is_running()? {
         ensure!(Instant::now() < deadline, "the local instance did not start in time; see {}", log.display());
         match &mut child {
             // Several clients start at once after a reboot, and an instance may be on its way up or down.
-            None if is_held(&turn) || is_held(&data_dir::touch(&directory.join(data_dir::LOCK_FILE))?) => {}
+            None if is_locked_elsewhere(&start_lock)
+                || is_locked_elsewhere(&data_dir::touch(&directory.join(data_dir::LOCK_FILE))?) => {}
             None => {
-                child =
-                    Some(command(&directory, data_dir::touch(&log)?)?.spawn().context("cannot start mcplane serve")?);
+                child = Some(spawn(&directory, data_dir::touch(&log)?)?);
                 output::note(&format!("Starting the local instance. Its log is {}.", log.display()));
             }
             Some(child) => {
-                let said = || fs::read_to_string(&log).unwrap_or_default();
-                ensure!(child.try_wait()?.is_none(), "the local instance did not start:\n{}", said());
+                let output = || fs::read_to_string(&log).unwrap_or_default();
+                ensure!(child.try_wait()?.is_none(), "the local instance did not start:\n{}", output());
             }
         }
         sleep(POLL_INTERVAL).await;
@@ -48,7 +50,7 @@ pub async fn ensure_running(whereabouts: &Whereabouts) -> Result<()> {
     Ok(())
 }
 
-fn command(data: &Path, log: File) -> Result<Command> {
+fn spawn(data: &Path, log: File) -> Result<Child> {
     let last = LastStart::read(data)?;
     ensure!(
         !last.uses_postgres || std::env::var_os("MCPLANE_DATABASE_URL").is_some_and(|url| !url.is_empty()),
@@ -58,7 +60,7 @@ fn command(data: &Path, log: File) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("serve").arg("--data-dir").arg(data).args(last.arguments).env_remove("MCPLANE_TOKEN");
     command.current_dir(last.directory.as_deref().unwrap_or(data));
-    // In a group of its own, since clients end a server by signalling its group.
+    // It gets its own process group, since clients end a server by signalling its group.
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).process_group(0);
-    Ok(command)
+    command.spawn().context("cannot start mcplane serve")
 }

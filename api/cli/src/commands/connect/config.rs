@@ -9,11 +9,11 @@ use serde_json::json;
 
 use super::login::{Login, Settings};
 use super::{Arguments, autostart, flags};
-use crate::client::{Client, Code, Refusal};
+use crate::client::{Client, Code, has_code};
 use crate::commands::Options;
 use crate::files;
 use crate::local::data_dir;
-use crate::output::{self, Format, Json, text};
+use crate::output::{self, Format, text};
 
 #[derive(Clone, Copy, ValueEnum, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -25,23 +25,23 @@ pub enum App {
 }
 
 pub async fn print(app: App, arguments: &Arguments, options: &Options) -> Result<()> {
-    let whereabouts = &options.whereabouts;
-    autostart::ensure_running(whereabouts).await?;
-    let directory = whereabouts.directory()?;
+    let instance = &options.instance;
+    autostart::ensure_running(instance).await?;
+    let directory = instance.directory()?;
     // A client starts its servers with an environment of its own, so nothing is left to a variable.
     let mut args = vec!["connect".into(), "--data-dir".into(), directory.display().to_string()];
     let token_file = token_file(app, arguments, options).await?;
     args.extend(flags([
-        ("--url", whereabouts.url()?.map(String::from)),
+        ("--url", instance.url()?.map(String::from)),
         ("--toolset", arguments.toolset.clone()),
-        ("--names", Some(arguments.names.clone()).filter(|names| names != "short")),
+        ("--names", (arguments.names != "short").then(|| arguments.names.clone())),
         ("--token-file", token_file.as_ref().map(|file| file.display().to_string())),
     ]));
     let profile = arguments.settings.profile.clone().or_else(|| Some(<&str>::from(app).into()));
     let settings = Settings { profile, ..arguments.settings.clone() };
-    if let Some(login) = Login::of(whereabouts, &settings)?.filter(|_| token_file.is_none()) {
+    if let (Some(login), None) = (Login::of(instance, &settings)?, token_file) {
         login.discover().await?;
-        args.extend(settings.words());
+        args.extend(settings.to_arguments());
         output::note(&format!("The client will open a browser for you to log in. To do that now, {}.", login.advice()));
     }
     let mut entry = json!({"command": std::env::current_exe()?.display().to_string(), "args": args});
@@ -55,33 +55,32 @@ pub async fn print(app: App, arguments: &Arguments, options: &Options) -> Result
         entry["type"] = "stdio".into();
     }
     output::note(&format!("Merge this into {file}, and restart the client."));
-    Format::Json.show(&Json::of(&json!({section: {"mcplane": entry}})), text)
+    Format::Json.report(&json!({section: {"mcplane": entry}}), "")
 }
 
-/// The token from last time, if it is still good. Nothing for a user of another instance who cannot issue one.
+/// Reuses the client's token if it is valid, or issues one. Returns `None` for a remote user who cannot issue tokens.
 async fn token_file(app: App, arguments: &Arguments, options: &Options) -> Result<Option<PathBuf>> {
-    let (whereabouts, name) = (&options.whereabouts, <&str>::from(app));
-    let purpose = digest(&(whereabouts.url()?.map(String::from), &arguments.toolset));
-    let file = whereabouts.directory()?.join(data_dir::CLIENTS_DIR).join(format!("{name}-{}.token", &purpose[..8]));
+    let instance = &options.instance;
+    let name = <&str>::from(app);
+    let key = digest(&(instance.url()?.map(String::from), &arguments.toolset));
+    let file = instance.directory()?.join(data_dir::CLIENTS_DIR).join(format!("{name}-{}.token", &key[..8]));
     if file.exists() {
-        match Client::new(whereabouts.for_agent(Some(&file))?)?.get(&["whoami"]).send().await {
-            Err(error) if Refusal::of(&error, Code::Unauthenticated).is_some() => {}
+        match Client::new(instance.for_agent(Some(&file))?)?.get(&["whoami"]).send().await {
+            Err(error) if has_code(&error, &[Code::Unauthenticated]) => {}
             outcome => return outcome.map(|_| Some(file)),
         }
     }
-    let needs_login = whereabouts.needs_login()?.is_some();
+    let needs_login = instance.needs_login()?.is_some();
     let client = match options.client() {
         Err(_) if needs_login => return Ok(None),
         client => client?,
     };
-    let issued = match client.post(&["tokens"]).json(&json!({"name": name, "toolset": arguments.toolset})).send().await
-    {
-        Err(error) if needs_login && Refusal::is_among(&error, &[Code::Forbidden, Code::Unauthenticated]) => {
-            return Ok(None);
-        }
+    let body = json!({"name": name, "toolset": arguments.toolset});
+    let issued = match client.post(&["tokens"]).json(&body).send().await {
+        Err(error) if needs_login && has_code(&error, &[Code::Forbidden, Code::Unauthenticated]) => return Ok(None),
         issued => issued?.value(),
     };
-    files::keep_secret(&file, &text(&issued["token"]))?;
+    files::write_secret(&file, &text(&issued["token"]))?;
     output::note(&format!("Issued the token {} for {name}. `mcplane token revoke` ends it.", text(&issued["id"])));
     Ok(Some(file))
 }

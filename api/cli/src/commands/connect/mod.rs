@@ -1,7 +1,7 @@
 //! `mcplane connect`: a stdio MCP server in front of a gateway, for clients that only spawn commands.
 //!
-//! [`relay`] carries messages between the client and the [`uplink`], which finds the gateway or has [`local`] start it.
-//! A company's gateway is reached with a [`login`].
+//! [`relay`] passes messages between the client and the [`gateway`]. [`autostart`] starts a local instance that is not
+//! running, and [`login`] gets a token for a remote one.
 
 mod autostart;
 mod config;
@@ -42,16 +42,16 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
     match arguments.print {
         Some(app) => config::print(app, &arguments, options).await,
         None if arguments.login => {
-            let login = Login::of(&options.whereabouts, &arguments.settings)?;
+            let login = Login::of(&options.instance, &arguments.settings)?;
             let login = login.context("--login needs the --url of another instance, and no token")?;
             login.renew().await?;
-            output::say(&format!("`mcplane connect` is logged in to {}.", login.gateway))
+            output::print(&format!("`mcplane connect` is logged in to {}.", login.gateway))
         }
-        None => relay::run(gateway::Uplink::open(arguments, options.whereabouts.clone()).await?).await,
+        None => relay::run(gateway::GatewayClient::open(arguments, options.instance.clone()).await?).await,
     }
 }
 
-/// The words for those of the options that have a value.
+/// The command-line arguments for those options that have a value.
 fn flags<const N: usize>(options: [(&'static str, Option<String>); N]) -> impl Iterator<Item = String> {
     options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten()
 }

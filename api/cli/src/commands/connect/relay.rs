@@ -1,4 +1,4 @@
-//! Messages between standard input and output and the gateway, in either era. They pass as text, unchanged.
+//! Passes messages between standard input and output and the gateway, as unchanged text, in any protocol revision.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,27 +19,29 @@ use reqwest::Response;
 use serde_json::json;
 use tokio::io::{AsyncWriteExt, Stdout};
 use tokio::sync::Mutex;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use super::gateway::Uplink;
+use super::gateway::GatewayClient;
 use crate::output;
 
-const RECONNECT_GAP: Duration = Duration::from_secs(1);
+const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 /// How long requests under way get to finish once the input has ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Messages = BoxStream<'static, Result<String>>;
 
 struct Relay {
-    uplink: Uplink,
+    gateway: GatewayClient,
     output: Mutex<Stdout>,
 }
 
-pub async fn run(uplink: Uplink) -> Result<()> {
-    let relay = Arc::new(Relay { uplink, output: Mutex::new(tokio::io::stdout()) });
+pub async fn run(gateway: GatewayClient) -> Result<()> {
+    let relay = Arc::new(Relay { gateway, output: Mutex::new(tokio::io::stdout()) });
     let mut input = std::pin::pin!(lines(tokio::io::stdin(), MAX_MESSAGE_BYTES));
-    let (mut requests, mut listener, mut open) = (JoinSet::new(), JoinSet::new(), HashMap::new());
+    let mut requests = JoinSet::new();
+    let mut listener = JoinSet::new();
+    let mut pending: HashMap<String, (AbortHandle, bool)> = HashMap::new();
     while let Some(line) = input.next().await {
         let Line::Whole(line) = line else {
             let error = rpc::error(code::INVALID_REQUEST, "The message is too large.");
@@ -48,13 +50,13 @@ pub async fn run(uplink: Uplink) -> Result<()> {
         };
         let text = line.trim_start_matches('\u{feff}').trim();
         while requests.try_join_next().is_some() {}
-        open.retain(|_, (task, _): &mut (tokio::task::AbortHandle, bool)| !task.is_finished());
+        pending.retain(|_, (task, _)| !task.is_finished());
         match Message::parse(text) {
             _ if text.is_empty() => {}
             Some(Message::Request { id, method, .. }) if method == "initialize" => {
-                let answer = async { relay.read(relay.uplink.initialize(text).await?).await };
-                relay.pass_on(Some(id), answer.await).await;
-                if listener.is_empty() && relay.uplink.has_session() {
+                let answer = async { relay.read(relay.gateway.initialize(text).await?).await };
+                relay.forward(Some(id), answer.await).await;
+                if listener.is_empty() && relay.gateway.has_session() {
                     listener.spawn(relay.clone().listen());
                 }
             }
@@ -62,28 +64,32 @@ pub async fn run(uplink: Uplink) -> Result<()> {
                 let headers = modern_headers(&method, &Object::of(params));
                 let is_modern = !headers.is_empty();
                 let task = requests.spawn(relay.clone().request(Some(id.to_owned()), headers, text.to_owned()));
-                open.insert(id.to_owned(), (task, is_modern));
+                pending.insert(id.to_owned(), (task, is_modern));
             }
             Some(Message::Notification { method, params }) if method == "notifications/cancelled" => {
-                // The modern era cancels by closing the request.
-                let cancelled = Object::of(params).get("requestId").and_then(|id| open.remove(id));
+                // A modern request is cancelled by closing its connection.
+                let cancelled = Object::of(params).get("requestId").and_then(|id| pending.remove(id));
                 if !cancelled.as_ref().is_some_and(|(_, is_modern)| *is_modern) {
                     relay.clone().request(None, HeaderMap::new(), text.to_owned()).await;
                 }
-                cancelled.into_iter().for_each(|(task, _)| task.abort());
+                if let Some((task, _)) = cancelled {
+                    task.abort();
+                }
             }
-            // The gateway answers what is not a message, and a batch.
-            _ => drop(requests.spawn(relay.clone().request(None, HeaderMap::new(), text.to_owned()))),
+            // This includes batches and invalid messages, which the gateway answers.
+            _ => {
+                requests.spawn(relay.clone().request(None, HeaderMap::new(), text.to_owned()));
+            }
         }
     }
     let _ = timeout(DRAIN_TIMEOUT, requests.join_all()).await;
-    if relay.uplink.has_session() {
-        let _ = timeout(RECONNECT_GAP, relay.uplink.send(Method::DELETE)).await;
+    if relay.gateway.has_session() {
+        let _ = timeout(RECONNECT_DELAY, relay.gateway.send(Method::DELETE)).await;
     }
     Ok(())
 }
 
-/// What HTTP repeats of a modern request. Nothing for a legacy one.
+/// The headers that repeat fields of a modern request. A legacy request has none.
 fn modern_headers(method: &str, params: &Object) -> HeaderMap {
     let fields = params.object("_meta");
     let version = fields.text(meta::VERSION).filter(|version| Version::parse(version).is_none_or(Version::is_modern));
@@ -94,7 +100,7 @@ fn modern_headers(method: &str, params: &Object) -> HeaderMap {
 }
 
 impl Relay {
-    /// If the client has gone, the input ends too.
+    /// Write errors are ignored: if the client has gone, the input ends too.
     async fn emit(&self, message: String) {
         let mut output = self.output.lock().await;
         let _ = output.write_all((json::one_line(message) + "\n").as_bytes()).await;
@@ -108,36 +114,36 @@ impl Relay {
             return Ok(events.try_filter_map(async |event| Ok(events::message(event))).boxed());
         }
         if !media.starts_with("application/json") && !response.status().is_success() {
-            return Err(self.uplink.refusal(response).await);
+            return Err(self.gateway.error_from(response).await);
         }
         let body = response.text().await.context("the gateway's answer was cut off")?;
-        Ok(stream::iter((!body.is_empty()).then_some(Ok(body))).boxed())
+        Ok(if body.is_empty() { stream::empty().boxed() } else { stream::iter([Ok(body)]).boxed() })
     }
 
     async fn request(self: Arc<Self>, id: Option<String>, mut headers: HeaderMap, text: String) {
         let answer = async {
-            let mut messages = self.read(self.uplink.post(&headers, &text).await?).await?;
+            let mut messages = self.read(self.gateway.post(&headers, &text).await?).await?;
             let Some(first) = messages.try_next().await? else { return Ok(messages) };
             let is_mismatch = first.len() < 1000
                 && matches!(Message::parse(&first), Some(Message::Response { reply: Err(error), .. }) if rpc::code_of(error) == code::HEADER_MISMATCH);
             if !is_mismatch {
                 return Ok(stream::iter([Ok(first)]).chain(messages).boxed());
             }
-            // The call was not made. Stdio has no headers, so those that the tool wants are ours to add.
+            // The call was not made. Stdio has no headers, so the relay adds those that the tool requires.
             headers.extend(self.mirrored(&text).await?);
-            self.read(self.uplink.post(&headers, &text).await?).await
+            self.read(self.gateway.post(&headers, &text).await?).await
         };
-        let answer = answer.await;
-        self.pass_on(id.as_deref(), answer).await;
+        self.forward(id.as_deref(), answer.await).await;
     }
 
     /// The `Mcp-Param-*` headers of a tool call.
     async fn mirrored(&self, call: &str) -> Result<HeaderMap> {
         let message = Object::of(Some(call));
         let params = message.object("params");
-        let asking = json!({"_meta": {meta::VERSION: Version::MODERN.as_str(), meta::CAPABILITIES: {}}}).to_string();
-        let headers = modern_headers("tools/list", &Object::of(Some(&asking)));
-        let listed = self.uplink.post(&headers, &rpc::request(0, "tools/list", &asking)).await?.text().await?;
+        let list_params =
+            json!({"_meta": {meta::VERSION: Version::MODERN.as_str(), meta::CAPABILITIES: {}}}).to_string();
+        let headers = modern_headers("tools/list", &Object::of(Some(&list_params)));
+        let listed = self.gateway.post(&headers, &rpc::request(0, "tools/list", &list_params)).await?.text().await?;
         let listed = Object::of(Some(&listed));
         let result = listed.object("result");
         let mut tools = result.items("tools").filter_map(Object::parse);
@@ -147,9 +153,10 @@ impl Relay {
     }
 
     /// A request gets an answer whatever happens, so that its client does not wait for ever.
-    async fn pass_on(&self, id: Option<&str>, answer: Result<Messages>) {
-        let passed = async {
-            let (mut messages, mut is_answered) = (answer?, false);
+    async fn forward(&self, id: Option<&str>, answer: Result<Messages>) {
+        let forwarded = async {
+            let mut messages = answer?;
+            let mut is_answered = false;
             while let Some(message) = messages.try_next().await? {
                 let parsed = Message::parse(&message);
                 let is_mcp = parsed.is_some()
@@ -162,13 +169,11 @@ impl Relay {
                     break;
                 }
             }
-            ensure!(
-                is_answered || id.is_none(),
-                "the gateway ended the request with no answer. It may have taken effect"
-            );
+            let is_complete = is_answered || id.is_none();
+            ensure!(is_complete, "the gateway ended the request with no answer. It may have taken effect");
             Ok(())
         };
-        if let Err(error) = passed.await {
+        if let Err(error) = forwarded.await {
             output::note(&format!("error: {error:#}"));
             if let Some(id) = id {
                 self.emit(rpc::response(id, &Err(rpc::error(code::INTERNAL, format!("mcplane: {error:#}"))))).await;
@@ -176,19 +181,19 @@ impl Relay {
         }
     }
 
-    /// A legacy session's notifications. This starts no instance: one that was stopped stays so until the next request.
+    /// Forwards a legacy session's notifications. It starts no instance: a stopped one waits for the next request.
     async fn listen(self: Arc<Self>) {
         let mut has_missed = false;
         loop {
-            let response = self.uplink.send(Method::GET).await;
+            let response = self.gateway.send(Method::GET).await;
             if let Some(response) = response.ok().filter(|response| response.status().is_success()) {
                 if has_missed {
                     self.emit(rpc::notification("notifications/tools/list_changed", "{}")).await;
                 }
-                self.pass_on(None, self.read(response).await).await;
+                self.forward(None, self.read(response).await).await;
             }
             has_missed = true;
-            sleep(RECONNECT_GAP).await;
+            sleep(RECONNECT_DELAY).await;
         }
     }
 }

@@ -7,20 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail, ensure};
-use http::Method;
+use anyhow::{Context, Result, ensure};
 use mcplane_crds::server::SecretKeyRef;
 use mcplane_crds::{McpServerSpec, Resource};
-use mcplane_registry::import::{self, Imported, Outcome, Surroundings};
+use mcplane_registry::import::{self, ImportContext, Imported, Outcome};
 use mcplane_registry::names;
 use mcplane_registry::recipe::Runner;
 use serde_json::{Value, json};
 use url::Url;
 
 use super::{Options, assignments};
-use crate::client::{Client, Code, Refusal};
+use crate::client::{Client, Code, has_code};
 use crate::files::read_text;
-use crate::output::{self, Column, Json, text};
+use crate::output::{self, Column, text};
 use crate::readiness;
 use mcplane_gateway::admin::{carry_over, invocation};
 
@@ -58,17 +57,17 @@ pub struct Arguments {
     dry_run: bool,
 }
 
-struct Machine<'a> {
+struct LocalContext<'a> {
     given: &'a BTreeMap<&'a str, &'a str>,
-    /// The placeholders that have been met.
-    asked: &'a RefCell<BTreeSet<String>>,
+    /// The placeholders that the files have used so far.
+    seen: &'a RefCell<BTreeSet<String>>,
     file: &'a Path,
     offline: bool,
 }
 
-impl Surroundings for Machine<'_> {
+impl ImportContext for LocalContext<'_> {
     fn given(&self, name: &str) -> Option<String> {
-        self.asked.borrow_mut().insert(name.into());
+        self.seen.borrow_mut().insert(name.into());
         self.given.get(name).map(|value| value.to_string())
     }
 
@@ -77,9 +76,12 @@ impl Surroundings for Machine<'_> {
     }
 
     fn folder(&self) -> Option<String> {
-        let directory = std::path::absolute(self.file).ok().filter(|_| self.file != "-")?.parent()?.to_owned();
-        let is_editors = directory.ends_with(".vscode") || directory.ends_with(".cursor");
-        Some(if is_editors { directory.parent()? } else { &directory }.to_str()?.into())
+        if self.file == "-" {
+            return None;
+        }
+        let directory = std::path::absolute(self.file).ok()?.parent()?.to_owned();
+        let is_editor_directory = directory.ends_with(".vscode") || directory.ends_with(".cursor");
+        Some(if is_editor_directory { directory.parent()? } else { &directory }.to_str()?.into())
     }
 
     fn project(&self) -> Option<String> {
@@ -89,7 +91,7 @@ impl Surroundings for Machine<'_> {
     }
 
     fn resolve(&self, runner: Runner, package: &str, wanted: &str) -> Option<String> {
-        (!self.offline).then(|| versions::resolve(runner, package, wanted))?
+        if self.offline { None } else { versions::resolve(runner, package, wanted) }
     }
 }
 
@@ -100,19 +102,21 @@ fn read(path: &Path) -> Result<String> {
 
 fn convert(arguments: &Arguments) -> Result<Vec<Outcome>> {
     let given: BTreeMap<_, _> = assignments(&arguments.set)?.into_iter().collect();
-    let (mut taken, mut outcomes, mut texts) = (BTreeSet::new(), Vec::new(), String::new());
-    let asked = RefCell::default();
+    let mut taken = BTreeSet::new();
+    let mut outcomes = Vec::new();
+    let mut texts = String::new();
+    let seen = RefCell::default();
     for file in &arguments.files {
-        let machine = Machine { given: &given, asked: &asked, file, offline: arguments.offline };
+        let context = LocalContext { given: &given, seen: &seen, file, offline: arguments.offline };
         let text = read(file).with_context(|| file.display().to_string())?;
-        outcomes.extend(import::read(&text, &machine, &mut taken).with_context(|| file.display().to_string())?);
+        outcomes.extend(import::read(&text, &context, &mut taken).with_context(|| file.display().to_string())?);
         texts += &text;
     }
     ensure!(!outcomes.is_empty(), "there are no servers to import");
     // An entry that is skipped may have placeholders that were never reached.
     let has_skips = outcomes.iter().any(|outcome| outcome.result.is_err());
     for name in given.keys() {
-        let is_used = asked.borrow().contains(*name) || (has_skips && texts.contains(name));
+        let is_used = seen.borrow().contains(*name) || (has_skips && texts.contains(name));
         ensure!(is_used, "--set {name}: no placeholder takes this value");
     }
     Ok(outcomes)
@@ -120,8 +124,10 @@ fn convert(arguments: &Arguments) -> Result<Vec<Outcome>> {
 
 pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
     let outcomes = convert(&arguments)?;
-    let client = (!arguments.dry_run).then(|| options.client()).transpose()?;
-    let (mut imported, mut has_new, total) = (Vec::<Imported>::new(), false, outcomes.len());
+    let client = if arguments.dry_run { None } else { Some(options.client()?) };
+    let mut imported = Vec::<Imported>::new();
+    let mut has_new = false;
+    let total = outcomes.len();
     for Outcome { name, result } in outcomes {
         let stored = match (result, &client) {
             (Ok(entry), Some(client)) => {
@@ -146,16 +152,11 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
     }
     let rows: Vec<_> = imported.iter().map(row).collect();
     let document = if arguments.dry_run { manifests(&imported) } else { json!({"items": rows, "total": rows.len()}) };
-    options.output.show(&Json::of(&document), |_| output::table(COLUMNS, &rows))?;
-    if imported.is_empty() {
-        bail!("nothing could be imported");
-    }
+    options.output.report(&document, &output::table(COLUMNS, &rows))?;
+    ensure!(!imported.is_empty(), "nothing could be imported");
     let Some(client) = client else { return Ok(()) };
-    let next = if arguments.enable || !has_new {
-        ""
-    } else {
-        " New ones are disabled: start one with `mcplane enable SERVER`."
-    };
+    let hint = " New ones are disabled: start one with `mcplane enable SERVER`.";
+    let next = if has_new && !arguments.enable { hint } else { "" };
     output::note(&format!("Imported {} of {total}.{next}", imported.len()));
     let started: Vec<_> =
         imported.iter().filter(|entry| entry.server.spec.enabled).map(|entry| entry.server.name()).collect();
@@ -187,15 +188,17 @@ fn values(secret: &mcplane_crds::Secret) -> Value {
 #[derive(PartialEq)]
 enum Stored {
     New,
-    Again,
+    Updated,
 }
 
 /// Whether `new` is `old` with a value for a placeholder that `old` was left waiting for.
 fn completes(old: &McpServerSpec, new: &McpServerSpec, stored: &[String], set: &[String]) -> bool {
     let runner = |spec: &McpServerSpec| {
         let mut bare = spec.clone();
-        bare.stdio.iter_mut().for_each(|stdio| stdio.args.clear());
-        for remote in bare.remote.iter_mut() {
+        if let Some(stdio) = &mut bare.stdio {
+            stdio.args.clear();
+        }
+        if let Some(remote) = &mut bare.remote {
             remote.url = remote.url.split(['/', '?']).take(3).collect();
         }
         bare.program()
@@ -205,26 +208,23 @@ fn completes(old: &McpServerSpec, new: &McpServerSpec, stored: &[String], set: &
     runner(old) == runner(new) && old.secret_references().any(|it| !stored.contains(&it.key) && is_given(&it.key))
 }
 
-/// What to write over the server that exists, or why it is left alone.
-fn succeed(
-    old: McpServerSpec,
-    stored: &[String],
-    entry: &Imported,
-    arguments: &Arguments,
-) -> Result<McpServerSpec, String> {
-    let (name, new) = (entry.server.name(), entry.server.spec.clone());
+/// The spec that replaces an existing server's, or why that server is left alone.
+fn merge(old: McpServerSpec, stored: &[String], entry: &Imported, flags: &Arguments) -> Result<McpServerSpec, String> {
+    let name = entry.server.name();
+    let new = entry.server.spec.clone();
     let updated = carry_over(&old, new.clone());
-    let moves = old.program() != updated.program();
-    let is_same = !moves || completes(&old, &updated, stored, &arguments.set);
-    if !is_same && !arguments.replace {
+    let changes_program = old.program() != updated.program();
+    let is_same = !changes_program || completes(&old, &updated, stored, &flags.set);
+    if !is_same && !flags.replace {
         return Err(format!("the server {name} exists and runs something else; --replace replaces it"));
     }
-    // A server keeps its own Secret while it stays where it is, and any other while it refers to it.
-    let is_left = |it: &SecretKeyRef| it.name != name && updated.secret_references().all(|kept| kept != it);
-    let goes = |key: &String| moves || old.secret_references().any(|it| it.key == *key && is_left(it));
-    let is_settled =
-        |key: &String| arguments.unset.contains(key) || entry.secret.iter().any(|it| it.values.contains_key(key));
-    let lost: Vec<_> = stored.iter().filter(|key| goes(key) && !is_settled(key)).map(String::as_str).collect();
+    // A server keeps its own Secret while its program is the same, and any other Secret while it refers to it.
+    let is_dropped = |it: &SecretKeyRef| it.name != name && updated.secret_references().all(|kept| kept != it);
+    let is_removed =
+        |key: &String| changes_program || old.secret_references().any(|it| it.key == *key && is_dropped(it));
+    let is_handled =
+        |key: &String| flags.unset.contains(key) || entry.secret.iter().any(|it| it.values.contains_key(key));
+    let lost: Vec<_> = stored.iter().filter(|key| is_removed(key) && !is_handled(key)).map(String::as_str).collect();
     if !lost.is_empty() {
         return Err(format!(
             "the server {name} would lose these stored secrets: {}. Give each again, in the file or with --set, or \
@@ -232,20 +232,20 @@ fn succeed(
             lost.join(", ")
         ));
     }
-    Ok(match is_same {
-        true => updated,
-        // Trust was placed in what it ran before. Who may use it must not widen.
-        false => McpServerSpec { enabled: old.enabled, access: old.access, ..new },
-    })
+    if is_same {
+        return Ok(updated);
+    }
+    // Trust does not carry over to another program, but access must not widen.
+    Ok(McpServerSpec { enabled: old.enabled, access: old.access, ..new })
 }
 
-/// The inner error is about this server alone.
+/// The inner error skips this server, and the outer one stops the import.
 async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Result<Result<Stored, String>> {
     let Imported { server, secret, .. } = entry;
-    let place =
+    let address =
         |url: &Url| (url.host_str().map(|host| host.replace("localhost", "127.0.0.1")), url.port_or_known_default());
     let url = server.spec.remote.as_ref().and_then(|remote| Url::parse(&remote.url).ok());
-    if url.is_some_and(|url| place(&url) == place(client.url()) && url.path().starts_with("/mcp")) {
+    if url.is_some_and(|url| address(&url) == address(client.url()) && url.path().starts_with("/mcp")) {
         return Ok(Err("it is this mcplane itself".into()));
     }
     let path = ["servers", server.name()];
@@ -254,19 +254,19 @@ async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Resu
             let mut existing = existing.value();
             let old: Option<McpServerSpec> = serde_json::from_value(existing["spec"].take())?;
             let keys: Option<Vec<String>> = serde_json::from_value(existing["secretKeys"].take())?;
-            match succeed(old.context("only an admin can import")?, &keys.unwrap_or_default(), entry, arguments) {
-                Ok(spec) => (spec, Stored::Again),
+            match merge(old.context("only an admin can import")?, &keys.unwrap_or_default(), entry, arguments) {
+                Ok(spec) => (spec, Stored::Updated),
                 Err(cause) => return Ok(Err(cause)),
             }
         }
-        Err(error) if Refusal::of(&error, Code::NotFound).is_some() => {
+        Err(error) if has_code(&error, &[Code::NotFound]) => {
             (McpServerSpec { enabled: false, ..server.spec.clone() }, Stored::New)
         }
         Err(error) => return Err(error),
     };
     spec.enabled |= arguments.enable && server.spec.enabled;
     let body = json!({"spec": spec, "secrets": secret.as_ref().map_or(json!({}), values)});
-    let its_own = [
+    let entry_errors = [
         Code::StdioForbidden,
         Code::SecretForbidden,
         Code::TooLarge,
@@ -274,8 +274,8 @@ async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Resu
         Code::InvalidManifest,
         Code::InvalidRequest,
     ];
-    match client.request(Method::PUT, &path).json(&body).send().await {
-        Err(error) if Refusal::is_among(&error, &its_own) => Ok(Err(error.to_string())),
+    match client.put(&path).json(&body).send().await {
+        Err(error) if has_code(&error, &entry_errors) => Ok(Err(error.to_string())),
         outcome => outcome.map(|_| Ok(stored)),
     }
 }

@@ -33,7 +33,7 @@ pub fn resolve(runner: Runner, package: &str, wanted: &str) -> Option<String> {
 
 fn run(command: &mut Command, input: &str) -> Option<String> {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
-    // If it has not read this, its status says so.
+    // A failed write shows in the exit status.
     let _ = child.stdin.take()?.write_all(input.as_bytes());
     let output = child.wait_with_output().ok().filter(|output| output.status.success())?;
     String::from_utf8(output.stdout).ok()

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Options, assignments};
-use crate::client::{Client, Code, Refusal};
+use crate::client::{Client, Code, has_code};
 use crate::output::{self, Column, Format, Json, clipped, escape_invisible, items, text};
 use crate::{readiness, terminal};
 
@@ -80,7 +80,7 @@ pub async fn upgrade(Upgrade { server, choices }: Upgrade, options: &Options) ->
 }
 
 async fn send(client: &Client, request: &Value) -> Result<Json> {
-    client.post(&["registry", "install"]).json(request).patient().send().await
+    client.post(&["registry", "install"]).json(request).without_timeout().send().await
 }
 
 async fn run(mut request: Value, choices: &Choices, options: &Options) -> Result<()> {
@@ -89,52 +89,52 @@ async fn run(mut request: Value, choices: &Choices, options: &Options) -> Result
     let mut plan = match send(&client, &request).await {
         Ok(plan) => plan.value(),
         Err(error) => {
-            let lacks_entry = Refusal::is_among(&error, &[Code::NotFound, Code::UpstreamFailed]);
-            let asks_more = ["name", "source", "version", "connection", "inputs", "enabled"]
-                .iter()
-                .any(|field| !request[field].is_null());
+            let lacks_entry = has_code(&error, &[Code::NotFound, Code::UpstreamFailed]);
+            let other_fields = ["name", "source", "version", "connection", "inputs", "enabled"];
             if lacks_entry
-                && !asks_more
+                && other_fields.iter().all(|field| request[field].is_null())
                 && !choices.dry_run
                 && let (Some(server), Some(secrets)) = (request["server"].as_str(), request["secrets"].as_object())
-                && let Some(spec) = rotate::reader(&client, server, secrets).await
+                && let Some(spec) = rotate::spec_using(&client, server, secrets).await
             {
-                return rotate::run(&client, server, spec, secrets.clone(), choices.yes).await;
+                return rotate::run(&client, server, spec, secrets, choices.yes).await;
             }
             return Err(error);
         }
     };
-    // They say why a secret that was stored is asked for again.
+    // The notes say why a secret that was stored is asked for again.
     if !choices.dry_run && !unanswered(&plan, false).is_empty() {
         items(&plan["notes"]).iter().for_each(|note| output::note(&text(note)));
     }
-    while let Some(input) = unanswered(&plan, choices.dry_run).first().filter(|_| terminal::can_ask()) {
+    while terminal::can_ask()
+        && let Some(input) = unanswered(&plan, choices.dry_run).first()
+    {
         request["inputs"][text(&input["key"])] = ask(input)?.into();
         plan = send(&client, &request).await?.value();
     }
     if choices.dry_run && options.output == Format::Table {
-        return output::say(&format!("{}\n{}", summary(&plan), inputs(items(&plan["inputs"]))));
+        return output::print(&format!("{}\n{}", summary(&plan), inputs(items(&plan["inputs"]))));
     }
-    let open = unanswered(&plan, choices.dry_run);
-    ensure!(open.is_empty(), "give these inputs with --set KEY=VALUE or --secret KEY:\n{}", inputs(&open));
+    let missing = unanswered(&plan, choices.dry_run);
+    ensure!(missing.is_empty(), "give these inputs with --set KEY=VALUE or --secret KEY:\n{}", inputs(&missing));
     if choices.dry_run {
         return print_manifest(&plan, options.output);
     }
     output::note(&summary(&plan));
     terminal::confirm("Go on?", choices.yes || plan["effect"] == "none")?;
-    (request["dryRun"], request["digest"]) = (false.into(), plan["digest"].take());
+    request["dryRun"] = false.into();
+    request["digest"] = plan["digest"].take();
     let server = text(&plan["server"]);
-    let installed = terminal::while_showing(|| format!("Starting {server}."), send(&client, &request)).await?;
+    let installed = terminal::with_progress(|| format!("Starting {server}."), send(&client, &request)).await?;
     options.output.show(&installed, |_| format!("{server} is installed."))?;
-    match plan["manifest"]["spec"]["enabled"] == true {
-        true => readiness::until_ready(&client, &[&server], None).await,
-        false => Ok(()),
-    }
+    let is_enabled = plan["manifest"]["spec"]["enabled"] == true;
+    if is_enabled { readiness::until_ready(&client, &[&server], None).await } else { Ok(()) }
 }
 
 impl Choices {
     fn add_to(&self, request: &mut Value) -> Result<()> {
-        (request["connection"], request["dryRun"]) = (json!(self.connection), true.into());
+        request["connection"] = json!(self.connection);
+        request["dryRun"] = true.into();
         for key in &self.unset {
             request["inputs"][key] = Value::Null;
         }
@@ -145,7 +145,7 @@ impl Choices {
         for given in &self.secret {
             let (key, variable) = given.split_once('=').unwrap_or((given, given));
             request["secrets"][key] = match std::env::var(variable) {
-                // A manifest only refers to it.
+                // A dry run prints a manifest, which only refers to the secret.
                 _ if self.dry_run => "not read in a dry run".into(),
                 Ok(value) => value.into(),
                 Err(_) => {
@@ -158,16 +158,16 @@ impl Choices {
     }
 }
 
-/// A dry run needs no secret.
+/// The missing inputs. A dry run needs no secret.
 fn unanswered(plan: &Value, dry_run: bool) -> Vec<Value> {
-    let is_open =
+    let is_missing =
         move |input: &&Value| items(&plan["missing"]).contains(&input["key"]) && !(dry_run && input["secret"] == true);
-    items(&plan["inputs"]).iter().filter(is_open).cloned().collect()
+    items(&plan["inputs"]).iter().filter(is_missing).cloned().collect()
 }
 
 fn ask(input: &Value) -> Result<String> {
     let key = text(&input["key"]);
-    output::note(&output::facts([("About", text(&input["description"])), ("One of", text(&input["choices"]))]));
+    output::note(&output::key_values([("About", text(&input["description"])), ("One of", text(&input["choices"]))]));
     if input["secret"] == true {
         return terminal::read_secret(&key);
     }
@@ -178,9 +178,10 @@ fn inputs(inputs: &[Value]) -> String {
     if inputs.is_empty() { "It has no inputs.".into() } else { output::table(INPUTS, inputs) }
 }
 
-/// Exactly what will run or be dialled.
+/// Shows exactly what will be run or connected to.
 fn summary(plan: &Value) -> String {
-    let (from, spec) = (&plan["from"], &plan["manifest"]["spec"]);
+    let from = &plan["from"];
+    let spec = &plan["manifest"]["spec"];
     let effect = match plan["effect"].as_str() {
         Some("create") => "new",
         Some("update") => "changed",
@@ -200,16 +201,15 @@ fn summary(plan: &Value) -> String {
     facts.extend(items(&spec["remote"]["headers"]).iter().map(|header| ("Header", setting(header))));
     facts.push(("Secrets", text(&plan["secretKeys"])));
     facts.extend(items(&plan["notes"]).iter().map(|note| ("Note", text(note))));
-    output::facts(facts)
+    output::key_values(facts)
 }
 
 fn print_manifest(plan: &Value, format: Format) -> Result<()> {
     items(&plan["notes"]).iter().for_each(|note| output::note(&text(note)));
     if !items(&plan["secretKeys"]).is_empty() {
-        let (name, keys, label) = (text(&plan["server"]), text(&plan["secretKeys"]), mcplane_crds::Secret::LABEL);
-        output::note(&format!(
-            "It needs a Secret named {name}, with the label {label}: \"true\" and these keys: {keys}."
-        ));
+        let label = mcplane_crds::Secret::LABEL;
+        let contents = format!("the label {label}: \"true\" and these keys: {}", text(&plan["secretKeys"]));
+        output::note(&format!("It needs a Secret named {}, with {contents}.", text(&plan["server"])));
     }
-    format.show(&Json::of(&plan["manifest"]), |_| String::new())
+    format.report(&plan["manifest"], "")
 }

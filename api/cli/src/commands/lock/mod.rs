@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::{Options, definitions, manifests};
 use crate::client::Client;
 use crate::local::manifest_files;
-use crate::output::{self, Json, items, text};
+use crate::output::{self, Json, text};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -46,29 +46,38 @@ pub async fn run(Arguments { files, servers: named, yes, check }: Arguments, opt
         ensure!(is_declared, "the manifests declare no server named {name:?}");
     }
 
-    let (client, mut outcomes, mut rewrites, mut changes) = (options.client()?, Vec::new(), Vec::new(), String::new());
+    let client = options.client()?;
+    let mut outcomes = Vec::new();
+    let mut rewrites = Vec::new();
+    let mut changes = String::new();
     for (path, before) in &texts {
         let mut after = before.clone();
         for resource in manifest::parse(before).unwrap_or_default() {
             let Resource::Server(server) = resource else { continue };
             let name = server.name();
-            let action = match (named.iter().any(|wanted| wanted == name), named.is_empty()) {
-                (false, false) => continue,
-                (false, true) if !server.spec.enabled => "skipped, since it is disabled",
-                (false, true) if Rule::of(&server.spec) == Rule::Follow => "skipped, since it follows changes",
-                _ => match current(&client, &server).await.with_context(|| format!("cannot lock {name}"))? {
-                    (lock, _) if server.spec.pinning.as_ref() == Some(&lock) => "unchanged",
-                    (lock, changed) => {
-                        let place = || format!("cannot lock {name} in {}", path.display());
-                        after = edit::with_pinning(&after, name, &lock).with_context(place)?;
-                        changes += &changed;
-                        if check { "out of date" } else { "locked" }
-                    }
-                },
+            if !named.is_empty() && !named.iter().any(|wanted| wanted == name) {
+                continue;
+            }
+            let action = if named.is_empty() && !server.spec.enabled {
+                "skipped, since it is disabled"
+            } else if named.is_empty() && Rule::of(&server.spec) == Rule::Follow {
+                "skipped, since it follows changes"
+            } else {
+                let (lock, changed) = current(&client, &server).await.with_context(|| format!("cannot lock {name}"))?;
+                if server.spec.pinning.as_ref() == Some(&lock) {
+                    "unchanged"
+                } else {
+                    let context = || format!("cannot lock {name} in {}", path.display());
+                    after = edit::with_pinning(&after, name, &lock).with_context(context)?;
+                    changes += &changed;
+                    if check { "out of date" } else { "locked" }
+                }
             };
             outcomes.push(Json::of(&json!({"file": path.display().to_string(), "name": name, "action": action})));
         }
-        rewrites.extend((after != *before).then_some((path, before, after)));
+        if after != *before {
+            rewrites.push((path, before, after));
+        }
     }
     ensure!(!outcomes.is_empty(), "the manifests declare no server");
 
@@ -80,7 +89,7 @@ pub async fn run(Arguments { files, servers: named, yes, check }: Arguments, opt
         }
     }
     let line = |item: &Value| format!("{}: {} {}\n", text(&item["file"]), text(&item["name"]), text(&item["action"]));
-    options.output.show(&outcomes.into_iter().collect(), |all| items(&all["items"]).iter().map(line).collect())?;
+    options.output.show_each(outcomes, line)?;
     ensure!(!check || rewrites.is_empty(), "run `mcplane lock` without --check to bring the digests up to date");
     Ok(())
 }
@@ -89,7 +98,7 @@ pub async fn run(Arguments { files, servers: named, yes, check }: Arguments, opt
 async fn current(client: &Client, declared: &McpServer) -> Result<(Pinning, String)> {
     let name = declared.name();
     let definitions = definitions::read(client, name).await?.value();
-    let running = client.get(&["servers", name]).send().await?.value()["spec"].take();
+    let running = client.server(name).await?.value()["spec"].take();
     let running: McpServerSpec = serde_json::from_value(running).context("its spec cannot be read")?;
     ensure!(
         running.program() == declared.spec.program() && running.package_version() == declared.spec.package_version(),
@@ -97,11 +106,13 @@ async fn current(client: &Client, declared: &McpServer) -> Result<(Pinning, Stri
     );
     let lock: Pinning = serde_json::from_value(definitions["lock"].clone()).context("its digests cannot be read")?;
     let mut changes = definitions::changes(name, &definitions);
-    // As for a new version: the instance pins it at first sight, and has no earlier text to compare it with.
+    // The instance pins a new version when it first sees it, so only the manifest shows that it differs.
     if let Some(Pinning { tools: Some(old), instructions, .. }) = declared.spec.pinning.as_ref() {
         let differing = lock.tools.iter().flatten().filter(|(tool, digest)| old.get(*tool) != Some(digest));
         let mut differing: Vec<_> = differing.map(|(tool, _)| format!("{tool:?}")).collect();
-        differing.extend((*instructions != lock.instructions).then(|| "the instructions".into()));
+        if *instructions != lock.instructions {
+            differing.push("the instructions".into());
+        }
         if !differing.is_empty() {
             changes += &format!("{name}: not yet approved by the manifest: {}\n", differing.join(", "));
         }
@@ -109,18 +120,19 @@ async fn current(client: &Client, declared: &McpServer) -> Result<(Pinning, Stri
     Ok((lock, changes))
 }
 
-/// The file is the old one or the new one, whatever happens. A link to it stays a link.
+/// Replaces the file atomically, and keeps its owner and mode. A link to it stays a link.
 fn replace(path: &Path, before: &str, after: &str) -> Result<()> {
     let path = fs::canonicalize(path)?;
     let metadata = fs::metadata(&path)?;
     ensure!(!metadata.permissions().readonly(), "it is read-only");
     ensure!(str::from_utf8(&fs::read(&path)?).is_ok(), "it is not UTF-8; save it as that");
     let finish = |file: &fs::File| {
-        // Only root may give a file away, and only root needs to.
+        // Only root can change the owner, and only root needs to.
         let _ = fchown(file, Some(metadata.uid()), Some(metadata.gid()));
         file.set_permissions(metadata.permissions())?;
         ensure!(fs::read_to_string(&path)? == before, "it was edited in the meantime; run this again");
         Ok(())
     };
-    crate::files::replace(&path, after, finish).map(drop)
+    crate::files::replace(&path, after, finish)?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Where each part of a YAML or JSON text is.
+//! The byte range of each node of a YAML or JSON text.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use serde_saphyr::granit_parser::{Event, Parser, StructureStyle};
 
 pub struct Node {
     /// In bytes. It ends with the node's last character, before any comment. Empty for a value that is left out.
-    pub place: Range<usize>,
+    pub range: Range<usize>,
     pub shape: Shape,
     /// A mapping's keys and values alternate.
     pub children: Vec<Node>,
@@ -41,40 +41,42 @@ impl Node {
 
 /// The root of each document.
 pub fn of(text: &str) -> Result<Vec<Node>> {
-    let (mut roots, mut open) = (Vec::new(), Vec::<(Node, bool)>::new());
+    let mut roots = Vec::new();
+    let mut open = Vec::<(Node, bool)>::new();
     let mut last_end = 0;
     for event in Parser::new_from_str(text) {
         let (event, span) = event?;
-        let place = span.byte_range().context("the parser gives no positions")?;
-        let node = |place, shape| Node { place, shape, children: Vec::new() };
+        let range = span.byte_range().context("the parser gives no positions")?;
+        let node = |range, shape| Node { range, shape, children: Vec::new() };
         let finished = match event {
             Event::MappingStart(style, ..) | Event::SequenceStart(style, ..) => {
-                let (is_flow, is_mapping) = (style == StructureStyle::Flow, matches!(event, Event::MappingStart(..)));
+                let is_flow = style == StructureStyle::Flow;
+                let is_mapping = matches!(event, Event::MappingStart(..));
                 let shape = if is_mapping { Shape::Mapping { is_flow } } else { Shape::Other };
-                open.push((node(place, shape), is_flow));
+                open.push((node(range, shape), is_flow));
                 continue;
             }
             Event::MappingEnd | Event::SequenceEnd => {
                 let (mut closed, is_flow) = open.pop().context("a collection ends that did not begin")?;
-                closed.place.end = if is_flow { place.start + 1 } else { last_end };
+                closed.range.end = if is_flow { range.start + 1 } else { last_end };
                 closed
             }
-            // The parser spells a value that is left out as ~, and places it near by.
+            // The parser spells a value that is left out as ~, and gives it a nearby position.
             Event::Scalar(value, ..)
-                if matches!(&*value, "~" | "") && !text[place.clone()].starts_with(['~', '"', '\'']) =>
+                if matches!(&*value, "~" | "") && !text[range.clone()].starts_with(['~', '"', '\'']) =>
             {
                 let colon = text[last_end..].trim_start_matches(' ').strip_prefix(':');
                 let end = colon.map_or(last_end, |rest| text.len() - rest.len());
                 node(end..end, Shape::Scalar(String::new()))
             }
             Event::Scalar(value, ..) => {
-                let end = place.start + text[place.clone()].trim_end().len();
-                node(place.start..end, Shape::Scalar(value.into_owned()))
+                let end = range.start + text[range.clone()].trim_end().len();
+                node(range.start..end, Shape::Scalar(value.into_owned()))
             }
-            Event::Alias(_) => node(place, Shape::Other),
+            Event::Alias(_) => node(range, Shape::Other),
             _ => continue,
         };
-        last_end = finished.place.end;
+        last_end = finished.range.end;
         open.last_mut().map_or(&mut roots, |(parent, _)| &mut parent.children).push(finished);
     }
     Ok(roots)

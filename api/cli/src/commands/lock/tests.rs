@@ -10,7 +10,7 @@ fn pinning(tools: &[(&str, &str)]) -> Pinning {
     Pinning { tools: Some(tools), ..Pinning::default() }
 }
 
-/// Also with CRLF and a BOM, and a second time to no effect.
+/// Also checks with CRLF and a BOM, and that a second edit changes nothing.
 #[track_caller]
 fn check(before: &str, tools: &[(&str, &str)], after: &str) {
     for (bom, line_end) in [("", "\n"), ("\u{feff}", "\r\n")] {
@@ -50,7 +50,7 @@ fn an_update_touches_only_the_digests_that_differ() {
 }
 
 #[test]
-fn whatever_stood_for_pinning_is_replaced() {
+fn any_earlier_value_of_pinning_is_replaced() {
     for old in [" {}", "", " null", "\n    follow: true", "\n    tools: {}"] {
         let after = format!("{REMOTE}\n  pinning:\n    tools:\n      x: d1\n");
         check(&format!("{REMOTE}\n  pinning:{old}\n"), &[("x", "d1")], &after);

@@ -10,13 +10,13 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use url::Url;
 
+use super::Login;
 use super::store::Store;
-use super::{Login, Settings};
 use crate::loopback::Loopback;
 use crate::output;
 
 /// Clients give up on a request after a minute, and the link has to reach them before that.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(45);
+const REQUEST_WAIT: Duration = Duration::from_secs(45);
 
 pub struct Attempt {
     pub link: Url,
@@ -48,40 +48,44 @@ impl Login {
 
 impl Attempt {
     pub async fn begin(login: &Login) -> Result<Self> {
-        let (manager, Settings { client_id, callback_port, .. }) = (login.discover().await?, &login.settings);
-        let (loopback, scopes) =
-            (Loopback::listen(callback_port.unwrap_or(0)).await?, manager.select_initial_scopes(&["openid"]).await);
-        let request = AuthorizationRequest::new(format!("http://127.0.0.1:{}/", loopback.port));
-        let request = request.with_client_name("mcplane connect").with_scopes(&scopes);
-        let request = client_id.iter().fold(request, AuthorizationRequest::with_preregistered_client);
+        let manager = login.discover().await?;
+        let loopback = Loopback::listen(login.settings.callback_port.unwrap_or(0)).await?;
+        let scopes = manager.select_initial_scopes(&["openid"]).await;
+        let redirect_uri = format!("http://127.0.0.1:{}/", loopback.port);
+        let mut request =
+            AuthorizationRequest::new(redirect_uri).with_client_name("mcplane connect").with_scopes(&scopes);
+        if let Some(id) = &login.settings.client_id {
+            request = request.with_preregistered_client(id);
+        }
         let session = AuthorizationSession::new(manager, request).await.map_err(|(_, error)| error)?;
         let mut link = Url::parse(session.get_authorization_url())?;
         ensure!(matches!(link.scheme(), "http" | "https"), "the identity provider's login page is not a web page");
-        // Without it, OpenID Connect has a provider ignore the scope.
+        // OpenID Connect tells providers to ignore this scope unless consent is prompted for.
         if scopes.iter().any(|scope| scope == "offline_access") {
             link.query_pairs_mut().append_pair("prompt", "consent");
         }
 
         let state = link.query_pairs().find(|(key, _)| key == "state").context("the login has no state")?.1;
-        let (state, file) = (state.into_owned(), login.file.clone());
+        let state = state.into_owned();
+        let file = login.file.clone();
         let task = tokio::spawn(async move {
-            let arrival = loopback.receive(move |given| given.get("state") == Some(&state)).await?;
-            let given = |key: &str| arrival.get(key).map(String::as_str);
+            let query = loopback.receive(move |given| given.get("state") == Some(&state)).await?;
+            let given = |key: &str| query.get(key).map(String::as_str);
             let (Some(code), Some(state)) = (given("code"), given("state")) else {
                 bail!("the identity provider did not log you in ({})", given("error").unwrap_or("no code"))
             };
-            let _turn = file.lock().await?;
+            let _lock = file.lock().await?;
             session.handle_callback_with_issuer(code, state, given("iss")).await?;
             Ok(())
         });
         output::note(&format!("To log in, open this page in a browser on this computer:\n\n  {link}\n"));
-        let patience = if show(&link).is_ok() { REQUEST_PATIENCE } else { Duration::ZERO };
-        Ok(Self { link, wait_until: Instant::now() + patience, task })
+        let wait = if open_browser(&link).is_ok() { REQUEST_WAIT } else { Duration::ZERO };
+        Ok(Self { link, wait_until: Instant::now() + wait, task })
     }
 }
 
-/// Detached, since a client ends a server by signalling its group.
-fn show(link: &Url) -> std::io::Result<()> {
+/// The browser is detached, since a client ends a server by signalling its group.
+fn open_browser(link: &Url) -> std::io::Result<()> {
     match std::env::var("BROWSER").ok().filter(|browser| !browser.is_empty()) {
         Some(browser) => open::with_detached(link.as_str(), browser),
         None => open::that_detached(link.as_str()),

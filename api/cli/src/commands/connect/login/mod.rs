@@ -14,8 +14,8 @@ use tokio::time::timeout_at;
 use url::Url;
 
 use self::attempt::Attempt;
-use self::store::{Kept, LoginFile, Store};
-use crate::client::Whereabouts;
+use self::store::{LoginFile, SavedLogin, Store};
+use crate::client::InstanceOptions;
 use crate::local::data_dir;
 
 #[derive(clap::Args, Clone)]
@@ -33,7 +33,7 @@ pub struct Settings {
 
 pub struct Login {
     pub gateway: Url,
-    /// Stands for every MCP endpoint of the gateway.
+    /// The OAuth resource, which covers every MCP endpoint of the gateway.
     resource: Url,
     settings: Settings,
     file: LoginFile,
@@ -42,23 +42,16 @@ pub struct Login {
 }
 
 impl Login {
-    /// Nothing for the local instance, or where a token is given.
-    pub fn of(whereabouts: &Whereabouts, settings: &Settings) -> Result<Option<Arc<Self>>> {
-        let Some((gateway, _)) = whereabouts.needs_login()? else { return Ok(None) };
+    /// Returns `None` for the local instance, or if a token is given.
+    pub fn of(instance: &InstanceOptions, settings: &Settings) -> Result<Option<Arc<Self>>> {
+        let Some((gateway, _)) = instance.needs_login()? else { return Ok(None) };
         let mut resource = gateway.clone();
         resource.path_segments_mut().expect("an http URL has a path").pop_if_empty().push("mcp");
-        let purpose = mcplane_crds::digest(&(resource.as_str(), &settings.profile, &settings.client_id));
-        let file =
-            LoginFile(whereabouts.directory()?.join(data_dir::CLIENTS_DIR).join(format!("{}.login", &purpose[..32])));
+        let key = mcplane_crds::digest(&(resource.as_str(), &settings.profile, &settings.client_id));
+        let file = instance.directory()?.join(data_dir::CLIENTS_DIR).join(format!("{}.login", &key[..32]));
         let http = Arc::new(default_oauth_http_client()?);
-        Ok(Some(Arc::new(Self {
-            gateway,
-            resource,
-            settings: settings.clone(),
-            file,
-            http,
-            attempt: Mutex::default(),
-        })))
+        let settings = settings.clone();
+        Ok(Some(Arc::new(Self { gateway, resource, settings, file: LoginFile(file), http, attempt: Mutex::default() })))
     }
 
     /// An access token, if the user is logged in. It is refreshed if it is about to expire, or is the one `refused`.
@@ -70,8 +63,8 @@ impl Login {
     }
 
     async fn current_token(&self, refused: Option<String>) -> Result<Option<String>> {
-        let _turn = self.file.lock().await?;
-        let Some(Kept { provider, credentials }) = self.file.read()? else { return Ok(None) };
+        let _lock = self.file.lock().await?;
+        let Some(SavedLogin { provider, credentials }) = self.file.read()? else { return Ok(None) };
         let mut manager =
             AuthorizationManager::new_with_oauth_http_client(self.resource.clone(), self.http.clone()).await?;
         manager.set_metadata(provider.clone());
@@ -106,9 +99,9 @@ impl Login {
         if let Some(token) = self.token(refused).await? {
             return Ok(token);
         }
-        let attempt = match current.take().filter(|attempt| !attempt.task.is_finished()) {
-            Some(attempt) => current.insert(attempt),
-            None => current.insert(Attempt::begin(self).await?),
+        let attempt = match current.take() {
+            Some(attempt) if !attempt.task.is_finished() => current.insert(attempt),
+            _ => current.insert(Attempt::begin(self).await?),
         };
         let Ok(outcome) = timeout_at(attempt.wait_until, &mut attempt.task).await else {
             bail!("the user has to log in at {} or {}", attempt.link, self.advice())
@@ -127,19 +120,16 @@ impl Login {
     pub fn advice(&self) -> String {
         let directory = self.file.0.ancestors().nth(2).unwrap_or(&self.file.0).display().to_string();
         let command = ["mcplane", "connect", "--login", "--url", self.gateway.as_str(), "--data-dir", &directory];
-        let words = command.into_iter().map(String::from).chain(self.settings.words());
+        let words = command.into_iter().map(String::from).chain(self.settings.to_arguments());
         format!("run `{}`", shell_words::join(words))
     }
 }
 
 impl Settings {
-    /// As they are given on a command line.
-    pub fn words(&self) -> impl Iterator<Item = String> + use<> {
-        let port = self.callback_port.map(|port| port.to_string());
-        super::flags([
-            ("--profile", self.profile.clone()),
-            ("--client-id", self.client_id.clone()),
-            ("--callback-port", port),
-        ])
+    /// The settings as command-line arguments.
+    pub fn to_arguments(&self) -> impl Iterator<Item = String> + use<> {
+        let Self { profile, client_id, callback_port } = self.clone();
+        let port = callback_port.map(|port| port.to_string());
+        super::flags([("--profile", profile), ("--client-id", client_id), ("--callback-port", port)])
     }
 }

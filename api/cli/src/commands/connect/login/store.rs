@@ -1,7 +1,6 @@
 //! A login on disk, which all runs of one profile share.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -16,8 +15,8 @@ use crate::local::data_dir;
 pub struct LoginFile(pub PathBuf);
 
 #[derive(Serialize, Deserialize)]
-pub struct Kept {
-    /// As it was at the login, so that the refresh token goes only to where it came from.
+pub struct SavedLogin {
+    /// Saved at login, so that the refresh token goes only to the provider that issued it.
     pub provider: AuthorizationMetadata,
     pub credentials: StoredCredentials,
 }
@@ -29,40 +28,37 @@ pub struct Store {
 }
 
 impl LoginFile {
-    /// Held around each use. A provider ends the whole login if it sees one refresh token twice.
+    /// Hold this around each use. A provider ends the whole login if it sees one refresh token twice.
     pub async fn lock(&self) -> Result<File> {
-        self.0.parent().map(files::create_private_directory).transpose()?;
-        let turn = data_dir::touch(&self.0.with_extension("lock"))?;
-        Ok(tokio::task::spawn_blocking(move || turn.lock().map(|()| turn)).await??)
+        files::create_private_directory(self.0.parent().context("it has no directory")?)?;
+        let file = data_dir::touch(&self.0.with_extension("lock"))?;
+        Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
     }
 
-    /// A damaged file is no login, and the next one replaces it.
-    pub fn read(&self) -> Result<Option<Kept>> {
-        match fs::read(&self.0) {
-            Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error).with_context(|| format!("cannot read {}", self.0.display())),
-        }
+    /// A damaged file counts as absent, and the next login replaces it.
+    pub fn read(&self) -> Result<Option<SavedLogin>> {
+        Ok(files::read_if_exists(&self.0)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 }
 
-fn failure(error: impl Into<anyhow::Error>) -> AuthError {
+fn store_error(error: impl Into<anyhow::Error>) -> AuthError {
     AuthError::CredentialStoreError(format!("{:#}", error.into()))
 }
 
 #[async_trait]
 impl CredentialStore for Store {
     async fn load(&self) -> Result<Option<StoredCredentials>, AuthError> {
-        Ok(self.file.read().map_err(failure)?.map(|kept| kept.credentials))
+        Ok(self.file.read().map_err(store_error)?.map(|saved| saved.credentials))
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        let kept = serde_json::to_string(&Kept { provider: self.provider.clone(), credentials }).map_err(failure)?;
-        files::keep_secret(&self.file.0, &kept).map_err(failure)
+        let saved =
+            serde_json::to_string(&SavedLogin { provider: self.provider.clone(), credentials }).map_err(store_error)?;
+        files::write_secret(&self.file.0, &saved).map_err(store_error)
     }
 
     async fn clear(&self) -> Result<(), AuthError> {
-        fs::remove_file(&self.file.0).map_err(failure)
+        fs::remove_file(&self.file.0).map_err(store_error)
     }
 
     async fn on_refresh_token_rejected(&self, _: &StoredCredentials) -> Result<(), AuthError> {
