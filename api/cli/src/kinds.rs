@@ -98,47 +98,6 @@ fn field_of_each(list: &Value, field: &str) -> String {
     text(&items(list).iter().map(|item| item[field].clone()).collect())
 }
 
-const SERVERS: &[Column] = &[
-    ("NAME", name),
-    ("READY", |server| text(&readiness::condition(server)["status"])),
-    ("REASON", |server| text(&readiness::condition(server)["reason"])),
-    ("TOOLS", |server| text(&server["status"]["toolCount"])),
-    ("PROTOCOL", |server| text(&server["status"]["protocolVersion"])),
-    ("AGE", created),
-    ("MESSAGE", readiness::advice),
-];
-const INSTANCE: &[Column] = &[
-    ("ENABLED", |instance| text(&instance["enabled"])),
-    ("CLAIMED", |instance| text(&instance["claimed"])),
-    ("OWNER", |instance| text(&instance["spec"]["ownerSubject"])),
-    ("STDIO-ALLOWED", |instance| text(&instance["stdioAllowed"])),
-    ("VERSION", |instance| text(&instance["version"])),
-];
-const POLICIES: &[Column] = &[
-    ("NAME", name),
-    ("RULES", |policy| items(&policy["spec"]["rules"]).len().to_string()),
-    ("RATE-LIMITS", |policy| items(&policy["spec"]["rateLimits"]).len().to_string()),
-    ("STANDING-GRANTS", |policy| items(&policy["spec"]["standingGrants"]).len().to_string()),
-    ("AGE", created),
-];
-const TOOLSETS: &[Column] = &[("NAME", name), ("MODE", |toolset| text(&toolset["spec"]["mode"])), ("AGE", created)];
-const SECRETS: &[Column] = &[("NAME", name), ("AGE", created), ("KEYS", |secret| text(&secret["keys"]))];
-const GRANTS: &[Column] = &[
-    ("ID", name),
-    ("SUBJECT", |grant| text(&grant["subject"])),
-    ("SERVER", |grant| text(&grant["server"])),
-    ("TOOL", |grant| text(&grant["tool"])),
-    ("GRANTED-BY", |grant| text(&grant["grantedBy"])),
-    ("GRANTED", |grant| time(&grant["grantedAt"])),
-];
-const CONVERSATIONS: &[Column] = &[
-    ("ID", name),
-    ("SUBJECT", |conversation| text(&conversation["subject"])),
-    ("TAINTED", |conversation| text(&conversation["tainted"])),
-    ("CONSENTS", |conversation| field_of_each(&conversation["consents"], "server")),
-    ("WRITES", |conversation| field_of_each(&conversation["writes"], "tool")),
-];
-
 impl Kind {
     /// The path under `/v1`.
     pub fn route(self) -> &'static str {
@@ -147,13 +106,46 @@ impl Kind {
 
     pub fn columns(self) -> &'static [Column] {
         match self {
-            Self::Servers => SERVERS,
-            Self::Instance => INSTANCE,
-            Self::Policies => POLICIES,
-            Self::Toolsets => TOOLSETS,
-            Self::Secrets => SECRETS,
-            Self::Grants => GRANTS,
-            Self::Conversations => CONVERSATIONS,
+            Self::Servers => &[
+                ("NAME", name),
+                ("READY", |server| text(&readiness::condition(server)["status"])),
+                ("REASON", |server| text(&readiness::condition(server)["reason"])),
+                ("TOOLS", |server| text(&server["status"]["toolCount"])),
+                ("PROTOCOL", |server| text(&server["status"]["protocolVersion"])),
+                ("AGE", created),
+                ("MESSAGE", readiness::advice),
+            ],
+            Self::Instance => &[
+                ("ENABLED", |instance| text(&instance["enabled"])),
+                ("CLAIMED", |instance| text(&instance["claimed"])),
+                ("OWNER", |instance| text(&instance["spec"]["ownerSubject"])),
+                ("STDIO-ALLOWED", |instance| text(&instance["stdioAllowed"])),
+                ("VERSION", |instance| text(&instance["version"])),
+            ],
+            Self::Policies => &[
+                ("NAME", name),
+                ("RULES", |policy| items(&policy["spec"]["rules"]).len().to_string()),
+                ("RATE-LIMITS", |policy| items(&policy["spec"]["rateLimits"]).len().to_string()),
+                ("STANDING-GRANTS", |policy| items(&policy["spec"]["standingGrants"]).len().to_string()),
+                ("AGE", created),
+            ],
+            Self::Toolsets => &[("NAME", name), ("MODE", |toolset| text(&toolset["spec"]["mode"])), ("AGE", created)],
+            Self::Secrets => &[("NAME", name), ("AGE", created), ("KEYS", |secret| text(&secret["keys"]))],
+            Self::Grants => &[
+                ("ID", name),
+                ("SUBJECT", |grant| text(&grant["subject"])),
+                ("SERVER", |grant| text(&grant["server"])),
+                ("TOOL", |grant| text(&grant["tool"])),
+                ("GRANTED-BY", |grant| text(&grant["grantedBy"])),
+                ("GRANTED", |grant| time(&grant["grantedAt"])),
+            ],
+            Self::Conversations => &[
+                ("ID", name),
+                ("SUBJECT", |conversation| text(&conversation["subject"])),
+                ("TAINTED", |conversation| text(&conversation["tainted"])),
+                ("CONSENTS", |conversation| field_of_each(&conversation["consents"], "server")),
+                ("WRITES", |conversation| field_of_each(&conversation["writes"], "tool")),
+            ],
         }
     }
 }

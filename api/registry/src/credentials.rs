@@ -8,8 +8,25 @@ use url::Url;
 use crate::names::is_name_character;
 
 /// A name whose last word ends in one of these holds a credential: `apiKey` does, `KEY_PATH` does not.
-const ENDINGS: &str = "key token secret password passwd passphrase passcode pwd credential credentials authorization \
-    authentication cookie bearer jwt dsn connectionstring";
+const ENDINGS: [&str; 17] = [
+    "key",
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "passcode",
+    "pwd",
+    "credential",
+    "credentials",
+    "authorization",
+    "authentication",
+    "cookie",
+    "bearer",
+    "jwt",
+    "dsn",
+    "connectionstring",
+];
 /// These are too short to look for inside a word, so they count only as the whole last word.
 const LAST_WORDS: [&str; 6] = ["pat", "pw", "pass", "auth", "sig", "signature"];
 /// Anywhere in a name these mark a credential, unless its last word says that the value is only about one.
@@ -32,7 +49,7 @@ pub fn is_secret_name(name: &str) -> bool {
     let last = words.clone().next_back().unwrap_or_default();
     let is_marked =
         MARKERS.iter().any(|mark| joined.contains(mark)) || words.clone().any(|word| MARKER_WORDS.contains(&word));
-    ENDINGS.split(' ').any(|ending| joined.ends_with(ending))
+    ENDINGS.iter().any(|ending| joined.ends_with(ending))
         || LAST_WORDS.contains(&last)
         || (is_marked && !METADATA_WORDS.split(' ').any(|about| last.ends_with(about)))
 }
@@ -92,9 +109,8 @@ pub fn is_token(word: &str) -> bool {
     let count = |class: fn(&u8) -> bool| word.bytes().filter(class).count();
     let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+=".contains(&byte));
     let is_known = word.len() >= MIN_PREFIXED && PREFIXES.split(' ').any(|prefix| word.starts_with(prefix));
-    let transitions =
-        word.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic());
-    let is_random = count(u8::is_ascii_alphanumeric) >= MIN_RANDOM && transitions.count() >= 3 && !word.contains('.');
+    let changes = word.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic());
+    let is_random = count(u8::is_ascii_alphanumeric) >= MIN_RANDOM && changes.count() >= 3 && !word.contains('.');
     is_plain && !word.starts_with('-') && (is_known || is_random)
 }
 

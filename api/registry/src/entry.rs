@@ -112,11 +112,8 @@ impl Connection {
     }
 
     pub(crate) fn unknown_transport(name: &str, described: &Value) -> Self {
-        Self::new(
-            Kind::Other,
-            described,
-            Err(Cause::UnknownRuntime.because(format!("mcplane does not speak {name:?}."))),
-        )
+        let obstacle = Cause::UnknownRuntime.because(format!("mcplane does not speak {name:?}."));
+        Self::new(Kind::Other, described, Err(obstacle))
     }
 
     /// The recipe, if it makes a valid server that may run here.

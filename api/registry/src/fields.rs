@@ -7,7 +7,7 @@ const MAX_TEXT_CHARS: usize = 500;
 const MAX_NAME_BYTES: usize = 255;
 
 /// Text for a person, on one line and of bounded length. Anything but a string counts as none.
-pub fn display_text(value: &Value) -> String {
+pub fn one_line(value: &Value) -> String {
     let words = value.as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
     words.chars().take(MAX_TEXT_CHARS).collect()
 }
@@ -20,7 +20,7 @@ pub fn identifier(value: &Value) -> Option<String> {
 
 /// An http or https URL, or else empty. The console makes a link of it, so no other scheme is accepted.
 pub fn link(value: &Value) -> String {
-    let url = url::Url::parse(&display_text(value)).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url::Url::parse(&one_line(value)).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.map(Into::into).unwrap_or_default()
 }
 

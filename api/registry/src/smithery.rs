@@ -4,7 +4,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::client::{Error, endpoint};
-use crate::fields::{display_text, identifier, items, link};
+use crate::fields::{identifier, items, link, one_line};
 use crate::recipe::{Input, Part, Recipe, Target, fixed};
 use crate::{Cause, Connection, Entry, Kind, Summary, names};
 
@@ -39,8 +39,8 @@ pub fn entry_url(base: &Url, name: &str) -> Url {
 }
 
 fn summary(described: &Value) -> Option<Summary> {
-    let title = display_text(&described["displayName"]);
-    let description = display_text(&described["description"]);
+    let title = one_line(&described["displayName"]);
+    let description = one_line(&described["description"]);
     Some(Summary { name: identifier(&described["qualifiedName"])?, title, description, ..Summary::default() })
 }
 
@@ -57,7 +57,7 @@ pub fn results(text: &str) -> Result<Vec<Summary>, Error> {
 
 pub fn entry(base: &Url, text: &str) -> Result<Entry, Error> {
     let described: Value = serde_json::from_str(text).map_err(|_| Error::Malformed)?;
-    let connections = items(&described["connections"]).map(|connection| match &*display_text(&connection["type"]) {
+    let connections = items(&described["connections"]).map(|connection| match &*one_line(&connection["type"]) {
         "http" => {
             let url = connection["deploymentUrl"].as_str().or(described["deploymentUrl"].as_str()).unwrap_or_default();
             Connection::new(Kind::StreamableHttp, connection, Ok(hosted(base, url, &connection["configSchema"])))
@@ -74,7 +74,7 @@ pub fn entry(base: &Url, text: &str) -> Result<Entry, Error> {
 }
 
 fn hosted(base: &Url, url: &str, schema: &Value) -> Recipe {
-    let mut recipe = Recipe::new(Target::Url(fixed(url)));
+    let mut recipe = Recipe { target: Target::Url(fixed(url)), ..Recipe::default() };
     configure(&mut recipe, schema, "", true);
     if !recipe.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"))
         && url.parse().is_ok_and(|url| owns(base, &url))

@@ -22,7 +22,7 @@ const FALLBACK_HINT: &str = "Away from a terminal, mcplane uses the local agent'
 
 pub struct Client {
     http: reqwest::Client,
-    target: Target,
+    pub target: Target,
 }
 
 /// A problem document that the API answered with.
@@ -61,10 +61,6 @@ impl Client {
             builder = builder.tls_certs_only([]);
         }
         Ok(Self { http: builder.build().context("cannot set up an HTTP client")?, target })
-    }
-
-    pub fn url(&self) -> &url::Url {
-        &self.target.url
     }
 
     /// `path` is the segments after `/v1`. Each is escaped, so a name cannot reach another route.

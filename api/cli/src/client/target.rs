@@ -9,7 +9,6 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use crate::local::data_dir;
-use crate::terminal;
 
 // Clap would quote a value that it refuses, so these are checked afterwards.
 #[derive(clap::Args, Clone)]
@@ -64,17 +63,14 @@ impl InstanceOptions {
         data_dir::locate(self.data_dir.clone())
     }
 
-    pub fn resolve(&self) -> Result<Target> {
-        self.choose(terminal::is_interactive())
-    }
-
     /// Never falls back to a person's login or the local admin's token.
     pub fn for_agent(&self, token_file: Option<&Path>) -> Result<Target> {
         let token = token_file.map(read_token).transpose()?.or_else(|| self.token.clone());
-        Self { token, ..self.clone() }.choose(false)
+        Self { token, ..self.clone() }.target(false)
     }
 
-    fn choose(&self, is_person: bool) -> Result<Target> {
+    /// Only a person falls back to a saved login or the local admin's token.
+    pub fn target(&self, is_person: bool) -> Result<Target> {
         if let Some((url, file)) = self.needs_login()?.filter(|(_, file)| is_person && file.exists()) {
             return Ok(Target::remote(url, read_token(&file)?));
         }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::Options;
+use super::{Nested, Options};
 use crate::output::{self, Column, text, time};
 use crate::terminal;
 
@@ -15,14 +15,8 @@ const COLUMNS: &[Column] = &[
     ("DESTINATION", |account| text(&account["destination"])),
 ];
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the servers that take a login or a key, and who has given one.
     List,
     /// Get the link at which you log in to a server. If it takes a key, that is asked for or read from standard input.
@@ -36,7 +30,7 @@ enum Action {
     },
 }
 
-pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<()> {
+pub async fn run(Nested { action }: Nested<Action>, options: &Options) -> Result<()> {
     let client = options.client()?;
     match action {
         Action::List => {

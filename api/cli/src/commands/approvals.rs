@@ -1,13 +1,13 @@
 //! `mcplane approvals`, `approve` and `deny`.
 
 use anyhow::{Result, ensure};
+use mcplane_gateway::card::{Card, CardData};
 use serde_json::{Value, json};
 
 use super::Options;
 use crate::client::{Client, Code, has_code};
 use crate::output::{self, Column, Json, age, clipped, text};
 use crate::terminal;
-use mcplane_gateway::card::{Card, CardData};
 
 const ARGUMENT_CHARS: usize = 60;
 const NONE_PENDING: &str = "Nothing is waiting for approval.";
@@ -68,6 +68,7 @@ async fn decide(client: &Client, id: &str, decision: &str, scope: Option<&str>) 
 /// Gives each approval the same decision, and stops at the first that fails.
 async fn decide_each(options: &Options, ids: &[String], decision: &str, scope: Option<&str>) -> Result<()> {
     let client = options.client()?;
+    let format = options.output;
     let state = if decision == "allow" { "allowed" } else { "denied" };
     for (index, id) in ids.iter().enumerate() {
         let approval = match decide(&client, id, decision, scope).await {
@@ -80,11 +81,7 @@ async fn decide_each(options: &Options, ids: &[String], decision: &str, scope: O
         };
         let details = if decision == "allow" { describe(&card(&approval)?) + "\n" } else { String::new() };
         let render = |approval: &Value| details + &outcome(approval);
-        if ids.len() == 1 {
-            options.output.show(&approval, render)?
-        } else {
-            options.output.entry(&approval, render)?
-        }
+        if ids.len() == 1 { format.show(&approval, render)? } else { format.entry(&approval, render)? }
     }
     Ok(())
 }

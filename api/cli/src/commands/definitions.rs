@@ -3,16 +3,10 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::Options;
+use super::{Options, ServerName};
 use crate::client::Client;
 use crate::output::{self, Json, escape_invisible, items, text};
 use crate::terminal;
-
-#[derive(clap::Args)]
-pub struct Diff {
-    /// The server's name.
-    server: String,
-}
 
 #[derive(clap::Args)]
 pub struct Accept {
@@ -41,7 +35,7 @@ pub fn changes(server: &str, definitions: &Value) -> String {
     items(&definitions["changes"]).iter().map(show).collect()
 }
 
-pub async fn diff(Diff { server }: Diff, options: &Options) -> Result<()> {
+pub async fn diff(ServerName { server }: ServerName, options: &Options) -> Result<()> {
     options.output.show(&read(&options.client()?, &server).await?, |definitions| match changes(&server, definitions) {
         none if none.is_empty() => format!("The definitions of {server} are as pinned."),
         changes => format!("{changes}Digest: {}", text(&definitions["digest"])),

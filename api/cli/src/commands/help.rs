@@ -2,8 +2,6 @@
 
 use clap::{Command, CommandFactory};
 
-use super::Arguments;
-
 const EXAMPLES: &str = include_str!("examples.txt");
 const EXIT_STATUS: &str =
     "Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a person has to approve or log in.";
@@ -13,7 +11,7 @@ fn examples_of(command: &Command) -> impl Iterator<Item = &'static str> {
 }
 
 pub fn command() -> Command {
-    Arguments::command().after_help(EXIT_STATUS).mut_subcommands(|command| {
+    super::Command::command().after_help(EXIT_STATUS).mut_subcommands(|command| {
         let examples: String = examples_of(&command).flat_map(|example| ["\n  ", example]).collect();
         command.after_help(format!("Examples:{examples}"))
     })

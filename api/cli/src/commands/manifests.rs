@@ -72,7 +72,7 @@ pub async fn apply(Apply { files, no_wait, timeout }: Apply, options: &Options) 
     let resources = read(&files)?;
     let client = options.client()?;
     let applied = client.post(&["apply"]).with(|request| request.body(as_list(&resources))).send().await?;
-    options.output.show(&applied, outcomes)?;
+    options.output.show(&applied, |list| items(&list["items"]).iter().map(outcome).collect())?;
     if no_wait {
         return Ok(());
     }
@@ -80,9 +80,8 @@ pub async fn apply(Apply { files, no_wait, timeout }: Apply, options: &Options) 
     readiness::until_ready(&client, &Vec::from_iter(enabled.map(Resource::name)), timeout).await
 }
 
-fn outcomes(list: &Value) -> String {
-    let line = |item: &Value| format!("{}/{} {}\n", text(&item["kind"]), text(&item["name"]), text(&item["action"]));
-    items(&list["items"]).iter().map(line).collect()
+fn outcome(item: &Value) -> String {
+    format!("{}/{} {}\n", text(&item["kind"]), text(&item["name"]), text(&item["action"]))
 }
 
 fn deletable(kind: Kind) -> Result<mcplane_crds::Kind> {
@@ -123,7 +122,7 @@ pub async fn delete(arguments: Delete, options: &Options) -> Result<()> {
             Err(error) => failures.push(format!("{error:#}")),
         }
     }
-    options.output.show(&deleted.into_iter().collect(), outcomes)?;
+    options.output.show_each(deleted, outcome)?;
     failures.dedup();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())

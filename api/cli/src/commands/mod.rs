@@ -32,7 +32,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::client::{Client, Code, InstanceOptions, has_code};
 use crate::output::{self, Format, OutputClosed};
-use crate::{kinds, serve};
+use crate::{kinds, serve, terminal};
 
 const EXIT_NEEDS_PERSON: u8 = 3;
 /// What a shell reports for a program that SIGPIPE ended.
@@ -41,12 +41,6 @@ const EXIT_CLOSED_PIPE: u8 = 141;
 /// A control plane and gateway for MCP servers.
 #[derive(Parser)]
 #[command(name = "mcplane", version)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
 enum Command {
     /// Run the gateway and the servers that are declared.
     Serve(serve::Arguments),
@@ -63,11 +57,11 @@ enum Command {
     /// Try whether a server starts and lists its tools, and change nothing.
     Test(With<test_server::Arguments>),
     /// Switch a server on, and wait for it to be ready.
-    Enable(With<switch::Arguments>),
+    Enable(With<ServerName>),
     /// Switch a server off: it stops, and its tools are hidden.
-    Disable(With<switch::Arguments>),
+    Disable(With<ServerName>),
     /// Connect to a server afresh, now.
-    Reconnect(With<switch::Arguments>),
+    Reconnect(With<ServerName>),
     /// Search the registries for a server.
     Search(With<search::Arguments>),
     /// Install a server from a registry, or change the inputs of one.
@@ -77,11 +71,11 @@ enum Command {
     /// Bring over the servers of Claude Desktop, Claude Code, VS Code or Cursor.
     Import(With<import::Arguments>),
     /// List, add, change and remove registries.
-    Registry(With<registries::Arguments>),
+    Registry(With<Nested<registries::Action>>),
     /// Enter a secret that an agent has asked for.
     Secret(With<secret::Arguments>),
     /// Log in to a server, or give it your own key; list and remove such accounts.
-    Account(With<accounts::Arguments>),
+    Account(With<Nested<accounts::Action>>),
     /// List the tools that you may call.
     Tools(With<inspect::Tools>),
     /// Call a tool.
@@ -97,11 +91,11 @@ enum Command {
     /// Refuse what an approval asks.
     Deny(With<approvals::Deny>),
     /// Take back consent or a grant.
-    Revoke(With<revoke::Revoke>),
+    Revoke(With<Nested<revoke::Action>>),
     /// Clear a conversation's taint, so that its next write needs no review.
     Untaint(With<revoke::Conversation>),
     /// Show how a server's tool definitions differ from the pinned ones.
-    Diff(With<definitions::Diff>),
+    Diff(With<ServerName>),
     /// Review and accept a server's changed tool definitions.
     Accept(With<definitions::Accept>),
     /// Write the digests of servers' tool definitions into their manifests.
@@ -111,7 +105,7 @@ enum Command {
     /// Get a link that signs you in to the console or, with --url and no token, log in through a browser.
     Login(With<login::Arguments>),
     /// Create, list and revoke tokens.
-    Token(With<tokens::Arguments>),
+    Token(With<Nested<tokens::Action>>),
     /// Read, follow or export the audit trail.
     Audit(With<audit::Arguments>),
     /// Copy a stopped instance's data from SQLite into PostgreSQL.
@@ -138,9 +132,21 @@ struct With<A: clap::Args> {
     options: Options,
 }
 
+#[derive(clap::Args)]
+pub struct Nested<S: Subcommand> {
+    #[command(subcommand)]
+    action: S,
+}
+
+#[derive(clap::Args)]
+pub struct ServerName {
+    /// The server's name.
+    server: String,
+}
+
 impl Options {
     fn client(&self) -> Result<Client> {
-        Client::new(self.instance.resolve()?)
+        Client::new(self.instance.target(terminal::is_interactive())?)
     }
 }
 
@@ -162,14 +168,14 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
 fn completions(shell: clap_complete::Shell) -> Result<()> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "mcplane", &mut script);
+    clap_complete::generate(shell, &mut Command::command(), "mcplane", &mut script);
     output::print(&String::from_utf8_lossy(&script))
 }
 
 /// `serve` is passed in, so that this crate does not depend on the HTTP server.
 pub fn run(serve: fn(serve::Arguments) -> Result<()>) -> ExitCode {
-    let arguments = Arguments::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
-    let outcome = match arguments.command {
+    let command = Command::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
+    let outcome = match command {
         Command::Serve(arguments) => serve(arguments),
         Command::Apply(command) => command.run(manifests::apply),
         Command::Get(command) => command.run(inspect::get),

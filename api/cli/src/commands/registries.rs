@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
 
-use super::Options;
+use super::{Nested, Options};
 use crate::output::{self, Column, text};
 use crate::terminal;
 
@@ -14,14 +14,8 @@ const COLUMNS: &[Column] = &[
     ("URL", |registry| text(&registry["url"])),
 ];
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the registries, and where each one's key comes from.
     List,
     /// Add a registry, or change one.
@@ -51,7 +45,7 @@ enum Action {
     },
 }
 
-pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<()> {
+pub async fn run(Nested { action }: Nested<Action>, options: &Options) -> Result<()> {
     let client = options.client()?;
     match action {
         Action::List => {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use mcplane_mcp::json;
 use serde_json::{Value, json};
 
-use super::Options;
+use super::{Nested, Options};
 use crate::output::{self, Json, items, text};
 
 #[derive(clap::Args)]
@@ -16,14 +16,8 @@ pub struct Conversation {
     subject: Option<String>,
 }
 
-#[derive(clap::Args)]
-pub struct Revoke {
-    #[command(subcommand)]
-    what: Revocable,
-}
-
 #[derive(clap::Subcommand)]
-enum Revocable {
+pub enum Action {
     /// Take back all that was allowed in one conversation.
     #[command(alias = "consents")]
     Consent(Conversation),
@@ -56,9 +50,9 @@ fn grants(conversation: &Value) -> impl Iterator<Item = &Value> {
     items(&conversation["consents"]).iter().chain(items(&conversation["writes"]))
 }
 
-pub async fn revoke(Revoke { what }: Revoke, options: &Options) -> Result<()> {
-    match what {
-        Revocable::Consent(conversation) => {
+pub async fn revoke(Nested { action }: Nested<Action>, options: &Options) -> Result<()> {
+    match action {
+        Action::Consent(conversation) => {
             let id = &*conversation.conversation;
             let has_own_grant = |found: &Value| grants(found).any(|grant| grant.get("conversation").is_some());
             let after = conversation.clear(options, &["conversations", id], "consent", has_own_grant).await?;
@@ -67,7 +61,7 @@ pub async fn revoke(Revoke { what }: Revoke, options: &Options) -> Result<()> {
             }
             options.output.report(&after, &format!("The conversation {} has no consent now.", json::quote(id)))
         }
-        Revocable::Grant { id } => {
+        Action::Grant { id } => {
             options.client()?.delete(&["grants", &id]).send().await?;
             options.output.report(&json!({"id": id, "revoked": true}), &format!("The grant {id} is revoked."))
         }

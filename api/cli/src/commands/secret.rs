@@ -25,7 +25,7 @@ pub async fn run(Arguments { handle }: Arguments, options: &Options) -> Result<(
         ("The secret goes to", "recipient"),
     ];
     output::note(&output::key_values(fields.map(|(name, field)| (name, text(&request[field])))));
-    let filled =
-        client.post(&path).json(&json!({"value": terminal::read_secret(&text(&request["key"]))?})).send().await?;
+    let value = terminal::read_secret(&text(&request["key"]))?;
+    let filled = client.post(&path).json(&json!({"value": value})).send().await?;
     options.output.show(&filled, |_| "Saved. Tell the agent to go on.".into())
 }

@@ -2,16 +2,10 @@
 
 use anyhow::{Result, ensure};
 
-use super::Options;
+use super::{Options, ServerName};
 use crate::client::Client;
 use crate::output::{Format, Json};
 use crate::{readiness, terminal};
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The server's name.
-    server: String,
-}
 
 /// Returns `None` to a caller who is not an admin. The next request refuses that caller.
 async fn is_enabled(client: &Client, server: &str) -> Result<Option<bool>> {
@@ -29,7 +23,7 @@ async fn report(client: &Client, server: &str, format: Format) -> Result<()> {
     readiness::report(client, &servers).await
 }
 
-pub async fn enable(Arguments { server }: Arguments, options: &Options) -> Result<()> {
+pub async fn enable(ServerName { server }: ServerName, options: &Options) -> Result<()> {
     let client = options.client()?;
     // Connecting afresh would break off the calls of one that is running.
     if is_enabled(&client, &server).await? != Some(true) {
@@ -38,7 +32,7 @@ pub async fn enable(Arguments { server }: Arguments, options: &Options) -> Resul
     report(&client, &server, options.output).await
 }
 
-pub async fn reconnect(Arguments { server }: Arguments, options: &Options) -> Result<()> {
+pub async fn reconnect(ServerName { server }: ServerName, options: &Options) -> Result<()> {
     let client = options.client()?;
     let is_disabled = is_enabled(&client, &server).await? == Some(false);
     ensure!(!is_disabled, "{server} is disabled; `mcplane enable {server}` starts it");
@@ -46,7 +40,7 @@ pub async fn reconnect(Arguments { server }: Arguments, options: &Options) -> Re
     report(&client, &server, options.output).await
 }
 
-pub async fn disable(Arguments { server }: Arguments, options: &Options) -> Result<()> {
+pub async fn disable(ServerName { server }: ServerName, options: &Options) -> Result<()> {
     let disabled = options.client()?.post(&["servers", &server, "disconnect"]).send().await?;
     options.output.show(&disabled, |_| format!("{server} is disabled."))
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::Options;
+use super::{Nested, Options};
 use crate::output::{self, Column, Format, text, time};
 
 const COLUMNS: &[Column] = &[
@@ -18,14 +18,8 @@ const COLUMNS: &[Column] = &[
     ("EXPIRES", |token| time(&token["expiresAt"])),
 ];
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Issue a token, and print it this once.
     Create(Request),
     /// List the tokens, without their values.
@@ -39,7 +33,7 @@ enum Action {
 
 #[derive(clap::Args, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Request {
+pub struct Request {
     /// Whom it stands for. [default: you]
     #[arg(long)]
     subject: Option<String>,
@@ -66,7 +60,7 @@ struct Request {
     toolset: Option<String>,
 }
 
-pub async fn run(Arguments { action }: Arguments, options: &Options) -> Result<()> {
+pub async fn run(Nested { action }: Nested<Action>, options: &Options) -> Result<()> {
     let client = options.client()?;
     match action {
         Action::Create(request) => {

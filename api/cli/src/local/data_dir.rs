@@ -11,6 +11,7 @@ use etcetera::BaseStrategy;
 use mcplane_plan::keys::{self, Keys, MIN_SECRET_CHARS};
 use mcplane_store::{Location, Store};
 use secrecy::{ExposeSecret, SecretString};
+use tempfile::TempPath;
 
 use super::modes;
 use crate::files;
@@ -53,7 +54,7 @@ pub struct DataDir {
 
 /// Removes the URL file when it is dropped.
 pub struct Announcement {
-    path: PathBuf,
+    _path: TempPath,
     _lock: File,
 }
 
@@ -124,13 +125,8 @@ impl DataDir {
     }
 
     async fn open_store(&self, key: &SecretString) -> Result<Store> {
-        match &self.database_url {
-            Some(url) => {
-                let store = Store::open(Location::Url(url.expose_secret()), &signer::derive(key, "store")).await;
-                store.context(POSTGRES_FAILED)
-            }
-            None => self.open_file(key).await,
-        }
+        let Some(url) = &self.database_url else { return self.open_file(key).await };
+        Store::open(Location::Url(url.expose_secret()), &signer::derive(key, "store")).await.context(POSTGRES_FAILED)
     }
 
     async fn open_file(&self, key: &SecretString) -> Result<Store> {
@@ -185,14 +181,11 @@ impl DataDir {
 
     fn secret(&self, name: &str, make: fn() -> String) -> Result<SecretString> {
         let path = self.path.join(name);
-        let text = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                let made = make();
-                self.write(name, &made)?;
-                made
-            }
-            read => read.with_context(|| format!("cannot read {}", path.display()))?,
-        };
+        let context = || format!("cannot read {}", path.display());
+        if !fs::exists(&path).with_context(context)? {
+            self.write(name, &make())?;
+        }
+        let text = fs::read_to_string(&path).with_context(context)?;
         let secret = text.trim_start_matches('\u{feff}').trim();
         ensure!(
             secret.len() >= MIN_SECRET_CHARS && secret.bytes().all(|byte| byte.is_ascii_graphic()),
@@ -210,12 +203,9 @@ impl DataDir {
     }
 
     pub fn announce(&self, url: &str) -> Result<Announcement> {
-        Ok(Announcement { path: self.path.join(URL_FILE), _lock: self.write(URL_FILE, url)? })
-    }
-}
-
-impl Drop for Announcement {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        Ok(Announcement {
+            _lock: self.write(URL_FILE, url)?,
+            _path: TempPath::try_from_path(self.path.join(URL_FILE))?,
+        })
     }
 }

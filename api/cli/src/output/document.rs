@@ -17,6 +17,12 @@ impl Json {
         Self(serde_json::value::to_raw_value(value).expect("what is printed has only string keys"))
     }
 
+    /// A list in the API's own form.
+    pub fn list(items: &[Self]) -> Self {
+        let list = format!(r#"{{"items":{},"total":{}}}"#, json::array(items.iter().map(Self::text)), items.len());
+        Self(RawValue::from_string(list).expect("the items are JSON"))
+    }
+
     pub fn text(&self) -> &str {
         self.0.get()
     }
@@ -34,14 +40,5 @@ impl Json {
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_str(self.text()).context("the reply is not what this version of mcplane expects")
-    }
-}
-
-impl FromIterator<Json> for Json {
-    /// A list in the API's own form.
-    fn from_iter<I: IntoIterator<Item = Json>>(items: I) -> Self {
-        let items: Vec<_> = items.into_iter().collect();
-        let list = format!(r#"{{"items":{},"total":{}}}"#, json::array(items.iter().map(Json::text)), items.len());
-        Self(RawValue::from_string(list).expect("the items are JSON"))
     }
 }

@@ -13,7 +13,7 @@ pub use mcplane_gateway::escape::escape_invisible;
 use mcplane_gateway::escape::escape_invisible_in_line;
 use mcplane_gateway::toolset::clip;
 use mcplane_mcp::json;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::document::Json;
@@ -79,7 +79,7 @@ impl Format {
 
     /// Prints a list, or for a table what `render` makes of each item.
     pub fn show_each(self, list: Vec<Json>, render: impl Fn(&Value) -> String) -> Result<()> {
-        self.show(&Json::from_iter(list), |list| items(&list["items"]).iter().map(render).collect())
+        self.show(&Json::list(&list), |list| items(&list["items"]).iter().map(render).collect())
     }
 
     /// Prints a list. `empty` is what a person is told in place of a table with no rows.
@@ -87,7 +87,7 @@ impl Format {
         match self {
             Self::Table if items.is_empty() => note(empty),
             Self::Table => print(&table(columns, &items.iter().map(Json::value).collect::<Vec<_>>()))?,
-            Self::Json | Self::Yaml => self.report(&Json::from_iter(items), "")?,
+            Self::Json | Self::Yaml => self.report(&Json::list(&items), "")?,
         }
         Ok(())
     }
@@ -163,18 +163,14 @@ pub fn clipped(text: &str, limit: usize) -> String {
 
 /// A time in UTC, to the second.
 pub fn time(value: &Value) -> String {
-    timestamp(value).map(|time| format!("{time:.0}")).unwrap_or_default()
+    Timestamp::deserialize(value).map(|time| format!("{time:.0}")).unwrap_or_default()
 }
 
 /// How long ago, in the largest unit that gives at least two.
 pub fn age(value: &Value) -> String {
-    let Some(then) = timestamp(value) else { return String::new() };
+    let Ok(then) = Timestamp::deserialize(value) else { return String::new() };
     let seconds = Timestamp::now().duration_since(then).as_secs().max(0);
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
     let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
     format!("{}{unit}", seconds / length)
-}
-
-fn timestamp(value: &Value) -> Option<Timestamp> {
-    value.as_str()?.parse().ok()
 }

@@ -13,6 +13,7 @@ use crate::recipe::{Argument, Runner, Target, fixed, is_exact};
 
 /// Programs that are also written with their arguments in one string, and whose Windows paths mean nothing here.
 const RUNNERS: [&str; 11] = ["npx", "uvx", "uv", "node", "bun", "bunx", "deno", "python", "python3", "docker", "cmd"];
+const BAD_ARGS: &str = "args is not a list of strings";
 const IS_SCRIPT: &str = "its command is a shell script, and mcplane uses no shell";
 
 pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), String> {
@@ -20,8 +21,7 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
         Value::Null => Some(Vec::new()),
         given => given.as_array().and_then(|given| given.iter().map(scalar).collect()),
     };
-    let words =
-        strip_wrappers([vec![program.trim().to_owned()], arguments.ok_or("args is not a list of strings")?].concat())?;
+    let words = strip_wrappers([vec![program.trim().to_owned()], arguments.ok_or(BAD_ARGS)?].concat())?;
     let variables = settings(entry, "env")?;
     // Those with no placeholder come first, since the others may name them.
     let (literal, derived): (Vec<_>, Vec<_>) = variables.iter().partition(|(_, value)| !value.contains("${"));

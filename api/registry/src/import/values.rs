@@ -9,7 +9,7 @@ use super::ImportContext;
 use crate::credentials::{bearer_token, holds_credential, is_secret_name};
 use crate::fields::{items, scalar};
 use crate::names::{self, is_name_character};
-use crate::recipe::{Answer, Answers, Input, Part, Recipe, Template};
+use crate::recipe::{Answer, Input, Part, Recipe, Template};
 
 /// Surrounds the key of a value that was moved into the Secret. No value may contain it.
 pub const MARK: char = '\0';
@@ -26,11 +26,10 @@ pub struct Draft<'a> {
     pub recipe: Recipe,
     pub context: &'a dyn ImportContext,
     pub project: Option<String>,
-    /// The entry's own variables, filled in and with their secrets taken out. A placeholder that names one takes its value.
+    /// The entry's own variables, filled in and without their secrets. A placeholder that names one takes its value.
     pub variables: BTreeMap<String, String>,
     /// VS Code's `inputs`.
     inputs: &'a Value,
-    answers: Answers,
     values: Values,
     /// The marked key of each placeholder that is kept in the Secret.
     secret_placeholders: BTreeMap<String, String>,
@@ -44,7 +43,6 @@ impl<'a> Draft<'a> {
             project,
             variables: BTreeMap::new(),
             inputs,
-            answers: Answers::new(),
             values: Values::new(),
             secret_placeholders: BTreeMap::new(),
         }
@@ -80,7 +78,6 @@ impl<'a> Draft<'a> {
         if let Some(value) = value {
             self.values.insert(key.clone(), value.into());
         }
-        self.answers.insert(key.clone(), Answer::Stored);
         format!("{MARK}{key}{MARK}")
     }
 
@@ -184,7 +181,8 @@ impl<'a> Draft<'a> {
     }
 
     pub fn finish(self, name: &str) -> Result<(McpServer, Values, Vec<String>), String> {
-        Ok((self.recipe.build(name, &self.answers)?, self.values, self.recipe.notes))
+        let answers = self.recipe.inputs.iter().map(|input| (input.key.clone(), Answer::Stored)).collect();
+        Ok((self.recipe.build(name, &answers)?, self.values, self.recipe.notes))
     }
 }
 

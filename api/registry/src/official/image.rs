@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::fields::{display_text, items};
+use crate::fields::{items, one_line};
 use crate::{Cause, Obstacle};
 
 /// What publishers copy from a `docker run` line, and a pod does anyway.
@@ -10,9 +10,9 @@ const HARMLESS: [&str; 8] = ["run", "-i", "--interactive", "--rm", "--init", "-e
 
 /// The image's name, with a tag or a digest.
 pub fn reference(described: &Value) -> Result<String, Obstacle> {
-    let name = display_text(&described["identifier"]);
-    let version = display_text(&described["version"]);
-    let host = display_text(&described["registryBaseUrl"]);
+    let name = one_line(&described["identifier"]);
+    let version = one_line(&described["version"]);
+    let host = one_line(&described["registryBaseUrl"]);
     let host = host.trim_start_matches("https://").trim_end_matches('/');
     if !matches!(host, "" | "docker.io") && !name.starts_with(&format!("{host}/")) {
         // Docker Hub may have someone else's image under the same name.
@@ -38,7 +38,7 @@ fn check_options(described: &Value, reference: &str) -> Result<(), Obstacle> {
         HARMLESS.contains(&&**word) || is_declared(word) || reference.contains(&**word) && word.contains('/')
     };
     let mut words = items(&described["runtimeArguments"])
-        .flat_map(|argument| [&argument["name"], &argument["value"]].map(display_text));
+        .flat_map(|argument| [&argument["name"], &argument["value"]].map(one_line));
     let Some(word) = words.find(|word| !is_harmless(word)) else { return Ok(()) };
     Err(Cause::RunnerOptions.because(format!("It needs the Docker option {word:?}, which a pod does not take.")))
 }

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use url::Url;
 
 use crate::client::{Error, endpoint};
-use crate::fields::{display_text, identifier, link};
+use crate::fields::{identifier, link, one_line};
 use crate::{Entry, Status, Summary};
 
 pub const DEFAULT_URL: &str = "https://registry.modelcontextprotocol.io";
@@ -97,8 +97,8 @@ fn read(document: &str) -> Option<(Entry, bool)> {
     let summary = Summary {
         name: identifier(&server["name"])?,
         version: identifier(&server["version"])?,
-        title: display_text(&server["title"]),
-        description: display_text(&server["description"]),
+        title: one_line(&server["title"]),
+        description: one_line(&server["description"]),
         status: match meta["status"].as_str() {
             Some("deleted") => Status::Deleted,
             Some("deprecated") => Status::Deprecated,
@@ -107,10 +107,10 @@ fn read(document: &str) -> Option<(Entry, bool)> {
         kinds: Vec::new(),
     };
     let entry = Entry {
-        status_message: display_text(&meta["statusMessage"]),
+        status_message: one_line(&meta["statusMessage"]),
         website: link(&server["websiteUrl"]),
         repository: link(&server["repository"]["url"]),
-        ..Entry::new(summary, server_json::connections(server, display_text(&meta["publishedAt"]).parse().ok()))
+        ..Entry::new(summary, server_json::connections(server, one_line(&meta["publishedAt"]).parse().ok()))
     };
     Some((entry, meta["isLatest"] != false))
 }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::fields::{display_text, items, scalar};
+use crate::fields::{items, one_line, scalar};
 use crate::recipe::{
     Argument, DATE_INPUT, Format, Input, Part, Recipe, Runner, Target, Template, VERSION_INPUT, fixed, is_exact,
     steers_runner,
@@ -22,8 +22,8 @@ const PUBLIC_INDEXES: [&str; 2] = ["registry.npmjs.org", "pypi.org"];
 
 pub fn connections(server: &Value, published: Option<Timestamp>) -> Vec<Connection> {
     let packages = items(&server["packages"]).map(|described| {
-        let runner = |runner| package(runner, described, &display_text(&server["version"]), published);
-        let (kind, recipe) = match &*display_text(&described["registryType"]) {
+        let runner = |runner| package(runner, described, &one_line(&server["version"]), published);
+        let (kind, recipe) = match &*one_line(&described["registryType"]) {
             "npm" => (Kind::Npm, runner(Runner::Npx)),
             "pypi" => (Kind::Pypi, runner(Runner::Uvx)),
             "oci" => (Kind::Oci, image(described)),
@@ -34,7 +34,7 @@ pub fn connections(server: &Value, published: Option<Timestamp>) -> Vec<Connecti
         };
         Connection::new(kind, described, recipe)
     });
-    let remotes = items(&server["remotes"]).map(|described| match &*display_text(&described["type"]) {
+    let remotes = items(&server["remotes"]).map(|described| match &*one_line(&described["type"]) {
         "streamable-http" => Connection::new(Kind::StreamableHttp, described, Ok(remote(described))),
         "sse" => Connection::new(Kind::Sse, described, Ok(remote(described))),
         other => Connection::unknown_transport(other, described),
@@ -67,7 +67,7 @@ fn parse_template(recipe: &mut Recipe, value: &str, owner: &Value, undeclared: U
                     input.default = None;
                 }
                 if input.description.is_empty() {
-                    input.description = display_text(&owner["description"]);
+                    input.description = one_line(&owner["description"]);
                 }
                 recipe.add_shared_input(input)
             }
@@ -105,12 +105,12 @@ fn remote(described: &Value) -> Recipe {
     let url = described["url"].as_str().unwrap_or_default().trim();
     recipe.target = Target::Url(parse_template(&mut recipe, url, described, Undeclared::Input));
     for header in items(&described["headers"]) {
-        let name = display_text(&header["name"]);
+        let name = one_line(&header["name"]);
         if name.is_empty() {
             continue;
         }
         let mut text = value(&mut recipe, &name, header, Undeclared::Secret);
-        let hints = [&header["placeholder"], &header["description"]].map(display_text).concat().to_lowercase();
+        let hints = [&header["placeholder"], &header["description"]].map(one_line).concat().to_lowercase();
         if name.eq_ignore_ascii_case("authorization")
             && matches!(text[..], [Part::Input(_)])
             && hints.contains("bearer")
@@ -136,7 +136,7 @@ fn require_stdio(described: &Value) -> Result<(), Obstacle> {
 
 fn image(described: &Value) -> Result<Recipe, Obstacle> {
     require_stdio(described)?;
-    let mut recipe = Recipe::new(Target::Image(super::image::reference(described)?));
+    let mut recipe = Recipe { target: Target::Image(super::image::reference(described)?), ..Recipe::default() };
     add_settings(&mut recipe, described, Vec::new())?;
     Ok(recipe)
 }
@@ -148,16 +148,16 @@ fn package(
     published: Option<Timestamp>,
 ) -> Result<Recipe, Obstacle> {
     require_stdio(described)?;
-    let index = display_text(&described["registryBaseUrl"]);
+    let index = one_line(&described["registryBaseUrl"]);
     let is_public = |url: url::Url| url.host_str().is_some_and(|host| PUBLIC_INDEXES.contains(&host));
     if !index.is_empty() && !index.parse().is_ok_and(is_public) {
         // The public index may have someone else's package under the same name.
         return Err(Cause::OtherIndex.because(format!("The package is on {index:?}, not on the public index.")));
     }
-    let name = display_text(&described["identifier"]);
+    let name = one_line(&described["identifier"]);
     let mut recipe = Recipe::default();
     let exact = |version: &str| Some(version.trim_start_matches('v').to_owned()).filter(|text| is_exact(runner, text));
-    let version = exact(&display_text(&described["version"])).map(fixed).unwrap_or_else(|| {
+    let version = exact(&one_line(&described["version"])).map(fixed).unwrap_or_else(|| {
         recipe.notes.push(format!("The entry does not pin its package, so the input {VERSION_INPUT} does."));
         let input = Input::new(VERSION_INPUT, "The version of the package to run.");
         vec![recipe.add_input(Input { required: true, default: exact(entry_version), ..input })]
@@ -176,7 +176,7 @@ fn add_settings<'a>(recipe: &mut Recipe, described: &'a Value, leading: Vec<&'a 
         recipe.arguments.push(argument);
     }
     for variable in items(&described["environmentVariables"]) {
-        let name = display_text(&variable["name"]);
+        let name = one_line(&variable["name"]);
         let is_preset = ["value", "default"].iter().any(|field| !variable[field].is_null());
         if is_preset && steers_runner(&name) {
             return Err(Cause::RunnerOptions.because(format!("It sets {name}, which can change what is run.")));
@@ -210,7 +210,7 @@ fn pin_dependencies(recipe: &mut Recipe, published: Option<Timestamp>) {
 fn runtime_arguments<'a>(described: &'a Value, package: &str) -> Result<Vec<&'a Value>, Obstacle> {
     let mut kept = Vec::new();
     for argument in items(&described["runtimeArguments"]) {
-        let words = [&argument["name"], &argument["value"]].map(display_text);
+        let words = [&argument["name"], &argument["value"]].map(one_line);
         let is_option =
             |word: &&String| RUNNER_OPTIONS.split_whitespace().any(|known| word.split('=').next() == Some(known));
         if let Some(option) = words.iter().find(is_option) {
@@ -230,8 +230,8 @@ fn runtime_arguments<'a>(described: &'a Value, package: &str) -> Result<Vec<&'a 
 }
 
 fn argument(recipe: &mut Recipe, described: &Value) -> Argument {
-    let name = display_text(&described["name"]);
-    let hint = display_text(&described["valueHint"]);
+    let name = one_line(&described["name"]);
+    let hint = one_line(&described["valueHint"]);
     let flag = match &*name {
         _ if name.is_empty() || described["type"] == "positional" => None,
         dashed if dashed.starts_with('-') => Some(name.clone()),

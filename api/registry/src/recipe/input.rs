@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::credentials::is_secret_name;
-use crate::fields::{display_text, items, scalar};
+use crate::fields::{items, one_line, scalar};
 
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
@@ -56,7 +56,7 @@ impl Input {
             || (format == Format::String && choices.is_empty() && is_secret_name(key));
         Self {
             key: key.into(),
-            description: display_text(&described["description"]),
+            description: one_line(&described["description"]),
             required: described["isRequired"] == true,
             secret,
             format,

@@ -91,10 +91,6 @@ pub enum Answer {
 pub type Answers = BTreeMap<String, Answer>;
 
 impl Recipe {
-    pub fn new(target: Target) -> Self {
-        Self { target, ..Self::default() }
-    }
-
     pub fn is_stdio(&self) -> bool {
         !matches!(self.target, Target::Url(_))
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, Method, StatusCode};
+use mcplane_gateway::pipeline::CONVERSATION_HEADER;
 use mcplane_gateway::signer::random_id;
 use mcplane_mcp::headers;
 use parking_lot::Mutex;
@@ -13,7 +14,6 @@ use reqwest::Response;
 use super::login::Login;
 use super::{Arguments, autostart};
 use crate::client::{Client, InstanceOptions, Target};
-use mcplane_gateway::pipeline::CONVERSATION_HEADER;
 
 pub struct GatewayClient {
     arguments: Arguments,
@@ -101,7 +101,7 @@ impl GatewayClient {
     /// Begins a new session if the old one has ended. A message is sent again only if it was refused unread.
     pub async fn post(&self, extra: &HeaderMap, message: &str) -> Result<Response> {
         let response = self.post_with_token(extra, message).await?;
-        let initialize = self.session.lock().as_ref().map(|(initialize, _)| initialize.clone());
+        let initialize = self.session.lock().as_ref().map(|(message, _)| message.clone());
         let has_session_ended = response.status() == StatusCode::NOT_FOUND && extra.is_empty();
         if has_session_ended
             && let Some(initialize) = initialize
@@ -113,11 +113,11 @@ impl GatewayClient {
     }
 
     /// Begins a session. The gateway keeps the revision in its id, so no header has to name it.
-    pub async fn initialize(&self, initialize: &str) -> Result<Response> {
+    pub async fn initialize(&self, message: &str) -> Result<Response> {
         let old = self.session.lock().take();
-        let response = self.post_with_token(&HeaderMap::new(), initialize).await;
+        let response = self.post_with_token(&HeaderMap::new(), message).await;
         let id = response.as_ref().ok().and_then(|response| response.headers().get(headers::SESSION));
-        let new = id.map(|id| (initialize.to_owned(), HeaderMap::from_iter([(headers::SESSION, id.clone())])));
+        let new = id.map(|id| (message.to_owned(), HeaderMap::from_iter([(headers::SESSION, id.clone())])));
         *self.session.lock() = new.or(old);
         response
     }

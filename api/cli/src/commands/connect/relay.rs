@@ -140,10 +140,9 @@ impl Relay {
     async fn mirrored(&self, call: &str) -> Result<HeaderMap> {
         let message = Object::of(Some(call));
         let params = message.object("params");
-        let list_params =
-            json!({"_meta": {meta::VERSION: Version::MODERN.as_str(), meta::CAPABILITIES: {}}}).to_string();
-        let headers = modern_headers("tools/list", &Object::of(Some(&list_params)));
-        let listed = self.gateway.post(&headers, &rpc::request(0, "tools/list", &list_params)).await?.text().await?;
+        let fields = json!({"_meta": {meta::VERSION: Version::MODERN.as_str(), meta::CAPABILITIES: {}}}).to_string();
+        let headers = modern_headers("tools/list", &Object::of(Some(&fields)));
+        let listed = self.gateway.post(&headers, &rpc::request(0, "tools/list", &fields)).await?.text().await?;
         let listed = Object::of(Some(&listed));
         let result = listed.object("result");
         let mut tools = result.items("tools").filter_map(Object::parse);

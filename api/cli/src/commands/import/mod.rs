@@ -136,7 +136,7 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
                     let done = if done.is_empty() { "nothing".into() } else { done.join(", ") };
                     format!("stopped at {name:?}, having imported {done}")
                 })?;
-                has_new |= stored == Ok(Stored::New);
+                has_new |= stored == Ok(true);
                 stored.map(|_| entry)
             }
             (result, _) => result,
@@ -183,12 +183,6 @@ fn manifests(imported: &[Imported]) -> Value {
 
 fn values(secret: &mcplane_crds::Secret) -> Value {
     secret.values.iter().map(|(key, value)| (key, String::from_utf8_lossy(value))).collect()
-}
-
-#[derive(PartialEq)]
-enum Stored {
-    New,
-    Updated,
 }
 
 /// Whether `new` is `old` with a value for a placeholder that `old` was left waiting for.
@@ -239,28 +233,28 @@ fn merge(old: McpServerSpec, stored: &[String], entry: &Imported, flags: &Argume
     Ok(McpServerSpec { enabled: old.enabled, access: old.access, ..new })
 }
 
-/// The inner error skips this server, and the outer one stops the import.
-async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Result<Result<Stored, String>> {
+/// Returns whether the server is new. The inner error skips this server, and the outer one stops the import.
+async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Result<Result<bool, String>> {
     let Imported { server, secret, .. } = entry;
     let address =
         |url: &Url| (url.host_str().map(|host| host.replace("localhost", "127.0.0.1")), url.port_or_known_default());
     let url = server.spec.remote.as_ref().and_then(|remote| Url::parse(&remote.url).ok());
-    if url.is_some_and(|url| address(&url) == address(client.url()) && url.path().starts_with("/mcp")) {
+    if url.is_some_and(|url| address(&url) == address(&client.target.url) && url.path().starts_with("/mcp")) {
         return Ok(Err("it is this mcplane itself".into()));
     }
     let path = ["servers", server.name()];
-    let (mut spec, stored) = match client.get(&path).send().await {
+    let (mut spec, is_new) = match client.get(&path).send().await {
         Ok(existing) => {
             let mut existing = existing.value();
             let old: Option<McpServerSpec> = serde_json::from_value(existing["spec"].take())?;
             let keys: Option<Vec<String>> = serde_json::from_value(existing["secretKeys"].take())?;
             match merge(old.context("only an admin can import")?, &keys.unwrap_or_default(), entry, arguments) {
-                Ok(spec) => (spec, Stored::Updated),
+                Ok(spec) => (spec, false),
                 Err(cause) => return Ok(Err(cause)),
             }
         }
         Err(error) if has_code(&error, &[Code::NotFound]) => {
-            (McpServerSpec { enabled: false, ..server.spec.clone() }, Stored::New)
+            (McpServerSpec { enabled: false, ..server.spec.clone() }, true)
         }
         Err(error) => return Err(error),
     };
@@ -276,6 +270,6 @@ async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Resu
     ];
     match client.put(&path).json(&body).send().await {
         Err(error) if has_code(&error, &entry_errors) => Ok(Err(error.to_string())),
-        outcome => outcome.map(|_| Ok(stored)),
+        outcome => outcome.map(|_| Ok(is_new)),
     }
 }

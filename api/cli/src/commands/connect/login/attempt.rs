@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rmcp::transport::auth::{
-    AuthorizationManager, AuthorizationMetadataSource, AuthorizationRequest, AuthorizationSession,
-};
+use rmcp::transport::auth::{AuthorizationRequest, AuthorizationSession};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use url::Url;
 
 use super::Login;
-use super::store::Store;
 use crate::loopback::Loopback;
 use crate::output;
 
@@ -23,27 +20,6 @@ pub struct Attempt {
     /// Until then the user is likely to be logging in, so requests wait.
     pub wait_until: Instant,
     pub task: JoinHandle<Result<()>>,
-}
-
-impl Login {
-    /// Finds the provider, and fails if there is no way to log in there.
-    pub async fn discover(&self) -> Result<AuthorizationManager> {
-        // A company's provider is often on its own network.
-        let mut manager = AuthorizationManager::new_allowing_private_addresses(self.resource.clone()).await?;
-        let found = manager.resolve_metadata().await.context("cannot find out where to log in")?;
-        ensure!(
-            found.source == AuthorizationMetadataSource::ProtectedResourceMetadata,
-            "{} names no identity provider, so it needs a token: give --token-file or MCPLANE_TOKEN",
-            self.gateway
-        );
-        ensure!(
-            self.settings.client_id.is_some() || found.metadata.registration_endpoint.is_some(),
-            "the identity provider does not let clients register: ask an admin for a --client-id"
-        );
-        manager.set_metadata(found.metadata.clone());
-        manager.set_credential_store(Store { file: self.file.clone(), provider: found.metadata });
-        Ok(manager)
-    }
 }
 
 impl Attempt {

@@ -7,8 +7,10 @@ mod store;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use rmcp::transport::auth::{AuthError, AuthorizationManager, OAuthHttpClient, default_oauth_http_client};
+use anyhow::{Context, Result, bail, ensure};
+use rmcp::transport::auth::{
+    AuthError, AuthorizationManager, AuthorizationMetadataSource, OAuthHttpClient, default_oauth_http_client,
+};
 use tokio::sync::Mutex;
 use tokio::time::timeout_at;
 use url::Url;
@@ -52,6 +54,25 @@ impl Login {
         let http = Arc::new(default_oauth_http_client()?);
         let settings = settings.clone();
         Ok(Some(Arc::new(Self { gateway, resource, settings, file: LoginFile(file), http, attempt: Mutex::default() })))
+    }
+
+    /// Finds the provider, and fails if there is no way to log in there.
+    pub async fn discover(&self) -> Result<AuthorizationManager> {
+        // A company's provider is often on its own network.
+        let mut manager = AuthorizationManager::new_allowing_private_addresses(self.resource.clone()).await?;
+        let found = manager.resolve_metadata().await.context("cannot find out where to log in")?;
+        ensure!(
+            found.source == AuthorizationMetadataSource::ProtectedResourceMetadata,
+            "{} names no identity provider, so it needs a token: give --token-file or MCPLANE_TOKEN",
+            self.gateway
+        );
+        ensure!(
+            self.settings.client_id.is_some() || found.metadata.registration_endpoint.is_some(),
+            "the identity provider does not let clients register: ask an admin for a --client-id"
+        );
+        manager.set_metadata(found.metadata.clone());
+        manager.set_credential_store(Store { file: self.file.clone(), provider: found.metadata });
+        Ok(manager)
     }
 
     /// An access token, if the user is logged in. It is refreshed if it is about to expire, or is the one `refused`.

@@ -52,9 +52,8 @@ impl CredentialStore for Store {
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        let saved =
-            serde_json::to_string(&SavedLogin { provider: self.provider.clone(), credentials }).map_err(store_error)?;
-        files::write_secret(&self.file.0, &saved).map_err(store_error)
+        let saved = SavedLogin { provider: self.provider.clone(), credentials };
+        files::write_secret(&self.file.0, &serde_json::to_string(&saved).map_err(store_error)?).map_err(store_error)
     }
 
     async fn clear(&self) -> Result<(), AuthError> {
