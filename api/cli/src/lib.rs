@@ -8,6 +8,7 @@ pub mod files;
 mod kinds;
 pub mod local;
 mod loopback;
+mod options;
 pub mod output;
 mod readiness;
 pub mod serve;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::recipe::Recipe;
+use crate::recipe::{Answers, Recipe, Target};
 
 const MAX_CONNECTIONS: usize = 32;
 
@@ -124,10 +124,11 @@ impl Connection {
         {
             return Err(Cause::StdioForbidden.because(refusal));
         }
-        if matches!(recipe.target, crate::recipe::Target::Image(_)) && !place.runs_images {
+        if matches!(recipe.target, Target::Image(_)) && !place.runs_images {
             return Err(Cause::Image.because("It is an OCI image, which only a cluster runs."));
         }
-        recipe.check()?;
+        let sample = recipe.build("server", &recipe.with_stand_ins(&Answers::new()));
+        sample.map_err(|flaw| Cause::Invalid.because(format!("It makes no valid server: {flaw}.")))?;
         Ok(recipe)
     }
 }

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use mcplane_gateway::card::{Card, CardData};
 use serde_json::{Value, json};
 
-use super::Options;
 use crate::client::{Client, Code, has_code};
+use crate::options::Options;
 use crate::output::{self, Column, Json, age, clipped, text};
 use crate::terminal;
 

@@ -8,8 +8,8 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Options;
 use crate::client::Client;
+use crate::options::Options;
 use crate::output::{self, Column, Format, Json, escape_invisible, text, time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::Options;
+use crate::options::Options;
 use crate::output::{self, text};
 use crate::terminal;
 

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Options, ServerName};
 use crate::client::Client;
+use crate::options::{Options, ServerName};
 use crate::output::{self, Json, escape_invisible, items, text};
 use crate::terminal;
 

@@ -10,7 +10,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::call::arguments::ToolArguments;
-use super::{Options, audit, call, manifests};
+use super::{audit, call, manifests};
+use crate::options::Options;
 use crate::output::{self, Column, Json, counted, items, text, time};
 
 const STEPS: &[Column] = &[

@@ -4,9 +4,9 @@ use anyhow::Result;
 use mcplane_crds::origin;
 use serde_json::Value;
 
-use super::Options;
 use crate::client::Client;
 use crate::kinds::{Kind, Selector};
+use crate::options::Options;
 use crate::output::{self, Column, Format, Json, clipped, indented, items, text, time};
 use crate::readiness;
 

@@ -6,9 +6,9 @@ use reqwest::Method;
 use serde_json::json;
 use url::Url;
 
-use super::Options;
 use crate::client::{Client, Target};
 use crate::loopback::Loopback;
+use crate::options::Options;
 use crate::output::{self, text};
 use crate::{files, terminal};
 use mcplane_gateway::signer::challenge;

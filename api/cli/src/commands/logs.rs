@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Options;
 use crate::client::{Code, has_code};
+use crate::options::Options;
 use crate::output::{self, Format, Json};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);

@@ -8,11 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use mcplane_crds::{Resource, manifest};
 use serde_json::{Value, json};
 
-use super::Options;
 use crate::client::{Code, has_code};
 use crate::files::read_text;
 use crate::kinds::{self, Kind};
 use crate::local::manifest_files;
+use crate::options::Options;
 use crate::output::{self, Json, items, text};
 use crate::readiness;
 

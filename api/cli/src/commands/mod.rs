@@ -1,4 +1,4 @@
-//! The list of commands, the options that they share, and the exit status.
+//! The list of commands, and the exit status.
 
 mod accounts;
 mod approvals;
@@ -27,12 +27,13 @@ mod tokens;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::client::{Client, Code, InstanceOptions, has_code};
-use crate::output::{self, Format, OutputClosed};
-use crate::{kinds, serve, terminal};
+use crate::client::{Code, has_code};
+use crate::options::{Nested, Options, ServerName};
+use crate::output::{self, OutputClosed};
+use crate::{kinds, serve};
 
 const EXIT_NEEDS_PERSON: u8 = 3;
 /// What a shell reports for a program that SIGPIPE ended.
@@ -114,16 +115,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-// The options of every client command.
-#[derive(clap::Args)]
-pub struct Options {
-    /// How to print the result.
-    #[arg(short, long, value_name = "FORMAT", default_value = "table", global = true)]
-    output: Format,
-    #[command(flatten)]
-    instance: InstanceOptions,
-}
-
 #[derive(clap::Args)]
 struct With<A: clap::Args> {
     #[command(flatten)]
@@ -132,33 +123,10 @@ struct With<A: clap::Args> {
     options: Options,
 }
 
-#[derive(clap::Args)]
-pub struct Nested<S: Subcommand> {
-    #[command(subcommand)]
-    action: S,
-}
-
-#[derive(clap::Args)]
-pub struct ServerName {
-    /// The server's name.
-    server: String,
-}
-
-impl Options {
-    fn client(&self) -> Result<Client> {
-        Client::new(self.instance.target(terminal::is_interactive())?)
-    }
-}
-
 impl<A: clap::Args> With<A> {
     fn run(self, command: impl AsyncFnOnce(A, &Options) -> Result<()>) -> Result<()> {
         block_on(command(self.arguments, &self.options))
     }
-}
-
-/// Splits the values of `--set`. An error does not quote the argument, which may be a secret.
-fn assignments(given: &[String]) -> Result<Vec<(&str, &str)>> {
-    given.iter().map(|pair| pair.split_once('=').context("--set takes KEY=VALUE")).collect()
 }
 
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
 
-use super::{Nested, Options};
+use crate::options::{Nested, Options};
 use crate::output::{self, Column, text};
 use crate::terminal;
 

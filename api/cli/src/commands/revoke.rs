@@ -4,7 +4,7 @@ use anyhow::Result;
 use mcplane_mcp::json;
 use serde_json::{Value, json};
 
-use super::{Nested, Options};
+use crate::options::{Nested, Options};
 use crate::output::{self, Json, items, text};
 
 #[derive(clap::Args)]

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::Options;
+use crate::options::Options;
 use crate::output::{self, Column, age, clipped, items, text};
 use crate::terminal::Progress;
 

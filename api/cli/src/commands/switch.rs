@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Options, ServerName};
 use crate::client::Client;
+use crate::options::{Options, ServerName};
 use crate::output::{Format, Json};
 use crate::{readiness, terminal};
 

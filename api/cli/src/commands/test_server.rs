@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use mcplane_crds::{McpServer, Resource, Secret};
 use serde_json::{Value, json};
 
-use super::{Options, manifests};
+use super::manifests;
+use crate::options::Options;
 use crate::output::{self, Json, escape_invisible, indented, items, text};
 use crate::terminal;
 

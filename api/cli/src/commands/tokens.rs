@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Nested, Options};
+use crate::options::{Nested, Options};
 use crate::output::{self, Column, Format, text, time};
 
 const COLUMNS: &[Column] = &[

@@ -253,12 +253,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::Place;
     use crate::recipe::{Answer, Answers};
 
     #[test]
     fn an_entry_with_too_many_inputs_is_refused_without_numbering_them_all() {
         let described = json!({"identifier": "a", "version": "1.0.0", "packageArguments": vec![json!({}); 50_000]});
-        let obstacle = package(Runner::Npx, &described, "", None).unwrap().check().unwrap_err();
+        let connection = Connection::new(Kind::Npm, &described, package(Runner::Npx, &described, "", None));
+        let obstacle = connection.recipe(Place { stdio: Ok(()), runs_images: false }).unwrap_err();
         assert!(obstacle.message.contains("more than the limit of 300 values"), "{obstacle}");
     }
 

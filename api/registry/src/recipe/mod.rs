@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::input::{Format, Input};
 use crate::credentials::is_secret_name;
-use crate::{Cause, Obstacle, names};
+use crate::names;
 
 /// The input that pins a package where its entry does not.
 pub const VERSION_INPUT: &str = "package_version";
@@ -175,12 +175,6 @@ impl Recipe {
             _ => Answer::Plain(format!("<{}>", input.key)),
         };
         self.missing(answers).map(|input| (input.key.clone(), placeholder(input))).chain(answers.clone()).collect()
-    }
-
-    /// Whether answering the required inputs is enough to make a valid server.
-    pub(crate) fn check(&self) -> Result<(), Obstacle> {
-        let built = self.build("server", &self.with_stand_ins(&Answers::new()));
-        built.map(drop).map_err(|flaw| Cause::Invalid.because(format!("It makes no valid server: {flaw}.")))
     }
 }
 

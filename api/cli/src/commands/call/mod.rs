@@ -8,8 +8,9 @@ use mcplane_mcp::json;
 use mcplane_upstream::catalog::Naming;
 use serde_json::Value;
 
-use super::{Options, approvals};
+use super::approvals;
 use crate::client::{ApiError, Client, Code, has_code};
+use crate::options::Options;
 use crate::output::{self, Json, text};
 use crate::{readiness, terminal};
 use mcplane_gateway::pipeline::{CONVERSATION_HEADER, text_of};

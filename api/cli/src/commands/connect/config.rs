@@ -7,12 +7,12 @@ use clap::ValueEnum;
 use mcplane_crds::digest;
 use serde_json::json;
 
-use super::login::{Login, Settings};
-use super::{Arguments, autostart, flags};
+use super::login::{Login, Settings, flags};
+use super::{Arguments, autostart};
 use crate::client::{Client, Code, has_code};
-use crate::commands::Options;
 use crate::files;
 use crate::local::data_dir;
+use crate::options::Options;
 use crate::output::{self, Format, text};
 
 #[derive(Clone, Copy, ValueEnum, strum::IntoStaticStr)]

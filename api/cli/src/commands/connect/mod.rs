@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use self::login::Login;
-use super::Options;
+use crate::options::Options;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -49,9 +49,4 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
         }
         None => relay::run(gateway::GatewayClient::open(arguments, options.instance.clone()).await?).await,
     }
-}
-
-/// The command-line arguments for those options that have a value.
-fn flags<const N: usize>(options: [(&'static str, Option<String>); N]) -> impl Iterator<Item = String> {
-    options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten()
 }

@@ -16,9 +16,9 @@ use mcplane_registry::recipe::Runner;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Options, assignments};
 use crate::client::{Client, Code, has_code};
 use crate::files::read_text;
+use crate::options::{Options, assignments};
 use crate::output::{self, Column, text};
 use crate::readiness;
 use mcplane_gateway::admin::{carry_over, invocation};

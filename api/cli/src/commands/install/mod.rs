@@ -5,8 +5,8 @@ mod rotate;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Options, assignments};
 use crate::client::{Client, Code, has_code};
+use crate::options::{Options, assignments};
 use crate::output::{self, Column, Format, Json, clipped, escape_invisible, items, text};
 use crate::{readiness, terminal};
 

@@ -15,9 +15,10 @@ use mcplane_crds::{McpServer, McpServerSpec, Resource, manifest};
 use mcplane_upstream::catalog::Rule;
 use serde_json::{Value, json};
 
-use super::{Options, definitions, manifests};
+use super::{definitions, manifests};
 use crate::client::Client;
 use crate::local::manifest_files;
+use crate::options::Options;
 use crate::output::{self, Json, text};
 use crate::terminal;
 

@@ -151,6 +151,11 @@ impl Settings {
     pub fn to_arguments(&self) -> impl Iterator<Item = String> + use<> {
         let Self { profile, client_id, callback_port } = self.clone();
         let port = callback_port.map(|port| port.to_string());
-        super::flags([("--profile", profile), ("--client-id", client_id), ("--callback-port", port)])
+        flags([("--profile", profile), ("--client-id", client_id), ("--callback-port", port)])
     }
+}
+
+/// The command-line arguments for those options that have a value.
+pub fn flags<const N: usize>(options: [(&'static str, Option<String>); N]) -> impl Iterator<Item = String> {
+    options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten()
 }
