@@ -107,14 +107,16 @@ async fn a_start_makes_a_copied_directory_private_and_leaves_what_is_not_its_own
     let (data, mounted) = (instance.path("data"), instance.path("mounted"));
     let mode = |name: &str| data.join(name).metadata().unwrap().permissions().mode() & 0o777;
     let set_mode = |name: &str, mode| fs::set_permissions(data.join(name), PermissionsExt::from_mode(mode)).unwrap();
-    let files = ["master.key", "admin.token", "agent.token", "mcplane.db", "clients/one"];
+    let files = ["master.key", "admin.token", "agent.token", "mcplane.db", "clients/one", "starting"];
     instance.stop(Signal::TERM).await;
     fs::create_dir(data.join("clients")).unwrap();
     fs::write(data.join("clients/one"), "").unwrap();
+    // `connect` leaves this behind when it starts the instance.
+    fs::write(data.join("starting"), "").unwrap();
     files.iter().for_each(|name| set_mode(name, 0o644));
     set_mode("", 0o755);
     instance.restart(Signal::TERM).await;
-    assert_eq!((files.map(mode), ["", "clients"].map(mode)), ([0o600; 5], [0o700; 2]));
+    assert_eq!((files.map(mode), ["", "clients"].map(mode)), ([0o600; 6], [0o700; 2]));
     assert!(instance.log().contains("master.key was open to other users"));
 
     instance.stop(Signal::TERM).await;

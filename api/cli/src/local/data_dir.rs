@@ -20,6 +20,8 @@ use mcplane_gateway::signer;
 /// Holds the URL of the instance. The instance keeps the file locked for as long as it listens there.
 const URL_FILE: &str = "url";
 pub const LOCK_FILE: &str = "lock";
+/// `connect` locks it while it starts the instance.
+pub const STARTING_FILE: &str = "starting";
 pub const LOG_FILE: &str = "serve.log";
 pub const LAST_START_FILE: &str = "last-start.json";
 /// The tokens and logins of `connect`.
@@ -30,12 +32,13 @@ const DATABASE: &str = "mcplane.db";
 /// Marks that a database has existed. A new one in its place would have lost all taint and the claim.
 const INITIALIZED_FILE: &str = "initialized";
 /// All that mcplane keeps here, besides SQLite's files.
-const OTHER_ENTRIES: [&str; 10] = [
+const OTHER_ENTRIES: [&str; 11] = [
     keys::KEY,
     keys::ADMIN_TOKEN,
     keys::AGENT_TOKEN,
     URL_FILE,
     LOCK_FILE,
+    STARTING_FILE,
     INITIALIZED_FILE,
     LAST_START_FILE,
     LOG_FILE,

@@ -13,7 +13,6 @@ use crate::client::InstanceOptions;
 use crate::local::{LastStart, data_dir};
 use crate::{files, output};
 
-const STARTING_FILE: &str = "starting";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -26,7 +25,7 @@ pub async fn ensure_running(instance: &InstanceOptions) -> Result<()> {
         return Ok(());
     }
     files::create_private_directory(&directory)?;
-    let start_lock = data_dir::touch(&directory.join(STARTING_FILE))?;
+    let start_lock = data_dir::touch(&directory.join(data_dir::STARTING_FILE))?;
     let log = directory.join(data_dir::LOG_FILE);
     let is_locked_elsewhere = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
     let mut child = None;
