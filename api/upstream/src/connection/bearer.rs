@@ -16,7 +16,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::tails::Tails;
+use super::token_suffixes::Tails;
 use mcplane_plan::plan::Planned;
 
 const RENEWAL_LEAD: SignedDuration = SignedDuration::from_secs(30);

@@ -9,7 +9,7 @@ use mcplane_mcp::client::Hello;
 use serde::{Deserialize, Serialize};
 
 use super::link::Phase;
-use super::{Link, Listing, Session, follow};
+use super::{Link, Listing, Session, monitor};
 use crate::catalog::ListedTools;
 use mcplane_plan::Health;
 
@@ -68,8 +68,8 @@ pub(super) async fn recall(link: &Link) {
     let hello = Hello { version, result: memory.hello.as_str().into() };
     let survey =
         ListedTools { withheld: memory.withheld.clone(), ..ListedTools::new(&memory.tools, hello.instructions()) };
-    if let Ok(offer) = follow::offer(link, survey).await {
+    if let Ok(offer) = monitor::offer(link, survey).await {
         *link.memory.lock() = Some(memory);
-        follow::publish(link, Health::sleeping(), Phase::Trying, (offer, hello), false);
+        monitor::publish(link, Health::sleeping(), Phase::Trying, (offer, hello), false);
     }
 }

@@ -18,10 +18,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::bearer::{Bearer, User};
-use super::personal::{self, Party};
+use super::per_user::{self, Party};
 use super::secrets::Secrets;
 use super::sleep::{self, Demand, Hold};
-use super::{CachedListing, Change, Listing, Session, Shared, follow};
+use super::{CachedListing, Change, Listing, Session, Shared, monitor};
 use crate::catalog::{PinError, PinKey, ToolCatalog};
 use mcplane_plan::Health;
 use mcplane_plan::plan::Planned;
@@ -134,10 +134,10 @@ impl Link {
             tokio::spawn(self.retired.clone().run_until_cancelled_owned(async move {
                 link.shared.turn.lock().then(|turn| yield_now().map(|()| drop(turn))).await;
                 match (&link.party, link.server().spec.idle()) {
-                    (Party::Host(_), _) => personal::host(&link).await,
-                    (Party::Guest(user, host), _) => personal::guest(&link, user, host).await,
+                    (Party::Host(_), _) => per_user::host(&link).await,
+                    (Party::Guest(user, host), _) => per_user::guest(&link, user, host).await,
                     (Party::Everyone, Some(idle)) => sleep::run(&link, &link.demand, idle).await,
-                    (Party::Everyone, None) => follow::run(&link).await,
+                    (Party::Everyone, None) => monitor::run(&link).await,
                 }
             }));
         }

@@ -3,14 +3,14 @@
 mod bearer;
 mod cached_listing;
 mod dry_run;
-mod follow;
 mod link;
-mod personal;
+mod monitor;
+mod per_user;
 mod secrets;
 mod session;
 mod sleep;
 mod status;
-mod tails;
+mod token_suffixes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

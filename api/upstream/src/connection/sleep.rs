@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::link::Phase;
-use super::{Link, cached_listing, follow};
+use super::{Link, cached_listing, monitor};
 use mcplane_plan::Health;
 use mcplane_plan::workload::time_until;
 
@@ -78,7 +78,7 @@ pub(super) async fn run(link: &Link, demand: &Demand, idle: Duration) {
         }
         link.publish(Health::starting(link.server()), Phase::Trying, None);
         tokio::select! {
-            () = follow::run(link) => {}
+            () = monitor::run(link) => {}
             () = vigil.keep() => {}
         }
         link.handle.lock().take();

@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use super::bearer::User;
 use super::link::Phase;
-use super::tails::Tails;
-use super::{CachedListing, Change, Link, follow};
+use super::token_suffixes::Tails;
+use super::{CachedListing, Change, Link, monitor};
 use crate::catalog::{PinError, PinKey, ToolCatalog};
 use mcplane_plan::Health;
 
@@ -143,7 +143,7 @@ pub(super) async fn guest(link: &Link, user: &User, host: &Weak<Link>) {
         }
     };
     tokio::select! {
-        () = follow::run(link) => {}
+        () = monitor::run(link) => {}
         // With no word to clients, which would list the tools again and so keep every link alive.
         () = idle => link.close(),
     }
