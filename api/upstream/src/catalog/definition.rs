@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use mcplane_crds::digest;
 use mcplane_mcp::headers::Mirrored;
 use mcplane_mcp::json::{self, Object};
 use serde::Deserialize;
 use serde_json::Value;
-
-use super::digest_of;
 
 const MAX_NAME_BYTES: usize = 512;
 
@@ -19,17 +18,17 @@ pub struct Definition {
     pub digest: String,
     pub read_only: bool,
     pub mirrored: Arc<Mirrored>,
-    /// Why its arguments cannot be put in headers as it asks.
-    pub header_flaw: Option<&'static str>,
+    /// Why its `x-mcp-header` annotations cannot be followed.
+    pub header_error: Option<&'static str>,
 }
 
 impl Definition {
     pub fn parse(listed: &str) -> Result<Self, &'static str> {
-        // With a repeated key, an admin could approve one reading and a model be given the other.
+        // With a repeated key, an admin could approve one value and a model be given the other.
         json::check(listed).map_err(|_| "its definition repeats a key or is nested too deeply")?;
         let listed = json::well_formed(listed);
         let mut fields = Object::parse(&listed).ok_or("its definition is not an object")?;
-        // Servers do send these two, and strict clients refuse the whole list for them.
+        // Servers do send nulls and schemas with no type, and strict clients refuse the whole list for either.
         fields.retain(|_, value| value != "null");
         fields.edit("inputSchema", |schema| {
             if schema.get("type").is_none() {
@@ -55,7 +54,7 @@ impl Definition {
             name: tool.name.into_owned(),
             digest: digest_of(&json),
             read_only: value["annotations"]["readOnlyHint"] == true,
-            header_flaw: mirrored.as_ref().err().copied(),
+            header_error: mirrored.as_ref().err().copied(),
             mirrored: Arc::new(mirrored.unwrap_or_default()),
             json: json.into(),
         })
@@ -66,7 +65,14 @@ impl Definition {
     }
 }
 
-/// Any of the drafts in use will do, since many servers name none and write an old one.
+/// The digest of a definition. It does not depend on the order of keys.
+pub fn digest_of(json: &str) -> String {
+    let mut value: Value = serde_json::from_str(json).unwrap_or_default();
+    value.sort_all_objects();
+    format!("sha256:{}", digest(&value))
+}
+
+/// Any of the drafts in use is accepted, since many servers name none and write an old one.
 fn is_schema(schema: &Value) -> bool {
     jsonschema::draft7::meta::is_valid(schema)
         || jsonschema::draft4::meta::is_valid(schema)

@@ -1,12 +1,13 @@
-//! What a server offers: its tools as callers see them, after validation, pinning and naming.
+//! A server's tools as callers see them, after validation, pinning and naming.
 
 mod definition;
 mod names;
 mod pins;
+mod store;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use mcplane_crds::McpServer;
@@ -14,13 +15,14 @@ use mcplane_crds::server::WithheldTool;
 use mcplane_mcp::headers::Mirrored;
 use mcplane_mcp::json::{self, Object};
 
-pub use self::definition::Definition;
+pub use self::definition::{Definition, digest_of};
 pub use self::names::Naming;
-pub use self::pins::{PinError, PinKey, PinStore, Pins, Rule, digest_of};
+pub use self::pins::{Pins, Rule};
+pub use self::store::{CachedListing, PinError, PinKey, PinStore};
 
 pub const LOGIN_TOOL: &str = "log_in";
 
-/// What a server said when it was last asked, redacted.
+/// The tools and instructions that a server listed, redacted.
 #[derive(Default)]
 pub struct ListedTools {
     pub tools: Vec<Definition>,
@@ -33,7 +35,7 @@ pub struct Tool {
     pub shown: Definition,
     /// Whether the tool is exempt from write review.
     pub read_only: bool,
-    /// The arguments that the server, as it is now, wants in headers too.
+    /// The arguments that the live definition wants in headers too.
     pub mirrored: Arc<Mirrored>,
     names: [String; 3],
 }
@@ -59,7 +61,7 @@ impl Tool {
 pub struct ToolCatalog {
     pub tools: Vec<Arc<Tool>>,
     pub instructions: Option<String>,
-    /// What the server says now, and what was recorded. They differ until an admin accepts the change.
+    /// What the server lists now, and what was recorded. They differ until an admin accepts the change.
     pub live: Pins,
     pub pinned: Pins,
     pub changed: Vec<String>,
@@ -73,33 +75,31 @@ pub struct ToolCatalog {
 }
 
 impl ToolCatalog {
-    /// `pinned` is what the store holds for this server, or the survey's own pins if it follows changes.
-    pub fn new(server: &McpServer, survey: ListedTools, pinned: Pins) -> Self {
+    /// `pinned` is what the store holds for this server, or the pins of `listed` if it follows changes.
+    pub fn new(server: &McpServer, listed: ListedTools, pinned: Pins) -> Self {
         let rule = Rule::of(&server.spec);
-        let live = Pins::of(&survey);
+        let live = Pins::of(&listed);
         let (instructions, instructions_changed) = rule.instructions(&live, &pinned);
-        let mut offer = Self { instructions, instructions_changed, live, withheld: survey.withheld, ..Self::default() };
-        for definition in survey.tools {
-            let Some(approved) = rule.approved_digest(&definition.name, &pinned) else {
-                offer.new.push(definition.name);
-                continue;
-            };
-            let shown = if approved == definition.digest {
-                Some(definition.clone())
-            } else {
-                offer.changed.push(definition.name.clone());
-                let recorded = pinned.tools.get(&definition.name).and_then(|json| Definition::parse(json).ok());
-                recorded.filter(|recorded| recorded.digest == approved)
-            };
-            if let Some(shown) = shown {
-                offer.add(server, shown, definition);
+        let withheld = listed.withheld;
+        let mut catalog = Self { instructions, instructions_changed, live, withheld, ..Self::default() };
+        for live in listed.tools {
+            match rule.approved_digest(&live.name, &pinned) {
+                None => catalog.new.push(live.name),
+                Some(approved) if approved == live.digest => catalog.add(server, live.clone(), live),
+                Some(approved) => {
+                    catalog.changed.push(live.name.clone());
+                    let recorded = pinned.tools.get(&live.name).and_then(|json| Definition::parse(json).ok());
+                    if let Some(recorded) = recorded.filter(|recorded| recorded.digest == approved) {
+                        catalog.add(server, recorded, live);
+                    }
+                }
             }
         }
-        Self { pinned, ..offer }
+        Self { pinned, ..catalog }
     }
 
-    /// Without a tool to call, a model would never be given the link to log in at.
-    pub fn stand_in(server: &McpServer) -> Self {
+    /// A catalog with only [`LOGIN_TOOL`]. Without a tool to call, a model would never be given the login link.
+    pub(crate) fn placeholder(server: &McpServer) -> Self {
         let description = format!(
             "The tools of the MCP server \"{}\" are listed once the user has logged in to it. This gives the link to show them.",
             server.name()
@@ -111,9 +111,9 @@ impl ToolCatalog {
             "annotations": {"readOnlyHint": true},
         });
         let definition = Definition::parse(&tool.to_string()).expect("the definition is valid");
-        let mut offer = Self { is_stand_in: true, ..Self::default() };
-        offer.add(server, definition.clone(), definition);
-        offer
+        let mut catalog = Self { is_stand_in: true, ..Self::default() };
+        catalog.add(server, definition.clone(), definition);
+        catalog
     }
 
     pub fn has_unreviewed(&self) -> bool {
@@ -123,10 +123,11 @@ impl ToolCatalog {
     fn add(&mut self, server: &McpServer, shown: Definition, live: Definition) {
         let names = Naming::ALL.map(|naming| naming.expose(server.name(), &shown.name));
         if names.iter().zip(&self.by_name).any(|(name, taken)| taken.contains_key(name)) {
-            return self.withheld.push(WithheldTool { name: shown.name, reason: "another tool has its name".into() });
+            self.withheld.push(WithheldTool { name: shown.name, reason: "another tool has its name".into() });
+            return;
         }
-        let chosen = server.spec.tool_overrides.iter().find(|chosen| chosen.name == shown.name);
-        let read_only = chosen.map_or(shown.read_only && live.read_only, |chosen| chosen.read_only);
+        let manual = server.spec.tool_overrides.iter().find(|manual| manual.name == shown.name);
+        let read_only = manual.map_or(shown.read_only && live.read_only, |manual| manual.read_only);
         let tool = Arc::new(Tool { shown, read_only, mirrored: live.mirrored, names });
         for (name, table) in tool.names.iter().zip(&mut self.by_name) {
             table.insert(name.clone(), tool.clone());
@@ -147,27 +148,27 @@ impl ToolCatalog {
 }
 
 impl ListedTools {
-    /// For a server that expects arguments in headers too, as no legacy one does.
+    /// Withholds the tools whose arguments cannot be put in headers. Only a modern server expects those headers.
     pub fn require_headers(&mut self) {
-        for tool in self.tools.extract_if(.., |tool| tool.header_flaw.is_some()) {
-            self.withheld.push(WithheldTool { name: tool.name, reason: tool.header_flaw.unwrap_or_default().into() });
+        for tool in self.tools.extract_if(.., |tool| tool.header_error.is_some()) {
+            self.withheld.push(WithheldTool { name: tool.name, reason: tool.header_error.unwrap_or_default().into() });
         }
     }
 
-    /// Sorts the usable definitions from the rest, so that one bad tool cannot make a client refuse the whole list.
-    pub fn new(listed: &[String], instructions: Option<String>) -> Self {
-        let mut survey = Self { instructions, ..Self::default() };
-        let mut seen = std::collections::HashSet::new();
-        for json in listed {
+    /// Withholds invalid definitions, so that one bad tool cannot make a client refuse the whole list.
+    pub fn new(definitions: &[String], instructions: Option<String>) -> Self {
+        let mut listed = Self { instructions, ..Self::default() };
+        let mut seen = HashSet::new();
+        for json in definitions {
             match Definition::parse(json) {
                 Ok(definition) if !seen.insert(definition.name.clone()) => {}
-                Ok(definition) => survey.tools.push(definition),
+                Ok(definition) => listed.tools.push(definition),
                 Err(reason) => {
                     let name = Object::of(Some(json)).text("name").unwrap_or_default().into_owned();
-                    survey.withheld.push(WithheldTool { name, reason: reason.into() });
+                    listed.withheld.push(WithheldTool { name, reason: reason.into() });
                 }
             }
         }
-        survey
+        listed
     }
 }

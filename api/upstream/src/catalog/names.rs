@@ -37,7 +37,7 @@ impl Naming {
         exposed
     }
 
-    /// The server in whose table an exposed name is to be looked up. Server names have no underscore and are never cut.
+    /// The server that an exposed name belongs to. Server names have no underscore and are never cut.
     pub fn server_of(self, exposed: &str) -> Option<&str> {
         let (prefix, _) = self.prefix_and_limit()?;
         exposed.strip_prefix(prefix)?.split_once("__").map(|(server, _)| server)

@@ -1,75 +1,57 @@
-//! What a server that may sleep last listed. It is stored, so that no gateway has to wake the server to list it.
+//! Saves what a server with an idle timeout lists, and lists from that while it sleeps.
 
 use std::sync::Arc;
 
 use futures::future::join_all;
-use mcplane_crds::server::WithheldTool;
 use mcplane_mcp::Version;
 use mcplane_mcp::client::Hello;
-use serde::{Deserialize, Serialize};
 
 use super::link::Phase;
 use super::{Link, Listing, Session, monitor};
-use crate::catalog::ListedTools;
-use mcplane_plan::Health;
+use crate::catalog::{CachedListing, ListedTools};
 
-/// All of it is redacted.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct CachedListing {
-    version: String,
-    hello: String,
-    tools: Vec<String>,
-    withheld: Vec<WithheldTool>,
-    /// In the order of [`Listing::ALL`].
-    lists: Vec<Arc<[String]>>,
-}
-
-impl CachedListing {
-    pub(super) fn of(link: &Link, hello: &Hello, survey: &ListedTools) -> Self {
-        Self {
-            version: hello.version.to_string(),
-            hello: link.redactor().json(hello.result.to_string()),
-            tools: survey.tools.iter().map(|tool| tool.json.to_string()).collect(),
-            withheld: survey.withheld.clone(),
-            lists: Vec::new(),
-        }
-    }
-
-    pub(super) fn list(&self, listing: Listing) -> Option<Arc<[String]>> {
-        self.lists.get(listing as usize).cloned()
-    }
-
-    /// Adds the prompts and resources, and stores it all.
-    pub(super) async fn keep(mut self, link: &Link, session: &Arc<Session>) {
-        // A slow list must not cost the tools their place, should the server fall asleep first.
-        link.memory.lock().get_or_insert_with(|| self.clone());
-        let lists = join_all(Listing::ALL.map(|listing| session.list(listing, link.redaction(), None))).await;
-        self.lists = lists.into_iter().map(Result::unwrap_or_default).collect();
-        if link.memory.lock().as_ref() == Some(&self) {
-            return;
-        }
-        if let Err(error) = link.shared.pins.remember(&link.planned, &self).await {
-            tracing::warn!(server = link.server().name(), error, "cannot store the listing");
-        }
-        *link.memory.lock() = Some(self);
+pub(super) fn with_tools(link: &Link, hello: &Hello, listed: &ListedTools) -> CachedListing {
+    CachedListing {
+        version: hello.version.to_string(),
+        hello: link.redactor().json(hello.result.to_string()),
+        tools: listed.tools.iter().map(|tool| tool.json.to_string()).collect(),
+        withheld: listed.withheld.clone(),
+        lists: Vec::new(),
     }
 }
 
-/// Offers what the server last listed, under the pins as they are now. Does nothing if that cannot be known.
-pub(super) async fn recall(link: &Link) {
-    // A call that is waiting for the server is about to see it for itself.
-    if link.catalog().is_some() && link.is_held() {
+/// Adds the prompts and resources, and stores the whole listing.
+pub(super) async fn save(link: &Link, session: &Arc<Session>, mut cached: CachedListing) {
+    // The tools are cached at once, since the server may go to sleep before a slow list is read.
+    link.cached_listing.lock().get_or_insert_with(|| cached.clone());
+    let lists = join_all(Listing::ALL.map(|listing| session.list(listing, link.secrets.clone(), None))).await;
+    cached.lists = lists.into_iter().map(Result::unwrap_or_default).collect();
+    if link.cached_listing.lock().as_ref() == Some(&cached) {
         return;
     }
-    let known = link.memory.lock().clone();
-    let stored = async { link.shared.pins.recall(&link.planned).await.ok().flatten() };
-    let Some(memory) = (if known.is_some() { known } else { stored.await }) else { return };
-    let Some(version) = Version::parse(&memory.version) else { return };
-    let hello = Hello { version, result: memory.hello.as_str().into() };
-    let survey =
-        ListedTools { withheld: memory.withheld.clone(), ..ListedTools::new(&memory.tools, hello.instructions()) };
-    if let Ok(offer) = monitor::offer(link, survey).await {
-        *link.memory.lock() = Some(memory);
-        monitor::publish(link, Health::sleeping(), Phase::Trying, (offer, hello), false);
+    if let Err(error) = link.context.store.remember(&link.planned, &cached).await {
+        tracing::warn!(server = link.server().name(), error, "cannot store the listing");
+    }
+    *link.cached_listing.lock() = Some(cached);
+}
+
+/// Publishes what the server last listed, under the current pins. Does nothing if either cannot be read.
+pub(super) async fn restore(link: &Link) {
+    // A waiting call is about to wake the server, which is then listed anyway.
+    if link.catalog().is_some() && link.usage.is_in_use() {
+        return;
+    }
+    let mut cached = link.cached_listing.lock().clone();
+    if cached.is_none() {
+        cached = link.context.store.recall(&link.planned).await.unwrap_or_default();
+    }
+    let Some(cached) = cached else { return };
+    let Some(version) = Version::parse(&cached.version) else { return };
+    let hello = Hello { version, result: cached.hello.as_str().into() };
+    let mut listed = ListedTools::new(&cached.tools, hello.instructions());
+    listed.withheld = cached.withheld.clone();
+    if let Ok(catalog) = monitor::apply_pins(link, listed).await {
+        *link.cached_listing.lock() = Some(cached);
+        link.publish_catalog(Phase::Connecting, catalog, &hello, false);
     }
 }

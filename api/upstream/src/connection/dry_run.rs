@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use mcplane_crds::server::Reason;
-use mcplane_mcp::client::Client;
-use mcplane_mcp::supervisor::{State, Supervisor};
-use mcplane_mcp::transport::{Endpoint, Remote};
+use mcplane_mcp::supervisor::State;
 use mcplane_mcp::{Failure, Version};
+use mcplane_plan::Health;
+use mcplane_plan::plan::Planned;
 
+use super::backend::Auth;
 use super::bearer::{Bearer, header_for};
 use super::secrets::Secrets;
 use super::{Connections, Session};
 use crate::catalog::ListedTools;
-use mcplane_plan::Health;
-use mcplane_plan::plan::{Planned, Target};
 
 pub struct DryRun {
     pub health: Health,
@@ -29,66 +29,52 @@ impl From<Health> for DryRun {
 }
 
 impl Connections {
-    /// Returns nothing for a stdio spec where this process may not run one. A login that it takes is `subject`'s.
+    /// Returns `None` for a stdio spec where this process may not run one. A per-user server gets `subject`'s login.
     pub async fn dry_run(&self, planned: &Arc<Planned>, subject: &str) -> Option<DryRun> {
-        let endpoint = match &planned.target {
-            Err(obstacle) => return Some(obstacle.clone().into()),
-            Ok(Target::Stdio(_)) => {
-                let (supervisor, log) = self.shared.workloads.rehearse(planned)?;
-                let dry_run = self.attend(planned, supervisor, None).await;
-                return Some(DryRun { log: log.tail(), ..dry_run });
-            }
-            Ok(Target::Remote(endpoint)) => (**endpoint).clone(),
-        };
+        if let Err(health) = &planned.target {
+            return Some(health.clone().into());
+        }
         let spec = &planned.server.spec;
         if spec.oauth().is_none() && spec.user_key().is_none() {
-            return Some(self.dial(planned, endpoint, None).await);
+            return self.probe(planned, Auth::default()).await;
         }
         let subject = if spec.is_personal() { subject } else { "" };
-        let bearer = Bearer::new(planned.clone(), subject, self.shared.tokens.clone(), None);
-        let with_token = Endpoint { credential: Some(bearer.clone()), ..endpoint.clone() };
-        let dry_run = self.dial(planned, with_token, Some(bearer)).await;
-        if dry_run.health.reason != Reason::LoginRequired {
-            return Some(dry_run);
+        let bearer = Some(Bearer::new(planned, subject, &self.context, None).into());
+        let with_token = self.probe(planned, Auth { bearer, ..Auth::default() }).await?;
+        if with_token.health.reason != Reason::LoginRequired {
+            return Some(with_token);
         }
-        // With no login, it can still be seen whether a server is there.
-        let anonymous = self.dial(planned, endpoint, None).await;
-        let is_there =
-            matches!(anonymous.health.reason, Reason::Connected | Reason::LoginRequired | Reason::Unauthorized);
-        Some(if is_there { dry_run } else { anonymous })
+        // A request with no token still shows whether the server can be reached.
+        let anonymous = self.probe(planned, Auth::default()).await?;
+        match anonymous.health.reason {
+            Reason::Connected | Reason::LoginRequired | Reason::Unauthorized => Some(with_token),
+            _ => Some(anonymous),
+        }
     }
 
-    /// How the server takes a user's key. Nothing, if the key cannot be put in a header.
+    /// How the server responds to a user's key. Returns `None` if the key cannot be put in a header.
     pub async fn try_key(&self, planned: &Arc<Planned>, key: &str) -> Option<Health> {
-        let (mut endpoint, (name, value)) = (planned.endpoint()?.clone(), header_for(&planned.server.spec, key)?);
-        endpoint.headers.insert(name, value);
-        Some(self.dial(planned, endpoint, None).await.health)
+        let headers = HeaderMap::from_iter([header_for(&planned.server.spec, key)?]);
+        Some(self.probe(planned, Auth { bearer: None, headers }).await?.health)
     }
 
-    async fn dial(&self, planned: &Arc<Planned>, endpoint: Endpoint, bearer: Option<Arc<Bearer>>) -> DryRun {
-        let remote = Remote { endpoint, pool: self.shared.pool.clone() };
-        self.attend(planned, Supervisor::start(remote, planned.settings(), None), bearer).await
-    }
-
-    async fn attend(&self, planned: &Arc<Planned>, supervisor: Supervisor, bearer: Option<Arc<Bearer>>) -> DryRun {
-        let secrets = Secrets::new(planned.clone(), self.shared.own_secrets.clone(), bearer);
+    async fn probe(&self, planned: &Arc<Planned>, auth: Auth) -> Option<DryRun> {
+        let secrets = Secrets::new(planned.clone(), self.context.own_secrets.clone(), auth.bearer.clone());
+        let (supervisor, log) = self.context.connect_once(planned, auth)?;
         let mut state = supervisor.handle.state.clone();
         let outcome = state.wait_for(|state| !matches!(state, State::Starting(None))).await.map(|state| state.clone());
         let dry_run = match outcome.unwrap_or(State::Down(Failure::NotConnected)) {
-            State::Running(client) => examine(planned, client, &secrets).await.unwrap_or_else(DryRun::from),
+            State::Running(client) => {
+                let version = Some(client.hello.version);
+                let listed = Session::new(client).list_tools(planned, &secrets).await;
+                listed.map_or_else(DryRun::from, |listed| DryRun { version, listed, ..Health::connected().into() })
+            }
             State::Down(failure) | State::Starting(Some(failure)) => {
                 Health::of_failure(failure, &planned.server).into()
             }
             State::Starting(None) => Health::starting(&planned.server).into(),
         };
         supervisor.stop().await;
-        dry_run
+        Some(DryRun { log: log.map(|log| log.tail()).unwrap_or_default(), ..dry_run })
     }
-}
-
-async fn examine(planned: &Planned, client: Arc<Client>, secrets: &Secrets) -> Result<DryRun, Health> {
-    let version = Some(client.hello.version);
-    let listed = Session::new(client).survey(planned, &|| secrets.redactor()).await?;
-    let health = Health::connected();
-    Ok(DryRun { version, listed, ..health.into() })
 }

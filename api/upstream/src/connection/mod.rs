@@ -1,5 +1,6 @@
 //! The connection loop: keeps one [`Link`] per server, and publishes them as a [`Snapshot`].
 
+mod backend;
 mod bearer;
 mod cached_listing;
 mod dry_run;
@@ -21,20 +22,20 @@ use mcplane_crds::{McpServer, McpServerStatus};
 use mcplane_mcp::Failure;
 use mcplane_mcp::client::List;
 use mcplane_mcp::transport::Pool;
-use parking_lot::Mutex;
-use tokio::sync::broadcast;
-
-pub use self::bearer::{Token, Tokens, User, Wanted};
-pub use self::cached_listing::CachedListing;
-pub use self::dry_run::DryRun;
-pub use self::link::{Link, Unavailable};
-pub use self::session::{Listing, Session};
-pub use self::sleep::Hold;
-use crate::catalog::PinStore;
 use mcplane_plan::desired::Key;
 use mcplane_plan::plan::{Plan, Planned, Planner};
 use mcplane_plan::workload::Workloads;
 use mcplane_plan::{Health, OwnSecrets};
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+pub use self::bearer::{Token, Tokens, User, Wanted};
+pub use self::dry_run::DryRun;
+pub use self::link::{Link, Unavailable};
+pub use self::session::{Listing, Session};
+pub use self::sleep::Hold;
+pub use crate::catalog::CachedListing;
+use crate::catalog::PinStore;
 
 /// Everything that a call needs to know, at one moment. It is replaced whole, never changed.
 #[derive(Default)]
@@ -46,27 +47,27 @@ pub struct Snapshot {
 
 #[derive(Clone)]
 pub enum Change {
-    /// The server's status has changed. Holds its `Ready` verdict.
+    /// The server's status has changed. Holds its new health.
     Status(Arc<McpServer>, Health),
-    /// What callers, or only this subject, would see in one of its lists has changed.
+    /// One of the server's lists has changed, for all callers or only for this subject.
     List(Arc<McpServer>, List, Option<String>),
 }
 
 /// What every link uses.
-struct Shared {
+struct Context {
     workloads: Arc<dyn Workloads>,
-    pins: Arc<dyn PinStore>,
+    store: Arc<dyn PinStore>,
     tokens: Arc<dyn Tokens>,
     own_secrets: OwnSecrets,
     pool: Arc<Pool>,
     changes: broadcast::Sender<Change>,
     /// Links start one after another, so that a thousand of them do not queue up ahead of a request.
-    turn: tokio::sync::Mutex<()>,
+    start_lock: tokio::sync::Mutex<()>,
 }
 
 pub struct Connections {
     pub planner: Arc<Planner>,
-    shared: Arc<Shared>,
+    context: Arc<Context>,
     snapshot: ArcSwap<Snapshot>,
     reconciling: Mutex<()>,
 }
@@ -75,20 +76,20 @@ impl Connections {
     pub fn new(
         planner: Arc<Planner>,
         workloads: Arc<dyn Workloads>,
-        pins: Arc<dyn PinStore>,
+        store: Arc<dyn PinStore>,
         tokens: Arc<dyn Tokens>,
         own_secrets: OwnSecrets,
     ) -> Self {
-        let shared = Shared {
+        let context = Context {
             workloads,
-            pins,
+            store,
             tokens,
             own_secrets,
             pool: Arc::default(),
             changes: broadcast::Sender::new(4096),
-            turn: Default::default(),
+            start_lock: Default::default(),
         };
-        Self { planner, shared: Arc::new(shared), snapshot: ArcSwap::default(), reconciling: Mutex::default() }
+        Self { planner, context: Arc::new(context), snapshot: ArcSwap::default(), reconciling: Mutex::default() }
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -96,25 +97,25 @@ impl Connections {
     }
 
     pub fn changes(&self) -> broadcast::Receiver<Change> {
-        self.shared.changes.subscribe()
+        self.context.changes.subscribe()
     }
 
-    /// Tells listeners that callers would see other tools of the server, though it lists the same.
+    /// Tells listeners that the tools that callers see have changed, although the server's own list has not.
     pub fn announce_tools(&self, server: &str) {
         if let Some(link) = self.snapshot().links.get(server) {
             link.announce_list(List::Tools);
         }
     }
 
-    /// Ends what was connected under a login that has been made, replaced or removed. An empty subject is everyone's.
+    /// Ends the connections that a new, replaced or removed login affects. The subject of a shared login is empty.
     pub fn login_changed(&self, server: &str, subject: &str) {
-        match self.snapshot().links.get(server) {
-            Some(link) if link.users().is_some() => {
-                link.dismiss(Some(subject));
-                link.announce(Change::List(link.planned.server.clone(), List::Tools, Some(subject.into())));
-            }
-            Some(_) => drop(self.relink(Some(server))),
-            None => {}
+        let Some(link) = self.snapshot().links.get(server).cloned() else { return };
+        if link.users().is_some() {
+            link.disconnect_users(Some(subject));
+            let change = Change::List(link.planned.server.clone(), List::Tools, Some(subject.into()));
+            let _ = self.context.changes.send(change);
+        } else {
+            self.update_links(Some(server));
         }
     }
 
@@ -127,24 +128,29 @@ impl Connections {
 
     /// Brings the snapshot up to date. It waits for nothing, so whoever has just written can call it and see the result.
     pub fn reconcile(&self) -> Arc<Snapshot> {
-        self.relink(None)
+        self.update_links(None)
     }
 
     /// `stale` names a server that gets a new link even if its plan is the same.
-    fn relink(&self, stale: Option<&str>) -> Arc<Snapshot> {
+    fn update_links(&self, stale: Option<&str>) -> Arc<Snapshot> {
         let _one_at_a_time = self.reconciling.lock();
-        let (plan, old) = (self.planner.current(), self.snapshot());
+        let plan = self.planner.current();
+        let old = self.snapshot();
         if Arc::ptr_eq(&plan, &old.plan) && stale.is_none() {
             return old;
         }
-        let is_known = old.plan.shares();
+        let is_unchanged = old.plan.shares();
         let links = plan.servers.iter().filter(|(_, planned)| planned.holds_name()).map(|(key, planned)| {
-            let (name, serves) = (&*key.name, |link: &&Arc<Link>| is_known(planned) || link.serves(planned));
-            let kept = old.links.get(name).filter(serves).filter(|_| stale != Some(name)).cloned();
-            (name.to_owned(), kept.unwrap_or_else(|| Link::new(planned.clone(), self.shared.clone())))
+            let link = match old.links.get(&*key.name) {
+                Some(link) if stale != Some(&key.name) && (is_unchanged(planned) || link.serves(planned)) => {
+                    link.clone()
+                }
+                _ => Link::new(planned, &self.context),
+            };
+            (key.name.to_string(), link)
         });
         let new = Arc::new(Snapshot { links: links.collect(), plan });
-        // Published first, so that whoever hears of a change finds it in the snapshot.
+        // It is stored first, so that a listener who is told of a change finds it in the snapshot.
         self.snapshot.store(new.clone());
         old.absent_from(&new).for_each(|link| link.retire());
         new.absent_from(&old).for_each(Link::start);
@@ -159,29 +165,25 @@ impl Connections {
     /// The status of a server as this process sees it. Transition times carry over from the server's stored status.
     pub fn status(&self, snapshot: &Snapshot, planned: &Planned) -> McpServerStatus {
         let link = snapshot.links.get(planned.server.name()).filter(|link| link.planned.key() == planned.key());
-        status::of(planned, link.map(Arc::as_ref), self.shared.workloads.condition(&planned.server))
+        status::of(planned, link.map(Arc::as_ref), self.context.workloads.condition(&planned.server))
     }
 
     /// How the server is doing, as its `Ready` condition would say.
     pub fn health(&self, snapshot: &Snapshot, link: &Link) -> Health {
-        let (seen, server) = (link.health(), &snapshot.planned(link).unwrap_or(&link.planned).server);
-        let workload = self.shared.workloads.condition(server);
-        workload.and_then(|workload| status::cause(&seen, server, &workload)).unwrap_or(seen)
+        let server = &snapshot.planned(link).unwrap_or(&link.planned).server;
+        status::with_workload_cause(link.health(), server, self.context.workloads.condition(server).as_ref())
     }
 
     pub async fn logs(&self, link: &Link) -> Result<Vec<String>, Failure> {
-        if link.planned.target.is_err() || link.server().spec.stdio.is_none() {
-            return Ok(Vec::new());
-        }
-        // A sidecar knows only the values that its own child was given.
+        let lines = self.context.logs(&link.planned).await?;
+        // A sidecar redacts only the values that its own child was given.
         let redactor = link.redactor();
-        let lines = self.shared.workloads.logs(&link.planned).await?;
         Ok(lines.iter().map(|line| redactor.text(line).into_owned()).collect())
     }
 }
 
 impl Snapshot {
-    /// The newest plan for a linked server. The link's own may be older in what does not concern a connection.
+    /// The newest plan for a linked server. The link's own may be outdated in fields that do not affect a connection.
     pub fn planned(&self, link: &Link) -> Option<&Arc<Planned>> {
         self.plan.servers.get(&Key::of(&link.server().metadata))
     }

@@ -1,98 +1,91 @@
-//! The task behind a link: it follows a supervised connection, and keeps the server's offer current.
+//! The task behind a link: it watches a supervised connection, and keeps the server's catalog current.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use mcplane_crds::server::Reason;
-use mcplane_mcp::client::{Hello, List, Notice};
-use mcplane_mcp::supervisor::{State, Supervisor, delays};
-use mcplane_mcp::transport::Remote;
+use mcplane_mcp::client::{List, Notice};
+use mcplane_mcp::supervisor::{State, delays};
+use mcplane_plan::Health;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::backend::Auth;
 use super::link::Phase;
-use super::{CachedListing, Link, Session};
-use crate::catalog::{ListedTools, PinError, PinKey, Pins, Rule, ToolCatalog};
-use mcplane_plan::Health;
+use super::{Link, Session, cached_listing};
+use crate::catalog::{CachedListing, ListedTools, PinError, PinKey, Pins, Rule, ToolCatalog};
 
 /// How often tools are listed again, for servers that change without saying so.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
-/// Gathers a burst of change notifications into one listing.
-const REFRESH_GAP: Duration = Duration::from_millis(100);
+/// A burst of change notifications within this time causes one listing.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
 pub async fn run(link: &Link) {
     // A process can be stopped and started again between two plans that this link saw as equal.
     loop {
-        follow(link).await;
+        watch_supervisor(link).await;
     }
 }
 
 /// Returns when the supervisor has stopped.
-async fn follow(link: &Link) {
-    let (handle, _owned) = match link.endpoint() {
-        Some(endpoint) => {
-            let remote = Remote { endpoint, pool: link.shared.pool.clone() };
-            let supervisor = Supervisor::start(remote, link.planned.settings(), None);
-            (supervisor.handle.clone(), Some(supervisor))
-        }
-        None => link.shared.workloads.attach(&link.planned).await,
-    };
+async fn watch_supervisor(link: &Link) {
+    let auth = Auth { bearer: link.bearer.clone(), ..Auth::default() };
+    let (handle, _supervisor) = link.context.connect(&link.planned, auth).await;
     let mut state = link.handle.lock().insert(handle).state.clone();
+    let health_of = |failure| Health::of_failure(failure, link.server());
     let mut failures = 0;
     loop {
         let current = state.borrow_and_update().clone();
-        let verdict_of = |failure| Health::of_failure(failure, link.server());
         let work = async {
             match current {
                 State::Running(client) => serve(link, Arc::new(Session::new(client)), &mut failures).await,
-                State::Starting(None) => link.publish(Health::starting(link.server()), Phase::Trying, None),
+                State::Starting(None) => link.publish(Health::starting(link.server()), Phase::Connecting),
                 // The cause stays in the status while the next attempt runs.
-                State::Starting(Some(failure)) => link.publish(verdict_of(failure), Phase::Trying, None),
+                State::Starting(Some(failure)) => link.publish(health_of(failure), Phase::Connecting),
                 State::Down(failure) => {
                     failures += 1;
-                    link.publish(verdict_of(failure), Phase::Failed(failures), None);
+                    link.publish(health_of(failure), Phase::Failed(failures));
                 }
             }
             std::future::pending::<()>().await
         };
-        let changed = tokio::select! {
+        tokio::select! {
             biased;
-            () = work => continue,
-            changed = state.changed() => changed,
-        };
-        if changed.is_err() {
-            return;
+            () = work => {}
+            changed = state.changed() => if changed.is_err() { return },
         }
     }
 }
 
+/// Lists the tools, and again whenever they may have changed. Returns when the session has closed.
 async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
     let mut notices = session.client.notices();
-    let (mut backoff, mut is_ready) = (delays(), false);
+    let mut backoff = delays();
+    let mut is_ready = false;
     loop {
-        let pause = match survey(link, &session).await {
-            Ok((offer, memory)) => {
-                let (phase, hello) = (Phase::Ready(session.clone()), session.client.hello.clone());
-                publish(link, Health::connected(), phase, (offer, hello), !is_ready);
-                link.report_to_host().await;
-                if let Some(memory) = memory {
-                    memory.keep(link, &session).await;
+        let pause = match read_catalog(link, &session).await {
+            Ok((catalog, cached)) => {
+                link.publish_catalog(Phase::Ready(session.clone()), catalog, &session.client.hello, !is_ready);
+                link.report_to_parent().await;
+                if let Some(cached) = cached {
+                    cached_listing::save(link, &session, cached).await;
                 }
-                (backoff, is_ready) = (delays(), true);
+                backoff = delays();
+                is_ready = true;
                 REFRESH_INTERVAL
             }
-            // The supervisor is about to say what happened.
+            // The supervisor is about to report the cause.
             Err(_) if !session.client.is_open() => return,
-            Err(verdict) => {
+            Err(health) => {
                 if !is_ready {
                     *failures += 1;
-                    link.publish(verdict, Phase::Failed(*failures), None);
+                    link.publish(health, Phase::Failed(*failures));
                 }
                 backoff.next().unwrap_or(REFRESH_INTERVAL)
             }
         };
         let due = Instant::now() + pause;
-        sleep(REFRESH_GAP).await;
+        sleep(DEBOUNCE).await;
         let mut is_stale = false;
         while !is_stale || !notices.is_empty() {
             let lists = tokio::select! {
@@ -109,7 +102,7 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
             for list in lists {
                 is_stale |= list == List::Tools || link.server().spec.idle().is_some();
                 if list != List::Tools && session.client.hello.offers(list.name()) {
-                    session.forget(list);
+                    session.invalidate(list);
                     link.announce_list(list);
                 }
             }
@@ -117,60 +110,38 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
     }
 }
 
-/// `is_fresh` says that the offer is the first over a new connection.
-pub(super) fn publish(
-    link: &Link,
-    verdict: Health,
-    phase: Phase,
-    (offer, hello): (ToolCatalog, Hello),
-    is_fresh: bool,
-) {
-    let known = link.catalog().filter(|known| !known.is_stand_in);
-    let is_same = |known: &Arc<ToolCatalog>| {
-        (&known.live, &known.pinned, &known.withheld) == (&offer.live, &offer.pinned, &offer.withheld)
-    };
-    if !is_fresh && known.as_ref().is_some_and(is_same) {
-        return;
-    }
-    let shown = |offer: &ToolCatalog| offer.tools.iter().map(|tool| tool.shown.digest.clone()).collect::<Vec<_>>();
-    let tools_changed = known.as_deref().map(shown) != Some(shown(&offer));
-    link.publish(verdict, phase, Some((Arc::new(offer), hello.clone())));
-    if is_fresh || known.is_none() {
-        link.announce_lists(&hello);
-    } else if tools_changed {
-        link.announce_list(List::Tools);
-    }
+/// Also returns the listing to cache, if the server may sleep.
+async fn read_catalog(link: &Link, session: &Session) -> Result<(ToolCatalog, Option<CachedListing>), Health> {
+    let listed = session.list_tools(&link.planned, &link.secrets).await?;
+    let may_sleep = link.server().spec.idle().is_some();
+    let cached = may_sleep.then(|| cached_listing::with_tools(link, &session.client.hello, &listed));
+    Ok((apply_pins(link, listed).await?, cached))
 }
 
-async fn survey(link: &Link, session: &Session) -> Result<(ToolCatalog, Option<CachedListing>), Health> {
-    let survey = session.survey(&link.planned, &|| link.redactor()).await?;
-    let memory = link.server().spec.idle().map(|_| CachedListing::of(link, &session.client.hello, &survey));
-    Ok((offer(link, survey).await?, memory))
-}
-
-pub(super) async fn offer(link: &Link, survey: ListedTools) -> Result<ToolCatalog, Health> {
-    let pinned = pin(link, Pins::of(&survey)).await.map_err(|error| {
+pub(super) async fn apply_pins(link: &Link, listed: ListedTools) -> Result<ToolCatalog, Health> {
+    let pinned = update_pins(link, Pins::of(&listed)).await.map_err(|error| {
         tracing::error!(server = link.server().name(), error, "cannot read or record pins");
         Health::new(Reason::StoreUnavailable, "The tool definitions could not be checked. Check the database.")
     })?;
-    Ok(ToolCatalog::new(link.server(), survey, pinned))
+    Ok(ToolCatalog::new(link.server(), listed, pinned))
 }
 
-async fn pin(link: &Link, live: Pins) -> Result<Pins, PinError> {
-    let (server, pins) = (link.server(), &link.shared.pins);
-    let rule = Rule::of(&server.spec);
+async fn update_pins(link: &Link, live: Pins) -> Result<Pins, PinError> {
+    let rule = Rule::of(&link.server().spec);
     if rule == Rule::Follow {
         return Ok(live);
     }
-    let key = link.subject().map_or_else(|| PinKey::of(server), |subject| PinKey::personal(server, subject));
-    let recorded = pins.record_first(&key, &live).await?;
+    let store = &link.context.store;
+    let key = PinKey::new(link.server(), link.subject());
+    let recorded = store.record_first(&key, &live).await?;
     let mut updated = rule.update(&recorded, &live);
     if link.subject().is_some() && rule == Rule::Recorded && updated != live {
         // The server's own record holds what an admin last accepted for any user.
-        updated = updated.adopt(&live, &pins.record_first(&PinKey::of(server), &Pins::default()).await?);
+        let accepted = store.record_first(&PinKey::new(link.server(), None), &Pins::default()).await?;
+        updated.add_accepted(&live, &accepted);
     }
     if updated != recorded {
-        pins.replace(&key, &updated).await?;
+        store.replace(&key, &updated).await?;
     }
     Ok(updated)
 }

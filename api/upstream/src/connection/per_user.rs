@@ -1,81 +1,86 @@
 //! A server to which each user has a connection of their own, with its own session, lists and pins.
 //!
-//! The server's link in the snapshot connects to nothing. It holds the users' links, which last while they are used.
+//! The server's link in the snapshot connects to nothing. It is the parent of the users' links, which end when idle.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use mcplane_plan::Health;
 use parking_lot::Mutex;
 use secrecy::SecretString;
 use tokio::time::{sleep, timeout};
 
-use super::bearer::User;
+use super::bearer::{Bearer, User};
 use super::link::Phase;
-use super::token_suffixes::Tails;
-use super::{CachedListing, Change, Link, monitor};
-use crate::catalog::{PinError, PinKey, ToolCatalog};
-use mcplane_plan::Health;
+use super::token_suffixes::TokenSuffixes;
+use super::{Link, monitor};
+use crate::catalog::{CachedListing, PinError, PinKey, ToolCatalog};
 
-const IDLE_LIMIT: Duration = Duration::from_secs(600);
-/// How often a gateway looks whether another has had the first connection.
-const PROOF_INTERVAL: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How often a gateway checks whether a user has connected through another.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Users {
     links: Mutex<BTreeMap<User, Arc<Link>>>,
-    /// By subject, the offers that have changes for an admin to review. They outlast the connection.
+    /// By subject, the catalogs that have changes for an admin to review. They outlast the connection.
     unreviewed: Mutex<BTreeMap<String, Arc<ToolCatalog>>>,
-    pub tails: Arc<Tails>,
+    token_suffixes: Arc<TokenSuffixes>,
 }
 
-/// What a link is part of.
-pub(super) enum Party {
-    Everyone,
-    /// The server's own link, where users have theirs.
-    Host(Users),
-    Guest(User, Weak<Link>),
+pub(super) enum LinkKind {
+    /// One connection for all callers.
+    Shared,
+    Parent(Users),
+    /// One user's connection, and its parent.
+    User(User, Weak<Link>),
 }
 
 impl Link {
     pub(super) fn users(&self) -> Option<&Users> {
-        if let Party::Host(users) = &self.party { Some(users) } else { None }
+        if let LinkKind::Parent(users) = &self.kind { Some(users) } else { None }
     }
 
-    /// Whose connection this is, unless it is everyone's.
+    /// Whose connection this is, if it is one user's.
     pub fn subject(&self) -> Option<&str> {
-        if let Party::Guest(user, _) = &self.party { Some(&user.subject) } else { None }
+        if let LinkKind::User(user, _) = &self.kind { Some(&user.subject) } else { None }
     }
 
     /// The user's own link to this server, which starts connecting if it is new. `assertion` is a token to exchange.
     pub fn for_user(self: &Arc<Self>, user: User, assertion: Option<&SecretString>) -> Arc<Self> {
-        let Some(users) = self.users().filter(|_| self.planned.target.is_ok()) else { return self.clone() };
-        let assert = |link: &Link| link.bearer.as_ref().zip(assertion).is_some_and(|(own, token)| own.assert(token));
+        let (Some(users), Ok(_)) = (self.users(), &self.planned.target) else { return self.clone() };
         let mut links = users.links.lock();
-        // What failed with an expired token need not wait out its pause once there is a new one.
-        if let Some(link) = links.get(&user).filter(|link| !(assert(link) && link.has_failed())) {
-            drop(link.hold());
-            return link.clone();
+        if let Some(link) = links.get(&user) {
+            let is_new_token = link.bearer.as_ref().is_some_and(|bearer| bearer.set_assertion(assertion));
+            // A failed link is replaced when there is a new token, so that the user does not wait for its backoff.
+            if !is_new_token || !link.has_failed() {
+                link.usage.mark_used();
+                return link.clone();
+            }
         }
-        let link = self.guest(user.clone());
-        assert(&link);
-        drop(link.hold());
-        links.insert(user, link.clone()).into_iter().for_each(|replaced| replaced.close());
+        let bearer = Bearer::new(&self.planned, &user.subject, &self.context, Some(users.token_suffixes.clone()));
+        bearer.set_assertion(assertion);
+        let kind = LinkKind::User(user.clone(), Arc::downgrade(self));
+        let link = Self::build(&self.planned, &self.context, kind, Some(bearer.into()), self.retired.child_token());
+        link.usage.mark_used();
+        if let Some(replaced) = links.insert(user, link.clone()) {
+            replaced.close();
+        }
         link.start();
         link
     }
 
-    /// The links that users have now.
-    pub(super) fn guests(&self) -> Vec<Arc<Link>> {
+    pub(super) fn user_links(&self) -> Vec<Arc<Link>> {
         self.users().map(|users| users.links.lock().values().cloned().collect()).unwrap_or_default()
     }
 
     /// Ends the connections of one subject, or of all.
-    pub(super) fn dismiss(&self, subject: Option<&str>) {
+    pub(super) fn disconnect_users(&self, subject: Option<&str>) {
         let Some(users) = self.users() else { return };
-        let is_meant = |user: &User, _: &mut Arc<Link>| subject.is_none_or(|subject| subject == user.subject);
-        let dismissed: Vec<_> = users.links.lock().extract_if(.., is_meant).collect();
-        dismissed.iter().for_each(|(_, link)| link.retire());
+        let matches = |user: &User, _: &mut Arc<Link>| subject.is_none_or(|subject| subject == user.subject);
+        let removed: Vec<_> = users.links.lock().extract_if(.., matches).collect();
+        removed.iter().for_each(|(_, link)| link.retire());
     }
 
     /// One user's changed definitions, if any user has some.
@@ -83,68 +88,70 @@ impl Link {
         self.users()?.unreviewed.lock().values().next().cloned()
     }
 
-    /// Approves the definitions for the users who were offered just these.
-    pub(super) async fn accept_for_users(&self, offer: &ToolCatalog) -> Result<(), PinError> {
+    /// Approves the definitions for the users to whom the server lists exactly these.
+    pub(super) async fn accept_for_users(&self, catalog: &ToolCatalog) -> Result<(), PinError> {
         let Some(users) = self.users() else { return Ok(()) };
         let pending = users.unreviewed.lock().clone();
-        for (subject, _) in pending.iter().filter(|(_, theirs)| theirs.live == offer.live) {
-            self.shared.pins.replace(&PinKey::personal(self.server(), subject), &offer.live).await?;
+        for (subject, _) in pending.iter().filter(|(_, theirs)| theirs.live == catalog.live) {
+            self.context.store.replace(&PinKey::new(self.server(), Some(subject)), &catalog.live).await?;
             users.unreviewed.lock().remove(subject);
         }
-        self.announce(Change::Status(self.planned.server.clone(), self.health()));
+        self.announce_status(self.health());
         Ok(())
     }
 
-    /// Tells the server's own link what a user's connection has found.
-    pub(super) async fn report_to_host(&self) {
-        let Party::Guest(user, host) = &self.party else { return };
-        let Some((host, offer)) = host.upgrade().zip(self.catalog()) else { return };
-        let is_news = host.users().is_some_and(|users| match offer.has_unreviewed() {
-            true => users.unreviewed.lock().insert(user.subject.clone(), offer.clone()).is_none(),
-            false => users.unreviewed.lock().remove(&user.subject).is_some(),
-        });
-        if is_news {
-            host.announce(Change::Status(host.planned.server.clone(), host.health()));
+    /// Tells the parent that a user has connected, and whether their catalog needs review.
+    pub(super) async fn report_to_parent(&self) {
+        let LinkKind::User(user, parent) = &self.kind else { return };
+        let Some((parent, catalog)) = parent.upgrade().zip(self.catalog()) else { return };
+        let Some(users) = parent.users() else { return };
+        let has_changed = if catalog.has_unreviewed() {
+            users.unreviewed.lock().insert(user.subject.clone(), catalog).is_none()
+        } else {
+            users.unreviewed.lock().remove(&user.subject).is_some()
+        };
+        if has_changed {
+            parent.announce_status(parent.health());
         }
-        // Nothing of the user's listing is stored: only that there was one.
-        if !host.health().is_good() && self.shared.pins.remember(&self.planned, &CachedListing::default()).await.is_ok()
-        {
-            host.publish(Health::per_user(), Phase::Failed(0), None);
+        // An empty listing tells other gateways that a user has connected, and holds nothing of theirs.
+        let empty = CachedListing::default();
+        if !parent.health().is_good() && self.context.store.remember(&self.planned, &empty).await.is_ok() {
+            parent.publish(Health::per_user(), Phase::Failed(0));
         }
     }
 }
 
 /// The server is ready once any user has had a handshake with this revision of it, at any gateway.
-pub(super) async fn host(link: &Link) {
+pub(super) async fn run_parent(link: &Link) {
     while !link.health().is_good() {
-        let is_proven = link.shared.pins.recall(&link.planned).await.is_ok_and(|memory| memory.is_some());
+        let has_connected = matches!(link.context.store.recall(&link.planned).await, Ok(Some(_)));
         if !link.health().is_good() {
-            let verdict = if is_proven { Health::per_user() } else { Health::login_required(link.server()) };
-            link.publish(verdict, Phase::Failed(0), None);
+            let health = if has_connected { Health::per_user() } else { Health::login_required(link.server()) };
+            link.publish(health, Phase::Failed(0));
         }
-        let _ = timeout(PROOF_INTERVAL, link.refresh.notified()).await;
+        let _ = timeout(POLL_INTERVAL, link.refresh.notified()).await;
     }
 }
 
 /// Returns when the user has not needed the link for a while.
-pub(super) async fn guest(link: &Link, user: &User, host: &Weak<Link>) {
+pub(super) async fn run_user(link: &Link, user: &User, parent: &Weak<Link>) {
     let idle = async {
-        while let Some(host) = host.upgrade() {
-            // Under the lock, nobody can be handed the link between the check and its removal.
-            if let Some(mut links) = host.users().map(|users| users.links.lock())
-                && link.demand.has_rested(IDLE_LIMIT)
+        while let Some(parent) = parent.upgrade() {
+            // The lock keeps the link from being handed out between the check and its removal.
+            if let Some(mut links) = parent.users().map(|users| users.links.lock())
+                && link.usage.is_idle_for(IDLE_TIMEOUT)
                 && links.get(user).is_some_and(|listed| std::ptr::eq(&**listed, link))
             {
                 links.remove(user);
                 return;
             }
-            drop(host);
-            sleep(IDLE_LIMIT / 4).await;
+            drop(parent);
+            sleep(IDLE_TIMEOUT / 4).await;
         }
     };
     tokio::select! {
         () = monitor::run(link) => {}
-        // With no word to clients, which would list the tools again and so keep every link alive.
+        // Clients are not notified, since they would list the tools again and so keep every link alive.
         () = idle => link.close(),
     }
 }

@@ -7,19 +7,21 @@ use std::time::Duration;
 
 use mcplane_mcp::client::{Client, List};
 use mcplane_mcp::json::{self, Object};
-use mcplane_mcp::{Failure, MAX_LIST_BYTES, MAX_PAGES, Redactor};
+use mcplane_mcp::rpc::code::METHOD_NOT_FOUND;
+use mcplane_mcp::{Failure, MAX_LIST_BYTES, MAX_PAGES};
+use mcplane_plan::Health;
+use mcplane_plan::plan::Planned;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::secrets::Secrets;
 use crate::catalog::ListedTools;
-use mcplane_plan::Health;
-use mcplane_plan::plan::Planned;
 
 /// How long a list of prompts or resources is reused, for servers that change without saying so.
-const LISTING_LIFE: Duration = Duration::from_secs(5);
-/// How long a routine reading is waited for where there is an older one to fall back on, or others wait too.
-const REFRESH_PATIENCE: Duration = Duration::from_millis(500);
+const LISTING_TTL: Duration = Duration::from_secs(5);
+/// How long a caller waits for an expired list to be read again, if there is an older one or other servers to ask.
+const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A list that is read on demand.
@@ -52,32 +54,29 @@ impl Listing {
     }
 }
 
-/// Gives the redactor as it is now. A token can be renewed while a list is being read.
-pub(super) type Redaction<'a> = &'a (dyn Fn() -> Redactor + Sync);
-
-/// One reading of a list, which concurrent callers share.
-type Reading = Arc<OnceCell<(Instant, Result<Arc<[String]>, Failure>)>>;
-
 #[derive(Default)]
-struct Slot {
-    reading: Reading,
-    begun: Option<Instant>,
+struct ListCache {
+    /// One fetch of the list, which concurrent callers share, and when it ended.
+    fetch: Arc<OnceCell<(Instant, Items)>>,
+    started: Option<Instant>,
     /// The last list that the server gave, for when it is too busy to give another.
-    good: Option<Arc<[String]>>,
-    /// Whether the reading only repeats an earlier one, with no word of a change.
-    is_routine: bool,
+    fallback: Option<Arc<[String]>>,
+    /// Whether the last fetch has only expired, with no notification of a change.
+    is_refresh: bool,
 }
 
-impl Slot {
-    fn renew(&mut self, is_routine: bool) {
-        let good = self.reading.get().and_then(|(_, items)| items.clone().ok()).or(self.good.take());
-        *self = Self { good, is_routine, ..Self::default() };
+type Items = Result<Arc<[String]>, Failure>;
+
+impl ListCache {
+    fn reset(&mut self, is_refresh: bool) {
+        let fallback = self.fetch.get().and_then(|(_, items)| items.clone().ok()).or(self.fallback.take());
+        *self = Self { fallback, is_refresh, ..Self::default() };
     }
 }
 
 pub struct Session {
     pub client: Arc<Client>,
-    listings: Mutex<[Slot; 3]>,
+    listings: Mutex<[ListCache; 3]>,
     /// The most verbose log level that has been asked of a legacy server, as a rank.
     log_level: AtomicU8,
 }
@@ -87,61 +86,53 @@ impl Session {
         Self { client, listings: Mutex::default(), log_level: AtomicU8::new(u8::MAX) }
     }
 
-    pub(super) async fn survey(&self, planned: &Planned, redactor: Redaction<'_>) -> Result<ListedTools, Health> {
+    pub(super) async fn list_tools(&self, planned: &Planned, secrets: &Secrets) -> Result<ListedTools, Health> {
         let hello = &self.client.hello;
-        let listed = match self.read_all("tools/list", "tools", planned.settings().startup, redactor).await {
+        let tools = match self.read_all("tools/list", "tools", planned.settings().startup, secrets).await {
             Err(Failure::Rejected(_)) if !hello.offers("tools") => Vec::new(),
-            listed => listed.map_err(|failure| Health::of_failure(failure, &planned.server))?,
+            tools => tools.map_err(|failure| Health::of_failure(failure, &planned.server))?,
         };
-        let mut survey =
-            ListedTools::new(&listed, hello.instructions().map(|text| redactor().text(&text).into_owned()));
+        let instructions = hello.instructions().map(|text| secrets.redactor().text(&text).into_owned());
+        let mut listed = ListedTools::new(&tools, instructions);
         if hello.version.is_modern() {
-            survey.require_headers();
+            listed.require_headers();
         }
-        Ok(survey)
+        Ok(listed)
     }
 
-    pub(super) fn forget(&self, list: List) {
+    pub(super) fn invalidate(&self, list: List) {
         let mut listings = self.listings.lock();
         let affected = Listing::ALL.into_iter().filter(|listing| listing.list() == list);
-        affected.for_each(|listing| listings[listing as usize].renew(false));
+        affected.for_each(|listing| listings[listing as usize].reset(false));
     }
 
-    /// The redacted items of a list. The reading goes on if the caller stops waiting, so a slow list is there next time.
+    /// The redacted items of a list. The fetch goes on if the caller stops waiting, so a slow list is there next time.
     /// `limit` is for a caller who has other servers to ask too.
-    pub(super) async fn list(
-        self: &Arc<Self>,
-        listing: Listing,
-        redactor: impl Fn() -> Redactor + Send + Sync + 'static,
-        limit: Option<Duration>,
-    ) -> Result<Arc<[String]>, Failure> {
-        if !self.client.hello.offers(listing.list().name()) {
+    pub(super) async fn list(self: &Arc<Self>, kind: Listing, secrets: Arc<Secrets>, limit: Option<Duration>) -> Items {
+        if !self.client.hello.offers(kind.list().name()) {
             return Ok(Arc::default());
         }
-        let (reading, deadline, good) = {
-            let slot = &mut self.listings.lock()[listing as usize];
-            match slot.reading.get() {
-                Some((read, Ok(items))) if read.elapsed() <= LISTING_LIFE => return Ok(items.clone()),
-                Some(_) => slot.renew(true),
+        let (fetch, deadline, fallback) = {
+            let cache = &mut self.listings.lock()[kind as usize];
+            match cache.fetch.get() {
+                Some((ended, Ok(items))) if ended.elapsed() <= LISTING_TTL => return Ok(items.clone()),
+                Some(_) => cache.reset(true),
                 None => {}
             }
-            let is_brief = slot.is_routine && (slot.good.is_some() || limit.is_some());
-            let patience = if is_brief { REFRESH_PATIENCE } else { limit.unwrap_or(LISTING_TIMEOUT) };
-            (slot.reading.clone(), *slot.begun.get_or_insert_with(Instant::now) + patience, slot.good.clone())
+            let is_brief = cache.is_refresh && (cache.fallback.is_some() || limit.is_some());
+            let wait = if is_brief { REFRESH_TIMEOUT } else { limit.unwrap_or(LISTING_TIMEOUT) };
+            (cache.fetch.clone(), *cache.started.get_or_insert_with(Instant::now) + wait, cache.fallback.clone())
         };
         let session = self.clone();
-        let read = tokio::spawn(async move {
-            let read =
-                async || match session.read_all(listing.method(), listing.key(), LISTING_TIMEOUT, &redactor).await {
-                    Err(Failure::Rejected(mcplane_mcp::rpc::code::METHOD_NOT_FOUND)) => {
-                        (Instant::now(), Ok(Arc::default()))
-                    }
-                    items => (Instant::now(), items.map(Arc::from)),
-                };
-            reading.get_or_init(read).await.1.clone()
-        });
-        match timeout_at(deadline, read).await {
-            Ok(Ok(Err(Failure::Timeout))) | Err(_) => good.ok_or(Failure::Timeout),
+        let read = async move {
+            match session.read_all(kind.method(), kind.key(), LISTING_TIMEOUT, &secrets).await {
+                Err(Failure::Rejected(METHOD_NOT_FOUND)) => (Instant::now(), Ok(Arc::default())),
+                items => (Instant::now(), items.map(Arc::from)),
+            }
+        };
+        let task = tokio::spawn(async move { fetch.get_or_init(|| read).await.1.clone() });
+        match timeout_at(deadline, task).await {
+            Ok(Ok(Err(Failure::Timeout))) | Err(_) => fallback.ok_or(Failure::Timeout),
             Ok(items) => items.unwrap_or(Err(Failure::Interrupted)),
         }
     }
@@ -152,24 +143,28 @@ impl Session {
         if !hello.version.is_modern() && self.log_level.fetch_min(rank, Relaxed) > rank && hello.offers("logging") {
             let mut params = Object::default();
             params.set("level", json::quote(level));
-            let _ = self.client.ask("logging/setLevel", params, LISTING_LIFE).await;
+            let _ = self.client.ask("logging/setLevel", params, LISTING_TTL).await;
         }
     }
 
-    /// Follows the cursors here. A caller's cursor would be its data reaching a server without consent.
+    /// Reads every page. A caller's cursor is never forwarded, since it could carry data to a server without consent.
     async fn read_all(
         &self,
         method: &str,
         key: &str,
         limit: Duration,
-        redactor: Redaction<'_>,
+        secrets: &Secrets,
     ) -> Result<Vec<String>, Failure> {
         let read = async {
-            let (mut items, mut bytes, mut seen) = (Vec::new(), 0, HashSet::new());
+            let mut items = Vec::new();
+            let mut bytes = 0;
+            let mut seen = HashSet::new();
             let mut cursor: Option<String> = None;
             while seen.len() < MAX_PAGES && bytes <= MAX_LIST_BYTES {
                 let mut params = Object::default();
-                cursor.iter().for_each(|cursor| params.set("cursor", cursor.as_str()));
+                if let Some(cursor) = &cursor {
+                    params.set("cursor", cursor.as_str());
+                }
                 let page = match self.client.ask(method, params, limit).await {
                     // An empty cursor is legal, but some servers mean "no more" by it.
                     Err(Failure::Rejected(_)) if cursor.as_deref() == Some(r#""""#) => return Ok(items),
@@ -177,16 +172,17 @@ impl Session {
                 };
                 bytes += page.len();
                 let page = Object::parse(&page).ok_or(Failure::Malformed)?;
-                let redactor = redactor();
+                let redactor = secrets.redactor();
                 let listed: Vec<_> = page.items(key).map(|item| redactor.json(item.to_owned())).collect();
                 if cursor.is_some() && !listed.is_empty() && items.starts_with(&listed) {
                     return Ok(items);
                 }
                 items.extend(listed);
-                match page.get("nextCursor").filter(|next| *next != "null" && seen.insert((*next).to_owned())) {
-                    Some(next) => cursor = Some(next.to_owned()),
-                    None => return Ok(items),
+                let Some(next) = page.get("nextCursor").filter(|next| *next != "null") else { return Ok(items) };
+                if !seen.insert(next.to_owned()) {
+                    return Ok(items);
                 }
+                cursor = Some(next.to_owned());
             }
             Err(Failure::ListTooLong)
         };

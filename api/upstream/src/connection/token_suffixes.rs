@@ -1,48 +1,49 @@
-//! The ends of all the tokens that a server has been given, which is enough to spoil one that it shows to another user.
-
-use std::collections::VecDeque;
+//! The suffixes of every token that a server was given. Redacting one makes its token useless to another user.
 
 use mcplane_mcp::Redactor;
 use parking_lot::Mutex;
 
-const MAX_TAILS: usize = 4096;
-const TAIL_CHARS: usize = 48;
-/// A redactor for them all is slow to build, so this many new ones get a small one beside it.
+const MAX_SUFFIXES: usize = 4096;
+const SUFFIX_CHARS: usize = 48;
+/// A redactor for all of them is slow to build, so up to this many new ones get a small, separate one.
 const MAX_RECENT: usize = 128;
 
 #[derive(Default)]
-pub(super) struct Tails(Mutex<Known>);
+pub(super) struct TokenSuffixes(Mutex<State>);
 
 #[derive(Default)]
-struct Known {
-    /// The latest to be used comes first.
-    all: VecDeque<String>,
-    /// Those that `earlier` may not know.
+struct State {
+    /// The most recently used comes first.
+    all: Vec<String>,
+    /// Those that `earlier` may lack.
     recent: Vec<String>,
     earlier: Option<Redactor>,
-    whole: Option<Redactor>,
+    combined: Option<Redactor>,
 }
 
-impl Tails {
+impl TokenSuffixes {
     pub fn add(&self, token: &str) {
-        let start = token.char_indices().rev().take(TAIL_CHARS).last().map_or(0, |(start, _)| start);
-        let (tail, known) = (&token[start..], &mut *self.0.lock());
-        let was_known = known.all.iter().position(|other| other == tail).and_then(|at| known.all.remove(at)).is_some();
-        known.all.truncate(MAX_TAILS - 1);
-        known.all.push_front(tail.into());
-        if !was_known {
-            known.recent.push(tail.into());
-            known.whole = None;
+        let start = token.char_indices().rev().take(SUFFIX_CHARS).last().map_or(0, |(start, _)| start);
+        let suffix = &token[start..];
+        let State { all, recent, earlier, combined } = &mut *self.0.lock();
+        if let Some(index) = all.iter().position(|other| other == suffix) {
+            all[..=index].rotate_right(1);
+            return;
         }
-        if known.recent.len() > MAX_RECENT || known.all.len() <= MAX_RECENT && !was_known {
-            (known.recent, known.earlier) = Default::default();
+        all.truncate(MAX_SUFFIXES - 1);
+        all.insert(0, suffix.into());
+        recent.push(suffix.into());
+        *combined = None;
+        if recent.len() > MAX_RECENT || all.len() <= MAX_RECENT {
+            recent.clear();
+            *earlier = None;
         }
     }
 
     pub fn redactor(&self) -> Redactor {
-        let Known { all, recent, earlier, whole } = &mut *self.0.lock();
+        let State { all, recent, earlier, combined } = &mut *self.0.lock();
         let build = || earlier.get_or_insert_with(|| Redactor::new(&*all)).and(&Redactor::new(&*recent));
-        whole.get_or_insert_with(build).clone()
+        combined.get_or_insert_with(build).clone()
     }
 }
 
@@ -51,13 +52,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_token_is_spoiled_from_the_moment_that_it_is_added() {
-        let (tails, token) = (Tails::default(), |number| format!("token-{number:04}"));
+    fn every_token_is_redacted_from_the_moment_that_it_is_added() {
+        let suffixes = TokenSuffixes::default();
+        let token = |number| format!("token-{number:04}");
         for newest in 0..2 * MAX_RECENT + 10 {
-            tails.add(&token(newest));
-            tails.add(&token(0));
+            suffixes.add(&token(newest));
+            suffixes.add(&token(0));
             let text: String = (0..=newest + 1).map(|number| token(number) + " ").collect();
-            let left = tails.redactor().text(&text).replace(mcplane_mcp::REDACTED, "");
+            let left = suffixes.redactor().text(&text).replace(mcplane_mcp::REDACTED, "");
             assert_eq!(left.trim(), token(newest + 1));
         }
     }
