@@ -1,4 +1,4 @@
-//! From what a provider says to who is calling.
+//! A token's claims, and the caller that they identify.
 
 use mcplane_crds::instance::IdentityProvider;
 use mcplane_crds::{McpInstanceSpec, digest};
@@ -9,8 +9,8 @@ use crate::identity::{FIRST_SUBJECT, Verified};
 use crate::problem::{Code, Result};
 
 const MAX_NAME_BYTES: usize = 256;
-/// Begins the names of Kubernetes' own users and groups.
-const KUBERNETES: &str = "system:";
+/// The prefix of Kubernetes' own users and groups.
+const KUBERNETES_PREFIX: &str = "system:";
 /// Where RFC 9068, OpenID Connect, Okta and Entra ID name the client.
 const CLIENT_CLAIMS: [&str; 4] = ["client_id", "azp", "cid", "appid"];
 
@@ -18,7 +18,7 @@ const CLIENT_CLAIMS: [&str; 4] = ["client_id", "azp", "cid", "appid"];
 pub struct Claims(Map<String, Value>);
 
 impl Claims {
-    /// The claim of this name or, failing that, the one that its dots lead to.
+    /// The claim of this name. If there is none, the name is read as a dotted path.
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.get(name).or_else(|| {
             let mut steps = name.split('.');
@@ -41,8 +41,8 @@ impl Claims {
         self.get("exp").and_then(Value::as_f64).unwrap_or_default() as i64
     }
 
-    /// Adds the claims that are absent. An address and the word that it is verified stay together.
-    pub fn complete(&mut self, mut more: Self) {
+    /// Adds the claims that are absent. `email_verified` is only kept with the address that it came with.
+    pub fn add_missing(&mut self, mut more: Self) {
         if self.0.contains_key("email") && self.get("email") != more.get("email") {
             more.0.remove("email_verified");
         }
@@ -61,7 +61,7 @@ impl Claims {
         }
         let Some(name) = self.text(claim) else { return refuse(format!("The token has no claim {claim}.")) };
         // Amazon Cognito spells it as a string.
-        if claim == "email" && !self.get("email_verified").is_some_and(|said| *said == true || *said == "true") {
+        if claim == "email" && !self.get("email_verified").is_some_and(|flag| *flag == true || *flag == "true") {
             return refuse("The token does not say that its email address is verified.".into());
         }
         let Some(subject) = qualify(name, provider, instance).filter(|subject| subject != FIRST_SUBJECT) else {
@@ -74,14 +74,14 @@ impl Claims {
     }
 }
 
-/// The name with its provider's prefix, unless it is garbled or would pass for another authority's.
+/// The name with its provider's prefix, unless it is malformed or could be taken for a name from another provider.
 fn qualify(name: &str, provider: &IdentityProvider, instance: &McpInstanceSpec) -> Option<String> {
     let qualified = format!("{}{name}", provider.prefix);
     let prefixes = instance.identity_providers.iter().map(|other| other.prefix.as_str());
-    let mut foreign = prefixes.filter(|prefix| prefix.len() > provider.prefix.len()).chain([KUBERNETES]);
+    let mut foreign = prefixes.filter(|prefix| prefix.len() > provider.prefix.len()).chain([KUBERNETES_PREFIX]);
     let is_plain = !name.is_empty() && name.trim() == name && !name.contains(char::is_control);
-    (is_plain && qualified.len() <= MAX_NAME_BYTES && !foreign.any(|prefix| qualified.starts_with(prefix)))
-        .then_some(qualified)
+    let is_foreign = foreign.any(|prefix| qualified.starts_with(prefix));
+    (is_plain && !is_foreign && qualified.len() <= MAX_NAME_BYTES).then_some(qualified)
 }
 
 #[cfg(test)]
@@ -90,17 +90,18 @@ mod tests {
 
     use super::*;
 
-    /// What the first of these providers makes of the claims.
+    /// Identifies the claims as the first of these providers.
     fn identify(mut providers: Value, claims: Value) -> Option<Verified> {
         for provider in providers.as_array_mut().unwrap() {
-            (provider["issuer"], provider["audience"]) = (json!("https://id.example"), json!("us"));
+            provider["issuer"] = json!("https://id.example");
+            provider["audience"] = json!("us");
         }
         let instance: McpInstanceSpec = from_value(json!({"identityProviders": providers})).unwrap();
         from_value::<Claims>(claims).unwrap().identify(&instance.identity_providers[0], &instance).ok()
     }
 
     #[test]
-    fn a_provider_cannot_name_those_whom_others_vouch_for() {
+    fn a_provider_cannot_use_reserved_names_or_those_of_another() {
         for subject in ["owner", "system:serviceaccount:ci:bot", "b:ann", "", " ann", "a\nb"] {
             assert!(identify(json!([{}, {"prefix": "b:"}]), json!({"sub": subject})).is_none(), "{subject:?}");
         }
@@ -119,10 +120,11 @@ mod tests {
     }
 
     #[test]
-    fn one_address_does_not_vouch_for_another() {
+    fn email_verified_is_not_taken_from_another_address() {
         let mut claims: Claims = from_value(json!({"email": "boss@a.example"})).unwrap();
-        claims
-            .complete(from_value(json!({"email": "ann@a.example", "email_verified": true, "groups": "dev"})).unwrap());
+        claims.add_missing(
+            from_value(json!({"email": "ann@a.example", "email_verified": true, "groups": "dev"})).unwrap(),
+        );
         assert_eq!(Value::Object(claims.0), json!({"email": "boss@a.example", "groups": "dev"}));
     }
 }

@@ -23,9 +23,9 @@ use url::Url;
 use super::claims::Claims;
 use crate::problem::{Code, Problem, Result};
 
-/// After this the keys are fetched again, while requests go on with those at hand.
+/// After this the keys are fetched again, in the background.
 const FRESH_FOR: Duration = Duration::from_mins(5);
-/// After this they are not used, so a withdrawn key ends even if the provider cannot be reached.
+/// After this they are not used, so a withdrawn key stops working even if the provider cannot be reached.
 const USABLE_FOR: Duration = Duration::from_hours(1);
 /// Anyone can cause a fetch by making up a key id, so there is a pause between two.
 const FETCH_PAUSE: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ const CLOCK_SKEW: u64 = 30;
 pub struct Issuer {
     url: String,
     pool: Arc<Pool>,
-    published: ArcSwapOption<Published>,
+    metadata: ArcSwapOption<Metadata>,
     /// When the last fetch ended, and how. Held during a fetch.
     last_fetch: Mutex<Option<(Instant, Result<(), String>)>>,
 }
@@ -51,18 +51,18 @@ pub struct Discovery {
     pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
 }
 
-pub struct Published {
+pub struct Metadata {
     pub discovery: Discovery,
     keys: Vec<(Option<String>, DecodingKey)>,
-    since: Instant,
+    fetched_at: Instant,
 }
 
-impl Published {
+impl Metadata {
     pub fn is_fresh(&self) -> bool {
-        self.since.elapsed() < FRESH_FOR
+        self.fetched_at.elapsed() < FRESH_FOR
     }
 
-    /// Nothing if none of the keys made the signature.
+    /// Returns `None` if none of the keys made the signature.
     fn check(&self, token: &str, header: &Header, rules: &Validation) -> Option<Result<Claims>> {
         let keys = self.keys.iter().filter(|(id, _)| header.kid.is_none() || *id == header.kid);
         keys.filter(|(_, key)| key.family() == header.alg.family()).find_map(|(_, key)| {
@@ -84,39 +84,43 @@ impl Published {
 
 impl Issuer {
     pub fn new(url: String, pool: Arc<Pool>) -> Self {
-        Self { url, pool, published: ArcSwapOption::default(), last_fetch: Mutex::default() }
+        Self { url, pool, metadata: ArcSwapOption::default(), last_fetch: Mutex::default() }
     }
 
-    /// Checks the signature, the issuer, the audience and the times. Also returns the keys that vouched for it.
+    /// Checks the signature, the issuer, the audience and the times. Also returns the key set that verified it.
     pub async fn verify(
         self: &Arc<Self>,
         token: &str,
         audience: &str,
         instance: &McpInstanceSpec,
-    ) -> Result<(Claims, Arc<Published>)> {
+    ) -> Result<(Claims, Arc<Metadata>)> {
         // With a shared secret, whoever can check a token can make one.
         let is_usable = |header: &Header| header.alg.family() != AlgorithmFamily::Hmac && header.crit.is_none();
         let header = decode_header(token).ok().filter(is_usable).ok_or_else(|| {
             Code::Unauthenticated.because("The token must be signed with RSA, ECDSA or EdDSA, with no extension.")
         })?;
         let mut rules = Validation::new(header.alg);
-        (rules.leeway, rules.validate_nbf) = (CLOCK_SKEW, true);
+        rules.leeway = CLOCK_SKEW;
+        rules.validate_nbf = true;
         rules.set_issuer(&[&self.url]);
         rules.set_audience(&[audience]);
         rules.set_required_spec_claims(&["iss", "aud", "exp"]);
 
-        let known = self.published(instance).await?;
+        let known = self.metadata(instance).await?;
         if let Some(claims) = known.check(token, &header, &rules) {
             return Ok((claims?, known));
         }
         let latest = self.refresh(instance).await?;
-        let claims = (!Arc::ptr_eq(&known, &latest)).then(|| latest.check(token, &header, &rules)).flatten();
-        let forged = || Code::Unauthenticated.because("The token was not signed with any key of its issuer.");
-        Ok((claims.ok_or_else(forged)??, latest))
+        if !Arc::ptr_eq(&known, &latest)
+            && let Some(claims) = latest.check(token, &header, &rules)
+        {
+            return Ok((claims?, latest));
+        }
+        Err(Code::Unauthenticated.because("The token was not signed with any key of its issuer."))
     }
 
-    pub async fn published(self: &Arc<Self>, instance: &McpInstanceSpec) -> Result<Arc<Published>> {
-        let Some(known) = self.published.load_full().filter(|known| known.since.elapsed() < USABLE_FOR) else {
+    pub async fn metadata(self: &Arc<Self>, instance: &McpInstanceSpec) -> Result<Arc<Metadata>> {
+        let Some(known) = self.metadata.load_full().filter(|known| known.fetched_at.elapsed() < USABLE_FOR) else {
             return self.refresh(instance).await;
         };
         if !known.is_fresh() && self.last_fetch.try_lock().is_ok_and(|last| is_due(&last)) {
@@ -125,11 +129,11 @@ impl Issuer {
         Ok(known)
     }
 
-    async fn refresh(self: &Arc<Self>, instance: &McpInstanceSpec) -> Result<Arc<Published>> {
-        // On a task of its own, so that a caller who hangs up does not spoil it for those who wait.
+    async fn refresh(self: &Arc<Self>, instance: &McpInstanceSpec) -> Result<Arc<Metadata>> {
+        // The fetch is a task of its own, so that a caller who disconnects does not cancel it for the others.
         let fetched = tokio::spawn(self.clone().fetch_if_due(instance.private_destinations.clone())).await;
         fetched.unwrap_or_else(|_| Err("the fetch broke off".into())).map_err(|cause| self.unusable(&cause))?;
-        Ok(self.published.load_full().expect("a fetch has succeeded"))
+        Ok(self.metadata.load_full().expect("a fetch has succeeded"))
     }
 
     pub fn unusable(&self, cause: &str) -> Problem {
@@ -138,10 +142,12 @@ impl Issuer {
 
     async fn fetch_if_due(self: Arc<Self>, private: Vec<String>) -> Result<(), String> {
         let mut last = self.last_fetch.lock().await;
-        if let Some((_, outcome)) = last.as_ref().filter(|_| !is_due(&last)) {
+        if !is_due(&last)
+            && let Some((_, outcome)) = &*last
+        {
             return outcome.clone();
         }
-        let outcome = self.fetch(&private).await.map(|published| self.published.store(Some(published.into())));
+        let outcome = self.fetch(&private).await.map(|metadata| self.metadata.store(Some(metadata.into())));
         if let Err(cause) = &outcome {
             tracing::warn!("{}", self.unusable(cause));
         }
@@ -149,7 +155,7 @@ impl Issuer {
         outcome
     }
 
-    async fn fetch(&self, private: &[String]) -> Result<Published, String> {
+    async fn fetch(&self, private: &[String]) -> Result<Metadata, String> {
         #[derive(Deserialize)]
         struct KeySet {
             keys: Vec<Value>,
@@ -161,24 +167,24 @@ impl Issuer {
             return Err("its discovery document names another issuer. The two must be spelled alike".into());
         }
         let KeySet { keys } = read("its keys", self.request(Method::GET, &discovery.jwks_uri, private)?).await?;
-        // A key of a kind that is unknown here does not spoil the others.
-        let keys = keys.into_iter().filter_map(|key| {
-            let key: Jwk = serde_json::from_value(key).ok()?;
-            let signs = key.common.public_key_use.as_ref().is_none_or(|usage| *usage == PublicKeyUse::Signature);
-            Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok().filter(|_| signs)?))
-        });
-        Ok(Published { discovery, keys: keys.collect(), since: Instant::now() })
+        // A key of an unknown kind is skipped, so that the others can still be used.
+        let keys = keys.into_iter().filter_map(|key| Jwk::deserialize(key).ok());
+        let keys = keys.filter(|key| matches!(key.common.public_key_use, None | Some(PublicKeyUse::Signature)));
+        let keys = keys.filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)));
+        Ok(Metadata { discovery, keys: keys.collect(), fetched_at: Instant::now() })
     }
 
-    /// An endpoint that the provider names, with the addresses that it may have.
+    /// Parses an endpoint that the provider names, and says which addresses it may resolve to.
     pub fn endpoint(&self, location: &str, private: &[String]) -> Result<(Url, Egress), String> {
         let url = Url::parse(location).map_err(|_| "it names an endpoint that is not a URL")?;
-        // An admin chose the issuer's address. Any other is only the provider's word.
-        match Url::parse(&self.url).is_ok_and(|issuer| issuer.origin() == url.origin()) {
-            true => Ok((url, Egress::Open)),
-            false if url.scheme() == "https" => Ok((url, Egress::PublicAnd(private.to_vec()))),
-            false => Err("it names an endpoint elsewhere that is not https".into()),
+        // An admin chose the issuer's address, so only that one is exempt from the egress rules.
+        if Url::parse(&self.url).is_ok_and(|issuer| issuer.origin() == url.origin()) {
+            return Ok((url, Egress::Open));
         }
+        if url.scheme() != "https" {
+            return Err("it names an endpoint elsewhere that is not https".into());
+        }
+        Ok((url, Egress::PublicAnd(private.to_vec())))
     }
 
     pub fn request(&self, method: Method, location: &str, private: &[String]) -> Result<RequestBuilder, String> {

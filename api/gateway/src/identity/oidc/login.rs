@@ -1,29 +1,46 @@
 //! A person's login at a provider: the authorization code flow, with PKCE.
 
+use std::io;
+
 use http::Method;
-use http::header::{ACCEPT, CONTENT_TYPE};
 use mcplane_crds::McpInstanceSpec;
-use mcplane_crds::instance::{ClientSecret, IdentityProvider, ProviderLogin};
+use mcplane_crds::instance::{IdentityProvider, ProviderLogin};
 use mcplane_plan::desired::Desired;
-use reqwest::RequestBuilder;
-use serde::Deserialize;
+use oauth2::basic::{BasicErrorResponse, BasicTokenIntrospectionResponse, BasicTokenType};
+use oauth2::{AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, PkceCodeChallenge, PkceCodeVerifier};
+use oauth2::{
+    HttpRequest, HttpResponse, RedirectUrl, RequestTokenError, Scope, StandardRevocableToken, TokenResponse, TokenUrl,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use url::Url;
-use url::form_urlencoded::{Serializer, byte_serialize};
 
 use super::Providers;
 use super::claims::Claims;
-use super::issuer::read;
+use super::client_auth::{auth_type, client_secret};
+use super::issuer::{Discovery, Issuer, read};
 use crate::identity::Verified;
 use crate::problem::{Code, Result};
 use crate::signer::challenge;
 
-/// One try at logging in. Both of its steps must be given the same.
+#[derive(Debug, Deserialize, Serialize)]
+struct IdToken {
+    id_token: String,
+}
+
+impl oauth2::ExtraTokenFields for IdToken {}
+
+type Tokens = oauth2::StandardTokenResponse<IdToken, BasicTokenType>;
+type Client<E = BasicErrorResponse> =
+    oauth2::Client<E, Tokens, BasicTokenIntrospectionResponse, StandardRevocableToken, E>;
+
+/// The parameters of one login. Both of its steps must be given the same.
 pub struct Attempt<'a> {
     pub instance: &'a McpInstanceSpec,
     pub provider: &'a IdentityProvider,
     pub login: &'a ProviderLogin,
     pub redirect_uri: String,
-    /// A secret, of 43 to 128 unreserved characters.
+    /// The PKCE verifier: a secret of 43 to 128 unreserved characters.
     pub verifier: String,
 }
 
@@ -31,105 +48,96 @@ impl Attempt<'_> {
     fn nonce(&self) -> String {
         challenge(&format!("nonce:{}", self.verifier))
     }
-}
 
-#[derive(Deserialize)]
-struct Granted {
-    id_token: String,
-    access_token: Option<String>,
-}
-
-/// Whoever edits the instance chooses where the secret goes, so the Secret itself has to agree.
-fn client_secret(desired: &Desired, issuer: &str, source: &ClientSecret) -> Result<String, String> {
-    let (ClientSecret { name, key }, annotation) = (source, ClientSecret::ISSUER_ANNOTATION);
-    let secret = desired.secrets.get(&desired.key(name)).filter(|secret| {
-        let meant_for = secret.metadata.annotations.as_ref().and_then(|annotations| annotations.get(annotation));
-        secret.is_labelled() && meant_for.is_some_and(|meant_for| meant_for == issuer)
-    });
-    let value = secret.and_then(|secret| str::from_utf8(secret.values.get(key)?).ok());
-    value.map(|value| value.trim().to_owned()).ok_or_else(|| {
-        format!("there is no labelled Secret {name} with the key {key} and this issuer in its annotation {annotation}")
-    })
-}
-
-/// A request to a token endpoint, with the client's id and secret given in one of the `methods` that it takes.
-pub fn client_request<'a>(
-    mut request: RequestBuilder,
-    methods: Option<&[String]>,
-    (id, secret): (&'a str, Option<&'a str>),
-    mut fields: Vec<(&'a str, &'a str)>,
-) -> RequestBuilder {
-    match secret {
-        Some(secret) if methods.is_none_or(|methods| methods.iter().any(|way| way == "client_secret_basic")) => {
-            let encoded = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
-            request = request.basic_auth(encoded(id), Some(encoded(secret)));
-        }
-        Some(secret) => fields.extend([("client_id", id), ("client_secret", secret)]),
-        None => fields.push(("client_id", id)),
+    fn client(&self) -> Result<Client, String> {
+        let redirect = RedirectUrl::new(self.redirect_uri.clone()).map_err(|_| "the redirect URI is not a URL")?;
+        Ok(Client::new(ClientId::new(self.login.client_id.clone())).set_redirect_uri(redirect))
     }
-    let form = Serializer::new(String::new()).extend_pairs(fields).finish();
-    request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").header(ACCEPT, "application/json").body(form)
+
+    fn authorize_url(&self, issuer: &Issuer, discovery: &Discovery, state: &str) -> Result<Url, String> {
+        let (url, _) = issuer.endpoint(discovery.authorization_endpoint.as_deref().unwrap_or_default(), &[])?;
+        let client = self.client()?.set_auth_uri(AuthUrl::from_url(url));
+        let verifier = PkceCodeVerifier::new(self.verifier.clone());
+        let request = client
+            .authorize_url(|| CsrfToken::new(state.into()))
+            .add_scope(Scope::new("openid".into()))
+            .add_scopes(self.login.scopes.iter().filter(|scope| *scope != "openid").cloned().map(Scope::new))
+            .add_extra_param("nonce", self.nonce())
+            .set_pkce_challenge(PkceCodeChallenge::from_code_verifier_sha256(&verifier));
+        Ok(request.url().0)
+    }
+
+    async fn exchange(
+        &self,
+        issuer: &Issuer,
+        discovery: &Discovery,
+        code: &str,
+        desired: &Desired,
+    ) -> Result<Tokens, String> {
+        let location = discovery.token_endpoint.as_deref().unwrap_or_default();
+        let post = issuer.request(Method::POST, location, &self.instance.private_destinations)?;
+        let url = TokenUrl::new(location.into()).expect("the request was made from it");
+        let methods = discovery.token_endpoint_auth_methods_supported.as_deref();
+        let mut client = self.client()?.set_token_uri(url).set_auth_type(auth_type(methods));
+        if let Some(source) = &self.login.client_secret {
+            let secret = client_secret(desired, &self.provider.issuer, source)?;
+            client = client.set_client_secret(ClientSecret::new(secret));
+        }
+        let send = move |request| send_token_request(post.try_clone().expect("it has no body yet"), request);
+        let request = client.exchange_code(AuthorizationCode::new(code.into()));
+        let request = request.set_pkce_verifier(PkceCodeVerifier::new(self.verifier.clone()));
+        request.request_async(&send).await.map_err(|error| match error {
+            RequestTokenError::Request(cause) => cause.to_string(),
+            _ => "the ID token came in a form that is not valid".into(),
+        })
+    }
+}
+
+/// Sends the headers and the body that `oauth2` has built with `post`, which applies the egress rules.
+async fn send_token_request(post: reqwest::RequestBuilder, request: HttpRequest) -> io::Result<HttpResponse> {
+    let post = post.headers(request.headers().clone()).body(request.into_body());
+    let reply: Value = read("the ID token", post).await.map_err(io::Error::other)?;
+    // Some providers omit or mistype members that `oauth2` insists on, and a login needs only the ID token.
+    let access_token = reply["access_token"].as_str().unwrap_or_default();
+    let tokens = json!({"id_token": reply["id_token"], "access_token": access_token, "token_type": "bearer"});
+    Ok(HttpResponse::new(tokens.to_string().into_bytes()))
 }
 
 impl Providers {
     /// Where to send the browser.
     pub async fn begin_login(&self, attempt: &Attempt<'_>, state: &str) -> Result<Url> {
         let issuer = self.issuer(attempt.provider, attempt.instance);
-        let published = issuer.published(attempt.instance).await?;
-        let location = published.discovery.authorization_endpoint.as_deref().unwrap_or_default();
-        let (mut url, _) = issuer.endpoint(location, &[]).map_err(|cause| issuer.unusable(&cause))?;
-        let scopes = attempt.login.scopes.iter().map(String::as_str).filter(|scope| *scope != "openid");
-        url.query_pairs_mut().extend_pairs([
-            ("response_type", "code"),
-            ("client_id", &attempt.login.client_id),
-            ("redirect_uri", &attempt.redirect_uri),
-            ("scope", &["openid"].into_iter().chain(scopes).collect::<Vec<_>>().join(" ")),
-            ("state", state),
-            ("nonce", &attempt.nonce()),
-            ("code_challenge", &challenge(&attempt.verifier)),
-            ("code_challenge_method", "S256"),
-        ]);
-        Ok(url)
+        let metadata = issuer.metadata(attempt.instance).await?;
+        attempt.authorize_url(&issuer, &metadata.discovery, state).map_err(|cause| issuer.unusable(&cause))
     }
 
     /// Who logged in, given the code that the browser came back with.
     pub async fn finish_login(&self, attempt: &Attempt<'_>, code: &str, desired: &Desired) -> Result<Verified> {
         let Attempt { instance, provider, login, .. } = attempt;
-        let (issuer, private) = (self.issuer(provider, instance), &instance.private_destinations);
-        let published = issuer.published(instance).await?;
-        let exchange = async {
-            let location = published.discovery.token_endpoint.as_deref().unwrap_or_default();
-            let request = issuer.request(Method::POST, location, private)?;
-            let secret = login.client_secret.as_ref().map(|source| client_secret(desired, &provider.issuer, source));
-            let secret = secret.transpose()?;
-            let mut fields = vec![("grant_type", "authorization_code"), ("code", code)];
-            fields.extend([("redirect_uri", &*attempt.redirect_uri), ("code_verifier", &*attempt.verifier)]);
-            let methods = published.discovery.token_endpoint_auth_methods_supported.as_deref();
-            let request = client_request(request, methods, (&login.client_id, secret.as_deref()), fields);
-            read::<Granted>("the ID token", request).await
-        };
-        let granted = exchange.await.map_err(|cause| issuer.unusable(&cause))?;
+        let issuer = self.issuer(provider, instance);
+        let unusable = |cause: String| issuer.unusable(&cause);
+        let discovery = &issuer.metadata(instance).await?.discovery;
+        let tokens = attempt.exchange(&issuer, discovery, code, desired).await.map_err(unusable)?;
 
-        let (mut claims, _) = issuer.verify(&granted.id_token, &login.client_id, instance).await?;
-        if claims.text("nonce") != Some(&attempt.nonce()) || claims.text("azp").is_some_and(|to| to != login.client_id)
-        {
+        let (mut claims, _) = issuer.verify(&tokens.extra_fields().id_token, &login.client_id, instance).await?;
+        let is_for_another_client = claims.text("azp").is_some_and(|client| client != login.client_id);
+        if claims.text("nonce") != Some(&attempt.nonce()) || is_for_another_client {
             return Err(Code::Unauthenticated.because("The provider's answer belongs to another login."));
         }
-        // A provider may keep all but the subject's id out of the ID token.
-        if [&provider.subject_claim, &provider.groups_claim].iter().any(|claim| claims.get(claim).is_none())
-            && let (Some(location), Some(token)) = (&published.discovery.userinfo_endpoint, granted.access_token)
+        // A provider may leave everything but the subject's id out of the ID token.
+        let is_complete = claims.get(&provider.subject_claim).is_some() && claims.get(&provider.groups_claim).is_some();
+        let access_token = tokens.access_token().secret();
+        if !is_complete
+            && !access_token.is_empty()
+            && let Some(location) = &discovery.userinfo_endpoint
         {
-            let ask = async {
-                read::<Claims>("the user's claims", issuer.request(Method::GET, location, private)?.bearer_auth(token))
-                    .await
-            };
-            let more = ask.await.map_err(|cause| issuer.unusable(&cause))?;
-            if more.text("sub").is_none_or(|subject| Some(subject) != claims.text("sub")) {
-                return Err(
-                    Code::Unauthenticated.because("The provider described another user than the one who logged in.")
-                );
+            let request = issuer.request(Method::GET, location, &instance.private_destinations).map_err(unusable)?;
+            let user: Claims = read("the user's claims", request.bearer_auth(access_token)).await.map_err(unusable)?;
+            if user.text("sub").is_none_or(|subject| Some(subject) != claims.text("sub")) {
+                let detail = "The provider described another user than the one who logged in.";
+                return Err(Code::Unauthenticated.because(detail));
             }
-            claims.complete(more);
+            claims.add_missing(user);
         }
         claims.identify(provider, instance)
     }

@@ -1,6 +1,7 @@
-//! OpenID Connect providers: their access tokens stand for agents, and their login pages for people.
+//! OpenID Connect providers: agents present their access tokens, and people use their login pages.
 
 mod claims;
+mod client_auth;
 mod issuer;
 mod login;
 
@@ -18,30 +19,31 @@ use quick_cache::sync::Cache;
 use sha2::{Digest, Sha256};
 
 use self::claims::Claims;
-use self::issuer::{Issuer, Published};
-pub use self::login::{Attempt, client_request};
+pub use self::client_auth::client_request;
+use self::issuer::{Issuer, Metadata};
+pub use self::login::Attempt;
 use super::{Verified, Verifier};
 use crate::problem::Result;
 
-const MAX_REMEMBERED: usize = 10_000;
+const MAX_CACHED_TOKENS: usize = 10_000;
 
 pub struct Providers {
     pool: Arc<Pool>,
     issuers: Mutex<HashMap<String, Arc<Issuer>>>,
-    /// By the token's hash. Only good tokens are kept, so bad ones cannot push them out.
-    remembered: Cache<[u8; 32], Arc<Remembered>>,
+    /// By the token's hash. Only valid tokens are cached, so invalid ones cannot evict them.
+    cache: Cache<[u8; 32], Arc<CachedToken>>,
 }
 
-/// A verdict, with all that it rests on.
-struct Remembered {
+/// A verified token, with everything that the verification depended on.
+struct CachedToken {
     verified: Arc<Verified>,
     expiry: i64,
     providers: Vec<IdentityProvider>,
-    keys: Weak<Published>,
+    keys: Weak<Metadata>,
 }
 
-impl Remembered {
-    fn holds(&self, instance: &McpInstanceSpec) -> bool {
+impl CachedToken {
+    fn is_valid(&self, instance: &McpInstanceSpec) -> bool {
         Timestamp::now().as_second() < self.expiry
             && self.providers == instance.identity_providers
             && self.keys.upgrade().is_some_and(|keys| keys.is_fresh())
@@ -50,7 +52,7 @@ impl Remembered {
 
 impl Default for Providers {
     fn default() -> Self {
-        Self { pool: Arc::default(), issuers: Mutex::default(), remembered: Cache::new(MAX_REMEMBERED) }
+        Self { pool: Arc::default(), issuers: Mutex::default(), cache: Cache::new(MAX_CACHED_TOKENS) }
     }
 }
 
@@ -62,7 +64,7 @@ impl Providers {
         issuers.entry(provider.issuer.clone()).or_insert_with(new).clone()
     }
 
-    async fn verify_afresh(&self, token: &str, instance: &McpInstanceSpec) -> Result<Option<Remembered>> {
+    async fn verify_uncached(&self, token: &str, instance: &McpInstanceSpec) -> Result<Option<CachedToken>> {
         // Unverified claims only choose whose keys and rules apply.
         let Ok(claimed) = insecure_decode_claims::<Claims>(token) else { return Ok(None) };
         let candidates =
@@ -72,7 +74,7 @@ impl Providers {
             return Ok(None);
         };
         let (claims, keys) = self.issuer(provider, instance).verify(token, &provider.audience, instance).await?;
-        Ok(Some(Remembered {
+        Ok(Some(CachedToken {
             verified: claims.identify(provider, instance)?.into(),
             expiry: claims.expiry(),
             providers: instance.identity_providers.clone(),
@@ -85,12 +87,12 @@ impl Providers {
 impl Verifier for Providers {
     async fn verify(&self, token: &str, instance: &McpInstanceSpec) -> Result<Option<Arc<Verified>>> {
         let hash = Sha256::digest(token).into();
-        if let Some(remembered) = self.remembered.get(&hash).filter(|remembered| remembered.holds(instance)) {
-            return Ok(Some(remembered.verified.clone()));
+        if let Some(cached) = self.cache.get(&hash).filter(|cached| cached.is_valid(instance)) {
+            return Ok(Some(cached.verified.clone()));
         }
-        let Some(remembered) = Box::pin(self.verify_afresh(token, instance)).await? else { return Ok(None) };
-        let verified = remembered.verified.clone();
-        self.remembered.insert(hash, remembered.into());
+        let Some(cached) = Box::pin(self.verify_uncached(token, instance)).await? else { return Ok(None) };
+        let verified = cached.verified.clone();
+        self.cache.insert(hash, cached.into());
         Ok(Some(verified))
     }
 }
