@@ -9,13 +9,14 @@ usage() {
 usage: tests/run.sh [STEP]...     by default, every step but packages
 
   setup     install tools and reference servers; the other steps do this too
-  lint      formatting, linters, the chart, generated files
+  lint      formatting, linters, layers, the chart, generated files
   laptop    unit tests, and black-box tests of the built binaries
   cluster   tests on a real Kubernetes
   packages  `cargo install` from Git and from the packaged crates, each tried
 
   MCPLANE_TEST_CACHE        where to install (default: ~/.cache/mcplane)
   MCPLANE_TEST_BROWSER      Chromium or Chrome, if it is not on PATH
+  MCPLANE_TEST_DATA         schemas and captures; tests that need them are ignored without it
   MCPLANE_TEST_CRASHES      rounds of kill -9 under load (default: 5)
   MCPLANE_TEST_SOAK_SECONDS how long servers and clients come and go (default: 20)
   MCPLANE_TEST_KUBECONFIG   a cluster to test on, in place of a throw-away one

@@ -21,6 +21,7 @@ tests=(cargo test --workspace --locked --test cluster)
 if [[ -n ${MCPLANE_TEST_KUBECONFIG:-} ]]; then
   MCPLANE_TEST_KUBECONFIG=$(realpath "$MCPLANE_TEST_KUBECONFIG")
   [[ -z ${MCPLANE_TEST_VALUES:-} ]] || MCPLANE_TEST_VALUES=$(realpath "$MCPLANE_TEST_VALUES")
+  say "skipping the outage and entrypoint tests, which need the throw-away cluster"
   exec "${tests[@]}" -- --skip outage --skip entrypoint "$@"
 fi
 

@@ -51,6 +51,16 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
+/// A path in the directory that `MCPLANE_TEST_DATA` names. The test fails if it is not there.
+///
+/// Mark a test that calls this with `#[cfg_attr(not(has_test_data), ignore = "...")]`.
+#[track_caller]
+pub fn test_data(path: &str) -> PathBuf {
+    let path = Path::new(&std::env::var_os("MCPLANE_TEST_DATA").expect("MCPLANE_TEST_DATA is not set")).join(path);
+    assert!(path.exists(), "{} is missing: correct MCPLANE_TEST_DATA, or unset it to skip this test", path.display());
+    path
+}
+
 pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "mcplane.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }

@@ -1,23 +1,30 @@
-//! Checks messages against the published schemas, where `MCPLANE_TEST_DATA` has them.
+//! Checks messages against the published schemas, which are in `MCPLANE_TEST_DATA`.
+//!
+//! Without it the suite's other assertions still run, and the test in this file is reported as ignored.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use jsonschema::Validator;
+use mcplane_tests::test_data;
 use serde_json::{Value, json};
 
-fn compile(revision: &str, definition: &str) -> Option<Validator> {
-    let path = Path::new(&std::env::var_os("MCPLANE_TEST_DATA")?).join(format!("mcp-schema/{revision}.schema.json"));
-    let mut schema: Value = serde_json::from_slice(&std::fs::read(path).ok()?).unwrap();
+use crate::client::REVISIONS;
+
+fn compile(revision: &str, definition: &str) -> Validator {
+    let path = test_data(&format!("mcp-schema/{revision}.schema.json"));
+    let mut schema: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let section = if schema.get("$defs").is_some() { "$defs" } else { "definitions" };
     schema["$ref"] = json!(format!("#/{section}/{definition}"));
-    Some(jsonschema::validator_for(&schema).unwrap())
+    jsonschema::validator_for(&schema).unwrap()
 }
 
 #[track_caller]
 fn check(revision: &str, definition: &str, value: &Value) {
-    static COMPILED: Mutex<BTreeMap<String, Arc<Option<Validator>>>> = Mutex::new(BTreeMap::new());
+    static COMPILED: Mutex<BTreeMap<String, Arc<Validator>>> = Mutex::new(BTreeMap::new());
+    if !cfg!(has_test_data) {
+        return;
+    }
     let validator = {
         let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
         compiled
@@ -25,7 +32,7 @@ fn check(revision: &str, definition: &str, value: &Value) {
             .or_insert_with(|| compile(revision, definition).into())
             .clone()
     };
-    if let Some(Err(error)) = validator.as_ref().as_ref().map(|validator| validator.validate(value)) {
+    if let Err(error) = validator.validate(value) {
         panic!("not a {definition} of {revision}, at {}: {error}\n{value}", error.instance_path());
     }
 }
@@ -58,4 +65,14 @@ pub fn check_result(revision: &str, method: &str, result: &Value) {
         _ => "EmptyResult",
     };
     check(revision, definition, result);
+}
+
+#[test]
+#[cfg_attr(not(has_test_data), ignore = "MCPLANE_TEST_DATA is not set, so no test checks messages against the schemas")]
+fn messages_are_checked_against_the_schema_of_each_revision() {
+    for revision in REVISIONS {
+        check_result(revision, "tools/call", &json!({"content": [], "resultType": "complete"}));
+        let invalid = json!({"content": "text", "resultType": "complete"});
+        assert!(std::panic::catch_unwind(|| check_result(revision, "tools/call", &invalid)).is_err(), "{revision}");
+    }
 }

@@ -3,26 +3,17 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
 
-use mcplane_tests::Instance;
+use mcplane_tests::{Instance, test_data};
 use serde_json::{Value, json};
 
 use crate::import::{dry_run, other_ways};
 use crate::mock::{META, Registry, names, search};
 
-fn data(path: &str) -> Option<PathBuf> {
-    let found =
-        std::env::var_os("MCPLANE_TEST_DATA").map(|root| PathBuf::from(root).join(path)).filter(|path| path.exists());
-    if found.is_none() {
-        eprintln!("not checked: MCPLANE_TEST_DATA has no {path}");
-    }
-    found
-}
-
 #[tokio::test]
+#[cfg_attr(not(has_test_data), ignore = "MCPLANE_TEST_DATA is not set")]
 async fn every_real_entry_makes_a_valid_server_or_names_a_cause() {
-    let Some(file) = data("official-registry/servers-2025-12-12.json") else { return };
+    let file = test_data("official-registry/servers-2025-12-12.json");
     let capture: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
     let all = capture["servers"].as_array().unwrap();
     let latest: Vec<_> = all.iter().filter(|entry| entry["_meta"][META]["isLatest"] == true).collect();
@@ -63,8 +54,10 @@ async fn every_real_entry_makes_a_valid_server_or_names_a_cause() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(has_test_data), ignore = "MCPLANE_TEST_DATA is not set")]
 async fn every_real_client_file_imports_however_it_is_saved() {
-    let Some(directory) = data("client-configs") else { return };
+    let directory = test_data("client-configs");
+    assert!(fs::read_dir(&directory).unwrap().next().is_some(), "{} is empty", directory.display());
     let instance = Instance::start(&[]).await;
     for file in fs::read_dir(directory).unwrap().map(|file| file.unwrap().path()) {
         let text = fs::read_to_string(&file).unwrap();
