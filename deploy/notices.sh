@@ -3,9 +3,9 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-# Our own crates are listed with their paths. The other two binaries' crates are among those of `mcplane`.
-crates=$(cargo tree --locked --package mcplane --edges normal,no-proc-macro --prefix none --no-dedupe --format '{p} {l}' |
-  grep -v ' (/' | sort -u)
+# Our own crates are listed with their paths.
+crates=$(cargo tree --locked --package=mcplane{,-operator,-sidecar} --edges normal,no-proc-macro --prefix none \
+  --no-dedupe --format '{p} {l}' | grep -v -e ' (/' -e '^$' | sort -u)
 while read -r name version licence; do
   printf '\n======== %s %s: %s\n' "$name" "$version" "$licence"
   sources=("${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$name-${version#v}")

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 builds and tries the archives, the crates and the image, packs the chart, and drafts a release.
+# A tag such as v1.2.3 builds and tries the archives, the crates and the image, packs the chart, and drafts a release.
 name: release
 
 on:
@@ -16,11 +16,13 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
-      - name: The tag is the version of the crates and of the chart
+      - name: The tag is the version of the crates and of the chart, and the changelog gives its date
         run: |
           grep -x "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
           grep -x "version: ${GITHUB_REF_NAME#v}" charts/mcplane/Chart.yaml
           grep -x "appVersion: ${GITHUB_REF_NAME#v}" charts/mcplane/Chart.yaml
+          grep -x "## ${GITHUB_REF_NAME#v} ([0-9-]*)" CHANGELOG.md
+          test -d "tests/fixtures/releases/${GITHUB_REF_NAME#v}"
 
   archive:
     needs: versions
@@ -101,4 +103,5 @@ jobs:
         working-directory: dist
         run: |
           sha256sum -- *.tar.gz *.tgz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --notes-file ../CHANGELOG.md -- *
+          awk -v version="${GITHUB_REF_NAME#v}" '/^## / { keep = $2 == version; next } keep' ../CHANGELOG.md >../notes.md
+          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --notes-file ../notes.md -- *

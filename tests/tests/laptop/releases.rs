@@ -1,4 +1,6 @@
 //! What each release has stored, in `fixtures/releases`, opens whole. `make_this_releases_fixtures` adds to them.
+//!
+//! The changelog says which versions are released.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,6 +8,7 @@ use std::path::{Path, PathBuf};
 use mcplane_tests::{
     Instance, Postgres, Setup, Upstream, eventually, manifest, repository, resource, secret, server, standing_grant,
 };
+use regex::Regex;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -102,15 +105,20 @@ fn lasting(mut reply: Value) -> Value {
 #[tokio::test]
 #[ignore = "it writes into the repository, once for each release"]
 async fn make_this_releases_fixtures() {
+    let version = env!("CARGO_PKG_VERSION");
+    assert!(!released().iter().any(|release| release == version), "{version} is released, so its fixtures are frozen");
     for (kind, postgres) in [("sqlite", None), ("postgres", Some(Postgres::start().await))] {
-        let (place, upstream) = (place(env!("CARGO_PKG_VERSION"), kind), upstream().await);
-        assert!(!place.exists(), "{} is there already", place.display());
+        let place = place(version, kind);
+        let upstream = upstream().await;
         let mut instance = setup(manifest(&[upstream.server("filed")]), postgres.as_ref()).start().await;
         let record = fill(&instance, &upstream).await;
         instance.stop(Signal::TERM).await;
         // Otherwise they would be pruned a day from now.
         let keep_approvals = "UPDATE approvals SET expires_at = 9999999999999";
         postgres.as_ref().map_or_else(|| execute(&instance, keep_approvals), |it| it.execute(keep_approvals));
+        if place.exists() {
+            fs::remove_dir_all(&place).unwrap();
+        }
         copy_data(&instance.path("data"), &place.join("data"));
         fs::write(place.join("manifest.yaml"), &instance.setup.manifest).unwrap();
         fs::write(place.join("record.json"), format!("{record:#}\n")).unwrap();
@@ -170,10 +178,28 @@ async fn opens_whole(place: &Path, postgres: Option<&Postgres>) {
     assert_eq!(column(admin, "/v1/audit?conversation=fresh&subject=ann", "decision").await, ["allow", "allow", "ask"]);
 }
 
+/// The versions that have a date in the changelog. A heading is `## 1.2.3 (2027-01-31)` or `## 1.2.3 (unreleased)`.
+fn released() -> Vec<String> {
+    let changelog = fs::read_to_string(repository("CHANGELOG.md")).unwrap();
+    let form = Regex::new(r"^## (\S+) \((unreleased|\d{4}-\d\d-\d\d)\)$").unwrap();
+    let headings = changelog.lines().filter(|line| line.starts_with("## "));
+    let versions: Vec<_> = headings.map(|line| form.captures(line).expect(line).extract().1).collect();
+    assert!(
+        versions.iter().any(|[version, _]| *version == env!("CARGO_PKG_VERSION")),
+        "the changelog lacks this version"
+    );
+    versions.iter().filter(|[_, date]| *date != "unreleased").map(|[version, _]| version.to_string()).collect()
+}
+
+/// The versions that have fixtures. Every released one must be among them.
 fn releases() -> Vec<String> {
     let entries = fs::read_dir(repository("tests/fixtures/releases")).unwrap();
     let names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-    assert!(names.iter().any(|name| name == env!("CARGO_PKG_VERSION")), "this release has no fixtures yet");
+    let released = released();
+    assert!(!released.is_empty(), "the changelog lists no release");
+    for version in released {
+        assert!(names.contains(&version), "{version} is released, but has no fixtures");
+    }
     names
 }
 
