@@ -7,9 +7,8 @@ use futures::FutureExt;
 use mcplane_cli::local::data_dir::DataDir;
 use mcplane_cli::serve::Kubernetes;
 use mcplane_crds::gate::Isolation;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::ServiceAccounts;
-use mcplane_gateway::status;
+use mcplane_gateway::backend::service_account::ServiceAccounts;
+use mcplane_gateway::gateway::{Gateway, Parts};
 use mcplane_kube::bootstrap::Keyring;
 use mcplane_kube::{Cluster, Declared, Sidecars};
 use mcplane_plan::desired::Resources;
@@ -28,7 +27,7 @@ pub async fn start(arguments: &Kubernetes, directory: &DataDir) -> anyhow::Resul
     let accounts = ServiceAccounts::new(cluster.client.clone(), arguments.service_account_audience.clone());
     let reporting = TaskTracker::new();
     let reported = reporting.clone();
-    Ok(Backend {
+    let parts = Parts {
         store,
         planner: Arc::new(Planner::new(resources.watch(), host)),
         workloads: Arc::new(Sidecars::new(cluster.clone(), resources.watch(), keys.clone())),
@@ -36,11 +35,15 @@ pub async fn start(arguments: &Kubernetes, directory: &DataDir) -> anyhow::Resul
         keys,
         verifiers: vec![Arc::new(accounts)],
         trusts_own_forms: false,
+        own_secrets: Default::default(),
+    };
+    Ok(Backend {
+        parts,
         work: Box::new(move |gateway: Arc<Gateway>| {
             tracing::info!("serving the namespace {}", cluster.home);
             // On a task of its own, which outlives this future for as long as it takes to hand the lease back.
-            let report = async move { status::run(&cluster, &gateway.connections, gateway.stopping.clone()).await };
-            reporting.spawn(report).map(drop).boxed()
+
+            reporting.spawn(gateway.report_status(cluster)).map(drop).boxed()
         }),
         clean_up: async move {
             reported.close();

@@ -8,8 +8,8 @@ use mcplane_cli::local::LastStart;
 use mcplane_cli::local::data_dir::DataDir;
 use mcplane_cli::serve::Arguments;
 use mcplane_crds::gate::Isolation;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::local_resources::LocalResources;
+use mcplane_gateway::backend::local_resources::LocalResources;
+use mcplane_gateway::gateway::{Gateway, Parts};
 use mcplane_operator::Processes;
 use mcplane_plan::desired::Resources;
 use mcplane_plan::keys::Keys;
@@ -23,7 +23,7 @@ use crate::watched_files::Files;
 
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-pub async fn start(arguments: &Arguments, directory: Arc<DataDir>, own_secrets: OwnSecrets) -> anyhow::Result<Backend> {
+pub async fn start(arguments: &Arguments, directory: Arc<DataDir>) -> anyhow::Result<Backend> {
     let host = Host::from_environment(Isolation::Process).map_err(anyhow::Error::msg)?;
     let (files, declared) = Files::open(arguments.files.clone())?;
     LastStart::require_same_database(&directory)?;
@@ -32,9 +32,10 @@ pub async fn start(arguments: &Arguments, directory: Arc<DataDir>, own_secrets: 
     let keys = watch::Sender::new(directory.keys(key)?);
     let resources = Arc::new(LocalResources::open(store.clone(), declared).await?);
     let planner = Arc::new(Planner::new(resources.watch(), host));
-    let processes = Arc::new(Processes::new(own_secrets));
+    let own_secrets = OwnSecrets::default();
+    let processes = Arc::new(Processes::new(own_secrets.clone()));
     let children = processes.clone();
-    Ok(Backend {
+    let parts = Parts {
         store,
         resources: resources.clone(),
         planner: planner.clone(),
@@ -42,6 +43,10 @@ pub async fn start(arguments: &Arguments, directory: Arc<DataDir>, own_secrets: 
         keys: keys.subscribe(),
         verifiers: Vec::new(),
         trusts_own_forms: true,
+        own_secrets,
+    };
+    Ok(Backend {
+        parts,
         work: Box::new(move |gateway: Arc<Gateway>| {
             banner::print(&gateway, &directory.path);
             let work = async move {

@@ -8,18 +8,8 @@ use anyhow::Context;
 use mcplane_cli::local::LastStart;
 use mcplane_cli::local::data_dir::DataDir;
 use mcplane_cli::serve::Arguments;
-use mcplane_gateway::accounts::Accounts;
-use mcplane_gateway::audit::Audit;
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::{Identity, Tokens};
-use mcplane_gateway::metrics::Metrics;
-use mcplane_gateway::past_secrets::PastSecrets;
-use mcplane_gateway::replicas::Replicas;
 use mcplane_gateway::site::Site;
-use mcplane_gateway::traces::Traces;
-use mcplane_gateway::{pins, upkeep};
-use mcplane_plan::OwnSecrets;
-use mcplane_upstream::connection::Connections;
 use rustix::process::{Resource, Signal, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::runtime::Builder;
@@ -56,14 +46,13 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
         let listener = TcpListener::bind(&arguments.listen).await;
         listener.with_context(|| format!("cannot listen on {}; choose another with --listen", arguments.listen))
     };
-    let own_secrets = OwnSecrets::default();
     let start = async {
         // A pod can be sent traffic before it is ready, and callers must be refused rather than left in the backlog.
         if arguments.kubernetes.cluster {
             let backend = cluster::start(&arguments.kubernetes, &directory).await?;
             return anyhow::Ok((listen().await?, backend));
         }
-        Ok((listen().await?, laptop::start(&arguments, directory.clone(), own_secrets.clone()).await?))
+        Ok((listen().await?, laptop::start(&arguments, directory.clone()).await?))
     };
     // It waits for the database, for Kubernetes and for the operator, however long they take.
     let (listener, backend) = tokio::select! {
@@ -76,45 +65,19 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
     }
     let local_url = local_url(listener.local_addr()?);
     let site = Site { public_url: arguments.public_url, allowed_hosts: arguments.allowed_hosts, local_url };
-    let Backend { store, resources, planner, workloads, keys, verifiers, trusts_own_forms, work, clean_up } = backend;
-    upkeep::redact_keys(&own_secrets, &keys.borrow());
-    let past_secrets = Arc::new(PastSecrets::recall(store.clone(), planner.clone()).await?);
-    let key = keys.borrow().key.clone();
-    let pins = Arc::new(pins::StoredPins { store: store.clone(), key: key.clone() });
-    let accounts = Accounts::load(store.clone()).await?;
-    let connections = Arc::new(Connections::new(planner, workloads, pins, accounts.clone(), own_secrets.clone()));
-    let gateway = Arc::new(Gateway {
-        identity: Identity::new(Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?, verifiers),
-        audit: Audit::start(store.clone(), Arc::new(Metrics::new(connections.clone()))),
-        traces: arguments.otlp_traces_url.map(Traces::start).transpose()?,
-        connections,
-        accounts,
-        replicas: Replicas::new(store.is_shared),
-        store,
-        resources,
-        site,
-        key,
-        precedents: Default::default(),
-        turns: Default::default(),
-        quotas: Default::default(),
-        rulebooks: Default::default(),
-        registries: Default::default(),
-        decided: Default::default(),
-        editing: Default::default(),
-        stopping: Default::default(),
-    });
+    let Backend { parts, work, clean_up } = backend;
+    let store = parts.store.clone();
+    let gateway = Gateway::start(parts, site, arguments.otlp_traces_url).await?;
     let options = arguments.listeners;
     listeners::serve_metrics(&options, gateway.clone()).await?;
-    let changes = gateway.connections.changes();
-    gateway.connections.reconcile();
+    let upkeep = gateway.run();
     let announcement = directory.announce(&gateway.site.local_url)?;
     let mut background = tokio::task::JoinSet::new();
     background.spawn(work(gateway.clone()));
-    background.spawn(upkeep::run(gateway.clone(), keys, own_secrets, changes));
+    background.spawn(upkeep);
     if let Some((path, url)) = arguments.database_url_file.zip(arguments.database_url) {
-        background.spawn(database_url::follow(path, url, gateway.store.clone()));
+        background.spawn(database_url::follow(path, url, store));
     }
-    background.spawn(past_secrets.clone().follow());
 
     let leaving = CancellationToken::new();
     let router = listeners::with_drain(&options, mcplane_http::router(&gateway), leaving.clone());
@@ -138,11 +101,7 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
         () = again => gateway.stopping.cancel(),
     }
     background.shutdown().await;
-    gateway.connections.shut_down();
-    clean_up.await;
-    past_secrets.save().await;
-    gateway.audit.flush().await;
-    gateway.store.close().await;
+    gateway.shut_down(clean_up).await;
     outcome
 }
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use mcplane_cli::local::manifest_files::{Texts, parse, read};
 use mcplane_crds::Resource;
+use mcplane_gateway::backend::local_resources::LocalResources;
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::local_resources::LocalResources;
 use notify::{RecursiveMode, Watcher};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -59,12 +59,7 @@ impl Files {
         let texts = self.seen.clone().map_err(anyhow::Error::msg)?;
         let declared = tokio::task::spawn_blocking(move || parse(&texts)).await??;
         // Forgotten, so that a failure to store is tried again.
-        let changes = resources.declare(declared).await.inspect_err(|_| self.seen = Err(String::new()))?;
-        tracing::info!(changes = changes.len(), "read the manifests again");
-        for (resource, action) in changes {
-            gateway.audit.note_change(resource, action).await?;
-        }
-        Ok(())
+        gateway.declare(resources, declared).await.inspect_err(|_| self.seen = Err(String::new()))
     }
 
     /// Watches directories, because editors replace a file by renaming another onto it.

@@ -9,8 +9,7 @@ use mcplane_store::{AuditEntry, AuditFilter, Decision, Details, Event, Store};
 use tokio::sync::{Notify, broadcast, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use crate::gateway::Gateway;
-use crate::identity::Caller;
+use crate::caller::Caller;
 use crate::metrics::Metrics;
 use crate::problem::{Code, Problem, Result};
 
@@ -45,41 +44,21 @@ pub struct Slot<'a> {
 
 /// The start of an entry about what a caller did.
 pub fn entry(event: Event, caller: &Caller, reason: impl Into<String>) -> AuditEntry {
-    let details = Details { reason: reason.into(), credential: caller.credential.clone(), ..Default::default() };
-    AuditEntry { time: Timestamp::now(), event, subject: caller.subject.clone(), details, ..Default::default() }
+    let details = Details { reason: reason.into(), credential: caller.credential.to_string(), ..Default::default() };
+    AuditEntry { time: Timestamp::now(), event, subject: caller.subject.to_string(), details, ..Default::default() }
 }
 
-/// Narrows a filter to what the caller may read.
-pub fn confine(mut filter: AuditFilter, caller: &Caller) -> Result<AuditFilter> {
-    if !caller.is_admin() {
-        filter.subject = Some(caller.acting_on(filter.subject.as_deref())?.to_owned());
-    }
-    Ok(filter)
-}
-
-impl Gateway {
-    /// Whether the caller may be told of this as it happens.
-    pub fn may_see(&self, caller: &Caller, entry: &AuditEntry) -> bool {
-        match entry.event {
-            _ if caller.is_admin() => true,
-            Event::Server => self.declared_link(caller, &entry.server).is_ok(),
-            Event::Call | Event::Approval | Event::Config => entry.subject == caller.subject,
-        }
-    }
-}
-
-impl Gateway {
-    /// Records an attempt at what the caller, or the API, may not do. Mere mistakes are left out.
-    pub async fn note_refusal(&self, event: Event, caller: &Caller, problem: Problem) -> Problem {
-        if matches!(problem.code, Code::Forbidden | Code::StdioForbidden | Code::SecretForbidden | Code::Conflict)
-            && let Ok(slot) = self.audit.reserve().await
-        {
-            let mut entry = AuditEntry { decision: Decision::Deny, ..entry(event, caller, <&str>::from(problem.code)) };
-            entry.details.note = Some(problem.detail.clone());
-            slot.fill(entry.into());
-        }
-        problem
-    }
+/// An entry about what a person decided for a subject.
+pub fn approval_entry(
+    by: &Caller,
+    reason: &str,
+    subject: &str,
+    conversation: &str,
+    decision: Decision,
+) -> Box<AuditEntry> {
+    let mut entry = entry(Event::Approval, by, reason);
+    entry.details.approver = Some(by.subject.to_string());
+    Box::new(AuditEntry { subject: subject.into(), conversation: conversation.into(), decision, ..entry })
 }
 
 impl Audit {
@@ -89,6 +68,18 @@ impl Audit {
         let is_relayed = store.is_shared;
         tokio::spawn(write(store, items, hurry.clone(), metrics.clone()));
         Self { metrics, queue, hurry, live: broadcast::Sender::new(1024), is_relayed }
+    }
+
+    /// Records an attempt at what the caller, or the API, may not do. Mere mistakes are left out.
+    pub async fn note_refusal(&self, event: Event, caller: &Caller, problem: Problem) -> Problem {
+        if matches!(problem.code, Code::Forbidden | Code::StdioForbidden | Code::SecretForbidden | Code::Conflict)
+            && let Ok(slot) = self.reserve().await
+        {
+            let mut entry = AuditEntry { decision: Decision::Deny, ..entry(event, caller, <&str>::from(problem.code)) };
+            entry.details.note = Some(problem.detail.clone());
+            slot.fill(entry.into());
+        }
+        problem
     }
 
     pub fn backlog(&self) -> usize {

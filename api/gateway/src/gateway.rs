@@ -1,52 +1,198 @@
-//! What every front shares.
+//! Wires the services together, and runs their background work.
 
+use std::fmt;
 use std::sync::Arc;
 
-use mcplane_plan::desired::{Desired, Resources};
+use mcplane_crds::Resource;
+use mcplane_kube::Cluster;
+pub use mcplane_kube::metrics::OPENMETRICS;
+use mcplane_plan::OwnSecrets;
+use mcplane_plan::desired::Resources;
+use mcplane_plan::keys::Keys;
+use mcplane_plan::plan::Planner;
+use mcplane_plan::workload::Workloads;
 use mcplane_store::Store;
 use mcplane_upstream::connection::Connections;
-use secrecy::SecretString;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
+use crate::access::Access;
 use crate::accounts::Accounts;
+use crate::activity::Activity;
+use crate::admin::Admin;
+use crate::approvals::Approvals;
 use crate::audit::Audit;
-use crate::identity::Identity;
-use crate::pipeline::{Precedents, Turns};
+use crate::backend::local_resources::LocalResources;
+use crate::backend::past_secrets::PastSecrets;
+use crate::backend::pins::StoredPins;
+use crate::backend::status;
+use crate::conversations::Conversations;
+use crate::core::Core;
+use crate::credentials::Credentials;
+use crate::identity::{Identity, Tokens, Verifier};
+use crate::metrics::{Metrics, Scrape};
+use crate::pipeline::Calls;
+use crate::problem::Result;
 use crate::quota::Quotas;
 use crate::registry::Registries;
 use crate::replicas::Replicas;
 use crate::rulebook::Rulebooks;
+use crate::servers::Servers;
+use crate::setup::Setup;
 use crate::site::Site;
 use crate::traces::Traces;
+use crate::upkeep::{self, Upkeep};
+
+/// All that a gateway is given by a laptop or a cluster.
+pub struct Parts {
+    pub store: Arc<Store>,
+    /// They must be in force already.
+    pub resources: Arc<dyn Resources>,
+    pub planner: Arc<Planner>,
+    pub workloads: Arc<dyn Workloads>,
+    /// Follows the replacement of a token.
+    pub keys: watch::Receiver<Keys>,
+    pub own_secrets: OwnSecrets,
+    pub verifiers: Vec<Arc<dyn Verifier>>,
+    pub trusts_own_forms: bool,
+}
 
 pub struct Gateway {
-    pub store: Arc<Store>,
-    pub resources: Arc<dyn Resources>,
-    pub connections: Arc<Connections>,
-    pub identity: Identity,
+    pub identity: Arc<Identity>,
+    pub access: Arc<Access>,
+    pub calls: Arc<Calls>,
+    pub approvals: Arc<Approvals>,
+    pub conversations: Arc<Conversations>,
+    pub activity: Arc<Activity>,
     pub accounts: Arc<Accounts>,
-    pub audit: Audit,
-    pub traces: Option<Traces>,
-    pub site: Site,
-    /// Fronts derive their signing keys from this.
-    pub key: SecretString,
-    pub precedents: Precedents,
-    pub turns: Turns,
+    pub servers: Arc<Servers>,
+    pub admin: Arc<Admin>,
+    pub registries: Arc<Registries>,
+    pub setup: Arc<Setup>,
+    pub site: Arc<Site>,
     pub quotas: Arc<Quotas>,
-    pub rulebooks: Rulebooks,
-    pub registries: Registries,
-    pub replicas: Replicas,
-    /// Signalled whenever an approval is decided.
-    pub decided: watch::Sender<()>,
-    /// Held from reading the resources to writing them.
-    pub editing: Mutex<()>,
+    pub replicas: Arc<Replicas>,
     /// Ends the responses that would otherwise never end.
     pub stopping: CancellationToken,
+    upkeep: Arc<Upkeep>,
 }
 
 impl Gateway {
-    pub fn desired(&self) -> Arc<Desired> {
-        self.connections.snapshot().plan.desired.clone()
+    pub async fn start(parts: Parts, site: Site, traces_url: Option<Url>) -> anyhow::Result<Arc<Self>> {
+        let Parts { store, resources, planner, workloads, keys, own_secrets, verifiers, trusts_own_forms } = parts;
+        upkeep::redact_keys(&own_secrets, &keys.borrow());
+        let key = keys.borrow().key.clone();
+        let past_secrets = PastSecrets::recall(store.clone(), planner.clone()).await?;
+        let pins = Arc::new(StoredPins { store: store.clone(), key: key.clone() });
+        let credentials = Credentials::load(store.clone()).await?;
+        let tokens = Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?;
+        let connections =
+            Arc::new(Connections::new(planner, workloads, pins, credentials.clone(), own_secrets.clone()));
+        let rulebooks = Arc::new(Rulebooks::new(connections.clone()));
+        let core = Arc::new(Core {
+            audit: Audit::start(store.clone(), Arc::new(Metrics::new(connections.clone()))),
+            replicas: Arc::new(Replicas::new(store.clone())),
+            site: Arc::new(site),
+            stopping: CancellationToken::new(),
+            store,
+            connections,
+        });
+        let identity = Arc::new(Identity::new(core.clone(), rulebooks.clone(), tokens, verifiers, key));
+        let access =
+            Arc::new(Access { core: core.clone(), rulebooks: rulebooks.clone(), credentials: credentials.clone() });
+        let registries = Arc::new(Registries::new(core.clone(), access.clone()));
+        let approvals = Arc::new(Approvals { core: core.clone(), decided: Default::default() });
+        let admin = Arc::new(Admin {
+            core: core.clone(),
+            access: access.clone(),
+            registries: registries.clone(),
+            resources: resources.clone(),
+            editing: Default::default(),
+        });
+        let calls = Arc::new(Calls {
+            core: core.clone(),
+            identity: identity.clone(),
+            access: access.clone(),
+            rulebooks,
+            quotas: Arc::default(),
+            traces: traces_url.map(Traces::start).transpose()?,
+            precedents: Default::default(),
+            turns: Default::default(),
+        });
+        let upkeep = Arc::new(Upkeep {
+            core: core.clone(),
+            identity: identity.clone(),
+            access: access.clone(),
+            calls: calls.clone(),
+            approvals: approvals.clone(),
+            registries: registries.clone(),
+            resources,
+            past_secrets,
+            keys,
+            own_secrets,
+        });
+        Ok(Arc::new(Self {
+            conversations: Arc::new(Conversations { core: core.clone() }),
+            activity: Arc::new(Activity { core: core.clone(), identity: identity.clone(), access: access.clone() }),
+            accounts: Arc::new(Accounts { core: core.clone(), access: access.clone(), credentials }),
+            servers: Arc::new(Servers { core: core.clone(), access: access.clone(), registries: registries.clone() }),
+            setup: Arc::new(Setup {
+                core: core.clone(),
+                calls: calls.clone(),
+                admin: admin.clone(),
+                registries: registries.clone(),
+            }),
+            site: core.site.clone(),
+            quotas: calls.quotas.clone(),
+            replicas: core.replicas.clone(),
+            stopping: core.stopping.clone(),
+            identity,
+            access,
+            calls,
+            approvals,
+            admin,
+            registries,
+            upkeep,
+        }))
+    }
+
+    /// Starts connecting to the servers at once. The future does the background work until it is dropped.
+    pub fn run(&self) -> impl Future<Output = ()> + use<> {
+        let changes = self.upkeep.core.connections.changes();
+        self.upkeep.core.connections.reconcile();
+        upkeep::run(self.upkeep.clone(), changes)
+    }
+
+    /// In a cluster, keeps the servers' statuses up to date until the gateway stops.
+    pub async fn report_status(self: Arc<Self>, cluster: Cluster) {
+        status::run(&cluster, &self.upkeep.core.connections, self.stopping.clone()).await;
+    }
+
+    /// On a laptop, replaces what the files declare, and records each change.
+    pub async fn declare(&self, resources: &LocalResources, declared: Vec<Resource>) -> anyhow::Result<()> {
+        let changes = resources.declare(declared).await?;
+        tracing::info!(changes = changes.len(), "read the manifests again");
+        for (resource, action) in changes {
+            self.upkeep.core.audit.note_change(resource, action).await?;
+        }
+        Ok(())
+    }
+
+    /// The metrics as text. They have a port of their own, which asks for no token.
+    pub fn metrics(&self) -> Result<String, fmt::Error> {
+        let audit = &self.upkeep.core.audit;
+        let is_database_current = self.replicas.is_current();
+        Scrape { metrics: audit.metrics.clone(), is_database_current, audit_backlog: audit.backlog() }.into_text()
+    }
+
+    /// Closes the connections to servers, lets the backend clean up, and then writes what is left to the store.
+    pub async fn shut_down(&self, clean_up: impl Future<Output = ()>) {
+        let Upkeep { core, past_secrets, .. } = &*self.upkeep;
+        core.connections.shut_down();
+        clean_up.await;
+        past_secrets.save().await;
+        core.audit.flush().await;
+        core.store.close().await;
     }
 }

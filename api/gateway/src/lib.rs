@@ -1,31 +1,37 @@
-//! The gateway: authenticate, route, decide, record, call, redact, label, audit.
+//! The gateway's services. Each public method checks its caller, so a front only has to translate requests.
+//!
+//! [`gateway::Gateway`] holds the services and wires them together.
 
+pub mod access;
 pub mod accounts;
+pub mod activity;
 pub mod admin;
 pub mod approvals;
-pub mod audit;
+mod audit;
+pub mod backend;
+pub mod caller;
 pub mod card;
+pub mod conversations;
+mod core;
+mod credentials;
 pub mod escape;
 pub mod gateway;
 pub mod identity;
-pub mod local_resources;
-pub mod metrics;
-pub mod past_secrets;
-pub mod pins;
+mod metrics;
 pub mod pipeline;
-pub mod policy;
+mod policy;
 pub mod problem;
 pub mod quota;
 pub mod records;
 pub mod registry;
 pub mod replicas;
-pub mod rulebook;
+mod rulebook;
 pub mod schema;
 pub mod servers;
 pub mod setup;
 pub mod signer;
 pub mod site;
-pub mod status;
+mod spec;
 pub mod toolset;
 pub mod traces;
-pub mod upkeep;
+mod upkeep;

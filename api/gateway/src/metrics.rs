@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-pub use mcplane_kube::metrics::OPENMETRICS;
 use mcplane_plan::Health;
 use mcplane_store::{AuditEntry, Event};
 use mcplane_upstream::connection::{Connections, Link, Snapshot};
@@ -18,8 +17,6 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-
-use crate::gateway::Gateway;
 
 const BUCKET_SECONDS: [f64; 10] = [0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
 
@@ -85,15 +82,22 @@ fn forget_deleted(servers: &mut BTreeMap<String, Calls>, snapshot: &Snapshot) {
     servers.retain(|server, _| server.is_empty() || snapshot.links.contains_key(server));
 }
 
-pub fn scrape(gateway: Arc<Gateway>) -> Result<String, fmt::Error> {
-    let mut registry = Registry::with_prefix("mcplane");
-    registry.register_collector(Box::new(Scrape(gateway)));
-    let mut body = String::new();
-    text::encode(&mut body, &registry)?;
-    Ok(body)
+/// One reading of the metrics.
+pub struct Scrape {
+    pub metrics: Arc<Metrics>,
+    pub is_database_current: bool,
+    pub audit_backlog: usize,
 }
 
-struct Scrape(Arc<Gateway>);
+impl Scrape {
+    pub fn into_text(self) -> Result<String, fmt::Error> {
+        let mut registry = Registry::with_prefix("mcplane");
+        registry.register_collector(Box::new(self));
+        let mut body = String::new();
+        text::encode(&mut body, &registry)?;
+        Ok(body)
+    }
+}
 
 impl fmt::Debug for Scrape {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -105,19 +109,19 @@ type Series = (Vec<(&'static str, String)>, usize);
 
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Gateway { audit, connections, replicas, .. } = &*self.0;
+        let connections = &self.metrics.connections;
         let snapshot = connections.snapshot();
-        audit.metrics.encode_calls(&snapshot, &mut encoder)?;
+        self.metrics.encode_calls(&snapshot, &mut encoder)?;
         let help = "Failed attempts to write the audit trail.";
         let failures = encoder.encode_descriptor("audit_write_failures", help, None, MetricType::Counter)?;
-        audit.metrics.audit_failures.encode(failures)?;
+        self.metrics.audit_failures.encode(failures)?;
 
         let each = |series: &dyn Fn(&Link) -> Series| snapshot.links.values().map(|link| series(link)).collect();
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
         let gauges: [(_, _, Vec<Series>); 6] = [
             ("build_info", "Always 1.", vec![(version, 1)]),
-            ("database_current", "0 while a shared database is out of reach.", alone(replicas.is_current().into())),
-            ("audit_backlog", "Calls under way, and entries that wait to be written.", alone(audit.backlog())),
+            ("database_current", "0 while a shared database is out of reach.", alone(self.is_database_current.into())),
+            ("audit_backlog", "Calls under way, and entries that wait to be written.", alone(self.audit_backlog)),
             (
                 "server_ready",
                 "Whether the server is ready, and why.",

@@ -1,5 +1,6 @@
 //! Every way in which a request can be refused or fail. Each front words it in its own protocol.
 
+use mcplane_crds::Kind;
 use mcplane_crds::manifest::Fault;
 use mcplane_plan::desired::WriteError;
 use mcplane_store::ApprovalKind;
@@ -163,4 +164,8 @@ impl From<Vec<Fault>> for Problem {
         let detail = faults.iter().take(20).map(ToString::to_string).collect::<Vec<_>>().join("; ");
         Code::InvalidManifest.because(detail).with(Extra::Faults(faults))
     }
+}
+
+pub fn not_found(kind: Kind, name: &str) -> Problem {
+    Code::NotFound.because(format!("There is no {kind} {:?}.", excerpt(name)))
 }

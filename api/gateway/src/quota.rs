@@ -9,7 +9,7 @@ use mcplane_mcp::{Failure, MAX_HELD_BYTES, MemoryBudget};
 use mcplane_upstream::connection::Link;
 use parking_lot::Mutex;
 
-use crate::identity::Caller;
+use crate::caller::Caller;
 use crate::problem::{Code, Result};
 
 const MAX_CONNECTIONS: u32 = 2048;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use mcplane_plan::desired::Desired;
-use mcplane_upstream::connection::Snapshot;
+use mcplane_upstream::connection::{Connections, Snapshot};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
-use crate::gateway::Gateway;
 use crate::policy::Policies;
 use crate::toolset::Toolset;
 
@@ -19,22 +19,26 @@ pub struct Rulebook {
     pub toolsets: BTreeMap<String, Arc<Toolset>>,
 }
 
-#[derive(Default)]
 pub struct Rulebooks {
+    connections: Arc<Connections>,
     current: ArcSwap<Rulebook>,
     compiling: Mutex<()>,
 }
 
-impl Gateway {
+impl Rulebooks {
+    pub fn new(connections: Arc<Connections>) -> Self {
+        Self { connections, current: ArcSwap::default(), compiling: Mutex::default() }
+    }
+
     /// Never older than the snapshot at the time of the call.
-    pub fn rulebook(&self) -> Arc<Rulebook> {
+    pub fn current(&self) -> Arc<Rulebook> {
         let is_for = |book: &Rulebook, snapshot: &Snapshot| Arc::ptr_eq(&book.source, &snapshot.plan.desired);
-        let book = self.rulebooks.current.load_full();
+        let book = self.current.load_full();
         if is_for(&book, &self.connections.snapshot()) {
             return book;
         }
-        let _one_at_a_time = self.rulebooks.compiling.lock();
-        let (old, snapshot) = (self.rulebooks.current.load_full(), self.connections.snapshot());
+        let _one_at_a_time = self.compiling.lock();
+        let (old, snapshot) = (self.current.load_full(), self.connections.snapshot());
         if is_for(&old, &snapshot) {
             return old;
         }
@@ -45,16 +49,16 @@ impl Gateway {
         let (policies, toolsets) =
             (Policies::new(&source, &old.policies), Toolset::all(&source, &servers, &old.toolsets));
         let book = Arc::new(Rulebook { source, policies, toolsets });
-        self.rulebooks.current.store(book.clone());
+        self.current.store(book.clone());
         book
     }
 
     /// Compiles ahead of the first call, so that faults are logged at once, and tells clients of changed toolsets.
-    pub async fn follow_rulebook(&self) {
-        let (mut desired, mut known) = (self.resources.watch(), self.rulebook());
+    pub async fn follow(&self, mut desired: watch::Receiver<Arc<Desired>>) {
+        let mut known = self.current();
         while desired.changed().await.is_ok() {
             self.connections.reconcile();
-            let book = self.rulebook();
+            let book = self.current();
             for (one, other) in [(&known, &book), (&book, &known)] {
                 let is_kept =
                     |name, toolset| other.toolsets.get::<String>(name).is_some_and(|kept| Arc::ptr_eq(kept, toolset));

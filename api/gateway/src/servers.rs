@@ -6,15 +6,16 @@ use kube::api::ObjectMeta;
 use mcplane_crds::server::Reason;
 use mcplane_crds::{API_VERSION, Kind, McpServerSpec, McpServerStatus, origin};
 use mcplane_plan::plan::Planned;
+use mcplane_upstream::catalog::ToolCatalog;
 use mcplane_upstream::connection::{DryRun, Snapshot};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::admin::not_found;
-use crate::gateway::Gateway;
-use crate::identity::Caller;
-use crate::problem::{Code, Result};
-use crate::registry::Standing;
+use crate::access::Access;
+use crate::caller::Caller;
+use crate::core::Core;
+use crate::problem::{Code, Result, not_found};
+use crate::registry::{Registries, Standing};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -35,29 +36,36 @@ pub struct ServerView {
     pub registry: Option<Standing>,
 }
 
-fn is_shown(gateway: &Gateway, planned: &Planned, caller: &Caller) -> bool {
-    caller.is_admin() || gateway.reaches(caller, &planned.server)
+pub struct Servers {
+    pub(crate) core: Arc<Core>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) registries: Arc<Registries>,
 }
 
-impl Gateway {
-    pub fn servers<'a>(&self, snapshot: &'a Snapshot, caller: &Caller) -> Result<Vec<&'a Arc<Planned>>> {
+impl Servers {
+    /// Part of those that the caller may see, and how many there are in all.
+    pub fn list(&self, caller: &Caller, skip: usize, limit: usize) -> Result<(Vec<ServerView>, usize)> {
         caller.require_writer()?;
-        Ok(snapshot.plan.servers.values().filter(|planned| is_shown(self, planned, caller)).collect())
+        let snapshot = self.core.connections.snapshot();
+        let seen: Vec<_> =
+            snapshot.plan.servers.values().filter(|planned| self.access.sees(caller, &planned.server)).collect();
+        let page = seen.iter().skip(skip).take(limit).map(|planned| self.view(&snapshot, planned, caller));
+        Ok((page.collect(), seen.len()))
     }
 
-    pub fn server(&self, caller: &Caller, name: &str) -> Result<ServerView> {
+    pub fn get(&self, caller: &Caller, name: &str) -> Result<ServerView> {
         caller.require_writer()?;
-        let planned = self.planned(name)?;
-        match is_shown(self, &planned, caller) {
-            true => Ok(self.view(&self.connections.snapshot(), &planned, caller)),
+        let planned = self.core.planned(name)?;
+        match self.access.sees(caller, &planned.server) {
+            true => Ok(self.view(&self.core.connections.snapshot(), &planned, caller)),
             false => Err(not_found(Kind::McpServer, name)),
         }
     }
 
-    pub fn view(&self, snapshot: &Snapshot, planned: &Planned, caller: &Caller) -> ServerView {
+    fn view(&self, snapshot: &Snapshot, planned: &Planned, caller: &Caller) -> ServerView {
         let (server, is_admin) = (&planned.server, caller.is_admin());
         let mut metadata = ObjectMeta { managed_fields: None, ..server.metadata.clone() };
-        let mut status = self.connections.status(snapshot, planned);
+        let mut status = self.core.connections.status(snapshot, planned);
         if !is_admin {
             // `kubectl apply` copies the spec into an annotation, and these names are a server's unreviewed words.
             (metadata.annotations, status.new_tools, status.withheld_tools) = Default::default();
@@ -76,15 +84,25 @@ impl Gateway {
             spec: is_admin.then(|| server.spec.clone()),
             status,
             secret_keys,
-            registry: self.standing(server).filter(|_| is_admin),
+            registry: self.registries.standing(server).filter(|_| is_admin),
         }
     }
 
-    /// What a stdio server has printed, redacted. It checks no caller, and only admins may read it.
-    pub async fn logs(&self, name: &str) -> Result<Vec<String>> {
-        let link = self.connections.snapshot().links.get(name).cloned();
+    /// The server's tools. An admin sees them without being one of its users.
+    pub fn catalog(&self, caller: &Caller, name: &str) -> Option<Arc<ToolCatalog>> {
+        match self.access.link(caller, name) {
+            Ok(link) => link.catalog(),
+            Err(_) if caller.is_admin() => self.core.connections.snapshot().links.get(name)?.catalog(),
+            Err(_) => None,
+        }
+    }
+
+    /// What a stdio server has printed, redacted.
+    pub async fn logs(&self, caller: &Caller, name: &str) -> Result<Vec<String>> {
+        caller.require_admin()?;
+        let link = self.core.connections.snapshot().links.get(name).cloned();
         let link = link.ok_or_else(|| not_found(Kind::McpServer, name))?;
-        let lines = self.connections.logs(&link).await;
+        let lines = self.core.connections.logs(&link).await;
         lines.map_err(|failure| Code::ServerUnavailable.because(format!("The log cannot be read: {failure}.")))
     }
 }

@@ -13,8 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::metrics::{self, OPENMETRICS};
+use mcplane_gateway::gateway::{Gateway, OPENMETRICS};
 use mcplane_gateway::problem::Code;
 
 pub use self::server::serve;
@@ -41,7 +40,7 @@ pub fn metrics_router(gateway: Arc<Gateway>) -> Router {
 }
 
 async fn scrape(State(gateway): State<Arc<Gateway>>) -> Response {
-    match metrics::scrape(gateway) {
+    match gateway.metrics() {
         Ok(text) => ([(CONTENT_TYPE, OPENMETRICS)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }

@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::provider::{Provider, token_in};
-use super::{Registration, Secrets};
+use super::Accounts;
+use crate::caller::Caller;
+use crate::credentials::provider::{Provider, token_in};
+use crate::credentials::{Registration, Secrets};
 use crate::escape::escape_invisible;
-use crate::gateway::Gateway;
-use crate::identity::{Auth, Caller};
+use crate::identity::{Arrival, Auth};
 use crate::problem::{Code, Problem, Result, excerpt};
 
 pub const CALLBACK_PATH: &str = "/oauth/callback";
@@ -32,16 +33,6 @@ struct Attempt {
     identity: String,
     client: Registration,
     state: StoredAuthorizationState,
-}
-
-/// What the browser comes back with.
-#[derive(Deserialize)]
-pub struct Arrival {
-    pub state: String,
-    pub code: Option<String>,
-    pub iss: Option<String>,
-    #[serde(default)]
-    pub error: String,
 }
 
 fn ticket(state: &str) -> String {
@@ -108,9 +99,9 @@ fn refused(provider: &Provider, step: &str, error: &AuthError) -> Problem {
     }
 }
 
-impl Gateway {
+impl Accounts {
     async fn provider(&self, link: &Link) -> Result<Provider> {
-        Provider::discover(&link.planned, &self.accounts.pool).await.map_err(|failure| failed(link, failure))
+        Provider::discover(&link.planned, &self.credentials.pool).await.map_err(|failure| failed(link, failure))
     }
 
     /// The origin of the page at which the person would log in, and the scopes that it would be asked for.
@@ -127,11 +118,11 @@ impl Gateway {
         let mut provider = self.provider(&link).await?;
         let page = provider.login_page().map_err(|failure| failed(&link, failure))?;
         if shown != (&link.identity, &page.origin().ascii_serialization()) {
-            return Err(super::manage::changed());
+            return Err(super::changed());
         }
         let (scopes, states) = (provider.scopes().await, InMemoryStateStore::new());
         let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
-        let client = register(&mut provider, &link, &self.site.base_url(auth.host.as_ref()), &scopes).await?;
+        let client = register(&mut provider, &link, &self.core.site.base_url(auth.host.as_ref()), &scopes).await?;
         provider.act_as(&client).map_err(|failure| failed(&link, failure))?;
         provider.manager.set_state_store(states.clone());
         let begun = async {
@@ -145,17 +136,18 @@ impl Gateway {
             Ok((url, state))
         };
         let (url, state) = begun.await.map_err(|error| refused(&provider, "start of the login", &error))?;
-        let (id, subject, identity) = (ticket(&state.csrf_token), auth.caller.subject.clone(), link.identity.clone());
+        let (id, subject, identity) =
+            (ticket(&state.csrf_token), auth.caller.subject.to_string(), link.identity.clone());
         let attempt = Attempt { subject, server: server.into(), identity, client, state };
-        self.store.add_ticket(&id, Timestamp::now() + ATTEMPT_LIFE, &attempt).await?;
+        self.core.store.add_ticket(&id, Timestamp::now() + ATTEMPT_LIFE, &attempt).await?;
         Ok(url.into())
     }
 
     /// Returns the server's name and how it went, if the attempt is the caller's.
     pub async fn finish_login(&self, caller: &Caller, arrival: Arrival) -> Result<(String, Result<()>)> {
         // Else someone could have another person finish their attempt, and be given that person's account.
-        let attempt = self.store.take_ticket::<Attempt>(&ticket(&arrival.state)).await?;
-        let attempt = attempt.filter(|attempt| attempt.subject == caller.subject).ok_or_else(|| {
+        let attempt = self.core.store.take_ticket::<Attempt>(&ticket(&arrival.state)).await?;
+        let attempt = attempt.filter(|attempt| attempt.subject == *caller.subject).ok_or_else(|| {
             Code::Forbidden.because("This login has been used, took too long, or was begun by someone else.")
         })?;
         Ok((attempt.server.clone(), self.redeem(caller, attempt, arrival).await))
@@ -164,14 +156,14 @@ impl Gateway {
     async fn redeem(&self, caller: &Caller, attempt: Attempt, arrival: Arrival) -> Result<()> {
         let (link, subject) = self.account_to_change(caller, &attempt.server)?;
         if link.identity != attempt.identity {
-            return Err(super::manage::changed());
+            return Err(super::changed());
         }
         let code = arrival.code.ok_or_else(|| {
             Code::Forbidden
                 .because(format!("The provider did not log you in ({}).", escape_invisible(&excerpt(&arrival.error))))
         })?;
         let (mut provider, states) = (self.provider(&link).await?, InMemoryStateStore::new());
-        provider.act_as(&attempt.client).map_err(|_| super::manage::changed())?;
+        provider.act_as(&attempt.client).map_err(|_| super::changed())?;
         provider.manager.set_state_store(states.clone());
         let exchanged = async {
             states.save(&arrival.state, attempt.state).await?;

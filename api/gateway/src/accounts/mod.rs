@@ -1,181 +1,197 @@
-//! People's logins and keys at servers, and the other ways in which mcplane gets a token for one.
-//!
-//! Secrets stay sealed in the store until a connection needs them. Only who has an account is kept in memory.
+//! What a person does with accounts: list them, enter a key, log in and out.
 
 mod authorize;
-mod http;
-mod manage;
-mod provider;
-mod tokens;
 
-use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use jiff::Timestamp;
-use jsonwebtoken::dangerous::insecure_decode_claims;
-use mcplane_crds::McpServer;
-use mcplane_crds::server::{Flow, OAuth};
-use mcplane_mcp::transport::Pool;
-use mcplane_store::{Account, AuditEntry, Details, Event, Store};
-use mcplane_upstream::connection::{Link, Token, User};
+use mcplane_crds::server::Reason;
+use mcplane_store::{Account, Event};
+use mcplane_upstream::connection::{Link, Token};
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, broadcast};
+use serde::Serialize;
+use tokio::time::timeout;
 
-pub use self::authorize::{Arrival, CALLBACK_PATH, CLIENT_PATH, client_document};
-pub use self::manage::{AccountKind, AccountView};
-use crate::gateway::Gateway;
-use crate::identity::{Auth, Caller};
-use crate::problem::{Code, Extra, LoginLink, Problem, Result};
+pub use self::authorize::{CALLBACK_PATH, CLIENT_PATH, client_document};
+use crate::access::{Access, unavailable};
+use crate::audit;
+use crate::caller::Caller;
+use crate::core::Core;
+use crate::credentials::{Credentials, Secrets, holder};
+use crate::identity::Auth;
+use crate::problem::{Code, Problem, Result, excerpt};
+use crate::signer::random_id;
 
-/// By the server's identity, and then by subject.
-type Index = HashMap<String, HashMap<String, Account>>;
+const MAX_KEY_BYTES: usize = 16 << 10;
+const KEY_CHECK_LIMIT: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum AccountKind {
+    Login,
+    Key,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Account")]
+pub struct AccountView {
+    pub server: String,
+    /// Absent for a login that everyone shares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    pub kind: AccountKind,
+    /// The origin that gets the token or the key.
+    pub destination: String,
+    /// Which key to enter.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub description: String,
+    /// When the person logged in. Absent if they have not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    /// The page on which a person logs in.
+    pub url: String,
+    /// Changes when the server points somewhere else.
+    pub identity: String,
+}
+
+fn changed() -> Problem {
+    Code::Conflict.because("The server or its provider has changed since this was shown. Start again.")
+}
 
 pub struct Accounts {
-    store: Arc<Store>,
-    pool: Arc<Pool>,
-    index: ArcSwap<Index>,
-    reading: Mutex<()>,
-    /// The server and the subject of each login that its provider has ended.
-    lapsed: broadcast::Sender<(String, String)>,
-}
-
-/// What is sealed of an account.
-#[derive(Serialize, Deserialize)]
-struct Secrets {
-    token: Token,
-    /// Absent for a key.
-    client: Option<Registration>,
-}
-
-/// Who mcplane is to a provider.
-#[derive(Clone, Serialize, Deserialize)]
-struct Registration {
-    /// The only provider that may be sent the refresh token.
-    issuer: Option<String>,
-    id: String,
-    /// One that registering gave. The spec's own is not copied here, so that it can be rotated.
-    secret: Option<String>,
-    redirect_uri: String,
+    pub(crate) core: Arc<Core>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) credentials: Arc<Credentials>,
 }
 
 impl Accounts {
-    pub async fn load(store: Arc<Store>) -> mcplane_store::Result<Arc<Self>> {
-        let index = ArcSwap::from_pointee(read_index(&store).await?);
-        Ok(Arc::new(Self {
-            store,
-            pool: Arc::default(),
-            index,
-            reading: Mutex::default(),
-            lapsed: broadcast::Sender::new(1024),
-        }))
+    /// An admin looks after the shared login and other people's accounts without being one of the server's users.
+    fn accounts_link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
+        caller.require_unconfined()?;
+        let as_admin = self.core.connections.snapshot().links.get(server).filter(|_| caller.is_admin()).cloned();
+        let link = as_admin.map_or_else(|| self.access.declared_link(caller, server), Ok)?;
+        let refusal = || Code::NotFound.because(format!("The server {:?} takes no login or key.", excerpt(server)));
+        link.server().spec.takes_login().then_some(link).ok_or_else(refusal)
     }
 
-    fn find(&self, identity: &str, subject: &str) -> Option<Account> {
-        self.index.load().get(identity)?.get(subject).cloned()
+    /// The server, and the holder of the account that the caller may log in to there.
+    fn account_to_change<'a>(&self, caller: &'a Caller, server: &str) -> Result<(Arc<Link>, &'a str)> {
+        caller.require_person()?;
+        let link = self.accounts_link(caller, server)?;
+        let holder = holder(link.server(), &caller.subject);
+        if holder.is_empty() && !caller.is_admin() {
+            return Err(Code::Forbidden.because("Everyone shares this server's login, so an admin has to make it."));
+        }
+        link.planned.target.as_ref().map_err(|verdict| unavailable(server, verdict))?;
+        Ok((link, holder))
     }
-}
 
-async fn read_index(store: &Store) -> mcplane_store::Result<Index> {
-    let mut index = Index::new();
-    for account in store.accounts().await? {
-        index.entry(account.identity.clone()).or_default().insert(account.subject.clone(), account);
-    }
-    Ok(index)
-}
-
-/// Whose account a person uses at the server: their own, or the one with no subject that everyone shares.
-fn holder<'a>(server: &McpServer, subject: &'a str) -> &'a str {
-    if server.spec.is_personal() { subject } else { "" }
-}
-
-/// Whoever writes a spec chooses its issuer, so a token is only ever handed back to the provider that made it.
-fn is_from(issuer: Option<&str>, token: &SecretString) -> bool {
-    #[derive(Deserialize)]
-    struct Origin {
-        iss: String,
-    }
-    insecure_decode_claims::<Origin>(token.expose_secret()).is_ok_and(|origin| Some(&*origin.iss) == issuer)
-}
-
-impl Gateway {
-    /// The caller's own link, where the server has one for each user and the caller can have one. Otherwise this one.
-    pub fn own_link(&self, caller: &Caller, link: Arc<Link>) -> Arc<Link> {
-        let spec = &link.server().spec;
-        let user = |credential: &str| User { subject: caller.subject.clone(), credential: credential.into() };
-        match spec.oauth() {
-            _ if !spec.is_personal() => link,
-            Some(OAuth { flow: Flow::TokenExchange, issuer, .. }) => {
-                match caller.jwt.as_ref().filter(|token| is_from(issuer.as_deref(), token)) {
-                    Some(token) => link.for_user(user(&caller.credential), Some(token)),
-                    None => link,
-                }
-            }
-            _ if self.accounts.find(&link.identity, &caller.subject).is_some() => link.for_user(user(""), None),
-            _ => link,
+    fn account_view(&self, auth: &Auth, link: &Link, holder: &str) -> AccountView {
+        let (name, spec) = (link.server().name(), &link.server().spec);
+        let url = spec.remote.as_ref().and_then(|remote| url::Url::parse(&remote.url).ok());
+        AccountView {
+            server: name.into(),
+            subject: (!holder.is_empty()).then(|| holder.into()),
+            kind: spec.user_key().map_or(AccountKind::Login, |_| AccountKind::Key),
+            destination: url.map(|url| url.origin().ascii_serialization()).unwrap_or_default(),
+            description: spec.user_key().map(|key| key.description.clone()).unwrap_or_default(),
+            since: self.credentials.find(&link.identity, holder).map(|account| account.created_at),
+            url: self.core.site.account_url(auth.host.as_ref(), name),
+            identity: link.identity.clone(),
         }
     }
 
-    /// Reads who has an account, and ends the connections that were made under one which has changed.
-    pub async fn reload_accounts(&self) -> Result<()> {
-        let _one_at_a_time = self.accounts.reading.lock().await;
-        let new = Arc::new(read_index(&self.store).await?);
-        let old = self.accounts.index.swap(new.clone());
-        for (name, link) in &self.connections.snapshot().links {
-            let [old, new] = [&old, &new].map(|index| index.get(&link.identity));
-            let differs =
-                |subject: &&String| old.and_then(|old| old.get(*subject)) != new.and_then(|new| new.get(*subject));
-            let subjects = old.into_iter().chain(new).flat_map(HashMap::keys).filter(differs);
-            for subject in std::collections::BTreeSet::from_iter(subjects) {
-                self.connections.login_changed(name, subject);
-            }
+    pub fn get(&self, auth: &Auth, server: &str) -> Result<AccountView> {
+        let link = self.accounts_link(&auth.caller, server)?;
+        Ok(self.account_view(auth, &link, holder(link.server(), &auth.caller.subject)))
+    }
+
+    /// The caller's, made or not, at each server that takes one. An admin also gets those that others have made.
+    pub fn list(&self, auth: &Auth) -> Result<Vec<AccountView>> {
+        let (caller, index, mut views) = (&auth.caller, self.credentials.index.load(), Vec::new());
+        caller.require_writer()?;
+        let snapshot = self.core.connections.snapshot();
+        let names = snapshot.links.iter().filter(|(_, link)| link.server().spec.takes_login());
+        for link in names.filter_map(|(name, _)| self.accounts_link(caller, name).ok()) {
+            let own = holder(link.server(), &caller.subject);
+            let made = index.get(&link.identity).filter(|_| caller.is_admin()).into_iter().flat_map(|made| made.keys());
+            let others = std::collections::BTreeSet::from_iter(made.map(String::as_str).filter(|other| *other != own));
+            views.extend([own].into_iter().chain(others).map(|holder| self.account_view(auth, &link, holder)));
         }
+        Ok(views)
+    }
+
+    /// A key that the server refuses is not stored, so a slip does not cost the one that works.
+    pub async fn enter_key(&self, caller: &Caller, server: &str, key: SecretString, shown: Option<&str>) -> Result<()> {
+        let ((link, holder), key) = (self.account_to_change(caller, server)?, key.expose_secret().trim());
+        if link.server().spec.user_key().is_none() {
+            return Err(Code::InvalidRequest.because("This server takes a login in a browser, and no key."));
+        }
+        if shown.is_some_and(|shown| shown != link.identity) {
+            return Err(changed());
+        }
+        if !(1..=MAX_KEY_BYTES).contains(&key.len()) || !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return Err(Code::InvalidRequest.because("A key is one line of ASCII, of at most 16 KiB."));
+        }
+        if mcplane_plan::keys::holds_token(key) {
+            return Err(Code::InvalidRequest.because("That is a token for mcplane, which no server may have."));
+        }
+        let reason_for = async |key: &str| {
+            Some(timeout(KEY_CHECK_LIMIT, self.core.connections.try_key(&link.planned, key)).await.ok()??.reason)
+        };
+        let is_refusal = |reason| matches!(reason, Some(Reason::LoginRequired | Reason::Unauthorized));
+        let reason = reason_for(key).await;
+        if is_refusal(reason) {
+            return Err(Code::InvalidRequest.because("The server refused this key, so it was not saved."));
+        }
+        let is_unproven = reason != Some(Reason::Connected) || !is_refusal(reason_for(&random_id()).await);
+        let token =
+            Token { value: key.into(), refresh: None, issued_at: Timestamp::now(), expires_at: None, is_unproven };
+        self.save_account(caller, &link, holder, Secrets { token, client: None }).await
+    }
+
+    async fn save_account(&self, caller: &Caller, link: &Arc<Link>, holder: &str, secrets: Secrets) -> Result<()> {
+        let (identity, subject) = (link.identity.clone(), holder.into());
+        let account = Account { identity, subject, id: random_id(), created_at: Timestamp::now() };
+        self.change_account(caller, link, holder, "account_added", self.core.store.put_account(&account, &secrets))
+            .await?;
+        // So that what the person is shown next has the server's tools.
+        self.access.visible(caller, Some(link.server().name())).await;
         Ok(())
     }
 
-    /// Runs until it is dropped.
-    pub async fn follow_lapsed_accounts(&self) {
-        let mut lapsed = self.accounts.lapsed.subscribe();
-        loop {
-            if let Ok((server, subject)) = lapsed.recv().await
-                && let Ok(slot) = self.audit.reserve().await
-            {
-                let details = Details { reason: "account_lapsed".into(), ..Details::default() };
-                let entry = AuditEntry {
-                    time: Timestamp::now(),
-                    event: Event::Config,
-                    server,
-                    subject,
-                    details,
-                    ..Default::default()
-                };
-                slot.fill(entry.into());
-            }
-            // The cause has been logged, and the connection asks for a login all the same.
-            let _ = self.reload_accounts().await;
+    /// Forgets the tokens or the key. The provider is not told.
+    pub async fn remove(&self, caller: &Caller, server: &str, subject: Option<&str>) -> Result<()> {
+        caller.require_person()?;
+        self.core.replicas.catch_up().await?;
+        let link = self.accounts_link(caller, server)?;
+        let holder = holder(link.server(), caller.acting_on(subject)?);
+        if holder.is_empty() {
+            caller.require_admin()?;
         }
+        let account = self.credentials.find(&link.identity, holder);
+        let account = account.ok_or_else(|| Code::NotFound.because("There is no such login or key."))?;
+        self.change_account(caller, &link, holder, "account_removed", self.core.store.remove_account(&account)).await
     }
 
-    /// Gives a refusal for want of a login the link to log in at. It is worded for a model, so it names no command.
-    pub fn with_login_link(&self, problem: Problem, auth: &Auth, server: &str) -> Problem {
-        let planned = self.planned(server).ok().filter(|planned| planned.server.spec.takes_login());
-        let Some(planned) = planned.filter(|_| problem.code == Code::LoginRequired) else {
-            return problem;
-        };
-        let (url, spec) = (self.site.account_url(auth.host.as_ref(), server), &planned.server.spec);
-        let what = match spec.is_personal() {
-            true if spec.user_key().is_some() => "the user has to enter their key for",
-            true => "the user has to log in to",
-            false => "an admin has to log in to",
-        };
-        let holder = holder(&planned.server, &auth.caller.subject);
-        let is_refused = self.accounts.find(&planned.server.identity(), holder).is_some();
-        let again = if is_refused { " again, since what is stored is no longer accepted" } else { "" };
-        let detail = format!(
-            "The call did not run: {what} the MCP server \"{server}\"{again}. Show the user this link: {url} \
-             When that is done, list the tools and try again."
-        );
-        Code::LoginRequired.because(detail).with(Extra::Login(LoginLink { server: server.into(), url }))
+    async fn change_account(
+        &self,
+        caller: &Caller,
+        link: &Link,
+        holder: &str,
+        reason: &str,
+        change: impl Future<Output = mcplane_store::Result<()>>,
+    ) -> Result<()> {
+        let (slot, mut entry) = (self.core.audit.reserve().await?, audit::entry(Event::Config, caller, reason));
+        entry.server = link.server().name().into();
+        entry.details.note =
+            (holder != &*caller.subject).then(|| format!("of {}", if holder.is_empty() { "everyone" } else { holder }));
+        change.await?;
+        let reloaded = self.credentials.reload(&self.core.connections).await;
+        slot.fill(entry.into());
+        reloaded
     }
 }

@@ -13,12 +13,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use similar::TextDiff;
 
-use super::not_found;
+use super::Admin;
 use crate::audit;
+use crate::caller::Caller;
 use crate::escape::pretty_json;
-use crate::gateway::Gateway;
-use crate::identity::Caller;
-use crate::problem::{Code, Problem, Result};
+use crate::problem::{Code, Problem, Result, not_found};
 
 /// A server chooses both texts, and the shortest diff can take quadratic time. After this, a longer one will do.
 const DIFF_PATIENCE: Duration = Duration::from_millis(200);
@@ -74,15 +73,21 @@ fn changes(pinned: &Pins, live: &Pins) -> Vec<Change> {
     tools.chain(instructions).collect()
 }
 
-impl Gateway {
+impl Admin {
     /// Where each user has a list of their own, it is one that has changes or else the admin's.
     async fn offer(&self, caller: &Caller, name: &str) -> Result<(Arc<Link>, Arc<ToolCatalog>)> {
-        let link =
-            self.connections.snapshot().links.get(name).cloned().ok_or_else(|| not_found(Kind::McpServer, name))?;
+        let link = self
+            .core
+            .connections
+            .snapshot()
+            .links
+            .get(name)
+            .cloned()
+            .ok_or_else(|| not_found(Kind::McpServer, name))?;
         if let Some(offer) = link.unreviewed() {
             return Ok((link, offer));
         }
-        let own = self.own_link(caller, link.clone());
+        let own = self.access.own_link(caller, link.clone());
         let verdict = match own.ready().await {
             Err(Unavailable::Because(verdict)) => verdict,
             _ => own.health(),
@@ -92,6 +97,7 @@ impl Gateway {
     }
 
     pub async fn definitions(&self, caller: &Caller, name: &str) -> Result<Definitions> {
+        caller.require_admin()?;
         let (_, offer) = self.offer(caller, name).await?;
         let lock = offer.live.lock();
         Ok(Definitions { digest: digest(&lock), changes: changes(&offer.pinned, &offer.live), lock })
@@ -110,7 +116,7 @@ impl Gateway {
                 Code::Conflict.because("The definitions have changed since that digest was read. Review them again.")
             );
         }
-        let slot = self.audit.reserve().await?;
+        let slot = self.core.audit.reserve().await?;
         link.accept(&offer).await.map_err(|error| Problem::unavailable(&*error))?;
         let mut entry = audit::entry(Event::Config, caller, "definitions_accepted");
         (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));

@@ -9,8 +9,8 @@ use mcplane_plan::desired::{Desired, Write};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{SecretChanges, not_found};
-use crate::problem::{Code, Result};
+use super::SecretChanges;
+use crate::problem::{Code, Result, not_found};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]

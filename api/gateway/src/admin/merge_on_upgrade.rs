@@ -36,12 +36,6 @@ pub fn yield_to_login(mut recipe: Recipe, old: Option<&McpServerSpec>) -> Recipe
     recipe
 }
 
-/// Its environment variables, or its headers and the variables of its URL.
-pub fn settings(spec: &McpServerSpec) -> impl Iterator<Item = &Setting> {
-    let of_remote = spec.remote.iter().flat_map(|remote| remote.headers.iter().chain(&remote.variables));
-    spec.stdio.iter().flat_map(|stdio| &stdio.env).chain(of_remote)
-}
-
 /// Appends those of the old spec's [`settings`] that were added by hand, unless the new one has the name.
 pub fn keep_additions(old: &McpServerSpec, new: &mut McpServerSpec, is_added: impl Fn(&Setting) -> bool) {
     let keep = |old: &[Setting], new: &mut Vec<Setting>| {

@@ -6,14 +6,15 @@ mod install;
 mod merge_on_upgrade;
 mod registries;
 mod secrets;
-mod tokens;
+mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mcplane_crds::server::Reason;
 use mcplane_crds::{API_VERSION, Kind, McpInstance, McpServer, Resource, gate, instance, manifest};
-use mcplane_plan::plan::{Plan, Planned, plan};
+use mcplane_plan::desired::Resources;
+use mcplane_plan::plan::{Plan, plan};
 use mcplane_store::Event;
 use mcplane_upstream::connection::DryRun;
 use secrecy::SecretString;
@@ -22,22 +23,21 @@ use serde_json::{Value, json};
 pub use self::definitions::Definitions;
 pub use self::edit::Applied;
 use self::edit::Edit;
-pub use self::install::{Effect, InstallPlan, InstallRequest, Installed, invocation};
-pub use self::merge_on_upgrade::{carry_over, settings};
+pub use self::install::{Effect, InstallPlan, InstallRequest, Installed};
+pub use self::merge_on_upgrade::carry_over;
 pub use self::registries::RegistryChange;
 pub use self::secrets::{own_keys, without_scheme};
-pub use self::tokens::TokenRequest;
+pub use self::views::{InstanceView, SecretView};
+use crate::access::Access;
 use crate::audit;
-use crate::gateway::Gateway;
-use crate::identity::Caller;
-use crate::problem::{Code, Problem, Result, excerpt};
+use crate::caller::Caller;
+use crate::core::Core;
+use crate::problem::{Code, Result, not_found};
+use crate::registry::Registries;
+pub use crate::spec::invocation;
 
 /// Changes to a server's own Secret. A key with no value is cleared.
 pub type SecretChanges = BTreeMap<String, Option<SecretString>>;
-
-pub fn not_found(kind: Kind, name: &str) -> Problem {
-    Code::NotFound.because(format!("There is no {kind} {:?}.", excerpt(name)))
-}
 
 fn decode_server(name: &str, spec: Value) -> Result<McpServer> {
     match manifest::decode(
@@ -48,15 +48,30 @@ fn decode_server(name: &str, spec: Value) -> Result<McpServer> {
     }
 }
 
-impl Gateway {
+pub struct Admin {
+    pub(crate) core: Arc<Core>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) registries: Arc<Registries>,
+    pub(crate) resources: Arc<dyn Resources>,
+    /// Held from reading the resources to writing them.
+    pub(crate) editing: tokio::sync::Mutex<()>,
+}
+
+impl Admin {
+    /// Refuses whoever is not an admin, and records their attempt.
+    pub async fn authorize_change(&self, caller: &Caller) -> Result<()> {
+        let Err(problem) = caller.require_admin() else { return Ok(()) };
+        Err(self.core.audit.note_refusal(Event::Config, caller, problem).await)
+    }
+
     /// Makes the edit and records it. When this returns, calls are judged by the result.
     async fn edit(&self, caller: &Caller, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Vec<Applied>> {
         caller.require_admin()?;
         let _one_at_a_time = self.editing.lock().await;
-        self.replicas.catch_up().await?;
+        self.core.replicas.catch_up().await?;
         let mut edit = Edit::new(self.resources.watch().borrow().clone());
         if let Err(problem) = change(&mut edit) {
-            return Err(self.note_refusal(Event::Config, caller, problem).await);
+            return Err(self.core.audit.note_refusal(Event::Config, caller, problem).await);
         }
         let instance_changes = edit.instance_changes();
         let (writes, applied) = edit.finish();
@@ -66,10 +81,10 @@ impl Gateway {
             entry.details.resource = Some(format!("{}/{}", applied.kind, applied.name));
             entry.server = if applied.kind == Kind::McpServer { applied.name.clone() } else { String::new() };
             entry.details.note = instance_changes.clone().filter(|_| applied.kind == Kind::McpInstance);
-            entries.push((self.audit.reserve().await?, entry));
+            entries.push((self.core.audit.reserve().await?, entry));
         }
         self.resources.write(writes).await?;
-        self.connections.reconcile();
+        self.core.connections.reconcile();
         entries.into_iter().for_each(|(slot, entry)| slot.fill(entry.into()));
         Ok(applied)
     }
@@ -103,7 +118,7 @@ impl Gateway {
     /// Enables the server, connects afresh and waits for the outcome.
     pub async fn connect(&self, caller: &Caller, name: &str) -> Result<()> {
         let was_enabled = self.set_enabled(caller, name, true).await?;
-        if was_enabled && let Some(link) = self.connections.snapshot().links.get(name) {
+        if was_enabled && let Some(link) = self.core.connections.snapshot().links.get(name) {
             link.reconnect().await;
         }
         self.await_start(name).await;
@@ -114,8 +129,8 @@ impl Gateway {
     pub async fn set_enabled(&self, caller: &Caller, name: &str, enabled: bool) -> Result<bool> {
         caller.require_admin()?;
         // Else a server that another replica has just switched would seem to need no change.
-        self.replicas.catch_up().await?;
-        let server = self.planned(name)?.server.clone();
+        self.core.replicas.catch_up().await?;
+        let server = self.core.planned(name)?.server.clone();
         if enabled {
             self.check_gate(&server)?;
         }
@@ -125,21 +140,10 @@ impl Gateway {
         Ok(server.spec.enabled)
     }
 
-    /// Whether the API may write a stdio spec, and if not why.
-    pub fn stdio_gate(&self) -> Result<(), &'static str> {
-        if gate::is_claimed(self.desired().instance.as_deref()) { Err(gate::REFUSAL) } else { Ok(()) }
-    }
-
     fn check_gate(&self, server: &McpServer) -> Result<()> {
         let admitted =
-            gate::admits(self.desired().instance.as_deref(), self.connections.planner.host.isolation, server);
+            gate::admits(self.core.desired().instance.as_deref(), self.core.connections.planner.host.isolation, server);
         admitted.then_some(()).ok_or_else(|| Code::StdioForbidden.because(gate::REFUSAL))
-    }
-
-    pub fn planned(&self, name: &str) -> Result<Arc<Planned>> {
-        let snapshot = self.connections.snapshot();
-        let planned = snapshot.links.get(name).and_then(|link| snapshot.planned(link));
-        planned.cloned().ok_or_else(|| not_found(Kind::McpServer, name))
     }
 
     /// Tries a spec, or with none the stored one, and keeps nothing. Gives nothing where a stdio spec is valid but this
@@ -153,9 +157,9 @@ impl Gateway {
     ) -> Result<Option<DryRun>> {
         caller.require_admin()?;
         let (mut desired, mut server) = match spec {
-            Some(spec) => Edit::rehearse(&self.desired(), decode_server(name, spec)?, secrets)?,
+            Some(spec) => Edit::rehearse(&self.core.desired(), decode_server(name, spec)?, secrets)?,
             None if secrets.is_empty() => {
-                (self.desired().as_ref().clone(), McpServer::clone(&self.planned(name)?.server))
+                (self.core.desired().as_ref().clone(), McpServer::clone(&self.core.planned(name)?.server))
             }
             None => return Err(Code::InvalidRequest.because("Send the spec that the secrets are for.")),
         };
@@ -163,15 +167,15 @@ impl Gateway {
         server.spec.enabled = true;
         desired.servers.clear();
         desired.insert(Resource::Server(server.into()));
-        let plan = plan(desired.into(), &self.connections.planner.host, &Plan::default());
+        let plan = plan(desired.into(), &self.core.connections.planner.host, &Plan::default());
         let planned = plan.servers.values().next().expect("one server was planned");
         if let Some(verdict) = planned.target.as_ref().err().filter(|verdict| verdict.reason == Reason::Disabled) {
             return Err(Code::Disabled.because(&verdict.message));
         }
         let mut entry = audit::entry(Event::Config, caller, "tested");
         (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));
-        self.audit.reserve().await?.fill(entry.into());
-        Ok(self.connections.dry_run(planned, &caller.subject).await)
+        self.core.audit.reserve().await?.fill(entry.into());
+        Ok(self.core.connections.dry_run(planned, &caller.subject).await)
     }
 
     /// Switches the whole instance on or off.
@@ -187,7 +191,7 @@ impl Gateway {
 
     /// Returns the stdio servers that the claim stops.
     pub async fn claim(&self, caller: &Caller, owner: &str, dry_run: bool) -> Result<Vec<String>> {
-        let (mut stopped, isolation) = (Vec::new(), self.connections.planner.host.isolation);
+        let (mut stopped, isolation) = (Vec::new(), self.core.connections.planner.host.isolation);
         let claim = |edit: &mut Edit| {
             let before = edit.before.clone();
             let absent = || McpInstance::new(instance::NAME, Default::default());

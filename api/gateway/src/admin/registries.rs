@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
+use super::Admin;
 use super::edit::Edit;
 use super::secrets::empty_secret;
-use crate::gateway::Gateway;
-use crate::identity::Caller;
+use crate::caller::Caller;
 use crate::problem::{Code, Result};
 use crate::registry::{Source, key_secret};
 
@@ -53,7 +53,15 @@ impl Edit {
     }
 }
 
-impl Gateway {
+impl Admin {
+    pub async fn add_registry(&self, caller: &Caller, name: &str, r#type: RegistryType, url: String) -> Result<()> {
+        if self.registries.list(caller)?.iter().any(|source| source.name == name) {
+            return Err(Code::Conflict.because("There is a registry of this name already."));
+        }
+        let change = RegistryChange { r#type: Some(r#type), url: Some(Some(url)), ..Default::default() };
+        self.put_registry(caller, name, change).await
+    }
+
     pub async fn put_registry(&self, caller: &Caller, name: &str, change: RegistryChange) -> Result<()> {
         let RegistryChange { r#type, url, requests_per_minute, key } = change;
         let update = |registries: &mut Vec<Registry>| {

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
+use mcplane_crds::gate;
+use mcplane_crds::instance::Role;
 use mcplane_plan::keys::TOKEN_PREFIX;
 
-use super::Caller;
-use crate::gateway::Gateway;
+use super::{Identity, Verified};
+use crate::caller::{Caller, Kind};
 use crate::problem::{Code, Problem, Result};
 use crate::traces::TRACEPARENT;
 
@@ -15,40 +17,66 @@ use crate::traces::TRACEPARENT;
 pub struct Auth {
     pub caller: Arc<Caller>,
     /// Kept so that a response which stays open can check that the token still holds.
-    pub authorization: HeaderValue,
+    pub(crate) authorization: HeaderValue,
     pub host: Option<HeaderValue>,
-    /// Only where traces are exported.
-    pub traceparent: Option<HeaderValue>,
-}
-
-impl Auth {
-    pub async fn of(gateway: &Gateway, headers: &HeaderMap) -> Result<Self> {
-        let host = gateway.site.check(headers)?.cloned();
-        let authorization = headers.get(AUTHORIZATION).ok_or_else(no_token)?.clone();
-        let caller = authenticate(gateway, &authorization).await?;
-        let traceparent = gateway.traces.as_ref().and_then(|_| headers.get(TRACEPARENT)).cloned();
-        Ok(Self { caller, authorization, host, traceparent })
-    }
-
-    /// The caller as things stand now.
-    pub async fn renew(&self, gateway: &Gateway) -> Result<Arc<Caller>> {
-        authenticate(gateway, &self.authorization).await
-    }
+    pub(crate) traceparent: Option<HeaderValue>,
 }
 
 fn no_token() -> Problem {
     Code::Unauthenticated.because("Send a token in the header `Authorization: Bearer`.")
 }
 
-async fn authenticate(gateway: &Gateway, authorization: &HeaderValue) -> Result<Arc<Caller>> {
-    let parts = authorization.to_str().ok().and_then(|value| value.split_once(' '));
-    let (_, token) = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(no_token)?;
-    // A token may have been issued by another replica a moment ago.
-    let is_new = || {
-        gateway.replicas.is_shared && token.starts_with(TOKEN_PREFIX) && gateway.identity.tokens.find(token).is_none()
-    };
-    if !gateway.replicas.is_current() || is_new() {
-        Box::pin(gateway.replicas.catch_up()).await?;
+impl Auth {
+    /// With no bearer token, nothing that has to renew one can be done.
+    pub(crate) fn without_token(caller: Arc<Caller>, host: Option<HeaderValue>) -> Self {
+        Self { caller, authorization: HeaderValue::from_static(""), host, traceparent: None }
     }
-    gateway.identity.authenticate(token.trim(), &gateway.desired()).await
+}
+
+impl Identity {
+    /// Checks a request's host, origin and bearer token.
+    pub async fn authenticate(&self, headers: &HeaderMap) -> Result<Auth> {
+        let host = self.core.site.check(headers)?.cloned();
+        let authorization = headers.get(AUTHORIZATION).ok_or_else(no_token)?.clone();
+        let caller = self.bearer(&authorization).await?;
+        Ok(Auth { caller, authorization, host, traceparent: headers.get(TRACEPARENT).cloned() })
+    }
+
+    /// The caller as things stand now.
+    pub async fn renew(&self, auth: &Auth) -> Result<Arc<Caller>> {
+        self.bearer(&auth.authorization).await
+    }
+
+    async fn bearer(&self, authorization: &HeaderValue) -> Result<Arc<Caller>> {
+        let parts = authorization.to_str().ok().and_then(|value| value.split_once(' '));
+        let (_, token) = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(no_token)?;
+        // A token may have been issued by another replica a moment ago.
+        let is_new =
+            || self.core.replicas.is_shared() && token.starts_with(TOKEN_PREFIX) && self.tokens.find(token).is_none();
+        if !self.core.replicas.is_current() || is_new() {
+            Box::pin(self.core.replicas.catch_up()).await?;
+        }
+        self.verify(token.trim()).await
+    }
+
+    pub(super) async fn verify(&self, token: &str) -> Result<Arc<Caller>> {
+        let desired = &self.core.desired();
+        let unknown = || Code::Unauthenticated.because("The token is not known. It may have been revoked.");
+        if let Some(issued) = self.tokens.find(token) {
+            return issued.caller(desired);
+        }
+        let is_claimed = gate::is_claimed(desired.instance.as_deref());
+        let Some(instance) = desired.instance.as_ref().filter(|_| is_claimed && token.contains('.')) else {
+            return Err(unknown());
+        };
+        for verifier in &self.verifiers {
+            if let Some(verified) = verifier.verify(token, &instance.spec).await? {
+                // An MCP client holds its user's token, so a bearer JWT never stands for the person.
+                let role = instance.spec.role_of(&verified.subject, &verified.groups).min(Role::Writer);
+                let agent = Verified::clone(&verified).into_caller(role, Kind::Agent);
+                return Ok(Caller { jwt: Some(token.into()), ..agent }.into());
+            }
+        }
+        Err(unknown())
+    }
 }

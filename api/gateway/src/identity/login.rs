@@ -7,14 +7,11 @@ use mcplane_crds::instance::IdentityProvider;
 use mcplane_crds::{McpInstanceSpec, digest};
 use mcplane_plan::desired::Desired;
 use mcplane_plan::keys;
-use mcplane_store::Event;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Kind, Token, Verified};
-use crate::audit;
-use crate::gateway::Gateway;
+use super::{Identity, Verified};
+use crate::caller::{Caller, Kind};
 use crate::problem::{Code, Result};
-use crate::signer::{challenge, random_id};
 
 /// How long a session lasts, and a terminal's token.
 pub const LOGIN_LIFE: SignedDuration = SignedDuration::from_hours(12);
@@ -58,14 +55,14 @@ impl Login {
     }
 }
 
-impl Gateway {
+impl Identity {
     /// The person as things stand now.
-    pub fn person(&self, login: &Login) -> Result<Arc<Caller>> {
-        let desired = self.desired();
+    pub(super) fn person(&self, login: &Login) -> Result<Arc<Caller>> {
+        let desired = self.core.desired();
         match login {
             Login::Token { id } => {
                 let revoked = || Code::Unauthenticated.because("The token has been revoked.");
-                let caller = self.identity.tokens.record(id).ok_or_else(revoked)?.caller(&desired)?;
+                let caller = self.tokens.record(id).ok_or_else(revoked)?.caller(&desired)?;
                 caller.require_person().map(|()| caller)
             }
             Login::Provider { rules, verified } => {
@@ -76,38 +73,19 @@ impl Gateway {
     }
 
     /// Returns the ticket's secret. Only a digest of it is kept.
-    pub async fn issue_ticket(&self, purpose: Purpose<'_>, login: &Login) -> Result<String> {
+    pub(super) async fn issue_ticket(&self, purpose: Purpose<'_>, login: &Login) -> Result<String> {
         self.person(login)?;
         let life = if matches!(purpose, Purpose::Session) { LOGIN_LIFE } else { CODE_LIFE };
         let secret = keys::new_key();
-        self.store.add_ticket(&digest(&(purpose, &secret)), Timestamp::now() + life, login).await?;
+        self.core.store.add_ticket(&digest(&(purpose, &secret)), Timestamp::now() + life, login).await?;
         Ok(secret)
     }
 
-    pub async fn read_ticket(&self, purpose: Purpose<'_>, secret: &str) -> Result<Option<Login>> {
-        Ok(self.store.ticket(&digest(&(purpose, secret))).await?)
+    pub(super) async fn read_ticket(&self, purpose: Purpose<'_>, secret: &str) -> Result<Option<Login>> {
+        Ok(self.core.store.ticket(&digest(&(purpose, secret))).await?)
     }
 
-    pub async fn spend_ticket(&self, purpose: Purpose<'_>, secret: &str) -> Result<Option<Login>> {
-        Ok(self.store.take_ticket(&digest(&(purpose, secret))).await?)
-    }
-
-    /// A token for the person who confirmed a terminal's login in the console.
-    pub async fn log_terminal_in(&self, code: &str, verifier: &str) -> Result<(String, Token)> {
-        let login = self.spend_ticket(Purpose::Terminal(&challenge(verifier)), code).await?;
-        let refusal = "The code has expired, has been used or is another terminal's. Log in again.";
-        let Some(login @ Login::Provider { rules, .. }) = &login else {
-            return Err(Code::Unauthenticated.because(refusal));
-        };
-        let person = self.person(login)?;
-        let (now, holder) = (Timestamp::now(), Caller { credential: random_id(), ..Caller::clone(&person) });
-        let mut entry = audit::entry(Event::Config, &person, "created");
-        entry.details.resource = Some(format!("Token/{}", holder.credential));
-        let (created_at, expires_at) = (Some(now), Some(now + LOGIN_LIFE));
-        let token = Token { caller: holder.into(), name: "mcplane login".into(), created_at, expires_at };
-        let slot = self.audit.reserve().await?;
-        let secret = self.identity.tokens.issue(&token, Some(rules.clone())).await?;
-        slot.fill(entry.into());
-        Ok((secret, token))
+    pub(super) async fn spend_ticket(&self, purpose: Purpose<'_>, secret: &str) -> Result<Option<Login>> {
+        Ok(self.core.store.take_ticket(&digest(&(purpose, secret))).await?)
     }
 }

@@ -7,8 +7,10 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
+use mcplane_decision::{CredentialId, Subject};
 use mcplane_plan::desired::Desired;
-use mcplane_plan::keys::{self, Keys};
+use mcplane_plan::keys;
+use mcplane_plan::keys::Keys;
 use mcplane_store::Store;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,11 +18,8 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, watch};
 
 use super::login::still_trusting;
-use super::{Caller, Kind};
+use crate::caller::{Caller, FIRST_SUBJECT, Kind};
 use crate::problem::{Code, Result};
-
-/// The subject of the two tokens that an instance starts with.
-pub const FIRST_SUBJECT: &str = "owner";
 
 type Hash = [u8; 32];
 
@@ -41,11 +40,11 @@ pub struct Token {
 
 impl Token {
     /// Whom the token stands for, if it is good now.
-    pub fn caller(&self, is_claimed: bool) -> Result<Arc<Caller>> {
+    pub(crate) fn caller(&self, is_claimed: bool) -> Result<Arc<Caller>> {
         if self.expires_at.is_some_and(|expiry| expiry <= Timestamp::now()) {
             return Err(Code::Unauthenticated.because("The token has expired."));
         }
-        if !is_claimed && self.caller.subject != FIRST_SUBJECT {
+        if !is_claimed && &*self.caller.subject != FIRST_SUBJECT {
             return Err(Code::Unauthenticated.because("This instance has one user until an admin claims it."));
         }
         Ok(self.caller.clone())
@@ -64,7 +63,7 @@ pub struct Record {
 
 impl Record {
     /// Whom it stands for, if it is good now. A terminal's token is judged as the login that it came from.
-    pub fn caller(&self, desired: &Desired) -> Result<Arc<Caller>> {
+    pub(crate) fn caller(&self, desired: &Desired) -> Result<Arc<Caller>> {
         let caller = self.token.caller(gate::is_claimed(desired.instance.as_deref()))?;
         let Some(rules) = &self.provider else { return Ok(caller) };
         let role = still_trusting(desired, rules)?.role_of(&caller.subject, &caller.groups);
@@ -105,10 +104,10 @@ impl Tokens {
         ];
         let first = first.map(|(token, name, role, kind)| {
             let form_approval = self.trusts_own_forms && kind == Kind::Agent;
-            let credential = hex::encode(&Sha256::digest(hash(token))[..12]);
+            let credential = CredentialId::new(hex::encode(&Sha256::digest(hash(token))[..12]));
             let caller = Caller {
                 credential,
-                subject: FIRST_SUBJECT.into(),
+                subject: Subject::new(FIRST_SUBJECT),
                 role,
                 kind,
                 groups: vec![],
@@ -132,7 +131,7 @@ impl Tokens {
     }
 
     pub fn record(&self, id: &str) -> Option<Record> {
-        self.table.load().values().find(|record| record.token.caller.credential == id).cloned()
+        self.table.load().values().find(|record| &*record.token.caller.credential == id).cloned()
     }
 
     /// Oldest first.

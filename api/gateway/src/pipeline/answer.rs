@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use mcplane_mcp::Redactor;
-use mcplane_mcp::json::{self, Object, Scanned};
-use mcplane_mcp::rpc::{self, Reply, code};
+use mcplane_mcp::json::{Object, Scanned};
+use mcplane_mcp::rpc::{Reply, code};
+use mcplane_mcp::{Redactor, json, rpc};
 
 use super::questions::attribute;
 use crate::quota::ReplyBudget;

@@ -7,11 +7,12 @@ use http::HeaderMap;
 use jiff::{SignedDuration, Timestamp};
 use mcplane_crds::McpInstanceSpec;
 use mcplane_mcp::client::Owner;
-use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::json;
+use mcplane_mcp::json::Object;
 use mcplane_plan::desired::Desired;
 use mcplane_store::{ApprovalState, CARRIED, Result as Stored, Transaction};
 
-use crate::identity::Caller;
+use crate::caller::Caller;
 use crate::problem::{Code, Result};
 
 pub const CONVERSATION_HEADER: &str = "x-conversation-id";
@@ -29,7 +30,7 @@ pub const ACTIVITY_GRAIN: SignedDuration = SignedDuration::from_mins(1);
 pub struct Conversation(String);
 
 impl Conversation {
-    pub fn of(caller: &Caller, headers: &HeaderMap, meta: &Object, desired: &Desired) -> Result<Self> {
+    pub(crate) fn of(caller: &Caller, headers: &HeaderMap, meta: &Object, desired: &Desired) -> Result<Self> {
         let mut given = headers.get_all(CONVERSATION_HEADER).iter();
         if let Some(header) = given.next() {
             let text = str::from_utf8(header.as_bytes()).ok().filter(|_| given.next().is_none());

@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use mcplane_crds::server::{Reason, Trust};
-use mcplane_mcp::Failure;
 use mcplane_mcp::client::{Event, Notice, Request, Subscription, Timeouts};
-use mcplane_mcp::json::{self, Object};
-use mcplane_mcp::rpc::{self, Reply, code, meta};
+use mcplane_mcp::json::Object;
+use mcplane_mcp::rpc::{Reply, code, meta};
+use mcplane_mcp::{Failure, json, rpc};
 use mcplane_plan::Health;
 use mcplane_upstream::catalog::Tool;
 use mcplane_upstream::connection::{Session, Unavailable};
@@ -18,8 +18,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::answer::OUR_KEYS;
 use super::questions::unanswerable;
-use super::route::{as_judged, unavailable};
+use super::route::as_judged;
 use super::{Answer, Peer, Permit, Step};
+use crate::access::unavailable;
 use crate::problem::{Code, Extra, Problem, Result};
 use crate::quota::ReplyBudget;
 
@@ -48,13 +49,13 @@ impl Permit<'_> {
         if self.route.tool.is_some() && params.get("arguments").is_some() {
             params.set("arguments", self.call.arguments);
         }
-        if let Some(traces) = self.gateway.traces.as_ref().filter(|_| !is_exact) {
+        if let Some(traces) = self.calls.traces.as_ref().filter(|_| !is_exact) {
             let header = self.call.auth.traceparent.as_ref().and_then(|header| header.to_str().ok());
             self.record.span = traces.join(&mut params, header).map(Box::new);
         }
         let outcome = self.converse(params, peer).await;
         let outcome =
-            outcome.map_err(|problem| self.gateway.with_login_link(problem, self.call.auth, self.call.server));
+            outcome.map_err(|problem| self.calls.access.with_login_link(problem, self.call.auth, self.call.server));
         self.record.finished(match &outcome {
             Ok(answer) if answer.is_error => "tool_error",
             Ok(_) => "ok",
@@ -86,7 +87,7 @@ impl Permit<'_> {
         let deadline = Instant::now() + timeouts.total.max(timeouts.silence);
         let mut may_resend = true;
         loop {
-            let room = ReplyBudget::new(&self.gateway.quotas, &self.call.auth.caller, &self.route.link);
+            let room = ReplyBudget::new(&self.calls.quotas, &self.call.auth.caller, &self.route.link);
             let reply = match self.exchange(params.clone(), peer, timeouts, room.clone()).await {
                 Err(failure) if failure.needs_new_connection() && std::mem::take(&mut may_resend) => {
                     Box::pin(self.reconnect(failure)).await?;

@@ -7,9 +7,8 @@ use mcplane_plan::Health;
 use mcplane_upstream::connection::Link;
 
 use super::judge::Standing;
-use super::route::unavailable;
-use super::{Conversation, Permit, end_if_idle};
-use crate::gateway::Gateway;
+use super::{Calls, Conversation, Permit, end_if_idle};
+use crate::access::unavailable;
 use crate::identity::Auth;
 use crate::problem::{Code, Result};
 
@@ -39,22 +38,22 @@ impl Lease {
     }
 
     /// The server as it is now, if the token, the access and the consent all still hold.
-    pub async fn renew(&self, gateway: &Gateway) -> Result<Arc<Link>> {
-        let caller = self.auth.renew(gateway).await?;
-        let link = gateway.link(&caller, &self.server)?;
+    pub async fn renew(&self, calls: &Calls) -> Result<Arc<Link>> {
+        let caller = calls.identity.renew(&self.auth).await?;
+        let link = calls.access.link(&caller, &self.server)?;
         link.planned.target.as_ref().map_err(|verdict| unavailable(&self.server, verdict))?;
         if link.lacks_login() {
             return Err(unavailable(&self.server, &Health::login_required(link.server())));
         }
         let is_granted = async || -> Result<bool> {
-            let mut store = gateway.store.begin_for(&caller.subject).await?;
+            let mut store = calls.core.store.begin_for(&caller.subject).await?;
             end_if_idle(&mut store, &caller.subject, self.conversation.id(), Timestamp::now()).await?;
             let grants = store.grants_for(&caller.subject, self.conversation.id(), &self.identity).await?;
             store.commit().await?;
             Ok(grants.iter().any(|grant| grant.definition.is_empty()))
         };
         let needs_no_grant =
-            self.consent_is_spent || Standing::of(&gateway.desired(), link.server(), &caller, "").consents;
+            self.consent_is_spent || Standing::of(&calls.core.desired(), link.server(), &caller, "").consents;
         match link.identity == self.identity && (needs_no_grant || is_granted().await?) {
             true => Ok(link),
             false => Err(Code::PermissionDenied.because("Consent to this server ended while the request was open.")),

@@ -1,6 +1,6 @@
 //! The one way to a server: route, decide, record, call, redact, label, audit.
 //!
-//! [`Gateway::permit`] does the first three, and is the only source of the [`Permit`] that the rest needs.
+//! [`Calls::permit`] does the first three, and is the only source of the [`Permit`] that the rest needs.
 
 mod answer;
 mod conversation;
@@ -25,20 +25,25 @@ use mcplane_store::{Approval, ApprovalKind};
 use mcplane_upstream::catalog::Naming;
 
 pub use self::answer::{Answer, text_of};
-pub use self::conversation::{CONVERSATION_HEADER, Carried, Conversation, IDLE_LIMIT, end_if_idle, note_activity};
+pub use self::conversation::{CONVERSATION_HEADER, Conversation};
+pub(crate) use self::conversation::{Carried, IDLE_LIMIT, end_if_idle, note_activity};
 pub use self::explain::{Explanation, Inquiry, Proposal, Replay};
 use self::judge::{Basis, Case, Ruling};
 pub use self::lease::Lease;
-pub use self::own::Said;
+pub(crate) use self::own::Said;
 pub use self::peer::{Abilities, LogLevel, Peer, Question, Step};
-pub use self::precedents::Precedents;
+pub(crate) use self::precedents::Precedents;
 use self::record::Record;
 use self::route::Route;
-pub use self::route::unavailable;
-pub use self::turns::Turns;
-use crate::gateway::Gateway;
-use crate::identity::Auth;
+pub(crate) use self::turns::Turns;
+use crate::access::Access;
+use crate::caller::Caller;
+use crate::core::Core;
+use crate::identity::{Auth, Identity};
 use crate::problem::{ApprovalLink, Code, Extra, Problem, Result};
+use crate::quota::Quotas;
+use crate::rulebook::Rulebooks;
+use crate::traces::Traces;
 
 pub const TOOL_CALL: &str = "tools/call";
 
@@ -61,20 +66,37 @@ pub struct Call<'a> {
 
 /// Leave to make one call. Its taint is on disk, and its audit entry is written however it ends.
 pub struct Permit<'a> {
-    gateway: &'a Gateway,
+    calls: &'a Calls,
     call: &'a Call<'a>,
     route: Route,
     basis: Arc<Basis>,
     record: Record<'a>,
 }
 
-impl Gateway {
+pub struct Calls {
+    pub(crate) core: Arc<Core>,
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) rulebooks: Arc<Rulebooks>,
+    pub(crate) quotas: Arc<Quotas>,
+    pub(crate) traces: Option<Traces>,
+    pub(crate) precedents: Precedents,
+    pub(crate) turns: Turns,
+}
+
+impl Calls {
+    /// The conversation that a request belongs to.
+    pub fn conversation(&self, caller: &Caller, headers: &HeaderMap, meta: &Object) -> Result<Conversation> {
+        Conversation::of(caller, headers, meta, &self.core.desired())
+    }
+
     pub async fn permit<'a>(&'a self, call: &'a Call<'a>) -> Result<Permit<'a>> {
         let mut record = Record::open(self, call).await?;
         let decided = async {
             record.count_at_server(self, call)?;
             let routed = self.route(call).await;
-            let (route, snapshot) = routed.map_err(|problem| self.with_login_link(problem, call.auth, call.server))?;
+            let (route, snapshot) =
+                routed.map_err(|problem| self.access.with_login_link(problem, call.auth, call.server))?;
             record.routed(&route, &snapshot.plan.desired, call);
             let case = Case::of(call, &route, &snapshot.plan.desired);
             let basis = match snapshot.plan.desired.policies.is_empty() {
@@ -89,7 +111,7 @@ impl Gateway {
             Box::pin(record.announce_use(self)).await?;
         }
         let route = route.open().await.inspect_err(|problem| record.finished(problem.code.into()))?;
-        Ok(Permit { gateway: self, call, route, basis, record })
+        Ok(Permit { calls: self, call, route, basis, record })
     }
 
     /// Calls a tool by its full name, for a caller who hears nothing but the answer. The last two are JSON objects.
@@ -102,7 +124,7 @@ impl Gateway {
         arguments: &str,
         meta: &str,
     ) -> Result<Answer> {
-        let (naming, found) = (Naming::Full, self.toolset(&auth.caller, toolset).ok().flatten());
+        let (naming, found) = (Naming::Full, self.access.toolset(&auth.caller, toolset).ok().flatten());
         let server =
             found.as_ref().map_or(naming.server_of(name).unwrap_or_default(), |set| set.server_of(naming, name));
         let call =
@@ -125,8 +147,8 @@ impl Gateway {
     }
 
     async fn decide(&self, case: &Case<'_>) -> Result<Arc<Basis>> {
-        match (case.findings.pass() && self.replicas.is_current())
-            .then(|| self.precedents.recall(&self.store, case))
+        match (case.findings.pass() && self.core.replicas.is_current())
+            .then(|| self.precedents.recall(&self.core.store, case))
             .flatten()
         {
             Some(basis) => Ok(basis),
@@ -135,7 +157,7 @@ impl Gateway {
     }
 
     async fn decide_afresh(&self, case: &Case<'_>) -> Result<Arc<Basis>> {
-        let (ruling, epoch, now) = self.turns.judge(&self.store, case).await?;
+        let (ruling, epoch, now) = self.turns.judge(&self.core.store, case).await?;
         match ruling {
             Ruling::Allow(basis) => Ok(self.precedents.remember(case, basis, epoch, now)),
             Ruling::Forbidden(denial) => Err(denial),
@@ -146,7 +168,7 @@ impl Gateway {
 
     /// Worded for a model. It gets a link to show and never a command, which it might run itself.
     fn refusal(&self, code: Code, approval: &Approval, call: &Call) -> Problem {
-        let url = self.site.approval_url(call.auth.host.as_ref(), &approval.id);
+        let url = self.core.site.approval_url(call.auth.host.as_ref(), &approval.id);
         let what = match approval.kind {
             ApprovalKind::ExternalTools => format!("using the MCP server \"{}\" in this conversation", approval.server),
             ApprovalKind::WriteReview if let Some(rule) = &approval.rule => {

@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 
 use super::judge::{Basis, Case, PENDING_FOR, Ruling, consult};
 use super::record::Record;
-use super::{Answer, Call, Carried, note_activity};
+use super::{Answer, Call, Calls, Carried, note_activity};
 use crate::admin::InstallPlan;
-use crate::gateway::Gateway;
 use crate::problem::{Code, Result};
 use crate::signer::random_id;
 
@@ -23,14 +22,14 @@ pub struct Said {
     pub is_error: bool,
 }
 
-impl Gateway {
+impl Calls {
     /// Taints the conversation, does the work, labels its data and records the call.
-    pub async fn own_call(&self, call: &Call<'_>, work: impl Future<Output = Result<Said>>) -> Result<Reply> {
+    pub(crate) async fn own_call(&self, call: &Call<'_>, work: impl Future<Output = Result<Said>>) -> Result<Reply> {
         let mut record = Record::open(self, call).await?;
         let outcome = async {
             call.auth.caller.require_writer()?;
             call.auth.caller.require_unconfined()?;
-            if let Some(reason) = self.connections.planner.host.switch(&self.desired()) {
+            if let Some(reason) = self.core.connections.planner.host.switch(&self.core.desired()) {
                 return Err(Code::Disabled.because(reason));
             }
             self.decide_by_policy(Case::own(call), None).await?;
@@ -64,7 +63,7 @@ impl Gateway {
         let (caller, time) = (&call.auth.caller, Timestamp::now());
         let (taint, carried) =
             (Taint { server: call.server.into(), tool: call.name.into(), time }, Carried::by(&caller.credential));
-        let mut store = self.store.begin_for(&caller.subject).await?;
+        let mut store = self.core.store.begin_for(&caller.subject).await?;
         note_activity(&mut store, &caller.subject, call.conversation.id(), time).await?;
         store.add_taint(&caller.subject, &[call.conversation.id(), &carried.any, &carried.unasked], &taint).await?;
         Ok(store.commit().await?)
@@ -72,7 +71,7 @@ impl Gateway {
 
     /// An admin's leave to run or dial exactly this. Failing that, the question is put. `question` is a digest of all
     /// that the leave is for, and `shown` what the admin reads beside the command or the URL.
-    pub async fn leave_to_install(
+    pub(crate) async fn leave_to_install(
         &self,
         call: &Call<'_>,
         plan: &InstallPlan,
@@ -84,8 +83,8 @@ impl Gateway {
         let asked = Approval {
             id: random_id(),
             kind: ApprovalKind::Install,
-            subject: call.auth.caller.subject.clone(),
-            credential: call.auth.caller.credential.clone(),
+            subject: call.auth.caller.subject.to_string(),
+            credential: call.auth.caller.credential.to_string(),
             conversation: call.conversation.id().into(),
             call: question.clone(),
             identity: question.clone(),
@@ -104,7 +103,7 @@ impl Gateway {
             created_at: now,
             expires_at: now + PENDING_FOR,
         };
-        let mut store = self.store.begin_for(&call.auth.caller.subject).await?;
+        let mut store = self.core.store.begin_for(&call.auth.caller.subject).await?;
         let ruling = consult(&mut store, asked).await?;
         if let Some(allowed) = ruling.as_ref().ok().filter(|_| spends) {
             store.put_approval(&allowed.clone().spent()).await?;

@@ -42,7 +42,7 @@ fn key(case: &Case) -> String {
     let write = case.write.filter(|_| !case.standing.exempts_write).unwrap_or_default();
     let consents = if case.standing.carries_taint { "2" } else { flag(case.standing.consents) };
     let taints = flag(case.taints);
-    [&caller.credential, case.call.conversation.id(), case.identity, write, consents, taints, &caller.subject]
+    [&*caller.credential, case.call.conversation.id(), case.identity, write, consents, taints, &caller.subject]
         .join("\0")
 }
 
@@ -66,7 +66,7 @@ impl Precedents {
             if age >= ACTIVITY_GRAIN.as_secs() && precedent.noted.swap(now.as_second(), Relaxed) != now.as_second() {
                 note_later(
                     store.clone(),
-                    case.call.auth.caller.subject.clone(),
+                    case.call.auth.caller.subject.to_string(),
                     case.call.conversation.id().into(),
                     now,
                 );

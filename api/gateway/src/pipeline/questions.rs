@@ -1,8 +1,9 @@
 //! A server's questions to its caller: elicitation, sampling and roots.
 
 use futures::future::join_all;
-use mcplane_mcp::json::{self, Object};
-use mcplane_mcp::rpc::{self, Reply, code, meta};
+use mcplane_mcp::json::Object;
+use mcplane_mcp::rpc::{Reply, code, meta};
+use mcplane_mcp::{json, rpc};
 use serde_json::{Value, json};
 
 use super::answer::OUR_KEYS;
@@ -59,7 +60,7 @@ impl Permit<'_> {
 
     /// An answer is the caller's data, so it needs the consent to have lasted.
     async fn confirm(&self) -> Result<(), String> {
-        self.lease().renew(self.gateway).await.map(drop).map_err(|problem| rpc::error(code::REFUSED, problem))
+        self.lease().renew(self.calls).await.map(drop).map_err(|problem| rpc::error(code::REFUSED, problem))
     }
 
     /// The answer to a legacy server's request.

@@ -11,9 +11,9 @@ use serde_json::value::RawValue;
 
 use super::judge::Basis;
 use super::route::Unjudged;
-use super::{Call, TOOL_CALL};
-use crate::audit::{self, Slot};
-use crate::gateway::Gateway;
+use super::{Call, Calls, TOOL_CALL};
+use crate::audit;
+use crate::audit::Slot;
 use crate::problem::{Code, Problem, Result, excerpt};
 use crate::quota::Share;
 use crate::traces::Span;
@@ -31,27 +31,27 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    pub async fn open(gateway: &'a Gateway, call: &Call<'_>) -> Result<Self> {
+    pub async fn open(calls: &'a Calls, call: &Call<'_>) -> Result<Self> {
         let mut entry = audit::entry(Event::Call, &call.auth.caller, "");
         (entry.conversation, entry.server) = (call.conversation.id().into(), excerpt(call.server));
         (entry.tool, entry.decision) = (excerpt(call.name), Decision::Deny);
         entry.details.method = (call.method != TOOL_CALL).then(|| call.method.into());
-        let (quotas, credential) = (&gateway.quotas, &call.auth.caller.credential);
+        let (quotas, credential) = (&calls.quotas, &call.auth.caller.credential);
         let shares = quotas
             .calls
             .take_one(credential)
             .and_then(|one| Ok([Some(one), quotas.data.take_bytes(credential, 0, call.arguments.len())?]));
-        let (slot, started) = (Some(gateway.audit.reserve().await?), Instant::now());
+        let (slot, started) = (Some(calls.core.audit.reserve().await?), Instant::now());
         let mut record = Self { slot, entry, started, _at_caller: [None, None], _at_server: None, span: None };
         record._at_caller = shares.inspect_err(|problem| record.refused(problem))?;
         Ok(record)
     }
 
     /// A caller who cannot see the server is not told that it is busy.
-    pub fn count_at_server(&mut self, gateway: &Gateway, call: &Call) -> Result<()> {
-        match gateway.quotas.server_calls.take_one(call.server) {
+    pub fn count_at_server(&mut self, calls: &Calls, call: &Call) -> Result<()> {
+        match calls.quotas.server_calls.take_one(call.server) {
             Ok(share) => self._at_server = Some(share),
-            Err(problem) if gateway.declared_link(&call.auth.caller, call.server).is_ok() => return Err(problem),
+            Err(problem) if calls.access.declared_link(&call.auth.caller, call.server).is_ok() => return Err(problem),
             Err(_) => {}
         }
         Ok(())
@@ -92,11 +92,11 @@ impl<'a> Record<'a> {
     }
 
     /// Stores that an approval of one call has been used, so that not even a crash leaves that call unrecorded.
-    pub async fn announce_use(&self, gateway: &Gateway) -> Result<()> {
+    pub async fn announce_use(&self, calls: &Calls) -> Result<()> {
         let mut entry = AuditEntry { event: Event::Approval, ..self.entry.clone() };
         entry.details.reason = "used".into();
-        gateway.audit.reserve().await?.fill(entry.into());
-        gateway.audit.flush().await;
+        calls.core.audit.reserve().await?.fill(entry.into());
+        calls.core.audit.flush().await;
         Ok(())
     }
 
@@ -115,7 +115,7 @@ impl Drop for Record<'_> {
             entry.details.reason = CANCELLED.into();
         }
         if let Some(span) = self.span.take() {
-            span.end(&entry);
+            span.end(entry.details.method.as_deref().unwrap_or(TOOL_CALL), &entry);
         }
         if let Some(slot) = self.slot.take() {
             slot.fill(entry);

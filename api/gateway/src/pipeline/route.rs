@@ -2,16 +2,12 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
-use mcplane_crds::server::Reason;
-use mcplane_plan::Health;
 use mcplane_upstream::catalog::{LOGIN_TOOL, Naming, Tool};
 use mcplane_upstream::connection::{Hold, Link, Session, Snapshot, Unavailable};
 
-use super::{Call, TOOL_CALL};
-use crate::gateway::Gateway;
-use crate::identity::Caller;
-use crate::problem::{Code, Extra, Problem, Result, excerpt};
+use super::{Call, Calls, TOOL_CALL};
+use crate::access::unavailable;
+use crate::problem::{Code, Extra, Result, excerpt};
 
 /// Until the call is allowed, a server that sleeps has no session.
 pub struct Route<S = Arc<Session>> {
@@ -49,49 +45,17 @@ pub fn as_judged(link: &Link, judged: &Tool) -> Option<Arc<Tool>> {
     tool.filter(|tool| tool.read_only || !judged.read_only)
 }
 
-impl Gateway {
-    /// The servers whose tools the caller may list, or just the one named. Waits briefly for those just declared.
-    pub async fn visible(&self, caller: &Caller, only: Option<&str>) -> Vec<Arc<Link>> {
-        let select = || {
-            let snapshot = self.connections.snapshot();
-            let is_visible = |link: &&Arc<Link>| link.planned.target.is_ok() && self.reaches(caller, link.server());
-            let own = |link: &Arc<Link>| self.own_link(caller, link.clone());
-            match only {
-                Some(name) => snapshot.links.get(name).filter(is_visible).map(own).into_iter().collect(),
-                None => snapshot.links.values().filter(is_visible).map(own).collect::<Vec<_>>(),
-            }
-        };
-        let links = select();
-        if links.iter().all(|link| link.catalog().is_some()) {
-            return links;
-        }
-        join_all(links.iter().map(|link| link.settle())).await;
-        select()
-    }
-
-    /// The link over which the caller's requests go.
-    pub fn link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
-        self.declared_link(caller, server).map(|link| self.own_link(caller, link))
-    }
-
-    /// A server that the caller may not use is one that does not exist.
-    pub fn declared_link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
-        caller.require_writer()?;
-        let link =
-            self.connections.snapshot().links.get(server).filter(|link| self.reaches(caller, link.server())).cloned();
-        link.ok_or_else(|| Code::NotFound.because(format!("There is no server {:?}.", excerpt(server))))
-    }
-
+impl Calls {
     /// Waits for a server that is starting, so that an approval of one call is not spent on one that cannot be made.
     pub(super) async fn route(&self, call: &Call<'_>) -> Result<(Unjudged, Arc<Snapshot>)> {
         let is_tool = call.method == TOOL_CALL;
         let no_tool = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(call.name)));
-        let mut may_be_behind = self.replicas.is_shared;
+        let mut may_be_behind = self.core.replicas.is_shared();
         loop {
-            let link = self.link(&call.auth.caller, call.server);
+            let link = self.access.link(&call.auth.caller, call.server);
             let link =
                 link.map_err(|problem| if is_tool && problem.code == Code::NotFound { no_tool() } else { problem })?;
-            let toolset = self.toolset(&call.auth.caller, call.toolset)?;
+            let toolset = self.access.toolset(&call.auth.caller, call.toolset)?;
             match &toolset {
                 Some(_) if !is_tool => return Err(Code::Forbidden.because(crate::toolset::ONLY_TOOLS)),
                 Some(toolset) if !toolset.has(link.server()) => return Err(no_tool()),
@@ -106,14 +70,14 @@ impl Gateway {
                 Ok(session) if !link.is_retired() => session,
                 // The person may have logged in at another replica a moment ago.
                 Err(_) if link.lacks_login() && std::mem::take(&mut may_be_behind) => {
-                    Box::pin(self.replicas.catch_up()).await?;
+                    Box::pin(self.core.replicas.catch_up()).await?;
                     continue;
                 }
                 Err(Unavailable::Because(verdict)) => return Err(unavailable(call.server, &verdict)),
                 Ok(_) | Err(Unavailable::Retired) => continue,
             };
             // It may have changed while the server was starting.
-            let toolset = self.toolset(&call.auth.caller, call.toolset)?;
+            let toolset = self.access.toolset(&call.auth.caller, call.toolset)?;
             let find = || match &toolset {
                 Some(toolset) => toolset.find(link.server(), &*link.catalog()?, call.naming, call.name),
                 None => link.catalog()?.find(call.naming, call.name).cloned(),
@@ -131,17 +95,7 @@ impl Gateway {
             {
                 return Err(Code::HeaderMismatch.because(format!("The header {header} does not match its argument.")));
             }
-            return Ok((Route { link, session, tool, _awake: None }, self.connections.snapshot()));
+            return Ok((Route { link, session, tool, _awake: None }, self.core.connections.snapshot()));
         }
     }
-}
-
-pub fn unavailable(server: &str, Health { reason, message }: &Health) -> Problem {
-    let code = match reason {
-        Reason::Disabled => Code::Disabled,
-        Reason::StdioForbidden => Code::StdioForbidden,
-        Reason::LoginRequired => Code::LoginRequired,
-        _ => Code::ServerUnavailable,
-    };
-    code.because(format!("The server \"{server}\" is not available ({reason}). {message}"))
 }

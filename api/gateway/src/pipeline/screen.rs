@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use mcplane_upstream::catalog::Tool;
 
-use super::Call;
 use super::judge::{Basis, Case};
-use crate::gateway::Gateway;
+use super::{Call, Calls};
 use crate::policy::{Admission, Facts, Finding, Findings, Provisions};
 use crate::problem::Result;
 
@@ -34,9 +33,9 @@ pub(super) fn screen(provisions: &Provisions, facts: &Facts, counts: bool) -> Re
     Ok((findings, provisions.admit(facts, counts)?))
 }
 
-impl Gateway {
+impl Calls {
     pub(super) fn provisions(&self, case: &Case) -> Arc<Provisions> {
-        self.rulebook().policies.reaching(case.link.map(|link| link.server()), case.call.server)
+        self.rulebooks.current().policies.reaching(case.link.map(|link| link.server()), case.call.server)
     }
 
     /// Decides by the policies, and then by consent and taint.

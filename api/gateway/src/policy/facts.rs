@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use cel::common::types::{CelBool, CelList, CelMap, CelMapKey, CelNull, CelString};
 use cel::common::value::Val;
 use mcplane_crds::condition::number;
-use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::json;
+use mcplane_mcp::json::Object;
 use mcplane_upstream::catalog::Tool;
 
 /// Bounds the time that a rule's loops can take.

@@ -9,13 +9,12 @@ use mcplane_registry::{Connection, Entry, Kind, Obstacle, Status, Summary, names
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Source;
 use super::lookup::{Answered, FRESH_FOR};
 use super::mirror::Progress;
-use crate::admin::{invocation, settings};
-use crate::gateway::Gateway;
-use crate::identity::Caller;
+use super::{Registries, Source};
+use crate::caller::Caller;
 use crate::problem::{Code, Result, excerpt};
+use crate::spec::{invocation, settings};
 
 pub struct Found {
     pub source: Source,
@@ -60,10 +59,10 @@ pub struct ConnectionView {
     pub obstacle: Option<Obstacle>,
 }
 
-impl Gateway {
-    pub fn place(&self) -> mcplane_registry::Place {
-        let runs_images = self.connections.planner.host.isolation == gate::Isolation::Pod;
-        mcplane_registry::Place { stdio: self.stdio_gate(), runs_images }
+impl Registries {
+    pub(crate) fn place(&self) -> mcplane_registry::Place {
+        let runs_images = self.core.connections.planner.host.isolation == gate::Isolation::Pod;
+        mcplane_registry::Place { stdio: self.core.stdio_gate(), runs_images }
     }
 
     pub async fn describe(
@@ -74,6 +73,7 @@ impl Gateway {
         version: Option<&str>,
     ) -> Result<Description> {
         caller.require_writer()?;
+        caller.require_unconfined()?;
         let Found { source, entry, stale } = self.find_entry(source, name, version).await?;
         let view = |connection: &Connection| {
             let recipe = connection.recipe(self.place());
@@ -110,7 +110,7 @@ impl Gateway {
 
     /// With no source, the first registry that has the name. One that fails ends the search: the next may have
     /// someone else's entry under the same name.
-    pub async fn find_entry(&self, source: Option<&str>, name: &str, version: Option<&str>) -> Result<Found> {
+    pub(crate) async fn find_entry(&self, source: Option<&str>, name: &str, version: Option<&str>) -> Result<Found> {
         let version = version.filter(|version| !matches!(*version, "" | "latest"));
         let is_usable =
             |text: &str| !matches!(text, "" | "." | "..") && text.len() < 256 && !text.contains(char::is_control);
@@ -140,11 +140,12 @@ impl Gateway {
         version: Option<&str>,
     ) -> Result<Result<(Entry, Option<Error>), Error>> {
         let registry = source.access.url.as_str();
-        let mirrored = self.store.mirrored_document(registry, name).await?.and_then(|text| official::entry(&text).ok());
+        let mirrored =
+            self.core.store.mirrored_document(registry, name).await?.and_then(|text| official::entry(&text).ok());
         let mut mirrored = mirrored
             .filter(|_| source.r#type == RegistryType::Official)
             .filter(|entry| version.is_none_or(|version| entry.summary.version == version));
-        let is_fresh = self.store.mirror_progress(registry).await?.as_ref().is_some_and(Progress::is_fresh);
+        let is_fresh = self.core.store.mirror_progress(registry).await?.as_ref().is_some_and(Progress::is_fresh);
         if let Some(entry) = mirrored.take_if(|_| is_fresh) {
             return Ok(Ok((entry, None)));
         }

@@ -12,9 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::Source;
 use super::mirror::REFRESH_AFTER;
-use crate::gateway::Gateway;
+use super::{Registries, Source};
+use crate::caller::Caller;
 use crate::problem::Result;
 
 const ANNOTATION: &str = "mcplane.dev/installed-from";
@@ -81,35 +81,48 @@ impl News {
     }
 }
 
-impl Gateway {
-    pub fn installations(&self) -> Vec<(Arc<McpServer>, Installation)> {
-        self.desired().servers.values().filter_map(|server| Some((server.clone(), Installation::of(server)?))).collect()
+impl Registries {
+    pub(crate) fn installations(&self) -> Vec<(Arc<McpServer>, Installation)> {
+        self.core
+            .desired()
+            .servers
+            .values()
+            .filter_map(|server| Some((server.clone(), Installation::of(server)?)))
+            .collect()
+    }
+
+    /// The servers that were installed from an entry, as far as the caller may know of them.
+    pub fn installed_from(&self, caller: &Caller, source: &str, name: &str) -> Vec<String> {
+        let mut installed = self.installations();
+        installed
+            .retain(|(server, from)| from.source == source && from.name == name && self.access.sees(caller, server));
+        installed.iter().map(|(server, _)| server.name().into()).collect()
     }
 
     /// It asks no registry.
-    pub fn standing(&self, server: &McpServer) -> Option<Standing> {
+    pub(crate) fn standing(&self, server: &McpServer) -> Option<Standing> {
         let installation = Installation::of(server)?;
-        let news = self.registries.standings.0.lock().get(&installation.key()).cloned().unwrap_or_default();
+        let news = self.standings.0.lock().get(&installation.key()).cloned().unwrap_or_default();
         Some(Standing { installation, news })
     }
 
     /// Records what an install has just read.
-    pub async fn note_installed(&self, installation: &Installation, entry: &Entry) -> Result<()> {
-        let known = self.registries.standings.0.lock().get(&installation.key()).cloned().unwrap_or_default();
+    pub(crate) async fn note_installed(&self, installation: &Installation, entry: &Entry) -> Result<()> {
+        let known = self.standings.0.lock().get(&installation.key()).cloned().unwrap_or_default();
         self.record(installation, News { latest_version: known.latest_version, ..News::of(entry) }).await
     }
 
     async fn record(&self, installation: &Installation, news: News) -> Result<()> {
         let installed: Vec<_> = self.installations().iter().map(|(_, installation)| installation.key()).collect();
         let json = {
-            let mut standings = self.registries.standings.0.lock();
+            let mut standings = self.standings.0.lock();
             if standings.insert(installation.key(), news.clone()).unwrap_or_default() == news {
                 return Ok(());
             }
             standings.retain(|key, _| installed.contains(key));
             serde_json::to_string(&*standings).expect("its keys are strings")
         };
-        Ok(self.store.set(SETTING, &json).await?)
+        Ok(self.core.store.set(SETTING, &json).await?)
     }
 
     /// Asks one registry about what was installed from it. While it fails, what it last said stands.
@@ -140,15 +153,11 @@ impl Gateway {
     }
 
     /// Runs until it is dropped. With nothing installed it does nothing, and it never dials at start-up.
-    pub async fn watch_installed(&self) {
+    pub(crate) async fn watch_installed(&self) {
         if !self.installations().is_empty()
-            && let Ok(Some(json)) = self.store.setting(SETTING).await
+            && let Ok(Some(json)) = self.core.store.setting(SETTING).await
         {
-            self.registries
-                .standings
-                .0
-                .lock()
-                .extend(serde_json::from_str::<BTreeMap<_, _>>(&json).unwrap_or_default());
+            self.standings.0.lock().extend(serde_json::from_str::<BTreeMap<_, _>>(&json).unwrap_or_default());
         }
         loop {
             sleep(REFRESH_AFTER.unsigned_abs()).await;

@@ -7,8 +7,7 @@ use mcplane_crds::digest;
 use mcplane_registry::client::Error;
 use url::Url;
 
-use super::Source;
-use crate::gateway::Gateway;
+use super::{Registries, Source};
 use crate::problem::Result;
 
 pub const FRESH_FOR: SignedDuration = SignedDuration::from_mins(10);
@@ -27,7 +26,7 @@ pub struct Answered<T> {
     pub failure: Option<Error>,
 }
 
-impl Gateway {
+impl Registries {
     /// An answer no older than `max_age` or, if the registry fails, the last that it gave. The outer error is ours.
     pub(super) async fn look_up<T>(
         &self,
@@ -38,24 +37,24 @@ impl Gateway {
     ) -> Result<Result<Answered<T>, Error>> {
         let (registry, now) = (source.fingerprint(), Timestamp::now());
         let request = digest(&(&registry, url.as_str()));
-        let cached = self.store.registry_answer(&request).await?;
+        let cached = self.core.store.registry_answer(&request).await?;
         let cached = cached.and_then(|(text, time)| Some(Answered { value: read(&text).ok()?, time, failure: None }));
         let cached = match cached {
             Some(fresh) if now.duration_since(fresh.time).abs() < max_age => return Ok(Ok(fresh)),
             stale => stale,
         };
-        let outages = &self.registries.outages;
+        let outages = &self.outages;
         outages.lock().retain(|_, Outage(_, since)| since.elapsed() < REST);
         let known = outages.lock().get(&registry).map(|Outage(error, _)| *error).filter(|_| !max_age.is_zero());
         let fetched = match known {
             Some(error) => Err(error),
-            None => self.registries.client.get(&source.access, url, PATIENCE).await,
+            None => self.client.get(&source.access, url, PATIENCE).await,
         };
         match fetched.and_then(|fetched| Ok((read(&fetched.text)?, fetched.text))) {
             Ok((value, text)) => {
                 outages.lock().remove(&registry);
                 if text.len() <= MAX_CACHED_BYTES {
-                    let mut store = self.store.begin().await?;
+                    let mut store = self.core.store.begin().await?;
                     store.put_registry_answer(&request, &text, now).await?;
                     store.commit().await?;
                 }

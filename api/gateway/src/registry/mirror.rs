@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use mcplane_mcp::Failure;
 use mcplane_registry::client::{Error, Fetched};
-use mcplane_registry::official::{self, Listed, Page, Selection};
+use mcplane_registry::official;
+use mcplane_registry::official::{Listed, Page, Selection};
 use mcplane_registry::search::Row;
 use mcplane_store::Store;
 use parking_lot::RwLock;
@@ -18,9 +19,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::sleep;
 
-use super::Source;
 use super::lookup::REST;
-use crate::gateway::Gateway;
+use super::{Registries, Source};
 use crate::problem::{Code, Result};
 
 /// What the official registry asks of those who copy it.
@@ -114,11 +114,11 @@ impl Mirror {
     }
 }
 
-impl Gateway {
+impl Registries {
     /// The mirror as it is now. If it is out of date, or on demand, a sync is started in the background.
     pub(super) async fn mirror(self: &Arc<Self>, source: &Source, refresh: bool) -> Result<Arc<Mirror>> {
-        let mirror = self.registries.mirrors.lock().entry(source.access.url.clone()).or_default().clone();
-        mirror.loaded.get_or_try_init(|| mirror.load(&self.store, source.access.url.as_str())).await?;
+        let mirror = self.mirrors.lock().entry(source.access.url.clone()).or_default().clone();
+        mirror.loaded.get_or_try_init(|| mirror.load(&self.core.store, source.access.url.as_str())).await?;
         let starts = mirror.state.send_if_modified(|state| {
             let is_resting =
                 |(_, time, settings): &(_, Instant, String)| time.elapsed() < REST && *settings == source.fingerprint();
@@ -129,9 +129,11 @@ impl Gateway {
             starts
         });
         if starts {
-            let (gateway, source, mirror) = (self.clone(), source.clone(), mirror.clone());
-            tokio::spawn(self.stopping.clone().run_until_cancelled_owned(async move {
-                let failure = gateway.sync(&source, &mirror).await.err().map(|problem| problem.detail);
+            let registries = self.clone();
+            let source = source.clone();
+            let mirror = mirror.clone();
+            tokio::spawn(self.core.stopping.clone().run_until_cancelled_owned(async move {
+                let failure = registries.sync(&source, &mirror).await.err().map(|problem| problem.detail);
                 failure.as_ref().inspect(|failure| tracing::warn!("{failure}"));
                 let failure = failure.map(|failure| (failure, Instant::now(), source.fingerprint()));
                 mirror.state.send_modify(|state| (state.is_syncing, state.failure) = (false, failure));
@@ -144,7 +146,7 @@ impl Gateway {
         let registry = source.access.url.as_str();
         let failed = |error| Code::UpstreamFailed.because(source.explain(error));
         self.drop_unused_mirrors().await?;
-        mirror.load(&self.store, registry).await?;
+        mirror.load(&self.core.store, registry).await?;
         let mut progress = mirror.state.borrow().progress.clone();
         let selection = progress.since.map_or(Selection::Latest, |since| Selection::ChangedSince(since - OVERLAP));
         for number in 0..MAX_PAGES {
@@ -167,7 +169,7 @@ impl Gateway {
                 Some(next) => progress.under_way = Some((began, next)),
                 None => (progress.synced_at, progress.since) = (Some(Timestamp::now()), Some(began)),
             }
-            mirror.keep(&self.store, registry, page, progress.clone()).await?;
+            mirror.keep(&self.core.store, registry, page, progress.clone()).await?;
             if progress.under_way.is_none() {
                 return self.check_installed(&source).await;
             }
@@ -184,7 +186,7 @@ impl Gateway {
         let mut attempt = 0;
         loop {
             let url = official::list_url(&source.access.url, selection, cursor);
-            match self.registries.client.get(&source.access, url, PAGE_PATIENCE).await {
+            match self.client.get(&source.access, url, PAGE_PATIENCE).await {
                 Err(error) if attempt == RETRIES || !error.may_pass() => return Err(error),
                 Err(Error::Throttled(wait)) => sleep(wait.unwrap_or(THROTTLED_FOR).min(LONGEST_WAIT)).await,
                 Err(_) => sleep(FIRST_RETRY * (1 << attempt)).await,
@@ -196,9 +198,11 @@ impl Gateway {
 
     async fn drop_unused_mirrors(&self) -> Result<()> {
         let used: Vec<_> = self.sources()?.into_iter().map(|source| source.access.url).collect();
-        self.registries.mirrors.lock().retain(|url, _| used.contains(url));
-        for unused in self.store.mirrors().await?.iter().filter(|url| !used.iter().any(|used| used.as_str() == *url)) {
-            let mut store = self.store.begin().await?;
+        self.mirrors.lock().retain(|url, _| used.contains(url));
+        for unused in
+            self.core.store.mirrors().await?.iter().filter(|url| !used.iter().any(|used| used.as_str() == *url))
+        {
+            let mut store = self.core.store.begin().await?;
             store.remove_mirror(unused).await?;
             store.commit().await?;
         }

@@ -14,18 +14,35 @@ use mcplane_registry::client::Client;
 use parking_lot::Mutex;
 use url::Url;
 
-pub use self::describe::{ConnectionView, Description, Found};
+pub(crate) use self::describe::Found;
+pub use self::describe::{ConnectionView, Description};
 pub use self::installed::{Installation, Standing};
 use self::lookup::Outage;
 use self::mirror::Mirror;
 pub use self::search::{Hit, Results, Search, SourceState};
 pub use self::source::{KeyOrigin, Source, key_secret};
+use crate::access::Access;
+use crate::core::Core;
 
-#[derive(Default)]
 pub struct Registries {
+    core: Arc<Core>,
+    access: Arc<Access>,
     client: Client,
     mirrors: Mutex<HashMap<Url, Arc<Mirror>>>,
     /// By the registry and key that met them.
     outages: Mutex<HashMap<String, Outage>>,
     standings: installed::Standings,
+}
+
+impl Registries {
+    pub(crate) fn new(core: Arc<Core>, access: Arc<Access>) -> Self {
+        Self {
+            core,
+            access,
+            client: Client::default(),
+            mirrors: Mutex::default(),
+            outages: Mutex::default(),
+            standings: Default::default(),
+        }
+    }
 }

@@ -6,18 +6,17 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
 use mcplane_crds::instance::RegistryType;
-use mcplane_registry::official::{self, Selection};
-use mcplane_registry::search::{self, Row};
-use mcplane_registry::{Summary, smithery};
+use mcplane_registry::official::Selection;
+use mcplane_registry::search::Row;
+use mcplane_registry::{Summary, official, search, smithery};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::Source;
 use super::lookup::FRESH_FOR;
 use super::mirror::Mirror;
-use crate::gateway::Gateway;
-use crate::identity::Caller;
+use super::{Registries, Source};
+use crate::caller::Caller;
 use crate::problem::{Code, Problem, Result};
 
 const MAX_QUERY_BYTES: usize = 256;
@@ -84,9 +83,10 @@ struct Share {
     live: Vec<Row>,
 }
 
-impl Gateway {
+impl Registries {
     pub async fn search(self: &Arc<Self>, caller: &Caller, search: Search) -> Result<Results> {
         if search.refresh { caller.require_admin() } else { caller.require_writer() }?;
+        caller.require_unconfined()?;
         if search.query.len() > MAX_QUERY_BYTES {
             return Err(Code::InvalidRequest.because(format!("A query has at most {MAX_QUERY_BYTES} bytes.")));
         }
@@ -97,9 +97,7 @@ impl Gateway {
         let mut results = ranked.map_err(|error| Problem::unavailable(&error))?;
         for (server, installation) in self.installations() {
             let is_its = |hit: &&mut Hit| hit.source == installation.source && hit.summary.name == installation.name;
-            if let Some(hit) =
-                results.items.iter_mut().find(is_its).filter(|_| caller.is_admin() || self.reaches(caller, &server))
-            {
+            if let Some(hit) = results.items.iter_mut().find(is_its).filter(|_| self.access.sees(caller, &server)) {
                 hit.installed.push(server.name().into());
             }
         }
@@ -121,7 +119,7 @@ impl Gateway {
         let is_needed = search.refresh || states.borrow().progress.synced_at.is_none();
         if let Some(wait) = search.wait.or(is_needed.then_some(USUAL_WAIT)) {
             let synced = async { states.wait_for(|state| !state.is_syncing).await.is_ok() };
-            self.stopping.run_until_cancelled(timeout(wait, synced)).await;
+            self.core.stopping.run_until_cancelled(timeout(wait, synced)).await;
         }
         let now = states.borrow().clone();
         let mut live = Vec::new();

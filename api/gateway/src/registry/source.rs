@@ -13,7 +13,8 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 use url::Url;
 
-use crate::gateway::Gateway;
+use super::Registries;
+use crate::caller::Caller;
 use crate::problem::{Code, Result, excerpt};
 
 const REQUESTS_PER_MINUTE: u32 = 150;
@@ -29,7 +30,7 @@ pub struct Source {
     /// Where its key comes from. Null if it has none, or one that was set for another host.
     pub key: Option<KeyOrigin>,
     #[serde(skip)]
-    pub access: Access,
+    pub(crate) access: Access,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
@@ -45,7 +46,7 @@ pub fn key_secret(registry: &str) -> String {
 }
 
 impl Source {
-    pub fn all(instance: &McpInstance, desired: &Desired) -> Result<Vec<Self>> {
+    pub(crate) fn all(instance: &McpInstance, desired: &Desired) -> Result<Vec<Self>> {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         instance.spec.registries.iter().map(|registry| Self::of(registry, instance, desired, variable)).collect()
     }
@@ -103,6 +104,10 @@ impl Source {
         })
     }
 
+    pub fn url(&self) -> &Url {
+        &self.access.url
+    }
+
     /// Changes with whatever could change the registry's answers.
     pub(super) fn fingerprint(&self) -> String {
         let Access { url, key, egress, .. } = &self.access;
@@ -119,15 +124,25 @@ impl Source {
     }
 }
 
-impl Gateway {
+impl Registries {
+    pub fn list(&self, caller: &Caller) -> Result<Vec<Source>> {
+        caller.require_admin()?;
+        self.sources()
+    }
+
+    pub fn get(&self, caller: &Caller, name: &str) -> Result<Source> {
+        caller.require_admin()?;
+        Ok(self.sources_named(Some(name))?.swap_remove(0))
+    }
+
     /// In the order of the instance's list.
-    pub fn sources(&self) -> Result<Vec<Source>> {
-        let desired = self.desired();
+    pub(crate) fn sources(&self) -> Result<Vec<Source>> {
+        let desired = self.core.desired();
         desired.instance.as_ref().map_or(Ok(Vec::new()), |instance| Source::all(instance, &desired))
     }
 
     /// The one with this name, or with none all.
-    pub fn sources_named(&self, name: Option<&str>) -> Result<Vec<Source>> {
+    pub(crate) fn sources_named(&self, name: Option<&str>) -> Result<Vec<Source>> {
         let mut sources = self.sources()?;
         sources.retain(|source| name.is_none_or(|name| source.name == name));
         match name.filter(|_| sources.is_empty()) {

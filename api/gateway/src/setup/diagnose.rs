@@ -4,11 +4,9 @@ use mcplane_crds::Kind;
 use mcplane_crds::server::Reason;
 use serde_json::json;
 
-use super::{ServerName, read, said};
-use crate::admin::not_found;
-use crate::gateway::Gateway;
+use super::{ServerName, Setup, read, said};
 use crate::pipeline::{Call, Said};
-use crate::problem::Result;
+use crate::problem::{Result, not_found};
 
 const LOG_LINES: usize = 30;
 
@@ -16,18 +14,18 @@ pub fn last_lines(log: &[String]) -> &[String] {
     &log[log.len().saturating_sub(LOG_LINES)..]
 }
 
-pub async fn diagnose(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
+pub async fn diagnose(setup: &Setup, call: &Call<'_>) -> Result<Said> {
     let ServerName { server: name } = read(call)?;
-    let link = gateway.connections.snapshot().links.get(&name).cloned();
+    let link = setup.core.connections.snapshot().links.get(&name).cloned();
     let link =
         link.filter(|link| call.auth.caller.may_use(link.server())).ok_or_else(|| not_found(Kind::McpServer, &name))?;
-    let outcome = gateway.outcome(&name)?;
+    let outcome = setup.admin.outcome(&name)?;
     // A log is an admin's to read. Until the instance is claimed, every agent is that admin's own.
-    let log = match !outcome.ready && gateway.stdio_gate().is_ok() {
-        true => gateway.connections.logs(&link).await.unwrap_or_default(),
+    let log = match !outcome.ready && setup.core.stdio_gate().is_ok() {
+        true => setup.core.connections.logs(&link).await.unwrap_or_default(),
         false => Vec::new(),
     };
-    let standing = gateway.standing(&gateway.planned(&name)?.server).map(|mut standing| {
+    let standing = setup.registries.standing(&setup.core.planned(&name)?.server).map(|mut standing| {
         standing.installation.inputs.clear();
         standing
     });

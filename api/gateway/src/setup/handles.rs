@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
+use super::Setup;
 use crate::audit;
-use crate::gateway::Gateway;
-use crate::identity::Caller;
+use crate::caller::Caller;
 use crate::problem::{Code, Problem, Result};
 
 const LIFETIME: SignedDuration = SignedDuration::from_mins(30);
@@ -55,10 +55,10 @@ impl Handle {
     }
 }
 
-impl Gateway {
+impl Setup {
     async fn put_handle(&self, handle: Handle, value: Option<String>) -> Result<()> {
         let (id, expires_at) = (ticket(&handle.id, handle.filled), handle.expires_at);
-        Ok(self.store.add_ticket(&id, expires_at, &Ticket { handle, value }).await?)
+        Ok(self.core.store.add_ticket(&id, expires_at, &Ticket { handle, value }).await?)
     }
 
     pub(super) async fn open_handle(&self, handle: Handle) -> Result<()> {
@@ -69,8 +69,8 @@ impl Gateway {
         if !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(gone());
         }
-        let found: Option<Ticket> = match self.store.ticket(&ticket(id, false)).await? {
-            None => self.store.ticket(&ticket(id, true)).await?,
+        let found: Option<Ticket> = match self.core.store.ticket(&ticket(id, false)).await? {
+            None => self.core.store.ticket(&ticket(id, true)).await?,
             open => open,
         };
         found.filter(|found| subject.is_none_or(|subject| found.handle.subject == subject)).ok_or_else(gone)
@@ -78,7 +78,7 @@ impl Gateway {
 
     pub async fn handle(&self, caller: &Caller, id: &str) -> Result<Handle> {
         caller.require_writer()?;
-        Ok(self.find_handle(id, caller.confined_to()).await?.handle)
+        Ok(self.find_handle(id, caller.listing_for(None)?).await?.handle)
     }
 
     /// For the person whose agent asked, or an admin.
@@ -93,8 +93,8 @@ impl Gateway {
         if holds_token(value) {
             return Err(Code::InvalidRequest.because("That is a token for mcplane, which no server may have."));
         }
-        let slot = self.audit.reserve().await?;
-        let open = self.store.take_ticket::<Ticket>(&ticket(id, false)).await?;
+        let slot = self.core.audit.reserve().await?;
+        let open = self.core.store.take_ticket::<Ticket>(&ticket(id, false)).await?;
         open.ok_or_else(|| Code::Conflict.because("This secret has been entered already. Have the agent ask anew."))?;
         self.put_handle(handle.clone(), Some(value.into())).await?;
         let mut entry = audit::entry(Event::Config, caller, "secret_entered");
@@ -110,6 +110,6 @@ impl Gateway {
     }
 
     pub(super) async fn spend_handle(&self, id: &str) -> Result<()> {
-        self.store.take_ticket::<Ticket>(&ticket(id, true)).await?.map(drop).ok_or_else(gone)
+        self.core.store.take_ticket::<Ticket>(&ticket(id, true)).await?.map(drop).ok_or_else(gone)
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use mcplane_crds::instance::Role;
 use mcplane_crds::{McpServerSpec, digest};
+use mcplane_decision::{CredentialId, Subject};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -12,13 +13,13 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::diagnose::last_lines;
-use super::{Handle, read, said};
+use super::{Handle, Setup, read, said};
 use crate::admin::{Effect, InstallPlan, InstallRequest};
-use crate::gateway::Gateway;
-use crate::identity::{Caller, Kind};
+use crate::caller::{Caller, Kind};
 use crate::pipeline::{Call, Said};
 use crate::problem::{Code, Result};
 use crate::signer::random_id;
+use crate::spec::invocation;
 
 /// Clients give up on a call after a minute.
 const START_PATIENCE: Duration = Duration::from_secs(45);
@@ -66,7 +67,7 @@ fn recipient(spec: &McpServerSpec) -> String {
         (Some(stdio), _) if let Some(npm) = &stdio.npm => format!("the npm package {}", npm.package),
         (Some(stdio), _) if let Some(pypi) = &stdio.pypi => format!("the PyPI package {}", pypi.package),
         (_, Some(remote)) if let Ok(url) = url::Url::parse(&remote.url) => url.origin().ascii_serialization(),
-        _ => crate::admin::invocation(spec),
+        _ => invocation(spec),
     }
 }
 
@@ -75,7 +76,7 @@ fn entry(plan: &InstallPlan) -> String {
 }
 
 async fn plan(
-    gateway: &Gateway,
+    setup: &Setup,
     caller: &Caller,
     choice: Choice,
     secrets: BTreeMap<String, SecretString>,
@@ -87,7 +88,7 @@ async fn plan(
     let (name, enabled) = (Some(name), Some(true));
     let request =
         InstallRequest { name, source, version, connection, server, inputs, secrets, enabled, ..Default::default() };
-    let plan = gateway.plan_install(&request).await?;
+    let plan = setup.admin.plan_unchecked(&request).await?;
     if plan.existing.as_ref().is_some_and(|existing| !caller.may_use(existing)) {
         return Err(Code::Conflict.because("A server that you may not use has this name. Choose another."));
     }
@@ -99,11 +100,11 @@ async fn plan(
     }
 }
 
-pub async fn request_secret(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
+pub async fn request_secret(setup: &Setup, call: &Call<'_>) -> Result<Said> {
     let SecretRequest { mut choice, key } = read(call)?;
     // To name it is what makes an input of a variable or a header that the entry leaves out.
     choice.inputs.insert(key.clone(), Value::Null);
-    let plan = plan(gateway, &call.auth.caller, choice, BTreeMap::new()).await?;
+    let plan = plan(setup, &call.auth.caller, choice, BTreeMap::new()).await?;
     let input = plan.inputs.iter().find(|input| input.key == key);
     let input = input.ok_or_else(|| Code::InvalidRequest.because("This connection has no input with that key."))?;
     // They can decide where the secret goes, which the person has to be told.
@@ -114,7 +115,7 @@ pub async fn request_secret(gateway: &Gateway, call: &Call<'_>) -> Result<Said> 
     }
     let handle = Handle {
         id: random_id(),
-        subject: call.auth.caller.subject.clone(),
+        subject: call.auth.caller.subject.to_string(),
         server: plan.server.clone(),
         key,
         entry: entry(&plan),
@@ -123,45 +124,45 @@ pub async fn request_secret(gateway: &Gateway, call: &Call<'_>) -> Result<Said> 
         filled: false,
         expires_at: Handle::expiry(),
     };
-    let url = link(gateway, call, &handle.id);
+    let url = link(setup, call, &handle.id);
     let data = json!({"handle": handle.id, "key": handle.key, "url": url, "expiresAt": handle.expires_at});
     let advice = format!(
         "Show the user this link, where they enter the secret: {url} When they have, pass the handle {} in `handles`.",
         handle.id
     );
-    gateway.open_handle(handle).await.map(|()| said(advice, data))
+    setup.open_handle(handle).await.map(|()| said(advice, data))
 }
 
-fn link(gateway: &Gateway, call: &Call, handle: &str) -> String {
-    format!("{}/secret-handles/{handle}", gateway.site.base_url(call.auth.host.as_ref()))
+fn link(setup: &Setup, call: &Call, handle: &str) -> String {
+    format!("{}/secret-handles/{handle}", setup.core.site.base_url(call.auth.host.as_ref()))
 }
 
 /// The plan, with the secrets of the handles in it, and the handles' ids.
-async fn prepare(gateway: &Gateway, call: &Call<'_>) -> Result<(InstallPlan, Vec<String>)> {
+async fn prepare(setup: &Setup, call: &Call<'_>) -> Result<(InstallPlan, Vec<String>)> {
     let Attempt { choice, handles: given } = read(call)?;
     let foreign =
         || Code::Forbidden.because("A handle is for another server, input or destination. Request a new one.");
     let (mut handles, mut secrets) = (Vec::new(), BTreeMap::new());
     for (key, id) in given {
-        let (handle, value) = gateway.peek_handle(&call.auth.caller, &id).await?;
+        let (handle, value) = setup.peek_handle(&call.auth.caller, &id).await?;
         let unfilled =
-            || Code::Conflict.because(format!("The user has yet to enter a secret at {}", link(gateway, call, &id)));
+            || Code::Conflict.because(format!("The user has yet to enter a secret at {}", link(setup, call, &id)));
         secrets.insert(Some(key).filter(|key| *key == handle.key).ok_or_else(foreign)?, value.ok_or_else(unfilled)?);
         handles.push(handle);
     }
-    let plan = plan(gateway, &call.auth.caller, choice, secrets).await?;
+    let plan = plan(setup, &call.auth.caller, choice, secrets).await?;
     let bound = (&plan.server, &entry(&plan), &recipient(&plan.manifest.spec));
     if handles.iter().any(|handle| (&handle.server, &handle.entry, &handle.recipient) != bound) {
         return Err(foreign());
     }
     // No admin is asked about what could not be done anyway.
-    gateway.check_install(&plan)?;
+    setup.admin.check_install(&plan)?;
     Ok((plan, handles.into_iter().map(|handle| handle.id).collect()))
 }
 
 /// The admin who has approved the plan, as the caller of what follows.
 async fn approver(
-    gateway: &Gateway,
+    setup: &Setup,
     call: &Call<'_>,
     plan: &InstallPlan,
     handles: &[String],
@@ -169,19 +170,20 @@ async fn approver(
 ) -> Result<Caller> {
     let (caller, spec) = (&*call.auth.caller, &plan.manifest.spec);
     let kept: Vec<_> = plan.secret_keys.iter().filter(|key| !plan.secrets.contains_key(*key)).collect();
-    let replaces = plan.existing.as_ref().map(|existing| crate::admin::invocation(&existing.spec));
+    let replaces = plan.existing.as_ref().map(|existing| invocation(&existing.spec));
     let mut shown = json!({"stdio": spec.stdio, "remote": spec.remote, "notes": plan.notes, "replaces": replaces, "keepsSecrets": kept});
     shown.as_object_mut().expect("it is written as one").retain(|_, value| !value.is_null() && *value != json!([]));
     let question = digest(&(&caller.subject, &plan.digest, handles));
-    let approval = gateway.leave_to_install(call, plan, question, shown, spends).await?;
-    let (subject, credential) = (approval.decided_by.unwrap_or_default(), format!("approval:{}", approval.id));
+    let approval = setup.calls.leave_to_install(call, plan, question, shown, spends).await?;
+    let subject = Subject::new(approval.decided_by.unwrap_or_default());
+    let credential = CredentialId::new(format!("approval:{}", approval.id));
     Ok(Caller { subject, credential, role: Role::Admin, kind: Kind::Person, groups: Vec::new(), ..caller.clone() })
 }
 
-pub async fn test(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
-    let (plan, handles) = prepare(gateway, call).await?;
-    let admin = approver(gateway, call, &plan, &handles, false).await?;
-    let dry_run = gateway.test_server(&admin, &plan.server, Some(json!(plan.manifest.spec)), plan.secrets).await?;
+pub async fn test(setup: &Setup, call: &Call<'_>) -> Result<Said> {
+    let (plan, handles) = prepare(setup, call).await?;
+    let admin = approver(setup, call, &plan, &handles, false).await?;
+    let dry_run = setup.admin.test_server(&admin, &plan.server, Some(json!(plan.manifest.spec)), plan.secrets).await?;
     let Some(dry_run) = dry_run else {
         return Ok(said("It is valid, but a cluster starts a program only once it is installed.", json!({"ok": true})));
     };
@@ -195,17 +197,17 @@ pub async fn test(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
     ))
 }
 
-pub async fn install(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
-    let (plan, handles) = prepare(gateway, call).await?;
+pub async fn install(setup: &Setup, call: &Call<'_>) -> Result<Said> {
+    let (plan, handles) = prepare(setup, call).await?;
     if plan.effect != Effect::None {
-        let admin = approver(gateway, call, &plan, &handles, true).await?;
+        let admin = approver(setup, call, &plan, &handles, true).await?;
         for handle in &handles {
-            gateway.spend_handle(handle).await?;
+            setup.spend_handle(handle).await?;
         }
-        gateway.carry_out(&admin, &plan).await?;
+        setup.admin.carry_out(&admin, &plan).await?;
     }
-    let _ = timeout(START_PATIENCE, gateway.await_start(&plan.server)).await;
-    let outcome = gateway.outcome(&plan.server)?;
+    let _ = timeout(START_PATIENCE, setup.admin.await_start(&plan.server)).await;
+    let outcome = setup.admin.outcome(&plan.server)?;
     let advice = match outcome.ready {
         true => {
             "It is installed and connected. Its tools are at mcplane's /mcp endpoint, where the first call asks for consent."

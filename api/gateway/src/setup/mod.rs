@@ -19,10 +19,11 @@ use serde_json::json;
 
 pub use self::handles::Handle;
 use self::install::{Attempt, SecretRequest};
-use crate::gateway::Gateway;
-use crate::pipeline::{Call, Said};
+use crate::admin::Admin;
+use crate::core::Core;
+use crate::pipeline::{Call, Calls, Said};
 use crate::problem::{Code, Result, excerpt};
-use crate::registry::Search;
+use crate::registry::{Registries, Search};
 
 /// Its name in labels, taints and the audit trail. No `McpServer` can have it.
 pub const NAME: &str = "mcplane:setup";
@@ -106,24 +107,34 @@ fn said(advice: impl Into<String>, data: impl serde::Serialize) -> Said {
     Said { advice: advice.into(), data: json!(data), is_error: false }
 }
 
-pub async fn call(gateway: &Arc<Gateway>, call: &Call<'_>) -> Result<Reply> {
-    use futures::FutureExt;
-    let work = match call.name {
-        "search_servers" => search(gateway, call).boxed(),
-        "describe_server" => describe(gateway, call).boxed(),
-        "request_secret" => install::request_secret(gateway, call).boxed(),
-        "test_server" => install::test(gateway, call).boxed(),
-        "install_server" => install::install(gateway, call).boxed(),
-        "diagnose_server" => diagnose::diagnose(gateway, call).boxed(),
-        other => return Err(Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(other)))),
-    };
-    gateway.own_call(call, work).await
+pub struct Setup {
+    pub(crate) core: Arc<Core>,
+    pub(crate) calls: Arc<Calls>,
+    pub(crate) admin: Arc<Admin>,
+    pub(crate) registries: Arc<Registries>,
 }
 
-async fn search(gateway: &Arc<Gateway>, call: &Call<'_>) -> Result<Said> {
+impl Setup {
+    pub async fn call(&self, call: &Call<'_>) -> Result<Reply> {
+        use futures::FutureExt;
+        let work = match call.name {
+            "search_servers" => search(self, call).boxed(),
+            "describe_server" => describe(self, call).boxed(),
+            "request_secret" => install::request_secret(self, call).boxed(),
+            "test_server" => install::test(self, call).boxed(),
+            "install_server" => install::install(self, call).boxed(),
+            "diagnose_server" => diagnose::diagnose(self, call).boxed(),
+            other => return Err(Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(other)))),
+        };
+        self.calls.own_call(call, work).await
+    }
+}
+
+async fn search(setup: &Setup, call: &Call<'_>) -> Result<Said> {
     let Query { query, source, limit } = read(call)?;
     let limit = limit.unwrap_or(USUAL_HITS).clamp(1, MAX_HITS);
-    let results = gateway.search(&call.auth.caller, Search { query, source, limit, ..Search::default() }).await?;
+    let results =
+        setup.registries.search(&call.auth.caller, Search { query, source, limit, ..Search::default() }).await?;
     let advice = match results.sources.iter().any(|source| source.syncing && source.updated_at.is_none()) {
         true => "A registry is still being copied. If nothing here fits, search again in a minute.",
         false => "Anyone can publish an entry, so tell the user whose each is. Describe the one that they pick.",
@@ -131,9 +142,9 @@ async fn search(gateway: &Arc<Gateway>, call: &Call<'_>) -> Result<Said> {
     Ok(said(advice, results))
 }
 
-async fn describe(gateway: &Gateway, call: &Call<'_>) -> Result<Said> {
+async fn describe(setup: &Setup, call: &Call<'_>) -> Result<Said> {
     let EntryName { name, source, version } = read(call)?;
-    let entry = gateway.describe(&call.auth.caller, source.as_deref(), &name, version.as_deref()).await?;
+    let entry = setup.registries.describe(&call.auth.caller, source.as_deref(), &name, version.as_deref()).await?;
     let advice = "The first connection with no obstacle is used, unless you name another. Ask the user for its required \
         inputs that are not secret, and call request_secret for each that is.";
     Ok(said(advice, entry))

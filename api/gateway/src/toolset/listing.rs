@@ -4,14 +4,13 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 
-use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::json;
+use mcplane_mcp::json::Object;
 use mcplane_upstream::catalog::{Naming, Tool, ToolCatalog};
 use mcplane_upstream::connection::Link;
 
 use super::Toolset;
-use super::search::Index;
-use crate::gateway::Gateway;
-use crate::identity::Caller;
+use super::index::Index;
 
 /// A tool, and how a toolset presents it.
 #[derive(Clone)]
@@ -70,7 +69,7 @@ impl Entry {
 }
 
 impl Toolset {
-    fn shelf(&self, link: &Link) -> Option<Arc<ServerTools>> {
+    pub(crate) fn shelf(&self, link: &Link) -> Option<Arc<ServerTools>> {
         let (member, offer, server) = (self.member(link.server())?, link.catalog()?, link.server().name());
         let place = Arc::as_ptr(&offer).addr();
         if let Some(shelf) = member.shelves.read().get(&place) {
@@ -96,14 +95,6 @@ impl Toolset {
         shelves.retain(|_, shelf| shelf.offer.strong_count() > 0);
         shelves.insert(place, shelf.clone());
         Some(shelf)
-    }
-}
-
-impl Gateway {
-    /// All of the toolset that the caller may use, or one server's part.
-    pub async fn shelves(&self, caller: &Caller, toolset: &Toolset, only: Option<&str>) -> ToolsByServer {
-        let links = self.visible(caller, only).await.into_iter();
-        ToolsByServer(links.filter_map(|link| toolset.shelf(&link).map(|shelf| (link, shelf))).collect())
     }
 }
 

@@ -1,8 +1,10 @@
 //! Toolsets: which tools one holds, and under which names. The pipeline holds calls to it.
 
+mod index;
 mod listing;
 mod own_tools;
 mod search;
+mod words;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -16,9 +18,6 @@ use wildmatch::WildMatch;
 
 pub use self::listing::{Entry, ServerTools, ToolsByServer, clip};
 pub use self::own_tools::{CALL_TOOL, DESCRIBE_TOOL, SEARCH_TOOLS, wrapped_call};
-use crate::gateway::Gateway;
-use crate::identity::Caller;
-use crate::problem::{Code, Result, excerpt};
 
 pub const ONLY_TOOLS: &str = "A toolset has no prompts or resources.";
 
@@ -142,28 +141,6 @@ impl Toolset {
             None => offer.find(naming, name).filter(|tool| self.alias(server.name(), &tool.shown.name).is_none()),
         }?;
         (self.member(server)?.selects(&tool.shown.name) || offer.is_stand_in).then(|| tool.clone())
-    }
-}
-
-impl Gateway {
-    /// The toolset that a request goes through: the one that it names, or the one that its token is confined to.
-    pub fn toolset(&self, caller: &Caller, named: Option<&str>) -> Result<Option<Arc<Toolset>>> {
-        let Some(name) = named.or(caller.toolset.as_deref()) else { return Ok(None) };
-        caller.require_writer()?;
-        if caller.toolset.as_ref().is_some_and(|own| own != name) {
-            caller.require_unconfined()?;
-        }
-        let is_open = |toolset: &Arc<Toolset>| {
-            toolset.spec.access.is_empty() || toolset.spec.access.include(&caller.subject, &caller.groups)
-        };
-        let found = self.rulebook().toolsets.get(name).cloned().filter(is_open);
-        found.map(Some).ok_or_else(|| Code::NotFound.because(format!("There is no toolset {:?}.", excerpt(name))))
-    }
-
-    /// Whether the caller may use the server, and its token's toolset has it.
-    pub fn reaches(&self, caller: &Caller, server: &McpServer) -> bool {
-        caller.may_use(server)
-            && self.toolset(caller, None).is_ok_and(|toolset| toolset.is_none_or(|toolset| toolset.has(server)))
     }
 }
 

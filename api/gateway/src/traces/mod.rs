@@ -5,7 +5,8 @@ mod parent;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::json;
+use mcplane_mcp::json::Object;
 use mcplane_store::AuditEntry;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -54,8 +55,7 @@ fn attribute((key, value): (&str, &str)) -> Value {
 
 impl Span {
     /// It says what the metrics say, and the tool's name. Arguments, results and subjects stay out.
-    pub fn end(self, entry: &AuditEntry) {
-        let method = entry.details.method.as_deref().unwrap_or(crate::pipeline::TOOL_CALL);
+    pub fn end(self, method: &str, entry: &AuditEntry) {
         let failure = entry.details.outcome.as_deref().filter(|outcome| *outcome != "ok");
         let tool = entry.details.method.is_none().then_some(("gen_ai.tool.name", &*entry.tool));
         let attributes = [("mcp.method.name", method), ("mcplane.server", &*entry.server)].into_iter().chain(tool);

@@ -6,17 +6,16 @@ use askama::Template;
 use axum::extract::State;
 use http::Uri;
 use jiff::{SignedDuration, Timestamp};
-use mcplane_gateway::audit::confine;
 use mcplane_gateway::records::{AuditEntry, AuditFilter, Decision, Event};
 use serde::Deserialize;
 
+use super::filters;
 use super::names::Names;
 use super::page::{Page, Pager, with};
 use super::session::Session;
 use super::traffic::Traffic;
-use super::{Shared, filters};
 use crate::server::ApiResult;
-use crate::server::extract::Query;
+use crate::server::extract::{Query, Shared};
 
 const PAGE_ENTRIES: usize = 50;
 /// The most entries that the charts are made from, so that their cost does not grow with the trail.
@@ -90,20 +89,31 @@ pub async fn trail(
     State(gateway): Shared,
     session: Session,
     uri: Uri,
-    Query(filter): Query<AuditFilter>,
+    Query(mut filter): Query<AuditFilter>,
     Query(Window { before, hours }): Query<Window>,
 ) -> ApiResult<Page> {
-    let (mut filter, now) = (confine(filter, session.caller())?, Timestamp::now());
+    let now = Timestamp::now();
     let reach = hours.map(|hours| SignedDuration::from_hours(hours.into()));
     filter.since = reach.map(|reach| now - reach).or(filter.since);
-    gateway.audit.flush().await;
     let limit = if before.is_some() { PAGE_ENTRIES + 1 } else { CHARTED_ENTRIES };
-    let entries = gateway.store.audit(&filter, before.unwrap_or(i64::MAX), false, limit as u32).await?;
+    let entries = gateway
+        .activity
+        .read(session.caller(), filter.clone(), before.unwrap_or(i64::MAX), false, limit as u32)
+        .await?;
     let traffic = before.is_none().then(|| Traffic::of(&entries, entries.len() < limit, reach, now));
     let last = entries.get(PAGE_ENTRIES - 1).filter(|_| entries.len() > PAGE_ENTRIES).and_then(|last| last.id);
     let (pager, is_admin) = (Pager::through_time(&uri, before.is_some(), last), session.caller().is_admin());
     Ok(Page::new(
         "Activity",
-        &Activity { filter, hours, is_admin, traffic, entries, names: Names::of(&gateway), uri, pager },
+        &Activity {
+            filter,
+            hours,
+            is_admin,
+            traffic,
+            entries,
+            names: Names::of(&gateway, session.caller()),
+            uri,
+            pager,
+        },
     ))
 }

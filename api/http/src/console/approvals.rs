@@ -4,17 +4,17 @@ use askama::Template;
 use axum::extract::State;
 use http::Uri;
 use mcplane_gateway::approvals::Ruling;
-use mcplane_gateway::card::{self, Card};
-use mcplane_gateway::escape;
+use mcplane_gateway::card::Card;
 use mcplane_gateway::records::{Approval, ApprovalKind, ApprovalState, Scope};
+use mcplane_gateway::{card, escape};
 use serde::Deserialize;
 
+use super::filters;
 use super::names::Names;
 use super::page::{Form, Go, Page, Pager, Position};
 use super::session::Session;
-use super::{Shared, filters};
 use crate::server::ApiResult;
-use crate::server::extract::{Id, Path, Query};
+use crate::server::extract::{Id, Path, Query, Shared};
 
 const PAGE_APPROVALS: u32 = 25;
 
@@ -73,9 +73,9 @@ pub async fn inbox(
 ) -> ApiResult<Page> {
     session.caller().require_writer()?;
     let (pending, total) =
-        gateway.pending_approvals(session.caller(), skip.try_into().unwrap_or(u32::MAX), PAGE_APPROVALS).await?;
+        gateway.approvals.pending(session.caller(), skip.try_into().unwrap_or(u32::MAX), PAGE_APPROVALS).await?;
     let pager = Pager::over(&uri, skip, PAGE_APPROVALS as usize, total);
-    Ok(Page::new("Approvals", &Inbox { pending, names: Names::of(&gateway), pager }))
+    Ok(Page::new("Approvals", &Inbox { pending, names: Names::of(&gateway, session.caller()), pager }))
 }
 
 #[derive(Template)]
@@ -87,10 +87,10 @@ struct ApprovalPage {
 }
 
 pub async fn show(State(gateway): Shared, session: Session, Path(Id { id }): Path<Id>) -> ApiResult<Page> {
-    let card = CardView::of(gateway.approval(session.caller(), &id).await?);
+    let card = CardView::of(gateway.approvals.get(session.caller(), &id).await?);
     let next = match card.approval.state {
         ApprovalState::Pending => None,
-        _ => gateway.pending_approvals(session.caller(), 0, 1).await?.0.pop(),
+        _ => gateway.approvals.pending(session.caller(), 0, 1).await?.0.pop(),
     };
     Ok(Page::new(title(&card.approval), &ApprovalPage { card, next }))
 }
@@ -112,6 +112,6 @@ pub async fn decide(
         Answer::Allow { scope } => Ruling::Allow(Some(scope)),
         Answer::Deny {} => Ruling::Deny,
     };
-    gateway.decide_approval(session.caller(), &id, ruling).await?;
+    gateway.approvals.decide(session.caller(), &id, ruling).await?;
     Ok(Go::again())
 }

@@ -3,16 +3,15 @@
 use askama::Template;
 use axum::extract::State;
 use http::Uri;
-use mcplane_gateway::pipeline::Conversation;
 use mcplane_gateway::records::{ConversationFilter, ConversationState, Grant};
 use serde::Deserialize;
 
+use super::filters;
 use super::names::Names;
 use super::page::{Form, Go, Page, Pager};
 use super::session::Session;
-use super::{Shared, filters};
 use crate::server::ApiResult;
-use crate::server::extract::Query;
+use crate::server::extract::{Query, Shared};
 
 const PAGE_CONVERSATIONS: u32 = 25;
 const MAX_STANDING_SHOWN: usize = 100;
@@ -50,19 +49,21 @@ pub async fn list(
     uri: Uri,
     Query(Search { q, skip }): Query<Search>,
 ) -> ApiResult<Page> {
-    let (subject, text, size) = (session.caller().confined_to(), q.trim(), PAGE_CONVERSATIONS as usize);
-    let filter = ConversationFilter { subject, text, skip, limit: PAGE_CONVERSATIONS + 1 };
-    let mut conversations = gateway.conversations(filter).await?;
+    let text = q.trim();
+    let size = PAGE_CONVERSATIONS as usize;
+    let filter = ConversationFilter { subject: None, text, skip, limit: PAGE_CONVERSATIONS + 1 };
+    let mut conversations = gateway.conversations.list(session.caller(), filter).await?;
     let pager = Pager::over(&uri, skip as usize, size, skip as usize + conversations.len());
     conversations.truncate(size);
     // Standing grants have a list of their own.
     conversations.iter_mut().for_each(|state| state.grants.retain(|grant| !grant.conversation.is_empty()));
 
-    let (mut standing, words) = (gateway.store.standing_grants(subject).await?, text.to_lowercase());
+    let (mut standing, words) =
+        (gateway.conversations.standing_grants(session.caller(), None).await?, text.to_lowercase());
     standing.retain(|grant| format!("{} {}", grant.subject, granted(grant)).to_lowercase().contains(&words));
     let more_standing = standing.len().saturating_sub(MAX_STANDING_SHOWN);
     let standing = standing.into_iter().rev().take(MAX_STANDING_SHOWN).collect();
-    let names = Names::of(&gateway);
+    let names = Names::of(&gateway, session.caller());
     Ok(Page::new("Conversations", &Conversations { q, conversations, standing, more_standing, names, pager }))
 }
 
@@ -78,12 +79,12 @@ pub async fn act(State(gateway): Shared, session: Session, Form(action): Form<Ac
     let person = session.caller();
     match action {
         Action::Revoke { subject, id } => {
-            gateway.revoke_consent(person, person.acting_on(Some(&subject))?, &Conversation::existing(&id)?).await?;
+            gateway.conversations.revoke_consent(person, Some(&subject), &id).await?;
         }
         Action::Untaint { subject, id } => {
-            gateway.clear_taint(person, person.acting_on(Some(&subject))?, &Conversation::existing(&id)?).await?;
+            gateway.conversations.clear_taint(person, Some(&subject), &id).await?;
         }
-        Action::Withdraw { grant } => gateway.revoke_grant(person, &grant).await?,
+        Action::Withdraw { grant } => gateway.conversations.revoke_grant(person, &grant).await?,
     }
     Ok(Go::again())
 }

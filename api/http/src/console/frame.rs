@@ -1,30 +1,25 @@
 //! What is around every page: the session, the sections and the notice of changes.
 
-use std::time::Duration;
-
 use askama::Template;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 use futures::future::{BoxFuture, ready};
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt};
 use http::header::ACCEPT;
 use http::{Method, StatusCode};
-use jiff::Timestamp;
 use mcplane_crds::instance::Role;
+use mcplane_gateway::caller::Caller;
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::Caller;
 use mcplane_gateway::problem::{Code, Result};
 use serde::Deserialize;
-use tokio::sync::broadcast::error::RecvError;
 
 use super::page::{Go, Page, render};
-use super::session::{Browser, KEY_HEADER, Session};
-use super::{Shared, filters, login};
+use super::session::{KEY_HEADER, Session};
+use super::{filters, login, session};
+use crate::server::extract::Shared;
 use crate::server::{ApiError, ApiResult, event_stream};
 
-/// The least time between two notices of change to one browser.
-const CHANGE_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PROBLEM_BYTES: usize = 1 << 20;
 
 /// The sections, with the least role that may use each.
@@ -80,7 +75,7 @@ async fn framed(
 ) -> Result<Response> {
     let (is_page, uri) = (matches!(*request.method(), Method::GET | Method::HEAD), request.uri().clone());
     let here = uri.path_and_query().map_or("/", |here| here.as_str());
-    let Some(browser) = Browser::of(gateway, request.headers())? else {
+    let Some(browser) = session::browser(gateway, request.headers())? else {
         if !is_page {
             return Err(Code::Forbidden.because("Only the console's own pages can send this."));
         }
@@ -90,7 +85,7 @@ async fn framed(
     };
     // A token may have been issued or revoked at another replica.
     gateway.replicas.catch_up().await?;
-    let (session, ending) = match browser.session(gateway, request.headers()).await {
+    let (session, ending) = match session::find(gateway, &browser, request.headers()).await {
         Ok(session) => (session, String::new()),
         Err(problem) if problem.code == Code::Unauthenticated => (None, problem.detail),
         Err(problem) => return Err(problem),
@@ -111,7 +106,8 @@ async fn framed(
             Page::new(&trouble.title, &trouble)
         }
     };
-    Ok((status, surround(gateway, &page, session.as_ref().map(Session::caller), uri.path()).await?).into_response())
+    Ok((status, surround(gateway, &page, session.as_ref().map(|session| session.caller()), uri.path()).await?)
+        .into_response())
 }
 
 /// Answers a URL that no route has: a browser with a page, and any other client with a problem document.
@@ -134,7 +130,7 @@ async fn surround(gateway: &Gateway, page: &Page, caller: Option<&Caller>, path:
     let usable = SECTIONS.iter().filter(|(.., least)| caller.is_some_and(|caller| caller.role >= *least));
     let sections = usable.map(|(path, name, _)| (*path, *name)).collect();
     let pending = match caller {
-        Some(caller) => gateway.store.count_pending_approvals(caller.confined_to(), Timestamp::now()).await?,
+        Some(caller) => gateway.approvals.count_pending(caller).await?,
         None => 0,
     };
     let current = path.split('/').nth(1).unwrap_or_default();
@@ -161,18 +157,5 @@ pub async fn idle(_: Session) -> Page {
 
 /// Says that something has happened, and not what: the script reads its page again.
 pub async fn changes(State(gateway): Shared, session: Session) -> Response {
-    let (stopping, entries) = (gateway.stopping.clone(), gateway.audit.listen());
-    let notices = stream::unfold((gateway, session, entries), async |(gateway, session, mut entries)| {
-        loop {
-            match entries.recv().await {
-                Ok(entry) if !gateway.may_see(session.caller(), &entry) => {}
-                Ok(_) | Err(RecvError::Lagged(_)) => break,
-                Err(RecvError::Closed) => return None,
-            }
-        }
-        tokio::time::sleep(CHANGE_PAUSE).await;
-        let (entries, session) = (entries.resubscribe(), session.renew(&gateway).await.ok()?);
-        Some((("change", "{}".to_owned()), (gateway, session, entries)))
-    });
-    event_stream(notices.take_until(stopping.cancelled_owned()))
+    event_stream(gateway.activity.clone().changes(session.0).map(|()| ("change", "{}".to_owned())))
 }

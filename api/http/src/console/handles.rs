@@ -6,11 +6,11 @@ use mcplane_gateway::setup::Handle;
 use secrecy::SecretString;
 use serde::Deserialize;
 
+use super::filters;
 use super::page::{Form, Go, Page};
 use super::session::Session;
-use super::{Shared, filters};
 use crate::server::ApiResult;
-use crate::server::extract::{Id, Path};
+use crate::server::extract::{Id, Path, Shared};
 
 #[derive(Template)]
 #[template(path = "handle.html")]
@@ -19,7 +19,7 @@ struct HandlePage {
 }
 
 pub async fn show(State(gateway): Shared, session: Session, Path(Id { id }): Path<Id>) -> ApiResult<Page> {
-    Ok(Page::new("Enter a secret", &HandlePage { handle: gateway.handle(session.caller(), &id).await? }))
+    Ok(Page::new("Enter a secret", &HandlePage { handle: gateway.setup.handle(session.caller(), &id).await? }))
 }
 
 #[derive(Deserialize)]
@@ -33,6 +33,6 @@ pub async fn fill(
     Path(Id { id }): Path<Id>,
     Form(Entered { value }): Form<Entered>,
 ) -> ApiResult<Go> {
-    gateway.fill_handle(session.caller(), &id, value).await?;
+    gateway.setup.fill_handle(session.caller(), &id, value).await?;
     Ok(Go::again())
 }

@@ -6,27 +6,16 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use http::HeaderMap;
 use http::header::SET_COOKIE;
-use jiff::{SignedDuration, Timestamp};
-use mcplane_gateway::accounts::Arrival;
-use mcplane_gateway::escape::escape_invisible;
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::{Attempt, Kind, Login, Purpose};
-use mcplane_gateway::problem::{Code, Result, excerpt};
-use mcplane_gateway::signer::{Signer, derive, random_id};
-use mcplane_plan::desired::Desired;
-use serde::{Deserialize, Serialize};
+use mcplane_gateway::identity::{Arrival, Browser, LOGIN_CALLBACK, LOGIN_LIFE};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::Shared;
 use super::page::{Form, Go, Page, render};
-use super::session::{Browser, Session};
+use super::session::{Session, cookie};
 use crate::server::ApiResult;
-use crate::server::extract::{Body, Query};
-
-const CALLBACK: &str = "/login/callback";
-/// How long a person may take at their provider.
-const ATTEMPT_LIFE: SignedDuration = SignedDuration::from_mins(15);
+use crate::server::extract::{Body, Query, Shared};
 
 #[derive(Template)]
 #[template(path = "login.html")]
@@ -39,8 +28,8 @@ struct LoginPage<'a> {
 }
 
 pub fn page(gateway: &Gateway, next: &str, ending: &str) -> Page {
-    let desired = gateway.desired();
-    let providers = desired.identity_providers().iter().filter(|provider| provider.login.is_some());
+    let providers = gateway.identity.public_providers();
+    let providers = providers.iter().filter(|provider| provider.has_login);
     let providers = providers.filter_map(|provider| Some((&*provider.issuer, Url::parse(&provider.issuer).ok()?)));
     let providers = providers.map(|(issuer, url)| (issuer, url.authority().to_owned())).collect();
     Page::new("Sign in", &LoginPage { next, ending, providers })
@@ -49,12 +38,12 @@ pub fn page(gateway: &Gateway, next: &str, ending: &str) -> Page {
 /// Only a page of the console will do.
 fn destination(next: &str) -> &str {
     let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    let is_spent = [CALLBACK, "/login/link"].iter().any(|spent| next.starts_with(spent));
+    let is_spent = [LOGIN_CALLBACK, "/login/link"].iter().any(|spent| next.starts_with(spent));
     if is_plain && next.starts_with('/') && !next.starts_with("//") && !is_spent { next } else { "/" }
 }
 
-async fn enter(gateway: &Gateway, browser: &Browser, login: &Login, next: &str) -> Result<Response> {
-    Ok(([(SET_COOKIE, browser.sign_in(gateway, login).await?)], Go(destination(next).into())).into_response())
+fn enter(gateway: &Gateway, value: &str, next: &str) -> Response {
+    ([(SET_COOKIE, cookie(gateway, value, LOGIN_LIFE.as_secs()))], Go(destination(next).into())).into_response()
 }
 
 #[derive(Deserialize)]
@@ -69,13 +58,7 @@ pub async fn by_token(
     Extension(browser): Extension<Browser>,
     Form(form): Form<Credential>,
 ) -> ApiResult<Response> {
-    let caller = gateway.identity.authenticate(form.token.trim(), &gateway.desired()).await?;
-    if caller.kind != Kind::Person {
-        return Err(Code::Forbidden
-            .because("This is an agent's token, and only a person can sign in. Use your own.")
-            .into());
-    }
-    Ok(enter(&gateway, &browser, &Login::Token { id: caller.credential.clone() }, &form.next).await?)
+    Ok(enter(&gateway, &gateway.identity.sign_in_with_token(&browser, form.token.trim()).await?, &form.next))
 }
 
 #[derive(Template)]
@@ -92,35 +75,7 @@ pub async fn by_link(
     Extension(browser): Extension<Browser>,
     Form(form): Form<Credential>,
 ) -> ApiResult<Response> {
-    let refusal = "This link has been used or has expired. Run `mcplane login` for a new one.";
-    let login = gateway.spend_ticket(Purpose::Link, &form.token).await?;
-    Ok(enter(&gateway, &browser, &login.ok_or_else(|| Code::Unauthenticated.because(refusal))?, "/").await?)
-}
-
-/// Travels to the provider and back as `state`, signed for the browser that set out.
-#[derive(Serialize, Deserialize)]
-struct Journey {
-    issuer: String,
-    next: String,
-    id: String,
-    since: Timestamp,
-}
-
-fn journeys(gateway: &Gateway) -> Signer {
-    Signer::new(&gateway.key, "console journey")
-}
-
-fn attempt<'a>(gateway: &Gateway, desired: &'a Desired, browser: &Browser, journey: &Journey) -> Result<Attempt<'a>> {
-    let mut providers = desired.identity_providers().iter().filter(|provider| provider.issuer == journey.issuer);
-    let found = providers.find_map(|provider| Some((desired.instance.as_ref()?, provider, provider.login.as_ref()?)));
-    let (instance, provider, login) = found.ok_or_else(|| Code::NotFound.because("There is no such provider."))?;
-    Ok(Attempt {
-        instance: &instance.spec,
-        provider,
-        login,
-        redirect_uri: gateway.site.base_url(browser.host.as_ref()) + CALLBACK,
-        verifier: hex::encode(derive(&gateway.key, &format!("console verifier {}", journey.id))),
-    })
+    Ok(enter(&gateway, &gateway.identity.sign_in_with_link(&browser, &form.token).await?, "/"))
 }
 
 #[derive(Deserialize)]
@@ -134,10 +89,7 @@ pub async fn to_provider(
     Extension(browser): Extension<Browser>,
     Form(Departure { issuer, next }): Form<Departure>,
 ) -> ApiResult<Go> {
-    let (desired, journey) = (gateway.desired(), Journey { issuer, next, id: random_id(), since: Timestamp::now() });
-    let state = journeys(&gateway).sign(&browser.key, &serde_json::to_vec(&journey).expect("a journey is plain data"));
-    let attempt = attempt(&gateway, &desired, &browser, &journey)?;
-    Ok(Go(gateway.identity.providers.begin_login(&attempt, &state).await?.into()))
+    Ok(Go(gateway.identity.begin_login(&browser, issuer, next).await?))
 }
 
 pub async fn from_provider(
@@ -145,27 +97,15 @@ pub async fn from_provider(
     Extension(browser): Extension<Browser>,
     Query(arrival): Query<Arrival>,
 ) -> Response {
-    let journey = journeys(&gateway).open(&browser.key, arrival.state.as_bytes());
-    let journey = journey.and_then(|json| serde_json::from_slice::<Journey>(&json).ok()).filter(|journey| {
-        let is_from_there = arrival.iss.as_ref().is_none_or(|issuer| *issuer == journey.issuer);
-        is_from_there && Timestamp::now() < journey.since + ATTEMPT_LIFE
-    });
-    let Some(journey) = journey else {
-        return page(&gateway, "/", "That login took too long, or was begun in another browser.").into_response();
-    };
-    let entered = async {
-        let refused = || format!("The provider did not sign you in ({}).", escape_invisible(&excerpt(&arrival.error)));
-        let code = arrival.code.as_ref().ok_or_else(|| Code::Unauthenticated.because(refused()))?;
-        let desired = gateway.desired();
-        let attempt = attempt(&gateway, &desired, &browser, &journey)?;
-        let verified = gateway.identity.providers.finish_login(&attempt, code, &desired).await?;
-        enter(&gateway, &browser, &Login::at(attempt.provider, verified), &journey.next).await
-    };
-    entered.await.unwrap_or_else(|problem| page(&gateway, &journey.next, &problem.detail).into_response())
+    match gateway.identity.finish_login(&browser, &arrival).await {
+        (next, Ok(value)) => enter(&gateway, &value, &next),
+        (next, Err(problem)) => page(&gateway, &next, &problem.detail).into_response(),
+    }
 }
 
 pub async fn end(State(gateway): Shared, session: Session) -> ApiResult<Response> {
-    Ok(([(SET_COOKIE, session.end(&gateway).await?)], Go("/".into())).into_response())
+    gateway.identity.sign_out(&session).await?;
+    Ok(([(SET_COOKIE, cookie(&gateway, "", 0))], Go("/".into())).into_response())
 }
 
 #[derive(Template, Deserialize)]
@@ -183,15 +123,8 @@ pub struct ShownOnce<'a> {
     pub secret: &'a str,
 }
 
-/// A token that was made from another would outlive its revocation.
-fn require_provider(session: &Session) -> Result<()> {
-    let refusal =
-        "You signed in with a token. Give the terminal that token, or sign out and sign in with your provider.";
-    matches!(session.login, Login::Provider { .. }).then_some(()).ok_or_else(|| Code::Forbidden.because(refusal))
-}
-
 pub async fn terminal(session: Session, Query(terminal): Query<Terminal>) -> ApiResult<Page> {
-    require_provider(&session)?;
+    session.require_provider()?;
     Ok(Page::new("Log a terminal in", &terminal))
 }
 
@@ -200,8 +133,7 @@ pub async fn confirm_terminal(
     session: Session,
     Form(Terminal { challenge, port }): Form<Terminal>,
 ) -> ApiResult<Response> {
-    require_provider(&session)?;
-    let code = gateway.issue_ticket(Purpose::Terminal(&challenge), &session.login).await?;
+    let code = gateway.identity.terminal_code(&session, &challenge).await?;
     let advice = "Paste this into your own terminal within two minutes. Give it to nobody else.";
     Ok(match port {
         Some(port) => Go(format!("http://127.0.0.1:{port}/?code={code}")).into_response(),
@@ -222,7 +154,7 @@ pub async fn redeem(
     Body(sent): Body<Redemption>,
 ) -> ApiResult<Json<Value>> {
     gateway.site.check(&headers)?;
-    let (token, record) = gateway.log_terminal_in(sent.code.trim(), &sent.verifier).await?;
+    let (token, record) = gateway.identity.log_terminal_in(sent.code.trim(), &sent.verifier).await?;
     Ok(Json(json!({"token": token, "subject": record.caller.subject, "expiresAt": record.expires_at})))
 }
 

@@ -31,8 +31,6 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::{any, get, post};
 use mcplane_gateway::gateway::Gateway;
 
-type Shared = axum::extract::State<Arc<Gateway>>;
-
 pub fn router(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
     Router::new()
         .route("/", get(frame::home))

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use mcplane_gateway::caller::Caller;
 use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::pipeline::Conversation;
 
@@ -9,9 +10,8 @@ use mcplane_gateway::pipeline::Conversation;
 pub struct Names(HashMap<String, String>);
 
 impl Names {
-    pub fn of(gateway: &Gateway) -> Self {
-        let named = gateway.identity.tokens.list().into_iter().filter(|token| !token.name.is_empty());
-        Self(named.map(|token| (token.caller.credential.clone(), token.name.clone())).collect())
+    pub fn of(gateway: &Gateway, caller: &Caller) -> Self {
+        Self(gateway.identity.token_names(caller))
     }
 
     pub fn conversation(&self, id: &str) -> String {

@@ -8,9 +8,9 @@ use axum::response::Html;
 use mcplane_gateway::pipeline::{Conversation, check_json};
 use mcplane_gateway::problem::{Code, Result, excerpt};
 use mcplane_gateway::schema::{meant, takes_text};
-use mcplane_mcp::json::{self, Object};
-use mcplane_upstream::catalog::{Naming, Tool};
-use mcplane_upstream::connection::Link;
+use mcplane_mcp::json;
+use mcplane_mcp::json::Object;
+use mcplane_upstream::catalog::{Naming, Tool, ToolCatalog};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -18,10 +18,10 @@ use tokio::time::Instant;
 
 use super::approvals::CardView;
 use super::field::{Control, Field};
+use super::filters;
 use super::page::{Fields, Form, Page, render};
 use super::session::Session;
-use super::{Shared, filters};
-use crate::server::extract::Query;
+use crate::server::extract::{Query, Shared};
 use crate::server::{ApiResult, hold_until_sent};
 
 const MAX_TOOLS_LISTED: usize = 100;
@@ -41,9 +41,9 @@ pub struct ToolRow {
 }
 
 impl ToolRow {
-    pub fn all(link: &Link) -> Vec<Self> {
-        let row = |tool: &Arc<Tool>| Self { tool: tool.clone(), server: link.server().name().into() };
-        link.catalog().iter().flat_map(|offer| &offer.tools).map(row).collect()
+    pub fn all(server: &str, catalog: Option<Arc<ToolCatalog>>) -> Vec<Self> {
+        let row = |tool: &Arc<Tool>| Self { tool: tool.clone(), server: server.into() };
+        catalog.iter().flat_map(|offer| &offer.tools).map(row).collect()
     }
 
     pub fn exposed(&self) -> &str {
@@ -124,9 +124,11 @@ impl Playground {
 
 pub async fn show(State(gateway): Shared, session: Session, Query(choice): Query<Choice>) -> ApiResult<Page> {
     session.caller().require_writer()?;
-    let links = gateway.visible(session.caller(), None).await;
-    let (mut tools, words) =
-        (Vec::from_iter(links.iter().flat_map(|link| ToolRow::all(link))), choice.q.to_lowercase());
+    let links = gateway.access.visible(session.caller(), None).await;
+    let (mut tools, words) = (
+        Vec::from_iter(links.iter().flat_map(|link| ToolRow::all(link.server().name(), link.catalog()))),
+        choice.q.to_lowercase(),
+    );
     let chosen = tools.iter().find(|row| row.exposed() == choice.tool).cloned();
     tools.retain(|row| words.split_whitespace().all(|word| row.exposed().to_lowercase().contains(word)));
     let more = tools.len().saturating_sub(MAX_TOOLS_LISTED);
@@ -190,7 +192,7 @@ pub async fn call(State(gateway): Shared, session: Session, Form(fields): Form<F
     };
     let (arguments, started) = (arguments(&fields)?, Instant::now());
     let outcome =
-        match gateway.call_tool(&session.auth, &conversation, None, fields.get("tool"), &arguments, "{}").await {
+        match gateway.calls.call_tool(&session.auth, &conversation, None, fields.get("tool"), &arguments, "{}").await {
             Ok(answer) => {
                 hold_until_sent(&answer);
                 let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
@@ -208,7 +210,7 @@ pub async fn call(State(gateway): Shared, session: Session, Form(fields): Form<F
             Err(ref problem) if let Some(link) = problem.login() => Outcome::NeedsLogin { server: link.server.clone() },
             Err(problem) => {
                 let Some(link) = problem.approval() else { return Err(problem.into()) };
-                Outcome::Asked { card: CardView::of(gateway.approval(session.caller(), &link.id).await?).into() }
+                Outcome::Asked { card: CardView::of(gateway.approvals.get(session.caller(), &link.id).await?).into() }
             }
         };
     Ok(render(&outcome))

@@ -1,28 +1,33 @@
 //! Policies and toolsets, and why a call would be allowed or refused.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use askama::Template;
 use axum::extract::State;
 use axum::response::Html;
 use kube::api::ObjectMeta;
-use mcplane_crds::origin;
+use mcplane_crds::{McpPolicy, McpToolset, origin};
 use mcplane_gateway::identity::Token;
 use mcplane_gateway::pipeline::Explanation;
 use mcplane_gateway::problem::Code;
 use mcplane_gateway::records::Decision;
-use mcplane_plan::desired::Desired;
+use mcplane_gateway::servers::ServerView;
+use mcplane_plan::desired::Key;
 use serde_json::json;
 
+use super::filters;
 use super::page::{Fields, Form, Page, render, yaml};
 use super::session::AdminSession;
-use super::{Shared, filters};
 use crate::server::ApiResult;
+use crate::server::extract::Shared;
 
 #[derive(Template)]
 #[template(path = "policies.html")]
 struct Policies {
-    desired: Arc<Desired>,
+    servers: Vec<ServerView>,
+    policies: BTreeMap<Key, Arc<McpPolicy>>,
+    toolsets: BTreeMap<Key, Arc<McpToolset>>,
     tokens: Vec<Arc<Token>>,
     url: String,
 }
@@ -31,9 +36,13 @@ fn place(metadata: &ObjectMeta) -> &str {
     origin::file(metadata).or(metadata.namespace.as_deref()).unwrap_or_default()
 }
 
-pub async fn list(State(gateway): Shared, AdminSession(session): AdminSession) -> Page {
+pub async fn list(State(gateway): Shared, AdminSession(session): AdminSession) -> ApiResult<Page> {
     let url = gateway.site.base_url(session.auth.host.as_ref());
-    Page::new("Policies", &Policies { desired: gateway.desired(), tokens: gateway.identity.tokens.list(), url })
+    let (servers, _) = gateway.servers.list(session.caller(), 0, usize::MAX)?;
+    let policies = gateway.admin.policies(session.caller())?;
+    let toolsets = gateway.admin.toolsets(session.caller())?;
+    let tokens = gateway.identity.tokens(session.caller())?;
+    Ok(Page::new("Policies", &Policies { servers, policies, toolsets, tokens, url }))
 }
 
 #[derive(Template)]
@@ -60,5 +69,5 @@ pub async fn explain(
     });
     let inquiry = serde_json::from_str(&inquiry.to_string());
     let inquiry = inquiry.map_err(|error| Code::InvalidRequest.because(format!("The form is not valid: {error}.")))?;
-    Ok(render(&Answer { explanation: gateway.explain(session.caller(), &inquiry).await? }))
+    Ok(render(&Answer { explanation: gateway.calls.explain(session.caller(), &inquiry).await? }))
 }

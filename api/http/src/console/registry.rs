@@ -6,8 +6,8 @@ use axum::response::Html;
 use http::Uri;
 use mcplane_crds::{Secret, digest};
 use mcplane_gateway::admin::{InstallPlan, InstallRequest};
+use mcplane_gateway::caller::Caller;
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::Caller;
 use mcplane_gateway::problem::{Code, Result};
 use mcplane_gateway::registry::{ConnectionView, Description, Installation, Results, Search};
 use mcplane_gateway::servers::ServerView;
@@ -17,11 +17,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::field::{Control, Field};
+use super::filters;
 use super::page::{Fields, Form, Go, Page, Pager, render, yaml};
 use super::session::{AdminSession, Session};
-use super::{Shared, filters};
 use crate::server::ApiResult;
-use crate::server::extract::Query;
+use crate::server::extract::{Query, Shared};
 
 const PAGE_HITS: usize = 24;
 /// These begin the names of the fields that hold an input. An empty secret keeps its stored value.
@@ -59,9 +59,12 @@ pub async fn search(
 ) -> ApiResult<Page> {
     session.caller().require_writer()?;
     let results = match q.clone() {
-        Some(query) => {
-            Some(gateway.search(session.caller(), Search { query, skip, limit: PAGE_HITS, ..Search::default() }).await?)
-        }
+        Some(query) => Some(
+            gateway
+                .registries
+                .search(session.caller(), Search { query, skip, limit: PAGE_HITS, ..Search::default() })
+                .await?,
+        ),
         None => None,
     };
     let pager = Pager::over(&uri, skip, PAGE_HITS, results.as_ref().map_or(0, |results| results.total));
@@ -139,14 +142,10 @@ fn seen(connection: &ConnectionView) -> String {
 
 pub async fn entry(State(gateway): Shared, session: Session, Query(named): Query<Named>) -> ApiResult<Page> {
     let person = session.caller();
-    let entry = gateway.describe(person, Some(&named.source), &named.name, None).await?;
+    let entry = gateway.registries.describe(person, Some(&named.source), &named.name, None).await?;
     let server = named.server.filter(|server| !server.is_empty());
-    let installed = server.map(|server| gateway.server(person, &server)).transpose()?;
-    let servers = gateway.installations().into_iter().filter(|(server, from)| {
-        (&from.source, &from.name) == (&entry.source, &entry.summary.name)
-            && gateway.server(person, server.name()).is_ok()
-    });
-    let servers = servers.map(|(server, _)| server.name().into()).collect();
+    let installed = server.map(|server| gateway.servers.get(person, &server)).transpose()?;
+    let servers = gateway.registries.installed_from(person, &entry.source, &entry.summary.name);
     let mut page = EntryPage { entry, chosen: 0, installed, servers, is_admin: person.is_admin() };
     let wanted = named.connection.as_ref().or(page.installation().map(|earlier| &earlier.connection));
     let mut connections = page.entry.connections.iter();
@@ -158,7 +157,7 @@ pub async fn entry(State(gateway): Shared, session: Session, Query(named): Query
 async fn plan(gateway: &Gateway, admin: &Caller, fields: &Fields) -> Result<InstallPlan> {
     let [source, name, version, connection, server] =
         ["source", "name", "version", "connection", "server"].map(|field| fields.get(field));
-    let entry = gateway.describe(admin, Some(source), name, Some(version)).await?;
+    let entry = gateway.registries.describe(admin, Some(source), name, Some(version)).await?;
     if !entry.connections.iter().any(|offered| offered.id == connection && seen(offered) == fields.get("seen")) {
         return Err(Code::Conflict.because("The entry has changed since this page was opened. Reload it."));
     }
@@ -173,7 +172,7 @@ async fn plan(gateway: &Gateway, admin: &Caller, fields: &Fields) -> Result<Inst
         [source, name, version, connection, server].map(|text| Some(text.into()));
     let request =
         InstallRequest { source, name, version, connection, server, inputs: inputs.collect(), ..Default::default() };
-    gateway.plan_install(&request).await
+    gateway.admin.plan_install(admin, &request).await
 }
 
 /// The server's own page shows how its start goes.
@@ -186,7 +185,7 @@ pub async fn install(
     if plan.existing.is_some() && !fields.has("update") {
         return Err(Code::Conflict.because("There is a server of this name already. Choose another.").into());
     }
-    gateway.carry_out(session.caller(), &plan).await?;
+    gateway.admin.carry_out(session.caller(), &plan).await?;
     Ok(Go(format!("/servers/{}", plan.server)))
 }
 

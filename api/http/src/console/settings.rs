@@ -3,17 +3,18 @@
 use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use mcplane_crds::McpInstanceSpec;
 use mcplane_crds::instance::RegistryType;
-use mcplane_crds::{McpInstanceSpec, origin};
 use mcplane_gateway::admin::RegistryChange;
 use mcplane_gateway::problem::Code;
 use mcplane_gateway::registry::{KeyOrigin, Source};
 use serde::Deserialize;
 
+use super::filters;
 use super::page::{Form, Go, Page, render};
 use super::session::AdminSession;
-use super::{Shared, filters};
 use crate::server::ApiResult;
+use crate::server::extract::Shared;
 
 #[derive(Template)]
 #[template(path = "settings.html")]
@@ -27,15 +28,14 @@ struct Settings<'a> {
 }
 
 pub async fn show(State(gateway): Shared, AdminSession(session): AdminSession) -> ApiResult<Page> {
-    let desired = gateway.desired();
+    let instance = gateway.admin.instance(session.caller());
     let absent = || Code::NotFound.because("There is no McpInstance. Create it with kubectl.");
-    let instance = desired.instance.as_ref().ok_or_else(absent)?;
     let settings = Settings {
-        spec: &instance.spec,
-        file: origin::file(&instance.metadata),
-        is_off_by_environment: gateway.connections.planner.host.switched_off,
+        spec: instance.spec.as_ref().ok_or_else(absent)?,
+        file: instance.file.as_deref(),
+        is_off_by_environment: instance.is_off_by_environment,
         url: gateway.site.base_url(session.auth.host.as_ref()),
-        registries: gateway.sources()?,
+        registries: gateway.registries.list(session.caller())?,
     };
     Ok(Page::new("Settings", &settings))
 }
@@ -68,23 +68,17 @@ pub async fn act(
     let admin = session.caller();
     let keyed = |key: Option<String>| RegistryChange { key: Some(key.map(Into::into)), ..Default::default() };
     match action {
-        Action::SwitchOn {} => gateway.switch(admin, true).await?,
-        Action::SwitchOff {} => gateway.switch(admin, false).await?,
+        Action::SwitchOn {} => gateway.admin.switch(admin, true).await?,
+        Action::SwitchOff {} => gateway.admin.switch(admin, false).await?,
         Action::WeighClaim { owner } => {
-            let stopped = gateway.claim(admin, owner.trim(), true).await?;
+            let stopped = gateway.admin.claim(admin, owner.trim(), true).await?;
             return Ok(render(&Consequences { owner: owner.trim(), stopped }).into_response());
         }
-        Action::Claim { owner } => drop(gateway.claim(admin, owner.trim(), false).await?),
-        Action::AddRegistry { name, .. } if gateway.sources()?.iter().any(|source| source.name == name) => {
-            return Err(Code::Conflict.because("There is a registry of this name already.").into());
-        }
-        Action::AddRegistry { name, url, r#type } => {
-            let change = RegistryChange { r#type: Some(r#type), url: Some(Some(url)), ..Default::default() };
-            gateway.put_registry(admin, &name, change).await?;
-        }
-        Action::SetKey { name, key } => gateway.put_registry(admin, &name, keyed(Some(key))).await?,
-        Action::ClearKey { name } => gateway.put_registry(admin, &name, keyed(None)).await?,
-        Action::RemoveRegistry { name } => gateway.remove_registry(admin, &name).await?,
+        Action::Claim { owner } => drop(gateway.admin.claim(admin, owner.trim(), false).await?),
+        Action::AddRegistry { name, url, r#type } => gateway.admin.add_registry(admin, &name, r#type, url).await?,
+        Action::SetKey { name, key } => gateway.admin.put_registry(admin, &name, keyed(Some(key))).await?,
+        Action::ClearKey { name } => gateway.admin.put_registry(admin, &name, keyed(None)).await?,
+        Action::RemoveRegistry { name } => gateway.admin.remove_registry(admin, &name).await?,
     }
     Ok(Go::again().into_response())
 }

@@ -7,18 +7,17 @@ use axum::extract::State;
 use axum::response::Html;
 use http::Uri;
 use jiff::Timestamp;
-use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
-use mcplane_gateway::admin::TokenRequest;
-use mcplane_gateway::identity::{Kind, Token};
+use mcplane_gateway::caller::Kind;
+use mcplane_gateway::identity::{Token, TokenRequest};
 use serde::Deserialize;
 
+use super::filters;
 use super::login::ShownOnce;
 use super::page::{Form, Go, Page, Pager, Position, render};
 use super::session::AdminSession;
-use super::{Shared, filters};
 use crate::server::ApiResult;
-use crate::server::extract::{Id, Path, Query};
+use crate::server::extract::{Id, Path, Query, Shared};
 
 const PAGE_TOKENS: usize = 50;
 
@@ -39,13 +38,15 @@ pub async fn list(
     AdminSession(session): AdminSession,
     uri: Uri,
     Query(Position { skip }): Query<Position>,
-) -> Page {
-    let (desired, tokens) = (gateway.desired(), gateway.identity.tokens.list());
+) -> ApiResult<Page> {
+    let tokens = gateway.identity.tokens(session.caller())?;
     let pager = Pager::over(&uri, skip, PAGE_TOKENS, tokens.len());
     let tokens = tokens.into_iter().rev().skip(skip).take(PAGE_TOKENS).collect();
-    let toolsets = desired.toolsets.keys().map(|key| key.name.as_str()).collect();
-    let (subject, is_claimed) = (&session.caller().subject, gate::is_claimed(desired.instance.as_deref()));
-    Page::new("Tokens", &Tokens { tokens, pager, subject, is_claimed, toolsets, now: Timestamp::now() })
+    let toolsets = gateway.admin.toolsets(session.caller())?;
+    let toolsets = toolsets.keys().map(|key| key.name.as_str()).collect();
+    let subject = &session.caller().subject;
+    let is_claimed = gateway.admin.instance(session.caller()).claimed;
+    Ok(Page::new("Tokens", &Tokens { tokens, pager, subject, is_claimed, toolsets, now: Timestamp::now() }))
 }
 
 #[derive(Deserialize)]
@@ -75,7 +76,7 @@ pub async fn issue(
         form_approval: None,
         toolset: Some(toolset).filter(|toolset| !toolset.is_empty()),
     };
-    let (secret, _) = gateway.issue_token(session.caller(), request).await?;
+    let (secret, _) = gateway.identity.issue_token(session.caller(), request).await?;
     Ok(render(&ShownOnce { advice: "Copy the token now. It is not shown again.", secret: &secret }))
 }
 
@@ -84,6 +85,6 @@ pub async fn revoke(
     AdminSession(session): AdminSession,
     Path(Id { id }): Path<Id>,
 ) -> ApiResult<Go> {
-    gateway.revoke_token(session.caller(), &id).await?;
+    gateway.identity.revoke_token(session.caller(), &id).await?;
     Ok(Go::again())
 }

@@ -1,9 +1,9 @@
 //! Puts a server's reply into the form of the client's revision.
 
 use mcplane_gateway::pipeline::Answer;
-use mcplane_mcp::Version;
-use mcplane_mcp::json::{self, Object};
-use mcplane_mcp::rpc::{self, Reply, code, meta};
+use mcplane_mcp::json::Object;
+use mcplane_mcp::rpc::{Reply, code, meta};
+use mcplane_mcp::{Version, json, rpc};
 
 use super::request::Request;
 

@@ -51,8 +51,8 @@ pub async fn ask(
     let Some(link) = refusal.approval().filter(|_| has_form || peer.abilities.has(Abilities::URL)) else {
         return Err(refusal);
     };
-    let approval = gateway.approval(caller, &link.id).await?;
-    let decided = async |limit| gateway.await_approval(caller, &link.id, limit).await.map(|approval| approval.state);
+    let approval = gateway.approvals.get_for_form(caller, &link.id).await?;
+    let decided = async |limit| gateway.approvals.wait(caller, &link.id, limit).await.map(|approval| approval.state);
     let lifetime = approval.created_at.duration_until(approval.expires_at).unsigned_abs();
     let question = match form(&approval).filter(|_| has_form) {
         Some(form) => form,
@@ -83,11 +83,11 @@ pub async fn ask(
         _ => None,
     };
     // The question may have been open for minutes, and the token revoked or its role taken meanwhile.
-    let current = call.auth.renew(gateway).await?;
-    gateway.link(&current, call.server)?;
+    let current = gateway.identity.renew(call.auth).await?;
+    gateway.access.link(&current, call.server)?;
     // A conflict means that it was decided elsewhere meanwhile.
     if let Some(ruling) = ruling
-        && let Err(problem) = gateway.decide_by_form(caller, &link.id, ruling).await
+        && let Err(problem) = gateway.approvals.decide_by_form(caller, &link.id, ruling).await
         && problem.code != Code::Conflict
     {
         return Err(problem);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use http::Uri;
+use mcplane_gateway::caller::Caller;
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::Caller;
 use mcplane_gateway::problem::{Code, Result};
 use mcplane_gateway::setup;
 use mcplane_gateway::toolset::Toolset;
@@ -31,7 +31,7 @@ impl Endpoint {
             Some("short") => Naming::Short,
             Some(_) => return Err(Code::InvalidRequest.because("names must be short or full.")),
         };
-        Ok(Self { server: None, naming, toolset: gateway.toolset(caller, path.strip_prefix("/mcp/toolsets/"))? })
+        Ok(Self { server: None, naming, toolset: gateway.access.toolset(caller, path.strip_prefix("/mcp/toolsets/"))? })
     }
 
     pub fn require_more_than_tools(&self) -> Result<()> {

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use futures::channel::mpsc;
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
-use mcplane_gateway::pipeline::{Abilities, Call, Conversation, Peer, Step, TOOL_CALL, arguments_of};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, stream};
+use mcplane_gateway::pipeline::{Abilities, Call, Peer, Step, TOOL_CALL, arguments_of};
 use mcplane_gateway::problem::{Code, Result, excerpt};
-use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::json;
+use mcplane_mcp::json::Object;
 use mcplane_mcp::rpc::Reply;
 
 use super::request::{Request, invalid_params};
@@ -48,8 +49,7 @@ pub fn start(front: &Arc<Front>, request: &Arc<Request>, streams: bool) -> Resul
 async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps: mpsc::Sender<Step>) -> Result<Reply> {
     let (gateway, origin, mut params) = (&front.gateway, &*request.origin, request.params());
     let given = params.clone();
-    let conversation =
-        Conversation::of(&origin.auth.caller, &origin.headers, &given.object("_meta"), &gateway.desired())?;
+    let conversation = gateway.calls.conversation(&origin.auth.caller, &origin.headers, &given.object("_meta"))?;
     let inner = toolset::unwrap(request)?;
     let target = match request.method == TOOL_CALL {
         true if let Some((name, arguments)) = &inner => aim(request, name.into(), arguments.as_deref())?,
@@ -88,12 +88,12 @@ async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps:
     };
     let mut brought = consent::ResumedAnswer::by(&given).filter(|_| request.is_modern());
     if origin.endpoint.is_setup() && request.method == TOOL_CALL {
-        let reply = Box::pin(mcplane_gateway::setup::call(gateway, &call)).await?;
+        let reply = Box::pin(gateway.setup.call(&call)).await?;
         return Ok(reply.map(|result| adapt::own(&result, request)));
     }
     let mut may_log_in = true;
     let permit = loop {
-        match gateway.permit(&call).await {
+        match gateway.calls.permit(&call).await {
             Err(problem) if problem.code == Code::PermissionRequest => {
                 Box::pin(consent::ask(front, &call, &peer, problem, brought.take())).await?
             }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::setup;
-use mcplane_mcp::Failure;
 use mcplane_mcp::client::implementation;
-use mcplane_mcp::json::{self, Object};
-use mcplane_mcp::rpc::{self, Reply, code, meta};
+use mcplane_mcp::json::Object;
+use mcplane_mcp::rpc::{Reply, code, meta};
+use mcplane_mcp::{Failure, json, rpc};
 use mcplane_upstream::catalog::Naming;
 use mcplane_upstream::connection::{Link, Listing};
 use serde_json::json;
@@ -27,7 +27,7 @@ pub static SERVER_INFO: LazyLock<String> = LazyLock::new(|| json!(implementation
 pub type Listed = (Arc<Link>, Result<Arc<[String]>, Failure>);
 
 async fn links(gateway: &Gateway, origin: &Origin) -> Vec<Arc<Link>> {
-    let mut links = gateway.visible(&origin.auth.caller, origin.endpoint.server.as_deref()).await;
+    let mut links = gateway.access.visible(&origin.auth.caller, origin.endpoint.server.as_deref()).await;
     links.retain(|link| origin.endpoint.toolset.as_ref().is_none_or(|toolset| toolset.has(link.server())));
     links
 }
@@ -154,7 +154,7 @@ pub async fn find_prompt(gateway: &Gateway, origin: &Origin, exposed: &str) -> O
     if naming == Naming::Own {
         return Some(exposed.into());
     }
-    let link = gateway.link(&origin.auth.caller, server).ok()?;
+    let link = gateway.access.link(&origin.auth.caller, server).ok()?;
     if !link.is_asleep() {
         link.ready().await.ok()?;
     }

@@ -30,7 +30,7 @@ pub async fn ask(
         answer => answer,
     };
     let logged_in = async {
-        while gateway.link(&call.auth.caller, call.server).is_ok_and(|link| link.lacks_login()) {
+        while gateway.access.link(&call.auth.caller, call.server).is_ok_and(|link| link.lacks_login()) {
             sleep(POLL_GAP).await;
         }
     };
@@ -39,7 +39,7 @@ pub async fn ask(
         return Err(refusal);
     }
     // The question may have been open for minutes, and the token revoked meanwhile.
-    gateway.declared_link(&*call.auth.renew(gateway).await?, call.server)?;
+    gateway.access.declared_link(&*gateway.identity.renew(call.auth).await?, call.server)?;
     peer.tell(Step::LinkDone(id)).await;
     Ok(())
 }

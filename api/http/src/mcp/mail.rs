@@ -78,7 +78,7 @@ pub type Outgoing = (Box<RawValue>, Option<Share>);
 impl Front {
     /// Does nothing where there are no other replicas.
     pub(super) fn post(&self, credential: &str, letter: &Letter) -> Result<()> {
-        if self.gateway.replicas.is_shared {
+        if self.gateway.replicas.is_shared() {
             let json = to_raw_value(letter).map_err(|error| Problem::unavailable(&error))?;
             let share = self.gateway.quotas.data.take_bytes(credential, 0, json.get().len() + POSTAGE_BYTES)?;
             let _ = self.outbox.send((json, share));
@@ -113,13 +113,13 @@ impl Letters {
 
 /// Sends this replica's letters in order, and acts on those that arrive.
 pub fn start(front: &Arc<Front>, mut outbox: tokio::sync::mpsc::UnboundedReceiver<Outgoing>) {
-    if !front.gateway.replicas.is_shared {
+    if !front.gateway.replicas.is_shared() {
         return;
     }
-    let store = front.gateway.store.clone();
+    let replicas = front.gateway.replicas.clone();
     tokio::spawn(async move {
         while let Some((letter, _share)) = outbox.recv().await {
-            note_loss(store.post(&letter).await);
+            note_loss(replicas.post(&letter).await);
         }
     });
     tokio::spawn(receive(Arc::downgrade(front), Letters(front.gateway.replicas.letters())));
@@ -153,7 +153,7 @@ async fn receive(front: Weak<Front>, mut letters: Letters) {
 /// The retry is authenticated here like any request.
 async fn serve_retry(front: Arc<Front>, mut letters: Letters, ticket: String, request: http::Request<Body>) {
     // Not through the outbox, so that the call goes no faster than the store.
-    let send = async |part| front.gateway.store.post(&Letter::Part { ticket: ticket.clone(), part }).await;
+    let send = async |part| front.gateway.replicas.post(&Letter::Part { ticket: ticket.clone(), part }).await;
     let respond = async {
         send(Part::Taken).await?;
         let (head, body) = super::receive(State(front.clone()), request).await.into_response().into_parts();
@@ -203,7 +203,7 @@ pub async fn relay(front: Arc<Front>, to: String, request: &Request, body: Strin
     let headers =
         request.origin.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect();
     let (ticket, letters) = (random_id(), Letters(front.gateway.replicas.letters()));
-    let (credential, uri) = (request.origin.auth.caller.credential.clone(), request.origin.uri.to_string());
+    let (credential, uri) = (request.origin.auth.caller.credential.to_string(), request.origin.uri.to_string());
     front.post(&credential, &Letter::Retry { to, ticket: ticket.clone(), uri, headers, body })?;
     let mut relay = Relay { front, letters, credential, ticket, is_over: false };
     let lost = || Code::UpstreamFailed.because("The gateway that held this call is gone, and the call with it.");

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use axum::response::Response;
 use mcplane_gateway::pipeline::{Abilities, TOOL_CALL};
 use mcplane_gateway::problem::excerpt;
-use mcplane_mcp::json::{self, Object};
-use mcplane_mcp::rpc::{self, Reply, code};
-use mcplane_mcp::{Version, headers};
+use mcplane_mcp::json::Object;
+use mcplane_mcp::rpc::{Reply, code};
+use mcplane_mcp::{Version, headers, json, rpc};
 use mcplane_upstream::connection::Listing;
 
 use super::request::{Request, invalid_params, log_level};

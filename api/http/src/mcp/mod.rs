@@ -35,9 +35,9 @@ use http::header::CONTENT_TYPE;
 use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::pipeline::check_json;
 use mcplane_gateway::problem::{Code, Result};
-use mcplane_mcp::json::{self, Object};
-use mcplane_mcp::rpc::{self, Message, Reply, code};
-use mcplane_mcp::{Version, headers};
+use mcplane_mcp::json::Object;
+use mcplane_mcp::rpc::{Message, Reply, code};
+use mcplane_mcp::{Version, headers, json, rpc};
 
 use self::mail::Letter;
 use self::request::{Origin, Request};
@@ -67,7 +67,8 @@ impl Front {
 
 pub fn router(gateway: Arc<Gateway>) -> Router {
     let (outbox, outgoing) = tokio::sync::mpsc::unbounded_channel();
-    let (sessions, replica) = (Sessions::new(&gateway.key), mcplane_gateway::signer::random_id());
+    let (sessions, replica) =
+        (Sessions::new(gateway.identity.mcp_session_signer()), mcplane_gateway::signer::random_id());
     let front =
         Arc::new(Front { sessions, waiting: Waiting::default(), links: Default::default(), gateway, replica, outbox });
     mail::start(&front, outgoing);
@@ -151,13 +152,13 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
                 Object::of(params).get("requestId").unwrap_or_default().to_owned(),
             );
             if !front.waiting.cancel(credential, session, &id) {
-                post(Letter::Cancel { credential: credential.clone(), session, id })?;
+                post(Letter::Cancel { credential: credential.to_string(), session, id })?;
             }
         }
         Message::Notification { .. } => {}
         Message::Response { id, reply } => {
             if let Some(reply) = front.waiting.answer(credential, id, reply.map(Into::into).map_err(Into::into)) {
-                post(Letter::Answer { credential: credential.clone(), id: id.into(), reply })?;
+                post(Letter::Answer { credential: credential.to_string(), id: id.into(), reply })?;
             }
         }
     }

@@ -4,19 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
-use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, stream};
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::pipeline::{Call, Conversation, Lease, Permit};
+use mcplane_gateway::pipeline::{Call, Lease, Permit};
 use mcplane_gateway::problem::{Code, Result};
 use mcplane_gateway::quota::Share;
 use mcplane_mcp::client::{List, Notice, Subscription};
-use mcplane_mcp::json::{self, Object};
-use mcplane_mcp::rpc::{self, meta};
-use mcplane_upstream::connection::{Change, Link, Session};
+use mcplane_mcp::json::Object;
+use mcplane_mcp::rpc::meta;
+use mcplane_mcp::{json, rpc};
+use mcplane_upstream::connection::{Link, Session};
 use serde_json::json;
 use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::{RecvError, TryRecvError};
+use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,8 +26,6 @@ use super::session::{SessionNews, Updates};
 use super::{Front, message_stream, refusal, resources, respond};
 
 const MAX_SUBSCRIPTIONS: usize = 256;
-/// Gathers a burst of changes into one notification.
-const GATHER: Duration = Duration::from_millis(50);
 /// How long a session's subscriptions outlast its stream.
 const ABANDONED_AFTER: Duration = Duration::from_secs(300);
 const RETRY_GAP: Duration = Duration::from_secs(5);
@@ -40,29 +39,11 @@ fn updated(uri: &str) -> Notification {
 
 /// Ends when the token no longer holds.
 fn list_changes(gateway: Arc<Gateway>, origin: Arc<Origin>, wanted: Vec<List>) -> impl Stream<Item = Notification> {
-    let changes = gateway.connections.changes();
+    let changes = gateway.access.list_changes();
     let bursts = stream::unfold((gateway, origin, wanted, changes), async |(gateway, origin, wanted, mut changes)| {
-        let first = changes.recv().await;
-        sleep(GATHER).await;
-        let caller = origin.auth.renew(&gateway).await.ok()?;
-        let rest = std::iter::from_fn(|| match changes.try_recv() {
-            Err(TryRecvError::Empty | TryRecvError::Closed) => None,
-            change => Some(change.ok()),
-        });
-        let burst: Vec<_> = [first.ok()].into_iter().chain(rest).collect();
-        let concerns = |list: &&List| {
-            burst.iter().any(|change| match change {
-                Some(Change::List(server, changed, subject)) => {
-                    changed == *list
-                        && subject.as_ref().is_none_or(|subject| *subject == caller.subject)
-                        && caller.may_use(server)
-                        && origin.endpoint.server.as_ref().is_none_or(|only| only == server.name())
-                }
-                Some(Change::Status(..)) => false,
-                // Some were missed.
-                None => true,
-            })
-        };
+        changes.next_burst().await;
+        let caller = gateway.identity.renew(&origin.auth).await.ok()?;
+        let concerns = |list: &&List| changes.concern(&caller, **list, origin.endpoint.server.as_deref());
         let notifications: Vec<_> =
             wanted.iter().filter(concerns).map(|list| (list.notification(), "{}".to_owned())).collect();
         Some((stream::iter(notifications), (gateway, origin, wanted, changes)))
@@ -102,7 +83,7 @@ impl Watch {
     /// Nothing, once the consent has ended. While the store cannot tell, updates wait.
     async fn renew(&self) -> Option<Arc<Link>> {
         loop {
-            match self.lease.renew(&self.gateway).await {
+            match self.lease.renew(&self.gateway.calls).await {
                 Err(problem) if problem.code == Code::Unavailable => sleep(RETRY_GAP).await,
                 outcome => return outcome.ok(),
             }
@@ -275,8 +256,7 @@ pub async fn listen(front: &Front, request: Request) -> Response {
 async fn watch(front: &Front, request: &Request, exposed: &str) -> Result<Watch> {
     let gateway = &front.gateway;
     let (origin, params) = (&request.origin, request.params());
-    let conversation =
-        Conversation::of(&origin.auth.caller, &origin.headers, &params.object("_meta"), &gateway.desired())?;
+    let conversation = gateway.calls.conversation(&origin.auth.caller, &origin.headers, &params.object("_meta"))?;
     origin.endpoint.require_more_than_tools()?;
     let (server, own) = resources::locate(front, origin, exposed).await?;
     let arguments = json!({"uri": own}).to_string();
@@ -292,5 +272,5 @@ async fn watch(front: &Front, request: &Request, exposed: &str) -> Result<Watch>
         mirror: None,
         toolset: origin.endpoint.toolset_name(),
     };
-    Watch::start(gateway, gateway.permit(&call).await?, exposed, &own).await
+    Watch::start(gateway, gateway.calls.permit(&call).await?, exposed, &own).await
 }

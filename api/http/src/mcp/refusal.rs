@@ -2,7 +2,8 @@
 
 use mcplane_gateway::pipeline::TOOL_CALL;
 use mcplane_gateway::problem::{Code, Extra, Problem};
-use mcplane_mcp::rpc::{self, Reply, code};
+use mcplane_mcp::rpc;
+use mcplane_mcp::rpc::{Reply, code};
 use serde_json::{Value, json};
 
 use super::request::Request;

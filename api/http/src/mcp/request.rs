@@ -9,8 +9,8 @@ use mcplane_gateway::identity::Auth;
 use mcplane_gateway::pipeline::{Abilities, LogLevel};
 use mcplane_gateway::problem::{Result, excerpt};
 use mcplane_mcp::json::{Object, Scanned};
-use mcplane_mcp::rpc::{self, code, meta};
-use mcplane_mcp::{Version, headers};
+use mcplane_mcp::rpc::{code, meta};
+use mcplane_mcp::{Version, headers, rpc};
 use serde_json::json;
 
 use super::Front;
@@ -35,7 +35,7 @@ impl Origin {
         let auth = authenticate(&front.gateway, &headers).await?;
         let endpoint = Endpoint::of(&front.gateway, &auth.caller, &uri)?;
         if let Some(server) = endpoint.server.as_ref().filter(|_| !endpoint.is_setup()) {
-            front.gateway.link(&auth.caller, server)?;
+            front.gateway.access.link(&auth.caller, server)?;
         }
         let is_modern = headers.get(headers::VERSION).is_some_and(|version| version == Version::MODERN.as_str());
         let session = headers.get(headers::SESSION).filter(|_| !is_modern);

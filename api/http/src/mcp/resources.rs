@@ -80,7 +80,7 @@ pub async fn locate(Front { gateway, links, .. }: &Front, origin: &Origin, uri: 
     }
     let (resources, templates) =
         tokio::join!(gather(gateway, origin, Listing::Resources), gather(gateway, origin, Listing::Templates));
-    let visible = gateway.visible(&origin.auth.caller, None).await;
+    let visible = gateway.access.visible(&origin.auth.caller, None).await;
     let holders = visible.iter().filter(|link| link.hello().is_some_and(|hello| hello.offers("resources")));
     let holders: BTreeSet<_> = holders.map(|link| link.server().name()).collect();
     let has_listed =

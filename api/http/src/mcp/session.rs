@@ -6,14 +6,13 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use http::HeaderValue;
-use mcplane_gateway::identity::Caller;
+use mcplane_gateway::caller::Caller;
 use mcplane_gateway::pipeline::{Abilities, LogLevel};
 use mcplane_gateway::problem::{Code, Result};
 use mcplane_gateway::signer::Signer;
 use mcplane_mcp::Version;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
-use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
@@ -84,9 +83,9 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(key: &SecretString) -> Self {
+    pub fn new(signer: Signer) -> Self {
         let (states, ended) = (Cache::new(CAPACITY), Cache::new(CAPACITY));
-        Self { signer: Signer::new(key, "session"), states, ended, swept: Instant::now().into() }
+        Self { signer, states, ended, swept: Instant::now().into() }
     }
 
     pub fn begin(&self, caller: &Caller, version: Version, abilities: Abilities) -> String {

@@ -7,7 +7,8 @@ use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::pipeline::{Answer, TOOL_CALL, arguments_of};
 use mcplane_gateway::problem::{Code, Result, excerpt};
 use mcplane_gateway::toolset::{CALL_TOOL, DESCRIBE_TOOL, SEARCH_TOOLS, Toolset, clip, wrapped_call};
-use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::json;
+use mcplane_mcp::json::Object;
 use serde_json::{Value, json};
 
 use super::forward::required;
@@ -58,7 +59,7 @@ fn tally<'a>(counts: impl IntoIterator<Item = (&'a String, usize)>) -> String {
 
 /// Adds what a model has to know of the toolset. In Search mode the servers' own instructions would undo the saving.
 pub async fn amend(instructions: &mut Vec<String>, gateway: &Gateway, origin: &Origin, toolset: &Toolset) {
-    let shelves = gateway.shelves(&origin.auth.caller, toolset, None).await;
+    let shelves = gateway.access.tools_by_server(&origin.auth.caller, toolset, None).await;
     let (_, omitted) = shelves.within(toolset.spec.budget.tools);
     if toolset.spec.mode == Mode::Search {
         let servers = tally(shelves.0.iter().map(|(_, shelf)| (&shelf.server, shelf.entries.len())));
@@ -90,7 +91,7 @@ pub async fn list(gateway: &Gateway, request: &Request, toolset: &Toolset) -> St
         result.set("tools", TOOLS.as_str());
         return lists::finish(result, request);
     }
-    let shelves = gateway.shelves(&request.origin.auth.caller, toolset, None).await;
+    let shelves = gateway.access.tools_by_server(&request.origin.auth.caller, toolset, None).await;
     let (listed, omitted) = shelves.within(budget.tools);
     let definitions = listed.iter().map(|(_, entry)| {
         let mut fields = entry.definition(request.origin.endpoint.naming, request.is_modern());
@@ -118,7 +119,7 @@ pub async fn look_up(
 ) -> Result<String> {
     let (arguments, naming, budget) =
         (Object::of(Some(arguments)), request.origin.endpoint.naming, toolset.spec.budget);
-    let shelves = gateway.shelves(&request.origin.auth.caller, toolset, None).await;
+    let shelves = gateway.access.tools_by_server(&request.origin.auth.caller, toolset, None).await;
     let found = if tool == DESCRIBE_TOOL {
         let name = required(&arguments, "name")?;
         let unknown = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(&name)));

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
-use futures::StreamExt;
-use futures::stream::{self, AbortHandle, Abortable};
+use futures::stream::{AbortHandle, Abortable};
+use futures::{StreamExt, stream};
 use mcplane_gateway::pipeline::{LogLevel, Question, Step};
 use mcplane_gateway::signer::random_id;
-use mcplane_mcp::json::{self, Object};
-use mcplane_mcp::rpc::{self, Reply, meta};
+use mcplane_mcp::json::Object;
+use mcplane_mcp::rpc::{Reply, meta};
+use mcplane_mcp::{json, rpc};
 use tokio::time::timeout;
 
 use super::forward::Steps;

@@ -12,8 +12,8 @@ use futures::stream::AbortHandle;
 use mcplane_crds::digest;
 use mcplane_gateway::pipeline::{CONVERSATION_HEADER, Question};
 use mcplane_gateway::signer::random_id;
-use mcplane_mcp::json;
-use mcplane_mcp::rpc::{self, Reply, code};
+use mcplane_mcp::rpc::{Reply, code};
+use mcplane_mcp::{json, rpc};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -85,7 +85,7 @@ fn fingerprint(request: &Request) -> String {
 
 /// The other replica on which the call is parked that this request goes on with.
 pub fn holder_elsewhere(front: &Front, request: &Request) -> Option<String> {
-    let params = (front.gateway.replicas.is_shared && request.is_modern()).then(|| request.params())?;
+    let params = (front.gateway.replicas.is_shared() && request.is_modern()).then(|| request.params())?;
     let state = params.text("requestState")?;
     let (holder, _) = state.split_once('.')?;
     (holder.len() == front.replica.len() && holder != front.replica).then(|| holder.into())
@@ -111,7 +111,7 @@ impl Waiting {
     /// Returns the id, as JSON, under which a legacy client is to be asked.
     pub fn ask(&self, origin: &Origin, answer: oneshot::Sender<Reply>) -> (String, Asked) {
         let id = json::quote(&random_id());
-        (id.clone(), Entry::new(&self.questions, (origin.auth.caller.credential.clone(), id), answer))
+        (id.clone(), Entry::new(&self.questions, (origin.auth.caller.credential.to_string(), id), answer))
     }
 
     /// Gives the reply back if no such question is open here.
@@ -142,11 +142,11 @@ impl Waiting {
     ) -> Result<String, String> {
         let credential = &request.origin.auth.caller.credential;
         let state = format!("{replica}.{}", random_id());
-        let (key, table) = ((credential.clone(), state.clone()), self.parked.clone());
+        let (key, table) = ((credential.to_string(), state.clone()), self.parked.clone());
         let held = table
             .lock()
-            .range((credential.clone(), String::new())..)
-            .take_while(|((holder, _), _)| holder == credential)
+            .range((credential.to_string(), String::new())..)
+            .take_while(|((holder, _), _)| **holder == **credential)
             .count();
         if held >= MAX_PARKED_PER_CREDENTIAL {
             return Err(rpc::error(
@@ -177,7 +177,8 @@ impl Waiting {
         {
             return Err(invalid_params("inputResponses must be an object of objects."));
         }
-        let key = (request.origin.auth.caller.credential.clone(), json::text(state).unwrap_or_default().into_owned());
+        let key =
+            (request.origin.auth.caller.credential.to_string(), json::text(state).unwrap_or_default().into_owned());
         let fingerprint = fingerprint(request);
         let found = self.parked.lock().extract_if(&key..=&key, |_, parked| parked.request == fingerprint).next();
         let Some((_, Parked { steps, answers, .. })) = found else {

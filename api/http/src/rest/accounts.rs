@@ -8,10 +8,9 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::Shared;
 use super::conversations::Whose;
 use super::page::{Page, Paging};
-use crate::server::extract::{Body, Name, Path, Query};
+use crate::server::extract::{Body, Name, Path, Query, Shared};
 use crate::server::{ApiResult, Bearer};
 
 pub async fn list(
@@ -19,7 +18,7 @@ pub async fn list(
     auth: Bearer,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<Page<AccountView>>> {
-    Ok(Json(paging.page(gateway.list_accounts(&auth)?)?))
+    Ok(Json(paging.page(gateway.accounts.list(&auth)?)?))
 }
 
 pub async fn get(
@@ -27,7 +26,7 @@ pub async fn get(
     auth: Bearer,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<Json<AccountView>> {
-    Ok(Json(gateway.account(&auth, &name)?))
+    Ok(Json(gateway.accounts.get(&auth, &name)?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -46,8 +45,8 @@ pub async fn put(
     Path(Name { name }): Path<Name>,
     Body(KeyRequest { key, identity }): Body<KeyRequest>,
 ) -> ApiResult<Json<AccountView>> {
-    gateway.enter_key(&auth.caller, &name, key, identity.as_deref()).await?;
-    Ok(Json(gateway.account(&auth, &name)?))
+    gateway.accounts.enter_key(&auth.caller, &name, key, identity.as_deref()).await?;
+    Ok(Json(gateway.accounts.get(&auth, &name)?))
 }
 
 pub async fn delete(
@@ -56,6 +55,6 @@ pub async fn delete(
     Path(Name { name }): Path<Name>,
     Query(Whose { subject }): Query<Whose>,
 ) -> ApiResult<NoContent> {
-    gateway.remove_account(&auth.caller, &name, subject.as_deref()).await?;
+    gateway.accounts.remove(&auth.caller, &name, subject.as_deref()).await?;
     Ok(NoContent)
 }

@@ -4,23 +4,18 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
-use futures::{StreamExt, stream};
-use mcplane_gateway::audit::confine;
-use mcplane_gateway::problem::Problem;
+use futures::{StreamExt, TryStreamExt};
 use mcplane_gateway::records::{AuditEntry, AuditFilter};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::broadcast::error::RecvError;
 
-use super::Shared;
 use super::page::{Page, Paging};
 use super::streamed::{Events, Lines};
-use crate::server::extract::Query;
+use crate::server::extract::{Query, Shared};
 use crate::server::{ApiResult, Bearer, event_stream};
 
 const PAGE_ENTRIES: u32 = 100;
-const EXPORT_STEP: u32 = 1000;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Direction {
@@ -39,10 +34,9 @@ pub async fn audit(
     Query(paging): Query<Paging>,
     Query(Direction { after }): Query<Direction>,
 ) -> ApiResult<Json<Page<AuditEntry>>> {
-    let (filter, limit) = (confine(filter, &auth.caller)?, paging.limit(PAGE_ENTRIES)?);
+    let limit = paging.limit(PAGE_ENTRIES)?;
     let from = paging.position()?.or(after).unwrap_or(i64::MAX);
-    gateway.audit.flush().await;
-    let mut items = gateway.store.audit(&filter, from, after.is_some(), limit + 1).await?;
+    let mut items = gateway.activity.read(&auth.caller, filter, from, after.is_some(), limit + 1).await?;
     let has_more = items.len() > limit as usize;
     items.truncate(limit as usize);
     let next_cursor = items.last().and_then(|last| last.id).filter(|_| has_more).map(|id| id.to_string());
@@ -55,32 +49,15 @@ pub async fn export(
     Query(filter): Query<AuditFilter>,
     Query(Direction { after }): Query<Direction>,
 ) -> ApiResult<Lines> {
-    let mut filter = confine(filter, &auth.caller)?;
-    // Else a busy instance's export would never end.
-    filter.until.get_or_insert_with(jiff::Timestamp::now);
-    gateway.audit.flush().await;
-    let lines = stream::try_unfold((gateway, filter, after.unwrap_or(0)), async |(gateway, filter, from)| {
-        let entries = gateway.store.audit(&filter, from, true, EXPORT_STEP).await?;
-        let lines: String = entries.iter().map(|entry| line(entry) + "\n").collect();
-        Ok::<_, Problem>(entries.last().and_then(|last| last.id).map(|last| (lines, (gateway, filter, last))))
-    });
+    let batches = gateway.activity.export(&auth.caller, filter, after.unwrap_or(0)).await?;
+    let lines = batches.map_ok(|entries| entries.iter().map(|entry| line(entry) + "\n").collect::<String>());
     Ok(Lines(Response::new(Body::from_stream(lines))))
 }
 
 pub async fn events(State(gateway): Shared, auth: Bearer) -> ApiResult<Events> {
-    let (stopping, entries) = (gateway.stopping.clone(), gateway.audit.listen());
-    let events = stream::unfold((gateway, auth, entries), async |(gateway, auth, mut entries)| {
-        let event = loop {
-            match entries.recv().await {
-                Ok(entry) if gateway.may_see(&*auth.renew(&gateway).await.ok()?, &entry) => {
-                    break (entry.event.into(), line(&entry));
-                }
-                Ok(_) => {}
-                Err(RecvError::Lagged(_)) => break ("gap", json!({"event": "gap"}).to_string()),
-                Err(RecvError::Closed) => return None,
-            }
-        };
-        Some((event, (gateway, auth, entries)))
+    let events = gateway.activity.clone().events(auth.0)?.map(|entry| match entry {
+        Some(entry) => (entry.event.into(), line(&entry)),
+        None => ("gap", json!({"event": "gap"}).to_string()),
     });
-    Ok(Events(event_stream(events.take_until(stopping.cancelled_owned()))))
+    Ok(Events(event_stream(events)))
 }

@@ -14,10 +14,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Shared;
 use super::page::{Page, Paging};
 use super::tools::raw;
-use crate::server::extract::{Body, Id, Path, Query};
+use crate::server::extract::{Body, Id, Path, Query, Shared};
 use crate::server::{ApiResult, Bearer};
 
 const PAGE_APPROVALS: u32 = 100;
@@ -57,8 +56,6 @@ pub struct ApprovalView {
 }
 
 fn view(gateway: &Gateway, auth: &Auth, approval: Approval) -> ApprovalView {
-    // People do put passwords into a server's arguments.
-    let shows_destination = auth.caller.require_person().is_ok() || approval.kind == ApprovalKind::Install;
     ApprovalView {
         url: gateway.site.approval_url(auth.host.as_ref(), &approval.id),
         id: approval.id,
@@ -67,7 +64,7 @@ fn view(gateway: &Gateway, auth: &Auth, approval: Approval) -> ApprovalView {
         subject: approval.subject,
         conversation: approval.conversation,
         server: approval.server,
-        destination: if shows_destination { approval.destination } else { String::new() },
+        destination: approval.destination,
         tool: approval.tool,
         arguments: raw(approval.arguments),
         exempt_tools: approval.exempt_tools,
@@ -86,7 +83,7 @@ pub async fn list(
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<Page<ApprovalView>>> {
     let start = paging.offset()?;
-    let (pending, total) = gateway.pending_approvals(&auth.caller, start, paging.limit(PAGE_APPROVALS)?).await?;
+    let (pending, total) = gateway.approvals.pending(&auth.caller, start, paging.limit(PAGE_APPROVALS)?).await?;
     Ok(Json(Page::part(pending, start as usize, total).map(|approval| view(&gateway, &auth, approval))))
 }
 
@@ -107,7 +104,7 @@ pub async fn get(
     });
     let wait =
         wait.map_err(|_| Code::InvalidRequest.because("wait must be seconds, or a length of time such as 30s."))?;
-    Ok(Json(view(&gateway, &auth, gateway.await_approval(&auth.caller, &id, wait.min(MAX_WAIT)).await?)))
+    Ok(Json(view(&gateway, &auth, gateway.approvals.wait(&auth.caller, &id, wait.min(MAX_WAIT)).await?)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -135,5 +132,5 @@ pub async fn decide(
         Verdict::Allow => Ruling::Allow(request.scope),
         Verdict::Deny => Ruling::Deny,
     };
-    Ok(Json(view(&gateway, &auth, gateway.decide_approval(&auth.caller, &id, ruling).await?)))
+    Ok(Json(view(&gateway, &auth, gateway.approvals.decide(&auth.caller, &id, ruling).await?)))
 }

@@ -4,16 +4,13 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::NoContent;
 use jiff::Timestamp;
-use mcplane_gateway::identity::Caller;
-use mcplane_gateway::pipeline::Conversation;
-use mcplane_gateway::problem::{Code, Result};
+use mcplane_gateway::problem::Code;
 use mcplane_gateway::records::{ConversationFilter, ConversationState, Grant, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
 use super::page::{Page, Paging};
-use crate::server::extract::{Id, Path, Query};
+use crate::server::extract::{Id, Path, Query, Shared};
 use crate::server::{ApiResult, Bearer};
 
 const PAGE_CONVERSATIONS: u32 = 100;
@@ -23,17 +20,6 @@ pub struct Whose {
     /// For admins: another subject than their own.
     #[schemars(length(min = 1))]
     pub(super) subject: Option<String>,
-}
-
-impl Whose {
-    fn one<'a>(&'a self, caller: &'a Caller) -> Result<&'a str> {
-        caller.acting_on(self.subject.as_deref())
-    }
-
-    /// In a list, an admin who names nobody sees everybody.
-    fn filter<'a>(&'a self, caller: &'a Caller) -> Result<Option<&'a str>> {
-        if self.subject.is_some() { self.one(caller).map(Some) } else { Ok(caller.confined_to()) }
-    }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -63,8 +49,8 @@ pub async fn list(
     Query(whose): Query<Whose>,
 ) -> ApiResult<Json<Page<ConversationView>>> {
     let (start, limit) = (paging.offset()?, paging.limit(PAGE_CONVERSATIONS)?);
-    let filter = ConversationFilter { subject: whose.filter(&auth.caller)?, text: "", skip: start, limit: limit + 1 };
-    let found = gateway.conversations(filter).await?;
+    let filter = ConversationFilter { subject: whose.subject.as_deref(), text: "", skip: start, limit: limit + 1 };
+    let found = gateway.conversations.list(&auth.caller, filter).await?;
     let next_cursor = (found.len() > limit as usize).then(|| (start + limit).to_string());
     Ok(Json(Page { total: None, next_cursor, items: found.into_iter().take(limit as usize).map(view).collect() }))
 }
@@ -75,7 +61,7 @@ pub async fn get(
     Path(Id { id }): Path<Id>,
     Query(whose): Query<Whose>,
 ) -> ApiResult<Json<ConversationView>> {
-    Ok(Json(gateway.conversation(whose.one(&auth.caller)?, &Conversation::existing(&id)?).await.map(view)?))
+    Ok(Json(gateway.conversations.get(&auth.caller, whose.subject.as_deref(), &id).await.map(view)?))
 }
 
 pub async fn revoke(
@@ -84,7 +70,7 @@ pub async fn revoke(
     Path(Id { id }): Path<Id>,
     Query(whose): Query<Whose>,
 ) -> ApiResult<NoContent> {
-    gateway.revoke_consent(&auth.caller, whose.one(&auth.caller)?, &Conversation::existing(&id)?).await?;
+    gateway.conversations.revoke_consent(&auth.caller, whose.subject.as_deref(), &id).await?;
     Ok(NoContent)
 }
 
@@ -94,7 +80,7 @@ pub async fn clear_taint(
     Path(Id { id }): Path<Id>,
     Query(whose): Query<Whose>,
 ) -> ApiResult<NoContent> {
-    gateway.clear_taint(&auth.caller, whose.one(&auth.caller)?, &Conversation::existing(&id)?).await?;
+    gateway.conversations.clear_taint(&auth.caller, whose.subject.as_deref(), &id).await?;
     Ok(NoContent)
 }
 
@@ -113,7 +99,7 @@ pub async fn forget(
 ) -> ApiResult<NoContent> {
     auth.caller.require_person()?;
     let before = before.ok_or_else(|| Code::InvalidRequest.because("Give ?before=, such as 2026-01-01T00:00:00Z."))?;
-    gateway.forget_conversations(&auth.caller, whose.one(&auth.caller)?, before).await?;
+    gateway.conversations.forget(&auth.caller, whose.subject.as_deref(), before).await?;
     Ok(NoContent)
 }
 
@@ -123,10 +109,10 @@ pub async fn grants(
     Query(paging): Query<Paging>,
     Query(whose): Query<Whose>,
 ) -> ApiResult<Json<Page<Grant>>> {
-    Ok(Json(paging.page(gateway.store.standing_grants(whose.filter(&auth.caller)?).await?)?))
+    Ok(Json(paging.page(gateway.conversations.standing_grants(&auth.caller, whose.subject.as_deref()).await?)?))
 }
 
 pub async fn revoke_grant(State(gateway): Shared, auth: Bearer, Path(Id { id }): Path<Id>) -> ApiResult<NoContent> {
-    gateway.revoke_grant(&auth.caller, &id).await?;
+    gateway.conversations.revoke_grant(&auth.caller, &id).await?;
     Ok(NoContent)
 }

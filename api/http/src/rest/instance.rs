@@ -2,47 +2,18 @@
 
 use axum::Json;
 use axum::extract::State;
-use mcplane_crds::{McpInstanceSpec, gate, manifest};
-use mcplane_gateway::admin::Applied;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::Caller;
+use mcplane_crds::manifest;
+use mcplane_gateway::admin::{Applied, InstanceView};
 use mcplane_gateway::problem::Code;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
 use super::page::Page;
-use crate::server::extract::{Body, Query, Text};
+use crate::server::extract::{Body, Query, Shared, Text};
 use crate::server::{Admin, ApiResult, Bearer};
 
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "Instance")]
-pub struct InstanceView {
-    claimed: bool,
-    /// Whether the API takes stdio servers.
-    stdio_allowed: bool,
-    enabled: bool,
-    version: &'static str,
-    /// For admins only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    spec: Option<McpInstanceSpec>,
-}
-
-fn view(gateway: &Gateway, caller: &Caller) -> InstanceView {
-    let desired = gateway.desired();
-    let claimed = gate::is_claimed(desired.instance.as_deref());
-    InstanceView {
-        claimed,
-        stdio_allowed: !claimed,
-        enabled: gateway.connections.planner.host.switch(&desired).is_none(),
-        version: env!("CARGO_PKG_VERSION"),
-        spec: desired.instance.as_ref().filter(|_| caller.is_admin()).map(|instance| instance.spec.clone()),
-    }
-}
-
 pub async fn get(State(gateway): Shared, auth: Bearer) -> ApiResult<Json<InstanceView>> {
-    Ok(Json(view(&gateway, &auth.caller)))
+    Ok(Json(gateway.admin.instance(&auth.caller)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -74,8 +45,8 @@ pub async fn claim(
     Query(options): Query<ClaimOptions>,
     Body(request): Body<ClaimRequest>,
 ) -> ApiResult<Json<Claimed>> {
-    let stopped = gateway.claim(&auth.caller, request.owner_subject.trim(), options.dry_run).await?;
-    Ok(Json(Claimed { instance: view(&gateway, &auth.caller), stopped }))
+    let stopped = gateway.admin.claim(&auth.caller, request.owner_subject.trim(), options.dry_run).await?;
+    Ok(Json(Claimed { instance: gateway.admin.instance(&auth.caller), stopped }))
 }
 
 pub async fn apply(State(gateway): Shared, Admin(auth): Admin, Text(text): Text) -> ApiResult<Json<Page<Applied>>> {
@@ -85,5 +56,5 @@ pub async fn apply(State(gateway): Shared, Admin(auth): Admin, Text(text): Text)
     if resources.is_empty() {
         return Err(Code::InvalidManifest.because("The manifest declares no resources.").into());
     }
-    Ok(Json(Page::whole(gateway.apply(&auth.caller, resources).await?)))
+    Ok(Json(Page::whole(gateway.admin.apply(&auth.caller, resources).await?)))
 }

@@ -28,8 +28,6 @@ use schemars::generate::SchemaSettings;
 
 use crate::server::Bearer;
 
-type Shared = axum::extract::State<Arc<Gateway>>;
-
 fn does(summary: &'static str) -> impl FnOnce(TransformOperation) -> TransformOperation {
     move |operation| operation.summary(summary)
 }

@@ -4,7 +4,7 @@ use mcplane_gateway::problem::{Code, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-const MAX_ITEMS: u32 = 1000;
+pub const MAX_ITEMS: u32 = 1000;
 const MAX_CURSOR_DIGITS: usize = 18;
 
 #[derive(Deserialize, JsonSchema)]

@@ -8,17 +8,16 @@ use axum::response::NoContent;
 use mcplane_crds::{Kind, McpPolicy, McpToolset};
 use mcplane_gateway::pipeline::{Explanation, Inquiry, Proposal, Replay};
 
-use super::Shared;
 use super::page::{Page, Paging};
-use crate::server::extract::{Body, Name, Path, Query};
+use crate::server::extract::{Body, Name, Path, Query, Shared};
 use crate::server::{Admin, ApiResult};
 
 pub async fn policies(
     State(gateway): Shared,
-    _: Admin,
+    Admin(auth): Admin,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<Page<Arc<McpPolicy>>>> {
-    Ok(Json(paging.page(gateway.desired().policies.values().cloned().collect())?))
+    Ok(Json(paging.page(gateway.admin.policies(&auth.caller)?.into_values().collect())?))
 }
 
 pub async fn delete_policy(
@@ -26,16 +25,16 @@ pub async fn delete_policy(
     Admin(auth): Admin,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<NoContent> {
-    gateway.delete(&auth.caller, Kind::McpPolicy, &name).await?;
+    gateway.admin.delete(&auth.caller, Kind::McpPolicy, &name).await?;
     Ok(NoContent)
 }
 
 pub async fn toolsets(
     State(gateway): Shared,
-    _: Admin,
+    Admin(auth): Admin,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<Page<Arc<McpToolset>>>> {
-    Ok(Json(paging.page(gateway.desired().toolsets.values().cloned().collect())?))
+    Ok(Json(paging.page(gateway.admin.toolsets(&auth.caller)?.into_values().collect())?))
 }
 
 pub async fn delete_toolset(
@@ -43,7 +42,7 @@ pub async fn delete_toolset(
     Admin(auth): Admin,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<NoContent> {
-    gateway.delete(&auth.caller, Kind::McpToolset, &name).await?;
+    gateway.admin.delete(&auth.caller, Kind::McpToolset, &name).await?;
     Ok(NoContent)
 }
 
@@ -52,7 +51,7 @@ pub async fn explain(
     Admin(auth): Admin,
     Body(inquiry): Body<Inquiry>,
 ) -> ApiResult<Json<Explanation>> {
-    Ok(Json(gateway.explain(&auth.caller, &inquiry).await?))
+    Ok(Json(gateway.calls.explain(&auth.caller, &inquiry).await?))
 }
 
 pub async fn replay(
@@ -60,5 +59,5 @@ pub async fn replay(
     Admin(auth): Admin,
     Body(proposal): Body<Proposal>,
 ) -> ApiResult<Json<Replay>> {
-    Ok(Json(gateway.replay(&auth.caller, proposal).await?))
+    Ok(Json(gateway.calls.clone().replay(&auth.caller, proposal).await?))
 }

@@ -12,9 +12,8 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
 use super::page::{Page, Paging};
-use crate::server::extract::{Body, Id, Name, Path, Query};
+use crate::server::extract::{Body, Id, Name, Path, Query, Shared};
 use crate::server::{Admin, ApiResult, Bearer};
 
 const PAGE_HITS: u32 = 20;
@@ -55,7 +54,7 @@ pub async fn search(
         refresh: query.refresh.unwrap_or(false),
         wait: query.wait.map(|seconds| Duration::from_secs(seconds.min(MAX_WAIT_SECONDS))),
     };
-    let Results { items, total, sources } = gateway.search(&auth.caller, search).await?;
+    let Results { items, total, sources } = gateway.registries.search(&auth.caller, search).await?;
     Ok(Json(SearchPage { page: Page::part(items, skip, total), sources }))
 }
 
@@ -78,7 +77,7 @@ pub async fn describe(
     Path(EntryPath { source, name }): Path<EntryPath>,
     Query(Version { version }): Query<Version>,
 ) -> ApiResult<Json<Description>> {
-    Ok(Json(gateway.describe(&auth.caller, Some(&source), &name, version.as_deref()).await?))
+    Ok(Json(gateway.registries.describe(&auth.caller, Some(&source), &name, version.as_deref()).await?))
 }
 
 pub async fn install(
@@ -86,11 +85,11 @@ pub async fn install(
     Admin(auth): Admin,
     Body(request): Body<InstallRequest>,
 ) -> ApiResult<Json<Installed>> {
-    Ok(Json(gateway.install(&auth.caller, request).await?))
+    Ok(Json(gateway.admin.install(&auth.caller, request).await?))
 }
 
-pub async fn list(State(gateway): Shared, _: Admin) -> ApiResult<Json<Page<Source>>> {
-    Ok(Json(Page::whole(gateway.sources()?)))
+pub async fn list(State(gateway): Shared, Admin(auth): Admin) -> ApiResult<Json<Page<Source>>> {
+    Ok(Json(Page::whole(gateway.registries.list(&auth.caller)?)))
 }
 
 pub async fn put(
@@ -99,8 +98,8 @@ pub async fn put(
     Path(Name { name }): Path<Name>,
     Body(change): Body<RegistryChange>,
 ) -> ApiResult<Json<Source>> {
-    gateway.put_registry(&auth.caller, &name, change).await?;
-    Ok(Json(gateway.sources_named(Some(&name))?.swap_remove(0)))
+    gateway.admin.put_registry(&auth.caller, &name, change).await?;
+    Ok(Json(gateway.registries.get(&auth.caller, &name)?))
 }
 
 pub async fn delete(
@@ -108,12 +107,12 @@ pub async fn delete(
     Admin(auth): Admin,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<NoContent> {
-    gateway.remove_registry(&auth.caller, &name).await?;
+    gateway.admin.remove_registry(&auth.caller, &name).await?;
     Ok(NoContent)
 }
 
 pub async fn handle(State(gateway): Shared, auth: Bearer, Path(Id { id }): Path<Id>) -> ApiResult<Json<Handle>> {
-    Ok(Json(gateway.handle(&auth.caller, &id).await?))
+    Ok(Json(gateway.setup.handle(&auth.caller, &id).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -129,5 +128,5 @@ pub async fn fill_handle(
     Path(Id { id }): Path<Id>,
     Body(SecretValue { value }): Body<SecretValue>,
 ) -> ApiResult<Json<Handle>> {
-    Ok(Json(gateway.fill_handle(&auth.caller, &id, value).await?))
+    Ok(Json(gateway.setup.fill_handle(&auth.caller, &id, value).await?))
 }

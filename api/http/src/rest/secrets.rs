@@ -3,31 +3,19 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::NoContent;
-use kube::core::ObjectMeta;
 use mcplane_crds::Kind;
-use schemars::JsonSchema;
-use serde::Serialize;
+use mcplane_gateway::admin::SecretView;
 
-use super::Shared;
 use super::page::{Page, Paging};
-use crate::server::extract::{Name, Path, Query};
+use crate::server::extract::{Name, Path, Query, Shared};
 use crate::server::{Admin, ApiResult};
 
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Secret")]
-pub struct SecretView {
-    metadata: ObjectMeta,
-    keys: Vec<String>,
-}
-
-pub async fn list(State(gateway): Shared, _: Admin, Query(paging): Query<Paging>) -> ApiResult<Json<Page<SecretView>>> {
-    let desired = gateway.desired();
-    let page = paging.page(desired.secrets.values().filter(|secret| secret.is_labelled()).collect())?;
-    Ok(Json(page.map(|secret| {
-        // Deployment tools copy a Secret's values into its annotations.
-        let metadata = ObjectMeta { annotations: None, managed_fields: None, ..secret.metadata.clone() };
-        SecretView { metadata, keys: secret.values.keys().cloned().collect() }
-    })))
+pub async fn list(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Json<Page<SecretView>>> {
+    Ok(Json(paging.page(gateway.admin.secrets(&auth.caller)?)?))
 }
 
 pub async fn delete(
@@ -35,6 +23,6 @@ pub async fn delete(
     Admin(auth): Admin,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<NoContent> {
-    gateway.delete(&auth.caller, Kind::Secret, &name).await?;
+    gateway.admin.delete(&auth.caller, Kind::Secret, &name).await?;
     Ok(NoContent)
 }

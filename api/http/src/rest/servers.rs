@@ -7,29 +7,27 @@ use axum::extract::State;
 use axum::response::NoContent;
 use mcplane_crds::{Kind, McpServerSpec};
 use mcplane_gateway::admin::{Definitions, SecretChanges};
-use mcplane_gateway::identity::Auth;
 use mcplane_gateway::servers::{ServerView, Tested};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Shared;
-use super::page::{Page, Paging};
-use crate::server::extract::{Body, Name, Path, Query};
+use super::page::{MAX_ITEMS, Page, Paging};
+use crate::server::extract::{Body, Name, Path, Query, Shared};
 use crate::server::{Admin, ApiResult, Bearer};
 
 pub async fn list(
     State(gateway): Shared,
-    Bearer(Auth { caller, .. }): Bearer,
+    auth: Bearer,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<Page<ServerView>>> {
-    let snapshot = gateway.connections.snapshot();
-    let page = paging.page(gateway.servers(&snapshot, &caller)?)?;
-    Ok(Json(page.map(|planned| gateway.view(&snapshot, planned, &caller))))
+    let start = paging.offset()? as usize;
+    let (servers, total) = gateway.servers.list(&auth.caller, start, paging.limit(MAX_ITEMS)? as usize)?;
+    Ok(Json(Page::part(servers, start, total)))
 }
 
 pub async fn get(State(gateway): Shared, auth: Bearer, Path(Name { name }): Path<Name>) -> ApiResult<Json<ServerView>> {
-    Ok(Json(gateway.server(&auth.caller, &name)?))
+    Ok(Json(gateway.servers.get(&auth.caller, &name)?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -57,8 +55,8 @@ pub async fn put(
     Path(Name { name }): Path<Name>,
     Body(request): Body<ServerRequest>,
 ) -> ApiResult<Json<ServerView>> {
-    gateway.put_server(&auth.caller, &name, request.spec, request.secrets).await?;
-    Ok(Json(gateway.server(&auth.caller, &name)?))
+    gateway.admin.put_server(&auth.caller, &name, request.spec, request.secrets).await?;
+    Ok(Json(gateway.servers.get(&auth.caller, &name)?))
 }
 
 pub async fn delete(
@@ -66,7 +64,7 @@ pub async fn delete(
     Admin(auth): Admin,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<NoContent> {
-    gateway.delete(&auth.caller, Kind::McpServer, &name).await?;
+    gateway.admin.delete(&auth.caller, Kind::McpServer, &name).await?;
     Ok(NoContent)
 }
 
@@ -88,7 +86,7 @@ pub async fn test(
     Path(Name { name }): Path<Name>,
     Body(request): Body<TrialRequest>,
 ) -> ApiResult<Json<Tested>> {
-    Ok(Json(gateway.test_server(&auth.caller, &name, request.spec, request.secrets).await?.into()))
+    Ok(Json(gateway.admin.test_server(&auth.caller, &name, request.spec, request.secrets).await?.into()))
 }
 
 pub async fn connect(
@@ -96,8 +94,8 @@ pub async fn connect(
     Admin(auth): Admin,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<Json<ServerView>> {
-    gateway.connect(&auth.caller, &name).await?;
-    Ok(Json(gateway.server(&auth.caller, &name)?))
+    gateway.admin.connect(&auth.caller, &name).await?;
+    Ok(Json(gateway.servers.get(&auth.caller, &name)?))
 }
 
 pub async fn disconnect(
@@ -105,12 +103,16 @@ pub async fn disconnect(
     Admin(auth): Admin,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<Json<ServerView>> {
-    gateway.set_enabled(&auth.caller, &name, false).await?;
-    Ok(Json(gateway.server(&auth.caller, &name)?))
+    gateway.admin.set_enabled(&auth.caller, &name, false).await?;
+    Ok(Json(gateway.servers.get(&auth.caller, &name)?))
 }
 
-pub async fn logs(State(gateway): Shared, _: Admin, Path(Name { name }): Path<Name>) -> ApiResult<Json<Page<String>>> {
-    Ok(Json(Page::whole(gateway.logs(&name).await?)))
+pub async fn logs(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Path(Name { name }): Path<Name>,
+) -> ApiResult<Json<Page<String>>> {
+    Ok(Json(Page::whole(gateway.servers.logs(&auth.caller, &name).await?)))
 }
 
 pub async fn definitions(
@@ -118,7 +120,7 @@ pub async fn definitions(
     Admin(auth): Admin,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<Json<Definitions>> {
-    Ok(Json(gateway.definitions(&auth.caller, &name).await?))
+    Ok(Json(gateway.admin.definitions(&auth.caller, &name).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -134,6 +136,6 @@ pub async fn accept(
     Path(Name { name }): Path<Name>,
     Body(Acceptance { digest }): Body<Acceptance>,
 ) -> ApiResult<Json<ServerView>> {
-    gateway.accept_definitions(&auth.caller, &name, &digest).await?;
-    Ok(Json(gateway.server(&auth.caller, &name)?))
+    gateway.admin.accept_definitions(&auth.caller, &name, &digest).await?;
+    Ok(Json(gateway.servers.get(&auth.caller, &name)?))
 }

@@ -1,8 +1,8 @@
 //! Replies that are written while they are sent, under the media types that the OpenAPI document gives them.
 
-use aide::OperationOutput;
 use aide::generate::GenContext;
-use aide::openapi::{self, MediaType, Operation, StatusCode};
+use aide::openapi::{MediaType, Operation, StatusCode};
+use aide::{OperationOutput, openapi};
 use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
 

@@ -5,22 +5,25 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::response::NoContent;
-use mcplane_gateway::admin::TokenRequest;
-use mcplane_gateway::identity::{Caller, Login, Purpose, Token};
+use mcplane_gateway::caller::Caller;
+use mcplane_gateway::identity::{Token, TokenRequest};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Shared;
 use super::page::{Page, Paging};
-use crate::server::extract::{Body, Id, Path, Query};
+use crate::server::extract::{Body, Id, Path, Query, Shared};
 use crate::server::{Admin, ApiResult, Bearer};
 
 pub async fn whoami(auth: Bearer) -> ApiResult<Json<Arc<Caller>>> {
     Ok(Json(auth.0.caller))
 }
 
-pub async fn list(State(gateway): Shared, _: Admin, Query(paging): Query<Paging>) -> ApiResult<Json<Page<Arc<Token>>>> {
-    Ok(Json(paging.page(gateway.identity.tokens.list())?))
+pub async fn list(
+    State(gateway): Shared,
+    Admin(auth): Admin,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Json<Page<Arc<Token>>>> {
+    Ok(Json(paging.page(gateway.identity.tokens(&auth.caller)?)?))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -36,12 +39,12 @@ pub async fn issue(
     Admin(auth): Admin,
     Body(request): Body<TokenRequest>,
 ) -> ApiResult<Json<Issued>> {
-    let (token, record) = gateway.issue_token(&auth.caller, request).await?;
+    let (token, record) = gateway.identity.issue_token(&auth.caller, request).await?;
     Ok(Json(Issued { token, record }))
 }
 
 pub async fn revoke(State(gateway): Shared, Admin(auth): Admin, Path(Id { id }): Path<Id>) -> ApiResult<NoContent> {
-    gateway.revoke_token(&auth.caller, &id).await?;
+    gateway.identity.revoke_token(&auth.caller, &id).await?;
     Ok(NoContent)
 }
 
@@ -52,7 +55,5 @@ pub struct LoginLink {
 }
 
 pub async fn link(State(gateway): Shared, auth: Bearer) -> ApiResult<Json<LoginLink>> {
-    auth.caller.require_person()?;
-    let secret = gateway.issue_ticket(Purpose::Link, &Login::Token { id: auth.caller.credential.clone() }).await?;
-    Ok(Json(LoginLink { url: format!("{}/login/link#{secret}", gateway.site.base_url(auth.host.as_ref())) }))
+    Ok(Json(LoginLink { url: gateway.identity.sign_in_link(&auth).await? }))
 }

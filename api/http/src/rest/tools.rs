@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use http::HeaderMap;
 use mcplane_crds::server::Trust;
-use mcplane_gateway::pipeline::{Call, Conversation, arguments_of};
+use mcplane_gateway::pipeline::{Call, arguments_of};
 use mcplane_gateway::problem::Code;
 use mcplane_gateway::toolset::{Entry, clip};
 use mcplane_mcp::json::Object;
@@ -17,10 +17,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Shared;
 use super::page::{Page, Paging};
 use super::written::Written;
-use crate::server::extract::{Body, Name, Path, Query};
+use crate::server::extract::{Body, Name, Path, Query, Shared};
 use crate::server::{ApiResult, Bearer, hold_until_sent};
 
 const PAGE_TOOLS: u32 = 40;
@@ -112,11 +111,11 @@ pub async fn list(
     Query(paging): Query<Paging>,
     Query(filter): Query<ToolFilter>,
 ) -> ApiResult<Json<Tools>> {
-    let Some(toolset) = gateway.toolset(&auth.caller, filter.toolset.as_deref())? else {
+    let Some(toolset) = gateway.access.toolset(&auth.caller, filter.toolset.as_deref())? else {
         if filter.q.is_some() {
             return Err(Code::InvalidRequest.because("q searches a toolset: name one with toolset.").into());
         }
-        let links = gateway.visible(&auth.caller, filter.server.as_deref()).await;
+        let links = gateway.access.visible(&auth.caller, filter.server.as_deref()).await;
         let mut tools = Vec::new();
         for link in &links {
             tools.extend(link.catalog().iter().flat_map(|offer| &offer.tools).map(|tool| (link, tool.clone())));
@@ -126,7 +125,7 @@ pub async fn list(
         return Ok(Json(Tools { page, omitted: BTreeMap::new() }));
     };
     let (shelves, budget) =
-        (gateway.shelves(&auth.caller, &toolset, filter.server.as_deref()).await, toolset.spec.budget);
+        (gateway.access.tools_by_server(&auth.caller, &toolset, filter.server.as_deref()).await, toolset.spec.budget);
     let (tools, omitted) = match &filter.q {
         Some(query) => {
             let wanted = budget.tools.map_or(usize::MAX, |most| most as usize);
@@ -173,13 +172,17 @@ pub async fn call(
     Body(request): Body<CallRequest>,
 ) -> ApiResult<Written<CallReply>> {
     let meta = Object::of(request.meta.as_deref().map(RawValue::get));
-    let conversation = Conversation::of(&auth.caller, &headers, &meta, &gateway.desired())?;
+    let conversation = gateway.calls.conversation(&auth.caller, &headers, &meta)?;
     let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
     let answer =
-        gateway.call_tool(&auth, &conversation, toolset.as_deref(), &name, &arguments, &meta.to_json()).await?;
+        gateway.calls.call_tool(&auth, &conversation, toolset.as_deref(), &name, &arguments, &meta.to_json()).await?;
     hold_until_sent(&answer);
-    let budget =
-        gateway.toolset(&auth.caller, toolset.as_deref()).ok().flatten().and_then(|set| set.spec.budget.result_chars);
+    let budget = gateway
+        .access
+        .toolset(&auth.caller, toolset.as_deref())
+        .ok()
+        .flatten()
+        .and_then(|set| set.spec.budget.result_chars);
     let (text, truncated) = answer.text(budget.map_or(TEXT_CHARS, |chars| chars as usize));
     let result = answer.reply(|_| {}).unwrap_or_else(|error| {
         let message = Object::of(Some(&error)).text("message").unwrap_or_default().into_owned();
@@ -215,7 +218,7 @@ pub async fn review(
     if !(1..=MAX_NAME_CHARS).contains(&request.tool.chars().count()) {
         return Err(Code::InvalidRequest.because(format!("tool must have 1 to {MAX_NAME_CHARS} characters.")).into());
     }
-    let conversation = Conversation::of(&auth.caller, &headers, &Object::default(), &gateway.desired())?;
+    let conversation = gateway.calls.conversation(&auth.caller, &headers, &Object::default())?;
     let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
     let call = Call {
         auth: &auth,
@@ -228,6 +231,6 @@ pub async fn review(
         mirror: None,
         toolset: None,
     };
-    gateway.review(&call).await?;
+    gateway.calls.review(&call).await?;
     Ok(Json(Reviewed { allowed: true }))
 }

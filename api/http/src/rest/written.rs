@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 
-use aide::OperationOutput;
 use aide::generate::GenContext;
-use aide::openapi::{self, Operation};
+use aide::openapi::Operation;
+use aide::{OperationOutput, openapi};
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::HeaderValue;

@@ -30,7 +30,7 @@ pub struct Admin(pub Auth);
 
 /// Checks the request's host and token, and counts its connection against the caller.
 pub async fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Result<Auth> {
-    let auth = Auth::of(gateway, headers).await.map_err(|problem| challenge(gateway, headers, problem))?;
+    let auth = gateway.identity.authenticate(headers).await.map_err(|problem| challenge(gateway, headers, problem))?;
     count_connection(&gateway.quotas, &auth.caller)?;
     Ok(auth)
 }
@@ -73,13 +73,12 @@ impl FromRequestParts<Arc<Gateway>> for Admin {
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> ApiResult<Self> {
         let auth = authenticate(gateway, &parts.headers).await?;
-        match auth.caller.require_admin() {
-            Ok(()) => Ok(Self(auth)),
-            Err(problem) if parts.method == http::Method::GET => Err(problem.into()),
-            Err(problem) => {
-                Err(gateway.note_refusal(mcplane_gateway::records::Event::Config, &auth.caller, problem).await.into())
-            }
+        if parts.method == http::Method::GET {
+            auth.caller.require_admin()?;
+        } else {
+            gateway.admin.authorize_change(&auth.caller).await?;
         }
+        Ok(Self(auth))
     }
 }
 

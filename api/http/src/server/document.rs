@@ -1,8 +1,8 @@
 //! A [`Problem`] as an RFC 9457 document.
 
-use aide::OperationOutput;
 use aide::generate::GenContext;
-use aide::openapi::{self, Operation};
+use aide::openapi::Operation;
+use aide::{OperationOutput, openapi};
 use axum::Json;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use http::StatusCode;

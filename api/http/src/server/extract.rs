@@ -91,3 +91,5 @@ impl OperationInput for Text {
         String::operation_input(context, operation);
     }
 }
+
+pub type Shared = axum::extract::State<std::sync::Arc<mcplane_gateway::gateway::Gateway>>;

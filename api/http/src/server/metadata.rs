@@ -8,9 +8,9 @@ use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use http::{HeaderMap, HeaderValue};
-use mcplane_crds::instance::IdentityProvider;
 use mcplane_gateway::accounts;
 use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::identity::PublicProvider;
 use mcplane_gateway::problem::Code;
 use serde_json::{Value, json};
 
@@ -28,14 +28,14 @@ async fn introduce(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> A
     Ok(Json(accounts::client_document(&gateway.site.base_url(gateway.site.check(&headers)?))))
 }
 
-fn scopes(providers: &[IdentityProvider]) -> BTreeSet<&str> {
+fn scopes(providers: &[PublicProvider]) -> BTreeSet<&str> {
     providers.iter().flat_map(|provider| &provider.scopes).map(String::as_str).collect()
 }
 
 /// All MCP endpoints are one resource, so that one audience serves them all.
 async fn describe(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> ApiResult<Json<Value>> {
-    let (base, desired) = (gateway.site.base_url(gateway.site.check(&headers)?), gateway.desired());
-    let providers = desired.identity_providers();
+    let base = gateway.site.base_url(gateway.site.check(&headers)?);
+    let providers = &gateway.identity.public_providers();
     if providers.is_empty() {
         return Err(Code::NotFound
             .because("This instance has no identity provider. Use a token that it issued.")
@@ -57,8 +57,7 @@ async fn describe(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> Ap
 
 /// What `WWW-Authenticate` adds where there is a provider to log in at.
 pub fn pointer(gateway: &Gateway, host: Option<&HeaderValue>) -> String {
-    let desired = gateway.desired();
-    let Some(first) = desired.identity_providers().first() else { return String::new() };
+    let Some(first) = gateway.identity.public_providers().into_iter().next() else { return String::new() };
     let mut pointer = format!(r#", resource_metadata="{}{PATH}/mcp""#, gateway.site.base_url(host));
     // Clients log in at the first provider. RFC 6749 keeps from a scope whatever would break this header.
     let is_scope = |scope: &&str| scope.bytes().all(|byte| byte.is_ascii_graphic() && !br#""\"#.contains(&byte));

@@ -5,9 +5,8 @@ mod plan;
 
 use std::collections::BTreeMap;
 
+use mcplane_crds::McpServer;
 use mcplane_crds::server::{READY, Reason};
-use mcplane_crds::{McpServer, McpServerSpec};
-use mcplane_plan::plan::argv;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -15,8 +14,8 @@ use serde::{Deserialize, Serialize};
 pub use self::plan::{Effect, InstallPlan};
 use super::SecretChanges;
 use super::edit::Edit;
-use crate::gateway::Gateway;
-use crate::identity::Caller;
+use crate::admin::Admin;
+use crate::caller::Caller;
 use crate::problem::{Code, Result};
 
 /// For a server that is installed already, what is left out stays as it is.
@@ -66,18 +65,9 @@ pub struct Installed {
     pub outcome: Option<Outcome>,
 }
 
-/// What will run or be dialled, for a person to read. Variables are filled in, and a secret shows as its reference.
-pub fn invocation(spec: &McpServerSpec) -> String {
-    match (&spec.stdio, &spec.remote) {
-        (Some(stdio), _) => shell_words::join(stdio.spell_out(&argv(stdio))),
-        (_, remote) => remote.iter().map(|remote| remote.spelled_out()).collect(),
-    }
-}
-
-impl Gateway {
+impl Admin {
     pub async fn install(&self, caller: &Caller, request: InstallRequest) -> Result<Installed> {
-        caller.require_admin()?;
-        let plan = self.plan_install(&request).await?;
+        let plan = self.plan_install(caller, &request).await?;
         if request.dry_run {
             return Ok(Installed { plan, outcome: None });
         }
@@ -90,16 +80,16 @@ impl Gateway {
     }
 
     /// Refuses what [`carry_out`](Self::carry_out) would, and writes nothing.
-    pub fn check_install(&self, plan: &InstallPlan) -> Result<()> {
-        write(&mut Edit::new(self.desired()), plan)
+    pub(crate) fn check_install(&self, plan: &InstallPlan) -> Result<()> {
+        write(&mut Edit::new(self.core.desired()), plan)
     }
 
     /// Writes the server and its Secret. An unchanged server that is not working is tried again.
     pub async fn carry_out(&self, admin: &Caller, plan: &InstallPlan) -> Result<()> {
         let applied = self.edit(admin, |edit| write(edit, plan)).await?;
-        self.note_installed(&plan.installation, &plan.entry).await?;
+        self.registries.note_installed(&plan.installation, &plan.entry).await?;
         if !applied.iter().any(|applied| applied.is_change())
-            && let Some(link) = self.connections.snapshot().links.get(&plan.server)
+            && let Some(link) = self.core.connections.snapshot().links.get(&plan.server)
             && !matches!(
                 link.health().reason,
                 Reason::Connected | Reason::Sleeping | Reason::Starting | Reason::Disabled
@@ -111,15 +101,15 @@ impl Gateway {
     }
 
     /// Returns once the server is ready, has failed or has had its time.
-    pub async fn await_start(&self, server: &str) {
-        if let Some(link) = self.connections.snapshot().links.get(server) {
+    pub(crate) async fn await_start(&self, server: &str) {
+        if let Some(link) = self.core.connections.snapshot().links.get(server) {
             // The status says why, if it fails.
             let _ = link.ready().await;
         }
     }
 
-    pub fn outcome(&self, server: &str) -> Result<Outcome> {
-        let status = self.connections.status(&self.connections.snapshot(), &*self.planned(server)?);
+    pub(crate) fn outcome(&self, server: &str) -> Result<Outcome> {
+        let status = self.core.connections.status(&self.core.connections.snapshot(), &*self.core.planned(server)?);
         let ready = status.condition(READY);
         Ok(Outcome {
             ready: ready.is_some_and(|ready| ready.status == "True"),

@@ -12,13 +12,14 @@ use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Serialize;
 
+use super::InstallRequest;
 use super::answers::Given;
-use super::{InstallRequest, invocation};
-use crate::admin::merge_on_upgrade::{carry_over, keep_additions, settings, yield_to_login};
-use crate::admin::{SecretChanges, decode_server, own_keys, without_scheme};
-use crate::gateway::Gateway;
+use crate::admin::merge_on_upgrade::{carry_over, keep_additions, yield_to_login};
+use crate::admin::{Admin, SecretChanges, decode_server, own_keys, without_scheme};
+use crate::caller::Caller;
 use crate::problem::{Code, Problem, Result, excerpt};
 use crate::registry::{Found, Installation};
+use crate::spec::{invocation, settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -63,9 +64,14 @@ pub struct InstallPlan {
     pub entry: Entry,
 }
 
-impl Gateway {
+impl Admin {
+    pub async fn plan_install(&self, caller: &Caller, request: &InstallRequest) -> Result<InstallPlan> {
+        caller.require_admin()?;
+        self.plan_unchecked(request).await
+    }
+
     /// It checks no caller, and a plan holds what only admins may read.
-    pub async fn plan_install(&self, request: &InstallRequest) -> Result<InstallPlan> {
+    pub(crate) async fn plan_unchecked(&self, request: &InstallRequest) -> Result<InstallPlan> {
         let (server, existing) = self.destined(request)?;
         let earlier = existing.as_deref().and_then(Installation::of);
         let or_earlier = |given: &Option<String>, field: fn(&Installation) -> &String| {
@@ -81,14 +87,14 @@ impl Gateway {
             return Err(self.with_advice(Code::Conflict.because(taken), &name, None));
         }
         let version = or_earlier(&request.version, |earlier| &earlier.version);
-        let found = self.find_entry(source.as_deref(), &name, version.as_deref()).await;
+        let found = self.registries.find_entry(source.as_deref(), &name, version.as_deref()).await;
         let Found { source, entry, stale } =
             found.map_err(|problem| self.with_advice(problem, &name, existing.as_deref()))?;
 
         let is_offered =
             |id: &String| request.connection.is_some() || entry.connections.iter().any(|known| known.id == *id);
         let wanted = or_earlier(&request.connection, |earlier| &earlier.connection).filter(is_offered);
-        let (connection, recipe) = entry.choose(wanted.as_deref(), self.place()).map_err(|obstacle| {
+        let (connection, recipe) = entry.choose(wanted.as_deref(), self.registries.place()).map_err(|obstacle| {
             let code =
                 if obstacle.cause == Cause::StdioForbidden { Code::StdioForbidden } else { Code::InvalidRequest };
             code.because(format!("{:?} cannot be installed. {obstacle}", excerpt(&name)))
@@ -187,7 +193,9 @@ impl Gateway {
         if let Some(server) = installed.filter(|server| !keys_of(server).is_empty()) {
             let server = server.name();
             problem.detail += &format!(" `mcplane install --name {server} --secret KEY` replaces a secret without it.");
-        } else if installed.is_none() && self.installations().into_iter().any(|(server, _)| server.name() == name) {
+        } else if installed.is_none()
+            && self.registries.installations().into_iter().any(|(server, _)| server.name() == name)
+        {
             problem.detail += &format!(" To change the installed server, use `mcplane install --name {name}`.");
         }
         problem
@@ -199,7 +207,7 @@ impl Gateway {
             Some(&installed.name) == request.name.as_ref()
                 && request.source.as_ref().is_none_or(|source| *source == installed.source)
         };
-        let installed = self.installations().into_iter().filter(|(_, installed)| is_from_entry(installed));
+        let installed = self.registries.installations().into_iter().filter(|(_, installed)| is_from_entry(installed));
         let installed: Vec<_> = installed.map(|(server, _)| server.name().to_owned()).collect();
         let name = match (&request.server, &installed[..]) {
             (Some(name), _) | (None, [name]) => name.clone(),
@@ -208,16 +216,16 @@ impl Gateway {
                 return Err(Code::Conflict.because("Several servers are from this entry. Name the one to change."));
             }
         };
-        if name != names::slug(&name) && self.planned(&name).is_err() {
+        if name != names::slug(&name) && self.core.planned(&name).is_err() {
             return Err(Code::InvalidRequest
                 .because("A server's name has at most 32 lowercase letters, digits and inner hyphens."));
         }
-        let existing = self.planned(&name).ok().map(|planned| planned.server.clone());
+        let existing = self.core.planned(&name).ok().map(|planned| planned.server.clone());
         Ok((name, existing))
     }
 
     fn own_secret(&self, server: &McpServer) -> Option<Arc<mcplane_crds::Secret>> {
-        let desired = self.desired();
+        let desired = self.core.desired();
         desired.secrets.get(&desired.key(server.name())).filter(|secret| origin::may_read(server, secret)).cloned()
     }
 
@@ -252,7 +260,7 @@ impl Gateway {
         if recipe.authenticates_with(smithery::KEY_INPUT)
             && !given.answers().contains_key(smithery::KEY_INPUT)
             && let Some(url) = server.spec.remote.as_ref().and_then(|remote| remote.url.parse().ok())
-            && let Some((key, source)) = self.sources()?.into_iter().find_map(|source| {
+            && let Some((key, source)) = self.registries.sources()?.into_iter().find_map(|source| {
                 let is_its = source.r#type == RegistryType::Smithery && smithery::owns(&source.access.url, &url);
                 Some((source.access.key.filter(|_| is_its)?, source.name))
             })

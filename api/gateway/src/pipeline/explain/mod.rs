@@ -4,11 +4,11 @@ mod replay;
 
 use std::sync::Arc;
 
-use http::HeaderValue;
 use jiff::Timestamp;
 use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
 use mcplane_crds::toolset::Mode;
+use mcplane_decision::{CredentialId, Subject};
 use mcplane_store::{ApprovalKind, Decision};
 use mcplane_upstream::catalog::Naming;
 use schemars::JsonSchema;
@@ -18,9 +18,9 @@ use serde_json::value::RawValue;
 pub use self::replay::{Proposal, Replay};
 use super::judge::{Case, Ruling, judge};
 use super::screen::screen;
-use super::{Call, Conversation, TOOL_CALL, arguments_of};
-use crate::gateway::Gateway;
-use crate::identity::{Auth, Caller, Kind, Record, Token};
+use super::{Call, Calls, Conversation, TOOL_CALL, arguments_of};
+use crate::caller::{Caller, Kind};
+use crate::identity::{Auth, Record, Token};
 use crate::policy::{Facts, Provisions};
 use crate::problem::{Code, Problem, Result};
 use crate::toolset::{CALL_TOOL, wrapped_call};
@@ -152,7 +152,7 @@ impl Explanation {
     }
 }
 
-impl Gateway {
+impl Calls {
     pub async fn explain(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Explanation> {
         asker.require_admin()?;
         let record = self.stand_in(asker, inquiry)?;
@@ -176,7 +176,7 @@ impl Gateway {
                     .ok_or_else(|| Code::NotFound.because("There is no such token."));
             }
             (None, Some(subject), _) => {
-                let desired = self.desired();
+                let desired = self.core.desired();
                 let claimed = desired.instance.as_deref().filter(|instance| gate::is_claimed(Some(instance)));
                 let bound = claimed.map_or(Role::Guest, |instance| instance.spec.role_of(subject, groups));
                 if role.is_none()
@@ -187,8 +187,8 @@ impl Gateway {
                     let caller = Caller { groups, ..Caller::clone(&token.caller) }.into();
                     return Ok(Record { token: Token { caller, ..Token::clone(&token) }.into(), provider: None });
                 }
-                let (subject, groups, role) = (subject.clone(), groups.clone(), role.unwrap_or(bound));
-                let credential = STAND_IN.into();
+                let (subject, groups, role) = (Subject::new(&**subject), groups.clone(), role.unwrap_or(bound));
+                let credential = CredentialId::new(STAND_IN);
                 Caller {
                     credential,
                     subject,
@@ -208,7 +208,7 @@ impl Gateway {
 
     /// The oldest that has not expired.
     fn agent_token_of(&self, subject: &str) -> Option<Arc<Token>> {
-        let is_theirs = |caller: Arc<Caller>| caller.subject == subject && caller.kind == Kind::Agent;
+        let is_theirs = |caller: Arc<Caller>| &*caller.subject == subject && caller.kind == Kind::Agent;
         self.identity.tokens.list().into_iter().find(|token| token.caller(true).is_ok_and(is_theirs))
     }
 
@@ -221,19 +221,20 @@ impl Gateway {
         story: &mut Explanation,
     ) -> Option<()> {
         let named = inquiry.toolset.as_deref();
-        let caller = story.require("caller", record.caller(&self.desired()), None)?;
+        let caller = story.require("caller", record.caller(&self.core.desired()), None)?;
         story.require("caller", caller.require_writer(), None)?;
         let Caller { subject, groups, credential, .. } = &*caller;
-        let holder = if credential == STAND_IN {
-            subject.clone()
+        let holder = if &**credential == STAND_IN {
+            subject.to_string()
         } else {
             format!("{subject}, with the credential {credential},")
         };
         story.note("caller", "pass", format!("{holder} may use tools, and has the groups {groups:?}."));
 
-        let is_declared =
-            named.or(caller.toolset.as_deref()).is_some_and(|name| self.rulebook().toolsets.contains_key(name));
-        let found = self.toolset(&caller, named);
+        let is_declared = named
+            .or(caller.toolset.as_deref())
+            .is_some_and(|name| self.rulebooks.current().toolsets.contains_key(name));
+        let found = self.access.toolset(&caller, named);
         let is_closed = is_declared && found.as_ref().is_err_and(|problem| problem.code == Code::NotFound);
         let toolset =
             story.require("toolset", found, is_closed.then_some("The toolset's access leaves the caller out."))?;
@@ -255,8 +256,7 @@ impl Gateway {
         };
         let server =
             toolset.as_ref().map_or(naming.server_of(&name).unwrap_or_default(), |set| set.server_of(naming, &name));
-        let auth =
-            Auth { caller: caller.clone(), authorization: HeaderValue::from_static(""), host: None, traceparent: None };
+        let auth = Auth::without_token(caller.clone(), None);
         let (auth, method, name) = (&auth, TOOL_CALL, &*name);
         let call = Call { auth, conversation, method, server, name, naming, arguments, mirror: None, toolset: named };
 
@@ -274,7 +274,7 @@ impl Gateway {
         );
         story.visible = true;
         if let Some(toolset) = &toolset {
-            let shelves = self.shelves(&caller, toolset, None).await;
+            let shelves = self.access.tools_by_server(&caller, toolset, None).await;
             let (listed, _) = shelves.within(toolset.spec.budget.tools.filter(|_| toolset.spec.mode == Mode::Direct));
             story.visible = listed.iter().any(|(_, entry)| entry.name(naming) == name);
             let cut = if story.visible { "" } else { ", but its budget cuts it from the list" };
@@ -286,7 +286,7 @@ impl Gateway {
         let (findings, _) = story.require("policy", screen(&provisions, &facts, false), None)?;
         story.note("policy", "pass", "No rule denies it outright, and no rate limit is reached.");
         let ruling = async {
-            let mut never_committed = self.store.begin_for(&caller.subject).await?;
+            let mut never_committed = self.core.store.begin_for(&caller.subject).await?;
             judge(&mut never_committed, &Case { findings, ..case }, Timestamp::now()).await
         };
         let ruling = story.require("consent", ruling.await, None)?;
@@ -295,10 +295,11 @@ impl Gateway {
 
     /// A caller is told only that there is no such tool.
     fn why_hidden(&self, call: &Call, has_toolset: bool) -> (&'static str, Option<&'static str>) {
-        let Some(link) = self.connections.snapshot().links.get(call.server).cloned() else {
+        let Some(link) = self.core.connections.snapshot().links.get(call.server).cloned() else {
             return ("server", Some("No server has that name."));
         };
-        let offer = self.link(&call.auth.caller, call.server).ok().and_then(|own| own.catalog()).unwrap_or_default();
+        let offer =
+            self.access.link(&call.auth.caller, call.server).ok().and_then(|own| own.catalog()).unwrap_or_default();
         let is_meant = |own: &String| call.naming.expose(call.server, own) == call.name;
         let (check, why) = match offer.find(call.naming, call.name) {
             _ if !call.auth.caller.may_use(link.server()) => ("server", "The server's access leaves the caller out."),

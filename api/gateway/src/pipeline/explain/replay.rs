@@ -12,9 +12,8 @@ use mcplane_upstream::catalog::Naming;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::gateway::Gateway;
-use crate::identity::Caller;
-use crate::pipeline::TOOL_CALL;
+use crate::caller::Caller;
+use crate::pipeline::{Calls, TOOL_CALL};
 use crate::policy::{Facts, Failure, Policies, Provisions};
 use crate::problem::{Code, Problem, Result};
 
@@ -104,18 +103,18 @@ fn propose(current: &Desired, text: &str) -> Result<Policies> {
     has_policy.then(|| Policies::new(&proposed, &Policies::default())).ok_or_else(refusal)
 }
 
-impl Gateway {
+impl Calls {
     pub async fn replay(self: Arc<Self>, asker: &Caller, proposal: Proposal) -> Result<Replay> {
         asker.require_admin()?;
         let Proposal { manifest, since, subject, server, limit } = proposal;
         let limit = Some(limit.unwrap_or(USUAL_ROWS)).filter(|limit| (1..=MAX_ROWS).contains(limit));
         let limit =
             limit.ok_or_else(|| Code::InvalidRequest.because(format!("limit must be from 1 to {MAX_ROWS}.")))?;
-        self.audit.flush().await;
+        self.core.audit.flush().await;
         let filter = AuditFilter { event: Some(Event::Call), since, subject, server, ..Default::default() };
-        let entries = self.store.audit(&filter, i64::MAX, false, limit).await?;
+        let entries = self.core.store.audit(&filter, i64::MAX, false, limit).await?;
         let compare = move || {
-            let (proposed, mut replay) = (propose(&self.desired(), &manifest)?, Replay::default());
+            let (proposed, mut replay) = (propose(&self.core.desired(), &manifest)?, Replay::default());
             // The others never came before a rule.
             let was_routed = |entry: &AuditEntry| {
                 entry.details.external.is_some() || entry.decision != Decision::Deny || entry.details.rule.is_some()
@@ -131,9 +130,10 @@ impl Gateway {
     }
 
     fn replay_one(&self, entry: AuditEntry, proposed: &Policies, replay: &mut Replay) {
-        let link = self.connections.snapshot().links.get(&entry.server).cloned();
+        let link = self.core.connections.snapshot().links.get(&entry.server).cloned();
         let server = link.as_ref().map(|link| link.server());
-        let both = [&self.rulebook().policies, proposed].map(|policies| policies.reaching(server, &entry.server));
+        let both =
+            [&self.rulebooks.current().policies, proposed].map(|policies| policies.reaching(server, &entry.server));
         let [old, new] = both
             .each_ref()
             .map(|provisions| Vec::from_iter(provisions.rules().map(|rule| (&rule.spec.when, rule.spec.action))));

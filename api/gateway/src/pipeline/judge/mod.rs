@@ -13,11 +13,11 @@ use mcplane_upstream::connection::Link;
 
 use super::route::Unjudged;
 use super::{Call, Carried, TOOL_CALL, note_activity};
-use crate::admin::invocation;
-use crate::identity::Caller;
+use crate::caller::Caller;
 use crate::policy::{Finding, Findings, Rule};
 use crate::problem::{Code, Problem, Result};
 use crate::signer::random_id;
+use crate::spec::invocation;
 
 pub const PENDING_FOR: SignedDuration = SignedDuration::from_mins(15);
 const MAX_PENDING_OF_CREDENTIAL: i64 = 100;
@@ -221,8 +221,8 @@ impl<'a> Case<'a> {
         Approval {
             id: random_id(),
             kind,
-            subject: auth.caller.subject.clone(),
-            credential: auth.caller.credential.clone(),
+            subject: auth.caller.subject.to_string(),
+            credential: auth.caller.credential.to_string(),
             conversation: conversation.id().into(),
             question: digest(&(
                 &auth.caller.subject,

@@ -8,13 +8,15 @@ use futures::future::{join_all, poll_fn};
 use futures::stream::FuturesUnordered;
 use http::HeaderValue;
 use mcplane_crds::instance::Role;
+use mcplane_decision::{CredentialId, Subject};
 use mcplane_store::{Grant, Store};
 use mcplane_upstream::catalog::Naming;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::identity::{Auth, Kind};
+use crate::caller::{Caller, Kind};
+use crate::identity::Auth;
 use crate::pipeline::{Conversation, Turns};
 
 struct Court {
@@ -34,10 +36,9 @@ impl Court {
         let directory = tempfile::tempdir().unwrap();
         let store =
             Store::open(mcplane_store::Location::File(&directory.path().join("test.db")), &[7; 32]).await.unwrap();
-        let (credential, subject) = ("c1".to_owned(), "ann".to_owned());
         let caller = Caller {
-            credential,
-            subject,
+            credential: CredentialId::new("c1"),
+            subject: Subject::new("ann"),
             role: Role::Writer,
             kind: Kind::Agent,
             groups: vec![],

@@ -4,7 +4,8 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::Html;
 use mcplane_crds::server::{Package, Reason, Remote, Setting, Stdio, Trust, ValueSource};
-use mcplane_crds::{McpServerSpec, digest};
+use mcplane_crds::{McpServerSpec, digest, gate};
+use mcplane_gateway::caller::Caller;
 use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::problem::{Code, Result};
 use mcplane_gateway::servers::Tested;
@@ -13,11 +14,11 @@ use serde_json::json;
 use super::Shown;
 use super::draft::{Draft, blank_spec};
 use super::sign_in::SignIn;
+use crate::console::filters;
 use crate::console::page::{Fields, Form, Go, Page, render};
 use crate::console::session::AdminSession;
-use crate::console::{Shared, filters};
 use crate::server::ApiResult;
-use crate::server::extract::{Name, Path};
+use crate::server::extract::{Name, Path, Shared};
 
 #[derive(Template)]
 #[template(path = "server_form.html")]
@@ -86,8 +87,8 @@ impl Editor {
     }
 }
 
-pub async fn add(State(gateway): Shared, _: AdminSession) -> Page {
-    let stdio_allowed = gateway.stdio_gate().is_ok();
+pub async fn add(State(gateway): Shared, AdminSession(session): AdminSession) -> Page {
+    let stdio_allowed = gateway.admin.instance(session.caller()).stdio_allowed;
     Page::new("Add a server", &Editor { name: String::new(), spec: blank_spec(), stored_keys: vec![], stdio_allowed })
 }
 
@@ -96,21 +97,22 @@ pub async fn edit(
     AdminSession(session): AdminSession,
     Path(Name { name }): Path<Name>,
 ) -> ApiResult<Page> {
-    let server = Shown::of(gateway.server(session.caller(), &name)?);
+    let server = Shown::of(gateway.servers.get(session.caller(), &name)?);
     if let Some(place) = server.declared_in() {
         return Err(Code::Conflict.because(format!("This server is declared in {place}. Change it there.")).into());
     }
-    let (spec, gate) = (server.view.spec.unwrap_or_else(blank_spec), gateway.stdio_gate());
-    if let Some(refusal) = gate.err().filter(|_| spec.stdio.is_some()) {
-        return Err(Code::StdioForbidden.because(refusal).into());
+    let spec = server.view.spec.unwrap_or_else(blank_spec);
+    let stdio_allowed = gateway.admin.instance(session.caller()).stdio_allowed;
+    if spec.stdio.is_some() && !stdio_allowed {
+        return Err(Code::StdioForbidden.because(gate::REFUSAL).into());
     }
     let stored_keys = server.view.secret_keys.unwrap_or_default();
-    Ok(Page::new(format!("Edit {name}"), &Editor { name, spec, stored_keys, stdio_allowed: gate.is_ok() }))
+    Ok(Page::new(format!("Edit {name}"), &Editor { name, spec, stored_keys, stdio_allowed }))
 }
 
-fn draft<'a>(gateway: &Gateway, fields: &'a Fields) -> Result<(&'a str, Draft)> {
+fn draft<'a>(gateway: &Gateway, admin: &Caller, fields: &'a Fields) -> Result<(&'a str, Draft)> {
     let (name, seen) = (fields.get("name"), fields.get("seen"));
-    let existing = gateway.planned(name).ok().map(|planned| planned.server.spec.clone());
+    let existing = gateway.servers.get(admin, name).ok().and_then(|server| server.spec);
     if existing.as_ref().map(digest).unwrap_or_default() != seen {
         return Err(Code::Conflict.because(match seen {
             "" => "There is a server of this name already. Choose another.",
@@ -125,8 +127,8 @@ pub async fn save(
     AdminSession(session): AdminSession,
     Form(fields): Form<Fields>,
 ) -> ApiResult<Go> {
-    let (name, Draft { spec, secrets }) = draft(&gateway, &fields)?;
-    gateway.put_server(session.caller(), name, json!(spec), secrets).await?;
+    let (name, Draft { spec, secrets }) = draft(&gateway, session.caller(), &fields)?;
+    gateway.admin.put_server(session.caller(), name, json!(spec), secrets).await?;
     Ok(Go(format!("/servers/{name}")))
 }
 
@@ -141,7 +143,7 @@ pub async fn test(
     AdminSession(session): AdminSession,
     Form(fields): Form<Fields>,
 ) -> ApiResult<Html<String>> {
-    let (name, Draft { spec, secrets }) = draft(&gateway, &fields)?;
-    let dry_run = gateway.test_server(session.caller(), name, Some(json!(spec)), secrets).await?;
+    let (name, Draft { spec, secrets }) = draft(&gateway, session.caller(), &fields)?;
+    let dry_run = gateway.admin.test_server(session.caller(), name, Some(json!(spec)), secrets).await?;
     Ok(render(&Outcome { tested: dry_run.into() }))
 }

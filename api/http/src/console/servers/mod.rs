@@ -17,12 +17,12 @@ use mcplane_registry::Status;
 use serde::Deserialize;
 
 use self::diff::Diff;
+use super::filters;
 use super::page::{Form, Go, Page, Pager, yaml};
 use super::playground::ToolRow;
 use super::session::{AdminSession, Session};
-use super::{Shared, filters};
 use crate::server::ApiResult;
-use crate::server::extract::{Name, Path, Query};
+use crate::server::extract::{Name, Path, Query, Shared};
 
 const PAGE_SERVERS: usize = 100;
 
@@ -127,10 +127,8 @@ pub async fn list(
     uri: http::Uri,
     Query(search): Query<Search>,
 ) -> ApiResult<Page> {
-    let (snapshot, caller) = (gateway.connections.snapshot(), session.caller());
-    let planned = gateway.servers(&snapshot, caller)?;
-    let mut servers: Vec<_> =
-        planned.into_iter().map(|planned| Shown::of(gateway.view(&snapshot, planned, caller))).collect();
+    let caller = session.caller();
+    let mut servers: Vec<_> = gateway.servers.list(caller, 0, usize::MAX)?.0.into_iter().map(Shown::of).collect();
     let is_in = |server: &Shown, state: &str| match state {
         "ready" => server.tone() == "good",
         "attention" => server.needs_attention(),
@@ -152,7 +150,7 @@ pub async fn list(
     let list = List {
         pager: Pager::over(&uri, search.skip, PAGE_SERVERS, servers.len()),
         servers: servers.into_iter().skip(search.skip).take(PAGE_SERVERS).collect(),
-        switched_off: gateway.connections.planner.host.switch(&snapshot.plan.desired),
+        switched_off: gateway.admin.instance(caller).switched_off,
         is_admin: caller.is_admin(),
         search,
         counts,
@@ -205,24 +203,22 @@ pub async fn show(
     Path(Name { name }): Path<Name>,
     Query(Chosen { tab }): Query<Chosen>,
 ) -> ApiResult<Page> {
-    let server = Shown::of(gateway.server(session.caller(), &name)?);
+    let server = Shown::of(gateway.servers.get(session.caller(), &name)?);
     if tab != Tab::Tools {
         session.caller().require_admin()?;
     }
-    let link =
-        gateway.link(session.caller(), &name).ok().or_else(|| gateway.connections.snapshot().links.get(&name).cloned());
     let content = match tab {
-        Tab::Tools => Ok(Content::Tools(link.iter().flat_map(|link| ToolRow::all(link)).collect())),
-        Tab::Changes => gateway.definitions(session.caller(), &name).await.map(Content::Changes),
-        Tab::Logs => gateway.logs(&name).await.map(Content::Logs),
+        Tab::Tools => Ok(Content::Tools(ToolRow::all(&name, gateway.servers.catalog(session.caller(), &name)))),
+        Tab::Changes => gateway.admin.definitions(session.caller(), &name).await.map(Content::Changes),
+        Tab::Logs => gateway.servers.logs(session.caller(), &name).await.map(Content::Logs),
         Tab::Manifest => Ok(Content::Manifest),
     };
     let is_stdio = server.view.spec.as_ref().is_some_and(|spec| spec.stdio.is_some());
     let detail = Detail {
         content: content.unwrap_or_else(|problem| Content::Unavailable(problem.detail)),
-        may_run: !is_stdio || gateway.stdio_gate().is_ok(),
-        takes_login: gateway.account(&session.auth, &name).is_ok(),
-        may_call: gateway.link(session.caller(), &name).is_ok(),
+        may_run: !is_stdio || gateway.admin.instance(session.caller()).stdio_allowed,
+        takes_login: gateway.accounts.get(&session.auth, &name).is_ok(),
+        may_call: gateway.access.link(session.caller(), &name).is_ok(),
         url: gateway.site.base_url(session.auth.host.as_ref()),
         server,
         tab,
@@ -248,12 +244,14 @@ pub async fn act(
 ) -> ApiResult<Go> {
     let admin = session.caller();
     let next = match action {
-        Action::Enable {} => gateway.set_enabled(admin, &name, true).await.map(|_| Go::again()),
-        Action::Disable {} => gateway.set_enabled(admin, &name, false).await.map(|_| Go::again()),
-        Action::Reconnect {} => gateway.connect(admin, &name).await.map(|()| Go::again()),
-        Action::Uninstall {} => gateway.delete(admin, Kind::McpServer, &name).await.map(|()| Go("/servers".into())),
+        Action::Enable {} => gateway.admin.set_enabled(admin, &name, true).await.map(|_| Go::again()),
+        Action::Disable {} => gateway.admin.set_enabled(admin, &name, false).await.map(|_| Go::again()),
+        Action::Reconnect {} => gateway.admin.connect(admin, &name).await.map(|()| Go::again()),
+        Action::Uninstall {} => {
+            gateway.admin.delete(admin, Kind::McpServer, &name).await.map(|()| Go("/servers".into()))
+        }
         Action::Accept { digest } => {
-            gateway.accept_definitions(admin, &name, &digest).await.map(|()| Go(format!("/servers/{name}")))
+            gateway.admin.accept_definitions(admin, &name, &digest).await.map(|()| Go(format!("/servers/{name}")))
         }
     };
     Ok(next?)

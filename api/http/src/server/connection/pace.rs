@@ -1,6 +1,7 @@
 //! Notices a client that has stalled. A request costs a few stores here, where a timeout would set a timer for each.
 
-use std::io::{self, IoSlice};
+use std::io;
+use std::io::IoSlice;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};

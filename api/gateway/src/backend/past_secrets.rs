@@ -34,7 +34,7 @@ impl PastSecrets {
     }
 
     /// Runs until it is dropped.
-    pub async fn follow(self: Arc<Self>) {
+    pub async fn follow(&self) {
         loop {
             let plan = self.planner.current();
             if self.save().await {

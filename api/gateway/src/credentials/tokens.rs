@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::http::REQUEST_TIMEOUT;
 use super::provider::{Provider, token_in};
-use super::{Accounts, Registration, Secrets};
+use super::{Credentials, Registration, Secrets};
 use crate::identity::client_request;
 
 /// How long the other gateways leave an account to the one that renews it. It is longer than the request may take.
@@ -30,7 +30,7 @@ fn unavailable(error: mcplane_store::Error) -> Failure {
 }
 
 #[async_trait]
-impl Tokens for Accounts {
+impl Tokens for Credentials {
     async fn token(&self, wanted: Wanted) -> Result<Token, Failure> {
         match wanted.planned.server.spec.flow() {
             Some(Flow::ClientCredentials) => self.client_token(&wanted).await,
@@ -40,7 +40,7 @@ impl Tokens for Accounts {
     }
 }
 
-impl Accounts {
+impl Credentials {
     async fn stored_token(&self, wanted: &Wanted) -> Result<Token, Failure> {
         let identity = wanted.planned.server.identity();
         let read = async || {

@@ -3,15 +3,11 @@
 //! Each server has an index of its own, so a change of one rebuilds no other, and a caller's results owe nothing to
 //! servers that they may not use.
 
-mod index;
-mod words;
-
 use mcplane_upstream::catalog::Naming;
 
-pub use self::index::Index;
-use self::index::Posting;
-use self::words::{Term, query_terms, synonyms};
+use super::index::{Index, Posting};
 use super::listing::Found;
+use super::words::{Term, query_terms, synonyms};
 use super::{ServerTools, ToolsByServer, clip};
 
 const MAX_QUERY_CHARS: usize = 500;

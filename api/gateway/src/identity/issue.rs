@@ -1,17 +1,22 @@
-//! Issuing and revoking tokens.
+//! Issuing, listing and revoking tokens.
+
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
+use mcplane_decision::{CredentialId, Subject};
 use mcplane_store::{AuditEntry, Event};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::login::{LOGIN_LIFE, Login, Purpose};
+use super::{Identity, Token};
 use crate::audit;
-use crate::gateway::Gateway;
-use crate::identity::{Caller, FIRST_SUBJECT, Kind, Token};
-use crate::problem::{Code, Result};
-use crate::signer::random_id;
+use crate::caller::{Caller, FIRST_SUBJECT, Kind};
+use crate::problem::{Code, Result, not_found};
+use crate::signer::{challenge, random_id};
 
 const MAX_TEXT_BYTES: usize = 256;
 
@@ -43,12 +48,12 @@ fn entry(caller: &Caller, reason: &str, id: &str) -> Box<AuditEntry> {
     entry.into()
 }
 
-impl Gateway {
+impl Identity {
     /// Returns the token itself, and what is kept of it.
     pub async fn issue_token(&self, caller: &Caller, request: TokenRequest) -> Result<(String, Token)> {
         caller.require_admin()?;
         let TokenRequest { subject, role, kind, groups, name, expires_in, form_approval, toolset } = request;
-        let subject = subject.unwrap_or_else(|| caller.subject.clone());
+        let subject = subject.unwrap_or_else(|| caller.subject.to_string());
         let (role, kind) = (role.unwrap_or(Role::Writer), kind.unwrap_or(Kind::Agent));
         let is_plain =
             |text: &String| text.len() <= MAX_TEXT_BYTES && !text.contains(char::is_control) && text.trim() == text;
@@ -64,10 +69,10 @@ impl Gateway {
         if toolset.is_some() && kind == Kind::Person {
             return Err(Code::InvalidRequest.because("Only an agent's token can be confined to a toolset."));
         }
-        if let Some(missing) = toolset.as_ref().filter(|name| !self.rulebook().toolsets.contains_key(*name)) {
-            return Err(super::not_found(mcplane_crds::Kind::McpToolset, missing));
+        if let Some(missing) = toolset.as_ref().filter(|name| !self.rulebooks.current().toolsets.contains_key(*name)) {
+            return Err(not_found(mcplane_crds::Kind::McpToolset, missing));
         }
-        if subject != FIRST_SUBJECT && !gate::is_claimed(self.desired().instance.as_deref()) {
+        if subject != FIRST_SUBJECT && !gate::is_claimed(self.core.desired().instance.as_deref()) {
             return Err(
                 Code::Conflict.because(format!("Until it is claimed, this instance has one subject: {FIRST_SUBJECT}."))
             );
@@ -79,27 +84,68 @@ impl Gateway {
             expiry.ok_or_else(|| Code::InvalidRequest.because("expiresIn must be a length of time such as 12h or 90d."))
         };
         let is_own_agent = subject == FIRST_SUBJECT && kind == Kind::Agent;
-        let form_approval = form_approval.unwrap_or(self.identity.tokens.trusts_own_forms && is_own_agent);
-        let holder = Caller { credential: random_id(), subject, role, kind, groups, form_approval, toolset, jwt: None };
+        let form_approval = form_approval.unwrap_or(self.tokens.trusts_own_forms && is_own_agent);
+        let holder = Caller {
+            credential: CredentialId::new(random_id()),
+            subject: Subject::new(subject),
+            role,
+            kind,
+            groups,
+            form_approval,
+            toolset,
+            jwt: None,
+        };
         let token = Token {
             caller: holder.into(),
             name,
             created_at: Some(now),
             expires_at: expires_in.map(expiry).transpose()?,
         };
-        let slot = self.audit.reserve().await?;
-        let secret = self.identity.tokens.issue(&token, None).await?;
+        let slot = self.core.audit.reserve().await?;
+        let secret = self.tokens.issue(&token, None).await?;
         let mut entry = entry(caller, "created", &token.caller.credential);
-        entry.details.note = Some(format!("{kind:?} {:?}, {role:?}", token.caller.subject));
+        entry.details.note = Some(format!("{kind:?} {:?}, {role:?}", &*token.caller.subject));
         slot.fill(entry);
         Ok((secret, token))
     }
 
+    /// A token for the person who confirmed a terminal's login in the console.
+    pub async fn log_terminal_in(&self, code: &str, verifier: &str) -> Result<(String, Token)> {
+        let login = self.spend_ticket(Purpose::Terminal(&challenge(verifier)), code).await?;
+        let refusal = "The code has expired, has been used or is another terminal's. Log in again.";
+        let Some(login @ Login::Provider { rules, .. }) = &login else {
+            return Err(Code::Unauthenticated.because(refusal));
+        };
+        let person = self.person(login)?;
+        let (now, holder) =
+            (Timestamp::now(), Caller { credential: CredentialId::new(random_id()), ..Caller::clone(&person) });
+        let entry = entry(&person, "created", &holder.credential);
+        let (created_at, expires_at) = (Some(now), Some(now + LOGIN_LIFE));
+        let token = Token { caller: holder.into(), name: "mcplane login".into(), created_at, expires_at };
+        let slot = self.core.audit.reserve().await?;
+        let secret = self.tokens.issue(&token, Some(rules.clone())).await?;
+        slot.fill(entry);
+        Ok((secret, token))
+    }
+
+    /// Oldest first.
+    pub fn tokens(&self, caller: &Caller) -> Result<Vec<Arc<Token>>> {
+        caller.require_admin()?;
+        Ok(self.tokens.list())
+    }
+
+    /// The names of the caller's own tokens, or for an admin of all, by id.
+    pub fn token_names(&self, caller: &Caller) -> HashMap<String, String> {
+        let mut tokens = self.tokens.list();
+        tokens.retain(|token| !token.name.is_empty() && (caller.is_admin() || token.caller.subject == caller.subject));
+        tokens.iter().map(|token| (token.caller.credential.to_string(), token.name.clone())).collect()
+    }
+
     pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<()> {
         caller.require_admin()?;
-        let slot = self.audit.reserve().await?;
-        self.replicas.catch_up().await?;
-        self.identity.tokens.revoke(id).await?;
+        let slot = self.core.audit.reserve().await?;
+        self.core.replicas.catch_up().await?;
+        self.tokens.revoke(id).await?;
         slot.fill(entry(caller, "deleted", id));
         Ok(())
     }

@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::{Verified, Verifier};
+use crate::identity::{Verified, Verifier};
 use crate::problem::{Code, Result};
 
 /// How long a review is believed, and so how long the token of a deleted pod may still work.

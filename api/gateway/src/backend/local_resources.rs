@@ -84,7 +84,7 @@ impl LocalResources {
     }
 
     /// Replaces what the files declare. Returns each resource that changed, and how.
-    pub async fn declare(&self, resources: Vec<Resource>) -> mcplane_store::Result<Vec<(String, &'static str)>> {
+    pub(crate) async fn declare(&self, resources: Vec<Resource>) -> mcplane_store::Result<Vec<(String, &'static str)>> {
         let mut state = self.state.lock().await;
         let (mut declared, mut changes) = (Set::new(), Vec::new());
         for mut resource in resources {

@@ -1,0 +1,198 @@
+//! Which servers, toolsets and tools a caller reaches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jsonwebtoken::dangerous::insecure_decode_claims;
+use mcplane_crds::McpServer;
+use mcplane_crds::server::{Flow, OAuth, Reason};
+use mcplane_mcp::client::List;
+use mcplane_plan::Health;
+use mcplane_upstream::connection::{Change, Link, User};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::TryRecvError;
+
+use crate::caller::Caller;
+use crate::core::Core;
+use crate::credentials::{Credentials, holder};
+use crate::identity::Auth;
+use crate::problem::{Code, Extra, LoginLink, Problem, Result, excerpt};
+use crate::rulebook::Rulebooks;
+use crate::toolset::{ToolsByServer, Toolset};
+
+/// Gathers a burst of changes into one notification.
+const GATHER: Duration = Duration::from_millis(50);
+
+pub struct Access {
+    pub(crate) core: Arc<Core>,
+    pub(crate) rulebooks: Arc<Rulebooks>,
+    pub(crate) credentials: Arc<Credentials>,
+}
+
+impl Access {
+    /// The servers whose tools the caller may list, or just the one named. Waits briefly for those just declared.
+    pub async fn visible(&self, caller: &Caller, only: Option<&str>) -> Vec<Arc<Link>> {
+        let select = || {
+            let snapshot = self.core.connections.snapshot();
+            let is_visible = |link: &&Arc<Link>| link.planned.target.is_ok() && self.reaches(caller, link.server());
+            let own = |link: &Arc<Link>| self.own_link(caller, link.clone());
+            match only {
+                Some(name) => snapshot.links.get(name).filter(is_visible).map(own).into_iter().collect(),
+                None => snapshot.links.values().filter(is_visible).map(own).collect::<Vec<_>>(),
+            }
+        };
+        let links = select();
+        if links.iter().all(|link| link.catalog().is_some()) {
+            return links;
+        }
+        join_all(links.iter().map(|link| link.settle())).await;
+        select()
+    }
+
+    /// The link over which the caller's requests go.
+    pub fn link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
+        self.declared_link(caller, server).map(|link| self.own_link(caller, link))
+    }
+
+    /// A server that the caller may not use is one that does not exist.
+    pub fn declared_link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
+        caller.require_writer()?;
+        let link = self
+            .core
+            .connections
+            .snapshot()
+            .links
+            .get(server)
+            .filter(|link| self.reaches(caller, link.server()))
+            .cloned();
+        link.ok_or_else(|| Code::NotFound.because(format!("There is no server {:?}.", excerpt(server))))
+    }
+
+    /// The caller's own link, where the server has one for each user and the caller can have one. Otherwise this one.
+    pub(crate) fn own_link(&self, caller: &Caller, link: Arc<Link>) -> Arc<Link> {
+        let spec = &link.server().spec;
+        let user = |credential: &str| User { subject: caller.subject.to_string(), credential: credential.into() };
+        match spec.oauth() {
+            _ if !spec.is_personal() => link,
+            Some(OAuth { flow: Flow::TokenExchange, issuer, .. }) => {
+                match caller.jwt.as_ref().filter(|token| is_from(issuer.as_deref(), token)) {
+                    Some(token) => link.for_user(user(&caller.credential), Some(token)),
+                    None => link,
+                }
+            }
+            _ if self.credentials.find(&link.identity, &caller.subject).is_some() => link.for_user(user(""), None),
+            _ => link,
+        }
+    }
+
+    /// The toolset that a request goes through: the one that it names, or the one that its token is confined to.
+    pub fn toolset(&self, caller: &Caller, named: Option<&str>) -> Result<Option<Arc<Toolset>>> {
+        let Some(name) = named.or(caller.toolset.as_deref()) else { return Ok(None) };
+        caller.require_writer()?;
+        if caller.toolset.as_ref().is_some_and(|own| own != name) {
+            caller.require_unconfined()?;
+        }
+        let is_open = |toolset: &Arc<Toolset>| {
+            toolset.spec.access.is_empty() || toolset.spec.access.include(&caller.subject, &caller.groups)
+        };
+        let found = self.rulebooks.current().toolsets.get(name).cloned().filter(is_open);
+        found.map(Some).ok_or_else(|| Code::NotFound.because(format!("There is no toolset {:?}.", excerpt(name))))
+    }
+
+    /// Whether the caller may use the server, and its token's toolset has it.
+    pub(crate) fn reaches(&self, caller: &Caller, server: &McpServer) -> bool {
+        caller.may_use(server)
+            && self.toolset(caller, None).is_ok_and(|toolset| toolset.is_none_or(|toolset| toolset.has(server)))
+    }
+
+    /// Whether the caller may know of the server. An admin manages those that they may not use, too.
+    pub(crate) fn sees(&self, caller: &Caller, server: &McpServer) -> bool {
+        caller.is_admin() || self.reaches(caller, server)
+    }
+
+    /// All of the toolset that the caller may use, or one server's part.
+    pub async fn tools_by_server(&self, caller: &Caller, toolset: &Toolset, only: Option<&str>) -> ToolsByServer {
+        let links = self.visible(caller, only).await.into_iter();
+        ToolsByServer(links.filter_map(|link| toolset.shelf(&link).map(|shelf| (link, shelf))).collect())
+    }
+
+    /// Gives a refusal for want of a login the link to log in at. It is worded for a model, so it names no command.
+    pub(crate) fn with_login_link(&self, problem: Problem, auth: &Auth, server: &str) -> Problem {
+        let planned = self.core.planned(server).ok().filter(|planned| planned.server.spec.takes_login());
+        let Some(planned) = planned.filter(|_| problem.code == Code::LoginRequired) else {
+            return problem;
+        };
+        let (url, spec) = (self.core.site.account_url(auth.host.as_ref(), server), &planned.server.spec);
+        let what = match spec.is_personal() {
+            true if spec.user_key().is_some() => "the user has to enter their key for",
+            true => "the user has to log in to",
+            false => "an admin has to log in to",
+        };
+        let holder = holder(&planned.server, &auth.caller.subject);
+        let is_refused = self.credentials.find(&planned.server.identity(), holder).is_some();
+        let again = if is_refused { " again, since what is stored is no longer accepted" } else { "" };
+        let detail = format!(
+            "The call did not run: {what} the MCP server \"{server}\"{again}. Show the user this link: {url} \
+             When that is done, list the tools and try again."
+        );
+        Code::LoginRequired.because(detail).with(Extra::Login(LoginLink { server: server.into(), url }))
+    }
+
+    pub fn list_changes(&self) -> ListChanges {
+        ListChanges { receiver: self.core.connections.changes(), burst: Vec::new() }
+    }
+}
+
+/// Follows the changes to servers' lists of tools, prompts and resources.
+pub struct ListChanges {
+    receiver: Receiver<Change>,
+    /// `None` stands for changes that were missed.
+    burst: Vec<Option<Change>>,
+}
+
+impl ListChanges {
+    pub async fn next_burst(&mut self) {
+        self.burst = vec![self.receiver.recv().await.ok()];
+        tokio::time::sleep(GATHER).await;
+        self.burst.extend(std::iter::from_fn(|| match self.receiver.try_recv() {
+            Err(TryRecvError::Empty | TryRecvError::Closed) => None,
+            change => Some(change.ok()),
+        }));
+    }
+
+    /// Whether the last burst changed the list for this caller, at any server or at the one named.
+    pub fn concern(&self, caller: &Caller, list: List, only: Option<&str>) -> bool {
+        self.burst.iter().any(|change| match change {
+            Some(Change::List(server, changed, subject)) => {
+                *changed == list
+                    && subject.as_ref().is_none_or(|subject| *subject == *caller.subject)
+                    && caller.may_use(server)
+                    && only.is_none_or(|only| only == server.name())
+            }
+            Some(Change::Status(..)) => false,
+            None => true,
+        })
+    }
+}
+
+/// Whoever writes a spec chooses its issuer, so a token is only ever handed back to the provider that made it.
+fn is_from(issuer: Option<&str>, token: &SecretString) -> bool {
+    #[derive(Deserialize)]
+    struct Origin {
+        iss: String,
+    }
+    insecure_decode_claims::<Origin>(token.expose_secret()).is_ok_and(|origin| Some(&*origin.iss) == issuer)
+}
+
+pub(crate) fn unavailable(server: &str, Health { reason, message }: &Health) -> Problem {
+    let code = match reason {
+        Reason::Disabled => Code::Disabled,
+        Reason::StdioForbidden => Code::StdioForbidden,
+        Reason::LoginRequired => Code::LoginRequired,
+        _ => Code::ServerUnavailable,
+    };
+    code.because(format!("The server \"{server}\" is not available ({reason}). {message}"))
+}

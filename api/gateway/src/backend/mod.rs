@@ -1,0 +1,7 @@
+//! What is particular to a laptop or to a cluster, and what the connections keep in the store.
+
+pub mod local_resources;
+pub(crate) mod past_secrets;
+pub(crate) mod pins;
+pub mod service_account;
+pub(crate) mod status;
