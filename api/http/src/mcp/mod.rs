@@ -18,7 +18,6 @@ mod resources;
 mod session;
 mod toolset;
 mod turn;
-pub mod uri_template;
 mod waiting;
 
 use std::sync::Arc;
@@ -41,6 +40,7 @@ use mcplane_mcp::{Version, headers, json, rpc};
 
 use self::mail::Letter;
 use self::request::{Origin, Request};
+pub use self::resources::fits_template;
 use self::session::{SessionNews, Sessions};
 use self::waiting::Waiting;
 use crate::server::{ApiResult, event_stream, read_text};

@@ -13,7 +13,6 @@ use quick_cache::sync::Cache;
 use super::Front;
 use super::lists::{Listed, gather};
 use super::request::Origin;
-use super::uri_template::fits;
 
 const PREFIX: &str = "mcplane://";
 
@@ -92,7 +91,7 @@ pub async fn locate(Front { gateway, links, .. }: &Front, origin: &Origin, uri: 
     let all = || resources.iter().chain(&templates);
     let mut candidates: [BTreeSet<_>; 4] = [
         all().filter(|(_, listed)| listed == uri).map(|(server, _)| *server).collect(),
-        templates.iter().filter(|(_, template)| fits(template, uri)).map(|(server, _)| *server).collect(),
+        templates.iter().filter(|(_, template)| fits_template(template, uri)).map(|(server, _)| *server).collect(),
         all().filter(|(_, listed)| scheme(listed) == scheme(uri)).map(|(server, _)| *server).collect(),
         if holders.len() == 1 { holders } else { BTreeSet::new() },
     ];
@@ -116,5 +115,25 @@ pub async fn locate(Front { gateway, links, .. }: &Front, origin: &Origin, uri: 
         several => {
             Err(Code::InvalidRequest.because(format!("This URI could belong to {}. {hint}", several.join(" or "))))
         }
+    }
+}
+
+/// Whether the literal parts of a template appear in the URI, in order and from its start.
+pub fn fits_template(template: &str, uri: &str) -> bool {
+    let mut literals = template.split(['{', '}']).step_by(2);
+    let rest = uri.strip_prefix(literals.next().unwrap_or_default());
+    rest.and_then(|rest| literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fits_template;
+
+    #[test]
+    fn a_template_fits_by_its_literal_parts() {
+        assert!(fits_template("test://template/{id}/data", "test://template/7/data"));
+        assert!(fits_template("file:///{+path}", "file:///a/b"));
+        assert!(!fits_template("test://template/{id}/data", "test://template/7"));
+        assert!(!fits_template("test://template/{id}", "other://test://template/7"));
     }
 }

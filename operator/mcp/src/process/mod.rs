@@ -18,6 +18,7 @@ use self::child::Child;
 pub use self::environment::{inherited, own_environment};
 pub use self::listener::Listener;
 pub use self::log::Log;
+pub use self::stdio::{id_of_reply, without_leading_colour};
 pub use self::watchdog::Watchdog;
 use crate::Failure;
 use crate::client::{Client, HandshakeOptions};

@@ -4,7 +4,6 @@ pub mod events;
 pub(crate) mod http;
 pub mod lines;
 mod pool;
-pub mod salvage;
 pub(crate) mod sse;
 pub(crate) mod streamable;
 

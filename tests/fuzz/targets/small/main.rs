@@ -6,12 +6,6 @@ mod rules;
 mod streams;
 mod typed;
 
-#[expect(dead_code, reason = "the rest of it is made of what is checked")]
-#[path = "../../../../api/gateway/src/escape.rs"]
-mod escape;
-#[path = "../../../../api/gateway/src/schema.rs"]
-mod schema;
-
 mcplane_fuzz::target!(check);
 
 fn check(input: &[u8]) {

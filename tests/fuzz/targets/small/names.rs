@@ -1,24 +1,13 @@
 //! Names and ids.
 
-#[path = "../../../../api/upstream/src/catalog/names.rs"]
-mod exposed;
-#[path = "../../../../operator/src/pods/image/reference.rs"]
-mod image;
-#[expect(dead_code, reason = "only its signed values are parsed")]
-#[path = "../../../../api/gateway/src/signer.rs"]
-mod signer;
-#[path = "../../../../api/gateway/src/traces/parent.rs"]
-mod trace;
-#[path = "../../../../api/http/src/mcp/uri_template.rs"]
-mod uri_template;
-
 use mcplane_crds::Secret;
+use mcplane_gateway::signer::Signer;
+use mcplane_gateway::traces;
+use mcplane_http::mcp::fits_template;
+use mcplane_operator::pods::image::reference::Reference;
 use mcplane_registry::names;
+use mcplane_upstream::catalog::Naming;
 use url::Url;
-
-use self::exposed::Naming;
-use self::image::Reference;
-use self::signer::Signer;
 
 pub fn image(name: &str, docker_config: &str) {
     let Some(reference) = Reference::parse(name) else { return };
@@ -57,8 +46,8 @@ pub fn slug(name: &str) {
 
 pub fn uri(template: &str, value: &str) {
     let filled = template.split(['{', '}']).step_by(2).collect::<Vec<_>>().join(value);
-    assert!(uri_template::fits(template, &filled));
-    assert!(!uri_template::fits(&format!("a:{template}"), &format!("b:{filled}")));
+    assert!(fits_template(template, &filled));
+    assert!(!fits_template(&format!("a:{template}"), &format!("b:{filled}")));
 }
 
 /// Session ids and the like.
@@ -71,7 +60,7 @@ pub fn signed(holder: &str, text: &str) {
 }
 
 pub fn trace(header: &str) {
-    if let Some((trace, parent)) = trace::sampled(header) {
+    if let Some((trace, parent)) = traces::sampled(header) {
         assert!(u128::from_str_radix(trace, 16).unwrap() > 0 && u64::from_str_radix(parent, 16).unwrap() > 0);
         assert!(header.len() == 55 && header.starts_with(&format!("00-{trace}-{parent}-")));
     }

@@ -1,14 +1,12 @@
 //! What servers send around their messages.
 
-#[path = "../../../../operator/mcp/src/transport/salvage.rs"]
-mod salvage;
-
 use std::convert::Infallible;
 
 use futures::executor::block_on;
 use futures::{StreamExt, stream};
 use http::HeaderValue;
 use mcplane_mcp::headers::{self, Mirrored};
+use mcplane_mcp::process::{id_of_reply, without_leading_colour};
 use mcplane_mcp::transport::events;
 use mcplane_mcp::transport::lines::{self, Line};
 use serde_json::Value;
@@ -45,9 +43,9 @@ pub fn events(input: &[u8]) {
 }
 
 pub fn salvage(line: &str) {
-    let bare = salvage::without_leading_colour(line.into());
+    let bare = without_leading_colour(line.into());
     assert!(line.ends_with(&bare) && (bare == line || line.starts_with("\u{1b}[")));
-    assert!(salvage::id_of_reply(line, line).is_none_or(|id| serde_json::from_str::<u64>(id).is_ok()));
+    assert!(id_of_reply(line, line).is_none_or(|id| serde_json::from_str::<u64>(id).is_ok()));
 }
 
 pub fn header(text: &str) {

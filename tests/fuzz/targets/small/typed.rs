@@ -2,10 +2,9 @@
 
 use mcplane_cli::commands::call::arguments::ToolArguments;
 use mcplane_cli::output::as_yaml;
+use mcplane_gateway::{escape, schema};
 use mcplane_mcp::json;
 use serde_json::Value;
-
-use crate::{escape, schema};
 
 pub fn arguments(schema: &str, lines: &str) {
     let schema: Value = serde_json::from_str(schema).unwrap_or_default();

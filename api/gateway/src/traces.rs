@@ -1,7 +1,5 @@
 //! A span for each call whose caller is tracing it, sent to an OpenTelemetry collector as OTLP JSON.
 
-mod parent;
-
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,8 +9,6 @@ use mcplane_store::AuditEntry;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use url::Url;
-
-use self::parent::sampled;
 
 pub const TRACEPARENT: &str = "traceparent";
 
@@ -89,4 +85,16 @@ async fn export(client: reqwest::Client, url: Url, mut queue: mpsc::Receiver<Val
         }
         tokio::time::sleep(GATHER).await;
     }
+}
+
+/// The trace and the parent, if the W3C header `traceparent` is well formed and sampled.
+pub fn sampled(traceparent: &str) -> Option<(&str, &str)> {
+    let is_id = |id: &str, length| {
+        id.len() == length
+            && id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+            && id.bytes().any(|byte| byte != b'0')
+    };
+    let ["00", trace, parent, flags] = traceparent.splitn(4, '-').collect::<Vec<_>>()[..] else { return None };
+    let is_sampled = is_id(flags, 2) && u8::from_str_radix(flags, 16).ok()? & 1 == 1;
+    (is_sampled && is_id(trace, 32) && is_id(parent, 16)).then_some((trace, parent))
 }
