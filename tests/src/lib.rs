@@ -1,11 +1,13 @@
 //! What the black-box tests share: a running [`Instance`], an [`Api`] client for it, and an [`Upstream`] that records
-//! what reaches it.
+//! what reaches it. [`shell`] runs the command line, and [`registry`] is a mock of the registries.
 
 mod api;
 mod instance;
 mod monitoring;
 mod postgres;
+pub mod registry;
 mod sdk;
+pub mod shell;
 mod upstream;
 
 use std::path::{Path, PathBuf};

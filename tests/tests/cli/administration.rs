@@ -1,9 +1,8 @@
 //! `claim`, `token` and `audit`.
 
+use mcplane_tests::shell::{Running, admin, agent, as_admin, stdio_after, terminal};
 use mcplane_tests::{Instance, Postgres, Setup, Upstream, standing_grant};
 use serde_json::{Value, json};
-
-use crate::shell::{Running, admin, agent, as_admin, stdio_after, terminal};
 
 #[tokio::test]
 async fn a_claim_says_what_stops_before_it_is_confirmed() {

@@ -1,9 +1,8 @@
 //! `call`, and deciding what it asks.
 
+use mcplane_tests::shell::{Running, admin, agent, piped, terminal};
 use mcplane_tests::{Instance, Upstream, standing_grant};
 use serde_json::{Value, json};
-
-use crate::shell::{Running, admin, agent, piped, terminal};
 
 const PROMPT: &str = "Your answer";
 

@@ -3,9 +3,8 @@
 use std::net::TcpListener;
 
 use mcplane_tests::Instance;
+use mcplane_tests::shell::{Running, admin, agent, as_admin, piped, terminal};
 use rustix::process::Signal;
-
-use crate::shell::{Running, admin, agent, as_admin, piped, terminal};
 
 #[track_caller]
 fn assert_not_dialled(listener: &TcpListener) {

@@ -6,4 +6,3 @@ mod credentials;
 mod manifests;
 mod output;
 mod pinning;
-mod shell;

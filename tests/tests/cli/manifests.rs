@@ -2,10 +2,9 @@
 
 use std::fs;
 
+use mcplane_tests::shell::{Running, admin, agent, as_admin, stdio_after, terminal, write};
 use mcplane_tests::{Instance, Upstream, manifest, secret, server, standing_grant};
 use serde_json::{Value, json};
-
-use crate::shell::{Running, admin, agent, as_admin, stdio_after, terminal, write};
 
 const KEY: &str = "marker-0123456789";
 const GATE: &str = "until [ -e gate ]; do sleep 0.05; done";

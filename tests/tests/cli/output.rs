@@ -1,9 +1,8 @@
 //! What is printed, whatever a server says and whoever reads it.
 
+use mcplane_tests::shell::{Running, admin, agent, piped, stdio_after};
 use mcplane_tests::{Instance, Upstream, standing_grant};
 use serde_json::json;
-
-use crate::shell::{Running, admin, agent, piped, stdio_after};
 
 const HOSTILE: &str = "a\u{1b}[2J\u{9b}\u{7}\r\u{202e}b";
 

@@ -3,10 +3,9 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use mcplane_tests::shell::{admin, agent, terminal, write};
 use mcplane_tests::{Instance, Upstream};
 use serde_json::json;
-
-use crate::shell::{admin, agent, terminal, write};
 
 async fn reword(instance: &Instance, upstream: &Upstream, description: &str) {
     let mut read = Upstream::tool("read", true);

@@ -4,12 +4,12 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use mcplane_tests::shell::{Running, agent, piped};
 use mcplane_tests::{Instance, eventually};
 use serde_json::{Value, json};
 
 use crate::browser::Browser;
 use crate::provider::Company;
-use crate::shell::{Running, agent, piped};
 use crate::sign_in::link_in;
 
 const NO_BROWSER: &str = "/nonexistent";

@@ -1,10 +1,10 @@
 //! The two links that the setup server gives: one for a secret, and one for what will be dialled.
 
 use mcplane_tests::Upstream;
+use mcplane_tests::registry::{Registry, entry, remote, setup_call};
 use serde_json::json;
 
 use crate::browser::{Browser, MARKUP};
-use crate::mock::{Registry, entry, remote, setup_call};
 
 const SECRET: &str = "typed-into-the-page";
 

@@ -10,9 +10,6 @@ mod fixture;
 mod handles;
 mod lists;
 mod live;
-#[expect(dead_code, reason = "the tests of registries use the rest")]
-#[path = "../registry/mock.rs"]
-mod mock;
 mod playground;
 mod policies;
 mod provider;
@@ -20,7 +17,4 @@ mod registry;
 mod roles;
 mod servers;
 mod sessions;
-#[expect(dead_code, reason = "the tests of the command line use the rest")]
-#[path = "../cli/shell.rs"]
-mod shell;
 mod sign_in;

@@ -1,13 +1,13 @@
 //! The whole way, from a first login to the audit trail.
 
+use mcplane_tests::registry::{Registry, bearer, entry, npm, remote};
+use mcplane_tests::shell::{agent, terminal};
 use mcplane_tests::{Reply, Upstream};
 use reqwest::Method;
 use serde_json::json;
 
 use crate::browser::{Browser, MARKUP};
-use crate::mock::{Registry, bearer, entry, npm, remote};
 use crate::sessions::Visitor;
-use crate::shell::{agent, terminal};
 
 const SECRET: &str = "the-wiki-secret";
 

@@ -1,11 +1,11 @@
 //! Settings, and what each role gets of the console.
 
+use mcplane_tests::shell::stdio_after;
 use mcplane_tests::{Instance, Upstream, server};
 use serde_json::json;
 
 use crate::browser::{Browser, MARKUP};
 use crate::sessions::Visitor;
-use crate::shell::stdio_after;
 
 #[tokio::test]
 async fn an_admin_switches_claims_and_lets_a_guest_in() {

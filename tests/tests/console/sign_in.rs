@@ -2,12 +2,12 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use mcplane_tests::shell::{Running, agent, piped, terminal};
 use mcplane_tests::{Instance, resource, secret};
 use serde_json::json;
 
 use crate::browser::Browser;
 use crate::provider::Company;
-use crate::shell::{Running, agent, piped, terminal};
 
 /// The link that a command has printed.
 pub fn link_in(printed: &str) -> &str {

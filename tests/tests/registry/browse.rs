@@ -1,10 +1,9 @@
 //! The mirror, Smithery's cache, and one search over both.
 
+use mcplane_tests::registry::{Registry, entry, names, search, settings};
 use mcplane_tests::{Instance, Postgres, Setup, eventually, manifest};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-
-use crate::mock::{Registry, entry, names, search, settings};
 
 fn numbered(count: usize) -> Vec<Value> {
     (0..count).map(|number| entry(&format!("com.example/tool{number}"), json!({}))).collect()

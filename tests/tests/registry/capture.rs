@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use mcplane_tests::registry::{META, Registry, names, search};
 use mcplane_tests::{Instance, test_data};
 use serde_json::{Value, json};
 
 use crate::import::{dry_run, other_ways};
-use crate::mock::{META, Registry, names, search};
 
 #[tokio::test]
 #[cfg_attr(not(has_test_data), ignore = "MCPLANE_TEST_DATA is not set")]

@@ -1,10 +1,9 @@
 //! `mcplane search`, `install`, `upgrade` and `registry`.
 
+use mcplane_tests::registry::{Registry, bearer, entry, remote, settings};
+use mcplane_tests::shell::{Running, admin, agent, as_admin, terminal};
 use mcplane_tests::{Instance, Upstream};
 use serde_json::json;
-
-use crate::mock::{Registry, bearer, entry, remote, settings};
-use crate::shell::{Running, admin, agent, as_admin, terminal};
 
 const SECRET: &str = "command-marker-secret";
 const NOTES: &str = "com.acme/notes";

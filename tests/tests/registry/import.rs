@@ -1,10 +1,9 @@
 //! `mcplane import`.
 
+use mcplane_tests::registry::Registry;
+use mcplane_tests::shell::{Outcome, Running, admin, as_admin};
 use mcplane_tests::{Instance, Upstream};
 use serde_json::{Value, json};
-
-use crate::mock::Registry;
-use crate::shell::{Outcome, Running, admin, as_admin};
 
 const MARKER: &str = "import-marker";
 

@@ -1,10 +1,9 @@
 //! From an entry to a server, and its life afterwards.
 
+use mcplane_tests::registry::{Registry, bearer, entry, npm, remote, search, settings};
 use mcplane_tests::{Instance, Reply, Upstream, resource};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-
-use crate::mock::{Registry, bearer, entry, npm, remote, search, settings};
 
 const TOKEN: &str = "install-marker-secret";
 const NOTES: &str = "com.acme/notes-mcp";
@@ -254,7 +253,7 @@ async fn smitherys_key_goes_only_to_smithery() {
     install(&instance, json!({"name": "ann/own", "inputs": {"db.name": "a b"}})).await.ok();
     assert!(smithery.contents().requests.contains(&("/hosted?db.name=a%20b".into(), Some(format!("Bearer {TOKEN}")))));
 
-    crate::shell::admin(&instance, &["install", "ann/own", "--dry-run"]).await.ok("Entry: ann/own in smithery");
+    mcplane_tests::shell::admin(&instance, &["install", "ann/own", "--dry-run"]).await.ok("Entry: ann/own in smithery");
 
     install(&instance, json!({"name": "ann/away", "inputs": {"apiKey": "the-servers-own"}})).await.ok();
     assert_eq!(elsewhere.last_header("x-key").unwrap(), "the-servers-own");

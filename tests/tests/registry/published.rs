@@ -3,10 +3,9 @@
 use std::os::unix::fs::PermissionsExt;
 use std::{env, fs};
 
+use mcplane_tests::registry::{Registry, entry, npm, settings};
 use mcplane_tests::{Setup, manifest};
 use serde_json::json;
-
-use crate::mock::{Registry, entry, npm, settings};
 
 #[tokio::test]
 async fn an_npm_and_a_pypi_package_become_ready() {

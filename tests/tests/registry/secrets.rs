@@ -1,11 +1,11 @@
 //! An import or an install neither shows a secret nor loses one.
 
+use mcplane_tests::registry::{Registry, bearer, entry, npm, remote, search, settings};
+use mcplane_tests::shell::{Outcome, Running, admin, as_admin};
 use mcplane_tests::{Instance, Upstream, server};
 use serde_json::{Value, json};
 
 use crate::import::{dry_run, find};
-use crate::mock::{Registry, bearer, entry, npm, remote, search, settings};
-use crate::shell::{Outcome, Running, admin, as_admin};
 
 const MARKER: &str = "hunter2-marker";
 const NOTES: &str = "com.acme/notes";

@@ -1,9 +1,8 @@
 //! Registries' URLs and keys.
 
+use mcplane_tests::registry::{Registry, search, settings};
 use mcplane_tests::{Instance, Setup, manifest};
 use serde_json::json;
-
-use crate::mock::{Registry, search, settings};
 
 const KEY: &str = "registry-key-from-a-setting";
 

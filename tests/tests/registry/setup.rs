@@ -1,10 +1,9 @@
 //! The setup server.
 
+use mcplane_tests::registry::{Registry, bearer, entry, remote, setup_call as call, setup_request};
+use mcplane_tests::shell::{Running, as_admin};
 use mcplane_tests::{Instance, Sdk, Upstream, resource, server};
 use serde_json::{Value, json};
-
-use crate::mock::{Registry, bearer, entry, remote, setup_call as call, setup_request};
-use crate::shell::{Running, as_admin};
 
 const SECRET: &str = "setup-marker-secret";
 const NOTES: &str = "com.acme/notes";
@@ -78,7 +77,7 @@ async fn a_client_goes_from_a_search_to_a_first_call_and_never_sees_the_secret()
     let steps = run(Sdk::TypeScriptV2, "modern", "/mcp/setup", &both).await;
     assert_eq!(asks(&steps[1]), asks(&steps[2]));
     assert!(upstream.received().is_empty());
-    crate::shell::admin(&instance, &["approve", asks(&steps[1])])
+    mcplane_tests::shell::admin(&instance, &["approve", asks(&steps[1])])
         .await
         .ok("test and install")
         .says(&upstream.url)

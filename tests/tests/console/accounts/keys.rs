@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::browser::{Browser, MARKUP};
-use crate::shell;
+use mcplane_tests::shell;
 
 #[tokio::test]
 async fn each_person_enters_a_key_that_only_their_agents_use() {

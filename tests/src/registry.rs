@@ -9,10 +9,11 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use mcplane_tests::{Api, Instance, Reply, eventually, resource};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
+
+use crate::{Api, Instance, Reply, eventually, resource};
 
 pub const META: &str = "io.modelcontextprotocol.registry/official";
 const LONG_AGO: &str = "2025-01-01T00:00:00Z";

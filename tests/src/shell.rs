@@ -5,8 +5,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use mcplane_tests::{Instance, binary, eventually, manifest, repository, server};
 use serde_json::{Value, json};
+
+use crate::{Instance, binary, eventually, manifest, repository, server};
 
 const IN_TERMINAL: &str = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
 
