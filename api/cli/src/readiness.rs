@@ -102,13 +102,15 @@ fn summary(server: &Value) -> String {
     format!("{} is {state}. {}", output::name(server), advice(server))
 }
 
-pub fn require(server: &Value) -> Result<()> {
-    ensure!(!has_failed(server), "{}", summary(server));
-    Ok(())
-}
-
 pub async fn until_ready(client: &Client, names: &[&str], limit: Option<Duration>) -> Result<()> {
     report(client, &wait(client, names, limit).await?).await
+}
+
+/// Waits for one server, and fails if it does not become ready. It prints only progress.
+pub async fn require(client: &Client, name: &str) -> Result<()> {
+    let server = &wait(client, &[name], None).await?[0];
+    ensure!(!has_failed(server), "{}", summary(server));
+    Ok(())
 }
 
 /// Says how each server is, with the last log lines of one that failed. Fails unless all are ready.

@@ -7,6 +7,7 @@ use crate::options::{Nested, Options};
 use crate::output::{self, Column, text, time};
 use crate::terminal;
 
+const NO_ACCOUNTS: &str = "No server takes a login or a key.";
 const COLUMNS: &[Column] = &[
     ("SERVER", |account| text(&account["server"])),
     ("SUBJECT", |account| account.get("subject").map_or("(everyone)".into(), text)),
@@ -33,9 +34,7 @@ pub enum Action {
 pub async fn run(Nested { action }: Nested<Action>, options: &Options) -> Result<()> {
     let client = options.client()?;
     match action {
-        Action::List => {
-            options.output.list(client.get(&["accounts"]).all().await?, COLUMNS, "No server takes a login or a key.")
-        }
+        Action::List => options.output.list(client.get(&["accounts"]).all().await?, COLUMNS, NO_ACCOUNTS),
         Action::Add { server } => {
             let path = ["accounts", &server];
             let reply = client.get(&path).send().await?;

@@ -14,6 +14,7 @@ use super::{audit, call, manifests};
 use crate::options::Options;
 use crate::output::{self, Column, Json, counted, items, text, time};
 
+const RECORDING_HINT: &str = "\nArguments are recorded only while the McpInstance sets spec.audit.recordArguments.";
 const STEPS: &[Column] = &[
     ("CHECK", |step| text(&step["check"])),
     ("OUTCOME", |step| text(&step["outcome"])),
@@ -116,12 +117,7 @@ fn changes(replay: &Value) -> String {
     let table = if rows.is_empty() { String::new() } else { output::table(ROWS, &rows) + "\n" };
     let calls = counted(replay["replayed"].as_u64().unwrap_or_default(), "call");
     let lacks_arguments = undetermined.iter().any(|row| items(&row["lacks"]).contains(&"arguments".into()));
-    let hint = "\nArguments are recorded only while the McpInstance sets spec.audit.recordArguments.";
-    format!(
-        "{table}Of {calls}, {} would change, {} would not, and {} cannot be told.{}",
-        changed.len(),
-        replay["unchanged"],
-        undetermined.len(),
-        if lacks_arguments { hint } else { "" }
-    )
+    let hint = if lacks_arguments { RECORDING_HINT } else { "" };
+    let counts = format!("{} would change, {} would not", changed.len(), replay["unchanged"]);
+    format!("{table}Of {calls}, {counts}, and {} cannot be told.{hint}", undetermined.len())
 }

@@ -46,7 +46,7 @@ pub async fn tools(Tools { server }: Tools, options: &Options) -> Result<()> {
     let client = options.client()?;
     if let Some(server) = &server {
         // The list is empty for a server that is unknown, broken or slow, and does not say why.
-        readiness::wait(&client, &[server], None).await?.iter().try_for_each(readiness::require)?;
+        readiness::require(&client, server).await?;
     }
     options.output.list(client.tools(server.as_deref()).await?, TOOLS, "There are no tools.")
 }

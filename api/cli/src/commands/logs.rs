@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::client::{Code, has_code};
 use crate::options::Options;
-use crate::output::{self, Format, Json};
+use crate::output::{self, Format, Json, text};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -39,8 +39,7 @@ pub async fn run(Arguments { server, follow, tail }: Arguments, options: &Option
     if !follow && options.output != Format::Table {
         return options.output.list(first.iter().map(Json::of).collect(), &[], "");
     }
-    let print =
-        |lines: &[String]| lines.iter().try_for_each(|line| options.output.entry(&Json::of(line), output::text));
+    let print = |lines: &[String]| lines.iter().try_for_each(|line| options.output.entry(&Json::of(line), text));
     print(first)?;
     if !follow {
         return Ok(());

@@ -38,12 +38,11 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
         draft.recipe.directory = Some(directory);
     }
     let values = words.iter().chain(&draft.recipe.directory).chain(variables.iter().map(|(_, value)| value));
-    let has_windows_path = values.clone().any(|value| is_windows_path(value));
-    let needs_shell = values.clone().any(|value| value == "~" || value.starts_with("~/") || has_percent_name(value));
-    if has_windows_path {
+    let values: Vec<_> = values.cloned().collect();
+    if values.iter().any(|value| is_windows_path(value)) {
         draft.note("It has Windows paths, which need changing before it can run here.".into());
     }
-    if needs_shell {
+    if values.iter().any(|value| value == "~" || value.starts_with("~/") || has_percent_name(value)) {
         draft.note("It has a ~ or a %NAME%, which mcplane does not fill in. Write ${HOME} or ${NAME}.".into());
     }
 

@@ -29,15 +29,13 @@ pub enum Selection<'a> {
 
 pub fn list_url(base: &Url, selection: Selection, cursor: Option<&str>) -> Url {
     let mut url = endpoint(base, &["v0.1", "servers"]);
-    let mut query = url.query_pairs_mut();
-    query.append_pair("limit", "100");
-    match selection {
-        Selection::Latest => query.append_pair("version", "latest"),
-        Selection::ChangedSince(time) => query.append_pair("updated_since", &time.to_string()),
-        Selection::Named(part) => query.append_pair("version", "latest").append_pair("search", part),
+    let filter = match selection {
+        Selection::Latest => vec![("version", "latest".into())],
+        Selection::ChangedSince(time) => vec![("updated_since", time.to_string())],
+        Selection::Named(part) => vec![("version", "latest".into()), ("search", part.into())],
     };
-    query.extend_pairs(cursor.map(|cursor| ("cursor", cursor)));
-    drop(query);
+    let cursor = cursor.map(|cursor| ("cursor", cursor));
+    url.query_pairs_mut().append_pair("limit", "100").extend_pairs(filter).extend_pairs(cursor);
     url
 }
 

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use self::login::Login;
+use self::login::{Attempt, Login};
 use crate::options::Options;
 use crate::output;
 
@@ -44,7 +44,7 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
         None if arguments.login => {
             let login = Login::of(&options.instance, &arguments.settings)?;
             let login = login.context("--login needs the --url of another instance, and no token")?;
-            login.renew().await?;
+            Attempt::begin(&login).await?.task.await??;
             output::print(&format!("`mcplane connect` is logged in to {}.", login.gateway))
         }
         None => relay::run(gateway::GatewayClient::open(arguments, options.instance.clone()).await?).await,

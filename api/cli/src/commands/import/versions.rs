@@ -13,10 +13,8 @@ pub fn resolve(runner: Runner, package: &str, wanted: &str) -> Option<String> {
         Runner::Npx => {
             let named = format!("{package}@{}", if wanted.is_empty() { "latest" } else { wanted });
             let timeout = format!("--fetch-timeout={TIMEOUT_SECONDS}000");
-            let printed = run(
-                Command::new("npm").args(["view", "--json", "--fetch-retries=0", &timeout, "--", &named, "version"]),
-                "",
-            )?;
+            let arguments = ["view", "--json", "--fetch-retries=0", &timeout, "--", &named, "version"];
+            let printed = run(Command::new("npm").args(arguments), "")?;
             // A range gives a list, with the newest last.
             let versions: Value = serde_json::from_str(&printed).ok()?;
             versions.as_array().map_or(Some(&versions), |versions| versions.last())?.as_str().map(Into::into)

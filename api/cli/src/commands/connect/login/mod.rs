@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout_at;
 use url::Url;
 
-use self::attempt::Attempt;
+pub use self::attempt::Attempt;
 use self::store::{LoginFile, SavedLogin, Store};
 use crate::client::InstanceOptions;
 use crate::local::data_dir;
@@ -130,11 +130,6 @@ impl Login {
         *current = None;
         outcome??;
         self.token(None).await?.context("the login has ended already")
-    }
-
-    /// Replaces the login, however long the user takes.
-    pub async fn renew(&self) -> Result<()> {
-        Attempt::begin(self).await?.task.await?
     }
 
     /// What a user whose client shows no browser can do.
