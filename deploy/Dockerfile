@@ -1,6 +1,6 @@
 # One image for the gateway, the operator and the sidecar. From the top of the repository:
 #
-#   docker build -f deploy/Dockerfile -t mcplane:0.1.0 .
+#   docker build -f deploy/Dockerfile -t mcplane:0.2.0 .
 #
 # For a quicker, unoptimised build, add: --build-arg PROFILE=dev
 # To use what deploy/binaries.sh has built elsewhere, add: --build-context binaries=DIR

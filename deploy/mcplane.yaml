@@ -12,7 +12,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: mcplane/templates/operator-rbac.yaml
 apiVersion: v1
@@ -23,7 +23,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: mcplane/templates/gateway.yaml
 apiVersion: v1
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
@@ -1520,7 +1520,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # To notice a CRD that is older than the image, under which Kubernetes would drop fields.
   - apiGroups: [apiextensions.k8s.io]
@@ -1536,7 +1536,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Signing in with a ServiceAccount token.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -1549,7 +1549,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -1566,7 +1566,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -1583,7 +1583,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Writes through the REST API. The ownership policy limits them to what the API created.
   - {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [get, create, update, delete]}
@@ -1603,7 +1603,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # What is declared.
   - {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [list, watch]}
@@ -1623,7 +1623,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # The instance is created on the first start and never changed.
   - {apiGroups: [mcplane.dev], resources: [mcpinstances], verbs: [list, watch, create]}
@@ -1642,7 +1642,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # What is declared.
   - {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [list, watch]}
@@ -1665,7 +1665,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mcplane-gateway}
 subjects:
   - {kind: ServiceAccount, name: mcplane-gateway, namespace: "mcplane"}
@@ -1679,7 +1679,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mcplane-gateway-servers}
 subjects:
   - {kind: ServiceAccount, name: mcplane-gateway, namespace: "mcplane"}
@@ -1693,7 +1693,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mcplane-operator}
 subjects:
   - {kind: ServiceAccount, name: mcplane-operator, namespace: "mcplane"}
@@ -1707,7 +1707,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mcplane-operator-servers}
 subjects:
   - {kind: ServiceAccount, name: mcplane-operator, namespace: "mcplane"}
@@ -1721,7 +1721,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   type: ClusterIP
   selector:
@@ -1740,7 +1740,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: metrics
 spec:
   clusterIP: None
@@ -1760,7 +1760,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: metrics
 spec:
   clusterIP: None
@@ -1779,7 +1779,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   # One process at a time may have the SQLite database.
@@ -1807,7 +1807,7 @@ spec:
       terminationGracePeriodSeconds: 50
       containers:
         - name: gateway
-          image: "mcplane:0.1.0"
+          image: "mcplane:0.2.0"
           imagePullPolicy: IfNotPresent
           env:
             - {name: MCPLANE_ENABLED, value: "1"}
@@ -1861,7 +1861,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   selector:
@@ -1885,7 +1885,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
-          image: "mcplane:0.1.0"
+          image: "mcplane:0.2.0"
           imagePullPolicy: IfNotPresent
           env:
             - {name: MCPLANE_ENABLED, value: "1"}
@@ -1924,7 +1924,7 @@ spec:
                   }
                 },
                 "runtimeClassName": "",
-                "sidecarImage": "mcplane:0.1.0",
+                "sidecarImage": "mcplane:0.2.0",
                 "sidecarPullPolicy": "IfNotPresent",
                 "tolerations": [],
                 "uvImage": "ghcr.io/astral-sh/uv:python3.12-trixie-slim"
@@ -1952,7 +1952,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2005,7 +2005,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: mcplane.dev/v1alpha1, kind: McpInstance}
@@ -2043,7 +2043,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: mcplane-mcplane-ownership
   validationActions: [Deny]
@@ -2056,7 +2056,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: mcplane-mcplane-stdio-gate
   validationActions: [Deny]
