@@ -45,3 +45,39 @@ id! {
     /// A digest of where a server sends data. Consent ends when it changes.
     ServerIdentity
 }
+
+id! {
+    /// A digest of a tool's definition, of a call or of a question.
+    Digest
+}
+
+id! {
+    /// Names an approval in its link.
+    ApprovalId
+}
+
+id! {
+    /// Names a grant, so that it can be revoked.
+    GrantId
+}
+
+id! {
+    /// Names a conversation among those of one subject.
+    ConversationId
+}
+
+impl ConversationId {
+    /// Begins the id of the conversation that a credential has when a request names none.
+    pub const IMPLICIT_PREFIX: &str = "credential:";
+    /// Begins the names under which a credential's taint is stored, beside the taint of conversations.
+    pub const RESERVED_PREFIX: &str = "carried:";
+
+    pub fn implicit(credential: &CredentialId) -> Self {
+        Self::new([Self::IMPLICIT_PREFIX, credential].concat())
+    }
+
+    /// The credential, if this is its own conversation.
+    pub fn credential(&self) -> Option<&str> {
+        self.strip_prefix(Self::IMPLICIT_PREFIX)
+    }
+}

@@ -1,0 +1,302 @@
+//! The security rule: consent, taint and review. Calls, application writes, the setup server and `explain` all use it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::approval::{Approval, ApprovalKind, ApprovalState, PENDING_FOR, Scope};
+use crate::audit::{AuditEntry, Details, Event};
+use crate::conversation::{Activity, Taint, TaintKey};
+use crate::grant::{Grant, GrantScope, Permission};
+use crate::ids::{ApprovalId, Digest, Subject};
+use crate::input::{DecisionInput, StateKey, TOOL_CALL, Target};
+use crate::rules::{Rule, RuleAction, RuleFailure, Rules, StandingGrants};
+use crate::state::{Effects, State};
+
+const MAX_PENDING_OF_CREDENTIAL: i64 = 100;
+/// This is larger, so that an agent in a loop does not keep its user's other agents from asking.
+const MAX_PENDING_OF_SUBJECT: i64 = 1000;
+/// For each subject. An id can come back at any time, so no taint may expire, and new ones are refused instead.
+const MAX_TAINTED_CONVERSATIONS: i64 = 1_000_000;
+
+pub enum Decision {
+    Allow(Allowed),
+    /// A person has to answer this approval first.
+    Ask(Box<Approval>),
+    Deny(Denial),
+}
+
+#[derive(Clone, Debug)]
+pub struct Allowed {
+    pub reason: AllowReason,
+    pub approver: Option<Subject>,
+    /// The approval of this one call, if it needed one.
+    pub approval: Option<ApprovalId>,
+    /// The rule that had it reviewed.
+    pub rule: Option<String>,
+    /// Whether consent was for this call alone.
+    pub consent_is_spent: bool,
+    /// Whether the same call will be allowed again, with no effects, until something is revoked.
+    pub is_repeatable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum AllowReason {
+    Consent,
+    StandingGrant,
+    Reviewed,
+    NoReviewNeeded,
+    Setup,
+}
+
+pub enum Denial {
+    /// A person has refused this approval.
+    Person(Box<Approval>),
+    Rule(Arc<Rule>, Option<RuleFailure>),
+    /// Each of these holds the limit that was reached.
+    CredentialHasTooManyPending(i64),
+    SubjectHasTooManyPending(i64),
+    TooManyTaintedConversations(i64),
+}
+
+/// Nobody may act on the decision until its effects are stored. `explain` drops them.
+pub fn decide(facts: &DecisionInput, state: &State, rules: &Rules, now: Timestamp) -> (Decision, Effects) {
+    let activity = facts.key.conversation.activity(state.last_active, now);
+    let mut effects = Effects { activity, ..Effects::default() };
+    let context = Context { facts, state: &in_force(&facts.key, state, now), rules, now };
+    let decision = match context.check(&mut effects) {
+        Ok(allowed) => Decision::Allow(allowed),
+        Err(refusal) => refusal,
+    };
+    (decision, effects)
+}
+
+/// Whether the server may still be used, for a request that stays open after its decision.
+pub fn has_consent(key: &StateKey, state: &State, standing: StandingGrants, now: Timestamp) -> bool {
+    standing.consent || consents(&in_force(key, state, now)).next().is_some()
+}
+
+/// The state without what has ended because the conversation was idle.
+fn in_force<'a>(key: &StateKey, state: &'a State, now: Timestamp) -> Cow<'a, State> {
+    let mut state = Cow::Borrowed(state);
+    if key.conversation.activity(state.last_active, now) == Some(Activity::ResumedAfterIdle) {
+        state.to_mut().end_consent(key);
+    }
+    state
+}
+
+fn consents(state: &State) -> impl Iterator<Item = &Grant> {
+    state.grants.iter().filter(|grant| grant.permission == Permission::Consent)
+}
+
+struct Context<'a> {
+    facts: &'a DecisionInput,
+    state: &'a State,
+    rules: &'a Rules,
+    now: Timestamp,
+}
+
+impl Context<'_> {
+    /// The error is the decision that holds the call back.
+    fn check(&self, effects: &mut Effects) -> Result<Allowed, Decision> {
+        let Self { facts, state, rules, now } = *self;
+        let taint = self.effective_taint();
+        let action = if taint.is_some() { &rules.outcome.tainted } else { &rules.outcome.clean };
+        let rule = match action {
+            RuleAction::Deny(rule, failure) => return Err(Decision::Deny(Denial::Rule(rule.clone(), failure.clone()))),
+            RuleAction::Review(rule) => Some(&**rule),
+            RuleAction::Pass => None,
+        };
+
+        let mut used = Vec::new();
+        let lacks_consent =
+            matches!(facts.target, Target::Server { .. }) && !has_consent(&facts.key, state, rules.standing, now);
+        if lacks_consent {
+            used.push(self.find_or_create_approval(ApprovalKind::ExternalTools, None, effects)?);
+        }
+        // One review of the exact call serves both the rule and the taint.
+        let is_unexempted_write = self.is_unexempted_write();
+        let needs_review = rule.is_some() || (is_unexempted_write && taint.is_some());
+        if needs_review {
+            used.push(self.find_or_create_approval(ApprovalKind::WriteReview, rule, effects)?);
+        }
+        if matches!(facts.target, Target::Install { .. }) {
+            used.push(self.find_or_create_approval(ApprovalKind::Install, None, effects)?);
+        }
+        effects.taints = self.new_taints()?;
+
+        let approver = match used.last() {
+            Some(approval) => approval.decided_by.clone(),
+            None => consents(state).next().map(|grant| grant.granted_by.clone()),
+        };
+        let allowed = Allowed {
+            reason: if needs_review { AllowReason::Reviewed } else { self.reason_without_review() },
+            approver,
+            approval: used.last().map(|approval| approval.id.clone()),
+            rule: rule.map(|rule| rule.name.clone()),
+            consent_is_spent: lacks_consent,
+            is_repeatable: used.is_empty() && !is_unexempted_write && rules.outcome.always_passes(),
+        };
+        // Approvals are spent last, so that consent to one call is still there if its review or a limit holds it up.
+        if !used.is_empty() && !matches!(facts.target, Target::Install { is_test: true, .. }) {
+            effects.approvals.extend(used.into_iter().map(Approval::spent));
+            effects.audit.push(self.entry_of_use(&allowed));
+        }
+        Ok(allowed)
+    }
+
+    /// Whether a new conversation id needs no new consent. A model could then get rid of its taint by picking one.
+    fn has_standing_consent(&self) -> bool {
+        match self.facts.target {
+            Target::Server { .. } => {
+                self.rules.standing.carries_taint || consents(self.state).any(|grant| grant.scope == GrantScope::Always)
+            }
+            // With no conversation named, the request could be about any of the credential's.
+            _ => self.facts.key.conversation.credential().is_some(),
+        }
+    }
+
+    fn effective_taint(&self) -> Option<&Taint> {
+        let credential = &self.state.credential_taint;
+        let carried = if self.has_standing_consent() { &credential.any } else { &credential.unasked };
+        self.state.taint.as_ref().or(carried.as_ref())
+    }
+
+    /// Whether the call needs review once its conversation is tainted.
+    fn is_unexempted_write(&self) -> bool {
+        let Some(write) = self.facts.write() else { return false };
+        let mut granted = self.state.grants.iter().filter_map(|grant| grant.permission.definition());
+        !self.rules.standing.exempts_write && !granted.any(|definition| **definition == *write)
+    }
+
+    fn reason_without_review(&self) -> AllowReason {
+        let is_granted_always = consents(self.state).any(|grant| grant.scope == GrantScope::Always);
+        match self.facts.target {
+            Target::Server { .. } if is_granted_always || self.rules.standing.consent => AllowReason::StandingGrant,
+            Target::Server { .. } => AllowReason::Consent,
+            Target::Application => AllowReason::NoReviewNeeded,
+            Target::Setup | Target::Install { .. } => AllowReason::Setup,
+        }
+    }
+
+    fn new_taints(&self) -> Result<Vec<(TaintKey, Taint)>, Decision> {
+        let Self { facts, state, .. } = *self;
+        let is_unasked = match facts.target {
+            Target::Server { is_untrusted: true, .. } => {
+                self.has_standing_consent() && consents(state).all(|grant| grant.scope == GrantScope::Always)
+            }
+            Target::Setup => true,
+            Target::Server { .. } | Target::Application | Target::Install { .. } => return Ok(Vec::new()),
+        };
+        let mut keys = Vec::new();
+        if state.taint.is_none() {
+            if state.tainted_conversations >= MAX_TAINTED_CONVERSATIONS {
+                return Err(Decision::Deny(Denial::TooManyTaintedConversations(MAX_TAINTED_CONVERSATIONS)));
+            }
+            keys.push(TaintKey::Conversation(facts.key.conversation.clone()));
+        }
+        if state.credential_taint.any.is_none() {
+            keys.push(TaintKey::Credential(facts.key.credential.clone()));
+        }
+        if is_unasked && state.credential_taint.unasked.is_none() {
+            keys.push(TaintKey::UnaskedCredential(facts.key.credential.clone()));
+        }
+        let tool = facts.tool().unwrap_or(&facts.method);
+        let taint = || Taint { server: facts.server.clone(), tool: tool.into(), time: self.now };
+        Ok(keys.into_iter().map(|key| (key, taint())).collect())
+    }
+
+    /// The approval that allows this one call. If there is none, the question is asked, unless it already has been.
+    fn find_or_create_approval(
+        &self,
+        kind: ApprovalKind,
+        rule: Option<&Rule>,
+        effects: &mut Effects,
+    ) -> Result<Approval, Decision> {
+        let new = self.new_approval(kind, rule);
+        let live = self.state.approvals.iter().filter(|it| it.question == new.question && it.expires_at > self.now);
+        let in_state = |state| live.clone().filter(move |approval| approval.state == state);
+        let allows_call = |approval: &&Approval| approval.scope == Some(Scope::Call) && approval.call == new.call;
+        if let Some(allowed) = in_state(ApprovalState::Allowed).find(allows_call) {
+            return Ok(allowed.clone());
+        }
+        Err(if let Some(denied) = in_state(ApprovalState::Denied).next() {
+            Decision::Deny(Denial::Person(denied.clone().into()))
+        } else if let Some(pending) = in_state(ApprovalState::Pending).next() {
+            Decision::Ask(pending.clone().into())
+        } else if self.state.pending.of_credential >= MAX_PENDING_OF_CREDENTIAL {
+            Decision::Deny(Denial::CredentialHasTooManyPending(MAX_PENDING_OF_CREDENTIAL))
+        } else if self.state.pending.of_subject >= MAX_PENDING_OF_SUBJECT {
+            Decision::Deny(Denial::SubjectHasTooManyPending(MAX_PENDING_OF_SUBJECT))
+        } else {
+            effects.approvals.push(new.clone());
+            Decision::Ask(new.into())
+        })
+    }
+
+    fn new_approval(&self, kind: ApprovalKind, rule: Option<&Rule>) -> Approval {
+        let facts = self.facts;
+        let is_review = kind == ApprovalKind::WriteReview;
+        let call = facts.call_digest();
+        Approval {
+            id: ApprovalId::new(hex::encode(facts.random)),
+            kind,
+            subject: facts.key.subject.clone(),
+            credential: facts.key.credential.clone(),
+            conversation: facts.key.conversation.clone(),
+            question: facts.question(is_review.then_some((&call, rule.map(|rule| rule.name.as_str())))),
+            call,
+            server: facts.server.clone(),
+            identity: facts.key.identity.clone(),
+            destination: facts.display.destination.clone(),
+            tool: facts.tool().unwrap_or(&facts.method).into(),
+            definition: Digest::new(facts.write().unwrap_or_default()),
+            arguments: facts.arguments.clone(),
+            exempt_tools: if is_review { Vec::new() } else { facts.display.read_only_tools.clone() },
+            tainted_by: if is_review { self.effective_taint().cloned() } else { None },
+            rule: rule.map(Rule::caption),
+            state: ApprovalState::Pending,
+            scope: None,
+            decided_by: None,
+            created_at: self.now,
+            expires_at: self.now + PENDING_FOR,
+        }
+    }
+
+    /// The call's own entry is written only when it ends. This one ensures that a crash cannot hide the approval's use.
+    fn entry_of_use(&self, allowed: &Allowed) -> AuditEntry {
+        let facts = self.facts;
+        let mut details = Details {
+            reason: "used".into(),
+            credential: facts.key.credential.to_string(),
+            method: (facts.method != TOOL_CALL).then(|| facts.method.clone()),
+            arguments: facts.display.recorded_arguments.clone(),
+            ..Details::default()
+        };
+        allowed.describe(&mut details);
+        if let Target::Server { is_untrusted, .. } = facts.target {
+            details.external = Some(is_untrusted);
+        }
+        AuditEntry {
+            time: self.now,
+            event: Event::Approval,
+            subject: facts.key.subject.to_string(),
+            conversation: facts.key.conversation.to_string(),
+            server: facts.server.clone(),
+            tool: facts.name.clone(),
+            details,
+            ..AuditEntry::default()
+        }
+    }
+}
+
+impl Allowed {
+    /// Says in an audit entry who approved the call, and under which rule.
+    pub fn describe(&self, details: &mut Details) {
+        details.approver = self.approver.as_deref().map(Into::into);
+        details.approval = self.approval.as_deref().map(Into::into);
+        details.rule.clone_from(&self.rule);
+    }
+}

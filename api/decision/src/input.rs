@@ -1,0 +1,106 @@
+//! The facts of a call, as far as a decision depends on them.
+
+use std::sync::Arc;
+
+use mcplane_crds::digest;
+use serde_json::value::RawValue;
+
+use crate::ids::{ConversationId, CredentialId, Digest, ServerIdentity, Subject};
+use crate::rules::{RuleAction, Rules};
+
+pub const TOOL_CALL: &str = "tools/call";
+
+/// Says which stored records a decision reads.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct StateKey {
+    pub subject: Subject,
+    pub credential: CredentialId,
+    pub conversation: ConversationId,
+    pub identity: ServerIdentity,
+}
+
+impl ServerIdentity {
+    /// What grants and approvals are bound to where a call goes to no declared server.
+    pub fn host() -> Self {
+        Self::new("host")
+    }
+}
+
+#[derive(Clone)]
+pub struct DecisionInput {
+    pub key: StateKey,
+    pub target: Target,
+    pub server: String,
+    pub method: String,
+    /// The server's own name for the tool or the prompt.
+    pub name: String,
+    /// JSON text. An approval of one call is bound to it.
+    pub arguments: Arc<str>,
+    /// Random bytes for the id of an approval, should the decision open one.
+    pub random: [u8; 12],
+    pub display: DisplayDetails,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// A declared server. `write` is the definition of the tool, unless the call is a read.
+    Server { is_untrusted: bool, write: Option<Digest> },
+    /// A write that an application makes by itself. It needs no consent.
+    Application,
+    /// The setup server. It needs no consent, but it passes on what strangers have written.
+    Setup,
+    /// A command or a URL that an agent wants to run or dial. A test leaves its approval for the install.
+    Install { plan: Digest, is_test: bool },
+}
+
+/// What is copied into an approval or an audit entry. It never changes a decision.
+#[derive(Clone, Default)]
+pub struct DisplayDetails {
+    /// Where the data would go: a URL or a command line.
+    pub destination: String,
+    pub read_only_tools: Vec<String>,
+    /// The redacted arguments, if the instance records them.
+    pub recorded_arguments: Option<Box<RawValue>>,
+}
+
+impl DecisionInput {
+    /// The tool that is called. A prompt or a resource is none.
+    pub fn tool(&self) -> Option<&str> {
+        let is_tool = self.method == TOOL_CALL || !matches!(self.target, Target::Server { .. });
+        is_tool.then_some(&self.name)
+    }
+
+    /// What a grant for this write is bound to. An application's write has only its name.
+    pub(crate) fn write(&self) -> Option<&str> {
+        match &self.target {
+            Target::Server { write, .. } => write.as_deref(),
+            Target::Application => Some(&self.name),
+            Target::Setup | Target::Install { .. } => None,
+        }
+    }
+
+    pub(crate) fn call_digest(&self) -> Digest {
+        match &self.target {
+            Target::Install { plan, .. } => plan.clone(),
+            _ => Digest::new(digest(&(&self.method, &self.name, self.write(), mcplane_json::canonical(&self.arguments)))),
+        }
+    }
+
+    /// The question of consent or, given a call and the name of a rule, the question of that call's review.
+    pub(crate) fn question(&self, review: Option<(&Digest, Option<&str>)>) -> Digest {
+        match &self.target {
+            Target::Install { plan, .. } => plan.clone(),
+            _ => Digest::new(digest(&(&self.key.subject, &self.key.conversation, &self.key.identity, review))),
+        }
+    }
+
+    /// Every question that the decision could ask. Their approvals belong in its state.
+    pub fn questions(&self, rules: &Rules) -> [Digest; 3] {
+        let call = self.call_digest();
+        let review = |action: &RuleAction| match action {
+            RuleAction::Review(rule) => self.question(Some((&call, Some(&rule.name)))),
+            RuleAction::Pass | RuleAction::Deny(..) => self.question(Some((&call, None))),
+        };
+        [self.question(None), review(&rules.outcome.clean), review(&rules.outcome.tainted)]
+    }
+}

@@ -1,0 +1,124 @@
+//! What the policies say about a call: their rules and their standing grants.
+
+mod applicable;
+mod evaluate;
+mod input;
+
+use std::sync::{Arc, OnceLock};
+
+use mcplane_crds::condition::{Condition, Language, VARIABLES};
+use mcplane_crds::policy::{PolicyRule, StandingGrant};
+
+use self::applicable::ApplicableRules;
+pub use self::evaluate::{RuleAction, RuleFailure, RuleOutcome};
+pub use self::input::{Definition, RuleInput};
+
+/// The policies' part in one decision.
+#[derive(Clone, Default)]
+pub struct Rules {
+    pub standing: StandingGrants,
+    /// It wins over every grant.
+    pub outcome: RuleOutcome,
+}
+
+/// What the policies grant to a caller for one tool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StandingGrants {
+    pub consent: bool,
+    pub exempts_write: bool,
+    /// Whether the credential's taint counts in each of its conversations.
+    pub carries_taint: bool,
+}
+
+impl StandingGrants {
+    /// `grants` are those that cover the caller and the server.
+    pub fn of<'a>(grants: impl Iterator<Item = &'a StandingGrant>, tool: Option<&str>) -> Self {
+        grants.fold(Self::default(), |sum, grant| Self {
+            consent: true,
+            exempts_write: sum.exempts_write || grant.writes.iter().any(|write| Some(write.as_str()) == tool),
+            carries_taint: sum.carries_taint || !grant.trust_conversation_ids,
+        })
+    }
+}
+
+pub struct Rule {
+    /// `policy/rule`, after the namespace if that is not the instance's.
+    pub name: String,
+    pub spec: PolicyRule,
+    /// The compiled condition, or why it does not compile.
+    pub condition: Result<Condition, String>,
+}
+
+impl Rule {
+    fn reads(&self, variable: &str) -> bool {
+        self.condition.as_ref().is_ok_and(|condition| condition.variables.contains(variable))
+    }
+
+    /// Its name, and its author's message.
+    pub fn caption(&self) -> String {
+        match &self.spec.message {
+            Some(message) => format!("{} ({message})", self.name),
+            None => self.name.clone(),
+        }
+    }
+}
+
+/// The compiled rules of one policy.
+pub struct PolicyRules {
+    language: Language,
+    pub rules: Vec<Arc<Rule>>,
+}
+
+impl PolicyRules {
+    pub fn compile(policy: &str, specs: &[PolicyRule]) -> Self {
+        let mut language = Language::default();
+        let compile = |spec: &PolicyRule| {
+            let name = format!("{policy}/{}", spec.name);
+            Arc::new(Rule { name, spec: spec.clone(), condition: language.compile(&spec.when) })
+        };
+        let rules = specs.iter().map(compile).collect();
+        Self { language, rules }
+    }
+}
+
+/// The rules of all policies that are about one server.
+#[derive(Default)]
+pub struct ServerRules {
+    sections: Vec<Section>,
+    applicable: OnceLock<ApplicableRules>,
+}
+
+/// Some of one policy's rules.
+struct Section {
+    policy: Arc<PolicyRules>,
+    rules: Vec<Arc<Rule>>,
+    /// The variables that these rules read. No other is computed for a call.
+    variables: Vec<&'static str>,
+}
+
+impl Section {
+    /// Gives nothing if there are no rules.
+    fn of<'a>(policy: &Arc<PolicyRules>, rules: impl Iterator<Item = &'a Arc<Rule>>) -> Option<Self> {
+        let rules: Vec<_> = rules.cloned().collect();
+        let variables = VARIABLES.into_iter().filter(|name| rules.iter().any(|rule| rule.reads(name))).collect();
+        (!rules.is_empty()).then(|| Self { policy: policy.clone(), rules, variables })
+    }
+}
+
+/// Whether a rule's or a limit's list of servers includes this one. An empty list includes all.
+pub fn covers(servers: &[String], server: &str) -> bool {
+    servers.is_empty() || servers.iter().any(|named| named == server)
+}
+
+impl ServerRules {
+    pub fn new<'a>(policies: impl Iterator<Item = &'a Arc<PolicyRules>>, server: &str) -> Self {
+        let sections = policies.filter_map(|policy| {
+            Section::of(policy, policy.rules.iter().filter(|rule| covers(&rule.spec.servers, server)))
+        });
+        Self { sections: sections.collect(), ..Self::default() }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.sections.iter().flat_map(|section| &section.rules)
+    }
+}
