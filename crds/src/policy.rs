@@ -108,8 +108,7 @@ pub struct StandingGrant {
 }
 
 impl StandingGrant {
-    pub fn covers(&self, server: &str, subject: &str, groups: &[String]) -> bool {
-        self.servers.iter().any(|named| named == server)
-            && includes_caller(&self.subjects, &self.groups, subject, groups)
+    pub fn is_for(&self, subject: &str, groups: &[String]) -> bool {
+        includes_caller(&self.subjects, &self.groups, subject, groups)
     }
 }

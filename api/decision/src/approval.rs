@@ -96,7 +96,13 @@ impl Approval {
     pub fn resolve(self, resolution: Resolution, by: &Subject, now: Timestamp) -> Self {
         let decided_by = Some(by.clone());
         let Resolution::Allow(wanted) = resolution else {
-            return Self { state: ApprovalState::Denied, scope: None, decided_by, expires_at: now + DENIED_FOR, ..self };
+            return Self {
+                state: ApprovalState::Denied,
+                scope: None,
+                decided_by,
+                expires_at: now + DENIED_FOR,
+                ..self
+            };
         };
         let scope = match self.kind {
             ApprovalKind::ExternalTools => wanted.unwrap_or(Scope::Conversation),

@@ -82,7 +82,9 @@ impl DecisionInput {
     pub(crate) fn call_digest(&self) -> Digest {
         match &self.target {
             Target::Install { plan, .. } => plan.clone(),
-            _ => Digest::new(digest(&(&self.method, &self.name, self.write(), mcplane_json::canonical(&self.arguments)))),
+            _ => {
+                Digest::new(digest(&(&self.method, &self.name, self.write(), mcplane_json::canonical(&self.arguments))))
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
-use mcplane_store::{AuditEntry, AuditFilter, Event};
+use mcplane_decision::audit::{AuditEntry, AuditFilter, Event};
 use tokio::sync::broadcast::error::RecvError;
 
 use crate::access::Access;
@@ -44,7 +44,7 @@ impl Activity {
     ) -> Result<Vec<AuditEntry>> {
         let filter = confine(filter, caller)?;
         self.core.audit.flush().await;
-        Ok(self.core.store.audit(&filter, from, oldest_first, limit).await?)
+        self.core.scan(caller, self.core.store.audit(&filter, from, oldest_first, limit)).await
     }
 
     /// All entries after the one with this id, oldest first, in batches.
@@ -58,9 +58,10 @@ impl Activity {
         // Else a busy instance's export would never end.
         filter.until.get_or_insert_with(Timestamp::now);
         self.core.audit.flush().await;
-        Ok(stream::try_unfold((self.core.store.clone(), filter, after), async |(store, filter, from)| {
-            let entries = store.audit(&filter, from, true, EXPORT_STEP).await?;
-            Ok(entries.last().and_then(|last| last.id).map(|last| (entries, (store, filter, last))))
+        let start = (self.core.clone(), caller.clone(), filter, after);
+        Ok(stream::try_unfold(start, async |(core, caller, filter, from)| {
+            let entries = core.scan(&caller, core.store.audit(&filter, from, true, EXPORT_STEP)).await?;
+            Ok(entries.last().and_then(|last| last.id).map(|last| (entries, (core, caller, filter, last))))
         }))
     }
 
@@ -68,25 +69,29 @@ impl Activity {
     pub fn events(self: Arc<Self>, auth: Auth) -> Result<impl Stream<Item = Option<Arc<AuditEntry>>>> {
         auth.caller.require_unconfined()?;
         let stopped = self.core.stopping.clone().cancelled_owned();
-        let events = stream::unfold((self.core.audit.listen(), self, auth), async |(mut entries, this, auth)| {
-            let event = loop {
-                match entries.recv().await {
-                    Ok(entry) if this.may_see(&*this.identity.renew(&auth).await.ok()?, &entry) => break Some(entry),
-                    Ok(_) => {}
-                    Err(RecvError::Lagged(_)) => break None,
-                    Err(RecvError::Closed) => return None,
-                }
-            };
-            Some((event, (entries, this, auth)))
-        });
+        let events =
+            stream::unfold((self.core.store.events().subscribe(), self, auth), async |(mut entries, this, auth)| {
+                let event = loop {
+                    match entries.recv().await {
+                        Ok(entry) if this.may_see(&*this.identity.renew(&auth).await.ok()?, &entry) => {
+                            break Some(entry);
+                        }
+                        Ok(_) => {}
+                        Err(RecvError::Lagged(_)) => break None,
+                        Err(RecvError::Closed) => return None,
+                    }
+                };
+                Some((event, (entries, this, auth)))
+            });
         Ok(events.take_until(stopped))
     }
 
     /// Yields whenever something has happened that the person may see, for as long as the session holds.
     pub fn changes(self: Arc<Self>, session: Session) -> impl Stream<Item = ()> {
         let stopped = self.core.stopping.clone().cancelled_owned();
-        let notices =
-            stream::unfold((self.core.audit.listen(), self, session), async |(mut entries, this, session)| {
+        let notices = stream::unfold(
+            (self.core.store.events().subscribe(), self, session),
+            async |(mut entries, this, session)| {
                 loop {
                     match entries.recv().await {
                         Ok(entry) if !this.may_see(session.caller(), &entry) => {}
@@ -98,7 +103,8 @@ impl Activity {
                 let entries = entries.resubscribe();
                 let session = this.identity.renew_session(session).await.ok()?;
                 Some(((), (entries, this, session)))
-            });
+            },
+        );
         notices.take_until(stopped)
     }
 

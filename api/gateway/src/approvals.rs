@@ -3,28 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
-use mcplane_store::{Approval, ApprovalKind, ApprovalState, Decision, Event, Grant, Scope, Topic};
+use jiff::Timestamp;
+use mcplane_decision::audit::{AuditDecision, AuditEntry, Event};
+use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Grant, GrantId, Resolution};
+use mcplane_store::{Topic, Transaction};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::audit;
 use crate::caller::{Caller, Kind};
 use crate::core::Core;
-use crate::pipeline::note_activity;
 use crate::problem::{Code, Problem, Result};
 use crate::signer::random_id;
 
-/// How long the same question is refused without asking again.
-const DENIED_FOR: SignedDuration = SignedDuration::from_mins(5);
-/// How long leave for one call waits for that call.
-const ALLOWED_FOR: SignedDuration = SignedDuration::from_mins(15);
-
-#[derive(Clone, Copy)]
-pub enum Ruling {
-    /// With no scope, consent is for the conversation and a review for the one call.
-    Allow(Option<Scope>),
-    Deny,
+/// How an answer has reached mcplane.
+#[derive(Clone, Copy, PartialEq)]
+enum Channel {
+    Person,
+    /// A client says that its user answered a form.
+    Form,
 }
 
 fn missing() -> Problem {
@@ -33,7 +30,7 @@ fn missing() -> Problem {
 
 /// As the caller may see it.
 fn visible(caller: &Caller, approval: Option<Approval>) -> Result<Approval> {
-    let is_theirs = |approval: &Approval| caller.confined_to().is_none_or(|own| own == approval.subject);
+    let is_theirs = |approval: &Approval| caller.confined_to().is_none_or(|own| *own == *approval.subject);
     let mut approval = approval.filter(is_theirs).ok_or_else(missing)?;
     if approval.state == ApprovalState::Pending && approval.expires_at <= Timestamp::now() {
         approval.state = ApprovalState::Expired;
@@ -49,14 +46,6 @@ fn redact(caller: &Caller, mut approval: Approval) -> Approval {
     approval
 }
 
-/// Whether the grant answers the question.
-fn covers(grant: &Grant, asked: &Approval) -> bool {
-    let definition = if asked.kind == ApprovalKind::WriteReview { &*asked.definition } else { "" };
-    asked.rule.is_none()
-        && (grant.conversation.is_empty() || grant.conversation == asked.conversation)
-        && (&grant.identity, &*grant.definition) == (&asked.identity, definition)
-}
-
 pub struct Approvals {
     pub(crate) core: Arc<Core>,
     /// Signalled whenever an approval is decided.
@@ -65,13 +54,12 @@ pub struct Approvals {
 
 impl Approvals {
     pub async fn get(&self, caller: &Caller, id: &str) -> Result<Approval> {
-        Ok(redact(caller, visible(caller, self.core.store.approval(id).await?)?))
+        Ok(redact(caller, self.find(caller, id).await?))
     }
 
-    /// A client that may approve by form shows the form to its user, so it gets the whole approval.
-    pub async fn get_for_form(&self, caller: &Caller, id: &str) -> Result<Approval> {
-        let approval = visible(caller, self.core.store.approval(id).await?)?;
-        Ok(if caller.form_approval { approval } else { redact(caller, approval) })
+    /// The whole approval, as a form shows it to the user.
+    pub(crate) async fn find(&self, caller: &Caller, id: &str) -> Result<Approval> {
+        visible(caller, self.core.store.approval(id).await?)
     }
 
     pub async fn count_pending(&self, caller: &Caller) -> Result<usize> {
@@ -86,7 +74,8 @@ impl Approvals {
 
     /// The approval once it is no longer pending, or as it is when the time is up.
     pub async fn wait(&self, caller: &Caller, id: &str, limit: Duration) -> Result<Approval> {
-        let (mut decided, deadline) = (self.decided.subscribe(), Instant::now() + limit);
+        let mut decided = self.decided.subscribe();
+        let deadline = Instant::now() + limit;
         loop {
             let approval = self.get(caller, id).await?;
             if approval.state != ApprovalState::Pending
@@ -100,79 +89,72 @@ impl Approvals {
         }
     }
 
-    pub async fn decide(&self, caller: &Caller, id: &str, ruling: Ruling) -> Result<Approval> {
+    pub async fn decide(&self, caller: &Caller, id: &str, resolution: Resolution) -> Result<Approval> {
         if let Err(problem) = caller.require_person() {
             return Err(self.core.audit.note_refusal(Event::Approval, caller, problem).await);
         }
-        self.settle(caller, id, ruling, "").await
+        self.resolve(caller, id, resolution, Channel::Person).await
     }
 
-    /// Takes a client's word that its user answered a form.
-    pub async fn decide_by_form(&self, caller: &Caller, id: &str, ruling: Ruling) -> Result<Approval> {
-        match caller.form_approval {
-            true => self.settle(caller, id, ruling, "_by_form").await,
-            false => Err(Code::Forbidden.because("This credential cannot approve by form.")),
+    pub(crate) async fn decide_by_form(&self, caller: &Caller, id: &str, resolution: Resolution) -> Result<Approval> {
+        if !caller.form_approval {
+            return Err(Code::Forbidden.because("This credential cannot approve by form."));
         }
+        self.resolve(caller, id, resolution, Channel::Form).await
     }
 
-    async fn settle(&self, caller: &Caller, id: &str, ruling: Ruling, way: &str) -> Result<Approval> {
+    /// The answer, its grant and its audit entry are stored in one transaction.
+    async fn resolve(&self, caller: &Caller, id: &str, resolution: Resolution, channel: Channel) -> Result<Approval> {
         caller.require_writer()?;
-        let slot = self.core.audit.reserve().await?;
-        let subject = self.get(caller, id).await?.subject;
-        let mut store = self.core.store.begin_for(&subject).await?;
-        let mut approval = visible(caller, store.approval(id).await?)?;
-        if approval.state != ApprovalState::Pending {
-            let state = <&str>::from(approval.state);
-            return Err(Code::Conflict.because(format!("This approval is no longer pending: it is {state}.")));
-        }
-        let is_install = approval.kind == ApprovalKind::Install;
-        if is_install && !(caller.is_admin() && way.is_empty()) {
-            return Err(Code::Forbidden.because("Only an admin decides what may be installed, and never by form."));
-        }
-        let (now, is_review) = (Timestamp::now(), approval.kind == ApprovalKind::WriteReview);
-        let usual = if is_review { Scope::Call } else { Scope::Conversation };
-        (approval.state, approval.scope, approval.expires_at) = match ruling {
-            Ruling::Allow(_) if is_install || approval.rule.is_some() => {
-                (ApprovalState::Allowed, Some(Scope::Call), now + ALLOWED_FOR)
+        let Approval { id, subject, kind, .. } = self.find(caller, id).await?;
+        let caller = caller.clone();
+        let decided = self.decided.clone();
+        self.core.audit.flush().await;
+        let resolve = self.core.store.write(Some(subject), async move |mut transaction| {
+            let approval = visible(&caller, transaction.approval(&id).await?)?;
+            if approval.state != ApprovalState::Pending {
+                let state = <&str>::from(approval.state);
+                return Err(Code::Conflict.because(format!("This approval is no longer pending: it is {state}.")));
             }
-            Ruling::Allow(scope) => (ApprovalState::Allowed, scope.or(Some(usual)), now + ALLOWED_FOR),
-            Ruling::Deny => (ApprovalState::Denied, None, now + DENIED_FOR),
-        };
-        approval.decided_by = Some(caller.subject.to_string());
-        note_activity(&mut store, &approval.subject, &approval.conversation, now).await?;
-        store.put_approval(&approval).await?;
-        if approval.scope.is_some_and(|scope| scope != Scope::Call) {
-            let only_if = |wanted, text: &String| if wanted { text.clone() } else { String::new() };
-            let grant = Grant {
-                id: random_id(),
-                subject: approval.subject.clone(),
-                conversation: only_if(approval.scope == Some(Scope::Conversation), &approval.conversation),
-                server: approval.server.clone(),
-                identity: approval.identity.clone(),
-                tool: only_if(is_review, &approval.tool),
-                definition: only_if(is_review, &approval.definition),
-                granted_by: caller.subject.to_string(),
-                granted_at: now,
-            };
-            store.add_grant(&grant).await?;
-            // Else the person would be asked for what they have just granted, and a denial would have no effect.
-            for id in store.pending_in(&grant.subject, &grant.conversation, now).await? {
-                let Some(other) = store.approval(&id).await?.filter(|other| covers(&grant, other)) else { continue };
-                let Approval { state, scope, decided_by, expires_at, .. } = approval.clone();
-                store.put_approval(&Approval { state, scope, decided_by, expires_at, ..other }).await?;
+            if kind == ApprovalKind::Install && (!caller.is_admin() || channel == Channel::Form) {
+                return Err(Code::Forbidden.because("Only an admin decides what may be installed, and never by form."));
             }
-        }
-        store.announce(Topic::Decisions).await?;
-        store.commit().await?;
-        self.decided.send_replace(());
-
-        let decision = if approval.scope.is_some() { Decision::Allow } else { Decision::Deny };
-        let reason = format!("{}{way}", <&str>::from(approval.kind));
-        let mut entry = audit::approval_entry(caller, &reason, &approval.subject, &approval.conversation, decision);
-        (entry.server, entry.tool) = (approval.server.clone(), approval.tool.clone());
-        entry.details.rule = approval.rule_name();
-        (entry.details.approval, entry.details.scope) = (Some(approval.id.clone()), approval.scope);
-        slot.fill(entry);
-        Ok(approval)
+            let now = Timestamp::now();
+            let approval = approval.resolve(resolution, &caller.subject, now);
+            transaction.note_activity(&approval.subject, &approval.conversation, now).await?;
+            transaction.put_approvals(std::slice::from_ref(&approval)).await?;
+            if let Some(grant) = approval.grant(GrantId::new(random_id()), now) {
+                add_grant(&mut transaction, &grant, resolution).await?;
+            }
+            transaction.announce(Topic::Decisions).await?;
+            transaction.append_audit(&[entry(&caller, &approval, channel)]).await?;
+            transaction.commit().await?;
+            decided.send_replace(());
+            Ok(approval)
+        });
+        resolve.await
     }
+}
+
+/// Also answers the questions that the grant covers. Else the person would be asked for what they have just granted.
+async fn add_grant(transaction: &mut Transaction, grant: &Grant, resolution: Resolution) -> Result<()> {
+    transaction.add_grant(grant).await?;
+    for id in transaction.pending_in(&grant.subject, &grant.scope, grant.granted_at).await? {
+        if let Some(other) = transaction.approval(&id).await?.filter(|other| other.is_answered_by(grant)) {
+            transaction.put_approvals(&[other.resolve(resolution, &grant.granted_by, grant.granted_at)]).await?;
+        }
+    }
+    Ok(())
+}
+
+fn entry(by: &Caller, approval: &Approval, channel: Channel) -> AuditEntry {
+    let decision = if approval.state == ApprovalState::Allowed { AuditDecision::Allow } else { AuditDecision::Deny };
+    let reason = [approval.kind.into(), if channel == Channel::Form { "_by_form" } else { "" }].concat();
+    let mut entry = audit::approval_entry(by, &reason, &approval.subject, &approval.conversation, decision);
+    entry.server.clone_from(&approval.server);
+    entry.tool.clone_from(&approval.tool);
+    entry.details.rule = approval.rule_name();
+    entry.details.approval = Some(approval.id.to_string());
+    entry.details.scope = approval.scope;
+    entry
 }

@@ -1,11 +1,12 @@
 //! What a person is shown of an approval, in a form, at a terminal or on a page.
 
-use mcplane_store::{Approval, ApprovalKind, Scope, Taint};
+use std::sync::Arc;
+
+use mcplane_decision::{Approval, ApprovalKind, ConversationId, Scope, Subject, Taint};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::escape::{escape_invisible, pretty_json};
-use crate::pipeline::Conversation;
 
 const MAX_EXEMPT_SHOWN: usize = 60;
 
@@ -24,20 +25,20 @@ pub struct Card {
 #[serde(rename_all = "camelCase")]
 pub struct CardData {
     kind: ApprovalKind,
-    subject: String,
-    conversation: String,
+    subject: Subject,
+    conversation: ConversationId,
     server: String,
     destination: String,
     tool: String,
     #[serde(deserialize_with = "json_text")]
-    arguments: String,
+    arguments: Arc<str>,
     exempt_tools: Vec<String>,
     tainted_by: Option<Taint>,
     rule: Option<String>,
 }
 
-fn json_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    Box::<RawValue>::deserialize(deserializer).map(|json| json.get().to_owned())
+fn json_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<str>, D::Error> {
+    Box::<RawValue>::deserialize(deserializer).map(|json| json.get().into())
 }
 
 impl From<&Approval> for CardData {
@@ -75,11 +76,11 @@ impl Card {
         let CardData { server, tool, destination, conversation, exempt_tools, .. } = approval;
         let is_review = approval.kind == ApprovalKind::WriteReview;
         let is_install = approval.kind == ApprovalKind::Install;
-        let conversation = match Conversation::existing(conversation).is_ok_and(|known| known.credential().is_some()) {
-            true => "all that use this token, until it is idle for 30 minutes",
-            false => conversation,
+        let conversation = match conversation.credential() {
+            Some(_) => "all that use this token, until it is idle for 30 minutes",
+            None => conversation,
         };
-        let mut facts = vec![("Data goes to", destination.clone()), ("For", approval.subject.clone())];
+        let mut facts = vec![("Data goes to", destination.clone()), ("For", approval.subject.to_string())];
         facts.extend([("Conversation", conversation.into()), ("Tool", tool.clone())]);
         facts.extend(approval.rule.clone().map(|rule| ("Required by the rule", rule)));
         if let Some(taint) = &approval.tainted_by {
@@ -94,7 +95,7 @@ impl Card {
                 false => "a program runs with all the rights of mcplane's user, and every writer can ask to use it",
             };
             facts = vec![("Runs or dials", destination.clone()), ("Entry", tool.clone())];
-            facts.extend([("For", approval.subject.clone()), ("Bear in mind", power.into())]);
+            facts.extend([("For", approval.subject.to_string()), ("Bear in mind", power.into())]);
         } else if !is_review {
             let mut exempt = exempt_tools[..exempt_tools.len().min(MAX_EXEMPT_SHOWN)].join(", ");
             if exempt_tools.len() > MAX_EXEMPT_SHOWN {

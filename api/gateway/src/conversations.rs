@@ -1,37 +1,92 @@
-//! Inspecting and ending consent, taint and grants. A caller reaches only their own, unless they are an admin.
+//! Naming conversations, and inspecting and ending their consent, taint and grants. A caller reaches only their own,
+//! unless they are an admin.
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use jiff::Timestamp;
-use mcplane_store::{ApprovalState, ConversationFilter, ConversationState, Decision, Grant};
+use mcplane_crds::McpInstanceSpec;
+use mcplane_decision::audit::AuditDecision;
+use mcplane_decision::{ApprovalState, Conversation, ConversationId, Grant, IDLE_LIMIT, ServerIdentity, Subject};
+use mcplane_mcp::json::{self, Object};
+pub use mcplane_store::ConversationFilter;
 
 use crate::audit::approval_entry;
 use crate::caller::{Caller, Kind};
 use crate::core::Core;
-use crate::pipeline::{Carried, Conversation, IDLE_LIMIT, end_if_idle};
 use crate::problem::{Code, Result};
+
+pub const CONVERSATION_HEADER: &str = "x-conversation-id";
+const MAX_ID_BYTES: usize = 256;
+
+fn invalid(detail: impl Into<String>) -> Result<ConversationId> {
+    Err(Code::InvalidRequest.because(detail))
+}
+
+fn reserved(prefix: &str) -> Result<ConversationId> {
+    invalid(format!("Conversation ids that begin {prefix} are mcplane's own."))
+}
+
+/// Any conversation that can be looked at, including a credential's own.
+pub fn parse_id(id: &str) -> Result<ConversationId> {
+    if id.is_empty() || id.len() > MAX_ID_BYTES {
+        invalid(format!("A conversation id has 1 to {MAX_ID_BYTES} bytes, and this one has {}.", id.len()))
+    } else if id.contains(char::is_control) {
+        invalid("A conversation id has no control characters.")
+    } else if id.starts_with(ConversationId::RESERVED_PREFIX) {
+        reserved(ConversationId::RESERVED_PREFIX)
+    } else {
+        Ok(ConversationId::new(id))
+    }
+}
+
+/// An id that a client has chosen for its call.
+fn parse_chosen_id(id: &str) -> Result<ConversationId> {
+    if id.starts_with(ConversationId::IMPLICIT_PREFIX) {
+        reserved(ConversationId::IMPLICIT_PREFIX)
+    } else if mcplane_plan::keys::holds_token(id) {
+        invalid("A conversation id is stored and shown, so it must not hold a token.")
+    } else {
+        parse_id(id)
+    }
+}
 
 pub struct Conversations {
     pub(crate) core: Arc<Core>,
 }
 
 impl Conversations {
-    pub async fn get(&self, caller: &Caller, subject: Option<&str>, id: &str) -> Result<ConversationState> {
-        let subject = caller.acting_on(subject)?;
-        let conversation = Conversation::existing(id)?;
-        let mut store = self.core.store.begin_for(subject).await?;
-        end_if_idle(&mut store, subject, conversation.id(), Timestamp::now()).await?;
-        let taint = store.taint(subject, conversation.id()).await?;
-        let mut grants = store.grants_in(subject, conversation.id()).await?;
-        grants.extend(store.grants_in(subject, "").await?);
-        store.commit().await?;
-        Ok(self.in_force(ConversationState { subject: subject.into(), id: conversation.id().into(), taint, grants }))
+    /// The conversation that a request names in its header or its `_meta`, or else its credential's own.
+    pub fn id_of(&self, caller: &Caller, headers: &HeaderMap, meta: &Object) -> Result<ConversationId> {
+        let mut given = headers.get_all(CONVERSATION_HEADER).iter();
+        if let Some(header) = given.next() {
+            return match str::from_utf8(header.as_bytes()) {
+                Ok(id) if given.next().is_none() => parse_chosen_id(id),
+                _ => invalid("Send one X-Conversation-Id, in UTF-8."),
+            };
+        }
+        let find = |keys: &[String]| keys.iter().find_map(|key| meta.get(key).filter(|value| *value != "null"));
+        let value = match &self.core.desired().instance {
+            Some(instance) => find(&instance.spec.conversation_keys),
+            None => find(&McpInstanceSpec::default().conversation_keys),
+        };
+        match value {
+            Some(value) => parse_chosen_id(&json::text(value).unwrap_or(value.into())),
+            None => Ok(ConversationId::implicit(&caller.credential)),
+        }
     }
 
-    pub async fn list(&self, caller: &Caller, filter: ConversationFilter<'_>) -> Result<Vec<ConversationState>> {
+    pub async fn get(&self, caller: &Caller, subject: Option<&str>, id: &str) -> Result<Conversation> {
+        let subject = Subject::new(caller.acting_on(subject)?);
+        let found = self.core.store.conversation(&subject, &parse_id(id)?, Timestamp::now() - IDLE_LIMIT).await?;
+        Ok(self.in_force(found))
+    }
+
+    pub async fn list(&self, caller: &Caller, filter: ConversationFilter<'_>) -> Result<Vec<Conversation>> {
         let filter = ConversationFilter { subject: caller.listing_for(filter.subject)?, ..filter };
-        let found = self.core.store.conversations(filter, Timestamp::now() - IDLE_LIMIT).await?;
-        Ok(found.into_iter().map(|state| self.in_force(state)).collect())
+        let found =
+            self.core.scan(caller, self.core.store.conversations(filter, Timestamp::now() - IDLE_LIMIT)).await?;
+        Ok(found.into_iter().map(|conversation| self.in_force(conversation)).collect())
     }
 
     /// The grants that hold in every conversation.
@@ -40,113 +95,79 @@ impl Conversations {
     }
 
     /// Keeps the grants whose server is still the one that they were made for.
-    fn in_force(&self, mut state: ConversationState) -> ConversationState {
-        let snapshot = self.core.connections.snapshot();
-        let is_same =
-            |grant: &Grant| snapshot.links.get(&grant.server).is_some_and(|link| link.identity == grant.identity);
-        state.grants.retain(|grant| grant.server.is_empty() || is_same(grant));
-        state
+    fn in_force(&self, mut conversation: Conversation) -> Conversation {
+        let links = &self.core.connections.snapshot().links;
+        let is_same = |grant: &Grant| links.get(&grant.server).is_some_and(|link| *link.identity == *grant.identity);
+        conversation.grants.retain(|grant| grant.identity == ServerIdentity::host() || is_same(grant));
+        conversation
     }
 
     /// Ends all that was allowed in a conversation. Its taint stays. A person also takes back their denials.
+    /// Like any revocation it works while the audit trail cannot be written, so its entry waits in the queue.
     pub async fn revoke_consent(&self, caller: &Caller, subject: Option<&str>, id: &str) -> Result<()> {
-        let subject = caller.acting_on(subject)?;
-        let conversation = Conversation::existing(id)?;
+        let subject = Subject::new(caller.acting_on(subject)?);
+        let id = parse_id(id)?;
+        let is_person = caller.kind == Kind::Person;
+        let entry = approval_entry(caller, "consent_revoked", &subject, &id, AuditDecision::Deny);
         let slot = self.core.audit.reserve().await?;
-        let mut store = self.core.store.begin_for(subject).await?;
-        store.remove_grants_in(subject, conversation.id()).await?;
-        store.lapse_approvals(subject, conversation.id(), ApprovalState::Allowed).await?;
-        if caller.kind == Kind::Person {
-            store.lapse_approvals(subject, conversation.id(), ApprovalState::Denied).await?;
-        }
-        store.commit().await?;
-        slot.fill(approval_entry(caller, "consent_revoked", subject, conversation.id(), Decision::Deny));
-        Ok(())
+        let revoke = self.core.store.write(Some(subject.clone()), async move |mut transaction| {
+            transaction.end_consent(&subject, &id).await?;
+            if is_person {
+                transaction.expire_approvals(&subject, &id, ApprovalState::Denied).await?;
+            }
+            transaction.commit().await?;
+            slot.fill(entry);
+            Ok(())
+        });
+        revoke.await
     }
 
     pub async fn revoke_grant(&self, caller: &Caller, id: &str) -> Result<()> {
+        let caller = caller.clone();
+        let id = id.to_owned();
         let slot = self.core.audit.reserve().await?;
-        let mut store = self.core.store.begin().await?;
-        let grant = store.remove_grant(caller.listing_for(None)?, id).await?;
-        let grant = grant.ok_or_else(|| Code::NotFound.because("There is no such grant, or it is someone else's."))?;
-        store.commit().await?;
-        let mut entry = approval_entry(caller, "grant_revoked", &grant.subject, &grant.conversation, Decision::Deny);
-        (entry.server, entry.tool) = (grant.server, grant.tool);
-        slot.fill(entry);
-        Ok(())
+        let revoke = self.core.store.write(None, async move |mut transaction| {
+            let grant = transaction.remove_grant(caller.listing_for(None)?, &id).await?;
+            let grant =
+                grant.ok_or_else(|| Code::NotFound.because("There is no such grant, or it is someone else's."))?;
+            transaction.commit().await?;
+            let conversation = grant.scope.conversation().map_or("", |id| id);
+            let mut entry = approval_entry(&caller, "grant_revoked", &grant.subject, conversation, AuditDecision::Deny);
+            entry.tool = grant.permission.tool().unwrap_or_default().into();
+            entry.server = grant.server;
+            slot.fill(entry);
+            Ok(())
+        });
+        revoke.await
     }
 
-    /// For a credential's own conversation, this also clears the taint that follows the credential.
     pub async fn clear_taint(&self, caller: &Caller, subject: Option<&str>, id: &str) -> Result<()> {
-        let subject = caller.acting_on(subject)?;
-        let conversation = Conversation::existing(id)?;
+        let subject = Subject::new(caller.acting_on(subject)?);
+        let id = parse_id(id)?;
         caller.require_person()?;
-        let slot = self.core.audit.reserve().await?;
-        let mut store = self.core.store.begin_for(subject).await?;
-        store.clear_taint(subject, conversation.id()).await?;
-        if let Some(carried) = conversation.credential().map(Carried::by) {
-            store.clear_taint(subject, &carried.any).await?;
-            store.clear_taint(subject, &carried.unasked).await?;
-        }
-        store.commit().await?;
-        slot.fill(approval_entry(caller, "taint_cleared", subject, conversation.id(), Decision::Allow));
+        let entry = approval_entry(caller, "taint_cleared", &subject, &id, AuditDecision::Allow);
+        self.core.audit.flush().await;
+        let clear = self.core.store.write(Some(subject.clone()), async move |mut transaction| {
+            transaction.clear_taint(&subject, &id).await?;
+            transaction.append_audit(&[entry]).await?;
+            transaction.commit().await
+        });
+        clear.await?;
         // Until then a replica could let a call through in the belief that its taint is recorded.
-        self.core.replicas.outwait().await;
+        self.core.replicas.wait_for_others().await;
         Ok(())
     }
 
     /// Only a person can know that the ids are not in use any more.
     pub async fn forget(&self, caller: &Caller, subject: Option<&str>, before: Timestamp) -> Result<()> {
         caller.require_person()?;
-        let subject = caller.acting_on(subject)?;
-        let mut entry = approval_entry(caller, "conversations_forgotten", subject, "", Decision::Allow);
+        let subject = Subject::new(caller.acting_on(subject)?);
+        let mut entry = approval_entry(caller, "conversations_forgotten", &subject, "", AuditDecision::Allow);
         entry.details.note = Some(format!("Those tainted before {before}."));
-        // First, since the work has several steps and may end between two.
-        self.core.audit.reserve().await?.fill(entry);
-        self.core.store.forget_conversations(subject, before).await?;
-        self.core.replicas.outwait().await;
+        // The entry comes first, since the work has several steps and may end between two.
+        self.core.audit.store_now(entry).await?;
+        self.core.store.forget_conversations(&subject, before).await?;
+        self.core.replicas.wait_for_others().await;
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use mcplane_store::{Location, Store};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn an_idle_conversation_is_listed_only_for_its_taint() {
-        let directory = tempfile::tempdir().unwrap();
-        let store = Store::open(Location::File(&directory.path().join("db")), &[0; 32]).await.unwrap();
-        let (then, mut writing) = (Timestamp::UNIX_EPOCH + IDLE_LIMIT, store.begin().await.unwrap());
-        for id in ["clean", "tainted"] {
-            let [subject, server, identity, tool, definition, granted_by] =
-                ["ann", "s", "s", "", "", "ann"].map(String::from);
-            let (conversation, granted_at) = (id.to_owned(), then);
-            let grant = Grant {
-                id: id.into(),
-                subject,
-                conversation,
-                server,
-                identity,
-                tool,
-                definition,
-                granted_by,
-                granted_at,
-            };
-            writing.add_grant(&grant).await.unwrap();
-            writing.mark_active("ann", id, then).await.unwrap();
-        }
-        let taint = mcplane_store::Taint { server: "s".into(), tool: "read".into(), time: Timestamp::UNIX_EPOCH };
-        writing.add_taint("ann", &["tainted"], &taint).await.unwrap();
-        writing.commit().await.unwrap();
-
-        let listed = async |idle| {
-            let states = store.conversations(ConversationFilter { limit: 9, ..Default::default() }, idle).await;
-            Vec::from_iter(states.unwrap().into_iter().map(|state| (state.id, state.grants.len())))
-        };
-        assert_eq!(listed(Timestamp::UNIX_EPOCH).await, [("clean".into(), 1), ("tainted".into(), 1)]);
-        assert_eq!(listed(then).await, [("tainted".into(), 0)]);
     }
 }

@@ -1,15 +1,20 @@
 //! What nearly every service needs. It checks no caller, so it never leaves this crate.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use mcplane_crds::{Kind, gate};
+use mcplane_decision::Subject;
 use mcplane_plan::desired::Desired;
 use mcplane_plan::plan::Planned;
 use mcplane_store::Store;
 use mcplane_upstream::connection::Connections;
+use quick_cache::sync::Cache;
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::Audit;
+use crate::caller::Caller;
 use crate::problem::{Result, not_found};
 use crate::replicas::Replicas;
 use crate::site::Site;
@@ -17,10 +22,11 @@ use crate::site::Site;
 pub struct Core {
     pub store: Arc<Store>,
     pub audit: Audit,
-    pub replicas: Arc<Replicas>,
+    pub replicas: Replicas,
     pub connections: Arc<Connections>,
     pub site: Arc<Site>,
     pub stopping: CancellationToken,
+    pub scans: Cache<Subject, Arc<Mutex<()>>>,
 }
 
 impl Core {
@@ -31,6 +37,13 @@ impl Core {
     /// Whether the API may write a stdio spec, and if not why.
     pub fn stdio_gate(&self) -> Result<(), &'static str> {
         if gate::is_claimed(self.desired().instance.as_deref()) { Err(gate::REFUSAL) } else { Ok(()) }
+    }
+
+    /// Runs a query that may read a whole table. Each subject has one at a time, so that none can keep others out.
+    pub async fn scan<T>(&self, caller: &Caller, query: impl Future<Output = mcplane_store::Result<T>>) -> Result<T> {
+        let Ok(lock) = self.scans.get_or_insert_with(&caller.subject, || Ok::<_, Infallible>(Arc::default()));
+        let _one_at_a_time = lock.lock().await;
+        Ok(query.await?)
     }
 
     pub fn planned(&self, name: &str) -> Result<Arc<Planned>> {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use mcplane_crds::Resource;
+use mcplane_decision::DecisionCache;
 use mcplane_kube::Cluster;
 pub use mcplane_kube::metrics::OPENMETRICS;
 use mcplane_plan::OwnSecrets;
@@ -13,6 +14,7 @@ use mcplane_plan::plan::Planner;
 use mcplane_plan::workload::Workloads;
 use mcplane_store::Store;
 use mcplane_upstream::connection::Connections;
+use quick_cache::sync::Cache;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -27,15 +29,17 @@ use crate::backend::local_resources::LocalResources;
 use crate::backend::past_secrets::PastSecrets;
 use crate::backend::pins::StoredPins;
 use crate::backend::status;
+use crate::calls::Calls;
 use crate::conversations::Conversations;
 use crate::core::Core;
 use crate::credentials::Credentials;
+use crate::explain::Explainer;
 use crate::identity::{Identity, Tokens, Verifier};
 use crate::metrics::{Metrics, Scrape};
-use crate::pipeline::Calls;
 use crate::problem::Result;
 use crate::quota::Quotas;
 use crate::registry::Registries;
+use crate::replica_bus::ReplicaBus;
 use crate::replicas::Replicas;
 use crate::rulebook::Rulebooks;
 use crate::servers::Servers;
@@ -43,6 +47,8 @@ use crate::setup::Setup;
 use crate::site::Site;
 use crate::traces::Traces;
 use crate::upkeep::{self, Upkeep};
+
+const MAX_SCANNING_SUBJECTS: usize = 1024;
 
 /// All that a gateway is given by a laptop or a cluster.
 pub struct Parts {
@@ -62,6 +68,7 @@ pub struct Gateway {
     pub identity: Arc<Identity>,
     pub access: Arc<Access>,
     pub calls: Arc<Calls>,
+    pub explainer: Arc<Explainer>,
     pub approvals: Arc<Approvals>,
     pub conversations: Arc<Conversations>,
     pub activity: Arc<Activity>,
@@ -72,7 +79,7 @@ pub struct Gateway {
     pub setup: Arc<Setup>,
     pub site: Arc<Site>,
     pub quotas: Arc<Quotas>,
-    pub replicas: Arc<Replicas>,
+    pub replica_bus: Arc<ReplicaBus>,
     /// Ends the responses that would otherwise never end.
     pub stopping: CancellationToken,
     upkeep: Arc<Upkeep>,
@@ -92,7 +99,8 @@ impl Gateway {
         let rulebooks = Arc::new(Rulebooks::new(connections.clone()));
         let core = Arc::new(Core {
             audit: Audit::start(store.clone(), Arc::new(Metrics::new(connections.clone()))),
-            replicas: Arc::new(Replicas::new(store.clone())),
+            replicas: Replicas::new(store.is_shared()),
+            scans: Cache::new(MAX_SCANNING_SUBJECTS),
             site: Arc::new(site),
             stopping: CancellationToken::new(),
             store,
@@ -117,8 +125,9 @@ impl Gateway {
             rulebooks,
             quotas: Arc::default(),
             traces: traces_url.map(Traces::start).transpose()?,
-            precedents: Default::default(),
-            turns: Default::default(),
+            cache: DecisionCache::new(core.store.revocations().clone()),
+            approvals: approvals.clone(),
+            prompts: Default::default(),
         });
         let upkeep = Arc::new(Upkeep {
             core: core.clone(),
@@ -145,7 +154,8 @@ impl Gateway {
             }),
             site: core.site.clone(),
             quotas: calls.quotas.clone(),
-            replicas: core.replicas.clone(),
+            replica_bus: ReplicaBus::start(core.clone(), calls.quotas.clone()),
+            explainer: Arc::new(Explainer { calls: calls.clone() }),
             stopping: core.stopping.clone(),
             identity,
             access,
@@ -182,7 +192,7 @@ impl Gateway {
     /// The metrics as text. They have a port of their own, which asks for no token.
     pub fn metrics(&self) -> Result<String, fmt::Error> {
         let audit = &self.upkeep.core.audit;
-        let is_database_current = self.replicas.is_current();
+        let is_database_current = self.upkeep.core.replicas.is_current();
         Scrape { metrics: audit.metrics.clone(), is_database_current, audit_backlog: audit.backlog() }.into_text()
     }
 

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use mcplane_decision::audit::{AuditEntry, Event};
 use mcplane_plan::Health;
-use mcplane_store::{AuditEntry, Event};
 use mcplane_upstream::connection::{Connections, Link, Snapshot};
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;

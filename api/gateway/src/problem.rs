@@ -2,8 +2,8 @@
 
 use mcplane_crds::Kind;
 use mcplane_crds::manifest::Fault;
+use mcplane_decision::ApprovalKind;
 use mcplane_plan::desired::WriteError;
-use mcplane_store::ApprovalKind;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -140,12 +140,7 @@ pub fn excerpt(text: &str) -> String {
 
 impl From<mcplane_store::Error> for Problem {
     fn from(error: mcplane_store::Error) -> Self {
-        match error {
-            mcplane_store::Error::TooManyConversations => Code::TooManyRequests.because(format!(
-                "Nothing was sent: {error}. A person can forget old ones with DELETE /v1/conversations?before=TIME."
-            )),
-            error => Self::unavailable(&error),
-        }
+        Self::unavailable(&error)
     }
 }
 

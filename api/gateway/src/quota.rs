@@ -1,173 +1,206 @@
 //! How much one caller, or one server, may have under way at once, so that none can starve the others.
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
+use mcplane_decision::CredentialId;
 use mcplane_mcp::{Failure, MAX_HELD_BYTES, MemoryBudget};
-use mcplane_upstream::connection::Link;
 use parking_lot::Mutex;
 
-use crate::caller::Caller;
 use crate::problem::{Code, Result};
 
-const MAX_CONNECTIONS: u32 = 2048;
-const MAX_CALLS: u32 = 1024;
-/// Four callers' worth, and a quarter of the audit trail's queue.
-const MAX_SERVER_CALLS: u32 = 4096;
-const MAX_SUBSCRIPTIONS: u32 = 4096;
-const MAX_MIB: u32 = 128;
+const MAX_CONNECTIONS: usize = 2048;
+const MAX_CALLS: usize = 1024;
+/// This is four callers' worth, and a quarter of the audit trail's queue.
+const MAX_SERVER_CALLS: usize = 4096;
+const MAX_SUBSCRIPTIONS: usize = 4096;
+const MAX_MIB: usize = 128;
 /// Sizes are counted in whole units of this, so a usual request counts for nothing.
 const UNIT_BYTES: usize = 16 << 10;
-const CELLS: usize = 2048;
 
 pub struct Quotas {
     pub connections: Arc<Quota>,
-    pub calls: Arc<Quota>,
-    pub server_calls: Arc<Quota>,
-    pub subscriptions: Arc<Quota>,
-    pub data: Arc<Quota>,
+    pub requests: Arc<Quota>,
     pub responses: Arc<Quota>,
-    replies: Arc<Quota>,
+    pub(crate) calls: Arc<Quota>,
+    pub(crate) server_calls: Arc<Quota<String>>,
+    pub(crate) subscriptions: Arc<Quota>,
+    pub(crate) replica_messages: Arc<Quota>,
+    replies: Arc<Quota<ReplyHolder>>,
 }
 
 impl Default for Quotas {
     fn default() -> Self {
-        let count = |holder, most, what| Quota::new(most, format!("This {holder} has {most} {what}"));
-        let units = MAX_MIB * ((1 << 20) / UNIT_BYTES) as u32;
+        let count = |limit, what| Quota::new(limit, format!("This credential has {limit} {what}"));
+        let size =
+            |what| Quota::new((MAX_MIB << 20) / UNIT_BYTES, format!("This credential has {MAX_MIB} MiB of {what}"));
         Self {
-            connections: count("credential", MAX_CONNECTIONS, "connections open"),
-            calls: count("credential", MAX_CALLS, "calls under way"),
-            server_calls: count("server", MAX_SERVER_CALLS, "calls under way"),
-            subscriptions: count("credential", MAX_SUBSCRIPTIONS, "subscriptions"),
-            data: Quota::new(units, format!("This credential has {MAX_MIB} MiB of requests under way")),
-            responses: Quota::new(units, format!("This credential has {MAX_MIB} MiB of responses unread")),
-            replies: Quota::new((MAX_HELD_BYTES / UNIT_BYTES) as u32, Failure::OverBudget.to_string()),
+            connections: count(MAX_CONNECTIONS, "connections open"),
+            requests: size("requests under way"),
+            responses: size("responses unread"),
+            calls: count(MAX_CALLS, "calls under way"),
+            server_calls: Quota::new(MAX_SERVER_CALLS, format!("This server has {MAX_SERVER_CALLS} calls under way")),
+            subscriptions: count(MAX_SUBSCRIPTIONS, "subscriptions"),
+            replica_messages: size("recent messages for other gateways"),
+            replies: Quota::new(MAX_HELD_BYTES / UNIT_BYTES, Failure::OverBudget.to_string()),
         }
     }
 }
 
-/// A count-min sketch, which needs no lock, no allocation and no clean-up. A holder counts in one cell of each row, and
-/// the lower cell is believed. So it never gets more than its due, and less only if it shares both with others.
-pub struct Quota {
-    rows: [[AtomicU32; CELLS]; 2],
-    keys: RandomState,
-    most: u32,
+pub struct Quota<H = CredentialId> {
+    /// A holder that uses nothing has no entry.
+    used: Mutex<HashMap<H, usize>>,
+    limit: usize,
     when_full: String,
 }
 
-/// Is given back when it is dropped.
-pub struct Share {
-    quota: Arc<Quota>,
-    cells: [usize; 2],
-    amount: u32,
+/// Gives its amount back when it is dropped.
+pub struct QuotaGuard<H: Eq + Hash = CredentialId> {
+    quota: Arc<Quota<H>>,
+    holder: H,
+    amount: usize,
 }
 
-impl Quota {
-    fn new(most: u32, when_full: String) -> Arc<Self> {
-        let rows = [const { [const { AtomicU32::new(0) }; CELLS] }; 2];
-        Arc::new(Self { rows, keys: RandomState::new(), most, when_full })
+impl<H: Clone + Eq + Hash> Quota<H> {
+    fn new(limit: usize, when_full: String) -> Arc<Self> {
+        Arc::new(Self { used: Mutex::default(), limit, when_full })
     }
 
-    pub fn take_one(self: &Arc<Self>, holder: &str) -> Result<Share> {
-        self.take(holder, 1)
+    pub fn take(self: &Arc<Self>, holder: &H, amount: usize) -> Result<QuotaGuard<H>> {
+        let mut used = self.used.lock();
+        let total = used.get(holder).unwrap_or(&0) + amount;
+        if total > self.limit {
+            let detail = format!("{}, which is the limit. Try again when some have ended.", self.when_full);
+            return Err(Code::TooManyRequests.because(detail));
+        }
+        used.insert(holder.clone(), total);
+        Ok(QuotaGuard { quota: self.clone(), holder: holder.clone(), amount })
     }
 
-    /// For growing from one size to another, in bytes.
-    pub fn take_bytes(self: &Arc<Self>, holder: &str, from: usize, to: usize) -> Result<Option<Share>> {
-        let units = (to / UNIT_BYTES - from / UNIT_BYTES) as u32;
+    /// Counts a growth from one size to another. It gives no guard if that crosses no unit.
+    pub fn take_bytes(self: &Arc<Self>, holder: &H, from: usize, to: usize) -> Result<Option<QuotaGuard<H>>> {
+        let units = to / UNIT_BYTES - from / UNIT_BYTES;
         (units > 0).then(|| self.take(holder, units)).transpose()
     }
+}
 
-    fn share(self: &Arc<Self>, holder: impl Hash) -> Share {
-        let hash = self.keys.hash_one(holder);
-        Share { quota: self.clone(), cells: [hash, hash >> 32].map(|half| half as usize % CELLS), amount: 0 }
+impl<H: Eq + Hash> QuotaGuard<H> {
+    fn release(&mut self, amount: usize) {
+        self.amount -= amount;
+        let mut used = self.quota.used.lock();
+        if let Some((holder, total)) = used.remove_entry(&self.holder)
+            && total > amount
+        {
+            used.insert(holder, total - amount);
+        }
     }
 
-    fn take(self: &Arc<Self>, holder: &str, amount: u32) -> Result<Share> {
-        let mut share = self.share(holder);
-        match share.resize(amount) {
-            true => Ok(share),
-            false => Err(Code::TooManyRequests
-                .because(format!("{}, which is the limit. Try again when some have ended.", self.when_full))),
+    fn merge(&mut self, mut other: Self) {
+        self.amount += std::mem::take(&mut other.amount);
+    }
+}
+
+impl<H: Eq + Hash> Drop for QuotaGuard<H> {
+    fn drop(&mut self) {
+        if self.amount > 0 {
+            self.release(self.amount);
         }
     }
 }
 
-impl Share {
-    /// Returns whether the holder is within its limit, or else has at least taken no more. It is resized in any case.
-    fn resize(&mut self, amount: u32) -> bool {
-        let before = std::mem::replace(&mut self.amount, amount);
-        let change = amount.wrapping_sub(before);
-        let [first, second] = self.counters().map(|counter| counter.fetch_add(change, Relaxed));
-        amount <= before || first.min(second) + change <= self.quota.most
-    }
-
-    fn counters(&self) -> [&AtomicU32; 2] {
-        [0, 1].map(|row| &self.quota.rows[row][self.cells[row]])
-    }
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum ReplyHolder {
+    Caller(CredentialId),
+    Server(String),
+    Both(CredentialId, String),
 }
 
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.resize(0);
-    }
-}
+/// A caller and a server together count double. So a caller leaves half of a server's limit to other callers, and a
+/// server leaves half of a caller's limit to other servers.
+const REPLY_WEIGHTS: [usize; 3] = [1, 1, 2];
 
-/// What one call holds of its server's messages. It counts against the caller, the server, and twice against the two
-/// together. So a caller leaves half of a server's limit to other callers, and a server half of a caller's to others.
+/// What one call holds of its server's messages, from their first byte until the client has read them.
 pub struct ReplyBudget {
-    quota: Arc<Quota>,
-    caller: Arc<Caller>,
-    link: Arc<Link>,
+    quota: Arc<Quota<ReplyHolder>>,
+    credential: CredentialId,
+    server: String,
     held: Mutex<Held>,
 }
 
 #[derive(Default)]
 struct Held {
     bytes: usize,
-    /// Each with its weight. There are none until a whole unit is needed.
-    shares: Option<[(Share, u32); 3]>,
+    /// There are none until a whole unit is needed, and then one for each weight.
+    guards: Vec<QuotaGuard<ReplyHolder>>,
 }
 
 impl ReplyBudget {
-    pub fn new(quotas: &Quotas, caller: &Arc<Caller>, link: &Arc<Link>) -> Arc<Self> {
-        let (quota, held) = (quotas.replies.clone(), Mutex::default());
-        Arc::new(Self { quota, caller: caller.clone(), link: link.clone(), held })
+    pub(crate) fn new(quotas: &Quotas, credential: &CredentialId, server: &str) -> Arc<Self> {
+        let quota = quotas.replies.clone();
+        Arc::new(Self { quota, credential: credential.clone(), server: server.into(), held: Mutex::default() })
     }
 
     pub fn is_counted(&self) -> bool {
         self.held.lock().bytes >= UNIT_BYTES
-    }
-
-    fn resize(&self, held: &mut Held, bytes: usize) -> bool {
-        let units = bytes / UNIT_BYTES;
-        if std::mem::replace(&mut held.bytes, bytes) / UNIT_BYTES == units {
-            return true;
-        }
-        let shares = held.shares.get_or_insert_with(|| {
-            let (caller, server) = (&*self.caller.credential, self.link.server().name());
-            [((caller, ""), 1), (("", server), 1), ((caller, server), 2)]
-                .map(|(holder, weight)| (self.quota.share(holder), weight))
-        });
-        shares.each_mut().map(|(share, weight)| share.resize(units as u32 * *weight)) == [true; 3]
     }
 }
 
 impl MemoryBudget for ReplyBudget {
     fn take(&self, bytes: usize) -> Result<(), Failure> {
         let held = &mut *self.held.lock();
-        let before = held.bytes;
-        if !self.resize(held, before + bytes) {
-            self.resize(held, before);
-            return Err(Failure::OverBudget);
+        let units = (held.bytes + bytes) / UNIT_BYTES - held.bytes / UNIT_BYTES;
+        if units > 0 {
+            let holders = [
+                ReplyHolder::Caller(self.credential.clone()),
+                ReplyHolder::Server(self.server.clone()),
+                ReplyHolder::Both(self.credential.clone(), self.server.clone()),
+            ];
+            let taken =
+                holders.iter().zip(REPLY_WEIGHTS).map(|(holder, weight)| self.quota.take(holder, units * weight));
+            let taken = taken.collect::<Result<Vec<_>>>().map_err(|_| Failure::OverBudget)?;
+            if held.guards.is_empty() {
+                held.guards = taken;
+            } else {
+                held.guards.iter_mut().zip(taken).for_each(|(guard, more)| guard.merge(more));
+            }
         }
+        held.bytes += bytes;
         Ok(())
     }
 
     fn give_back(&self, bytes: usize) {
         let held = &mut *self.held.lock();
-        self.resize(held, held.bytes.saturating_sub(bytes));
+        let left = held.bytes.saturating_sub(bytes);
+        let units = held.bytes / UNIT_BYTES - left / UNIT_BYTES;
+        held.bytes = left;
+        for (guard, weight) in held.guards.iter_mut().zip(REPLY_WEIGHTS) {
+            guard.release(units * weight);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_counts_against_its_caller_and_its_server_until_it_is_dropped() {
+        let quotas = Quotas::default();
+        let budget = |credential: &str, server| ReplyBudget::new(&quotas, &CredentialId::new(credential), server);
+        let half = MAX_HELD_BYTES / 2;
+        let first = budget("ann", "one");
+        first.take(half - 100).unwrap();
+        first.take(100).unwrap();
+        assert!(budget("ann", "one").take(UNIT_BYTES).is_err());
+        assert!(budget("ann", "one").take(UNIT_BYTES - 1).is_ok());
+        let second = budget("bob", "one");
+        second.take(half).unwrap();
+        assert!(budget("eve", "one").take(UNIT_BYTES).is_err());
+        assert!(budget("ann", "two").take(half).is_ok());
+        second.give_back(1);
+        assert!(budget("eve", "one").take(UNIT_BYTES).is_ok());
+        drop((first, second));
+        assert!(quotas.replies.used.lock().is_empty());
     }
 }

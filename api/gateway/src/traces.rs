@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use mcplane_decision::audit::AuditEntry;
 use mcplane_mcp::json;
 use mcplane_mcp::json::Object;
-use mcplane_store::AuditEntry;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use url::Url;

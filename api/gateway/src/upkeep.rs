@@ -1,38 +1,41 @@
 //! What a gateway does between requests, in either mode.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use mcplane_crds::server::Trust;
+use mcplane_decision::audit::Event;
 use mcplane_mcp::Redactor;
 use mcplane_plan::OwnSecrets;
 use mcplane_plan::desired::Resources;
 use mcplane_plan::keys::Keys;
-use mcplane_store::{AuditEntry, Details, Event, ServerRecords, Topic};
+use mcplane_store::{ServerRecords, Topic};
 use mcplane_upstream::connection::Change;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::access::Access;
 use crate::approvals::Approvals;
+use crate::audit;
 use crate::backend::past_secrets::PastSecrets;
+use crate::calls::Calls;
 use crate::core::Core;
 use crate::identity::Identity;
-use crate::pipeline::Calls;
 use crate::problem::Result;
 use crate::registry::Registries;
-use crate::replicas;
+use crate::replicas::Counters;
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
-const MAIL_KEPT: SignedDuration = SignedDuration::from_mins(2);
+const FEED_KEPT: SignedDuration = SignedDuration::from_mins(2);
 /// How long an approval's link still shows how it ended.
 const APPROVALS_KEPT: SignedDuration = SignedDuration::from_hours(24);
 /// Well past the idle time that ends consent.
 const ACTIVITY_KEPT: SignedDuration = SignedDuration::from_hours(24);
 /// How many days each outlasts its server. One that comes back without its pins is believed anew, so they stay longest.
-const BELONGINGS_KEPT: [(ServerRecords, i64); 3] =
+const SERVER_RECORDS_KEPT: [(ServerRecords, i64); 3] =
     [(ServerRecords::Accounts, 7), (ServerRecords::Listings, 7), (ServerRecords::Pins, 180)];
 
 /// The services that have work to do in the background.
@@ -59,7 +62,8 @@ pub async fn run(upkeep: Arc<Upkeep>, changes: broadcast::Receiver<Change>) {
         upkeep.registries.watch_installed(),
         upkeep.access.rulebooks.follow(upkeep.resources.watch()),
         upkeep.access.credentials.follow_lapsed(&upkeep.core),
-        upkeep.calls.precedents.expire(),
+        sweep_decisions(&upkeep),
+        relay_audit(&upkeep.core),
         upkeep.past_secrets.follow(),
         prune(&upkeep)
     );
@@ -87,16 +91,10 @@ async fn report(upkeep: &Upkeep, mut changes: broadcast::Receiver<Change>) {
         match changes.recv().await {
             Ok(Change::Status(server, verdict)) => {
                 tracing::info!("{}: {}. {}", server.name(), verdict.reason, verdict.message);
-                let external = Some(server.spec.trust == mcplane_crds::server::Trust::Untrusted);
-                let details = Details { reason: verdict.reason.to_string(), external, ..Default::default() };
-                let (time, server) = (Timestamp::now(), server.name().into());
-                upkeep.core.audit.announce(&AuditEntry {
-                    time,
-                    event: Event::Server,
-                    server,
-                    details,
-                    ..Default::default()
-                });
+                let mut entry = audit::own_entry(Event::Server, verdict.reason.to_string());
+                entry.server = server.name().into();
+                entry.details.external = Some(server.spec.trust == Trust::Untrusted);
+                let _ = upkeep.core.store.events().send(entry.into());
             }
             Ok(Change::List(..)) | Err(RecvError::Lagged(_)) => {}
             Err(RecvError::Closed) => return,
@@ -116,12 +114,12 @@ async fn prune(upkeep: &Upkeep) {
             }
             let declared: HashSet<_> = upkeep.core.desired().servers.values().map(|server| server.identity()).collect();
             let is_declared = |identity: &str| declared.contains(identity);
-            for (table, days) in BELONGINGS_KEPT {
+            for (table, days) in SERVER_RECORDS_KEPT {
                 let limit = Timestamp::now() - SignedDuration::from_hours(24 * days);
                 upkeep.core.store.prune_undeclared(table, is_declared, limit).await?;
             }
             upkeep.core.store.prune_activity(Timestamp::now() - ACTIVITY_KEPT).await?;
-            upkeep.core.store.prune_mail(Timestamp::now() - MAIL_KEPT).await?;
+            upkeep.core.store.prune_feed(Timestamp::now() - FEED_KEPT).await?;
             upkeep.core.store.prune_approvals(Timestamp::now() - APPROVALS_KEPT).await
         };
         if let Err(error) = pruned.await {
@@ -135,46 +133,52 @@ async fn prune(upkeep: &Upkeep) {
     }
 }
 
-/// Puts in force what other replicas have changed.
-async fn follow_replicas(upkeep: &Upkeep) {
-    let mut known = None;
-    let mut last_entry = None;
-    while upkeep.core.replicas.is_shared() {
-        let began = Instant::now();
-        match timeout(replicas::PATIENCE, poll(upkeep, &mut known, &mut last_entry)).await {
-            Ok(Ok(())) => upkeep.core.replicas.finish_poll(began).await,
-            // The cause has been logged.
-            Ok(Err(_)) => sleep(replicas::POLL_INTERVAL).await,
-            Err(_) => tracing::error!("the database does not answer"),
-        }
+async fn sweep_decisions(upkeep: &Upkeep) {
+    loop {
+        sleep(PRUNE_INTERVAL).await;
+        upkeep.calls.cache.sweep();
     }
 }
 
-async fn poll(upkeep: &Upkeep, known: &mut Option<HashMap<Topic, i64>>, last_entry: &mut Option<i64>) -> Result<()> {
-    let counters = upkeep.core.store.counters().await?;
-    // At first, all but the mail counts as changed: it may have, since this replica read it.
-    let known = known
-        .get_or_insert_with(|| counters.get(&Topic::Mail).map(|count| (Topic::Mail, *count)).into_iter().collect());
-    if !counters.contains_key(&Topic::Audit) {
-        upkeep.core.audit.relay(&upkeep.core.store, last_entry).await?;
+async fn follow_replicas(upkeep: &Upkeep) {
+    if upkeep.core.replicas.is_shared {
+        upkeep.core.replicas.follow(|known| poll(upkeep, known)).await;
     }
-    for (topic, count) in counters {
-        let before = known.get(&topic).copied().unwrap_or(0);
+}
+
+/// Puts in force what other replicas have changed. Every call depends on this, so it does nothing that can be long.
+async fn poll(upkeep: &Upkeep, known: Counters) -> Result<Counters> {
+    let Core { store, connections, .. } = &*upkeep.core;
+    let counters = store.counters().await?;
+    for (topic, &count) in &counters {
+        let before = known.get(topic).copied().unwrap_or(0);
         match topic {
-            _ if before == count => continue,
-            Topic::Revocations => upkeep.core.store.advance_epoch(),
+            _ if before == count => {}
+            Topic::Revocations => store.read_revocations(before, count).await?,
             Topic::Decisions => upkeep.approvals.decided.send_replace(()),
             Topic::Tokens => upkeep.identity.tokens.reload().await?,
-            Topic::Pins => upkeep.core.connections.snapshot().links.values().for_each(|link| link.refresh()),
-            Topic::Accounts => upkeep.access.credentials.reload(&upkeep.core.connections).await?,
+            Topic::Pins => connections.snapshot().links.values().for_each(|link| link.refresh()),
+            Topic::Accounts => upkeep.access.credentials.reload(connections).await?,
             Topic::Resources => {
                 upkeep.resources.reload().await?;
-                upkeep.core.connections.reconcile();
+                connections.reconcile();
             }
-            Topic::Audit => upkeep.core.audit.relay(&upkeep.core.store, last_entry).await?,
-            Topic::Mail => upkeep.core.replicas.deliver(before, count).await?,
+            // Their readers follow the counters by themselves.
+            Topic::Audit | Topic::Messages => {}
         }
-        known.insert(topic, count);
     }
-    Ok(())
+    Ok(counters)
+}
+
+/// Tells listeners of the entries that any replica has stored. With SQLite no count ever comes.
+async fn relay_audit(core: &Core) {
+    let mut relayed = -1;
+    let mut last_id = i64::MAX;
+    loop {
+        let count = core.replicas.count_above(Topic::Audit, relayed).await;
+        match core.store.relay_audit(&mut last_id).await {
+            Ok(()) => relayed = count,
+            Err(_) => sleep(Duration::from_secs(1)).await,
+        }
+    }
 }

@@ -23,7 +23,7 @@ type Row = (String, String, String, i64);
 
 impl Account {
     fn of((identity, subject, id, created_at): Row) -> Self {
-        Self { identity, subject, id, created_at: crate::time::from_column(created_at) }
+        Self { identity, subject, id, created_at: crate::sql::time(created_at) }
     }
 
     fn place(&self) -> String {
@@ -33,16 +33,16 @@ impl Account {
 
 impl Store {
     pub async fn accounts(&self) -> Result<Vec<Account>> {
-        let rows = query_as("SELECT identity, subject, id, created_at FROM accounts").fetch_all(&self.reader).await?;
+        let rows = query_as("SELECT identity, subject, id, created_at FROM accounts").fetch_all(&self.db.feed).await?;
         Ok(rows.into_iter().map(Account::of).collect())
     }
 
     pub async fn account<T: DeserializeOwned>(&self, identity: &str, subject: &str) -> Result<Option<(Account, T)>> {
         let select = query_as("SELECT id, created_at, sealed FROM accounts WHERE identity = $1 AND subject = $2");
-        let row = select.bind(identity).bind(subject).fetch_optional(&self.reader).await?;
+        let row = select.bind(identity).bind(subject).fetch_optional(&self.db.reader).await?;
         let Some((id, created_at, sealed)): Option<(_, _, String)> = row else { return Ok(None) };
         let account = Account::of((identity.into(), subject.into(), id, created_at));
-        let secrets = self.seal.open(&account.place(), &sealed)?;
+        let secrets = self.db.seal.open(&account.place(), &sealed)?;
         Ok(Some((account, secrets)))
     }
 
@@ -51,13 +51,18 @@ impl Store {
         let sql = "INSERT INTO accounts VALUES ($1, $2, $3, $4, 0, 0, $5) ON CONFLICT (identity, subject) \
             DO UPDATE SET id = $3, created_at = $4, renewing_until = 0, sealed = $5";
         let insert = query(sql).bind(&account.identity).bind(&account.subject).bind(&account.id);
-        let sealed = self.seal.close(&account.place(), secrets)?;
-        self.change(insert.bind(account.created_at.as_millisecond()).bind(sealed), Topic::Accounts).await
+        let sealed = self.db.seal.close(&account.place(), secrets)?;
+        self.execute_all(vec![insert.bind(account.created_at.as_millisecond()).bind(sealed)], Some(Topic::Accounts))
+            .await
     }
 
     pub async fn remove_account(&self, account: &Account) -> Result<()> {
         let delete = query("DELETE FROM accounts WHERE identity = $1 AND subject = $2 AND id = $3");
-        self.change(delete.bind(&account.identity).bind(&account.subject).bind(&account.id), Topic::Accounts).await
+        self.execute_all(
+            vec![delete.bind(&account.identity).bind(&account.subject).bind(&account.id)],
+            Some(Topic::Accounts),
+        )
+        .await
     }
 
     /// Of any number of callers, one gets to renew the account, until it ends that or the time is up.
@@ -66,7 +71,7 @@ impl Store {
             WHERE identity = $1 AND subject = $2 AND id = $3 AND renewing_until <= $5";
         let update = query(sql).bind(&account.identity).bind(&account.subject).bind(&account.id);
         let update = update.bind(until.as_millisecond()).bind(Timestamp::now().as_millisecond());
-        Ok(update.execute(&self.writer).await?.rows_affected() == 1)
+        Ok(self.execute(update).await? == 1)
     }
 
     /// Does nothing to an account that has been removed or replaced meanwhile.
@@ -74,7 +79,6 @@ impl Store {
         let sql =
             "UPDATE accounts SET renewing_until = 0, sealed = $4 WHERE identity = $1 AND subject = $2 AND id = $3";
         let update = query(sql).bind(&account.identity).bind(&account.subject).bind(&account.id);
-        update.bind(self.seal.close(&account.place(), secrets)?).execute(&self.writer).await?;
-        Ok(())
+        self.execute(update.bind(self.db.seal.close(&account.place(), secrets)?)).await.map(drop)
     }
 }

@@ -1,98 +1,32 @@
-//! Questions put to a person, and their answers. They hold a call's arguments, so they are sealed.
+//! Approvals. They hold a call's arguments, so they are sealed.
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use sqlx::{query, query_as, query_scalar};
+use mcplane_decision::{Approval, ApprovalState, ConversationId, GrantScope, Subject};
+use sqlx::{AnyExecutor, AssertSqlSafe, query, query_as, query_scalar};
 
-use crate::{Result, Store, Taint, Transaction};
+use crate::Store;
+use crate::columns::open_approvals;
+use crate::database::Database;
+use crate::error::Result;
+use crate::sql::placeholders;
+use crate::transaction::Transaction;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum ApprovalKind {
-    /// Consent to a server.
-    ExternalTools,
-    /// A write in a tainted conversation.
-    WriteReview,
-    /// A command or a URL that an agent wants to test or install. Only an admin decides it, and never by form.
-    Install,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum ApprovalState {
-    Pending,
-    Allowed,
-    Denied,
-    Expired,
-}
-
-/// How far an approval reaches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Scope {
-    Call,
-    Conversation,
-    Always,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Approval {
-    pub id: String,
-    pub kind: ApprovalKind,
-    pub subject: String,
-    /// The credential that asked first.
-    pub credential: String,
-    pub conversation: String,
-    /// A digest of what is asked. Calls that would ask the same share one approval.
-    pub question: String,
-    /// A digest of the call that asked first, the only one that a scope of `call` allows.
-    pub call: String,
-    pub server: String,
-    pub identity: String,
-    /// Where the data would go: a URL or a command line.
-    pub destination: String,
-    pub tool: String,
-    pub definition: String,
-    /// JSON text.
-    pub arguments: String,
-    pub exempt_tools: Vec<String>,
-    pub tainted_by: Option<Taint>,
-    /// The rule that asks for this review, with its message. Such a review allows one call only.
-    pub rule: Option<String>,
-    pub state: ApprovalState,
-    pub scope: Option<Scope>,
-    pub decided_by: Option<String>,
-    pub created_at: Timestamp,
-    /// When it stops having any effect: as a question, as a denial, or as leave for one call.
-    pub expires_at: Timestamp,
-}
-
-impl Approval {
-    /// Used up: expired for every replica, whatever its clock says.
-    pub fn spent(self) -> Self {
-        Self { expires_at: self.created_at, ..self }
-    }
-
-    /// The rule without its message.
-    pub fn rule_name(&self) -> Option<String> {
-        self.rule.as_ref()?.split(' ').next().map(Into::into)
-    }
-}
-
+/// `$1` is a subject or NULL, and `$2` is the time.
 macro_rules! pending {
     () => {
-        "approvals WHERE state = 'pending' AND ($1 = '' OR subject = $1) AND expires_at > $2"
+        "approvals WHERE state = 'pending' AND ($1 IS NULL OR subject = $1) AND expires_at > $2"
     };
+}
+
+async fn find(db: &Database, executor: impl AnyExecutor<'_>, id: &str) -> Result<Option<Approval>> {
+    let select = query_scalar("SELECT sealed FROM approvals WHERE id = $1").bind(id);
+    let sealed: Option<String> = select.fetch_optional(executor).await?;
+    sealed.map(|sealed| db.seal.open(id, &sealed)).transpose()
 }
 
 impl Store {
     pub async fn approval(&self, id: &str) -> Result<Option<Approval>> {
-        let sealed: Option<String> = query_scalar(BY_ID).bind(id).fetch_optional(&self.reader).await?;
-        sealed.map(|sealed| self.seal.open(id, &sealed)).transpose()
+        find(&self.db, &self.db.reader, id).await
     }
 
     /// A page of one subject's pending approvals or of everybody's, oldest first.
@@ -109,73 +43,64 @@ impl Store {
             pending!(),
             " ORDER BY created_at, id LIMIT $3 OFFSET $4) ORDER BY created_at, id"
         ));
-        let select = select.bind(subject.unwrap_or_default()).bind(now.as_millisecond());
-        self.open_approvals(select.bind(i64::from(limit)).bind(i64::from(skip)).fetch_all(&self.reader).await?)
-    }
-
-    fn open_approvals(&self, rows: Vec<(String, String)>) -> Result<Vec<Approval>> {
-        rows.iter().map(|(id, sealed)| self.seal.open(id, sealed)).collect()
+        let select = select.bind(subject).bind(now.as_millisecond()).bind(i64::from(limit)).bind(i64::from(skip));
+        open_approvals(&self.db, select.fetch_all(&self.db.reader).await?)
     }
 
     pub async fn count_pending_approvals(&self, subject: Option<&str>, now: Timestamp) -> Result<usize> {
-        let select = query_scalar(concat!("SELECT COUNT(*) FROM ", pending!())).bind(subject.unwrap_or_default());
-        let count: i64 = select.bind(now.as_millisecond()).fetch_one(&self.reader).await?;
+        let select = query_scalar(concat!("SELECT COUNT(*) FROM ", pending!())).bind(subject);
+        let count: i64 = select.bind(now.as_millisecond()).fetch_one(&self.db.reader).await?;
         Ok(count as usize)
     }
 
-    pub async fn prune_approvals(&self, expired_before: Timestamp) -> Result<()> {
-        let delete = query("DELETE FROM approvals WHERE expires_at < $1");
-        delete.bind(expired_before.as_millisecond()).execute(&self.writer).await?;
-        Ok(())
+    pub async fn prune_approvals(&self, expired_before: Timestamp) -> Result<u64> {
+        self.execute(query("DELETE FROM approvals WHERE expires_at < $1").bind(expired_before.as_millisecond())).await
     }
 }
 
-const BY_ID: &str = "SELECT sealed FROM approvals WHERE id = $1";
-
-impl Transaction<'_> {
+impl Transaction {
     pub async fn approval(&mut self, id: &str) -> Result<Option<Approval>> {
-        let sealed: Option<String> = query_scalar(BY_ID).bind(id).fetch_optional(self.connection()).await?;
-        sealed.map(|sealed| self.store.seal.open(id, &sealed)).transpose()
+        find(&self.db.clone(), self.connection(), id).await
     }
 
-    /// The approvals of one question that still have an effect.
-    pub async fn live_approvals(&mut self, question: &str, now: Timestamp) -> Result<Vec<Approval>> {
-        let select = query_as("SELECT id, sealed FROM approvals WHERE question = $1 AND expires_at > $2");
-        self.store.open_approvals(select.bind(question).bind(now.as_millisecond()).fetch_all(self.connection()).await?)
-    }
-
-    /// The ids of what is pending in one conversation, or with an empty one in all. Each approval can be large.
-    pub async fn pending_in(&mut self, subject: &str, conversation: &str, now: Timestamp) -> Result<Vec<String>> {
+    /// The ids of what is pending where a grant of this scope would hold. The approvals themselves can be large.
+    pub async fn pending_in(&mut self, subject: &Subject, scope: &GrantScope, now: Timestamp) -> Result<Vec<String>> {
         let sql = "SELECT id FROM approvals \
-            WHERE state = 'pending' AND subject = $1 AND expires_at > $2 AND ($3 = '' OR conversation = $3)";
-        let select = query_scalar(sql).bind(subject).bind(now.as_millisecond()).bind(conversation);
+            WHERE state = 'pending' AND subject = $1 AND expires_at > $2 AND ($3 IS NULL OR conversation = $3)";
+        let select =
+            query_scalar(sql).bind(&**subject).bind(now.as_millisecond()).bind(scope.conversation().map(|id| &**id));
         Ok(select.fetch_all(self.connection()).await?)
     }
 
-    /// How many approvals are pending for the subject, and how many of those the credential asked for.
-    pub async fn count_pending(&mut self, subject: &str, credential: &str, now: Timestamp) -> Result<(i64, i64)> {
-        let sql = "SELECT COUNT(*), COUNT(CASE WHEN credential = $3 THEN 1 END) FROM approvals \
-            WHERE state = 'pending' AND subject = $1 AND expires_at > $2";
-        let select = query_as(sql).bind(subject).bind(now.as_millisecond()).bind(credential);
-        Ok(select.fetch_one(self.connection()).await?)
-    }
-
-    pub async fn put_approval(&mut self, approval: &Approval) -> Result<()> {
-        let Approval { id, subject, conversation, question, state, created_at, expires_at, .. } = approval;
-        let sql = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) \
-            ON CONFLICT (id) DO UPDATE SET state = $5, expires_at = $7, sealed = $9";
-        let insert = query(sql).bind(id).bind(subject).bind(conversation).bind(question).bind(<&str>::from(state));
-        let insert =
-            insert.bind(created_at.as_millisecond()).bind(expires_at.as_millisecond()).bind(&approval.credential);
-        insert.bind(self.store.seal.close(id, approval)?).execute(self.connection()).await?;
-        Ok(())
+    pub async fn put_approvals(&mut self, approvals: &[Approval]) -> Result<()> {
+        if approvals.is_empty() {
+            return Ok(());
+        }
+        let sql = format!(
+            "INSERT INTO approvals VALUES {} ON CONFLICT (id) \
+            DO UPDATE SET state = excluded.state, expires_at = excluded.expires_at, sealed = excluded.sealed",
+            placeholders(approvals.len(), 9, self.db.is_shared)
+        );
+        let mut insert = query(AssertSqlSafe(sql)).persistent(approvals.len() == 1);
+        for approval @ Approval { id, subject, conversation, question, state, created_at, expires_at, .. } in approvals
+        {
+            insert = insert.bind(&**id).bind(&**subject).bind(&**conversation).bind(&**question);
+            insert =
+                insert.bind(<&str>::from(state)).bind(created_at.as_millisecond()).bind(expires_at.as_millisecond());
+            insert = insert.bind(&*approval.credential).bind(self.db.seal.close(id, approval)?);
+        }
+        self.execute(insert).await.map(drop)
     }
 
     /// Ends the effect of a conversation's approvals that are in this state.
-    pub async fn lapse_approvals(&mut self, subject: &str, conversation: &str, state: ApprovalState) -> Result<()> {
+    pub async fn expire_approvals(
+        &mut self,
+        subject: &Subject,
+        id: &ConversationId,
+        state: ApprovalState,
+    ) -> Result<()> {
         let sql =
             "UPDATE approvals SET expires_at = created_at WHERE state = $1 AND subject = $2 AND conversation = $3";
-        query(sql).bind(<&str>::from(state)).bind(subject).bind(conversation).execute(self.connection()).await?;
-        Ok(())
+        self.execute(query(sql).bind(<&str>::from(state)).bind(&**subject).bind(&**id)).await.map(drop)
     }
 }

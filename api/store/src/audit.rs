@@ -1,15 +1,17 @@
 //! The audit trail.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
+use mcplane_decision::audit::{AuditEntry, AuditFilter};
 use serde::de::{DeserializeOwned, IntoDeserializer};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use sqlx::{query, query_as, query_scalar};
+use tokio::sync::broadcast;
 
-use crate::{Result, Scope, Store, Topic, placeholders, time};
+use crate::Store;
+use crate::error::Result;
+use crate::sql::{placeholders, time, without_nul};
+use crate::transaction::{Topic, Transaction};
 
 const COLUMNS: usize = 8;
 /// Rows go in by statements of these sizes alone, so that each is prepared once.
@@ -23,134 +25,68 @@ static INSERTS: LazyLock<[[String; 3]; 2]> = LazyLock::new(|| {
     [false, true].map(|numbered| BATCH_SIZES.map(|rows| head.to_owned() + &placeholders(rows, COLUMNS, numbered)))
 });
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Event {
-    /// A tool call, or another request that carries a caller's data to a server.
-    #[default]
-    Call,
-    /// A person's decision, or the end of a grant or a taint.
-    Approval,
-    /// A change of resources, tokens or pins.
-    Config,
-    /// A change of a server's status. These are streamed and not stored.
-    Server,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Decision {
-    #[default]
-    Allow,
-    Deny,
-    /// Refused until a person approves.
-    Ask,
-}
-
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct AuditEntry {
-    /// Rises with each entry. Absent until the entry is stored.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub id: Option<i64>,
-    pub time: Timestamp,
-    pub event: Event,
-    /// Whose call or approval it is, or who made the change.
-    #[serde(skip_serializing_if = "String::is_empty", default)]
-    pub subject: String,
-    #[serde(skip_serializing_if = "String::is_empty", default)]
-    pub conversation: String,
-    #[serde(skip_serializing_if = "String::is_empty", default)]
-    pub server: String,
-    /// The server's own name for the tool or prompt.
-    #[serde(skip_serializing_if = "String::is_empty", default)]
-    pub tool: String,
-    pub decision: Decision,
-    #[serde(flatten)]
-    pub details: Details,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Details {
-    /// Why it was allowed or refused, or what was done.
-    pub reason: String,
-    /// Which of the subject's credentials was used.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub credential: String,
-    /// The MCP method, if it is not `tools/call`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub method: Option<String>,
-    /// The rule that denied the call or had it reviewed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rule: Option<String>,
-    /// What a change of tokens or of the instance amounts to, or why a request was refused.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub note: Option<String>,
-    /// What was changed, as `Kind/name`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resource: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub approval: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub approver: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub scope: Option<Scope>,
-    /// Whether the server is untrusted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub external: Option<bool>,
-    /// `ok`, `tool_error`, `cancelled` or the code of a failure.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub outcome: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub duration_ms: Option<u64>,
-    /// Only where the instance is set to record them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<serde_json::Value>")]
-    pub arguments: Option<Box<RawValue>>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-pub struct AuditFilter {
-    pub event: Option<Event>,
-    pub subject: Option<String>,
-    pub conversation: Option<String>,
-    pub server: Option<String>,
-    pub tool: Option<String>,
-    pub decision: Option<Decision>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-}
-
 type Row = (i64, i64, String, String, String, String, String, String, String);
 
-impl Store {
-    /// Appends all of the entries or none.
-    pub async fn append_audit(&self, mut entries: &[AuditEntry]) -> Result<()> {
-        let mut transaction = self.appender.begin_with(self.opening()).await?;
-        // First, so that ids become visible in order and a reader who follows them misses none.
-        self.count(&mut transaction, Topic::Audit).await?;
-        for (size, sql) in BATCH_SIZES.into_iter().zip(&INSERTS[usize::from(self.is_shared)]) {
+impl Transaction {
+    /// Call this last: on PostgreSQL it locks the trail until the commit.
+    pub async fn append_audit(&mut self, mut entries: &[AuditEntry]) -> Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        // Under this lock ids become visible in order, so a reader who follows them misses none.
+        self.announce(Topic::Audit).await?;
+        // Where replicas share the trail, listeners get their events from it.
+        if !self.db.is_shared && self.db.events.receiver_count() > 0 {
+            self.events.extend(entries.iter().cloned().map(Arc::new));
+        }
+        for (size, sql) in BATCH_SIZES.into_iter().zip(&INSERTS[usize::from(self.db.is_shared)]) {
             while let Some((batch, rest)) = entries.split_at_checked(size) {
                 let mut insert = query(sql.as_str());
                 for AuditEntry { time, event, subject, conversation, server, tool, decision, details, .. } in batch {
                     insert = insert.bind(time.as_millisecond());
                     for text in [event.into(), &**subject, conversation, server, tool, decision.into()] {
-                        // PostgreSQL takes no NUL, and one entry that it refuses would hold up all the others.
-                        insert = if text.contains('\0') {
-                            insert.bind(text.replace('\0', "\u{fffd}"))
-                        } else {
-                            insert.bind(text)
-                        };
+                        insert = insert.bind(&*without_nul(text));
                     }
                     insert = insert.bind(serde_json::to_string(details)?);
                 }
-                insert.execute(&mut *transaction).await?;
+                self.execute(insert).await?;
                 entries = rest;
             }
         }
-        Ok(transaction.commit().await?)
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Appends all of the entries or none.
+    pub async fn append_audit(&self, entries: Arc<Vec<AuditEntry>>) -> Result<()> {
+        let db = self.db.clone();
+        let append = async move {
+            let mut transaction = Transaction::begin(&db, &db.appender, None).await?;
+            transaction.append_audit(&entries).await?;
+            transaction.commit().await
+        };
+        self.writer.run(None, append).await?
+    }
+
+    /// Carries each entry once it is stored. With PostgreSQL that takes [`Store::relay_audit`].
+    pub fn events(&self) -> &broadcast::Sender<Arc<AuditEntry>> {
+        &self.db.events
+    }
+
+    /// Sends the entries after the id `last` to the listeners of [`Store::events`], and moves `last` on.
+    pub async fn relay_audit(&self, last: &mut i64) -> Result<()> {
+        let newest = self.newest_audit_id().await?;
+        while *last < newest && self.db.events.receiver_count() > 0 {
+            let select = query_as("SELECT * FROM audit WHERE id > $1 AND id <= $2 ORDER BY id LIMIT 1000");
+            let rows: Vec<Row> = select.bind(*last).bind(newest).fetch_all(&self.db.reader).await?;
+            *last = rows.last().map_or(newest, |(id, ..)| *id);
+            for row in rows {
+                let _ = self.db.events.send(from_row(row)?.into());
+            }
+        }
+        *last = newest;
+        Ok(())
     }
 
     /// Entries beyond the one with the id `from`: older ones, newest first, or if `forward` newer ones, oldest first.
@@ -158,9 +94,9 @@ impl Store {
         macro_rules! select {
             ($beyond:literal, $order:literal) => {
                 concat!(
-                    "SELECT * FROM audit WHERE ($1 = '' OR event = $1) AND ($2 = '' OR subject = $2) \
-                    AND ($3 = '' OR conversation = $3) AND ($4 = '' OR server = $4) AND ($5 = '' OR tool = $5) \
-                    AND ($6 = '' OR decision = $6) AND at >= $7 AND at <= $8 AND id ",
+                    "SELECT * FROM audit WHERE ($1 IS NULL OR event = $1) AND ($2 IS NULL OR subject = $2) \
+                    AND ($3 IS NULL OR conversation = $3) AND ($4 IS NULL OR server = $4) AND ($5 IS NULL OR tool = $5) \
+                    AND ($6 IS NULL OR decision = $6) AND at >= $7 AND at <= $8 AND id ",
                     $beyond,
                     " $9 ORDER BY id ",
                     $order,
@@ -169,17 +105,17 @@ impl Store {
             };
         }
         let AuditFilter { event, subject, conversation, server, tool, decision, since, until } = filter;
-        let [subject, conversation, server, tool] = [subject, conversation, server, tool].map(Option::as_deref);
+        let [subject, conversation, server, tool] = [subject, conversation, server, tool].map(non_empty);
         let texts = [event.map(Into::into), subject, conversation, server, tool, decision.map(Into::into)];
         let select = query_as(if forward { select!(">", "ASC") } else { select!("<", "DESC") });
-        let select = texts.into_iter().fold(select, |select, text| select.bind(text.unwrap_or_default()));
+        let select = texts.into_iter().fold(select, |select, text| select.bind(text));
         let select = select.bind(since.map_or(0, Timestamp::as_millisecond));
         let select = select.bind(until.map_or(i64::MAX, Timestamp::as_millisecond)).bind(from).bind(i64::from(limit));
-        select.fetch_all(&self.reader).await?.into_iter().map(from_row).collect()
+        select.fetch_all(&self.db.scanner).await?.into_iter().map(from_row).collect()
     }
 
     pub async fn newest_audit_id(&self) -> Result<i64> {
-        Ok(query_scalar("SELECT COALESCE(MAX(id), 0) FROM audit").fetch_one(&self.reader).await?)
+        Ok(query_scalar("SELECT COALESCE(MAX(id), 0) FROM audit").fetch_one(&self.db.reader).await?)
     }
 
     /// Removes entries that are older than `before`, or not among the newest `keep`.
@@ -188,11 +124,17 @@ impl Store {
         let sql = "DELETE FROM audit WHERE id < (SELECT MIN(id) FROM audit) + $1 AND (id <= $2 OR at < $3)";
         loop {
             let delete = query(sql).bind(PRUNE_STEP).bind(newest - i64::from(keep)).bind(before.as_millisecond());
-            if delete.execute(&self.appender).await?.rows_affected() == 0 {
+            let pool = self.db.appender.clone();
+            if self.writer.run(None, async move { delete.execute(&pool).await }).await??.rows_affected() == 0 {
                 return Ok(());
             }
         }
     }
+}
+
+/// A form sends a filter that was left blank as an empty text.
+fn non_empty(filter: &Option<String>) -> Option<&str> {
+    filter.as_deref().filter(|text| !text.is_empty())
 }
 
 fn from_row((id, at, event, subject, conversation, server, tool, decision, details): Row) -> Result<AuditEntry> {
@@ -200,15 +142,5 @@ fn from_row((id, at, event, subject, conversation, server, tool, decision, detai
         T::deserialize(word.into_deserializer())
     }
     let (event, decision, details) = (parse(event)?, parse(decision)?, serde_json::from_str(&details)?);
-    Ok(AuditEntry {
-        id: Some(id),
-        time: time::from_column(at),
-        event,
-        subject,
-        conversation,
-        server,
-        tool,
-        decision,
-        details,
-    })
+    Ok(AuditEntry { id: Some(id), time: time(at), event, subject, conversation, server, tool, decision, details })
 }

@@ -1,80 +1,60 @@
 //! What is known of a conversation: its taint, and when it was last active.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use sqlx::{AssertSqlSafe, query, query_as, query_scalar};
+use mcplane_decision::{Activity, Conversation, ConversationId, CredentialId, GrantScope, StateKey, Subject, TaintKey};
+use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row, query, query_scalar};
 
-use crate::{Error, Grant, Result, Store, Transaction, time};
+use crate::Store;
+use crate::columns::{taint_at, taint_name};
+use crate::error::Result;
+use crate::sql::time;
+use crate::transaction::Transaction;
 
-/// The first call that went to an untrusted server.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Taint {
-    pub server: String,
-    pub tool: String,
-    pub time: Timestamp,
-}
-
-/// Begins the name under which a credential's taint is kept, across all its conversations.
-pub const CARRIED: &str = "carried:";
-/// For each subject. An id can come back at any time, so no taint may expire, and new ones are refused instead.
-pub(crate) const MAX_TAINTED: i64 = 1_000_000;
+const RESERVED: &str = ConversationId::RESERVED_PREFIX;
 /// How many conversations one transaction forgets, so that calls get their turn in between.
 const FORGOTTEN_AT_ONCE: u64 = 2000;
-const DELETE_TAINT: &str = "DELETE FROM taints WHERE subject = $1 AND conversation = $2";
 
-impl Transaction<'_> {
-    pub async fn taint(&mut self, subject: &str, conversation: &str) -> Result<Option<Taint>> {
-        let select = query_as("SELECT server, tool, tainted_at FROM taints WHERE subject = $1 AND conversation = $2");
-        let row = select.bind(subject).bind(conversation).fetch_optional(self.connection()).await?;
-        Ok(row.map(|(server, tool, at)| Taint { server, tool, time: time::from_column(at) }))
-    }
-
-    /// In each of the conversations, the first taint stands. Past the limit nothing is added, and the transaction can go on.
-    pub async fn add_taint(&mut self, subject: &str, conversations: &[&str], taint: &Taint) -> Result<()> {
-        let rows = Vec::from_iter((5..).take(conversations.len()).map(|place| format!("($1, ${place}, $2, $3, $4)")));
-        let sql = format!("INSERT INTO taints VALUES {} ON CONFLICT DO NOTHING RETURNING conversation", rows.join(","));
-        let insert = query_scalar(AssertSqlSafe(sql)).bind(subject).bind(&taint.server).bind(&taint.tool);
-        let insert = conversations.iter().fold(insert.bind(taint.time.as_millisecond()), |insert, id| insert.bind(*id));
-        let added: Vec<String> = insert.fetch_all(self.connection()).await?;
-        let counted = added.iter().filter(|id| !id.starts_with(CARRIED)).count();
-        if counted > 0 && self.count_taints(subject, counted as i64).await? > MAX_TAINTED {
-            for id in &added {
-                query(DELETE_TAINT).bind(subject).bind(id).execute(self.connection()).await?;
-            }
-            self.count_taints(subject, -(counted as i64)).await?;
-            return Err(Error::TooManyConversations);
+impl Transaction {
+    /// For a credential's own conversation, this also clears the taint that follows the credential.
+    pub async fn clear_taint(&mut self, subject: &Subject, id: &ConversationId) -> Result<()> {
+        let mut keys = vec![TaintKey::Conversation(id.clone())];
+        if let Some(credential) = id.credential().map(CredentialId::new) {
+            keys.extend([TaintKey::Credential(credential.clone()), TaintKey::UnaskedCredential(credential)]);
         }
+        for key in &keys {
+            let delete = query("DELETE FROM taints WHERE subject = $1 AND conversation = $2");
+            self.execute(delete.bind(&**subject).bind(taint_name(key))).await?;
+        }
+        self.revoked = Some(subject.clone());
         Ok(())
     }
 
-    pub async fn clear_taint(&mut self, subject: &str, conversation: &str) -> Result<()> {
-        self.note_revocation().await?;
-        let delete = query(DELETE_TAINT).bind(subject).bind(conversation);
-        let removed = delete.execute(self.connection()).await?.rows_affected();
-        if removed > 0 && !conversation.starts_with(CARRIED) {
-            self.count_taints(subject, -1).await?;
-        }
-        Ok(())
-    }
-
-    /// Returns the count after the change.
-    async fn count_taints(&mut self, subject: &str, change: i64) -> Result<i64> {
-        let sql = "INSERT INTO taint_counts VALUES ($1, $2) ON CONFLICT (subject) \
-            DO UPDATE SET conversations = taint_counts.conversations + $2 RETURNING conversations";
-        Ok(query_scalar(sql).bind(subject).bind(change).fetch_one(self.connection()).await?)
-    }
-
-    pub async fn last_active(&mut self, subject: &str, conversation: &str) -> Result<Option<Timestamp>> {
+    /// Records a use of the conversation that is not a decision.
+    pub async fn note_activity(&mut self, subject: &Subject, id: &ConversationId, now: Timestamp) -> Result<()> {
         let select = query_scalar("SELECT active_at FROM activity WHERE subject = $1 AND conversation = $2");
-        Ok(select.bind(subject).bind(conversation).fetch_optional(self.connection()).await?.map(time::from_column))
+        let last_active = select.bind(&**subject).bind(&**id).fetch_optional(self.connection()).await?.map(time);
+        match id.activity(last_active, now) {
+            Some(activity) => self.store_activity(subject, id, activity, now).await,
+            None => Ok(()),
+        }
     }
 
-    pub async fn mark_active(&mut self, subject: &str, conversation: &str, now: Timestamp) -> Result<()> {
+    pub(crate) async fn store_activity(
+        &mut self,
+        subject: &Subject,
+        id: &ConversationId,
+        activity: Activity,
+        now: Timestamp,
+    ) -> Result<()> {
+        if activity == Activity::ResumedAfterIdle {
+            self.end_consent(subject, id).await?;
+        }
         let sql = "INSERT INTO activity VALUES ($1, $2, $3) \
             ON CONFLICT (subject, conversation) DO UPDATE SET active_at = $3";
-        query(sql).bind(subject).bind(conversation).bind(now.as_millisecond()).execute(self.connection()).await?;
-        Ok(())
+        self.execute(query(sql).bind(&**subject).bind(&**id).bind(now.as_millisecond())).await.map(drop)
     }
 }
 
@@ -88,18 +68,10 @@ pub struct ConversationFilter<'a> {
     pub limit: u32,
 }
 
-pub struct ConversationState {
-    pub subject: String,
-    pub id: String,
-    pub taint: Option<Taint>,
-    /// Its own grants, and then the subject's standing ones.
-    pub grants: Vec<Grant>,
-}
-
 /// Ends both halves of [`LIST`], so that each stops as soon as it could fill the page.
 macro_rules! newest_wanted {
     () => {
-        " AND ($3 = '' OR subject = $3) \
+        " AND ($3 IS NULL OR subject = $3) \
         AND ($4 = '' OR LOWER(subject || ' ' || conversation) LIKE '%' || LOWER($4) || '%' ESCAPE '!') \
         ORDER BY at DESC, subject, conversation LIMIT $5 + $6"
     };
@@ -120,32 +92,45 @@ const LIST: &str = concat!(
     "), latest AS (\
         SELECT subject, conversation, MAX(at) AS at \
         FROM (SELECT * FROM by_taint UNION ALL SELECT * FROM by_grant) AS seen GROUP BY subject, conversation) \
-    SELECT subject, conversation, server, tool, tainted_at, active_at FROM latest \
+    SELECT subject, conversation, active_at, server, tool, tainted_at FROM latest \
     LEFT JOIN taints USING (subject, conversation) LEFT JOIN activity USING (subject, conversation) \
     ORDER BY at DESC, subject, conversation LIMIT $5 OFFSET $6"
 );
 
-type Row = (String, String, Option<String>, Option<String>, Option<i64>, Option<i64>);
+const ONE: &str = "SELECT subject, conversation, active_at, server, tool, tainted_at \
+    FROM (SELECT $1 AS subject, $2 AS conversation) AS wanted \
+    LEFT JOIN taints USING (subject, conversation) LEFT JOIN activity USING (subject, conversation)";
 
 impl Store {
+    /// Records a use of the conversation whose decision came from the cache.
+    pub async fn note_activity(&self, key: StateKey, now: Timestamp) -> Result<()> {
+        let note = self.write(Some(key.subject.clone()), async move |mut transaction| {
+            transaction.note_activity(&key.subject, &key.conversation, now).await?;
+            transaction.commit().await
+        });
+        note.await
+    }
+
     /// Removes the subject's conversations that were tainted before that time, each with its grants, so that none is
     /// left clean and allowed. The taint that follows a credential stays.
-    pub async fn forget_conversations(&self, subject: &str, before: Timestamp) -> Result<()> {
+    pub async fn forget_conversations(&self, subject: &Subject, before: Timestamp) -> Result<()> {
         let old = format!(
             "subject = $1 AND conversation IN (SELECT conversation FROM taints WHERE subject = $1 AND tainted_at < $2 \
-            AND conversation NOT LIKE '{CARRIED}%' ORDER BY conversation LIMIT {FORGOTTEN_AT_ONCE})"
+            AND conversation NOT LIKE '{RESERVED}%' ORDER BY conversation LIMIT {FORGOTTEN_AT_ONCE})"
         );
-        let delete = |table| {
-            query(AssertSqlSafe(format!("DELETE FROM {table} WHERE {old}"))).bind(subject).bind(before.as_millisecond())
-        };
         loop {
-            let mut transaction = self.begin_for(subject).await?;
-            transaction.note_revocation().await?;
-            delete("grants").execute(transaction.connection()).await?;
-            let removed = delete("taints").execute(transaction.connection()).await?.rows_affected();
-            transaction.count_taints(subject, -(removed as i64)).await?;
-            transaction.commit().await?;
-            if removed < FORGOTTEN_AT_ONCE {
+            let [grants, taints] = ["grants", "taints"].map(|table| {
+                let delete = query(AssertSqlSafe(format!("DELETE FROM {table} WHERE {old}")));
+                delete.bind(&**subject).bind(before.as_millisecond())
+            });
+            let revoked = Some(subject.clone());
+            let forget = async move |mut transaction: Transaction| {
+                transaction.revoked = revoked;
+                transaction.execute(grants).await?;
+                let removed = transaction.execute(taints).await?;
+                transaction.commit().await.map(|()| removed)
+            };
+            if self.write(Some(subject.clone()), forget).await? < FORGOTTEN_AT_ONCE {
                 return Ok(());
             }
         }
@@ -155,39 +140,45 @@ impl Store {
     pub async fn prune_activity(&self, before: Timestamp) -> Result<()> {
         let grants = "DELETE FROM grants \
             WHERE (conversation, subject) IN (SELECT conversation, subject FROM activity WHERE active_at < $1)";
-        let mut transaction = self.begin().await?;
-        for sql in [grants, "DELETE FROM activity WHERE active_at < $1"] {
-            query(sql).bind(before.as_millisecond()).execute(transaction.connection()).await?;
-        }
-        transaction.commit().await
+        let deletes = [grants, "DELETE FROM activity WHERE active_at < $1"];
+        self.execute_all(deletes.map(|sql| query(sql).bind(before.as_millisecond())).into(), None).await
     }
 
-    /// The conversations that are tainted or hold a grant, most recent first. One that was last active at `idle` or
-    /// before holds no grant of its own. This takes no lock, so no call waits for it.
-    pub async fn conversations(
-        &self,
-        filter: ConversationFilter<'_>,
-        idle: Timestamp,
-    ) -> Result<Vec<ConversationState>> {
+    /// A conversation that was last active at `idle` or before holds no grant of its own.
+    pub async fn conversation(&self, subject: &Subject, id: &ConversationId, idle: Timestamp) -> Result<Conversation> {
+        let row = query(ONE).bind(&**subject).bind(&**id).fetch_one(&self.db.reader).await?;
+        Ok(self.with_grants(vec![row], idle).await?.remove(0))
+    }
+
+    /// The conversations that are tainted or hold a grant, most recent first.
+    pub async fn conversations(&self, filter: ConversationFilter<'_>, idle: Timestamp) -> Result<Vec<Conversation>> {
         let ConversationFilter { subject, text, skip, limit } = filter;
         let literal = text.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-        let select = query_as(LIST).bind(idle.as_millisecond()).bind(format!("{CARRIED}%"));
-        let select = select.bind(subject.unwrap_or_default()).bind(literal).bind(i64::from(limit));
-        let rows: Vec<Row> = select.bind(i64::from(skip)).fetch_all(&self.reader).await?;
+        let select = query(LIST).bind(idle.as_millisecond()).bind(format!("{RESERVED}%")).bind(subject).bind(literal);
+        let rows = select.bind(i64::from(limit)).bind(i64::from(skip)).fetch_all(&self.db.scanner).await?;
+        self.with_grants(rows, idle).await
+    }
 
-        let active = rows.iter().filter(|(.., active_at)| active_at.is_none_or(|at| at > idle.as_millisecond()));
-        let own = active.map(|(subject, id, ..)| (&**subject, &**id));
-        let grants = self.grants_of(own.chain(rows.iter().map(|(subject, ..)| (&**subject, ""))).collect()).await?;
-        let state = |(subject, id, server, tool, at, _): Row| {
-            let taint = server.zip(tool).zip(at).map(|((server, tool), at)| Taint {
-                server,
-                tool,
-                time: time::from_column(at),
-            });
-            let held_in = |id: &str| grants.get(&(subject.clone(), id.to_owned())).cloned().unwrap_or_default();
-            let grants = [held_in(&id), held_in("")].concat();
-            ConversationState { subject, id, taint, grants }
-        };
-        Ok(rows.into_iter().map(state).collect())
+    async fn with_grants(&self, rows: Vec<AnyRow>, idle: Timestamp) -> Result<Vec<Conversation>> {
+        let mut conversations = Vec::new();
+        let mut grants = BTreeMap::new();
+        for row in rows {
+            let subject = Subject::new(row.try_get::<String, _>(0)?);
+            let id = ConversationId::new(row.try_get::<String, _>(1)?);
+            grants.insert((subject.clone(), GrantScope::Always), Vec::new());
+            if row.try_get::<Option<i64>, _>(2)?.is_none_or(|active_at| time(active_at) > idle) {
+                grants.insert((subject.clone(), GrantScope::Conversation(id.clone())), Vec::new());
+            }
+            conversations.push(Conversation { subject, id, taint: taint_at(&row, 3)?, grants: Vec::new() });
+        }
+        for grant in self.grants_of(grants.keys().cloned().collect()).await? {
+            grants.entry((grant.subject.clone(), grant.scope.clone())).or_default().push(grant);
+        }
+        for Conversation { subject, id, grants: held, .. } in &mut conversations {
+            for scope in [GrantScope::Conversation(id.clone()), GrantScope::Always] {
+                held.extend(grants.get(&(subject.clone(), scope)).into_iter().flatten().cloned());
+            }
+        }
+        Ok(conversations)
     }
 }

@@ -1,26 +1,32 @@
 //! Connecting to SQLite or PostgreSQL. Every other module has one SQL text for both.
 
-use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use mcplane_decision::Revocations;
+use mcplane_decision::audit::AuditEntry;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::migrate::MigrateError;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AnyPool, ConnectOptions, Connection, Executor};
+use tokio::sync::broadcast;
 
-use crate::{Error, Result, Store};
+use crate::error::{Error, Result};
+use crate::seal::Seal;
 
-/// How long to wait for a connection, or for another writer.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for a connection.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that was used more recently than this is not pinged first, which would cost a round trip.
+const PING_AFTER: Duration = Duration::from_secs(1);
 /// A replica that stalls while it holds a lock must not stall the others.
 const POSTGRES_LIMITS: &str = "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '5s'; \
-    SET statement_timeout = '60s'; SET default_transaction_isolation = 'read committed'";
-/// SQLSTATEs: a failed connection, too many connections, a lock that is held, a start or a shutdown.
-const PASSING_STATES: [&str; 4] = ["08", "53300", "55P03", "57"];
+    SET statement_timeout = '60s'; SET default_transaction_isolation = 'read committed';";
+/// Decisions only look rows up by key. A plan that was made while a table was small would go on scanning it.
+const POSTGRES_LOOKUPS: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; \
+    SET enable_material = off; SET plan_cache_mode = force_generic_plan; SET jit = off;";
+const SQLITE_READER: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -512";
 /// `SQLITE_CORRUPT` and `SQLITE_NOTADB`.
 const DAMAGE_CODES: [&str; 2] = ["11", "26"];
 
@@ -32,20 +38,32 @@ pub enum Location<'a> {
     Url(&'a str),
 }
 
-pub struct Pools {
+/// Each kind of work has its own connections, so that no kind can make another wait.
+pub struct Database {
     pub writer: AnyPool,
     /// For the audit trail. On SQLite it can lose its last moments to a power cut, and so need not wait for the disk.
     pub appender: AnyPool,
+    /// For the state that decisions read.
+    pub state: AnyPool,
+    /// For what keeps a replica current: the counters, revocations, tokens, accounts and resources.
+    pub feed: AnyPool,
+    /// For searches of the audit trail and of conversations, which can read a whole table.
+    pub scanner: AnyPool,
     pub reader: AnyPool,
+    pub is_shared: bool,
+    pub seal: Seal,
+    pub revocations: Arc<Revocations>,
+    pub events: broadcast::Sender<Arc<AuditEntry>>,
 }
 
 /// SQLite goes on writing to a file that has been deleted or replaced, and all that it then stores is lost.
-struct Original {
+#[derive(Clone)]
+struct SqliteFile {
     path: PathBuf,
     inode: u64,
 }
 
-impl Original {
+impl SqliteFile {
     fn open(path: &Path) -> sqlx::Result<Self> {
         // Closing a descriptor drops the process's locks on the file, so one that exists is not opened here.
         if !path.exists() {
@@ -55,55 +73,98 @@ impl Original {
     }
 
     fn check(&self) -> sqlx::Result<()> {
-        let is_there = self.path.metadata().is_ok_and(|file| file.ino() == self.inode);
-        let lost = || format!("{} has been removed or replaced: put it back, or restart", self.path.display());
-        is_there.then_some(()).ok_or_else(|| std::io::Error::other(lost()).into())
+        if self.path.metadata().is_ok_and(|file| file.ino() == self.inode) {
+            return Ok(());
+        }
+        let lost = format!("{} has been removed or replaced: put it back, or restart", self.path.display());
+        Err(std::io::Error::other(lost).into())
     }
 }
 
-pub async fn connect(location: Location<'_>) -> Result<Pools> {
-    sqlx::any::install_default_drivers();
-    let mut original = None;
-    let (options, pools) = match location {
-        Location::File(path) => {
-            original = Some(Arc::new(Original::open(path)?));
-            let url = SqliteConnectOptions::new().filename(path).to_url_lossy();
-            let writer = (1, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
-            let appender = (1, "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512");
-            (
-                AnyConnectOptions::from_url(&url)?,
-                [writer, appender, (2, "PRAGMA query_only = ON; PRAGMA cache_size = -512")],
-            )
-        }
-        Location::Url(url) => (postgres(url)?, [8, 1, 3].map(|size| (size, POSTGRES_LIMITS))),
-    };
-    let options = options.disable_statement_logging();
-    // A pool would try until its time is up, and then not say what failed.
-    match location {
-        Location::File(_) => try_file(&options).await?,
-        Location::Url(_) => {
-            tokio::time::timeout(PATIENCE, options.connect()).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
-        }
+impl Database {
+    pub async fn connect(location: Location<'_>, key: &[u8; 32]) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        // One connection is tried first. A pool would try until its time is up, and then not say what failed.
+        let (options, file) = match location {
+            Location::File(path) => {
+                let file = SqliteFile::open(path)?;
+                let url = SqliteConnectOptions::new().filename(path).to_url_lossy();
+                let options = AnyConnectOptions::from_url(&url)?.disable_statement_logging();
+                try_file(&options).await?;
+                (options, Some(file))
+            }
+            Location::Url(url) => {
+                let options = postgres(url)?;
+                let connected = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
+                connected.map_err(|_| sqlx::Error::PoolTimedOut)??;
+                (options, None)
+            }
+        };
+        let pool = |size, postgres_setup, sqlite_setup: &str| match &file {
+            Some(file) => sqlite_pool(file, sqlite_setup.into()).connect_lazy_with(options.clone()),
+            None => postgres_pool(size, [POSTGRES_LIMITS, postgres_setup].concat()).connect_lazy_with(options.clone()),
+        };
+        let reader = pool(2, "", SQLITE_READER);
+        Ok(Self {
+            writer: pool(6, POSTGRES_LOOKUPS, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"),
+            appender: pool(1, "", "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512"),
+            state: pool(3, POSTGRES_LOOKUPS, SQLITE_READER),
+            // With SQLite there are no replicas to keep current.
+            feed: if file.is_some() { reader.clone() } else { pool(1, "", SQLITE_READER) },
+            scanner: pool(2, "", SQLITE_READER),
+            reader,
+            is_shared: file.is_none(),
+            seal: Seal::new(key),
+            revocations: Arc::default(),
+            events: broadcast::Sender::new(4096),
+        })
     }
-    let [writer, appender, reader] = pools.map(|(size, setup)| {
-        let original = original.clone();
-        let check = move || original.as_deref().map_or(Ok(()), Original::check);
-        let check_again = check.clone();
-        AnyPoolOptions::new()
-            .max_connections(size)
-            .acquire_timeout(PATIENCE)
-            .test_before_acquire(matches!(location, Location::Url(_)))
-            .after_connect(move |connection, _| {
-                let checked = check();
-                Box::pin(async move {
-                    checked?;
-                    connection.execute(setup).await.map(drop)
-                })
-            })
-            .before_acquire(move |_, _| Box::pin(std::future::ready(check_again().map(|()| true))))
-            .connect_lazy_with(options.clone())
+
+    /// The writer comes last. On SQLite the last connection to close moves the log into the database file.
+    pub fn pools(&self) -> [&AnyPool; 6] {
+        [&self.reader, &self.scanner, &self.feed, &self.state, &self.appender, &self.writer]
+    }
+
+    pub fn change_login(&self, url: &str) -> Result<()> {
+        let options = postgres(url)?;
+        let present = self.writer.connect_options();
+        if destination(&options) != destination(&present) {
+            return Err(Error::Moved);
+        }
+        for pool in self.pools() {
+            pool.set_connect_options(options.clone());
+        }
+        Ok(())
+    }
+}
+
+fn new_pool(size: u32, setup: String, file: Option<SqliteFile>) -> AnyPoolOptions {
+    let pool = AnyPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT).test_before_acquire(false);
+    pool.after_connect(move |connection, _| {
+        let checked = file.as_ref().map_or(Ok(()), SqliteFile::check);
+        let setup = sqlx::AssertSqlSafe(setup.clone());
+        Box::pin(async move {
+            checked?;
+            connection.execute(setup).await.map(drop)
+        })
+    })
+}
+
+fn sqlite_pool(file: &SqliteFile, setup: String) -> AnyPoolOptions {
+    let file = file.clone();
+    new_pool(1, setup, Some(file.clone()))
+        .before_acquire(move |_, _| Box::pin(std::future::ready(file.check().map(|()| true))))
+}
+
+fn postgres_pool(size: u32, setup: String) -> AnyPoolOptions {
+    let pool = new_pool(size, setup, None).after_release(|connection, _| {
+        // A connection would otherwise keep the buffers of its largest message.
+        connection.shrink_buffers();
+        Box::pin(std::future::ready(Ok(true)))
     });
-    Ok(Pools { writer, appender, reader })
+    pool.before_acquire(|connection, metadata| {
+        Box::pin(async move { Ok(metadata.idle_for < PING_AFTER || connection.ping().await.is_ok()) })
+    })
 }
 
 async fn try_file(options: &AnyConnectOptions) -> Result<()> {
@@ -119,7 +180,7 @@ async fn try_file(options: &AnyConnectOptions) -> Result<()> {
 }
 
 fn postgres(url: &str) -> Result<AnyConnectOptions> {
-    let options = AnyConnectOptions::from_str(url).ok();
+    let options = AnyConnectOptions::from_str(url).ok().map(ConnectOptions::disable_statement_logging);
     options.filter(|options| matches!(options.database_url.scheme(), "postgres" | "postgresql")).ok_or(Error::BadUrl)
 }
 
@@ -128,34 +189,4 @@ fn destination(options: &AnyConnectOptions) -> impl PartialEq {
     let url = &options.database_url;
     let settings = url.query_pairs().filter(|(name, _)| name != "user" && name != "password");
     (url.host_str(), url.port(), url.path(), Vec::from_iter(settings))
-}
-
-impl Store {
-    /// Has new connections sign in as this URL says. Those that are open stay, so it must name the same database.
-    pub fn change_login(&self, url: &str) -> Result<()> {
-        let (options, present) = (postgres(url)?.disable_statement_logging(), self.writer.connect_options());
-        if destination(&options) != destination(&present) {
-            return Err(Error::Moved);
-        }
-        for pool in [&self.reader, &self.appender, &self.writer] {
-            pool.set_connect_options(options.clone());
-        }
-        Ok(())
-    }
-}
-
-impl Error {
-    /// Whether PostgreSQL is out of reach, starting or busy, as opposed to refusing what it was asked.
-    pub fn is_passing(&self) -> bool {
-        let (Self::Database(error) | Self::Migration(MigrateError::Execute(error))) = self else { return false };
-        match error {
-            // rustls reports a certificate that it refuses as invalid data.
-            sqlx::Error::Io(error) => error.kind() != ErrorKind::InvalidData,
-            sqlx::Error::PoolTimedOut => true,
-            sqlx::Error::Database(error) => {
-                error.code().is_some_and(|code| PASSING_STATES.iter().any(|state| code.starts_with(state)))
-            }
-            _ => false,
-        }
-    }
 }

@@ -1,70 +1,70 @@
-//! How replicas on one database learn of each other's changes, and pass messages. With SQLite nothing is written.
+//! How replicas on one database learn of each other's changes, and pass messages.
 
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use mcplane_decision::Subject;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::{AnyConnection, query, query_as, query_scalar};
+use sqlx::{query, query_as, query_scalar};
 
-use crate::{Result, Store, Transaction};
+use crate::Store;
+use crate::error::Result;
+use crate::transaction::Topic;
 
-/// Each has a counter that rises with every change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::EnumString)]
-#[strum(serialize_all = "snake_case")]
-pub enum Topic {
-    /// A grant or a taint was removed.
-    Revocations,
-    Decisions,
-    Tokens,
-    Pins,
-    Accounts,
-    Resources,
-    Audit,
-    Mail,
-}
+/// A message can be many megabytes.
+const MESSAGES_AT_ONCE: i64 = 8;
+const SEAL_PLACE: &str = "mail";
 
 impl Store {
-    /// Returns the new count. The counter stays locked until the commit, so changes become visible in its order.
-    pub(crate) async fn count(&self, connection: &mut AnyConnection, topic: Topic) -> Result<i64> {
-        if !self.is_shared {
-            return Ok(0);
-        }
-        let sql = "INSERT INTO changes VALUES ($1, 1) \
-            ON CONFLICT (topic) DO UPDATE SET counter = changes.counter + 1 RETURNING counter";
-        Ok(query_scalar(sql).bind(<&str>::from(topic)).fetch_one(connection).await?)
-    }
-
     pub async fn counters(&self) -> Result<HashMap<Topic, i64>> {
-        let rows: Vec<(String, i64)> = query_as("SELECT topic, counter FROM changes").fetch_all(&self.reader).await?;
+        let rows: Vec<(String, i64)> = query_as("SELECT topic, counter FROM changes").fetch_all(&self.db.feed).await?;
         Ok(rows.into_iter().filter_map(|(topic, count)| Some((topic.parse().ok()?, count))).collect())
     }
 
-    /// Every replica gets it, the sender too.
-    pub async fn post(&self, letter: &impl Serialize) -> Result<()> {
-        let mut transaction = self.begin().await?;
-        let number = transaction.announce(Topic::Mail).await?;
-        let insert = query("INSERT INTO mail VALUES ($1, $2, $3)").bind(number).bind(Timestamp::now().as_millisecond());
-        insert.bind(self.seal.close("mail", letter)?).execute(transaction.connection()).await?;
-        transaction.commit().await
-    }
-
-    /// The letters that were posted between two counts of [`Topic::Mail`], in order.
-    pub async fn mail<T: DeserializeOwned>(&self, after: i64, until: i64) -> Result<Vec<T>> {
-        let select = query_scalar("SELECT sealed FROM mail WHERE number > $1 AND number <= $2 ORDER BY number");
-        let letters: Vec<String> = select.bind(after).bind(until).fetch_all(&self.reader).await?;
-        letters.iter().map(|sealed| self.seal.open("mail", sealed)).collect()
-    }
-
-    pub async fn prune_mail(&self, before: Timestamp) -> Result<()> {
-        query("DELETE FROM mail WHERE posted_at < $1").bind(before.as_millisecond()).execute(&self.writer).await?;
+    /// Passes what was revoked between two counts of [`Topic::Revocations`] on to [`Store::revocations`].
+    pub async fn read_revocations(&self, after: i64, until: i64) -> Result<()> {
+        let select = query_scalar("SELECT subject FROM revocations WHERE number > $1 AND number <= $2");
+        let subjects: Vec<String> = select.bind(after).bind(until).fetch_all(&self.db.feed).await?;
+        // Rows are missing if they were pruned, or if a gateway of an older release revoked.
+        if subjects.len() as i64 != until - after {
+            self.db.revocations.revoke_all();
+        }
+        for subject in subjects {
+            self.db.revocations.revoke(&Subject::new(subject));
+        }
         Ok(())
     }
-}
 
-impl Transaction<'_> {
-    /// Tells the other replicas of a change, once it is committed. Returns the topic's new count.
-    pub async fn announce(&mut self, topic: Topic) -> Result<i64> {
-        self.store.count(&mut self.inner, topic).await
+    /// With no recipient, every replica gets the message, the sender too.
+    pub async fn post_message(&self, recipient: Option<String>, message: &impl Serialize) -> Result<()> {
+        let sealed = self.db.seal.close(SEAL_PLACE, message)?;
+        self.write(None, async move |mut transaction| {
+            let number = transaction.announce(Topic::Messages).await?;
+            let insert = query("INSERT INTO mail VALUES ($1, $2, $3, $4)").bind(number);
+            transaction.execute(insert.bind(Timestamp::now().as_millisecond()).bind(sealed).bind(recipient)).await?;
+            transaction.commit().await
+        })
+        .await
+    }
+
+    /// The replica's next few messages after that number, in order and with their numbers.
+    pub async fn messages<T: DeserializeOwned>(&self, replica: &str, after: i64) -> Result<Vec<(i64, Result<T>)>> {
+        let sql = "SELECT number, sealed, recipient FROM mail \
+            WHERE number > $1 AND (recipient IS NULL OR recipient = $2) ORDER BY number LIMIT $3";
+        let select = query_as(sql).bind(after).bind(replica).bind(MESSAGES_AT_ONCE);
+        let rows: Vec<(i64, String, Option<String>)> = select.fetch_all(&self.db.reader).await?;
+        // Nobody else reads a message that has a recipient. If this fails, pruning removes it.
+        if let Some((last, ..)) = rows.iter().rfind(|(.., recipient)| recipient.is_some()) {
+            let delete = query("DELETE FROM mail WHERE number > $1 AND number <= $2 AND recipient = $3");
+            let _ = self.execute(delete.bind(after).bind(last).bind(replica)).await;
+        }
+        Ok(rows.into_iter().map(|(number, sealed, _)| (number, self.db.seal.open(SEAL_PLACE, &sealed))).collect())
+    }
+
+    /// Removes the messages and the revocations that every replica has had time to read.
+    pub async fn prune_feed(&self, before: Timestamp) -> Result<()> {
+        let deletes = ["DELETE FROM mail WHERE posted_at < $1", "DELETE FROM revocations WHERE revoked_at < $1"];
+        self.execute_all(deletes.map(|sql| query(sql).bind(before.as_millisecond())).into(), None).await
     }
 }

@@ -11,24 +11,24 @@ impl Store {
     /// Also removes those that have expired.
     pub async fn add_ticket(&self, id: &str, expires_at: Timestamp, value: &impl Serialize) -> Result<()> {
         let prune = query("DELETE FROM tickets WHERE expires_at <= $1").bind(Timestamp::now().as_millisecond());
-        prune.execute(&self.writer).await?;
         let insert = query("INSERT INTO tickets VALUES ($1, $2, $3)").bind(id).bind(expires_at.as_millisecond());
-        insert.bind(self.seal.close(id, value)?).execute(&self.writer).await?;
-        Ok(())
+        self.execute_all(vec![prune, insert.bind(self.db.seal.close(id, value)?)], None).await
     }
 
     pub async fn ticket<T: DeserializeOwned>(&self, id: &str) -> Result<Option<T>> {
         let select = query_scalar("SELECT sealed FROM tickets WHERE id = $1 AND expires_at > $2").bind(id);
         let sealed: Option<String> =
-            select.bind(Timestamp::now().as_millisecond()).fetch_optional(&self.reader).await?;
-        sealed.map(|sealed| self.seal.open(id, &sealed)).transpose()
+            select.bind(Timestamp::now().as_millisecond()).fetch_optional(&self.db.reader).await?;
+        sealed.map(|sealed| self.db.seal.open(id, &sealed)).transpose()
     }
 
     /// Of any number of callers, one gets it.
     pub async fn take_ticket<T: DeserializeOwned>(&self, id: &str) -> Result<Option<T>> {
-        let delete = query_scalar("DELETE FROM tickets WHERE id = $1 AND expires_at > $2 RETURNING sealed").bind(id);
-        let sealed: Option<String> =
-            delete.bind(Timestamp::now().as_millisecond()).fetch_optional(&self.writer).await?;
-        sealed.map(|sealed| self.seal.open(id, &sealed)).transpose()
+        let delete =
+            query_scalar("DELETE FROM tickets WHERE id = $1 AND expires_at > $2 RETURNING sealed").bind(id.to_owned());
+        let delete = delete.bind(Timestamp::now().as_millisecond());
+        let pool = self.db.writer.clone();
+        let sealed: Option<String> = self.writer.run(None, async move { delete.fetch_optional(&pool).await }).await??;
+        sealed.map(|sealed| self.db.seal.open(id, &sealed)).transpose()
     }
 }

@@ -3,7 +3,9 @@
 use sqlx::any::{AnyRow, AnyTypeInfoKind};
 use sqlx::{AssertSqlSafe, Row, ValueRef, query, query_scalar};
 
-use crate::{Error, KEY_CHECK, Result, Store};
+use crate::schema::KEY_CHECK;
+use crate::sql::placeholders;
+use crate::{Error, Result, Store, Transaction};
 
 /// With the widest table, this stays below PostgreSQL's limit of 65,535 parameters.
 const ROWS_PER_STATEMENT: i64 = 500;
@@ -11,10 +13,12 @@ const ROWS_PER_STATEMENT: i64 = 500;
 impl Store {
     /// Copies every record of this SQLite store into an empty PostgreSQL one, or none. Returns how many.
     pub async fn copy_to(&self, target: &Store) -> Result<u64> {
+        // Triggers count the taints again as they are copied.
         let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' \
-            AND name NOT IN ('_sqlx_migrations', 'sqlite_sequence', 'changes', 'mail')";
-        let tables: Vec<String> = query_scalar(sql).fetch_all(&self.reader).await?;
-        let (mut transaction, mut copied) = (target.begin().await?, 0);
+            AND name NOT IN ('_sqlx_migrations', 'sqlite_sequence', 'changes', 'mail', 'revocations', 'taint_counts')";
+        let tables: Vec<String> = query_scalar(sql).fetch_all(&self.db.reader).await?;
+        let mut transaction = Transaction::begin(&target.db, &target.db.appender, None).await?;
+        let mut copied = 0;
         query("DELETE FROM settings WHERE name = $1").bind(KEY_CHECK).execute(transaction.connection()).await?;
         for table in tables {
             let probe = query(AssertSqlSafe(format!("SELECT 1 FROM {table} LIMIT 1")));
@@ -25,7 +29,7 @@ impl Store {
             loop {
                 let select = format!("SELECT rowid, * FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT $2");
                 let rows =
-                    query(AssertSqlSafe(select)).bind(last).bind(ROWS_PER_STATEMENT).fetch_all(&self.reader).await?;
+                    query(AssertSqlSafe(select)).bind(last).bind(ROWS_PER_STATEMENT).fetch_all(&self.db.reader).await?;
                 let Some(row) = rows.last() else { break };
                 last = row.try_get::<i64, _>(0)?;
                 copied += insert(&mut transaction, &table, &rows).await?;
@@ -38,8 +42,8 @@ impl Store {
 }
 
 /// Each row begins with its SQLite row id, which is left out.
-async fn insert(transaction: &mut crate::Transaction<'_>, table: &str, rows: &[AnyRow]) -> Result<u64> {
-    let values = crate::placeholders(rows.len(), rows[0].len() - 1, true);
+async fn insert(transaction: &mut Transaction, table: &str, rows: &[AnyRow]) -> Result<u64> {
+    let values = placeholders(rows.len(), rows[0].len() - 1, true);
     let mut insert = query(AssertSqlSafe(format!("INSERT INTO {table} VALUES {values}"))).persistent(false);
     for row in rows {
         for column in 1..row.len() {

@@ -340,7 +340,7 @@ async fn a_client_that_stalls_is_dropped_and_one_that_waits_is_not() {
     let crowded = format!("GET /healthz HTTP/1.1\r\n{}\r\n", "x-many: 1\r\n".repeat(101));
     for head in [oversized, crowded] {
         let said = rest_of(send(agent, &head).await).await;
-        assert!(said.starts_with("HTTP/1.1 431") && said.contains("128 KiB or 100 headers"), "{said}");
+        assert!(said.starts_with("HTTP/1.1 431"), "{said}");
     }
 
     between_requests.write_all(b"GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();

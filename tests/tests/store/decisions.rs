@@ -1,19 +1,30 @@
+use std::sync::Arc;
+
 use futures::future::join_all;
-use mcplane_store::{Approval, ApprovalState, ConversationFilter, Grant, Taint};
+use mcplane_decision::*;
+use mcplane_store::{ConversationFilter, Store, Transaction};
 use serde_json::json;
 
 use crate::{at, on_both};
 
-fn grant(id: &str, subject: &str, conversation: &str) -> Grant {
+fn key(subject: &str, conversation: &str) -> StateKey {
+    StateKey {
+        subject: Subject::new(subject),
+        credential: CredentialId::new("a"),
+        conversation: ConversationId::new(conversation),
+        identity: ServerIdentity::new("first"),
+    }
+}
+
+fn grant(id: &str, subject: &str, conversation: Option<&str>) -> Grant {
     Grant {
-        id: id.into(),
-        subject: subject.into(),
-        conversation: conversation.into(),
+        id: GrantId::new(id),
+        subject: Subject::new(subject),
+        scope: conversation.map_or(GrantScope::Always, |id| GrantScope::Conversation(ConversationId::new(id))),
         server: "web".into(),
-        identity: "first".into(),
-        tool: String::new(),
-        definition: String::new(),
-        granted_by: "ops".into(),
+        identity: ServerIdentity::new("first"),
+        permission: Permission::Consent,
+        granted_by: Subject::new("ops"),
         granted_at: at(0),
     }
 }
@@ -32,37 +43,130 @@ fn approval(id: &str, subject: &str, second: i64) -> Approval {
     serde_json::from_value(approval).unwrap()
 }
 
+/// Runs the body with `$name` as an open transaction, and commits.
+macro_rules! in_transaction {
+    ($store:expr, |$name:ident| $body:block) => {
+        let work = async move |mut $name: Transaction| {
+            $body;
+            $name.commit().await
+        };
+        $store.write(None, work).await.unwrap()
+    };
+}
+
+/// A write to an untrusted server, under a standing grant. Returns the approval if it needs review.
+async fn write_under_lock(store: &Store, conversation: &str) -> Option<ApprovalId> {
+    let facts = DecisionInput {
+        key: key("ann", conversation),
+        target: Target::Server { is_untrusted: true, write: Some(Digest::new("definition")) },
+        server: "web".into(),
+        method: TOOL_CALL.into(),
+        name: "write".into(),
+        arguments: "{}".into(),
+        random: rand::random(),
+        display: DisplayDetails::default(),
+    };
+    let rules = Rules { standing: rules::StandingGrants { consent: true, ..Default::default() }, ..Default::default() };
+    let (key, questions) = (facts.key.clone(), facts.questions(&rules).into());
+    match store.decide_under_lock(key, questions, move |state, now| decide(&facts, state, &rules, now)).await.unwrap() {
+        Decision::Allow(_) => None,
+        Decision::Ask(approval) => Some(approval.id),
+        Decision::Deny(_) => panic!("denied"),
+    }
+}
+
 #[tokio::test]
-async fn transactions_for_one_subject_take_turns_and_a_dropped_one_leaves_nothing() {
+async fn one_subjects_decisions_see_each_other_and_a_dropped_transaction_leaves_nothing() {
     on_both(async |store| {
-        store.begin().await.unwrap().add_taint("ann", &["chat"], &taint("undone", 0)).await.unwrap();
-        let race = (0..6).map(async |number| {
-            let mut transaction = store.begin_for("ann").await.unwrap();
-            let was_clean = transaction.taint("ann", "chat").await.unwrap().is_none();
-            transaction.add_taint("ann", &["chat"], &taint("read", number)).await.unwrap();
-            transaction.commit().await.unwrap();
-            was_clean.then_some(taint("read", number))
-        });
-        let firsts = Vec::from_iter(join_all(race).await.into_iter().flatten());
-        assert_eq!(firsts, [store.begin().await.unwrap().taint("ann", "chat").await.unwrap().unwrap()]);
+        let undone = async |mut records: Transaction| records.add_grant(&grant("undone", "ann", None)).await;
+        store.write(None, undone).await.unwrap();
+        assert_eq!(store.standing_grants(None).await.unwrap(), []);
+
+        let outcomes = join_all((0..100).map(|_| write_under_lock(store, "chat"))).await;
+        let mut asked = Vec::from_iter(outcomes.into_iter().flatten());
+        assert_eq!(asked.len(), 99);
+        asked.dedup();
+        assert_eq!(asked.len(), 1);
+        let state = store.state(&key("ann", "chat")).await.unwrap();
+        assert!(state.taint.is_some() && state.credential_taint.any.is_some());
+        assert_eq!((state.credential_taint.unasked, state.tainted_conversations), (None, 1));
     })
     .await;
 }
 
 #[tokio::test]
-async fn grants_and_taints_are_their_subjects_own_and_removing_one_moves_the_epoch() {
+async fn of_calls_that_taint_one_conversation_together_one_is_first_and_each_reads_its_own_state() {
     on_both(async |store| {
-        let grants = [grant("a", "ann", "chat"), grant("b", "ann", ""), grant("c", "bob", "chat")];
-        let mut records = store.begin().await.unwrap();
-        for grant in grants.iter().chain([&grant("again", "ann", "chat")]) {
-            records.add_grant(grant).await.unwrap();
+        let keys = [key("ann", "chat"), key("bob", "chat"), key("ann", "other")];
+        let race = (0..99).map(async |number| {
+            let is_first = store.add_taint(&keys[number % 3], taint("re\0ad", number as i64)).await.unwrap();
+            is_first.then(|| taint("re\u{fffd}ad", number as i64))
+        });
+        let firsts = Vec::from_iter(join_all(race).await.into_iter().flatten());
+        let states = join_all(keys.iter().map(async |key| store.state(key).await.unwrap())).await;
+        assert_eq!(firsts, Vec::from_iter(states.iter().map(|state| state.taint.clone().unwrap())));
+        assert_eq!(Vec::from_iter(states.iter().map(|state| state.tainted_conversations)), [2, 1, 2]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn decisions_that_arrive_together_share_a_write() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Store::open(mcplane_store::Location::File(&directory.path().join("db")), &crate::KEY).await.unwrap();
+    let written = || directory.path().join("db-wal").metadata().unwrap().len();
+    for is_locked in [false, true] {
+        let first_call = async |id: String| {
+            let id = format!("{is_locked}-{id}");
+            if is_locked {
+                assert_eq!(write_under_lock(&store, &id).await, None);
+            } else {
+                assert!(store.add_taint(&key("ann", &id), taint("read", 0)).await.unwrap());
+            }
+        };
+        let start = written();
+        for number in 0..40 {
+            first_call(format!("alone-{number}")).await;
         }
-        records.add_taint("bob", &["later"], &taint("read", 5)).await.unwrap();
-        assert_eq!(records.grants_for("ann", "chat", "first").await.unwrap().len(), 2);
-        assert_eq!(records.grants_for("ann", "other", "first").await.unwrap(), grants[1..2]);
-        assert_eq!(records.grants_for("ann", "chat", "second").await.unwrap(), []);
-        records.commit().await.unwrap();
+        let middle = written();
+        join_all((0..40).map(|number| first_call(format!("together-{number}")))).await;
+        assert!((written() - middle) * 10 < middle - start, "{start} {middle} {}", written());
+    }
+}
+
+#[tokio::test]
+async fn a_paused_or_abandoned_caller_holds_up_nobody() {
+    on_both(async |store| {
+        let mut paused = Vec::from_iter(["one", "two", "three"].map(|id| Box::pin(write_under_lock(store, id))));
+        for call in &mut paused {
+            assert!(futures::poll!(call).is_pending());
+        }
+        drop(paused.pop());
+        assert_eq!(write_under_lock(store, "four").await, None);
+        let is_tainted = async |id| store.state(&key("ann", id)).await.unwrap().taint.is_some();
+        assert_eq!(join_all(["one", "two", "three", "four"].map(&is_tainted)).await, [true, true, false, true]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn grants_and_taints_are_their_subjects_own_and_removing_one_is_a_revocation() {
+    on_both(async |store| {
+        let grants =
+            Arc::new([grant("a", "ann", Some("chat")), grant("b", "ann", None), grant("c", "bob", Some("chat"))]);
+        let added = grants.clone();
+        in_transaction!(store, |records| {
+            for grant in added.iter().chain([&grant("again", "ann", Some("chat"))]) {
+                records.add_grant(grant).await?;
+            }
+        });
+        store.add_taint(&key("bob", "later"), taint("read", 5)).await.unwrap();
+        let held = async |key| store.state(&key).await.unwrap().grants;
+        assert_eq!(held(key("ann", "chat")).await.len(), 2);
+        assert_eq!(held(key("ann", "other")).await, grants[1..2]);
+        assert_eq!(held(StateKey { identity: ServerIdentity::new("second"), ..key("ann", "chat") }).await, []);
         assert_eq!(store.standing_grants(None).await.unwrap(), grants[1..2]);
+
         let listed = async |subject, text, skip| {
             let page = store.conversations(ConversationFilter { subject, text, skip, limit: 2 }, at(-1)).await.unwrap();
             Vec::from_iter(page.iter().map(|it| format!("{} {} {}", it.subject, it.id, it.grants.len())))
@@ -71,48 +175,62 @@ async fn grants_and_taints_are_their_subjects_own_and_removing_one_moves_the_epo
         assert_eq!(listed(Some("bob"), "", 1).await, ["bob chat 1"]);
         assert_eq!((listed(None, "LATE", 0).await.len(), listed(None, "l_te", 0).await.len()), (1, 0));
 
-        let mut records = store.begin().await.unwrap();
-        assert_eq!(store.epoch(), 0);
-        records.remove_grants_in("ann", "chat").await.unwrap();
-        assert!(store.epoch() > 0);
-        assert_eq!(records.remove_grant(Some("bob"), "b").await.unwrap(), None);
-        assert_eq!(records.remove_grant(None, "c").await.unwrap().as_ref(), Some(&grants[2]));
-        records.clear_taint("bob", "later").await.unwrap();
-        assert_eq!(records.grants_in("ann", "").await.unwrap(), grants[1..2]);
-        records.commit().await.unwrap();
+        assert_eq!(store.revocations().version(), 0);
+        in_transaction!(store, |records| {
+            records.end_consent(&Subject::new("ann"), &ConversationId::new("chat")).await?;
+        });
+        assert_eq!(store.revocations().version(), 1);
+        let bobs = grants[2].clone();
+        in_transaction!(store, |records| {
+            assert_eq!(records.remove_grant(Some("bob"), "b").await?, None);
+            assert_eq!(records.remove_grant(None, "c").await?, Some(bobs));
+        });
+        in_transaction!(store, |records| {
+            records.clear_taint(&Subject::new("bob"), &ConversationId::new("later")).await?;
+        });
+        assert_eq!(store.revocations().version(), 3);
+        assert_eq!(held(key("ann", "chat")).await, grants[1..2]);
+        assert_eq!(store.state(&key("bob", "later")).await.unwrap().tainted_conversations, 0);
         assert_eq!(listed(None, "", 0).await, [""; 0]);
     })
     .await;
 }
 
 #[tokio::test]
-async fn an_approval_counts_until_it_is_decided_lapses_or_expires() {
+async fn an_approval_counts_until_it_is_decided_is_ended_or_expires() {
     on_both(async |store| {
-        let mut records = store.begin().await.unwrap();
-        for (id, subject, second) in [("late", "ann", 5), ("early", "ann", 0), ("bobs", "bob", 2)] {
-            records.put_approval(&approval(id, subject, second)).await.unwrap();
-        }
-        records.commit().await.unwrap();
+        in_transaction!(store, |records| {
+            let all = [("late", "ann", 5), ("early", "ann", 0), ("bobs", "bob", 2)];
+            records.put_approvals(&all.map(|(id, subject, second)| approval(id, subject, second))).await?;
+        });
         let pending = async |subject, second, skip| {
             let page = store.pending_approvals(subject, at(second), skip, 2).await.unwrap();
-            Vec::from_iter(page.into_iter().map(|approval| approval.id))
+            Vec::from_iter(page.into_iter().map(|approval| approval.id.to_string()))
         };
         assert_eq!([pending(None, 9, 0).await, pending(None, 9, 2).await].concat(), ["early", "bobs", "late"]);
         assert_eq!(pending(Some("ann"), 10, 0).await, ["late"]);
         assert_eq!(store.count_pending_approvals(None, at(10)).await.unwrap(), 2);
 
-        let mut records = store.begin().await.unwrap();
-        records.put_approval(&Approval { state: ApprovalState::Allowed, ..approval("late", "ann", 5) }).await.unwrap();
-        assert_eq!(records.count_pending("ann", "early", at(6)).await.unwrap(), (1, 1));
-        assert_eq!(records.count_pending("ann", "late", at(6)).await.unwrap(), (1, 0));
-        for (conversation, ids) in [("chat", &["early"][..]), ("", &["early"]), ("other", &[])] {
-            assert_eq!(records.pending_in("ann", conversation, at(6)).await.unwrap(), ids);
+        in_transaction!(store, |records| {
+            records.put_approvals(&[Approval { state: ApprovalState::Allowed, ..approval("late", "ann", 5) }]).await?;
+            for (conversation, ids) in [(Some("chat"), &["early"][..]), (None, &["early"]), (Some("other"), &[])] {
+                let Grant { subject, scope, .. } = grant("", "ann", conversation);
+                assert_eq!(records.pending_in(&subject, &scope, at(6)).await?, ids);
+            }
+        });
+        let state = async |credential| {
+            let key = StateKey { credential: CredentialId::new(credential), ..key("ann", "chat") };
+            store.whole_state(&key, &[Digest::new("ann")], at(6)).await.unwrap()
+        };
+        for (credential, own) in [("early", 1), ("late", 0)] {
+            let State { pending, approvals, .. } = state(credential).await;
+            assert_eq!((pending.of_subject, pending.of_credential, approvals.len()), (1, own, 2));
         }
-        assert_eq!(records.live_approvals("ann", at(6)).await.unwrap().len(), 2);
-        records.lapse_approvals("ann", "chat", ApprovalState::Allowed).await.unwrap();
-        let live = records.live_approvals("ann", at(6)).await.unwrap();
+        in_transaction!(store, |records| {
+            records.end_consent(&Subject::new("ann"), &ConversationId::new("chat")).await?;
+        });
+        let live = state("early").await.approvals;
         assert_eq!(Vec::from_iter(live.iter().map(|it| (&*it.id, &*it.arguments))), [("early", r#"{"a":1}"#)]);
-        records.commit().await.unwrap();
 
         store.prune_approvals(at(11)).await.unwrap();
         assert!(store.approval("early").await.unwrap().is_none() && store.approval("bobs").await.unwrap().is_some());
@@ -120,31 +238,62 @@ async fn an_approval_counts_until_it_is_decided_lapses_or_expires() {
     .await;
 }
 
+async fn add_conversation(store: &Store, subject: &str, id: &str, second: i64, is_tainted: bool) {
+    store.note_activity(key(subject, id), at(second)).await.unwrap();
+    let grant = grant(&format!("{subject} {id}"), subject, Some(id));
+    in_transaction!(store, |records| {
+        records.add_grant(&grant).await?;
+    });
+    if is_tainted {
+        store.add_taint(&key(subject, id), taint("read", second)).await.unwrap();
+    }
+}
+
 #[tokio::test]
 async fn pruning_keeps_every_taint_and_forgetting_takes_the_grants_along() {
     on_both(async |store| {
-        let mut records = store.begin().await.unwrap();
-        let all =
-            [("ann", "idle", 0), ("ann", "old", 5), ("ann", "new", 9), ("ann", "carried:a", 5), ("bob", "old", 5)];
+        let all = [
+            ("ann", "credential:idle", 0),
+            ("ann", "credential:old", 5),
+            ("ann", "credential:new", 9),
+            ("ann", "carried:a", 5),
+            ("bob", "credential:old", 5),
+        ];
         for (subject, id, second) in all {
-            records.add_grant(&grant(&format!("{subject} {id}"), subject, id)).await.unwrap();
-            records.add_taint(subject, &[id], &taint("read", second)).await.unwrap();
-            records.mark_active(subject, id, at(second)).await.unwrap();
+            add_conversation(store, subject, id, second, true).await;
         }
-        records.commit().await.unwrap();
         let held = async || {
-            let (mut records, mut found) = (store.begin().await.unwrap(), Vec::new());
-            for (subject, id, _) in all {
-                let is_tainted = records.taint(subject, id).await.unwrap().is_some();
-                found.push((is_tainted, records.grants_in(subject, id).await.unwrap().len()));
-            }
-            found
+            let states =
+                join_all(all.map(async |(subject, id, _)| store.state(&key(subject, id)).await.unwrap())).await;
+            Vec::from_iter(states.iter().map(|state| (state.taint.is_some(), state.grants.len())))
         };
+        let idle = async || store.state(&key("ann", "credential:idle")).await.unwrap();
+
         store.prune_activity(at(1)).await.unwrap();
         assert_eq!(held().await, [(true, 0), (true, 1), (true, 1), (true, 1), (true, 1)]);
-        assert_eq!(store.begin().await.unwrap().last_active("ann", "idle").await.unwrap(), None);
-        store.forget_conversations("ann", at(6)).await.unwrap();
+        assert_eq!((idle().await.last_active, idle().await.tainted_conversations), (None, 3));
+        store.forget_conversations(&Subject::new("ann"), at(6)).await.unwrap();
         assert_eq!(held().await, [(false, 0), (false, 0), (true, 1), (true, 1), (true, 1)]);
+        assert_eq!(idle().await.tainted_conversations, 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_idle_conversation_is_listed_only_for_its_taint() {
+    on_both(async |store| {
+        add_conversation(store, "ann", "credential:clean", 0, false).await;
+        add_conversation(store, "ann", "credential:tainted", 0, true).await;
+        let listed = async |idle| {
+            let found = store.conversations(ConversationFilter { limit: 9, ..Default::default() }, idle).await.unwrap();
+            Vec::from_iter(found.into_iter().map(|it| format!("{} {}", it.id, it.grants.len())))
+        };
+        assert_eq!(listed(at(-1)).await, ["credential:clean 1", "credential:tainted 1"]);
+        assert_eq!(listed(at(0)).await, ["credential:tainted 0"]);
+        let StateKey { subject, conversation, .. } = key("ann", "credential:clean");
+        for (idle, grants) in [(at(-1), 1), (at(0), 0)] {
+            assert_eq!(store.conversation(&subject, &conversation, idle).await.unwrap().grants.len(), grants);
+        }
     })
     .await;
 }

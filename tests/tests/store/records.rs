@@ -9,12 +9,9 @@ use crate::{KEY, at, at_both, on_both};
 async fn what_is_sealed_outlasts_the_process_and_opens_with_no_other_key() {
     at_both(async |location| {
         let store = Store::open(location, &KEY).await.unwrap();
-        let mut records = store.begin().await.unwrap();
-        for (name, value) in [("kept", 1), ("removed", 2), ("kept", 3)] {
-            records.put_resource("Secret", name, &json!(value)).await.unwrap();
-        }
-        records.remove_resource("Secret", "removed").await.unwrap();
-        records.commit().await.unwrap();
+        let changes = [("kept", Some(1)), ("removed", Some(2)), ("kept", Some(3)), ("removed", None)];
+        let changes = changes.map(|(name, value)| ("Secret".into(), name.into(), value.map(|value| json!(value))));
+        store.write_resources(Some(0), changes.into()).await.unwrap().unwrap();
         store.set_sealed("words", &"plain words").await.unwrap();
         assert!(!store.setting("words").await.unwrap().unwrap().contains("plain words"));
         store.close().await;
@@ -43,8 +40,8 @@ async fn first_pins_stand_a_ticket_is_taken_once_and_a_token_can_be_removed() {
         let taken = join_all(["live", "expired", "live", "live"].map(|id| store.take_ticket::<i32>(id))).await;
         assert_eq!(Vec::from_iter(taken.into_iter().filter_map(Result::unwrap)), [1]);
 
-        store.add_token("a", "hash-a", &1).await.unwrap();
-        store.add_token("b", "hash-b", &2).await.unwrap();
+        store.add_token("a", "hash-a", &1, Default::default()).await.unwrap();
+        store.add_token("b", "hash-b", &2, Default::default()).await.unwrap();
         store.remove_token("a").await.unwrap();
         assert_eq!(store.tokens().await.unwrap(), [("hash-b".to_owned(), 2)]);
     })
@@ -97,15 +94,12 @@ async fn pins_and_listings_go_only_when_their_server_has_stayed_away() {
 #[tokio::test]
 async fn a_mirror_is_read_in_order_and_removed_whole_and_old_answers_go() {
     on_both(async |store| {
-        let mut records = store.begin().await.unwrap();
         for (registry, name, summary) in [("one", "b", 1), ("one", "a", 2), ("one", "b", 3), ("two", "a", 4)] {
-            records.put_mirrored(registry, name, &summary, "{}").await.unwrap();
-            records.put_mirror_progress(registry, &summary).await.unwrap();
+            store.put_mirror_page(registry, [(name, &summary, "{}")], &summary).await.unwrap();
         }
-        records.remove_mirror("two").await.unwrap();
-        records.put_registry_answer("old", "first", at(0)).await.unwrap();
-        records.put_registry_answer("new", "second", at(31 * 86_400)).await.unwrap();
-        records.commit().await.unwrap();
+        store.remove_mirror("two").await.unwrap();
+        store.put_registry_answer("old", "first", at(0)).await.unwrap();
+        store.put_registry_answer("new", "second", at(31 * 86_400)).await.unwrap();
 
         assert_eq!(store.mirrored_after("one", "").await.unwrap(), [("a".to_owned(), 2), ("b".to_owned(), 3)]);
         assert_eq!(store.mirrored_after::<i32>("one", "b").await.unwrap(), []);

@@ -115,7 +115,7 @@ impl DataDir {
 
     /// Retries while PostgreSQL is unavailable, with no time limit.
     async fn retry_transient<T>(&self, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let is_transient = |error: &anyhow::Error| error.downcast_ref().is_some_and(mcplane_store::Error::is_passing);
+        let is_transient = |error: &anyhow::Error| error.downcast_ref().is_some_and(mcplane_store::Error::is_transient);
         loop {
             match attempt().await {
                 Err(error) if self.uses_postgres() && is_transient(&error) => {

@@ -67,7 +67,11 @@ fn misspelled_key<'a>(condition: &'a Condition, arguments: &Reader) -> Option<&'
     let given = arguments.keys_within(|key| condition.computes_keys || wanted.contains(key));
     let fold_case = |key: &str| key.to_lowercase().to_uppercase();
     let resembles = |key: &str, other: &str| {
-        if key.is_ascii() && other.is_ascii() { key.eq_ignore_ascii_case(other) } else { fold_case(key) == fold_case(other) }
+        if key.is_ascii() && other.is_ascii() {
+            key.eq_ignore_ascii_case(other)
+        } else {
+            fold_case(key) == fold_case(other)
+        }
     };
     wanted.iter().find(|key| given.clone().any(|other| resembles(key, other) && !wanted.contains(other)))
 }

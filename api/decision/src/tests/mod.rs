@@ -89,7 +89,8 @@ impl Records {
                 any: self.taints.get(&TaintKey::Credential(credential.clone())).cloned(),
                 unasked: self.taints.get(&TaintKey::UnaskedCredential(credential.clone())).cloned(),
             },
-            tainted_conversations: self.taints.keys().filter(|key| matches!(key, TaintKey::Conversation(_))).count() as i64,
+            tainted_conversations: self.taints.keys().filter(|key| matches!(key, TaintKey::Conversation(_))).count()
+                as i64,
             last_active: self.active.get(conversation).copied(),
             approvals: self.approvals.iter().filter(|it| questions.contains(&it.question)).cloned().collect(),
             pending: PendingCounts {

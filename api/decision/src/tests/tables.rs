@@ -159,7 +159,9 @@ fn the_use_of_an_approval_is_an_effect_for_every_target_and_a_test_leaves_it_for
         records.resolve(approval.clone(), Resolution::Allow(Some(Scope::Always)), minute(1));
         if facts.target == install {
             let test = DecisionInput { target: Target::Install { plan: plan.clone(), is_test: true }, ..facts.clone() };
-            assert!(matches!(records.decide(&test, &rules, minute(2)), (Decision::Allow(_), effects) if effects.is_empty()));
+            assert!(
+                matches!(records.decide(&test, &rules, minute(2)), (Decision::Allow(_), effects) if effects.is_empty())
+            );
         }
         let (decision, effects) = records.decide(&facts, &rules, minute(2));
         assert!(matches!(decision, Decision::Allow(_)), "{:?}", facts.target);

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mcplane_crds::server::Reason;
-use mcplane_store::{Account, Event};
+use mcplane_decision::audit::Event;
+use mcplane_store::Account;
 use mcplane_upstream::connection::{Link, Token};
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
@@ -191,7 +192,7 @@ impl Accounts {
             (holder != &*caller.subject).then(|| format!("of {}", if holder.is_empty() { "everyone" } else { holder }));
         change.await?;
         let reloaded = self.credentials.reload(&self.core.connections).await;
-        slot.fill(entry.into());
+        slot.fill(entry);
         reloaded
     }
 }

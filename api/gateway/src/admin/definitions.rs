@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mcplane_crds::server::Pinning;
 use mcplane_crds::{Kind, digest};
-use mcplane_store::Event;
+use mcplane_decision::audit::Event;
 use mcplane_upstream::catalog::{Pins, Rule, ToolCatalog, digest_of};
 use mcplane_upstream::connection::{Link, Unavailable};
 use schemars::JsonSchema;
@@ -120,7 +120,7 @@ impl Admin {
         link.accept(&offer).await.map_err(|error| Problem::unavailable(&*error))?;
         let mut entry = audit::entry(Event::Config, caller, "definitions_accepted");
         (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));
-        slot.fill(entry.into());
+        slot.fill(entry);
         Ok(())
     }
 }

@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use mcplane_crds::server::Reason;
 use mcplane_crds::{API_VERSION, Kind, McpInstance, McpServer, Resource, gate, instance, manifest};
+use mcplane_decision::audit::Event;
 use mcplane_plan::desired::Resources;
 use mcplane_plan::plan::{Plan, plan};
-use mcplane_store::Event;
 use mcplane_upstream::connection::DryRun;
 use secrecy::SecretString;
 use serde_json::{Value, json};
@@ -85,7 +85,7 @@ impl Admin {
         }
         self.resources.write(writes).await?;
         self.core.connections.reconcile();
-        entries.into_iter().for_each(|(slot, entry)| slot.fill(entry.into()));
+        entries.into_iter().for_each(|(slot, entry)| slot.fill(entry));
         Ok(applied)
     }
 
@@ -174,7 +174,7 @@ impl Admin {
         }
         let mut entry = audit::entry(Event::Config, caller, "tested");
         (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));
-        self.core.audit.reserve().await?.fill(entry.into());
+        self.core.audit.reserve().await?.fill(entry);
         Ok(self.core.connections.dry_run(planned, &caller.subject).await)
     }
 

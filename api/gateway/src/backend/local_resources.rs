@@ -118,9 +118,7 @@ impl LocalResources {
             && next.owner.replace(owner.clone()).as_ref() != Some(owner)
         {
             self.store.set(OWNER, owner).await?;
-            let mut transaction = self.store.begin().await?;
-            transaction.announce(Topic::Resources).await?;
-            transaction.commit().await?;
+            self.store.write_resources(None, Vec::new()).await?;
         }
         *state = next;
         self.desired.send_replace(desired.into());
@@ -131,13 +129,7 @@ impl LocalResources {
         let failed = |error: mcplane_store::Error| WriteError::Unavailable(error.into());
         let mut state = self.state.lock().await;
         let mut next = state.clone();
-        let mut transaction = self.store.begin().await.map_err(failed)?;
-        next.version = transaction.announce(Topic::Resources).await.map_err(failed)?;
-        if self.store.is_shared && next.version != state.version + 1 {
-            return Err(WriteError::Conflict(
-                "Another gateway changed the resources at the same time. Try again.".into(),
-            ));
-        }
+        let mut changes = Vec::new();
         for write in writes {
             let key = match &write {
                 Write::Put(resource) => key(resource),
@@ -150,13 +142,15 @@ impl LocalResources {
             let previous = next.stored.remove(&key);
             if let Write::Put(mut resource) = write {
                 stamp(&mut resource, previous.as_ref(), Uuid::new_v4());
-                transaction.put_resource(&kind, &name, &resource.expose()).await.map_err(failed)?;
+                changes.push((kind, name, Some(resource.expose())));
                 next.stored.insert(key, resource);
             } else {
-                transaction.remove_resource(&kind, &name).await.map_err(failed)?;
+                changes.push((kind, name, None));
             }
         }
-        transaction.commit().await.map_err(failed)?;
+        let version = self.store.write_resources(Some(state.version), changes).await.map_err(failed)?;
+        let conflict = "Another gateway changed the resources at the same time. Try again.";
+        next.version = version.ok_or_else(|| WriteError::Conflict(conflict.into()))?;
         self.publish(&mut state, next).await.map_err(failed)
     }
 }

@@ -12,8 +12,9 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use mcplane_crds::McpServer;
+use mcplane_decision::audit::{AuditEntry, Details, Event};
 use mcplane_mcp::transport::Pool;
-use mcplane_store::{Account, AuditEntry, Details, Event, Store};
+use mcplane_store::{Account, Store};
 use mcplane_upstream::connection::{Connections, Token};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, broadcast};
@@ -116,7 +117,7 @@ impl Credentials {
                     details,
                     ..Default::default()
                 };
-                slot.fill(entry.into());
+                slot.fill(entry);
             }
             // The cause has been logged, and the connection asks for a login all the same.
             let _ = self.reload(&core.connections).await;

@@ -52,7 +52,7 @@ impl Identity {
         let (_, token) = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(no_token)?;
         // A token may have been issued by another replica a moment ago.
         let is_new =
-            || self.core.replicas.is_shared() && token.starts_with(TOKEN_PREFIX) && self.tokens.find(token).is_none();
+            || self.core.replicas.is_shared && token.starts_with(TOKEN_PREFIX) && self.tokens.find(token).is_none();
         if !self.core.replicas.is_current() || is_new() {
             Box::pin(self.core.replicas.catch_up()).await?;
         }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
+use mcplane_decision::audit::{AuditEntry, Event};
 use mcplane_decision::{CredentialId, Subject};
-use mcplane_store::{AuditEntry, Event};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -42,10 +42,10 @@ pub struct TokenRequest {
     pub toolset: Option<String>,
 }
 
-fn entry(caller: &Caller, reason: &str, id: &str) -> Box<AuditEntry> {
+fn entry(caller: &Caller, reason: &str, id: &str) -> AuditEntry {
     let mut entry = audit::entry(Event::Config, caller, reason);
     entry.details.resource = Some(format!("Token/{id}"));
-    entry.into()
+    entry
 }
 
 impl Identity {
@@ -101,11 +101,10 @@ impl Identity {
             created_at: Some(now),
             expires_at: expires_in.map(expiry).transpose()?,
         };
-        let slot = self.core.audit.reserve().await?;
-        let secret = self.tokens.issue(&token, None).await?;
         let mut entry = entry(caller, "created", &token.caller.credential);
         entry.details.note = Some(format!("{kind:?} {:?}, {role:?}", &*token.caller.subject));
-        slot.fill(entry);
+        self.core.audit.flush().await;
+        let secret = self.tokens.issue(&token, None, entry).await?;
         Ok((secret, token))
     }
 
@@ -122,9 +121,8 @@ impl Identity {
         let entry = entry(&person, "created", &holder.credential);
         let (created_at, expires_at) = (Some(now), Some(now + LOGIN_LIFE));
         let token = Token { caller: holder.into(), name: "mcplane login".into(), created_at, expires_at };
-        let slot = self.core.audit.reserve().await?;
-        let secret = self.tokens.issue(&token, Some(rules.clone())).await?;
-        slot.fill(entry);
+        self.core.audit.flush().await;
+        let secret = self.tokens.issue(&token, Some(rules.clone()), entry).await?;
         Ok((secret, token))
     }
 

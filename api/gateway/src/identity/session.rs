@@ -1,7 +1,7 @@
 //! Console sessions. A session's ticket is signed for a key that only the browser holds.
 
 use http::HeaderValue;
-use mcplane_store::Event;
+use mcplane_decision::audit::Event;
 
 use super::login::{Login, Purpose};
 use super::{Auth, Identity};
@@ -79,12 +79,14 @@ impl Identity {
         let person = self.person(login)?;
         let slot = self.core.audit.reserve().await?;
         let ticket = self.issue_ticket(Purpose::Session, login).await?;
-        slot.fill(audit::entry(Event::Config, &person, "signed_in").into());
+        slot.fill(audit::entry(Event::Config, &person, "signed_in"));
         Ok(self.session_signer().sign(&browser.key, ticket.as_bytes()))
     }
 
     /// Nothing if no cookie is signed for this browser, and an error if one is whose login has ended.
     pub async fn session(&self, browser: &Browser, cookies: &[&[u8]]) -> Result<Option<Session>> {
+        // A token may have been issued or revoked at another replica. Every console request, a sign-in too, comes by here.
+        self.core.replicas.catch_up().await?;
         let signer = self.session_signer();
         let ticket = cookies.iter().find_map(|value| String::from_utf8(signer.open(&browser.key, value)?).ok());
         let Some(ticket) = ticket else { return Ok(None) };

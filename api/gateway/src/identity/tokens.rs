@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
+use mcplane_decision::audit::AuditEntry;
 use mcplane_decision::{CredentialId, Subject};
 use mcplane_plan::desired::Desired;
 use mcplane_plan::keys;
@@ -142,14 +143,14 @@ impl Tokens {
     }
 
     /// Returns the token itself, which cannot be had again.
-    pub async fn issue(&self, token: &Token, provider: Option<String>) -> Result<String> {
+    pub async fn issue(&self, token: &Token, provider: Option<String>, entry: AuditEntry) -> Result<String> {
         // Nobody looks after terminals' tokens, and each login makes another.
         let (table, now) = (self.table.load_full(), Some(Timestamp::now()));
         for spent in table.values().filter(|record| record.provider.is_some() && record.token.expires_at <= now) {
             self.store.remove_token(&spent.token.caller.credential).await?;
         }
         let (secret, record) = (keys::new_token(), Record { token: token.clone().into(), provider });
-        self.store.add_token(&token.caller.credential, &hex::encode(hash(&secret)), &record).await?;
+        self.store.add_token(&token.caller.credential, &hex::encode(hash(&secret)), &record, entry).await?;
         self.reload().await?;
         Ok(secret)
     }
@@ -190,7 +191,7 @@ mod tests {
             let holder = Verified { subject: "ann".into(), groups: Vec::new(), credential: id.into() };
             let caller = holder.into_caller(Role::Writer, Kind::Person).into();
             let token = Token { caller, name: String::new(), created_at: Some(past), expires_at: Some(expiry) };
-            tokens.issue(&token, provider.map(Into::into)).await.unwrap();
+            tokens.issue(&token, provider.map(Into::into), AuditEntry::default()).await.unwrap();
         }
         assert_eq!(["old", "issued", "new"].map(|id| tokens.by_id(id).is_some()), [false, true, true]);
     }

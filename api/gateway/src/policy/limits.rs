@@ -1,6 +1,6 @@
 //! Rate limits, as sliding windows in this process's memory.
 //!
-//! A call takes its place before it is judged, so that no approval is spent on one that is then held back, and gives the
+//! A call takes its place before it is decided, so that no approval is spent on one that is then held back, and gives the
 //! place back if it is refused. `governor` can neither give a place back nor look without taking one, as `explain` must,
 //! and like any token bucket it lets nearly twice the limit through in one window.
 
@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mcplane_crds::policy::{Per, RateLimit};
+use mcplane_decision::rules::RuleInput;
 use parking_lot::Mutex;
 
-use super::{Facts, Provisions};
 use crate::problem::{Code, Extra, Result};
 
 pub struct Limit {
@@ -30,12 +30,12 @@ impl Limit {
         Self { policy: policy.into(), spec: spec.clone(), calls: Mutex::default() }
     }
 
-    fn key(&self, facts: &Facts) -> Option<String> {
-        let is_covered = self.spec.tools.is_empty() || self.spec.tools.iter().any(|tool| tool == facts.tool);
+    fn key(&self, input: &RuleInput) -> Option<String> {
+        let is_covered = self.spec.tools.is_empty() || self.spec.tools.iter().any(|tool| tool == input.tool);
         is_covered.then(|| match self.spec.per {
-            Per::Subject => facts.caller.into(),
-            Per::Server => facts.server.into(),
-            Per::Tool => [facts.server, facts.method, facts.tool].join("\0"),
+            Per::Subject => input.caller.into(),
+            Per::Server => input.server.into(),
+            Per::Tool => [input.server, input.method, input.tool].join("\0"),
         })
     }
 
@@ -56,28 +56,25 @@ impl Limit {
     }
 }
 
-impl Provisions {
-    /// Unless it `counts`, this only looks.
-    pub fn admit(&self, facts: &Facts, counts: bool) -> Result<Admission> {
-        let (mut admission, mut longest) = (Admission::default(), None::<(Duration, &Limit)>);
-        for (limit, key) in self.limits.iter().filter_map(|limit| Some((limit, limit.key(facts)?))) {
-            let now = Instant::now();
-            match limit.take(&key, now, counts && longest.is_none()) {
-                Ok(()) if counts && longest.is_none() => admission.0.push((limit.clone(), key, now)),
-                Err(wait) if longest.is_none_or(|(longest, _)| wait > longest) => longest = Some((wait, &**limit)),
-                _ => {}
-            }
+pub fn admit(limits: &[Arc<Limit>], input: &RuleInput, counts: bool) -> Result<Admission> {
+    let (mut admission, mut longest) = (Admission::default(), None::<(Duration, &Limit)>);
+    for (limit, key) in limits.iter().filter_map(|limit| Some((limit, limit.key(input)?))) {
+        let now = Instant::now();
+        match limit.take(&key, now, counts && longest.is_none()) {
+            Ok(()) if counts && longest.is_none() => admission.0.push((limit.clone(), key, now)),
+            Err(wait) if longest.is_none_or(|(longest, _)| wait > longest) => longest = Some((wait, &**limit)),
+            _ => {}
         }
-        let Some((wait, Limit { policy, spec: RateLimit { calls, window, per, .. }, .. })) = longest else {
-            return Ok(admission);
-        };
-        let (seconds, per) = (wait.as_secs_f64().ceil() as u64, format!("{per:?}").to_lowercase());
-        let detail = format!(
-            "Nothing was sent: the policy {policy} limits calls to {calls} in {window} for each {per}. \
-             Try again in {seconds} s."
-        );
-        Err(Code::RateLimited.because(detail).with(Extra::RetryAfter(seconds)))
     }
+    let Some((wait, Limit { policy, spec: RateLimit { calls, window, per, .. }, .. })) = longest else {
+        return Ok(admission);
+    };
+    let (seconds, per) = (wait.as_secs_f64().ceil() as u64, format!("{per:?}").to_lowercase());
+    let detail = format!(
+        "Nothing was sent: the policy {policy} limits calls to {calls} in {window} for each {per}. \
+             Try again in {seconds} s."
+    );
+    Err(Code::RateLimited.because(detail).with(Extra::RetryAfter(seconds)))
 }
 
 impl Admission {

@@ -1,27 +1,24 @@
-//! What the policies say of a call: their rules and their rate limits.
+//! The policies that reach each server: their rules, standing grants and rate limits.
 
-mod facts;
 mod limits;
-mod rules;
-mod shortlist;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use mcplane_crds::condition::{Language, VARIABLES};
+use mcplane_crds::policy::StandingGrant;
 use mcplane_crds::{McpPolicy, McpServer};
+use mcplane_decision::rules::{PolicyRules, RuleInput, ServerRules, StandingGrants, covers};
 use mcplane_plan::desired::{Desired, Key};
 
-pub use self::facts::Facts;
 pub use self::limits::Admission;
 use self::limits::Limit;
-pub use self::rules::{Failure, Finding, Findings, Rule};
-use self::shortlist::Shortlists;
+use crate::caller::Caller;
+use crate::problem::Result;
 
 struct Policy {
     source: Arc<McpPolicy>,
-    language: Language,
-    rules: Vec<Arc<Rule>>,
+    rules: Arc<PolicyRules>,
+    grants: Vec<Arc<StandingGrant>>,
     limits: Vec<Arc<Limit>>,
 }
 
@@ -29,32 +26,26 @@ struct Policy {
 pub struct Policies {
     home: String,
     all: BTreeMap<Key, Arc<Policy>>,
-    /// Worked out ahead, so that a call pays nothing for rules about other servers.
-    by_server: Arc<HashMap<String, (String, Arc<Provisions>)>>,
+    /// By a server's name, with its namespace. So a call pays nothing for what is about other servers.
+    by_server: Arc<HashMap<String, (String, Arc<ServerPolicy>)>>,
 }
 
-/// The rules and limits that reach one server.
-#[derive(Default)]
-pub struct Provisions {
-    sections: Vec<Section>,
+/// What all policies say about one server.
+pub struct ServerPolicy {
+    pub rules: ServerRules,
+    grants: Vec<Arc<StandingGrant>>,
     limits: Vec<Arc<Limit>>,
-    shortlists: OnceLock<Shortlists>,
 }
 
-/// Those of one policy's rules.
-struct Section {
-    policy: Arc<Policy>,
-    rules: Vec<Arc<Rule>>,
-    /// Only what one of them reads is worked out for a call.
-    variables: Vec<&'static str>,
-}
+impl ServerPolicy {
+    pub fn standing_grants(&self, caller: &Caller, tool: Option<&str>) -> StandingGrants {
+        let own = self.grants.iter().filter(|grant| grant.is_for(&caller.subject, &caller.groups));
+        StandingGrants::of(own.map(Arc::as_ref), tool)
+    }
 
-impl Section {
-    /// Nothing if there are no rules.
-    fn of<'a>(policy: &Arc<Policy>, rules: impl Iterator<Item = &'a Arc<Rule>>) -> Option<Self> {
-        let rules: Vec<_> = rules.cloned().collect();
-        let variables = VARIABLES.into_iter().filter(|name| rules.iter().any(|rule| rule.reads(name))).collect();
-        (!rules.is_empty()).then(|| Self { policy: policy.clone(), rules, variables })
+    /// Without `counts`, this only checks that the rate limits have a place for the call.
+    pub fn admit(&self, input: &RuleInput, counts: bool) -> Result<Admission> {
+        limits::admit(&self.limits, input, counts)
     }
 }
 
@@ -65,15 +56,20 @@ impl Policy {
             return old.clone();
         }
         let name = if key.namespace == home { key.name.clone() } else { format!("{}/{}", key.namespace, key.name) };
-        let mut language = Language::default();
-        let rules = source.spec.rules.iter().map(|rule| Rule::new(&name, rule, &mut language).into()).collect();
+        let rules = Arc::new(PolicyRules::compile(&name, &source.spec.rules));
+        for rule in &rules.rules {
+            if let Err(cause) = &rule.condition {
+                tracing::error!(rule = rule.name, cause, "a rule does not compile, so it denies all that it reaches");
+            }
+        }
         let mut counted = old.map(|old| old.limits.clone()).unwrap_or_default();
         let limits =
             source.spec.rate_limits.iter().map(|spec| match counted.iter().position(|old| old.spec == *spec) {
                 Some(index) => counted.swap_remove(index),
                 None => Arc::new(Limit::new(&name, spec)),
             });
-        Arc::new(Self { source: source.clone(), limits: limits.collect(), language, rules })
+        let grants = source.spec.standing_grants.iter().cloned().map(Arc::new).collect();
+        Arc::new(Self { source: source.clone(), limits: limits.collect(), grants, rules })
     }
 }
 
@@ -83,54 +79,42 @@ impl Policies {
             |(key, source): (&Key, _)| (key.clone(), Policy::new(key, source, &desired.home, old.all.get(key)));
         let all = desired.policies.iter().map(compile).collect();
         let mut policies = Self { home: desired.home.clone(), all, by_server: old.by_server.clone() };
-        let is_provided = |key: &Key| old.by_server.get(&key.name).is_some_and(|(known, _)| *known == key.namespace);
-        if policies.all.values().map(Arc::as_ptr).eq(old.all.values().map(Arc::as_ptr))
+        let is_known = |key: &Key| old.by_server.get(&key.name).is_some_and(|(known, _)| *known == key.namespace);
+        let is_unchanged = policies.all.values().map(Arc::as_ptr).eq(old.all.values().map(Arc::as_ptr))
             && desired.servers.len() == old.by_server.len()
-            && desired.servers.keys().all(is_provided)
-        {
-            return policies;
+            && desired.servers.keys().all(is_known);
+        if !is_unchanged {
+            let entry =
+                |key: &Key| (key.name.clone(), (key.namespace.clone(), policies.gather(&key.namespace, &key.name)));
+            policies.by_server = Arc::new(desired.servers.keys().map(entry).collect());
         }
-        let provided = desired
-            .servers
-            .keys()
-            .map(|key| (key.name.clone(), (key.namespace.clone(), policies.gather(&key.namespace, &key.name))));
-        policies.by_server = Arc::new(provided.collect());
         policies
     }
 
     /// With no server, the name is one of mcplane's own.
-    pub fn reaching(&self, server: Option<&McpServer>, name: &str) -> Arc<Provisions> {
+    pub fn for_server(&self, server: Option<&McpServer>, name: &str) -> Arc<ServerPolicy> {
         let namespace = server.map_or(&*self.home, |server| server.metadata.namespace.as_deref().unwrap_or_default());
         match self.by_server.get(name).filter(|(known, _)| known == namespace) {
-            Some((_, provisions)) => provisions.clone(),
+            Some((_, policy)) => policy.clone(),
             None => self.gather(namespace, name),
         }
     }
 
-    fn gather(&self, namespace: &str, server: &str) -> Arc<Provisions> {
-        let covers = |servers: &[String]| servers.is_empty() || servers.iter().any(|named| named == server);
-        let mut provisions = Provisions::default();
-        for (_, policy) in self.all.iter().filter(|(key, _)| key.reaches(&self.home, namespace)) {
-            let rules = policy.rules.iter().filter(|rule| covers(&rule.spec.servers));
-            provisions.sections.extend(Section::of(policy, rules));
-            provisions.limits.extend(policy.limits.iter().filter(|limit| covers(&limit.spec.servers)).cloned());
-        }
-        provisions.into()
-    }
-}
-
-impl Provisions {
-    pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
-        self.sections.iter().flat_map(|section| &section.rules)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.sections.is_empty() && self.limits.is_empty()
+    fn gather(&self, namespace: &str, server: &str) -> Arc<ServerPolicy> {
+        let policies = self.all.iter().filter(|(key, _)| key.reaches(&self.home, namespace)).map(|(_, policy)| policy);
+        let grants = policies.clone().flat_map(|policy| &policy.grants);
+        let limits = policies.clone().flat_map(|policy| &policy.limits);
+        Arc::new(ServerPolicy {
+            rules: ServerRules::new(policies.map(|policy| &policy.rules), server),
+            grants: grants.filter(|grant| grant.servers.iter().any(|named| named == server)).cloned().collect(),
+            limits: limits.filter(|limit| covers(&limit.spec.servers, server)).cloned().collect(),
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use mcplane_decision::rules::{RuleAction, RuleFailure};
     use serde_json::json;
 
     use super::*;
@@ -147,9 +131,9 @@ mod tests {
         declare(&mut desired, "McpPolicy", "home", "wide", rule("true", "Review"));
         let policies = Policies::new(&desired, &Policies::default());
         let found = desired.servers.values().map(|server| {
-            match policies.reaching(Some(server), server.name()).findings(&Facts::default()).clean {
-                Finding::Deny(rule, Some(Failure::Uncompiled(_))) => format!("deny {}", rule.name),
-                Finding::Review(rule) => format!("review {}", rule.name),
+            match policies.for_server(Some(server), server.name()).rules.evaluate_rules(&RuleInput::default()).clean {
+                RuleAction::Deny(rule, Some(RuleFailure::Compilation(_))) => format!("deny {}", rule.name),
+                RuleAction::Review(rule) => format!("review {}", rule.name),
                 _ => "neither".into(),
             }
         });

@@ -54,9 +54,7 @@ impl Registries {
             Ok((value, text)) => {
                 outages.lock().remove(&registry);
                 if text.len() <= MAX_CACHED_BYTES {
-                    let mut store = self.core.store.begin().await?;
-                    store.put_registry_answer(&request, &text, now).await?;
-                    store.commit().await?;
+                    self.core.store.put_registry_answer(&request, &text, now).await?;
                 }
                 Ok(Ok(Answered { value, time: now, failure: None }))
             }

@@ -100,12 +100,8 @@ impl Mirror {
                 None => self.rows.read().get(&summary.name).is_some_and(|held| held.summary.version == summary.version),
             }
         });
-        let mut transaction = store.begin().await?;
-        for Listed { summary, document, .. } in &entries {
-            transaction.put_mirrored(registry, &summary.name, summary, document).await?;
-        }
-        transaction.put_mirror_progress(registry, &progress).await?;
-        transaction.commit().await?;
+        let rows = entries.iter().map(|Listed { summary, document, .. }| (&*summary.name, summary, &**document));
+        store.put_mirror_page(registry, rows, &progress).await?;
         self.rows
             .write()
             .extend(entries.into_iter().map(|entry| (entry.summary.name.clone(), Row::new(entry.summary))));
@@ -202,9 +198,7 @@ impl Registries {
         for unused in
             self.core.store.mirrors().await?.iter().filter(|url| !used.iter().any(|used| used.as_str() == *url))
         {
-            let mut store = self.core.store.begin().await?;
-            store.remove_mirror(unused).await?;
-            store.commit().await?;
+            self.core.store.remove_mirror(unused).await?;
         }
         Ok(())
     }

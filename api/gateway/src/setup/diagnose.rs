@@ -4,8 +4,9 @@ use mcplane_crds::Kind;
 use mcplane_crds::server::Reason;
 use serde_json::json;
 
-use super::{ServerName, Setup, read, said};
-use crate::pipeline::{Call, Said};
+use super::call::ToolOutput;
+use super::{ServerName, Setup, output, read};
+use crate::calls::Call;
 use crate::problem::{Result, not_found};
 
 const LOG_LINES: usize = 30;
@@ -14,7 +15,7 @@ pub fn last_lines(log: &[String]) -> &[String] {
     &log[log.len().saturating_sub(LOG_LINES)..]
 }
 
-pub async fn diagnose(setup: &Setup, call: &Call<'_>) -> Result<Said> {
+pub async fn diagnose(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let ServerName { server: name } = read(call)?;
     let link = setup.core.connections.snapshot().links.get(&name).cloned();
     let link =
@@ -40,5 +41,5 @@ pub async fn diagnose(setup: &Setup, call: &Call<'_>) -> Result<Said> {
         }
         _ => "Tell the user what the message says. It takes an admin, or the server's owner, to put right.",
     };
-    Ok(said(advice, json!({"server": name, "outcome": outcome, "registry": standing, "log": last_lines(&log)})))
+    Ok(output(advice, json!({"server": name, "outcome": outcome, "registry": standing, "log": last_lines(&log)})))
 }

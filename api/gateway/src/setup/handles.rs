@@ -1,8 +1,8 @@
 //! Handles: names for secrets that a model must not see. A person fills one in once, and one install uses it up.
 
 use jiff::{SignedDuration, Timestamp};
+use mcplane_decision::audit::Event;
 use mcplane_plan::keys::holds_token;
-use mcplane_store::Event;
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -99,7 +99,7 @@ impl Setup {
         self.put_handle(handle.clone(), Some(value.into())).await?;
         let mut entry = audit::entry(Event::Config, caller, "secret_entered");
         entry.server.clone_from(&handle.server);
-        slot.fill(entry.into());
+        slot.fill(entry);
         Ok(handle)
     }
 

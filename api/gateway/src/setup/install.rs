@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use mcplane_crds::instance::Role;
 use mcplane_crds::{McpServerSpec, digest};
-use mcplane_decision::{CredentialId, Subject};
+use mcplane_decision::CredentialId;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::call::ToolOutput;
 use super::diagnose::last_lines;
-use super::{Handle, Setup, read, said};
+use super::{Handle, Setup, output, read};
 use crate::admin::{Effect, InstallPlan, InstallRequest};
 use crate::caller::{Caller, Kind};
-use crate::pipeline::{Call, Said};
+use crate::calls::Call;
 use crate::problem::{Code, Result};
 use crate::signer::random_id;
 use crate::spec::invocation;
@@ -100,7 +101,7 @@ async fn plan(
     }
 }
 
-pub async fn request_secret(setup: &Setup, call: &Call<'_>) -> Result<Said> {
+pub async fn request_secret(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let SecretRequest { mut choice, key } = read(call)?;
     // To name it is what makes an input of a variable or a header that the entry leaves out.
     choice.inputs.insert(key.clone(), Value::Null);
@@ -130,7 +131,7 @@ pub async fn request_secret(setup: &Setup, call: &Call<'_>) -> Result<Said> {
         "Show the user this link, where they enter the secret: {url} When they have, pass the handle {} in `handles`.",
         handle.id
     );
-    setup.open_handle(handle).await.map(|()| said(advice, data))
+    setup.open_handle(handle).await.map(|()| output(advice, data))
 }
 
 fn link(setup: &Setup, call: &Call, handle: &str) -> String {
@@ -138,7 +139,7 @@ fn link(setup: &Setup, call: &Call, handle: &str) -> String {
 }
 
 /// The plan, with the secrets of the handles in it, and the handles' ids.
-async fn prepare(setup: &Setup, call: &Call<'_>) -> Result<(InstallPlan, Vec<String>)> {
+async fn prepare(setup: &Setup, call: &Call) -> Result<(InstallPlan, Vec<String>)> {
     let Attempt { choice, handles: given } = read(call)?;
     let foreign =
         || Code::Forbidden.because("A handle is for another server, input or destination. Request a new one.");
@@ -161,46 +162,43 @@ async fn prepare(setup: &Setup, call: &Call<'_>) -> Result<(InstallPlan, Vec<Str
 }
 
 /// The admin who has approved the plan, as the caller of what follows.
-async fn approver(
-    setup: &Setup,
-    call: &Call<'_>,
-    plan: &InstallPlan,
-    handles: &[String],
-    spends: bool,
-) -> Result<Caller> {
+async fn approver(setup: &Setup, call: &Call, plan: &InstallPlan, handles: &[String], is_test: bool) -> Result<Caller> {
     let (caller, spec) = (&*call.auth.caller, &plan.manifest.spec);
     let kept: Vec<_> = plan.secret_keys.iter().filter(|key| !plan.secrets.contains_key(*key)).collect();
     let replaces = plan.existing.as_ref().map(|existing| invocation(&existing.spec));
     let mut shown = json!({"stdio": spec.stdio, "remote": spec.remote, "notes": plan.notes, "replaces": replaces, "keepsSecrets": kept});
     shown.as_object_mut().expect("it is written as one").retain(|_, value| !value.is_null() && *value != json!([]));
     let question = digest(&(&caller.subject, &plan.digest, handles));
-    let approval = setup.calls.leave_to_install(call, plan, question, shown, spends).await?;
-    let subject = Subject::new(approval.decided_by.unwrap_or_default());
-    let credential = CredentialId::new(format!("approval:{}", approval.id));
+    let allowed = setup.authorize_install(call, plan, &question, &shown, is_test).await?;
+    let (subject, approval) = allowed.approver.zip(allowed.approval).expect("an install always needs an approval");
+    let credential = CredentialId::new(format!("approval:{approval}"));
     Ok(Caller { subject, credential, role: Role::Admin, kind: Kind::Person, groups: Vec::new(), ..caller.clone() })
 }
 
-pub async fn test(setup: &Setup, call: &Call<'_>) -> Result<Said> {
+pub async fn test(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let (plan, handles) = prepare(setup, call).await?;
-    let admin = approver(setup, call, &plan, &handles, false).await?;
+    let admin = approver(setup, call, &plan, &handles, true).await?;
     let dry_run = setup.admin.test_server(&admin, &plan.server, Some(json!(plan.manifest.spec)), plan.secrets).await?;
     let Some(dry_run) = dry_run else {
-        return Ok(said("It is valid, but a cluster starts a program only once it is installed.", json!({"ok": true})));
+        return Ok(output(
+            "It is valid, but a cluster starts a program only once it is installed.",
+            json!({"ok": true}),
+        ));
     };
     let (ok, verdict) = (dry_run.health.is_good(), dry_run.health);
     let tools: Vec<_> = dry_run.listed.tools.iter().map(|tool| &tool.name).collect();
     let log = if ok { &[] } else { last_lines(&dry_run.log) };
     let advice = if ok { "It works. Call install_server with the same arguments." } else { "It does not work yet." };
-    Ok(said(
+    Ok(output(
         advice,
         json!({"ok": ok, "reason": verdict.reason, "message": verdict.message, "tools": tools, "log": log}),
     ))
 }
 
-pub async fn install(setup: &Setup, call: &Call<'_>) -> Result<Said> {
+pub async fn install(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let (plan, handles) = prepare(setup, call).await?;
     if plan.effect != Effect::None {
-        let admin = approver(setup, call, &plan, &handles, true).await?;
+        let admin = approver(setup, call, &plan, &handles, false).await?;
         for handle in &handles {
             setup.spend_handle(handle).await?;
         }
@@ -214,5 +212,5 @@ pub async fn install(setup: &Setup, call: &Call<'_>) -> Result<Said> {
         }
         false => "It is installed, but not ready. Call diagnose_server to see why, or whether it has started since.",
     };
-    Ok(said(advice, json!({"server": plan.server, "effect": plan.effect, "runs": plan.runs, "outcome": outcome})))
+    Ok(output(advice, json!({"server": plan.server, "effect": plan.effect, "runs": plan.runs, "outcome": outcome})))
 }

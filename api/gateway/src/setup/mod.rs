@@ -3,12 +3,14 @@
 //! The agent gets no power from them. A secret goes from a person to the store by a [`handles`] link, and nothing is
 //! run or dialled until an admin has approved exactly that.
 
+mod call;
 mod diagnose;
 mod handles;
 mod install;
 
 use std::sync::{Arc, LazyLock};
 
+use futures::FutureExt;
 use mcplane_mcp::rpc::Reply;
 use rmcp::model::{Tool, ToolAnnotations};
 use schemars::JsonSchema;
@@ -17,11 +19,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use self::call::ToolOutput;
 pub use self::handles::Handle;
 use self::install::{Attempt, SecretRequest};
 use crate::admin::Admin;
+use crate::calls::{Call, CallHandle, Calls, Peer};
 use crate::core::Core;
-use crate::pipeline::{Call, Calls, Said};
 use crate::problem::{Code, Result, excerpt};
 use crate::registry::{Registries, Search};
 
@@ -99,12 +102,12 @@ pub static TOOLS: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn read<A: DeserializeOwned>(call: &Call) -> Result<A> {
-    serde_json::from_str(call.arguments)
+    serde_json::from_str(&call.arguments)
         .map_err(|error| Code::InvalidRequest.because(format!("The arguments are not valid: {error}.")))
 }
 
-fn said(advice: impl Into<String>, data: impl serde::Serialize) -> Said {
-    Said { advice: advice.into(), data: json!(data), is_error: false }
+fn output(advice: impl Into<String>, data: impl serde::Serialize) -> ToolOutput {
+    ToolOutput { advice: advice.into(), data: json!(data), is_error: false }
 }
 
 pub struct Setup {
@@ -115,9 +118,13 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub async fn call(&self, call: &Call<'_>) -> Result<Reply> {
-        use futures::FutureExt;
-        let work = match call.name {
+    pub fn start(self: &Arc<Self>, call: Call) -> CallHandle<Reply> {
+        let setup = self.clone();
+        CallHandle::spawn(Peer::default(), |_| async move { setup.dispatch(&call).await })
+    }
+
+    async fn dispatch(&self, call: &Call) -> Result<Reply> {
+        let work = match &*call.name {
             "search_servers" => search(self, call).boxed(),
             "describe_server" => describe(self, call).boxed(),
             "request_secret" => install::request_secret(self, call).boxed(),
@@ -126,11 +133,11 @@ impl Setup {
             "diagnose_server" => diagnose::diagnose(self, call).boxed(),
             other => return Err(Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(other)))),
         };
-        self.calls.own_call(call, work).await
+        self.run(call, work).await
     }
 }
 
-async fn search(setup: &Setup, call: &Call<'_>) -> Result<Said> {
+async fn search(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let Query { query, source, limit } = read(call)?;
     let limit = limit.unwrap_or(USUAL_HITS).clamp(1, MAX_HITS);
     let results =
@@ -139,13 +146,13 @@ async fn search(setup: &Setup, call: &Call<'_>) -> Result<Said> {
         true => "A registry is still being copied. If nothing here fits, search again in a minute.",
         false => "Anyone can publish an entry, so tell the user whose each is. Describe the one that they pick.",
     };
-    Ok(said(advice, results))
+    Ok(output(advice, results))
 }
 
-async fn describe(setup: &Setup, call: &Call<'_>) -> Result<Said> {
+async fn describe(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let EntryName { name, source, version } = read(call)?;
     let entry = setup.registries.describe(&call.auth.caller, source.as_deref(), &name, version.as_deref()).await?;
     let advice = "The first connection with no obstacle is used, unless you name another. Ask the user for its required \
         inputs that are not secret, and call request_secret for each that is.";
-    Ok(said(advice, entry))
+    Ok(output(advice, entry))
 }

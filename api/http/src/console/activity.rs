@@ -6,7 +6,7 @@ use askama::Template;
 use axum::extract::State;
 use http::Uri;
 use jiff::{SignedDuration, Timestamp};
-use mcplane_gateway::records::{AuditEntry, AuditFilter, Decision, Event};
+use mcplane_decision::audit::{AuditDecision, AuditEntry, AuditFilter, Event};
 use serde::Deserialize;
 
 use super::filters;
@@ -76,12 +76,12 @@ fn topic(entry: &AuditEntry) -> &'static str {
 fn verdict(entry: &AuditEntry) -> (&str, &'static str) {
     match (entry.event, entry.decision, entry.details.outcome.as_deref()) {
         (Event::Approval, ..) if entry.details.reason.ends_with("_revoked") => ("revoked", "plain"),
-        (_, Decision::Ask, _) => ("asked", "warn"),
-        (_, Decision::Deny, _) => ("denied", "bad"),
+        (_, AuditDecision::Ask, _) => ("asked", "warn"),
+        (_, AuditDecision::Deny, _) => ("denied", "bad"),
         (Event::Config | Event::Server, ..) => ("done", "plain"),
-        (_, Decision::Allow, None) => ("allowed", "info"),
-        (_, Decision::Allow, Some("ok")) => ("ok", "good"),
-        (_, Decision::Allow, Some(outcome)) => (outcome, "bad"),
+        (_, AuditDecision::Allow, None) => ("allowed", "info"),
+        (_, AuditDecision::Allow, Some("ok")) => ("ok", "good"),
+        (_, AuditDecision::Allow, Some(outcome)) => (outcome, "bad"),
     }
 }
 

@@ -3,9 +3,9 @@
 use askama::Template;
 use axum::extract::State;
 use http::Uri;
-use mcplane_gateway::approvals::Ruling;
+use mcplane_decision::Resolution;
+use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Scope};
 use mcplane_gateway::card::Card;
-use mcplane_gateway::records::{Approval, ApprovalKind, ApprovalState, Scope};
 use mcplane_gateway::{card, escape};
 use serde::Deserialize;
 
@@ -108,10 +108,10 @@ pub async fn decide(
     Path(Id { id }): Path<Id>,
     Form(answer): Form<Answer>,
 ) -> ApiResult<Go> {
-    let ruling = match answer {
-        Answer::Allow { scope } => Ruling::Allow(Some(scope)),
-        Answer::Deny {} => Ruling::Deny,
+    let resolution = match answer {
+        Answer::Allow { scope } => Resolution::Allow(Some(scope)),
+        Answer::Deny {} => Resolution::Deny,
     };
-    gateway.approvals.decide(session.caller(), &id, ruling).await?;
+    gateway.approvals.decide(session.caller(), &id, resolution).await?;
     Ok(Go::again())
 }

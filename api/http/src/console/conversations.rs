@@ -3,7 +3,8 @@
 use askama::Template;
 use axum::extract::State;
 use http::Uri;
-use mcplane_gateway::records::{ConversationFilter, ConversationState, Grant};
+use mcplane_decision::{Conversation, Grant, GrantScope};
+use mcplane_gateway::conversations::ConversationFilter;
 use serde::Deserialize;
 
 use super::filters;
@@ -27,7 +28,7 @@ pub struct Search {
 #[template(path = "conversations.html")]
 struct Conversations {
     q: String,
-    conversations: Vec<ConversationState>,
+    conversations: Vec<Conversation>,
     /// The newest first.
     standing: Vec<Grant>,
     more_standing: usize,
@@ -36,10 +37,10 @@ struct Conversations {
 }
 
 fn granted(grant: &Grant) -> String {
-    match (&*grant.tool, &*grant.server) {
-        ("", server) => server.into(),
-        (tool, "") => format!("{tool} without review"),
-        (tool, server) => format!("{tool} on {server} without review"),
+    match (grant.permission.tool(), &*grant.server) {
+        (None, server) => server.into(),
+        (Some(tool), "") => format!("{tool} without review"),
+        (Some(tool), server) => format!("{tool} on {server} without review"),
     }
 }
 
@@ -56,7 +57,7 @@ pub async fn list(
     let pager = Pager::over(&uri, skip as usize, size, skip as usize + conversations.len());
     conversations.truncate(size);
     // Standing grants have a list of their own.
-    conversations.iter_mut().for_each(|state| state.grants.retain(|grant| !grant.conversation.is_empty()));
+    conversations.iter_mut().for_each(|state| state.grants.retain(|grant| grant.scope != GrantScope::Always));
 
     let (mut standing, words) =
         (gateway.conversations.standing_grants(session.caller(), None).await?, text.to_lowercase());

@@ -18,7 +18,7 @@ use super::page::{Go, Page, render};
 use super::session::{KEY_HEADER, Session};
 use super::{filters, login, session};
 use crate::server::extract::Shared;
-use crate::server::{ApiError, ApiResult, event_stream};
+use crate::server::{ApiError, ApiResult, Usage, event_stream};
 
 const MAX_PROBLEM_BYTES: usize = 1 << 20;
 
@@ -83,13 +83,12 @@ async fn framed(
         let frame = Frame { page, person: None, sections: vec![], current: "", pending: 0, is_stand_in: true };
         return Ok(render(&frame).into_response());
     };
-    // A token may have been issued or revoked at another replica.
-    gateway.replicas.catch_up().await?;
-    let (session, ending) = match session::find(gateway, &browser, request.headers()).await {
-        Ok(session) => (session, String::new()),
-        Err(problem) if problem.code == Code::Unauthenticated => (None, problem.detail),
-        Err(problem) => return Err(problem),
-    };
+    let (session, ending) =
+        match session::find(gateway, &browser, request.headers(), Usage::of(request.extensions())).await {
+            Ok(session) => (session, String::new()),
+            Err(problem) if problem.code == Code::Unauthenticated => (None, problem.detail),
+            Err(problem) => return Err(problem),
+        };
     request.extensions_mut().insert(browser);
     if let Some(session) = &session {
         request.extensions_mut().insert(session.clone());

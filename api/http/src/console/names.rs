@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use mcplane_decision::ConversationId;
 use mcplane_gateway::caller::Caller;
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::pipeline::Conversation;
 
 /// Each token's name, by its id.
 pub struct Names(HashMap<String, String>);
@@ -15,7 +15,7 @@ impl Names {
     }
 
     pub fn conversation(&self, id: &str) -> String {
-        let name = Conversation::existing(id).ok().and_then(|conversation| self.0.get(conversation.credential()?));
+        let name = ConversationId::new(id).credential().and_then(|credential| self.0.get(credential));
         name.map_or(id.into(), |name| format!("via {name}"))
     }
 }

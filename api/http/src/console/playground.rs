@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use askama::Template;
+use axum::Extension;
 use axum::extract::State;
 use axum::response::Html;
-use mcplane_gateway::pipeline::{Conversation, check_json};
+use mcplane_decision::ConversationId;
+use mcplane_gateway::calls::check_json;
+use mcplane_gateway::conversations::parse_id;
 use mcplane_gateway::problem::{Code, Result, excerpt};
 use mcplane_gateway::schema::{meant, takes_text};
 use mcplane_mcp::json;
@@ -22,7 +25,7 @@ use super::filters;
 use super::page::{Fields, Form, Page, render};
 use super::session::Session;
 use crate::server::extract::{Query, Shared};
-use crate::server::{ApiResult, hold_until_sent};
+use crate::server::{ApiResult, Usage, reservation_of};
 
 const MAX_TOOLS_LISTED: usize = 100;
 const MAX_DESCRIPTION_CHARS: usize = 400;
@@ -185,16 +188,21 @@ enum Outcome {
     },
 }
 
-pub async fn call(State(gateway): Shared, session: Session, Form(fields): Form<Fields>) -> ApiResult<Html<String>> {
+pub async fn call(
+    State(gateway): Shared,
+    session: Session,
+    Extension(usage): Extension<Usage>,
+    Form(fields): Form<Fields>,
+) -> ApiResult<Html<String>> {
     let conversation = match fields.get("conversation") {
-        "" => Conversation::implicit(session.caller()),
-        id => Conversation::existing(id)?,
+        "" => ConversationId::implicit(&session.caller().credential),
+        id => parse_id(id)?,
     };
     let (arguments, started) = (arguments(&fields)?, Instant::now());
     let outcome =
-        match gateway.calls.call_tool(&session.auth, &conversation, None, fields.get("tool"), &arguments, "{}").await {
+        match gateway.calls.call_tool(&session.auth, conversation, None, fields.get("tool"), &arguments, "{}").await {
             Ok(answer) => {
-                hold_until_sent(&answer);
+                usage.hold_until_sent(reservation_of(&answer));
                 let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
                 let (Ok(whole) | Err(whole)) = answer.reply(|_| {});
                 Outcome::Answered {

@@ -8,10 +8,10 @@ use axum::extract::State;
 use axum::response::Html;
 use kube::api::ObjectMeta;
 use mcplane_crds::{McpPolicy, McpToolset, origin};
+use mcplane_decision::audit::AuditDecision;
+use mcplane_gateway::explain::Explanation;
 use mcplane_gateway::identity::Token;
-use mcplane_gateway::pipeline::Explanation;
 use mcplane_gateway::problem::Code;
-use mcplane_gateway::records::Decision;
 use mcplane_gateway::servers::ServerView;
 use mcplane_plan::desired::Key;
 use serde_json::json;
@@ -69,5 +69,5 @@ pub async fn explain(
     });
     let inquiry = serde_json::from_str(&inquiry.to_string());
     let inquiry = inquiry.map_err(|error| Code::InvalidRequest.because(format!("The form is not valid: {error}.")))?;
-    Ok(render(&Answer { explanation: gateway.calls.explain(session.caller(), &inquiry).await? }))
+    Ok(render(&Answer { explanation: gateway.explainer.explain(session.caller(), &inquiry).await? }))
 }

@@ -15,7 +15,7 @@ use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::identity::{self, Browser};
 use mcplane_gateway::problem::{Code, Problem, Result};
 
-use crate::server::{ApiError, ApiResult, count_connection};
+use crate::server::{ApiError, ApiResult, Usage};
 
 pub const KEY_HEADER: &str = "x-console-key";
 const MIN_KEY_BYTES: usize = 32;
@@ -63,13 +63,13 @@ pub fn browser(gateway: &Gateway, headers: &HeaderMap) -> Result<Option<Browser>
 }
 
 /// Nothing if there is no cookie for this browser's key, and an error if there is one whose login has ended.
-pub async fn find(gateway: &Gateway, browser: &Browser, headers: &HeaderMap) -> Result<Option<Session>> {
+pub async fn find(gateway: &Gateway, browser: &Browser, headers: &HeaderMap, usage: &Usage) -> Result<Option<Session>> {
     let start = cookie_name(gateway) + "=";
     // Other servers on this host can add cookies of any name and content.
     let cookies = headers.get_all(COOKIE).iter().flat_map(|header| header.as_bytes().split(|byte| *byte == b';'));
     let values: Vec<_> = cookies.filter_map(|cookie| cookie.trim_ascii().strip_prefix(start.as_bytes())).collect();
     let Some(session) = gateway.identity.session(browser, &values).await? else { return Ok(None) };
-    count_connection(&gateway.quotas, &session.auth.caller)?;
+    usage.count_connection(&gateway.quotas, &session.auth.caller.credential)?;
     Ok(Some(Session(session)))
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use askama::Template;
 use jiff::{SignedDuration, Timestamp};
-use mcplane_gateway::records::{AuditEntry, Decision, Event};
+use mcplane_decision::audit::{AuditDecision, AuditEntry, Event};
 
 use super::filters;
 
@@ -45,7 +45,7 @@ impl Traffic {
     pub fn of(entries: &[AuditEntry], are_all: bool, reach: Option<SignedDuration>, now: Timestamp) -> Self {
         let reach = reach.unwrap_or(HOUR).max(HOUR);
         let was_sent = |entry: &&AuditEntry| {
-            entry.event == Event::Call && entry.decision == Decision::Allow && !entry.server.is_empty()
+            entry.event == Event::Call && entry.decision == AuditDecision::Allow && !entry.server.is_empty()
         };
         let age = |entry: &AuditEntry| now.duration_since(entry.time);
         let oldest = entries.iter().filter(was_sent).map(age).filter(|age| *age < reach).max().unwrap_or_default();
@@ -113,7 +113,7 @@ fn bars(values: &[u64; BARS], scale: &[u64; BARS]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use mcplane_gateway::records::Details;
+    use mcplane_decision::audit::Details;
 
     use super::*;
 
@@ -128,11 +128,11 @@ mod tests {
             ..AuditEntry::default()
         };
         let entries = [
-            call(0, Decision::Allow, "ok", 10),
-            call(0, Decision::Ask, "", 0),
-            call(1, Decision::Allow, "tool_error", 900),
-            call(59, Decision::Allow, "ok", 20),
-            call(61, Decision::Allow, "ok", 5000),
+            call(0, AuditDecision::Allow, "ok", 10),
+            call(0, AuditDecision::Ask, "", 0),
+            call(1, AuditDecision::Allow, "tool_error", 900),
+            call(59, AuditDecision::Allow, "ok", 20),
+            call(61, AuditDecision::Allow, "ok", 5000),
         ];
         let [series] = &Traffic::of(&entries, true, None, now).servers[..] else { panic!("there is one server") };
         assert_eq!((series.calls[0], series.calls[BARS - 1], total(&series.calls)), (1, 2, 3));

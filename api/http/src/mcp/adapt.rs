@@ -1,6 +1,6 @@
 //! Puts a server's reply into the form of the client's revision.
 
-use mcplane_gateway::pipeline::Answer;
+use mcplane_gateway::calls::Answer;
 use mcplane_mcp::json::Object;
 use mcplane_mcp::rpc::{Reply, code, meta};
 use mcplane_mcp::{Version, json, rpc};

@@ -1,22 +1,21 @@
-//! The requests that go to a server. Each runs as a stream of steps, which ends with its reply.
+//! The requests that go to a server. Each becomes a call, whose result is put into the form of the client's era.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use futures::channel::mpsc;
-use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, stream};
-use mcplane_gateway::pipeline::{Abilities, Call, Peer, Step, TOOL_CALL, arguments_of};
+use mcplane_gateway::calls::{
+    APPROVAL_KEY, Abilities, Call, CallHandle, Peer, ResumedAnswer, Step, TOOL_CALL, arguments_of,
+};
 use mcplane_gateway::problem::{Code, Result, excerpt};
-use mcplane_mcp::json;
-use mcplane_mcp::json::Object;
+use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::Reply;
 
 use super::request::{Request, invalid_params};
-use super::{Front, adapt, consent, lists, login, notices, refusal, resources, toolset};
-use crate::server::hold_until_sent;
-
-pub type Steps = BoxStream<'static, Step>;
+use super::turn::{self, Outputs, TurnOptions};
+use super::waiting::{PROMPT_STATE_PREFIX, Retry, RunningCall, Steps};
+use super::{Front, adapt, lists, notices, refusal, relay, resources, toolset};
+use crate::server::{Reservation, reservation_of};
 
 /// Where a request goes, and what a person would be shown of it.
 struct Target<'a> {
@@ -27,103 +26,141 @@ struct Target<'a> {
     uri: Option<String>,
 }
 
-/// Starts the request or, if it brings the answers that a parked one waits for, goes on with that.
-pub fn start(front: &Arc<Front>, request: &Arc<Request>, streams: bool) -> Result<Steps, String> {
-    if request.is_modern()
-        && let Some(parked) = front.waiting.resume(request)?
-    {
-        return Ok(parked);
-    }
-    let (steps, taken) = mpsc::channel(0);
-    // A modern client is asked by a result, and a legacy one only on a stream.
-    let can_be_asked = if request.is_modern() { request.method != "completion/complete" } else { streams };
-    let abilities = if can_be_asked { request.abilities } else { Abilities::default() };
-    let (front, request) = (front.clone(), request.clone());
-    let work = async move {
-        let outcome = run(&front, &request, abilities, steps).await;
-        Step::Done(outcome.unwrap_or_else(|problem| refusal::reply(&problem, &request)))
+/// Starts the request's call or, if it brings the answers that a parked call waits for, goes on with that.
+pub fn start(front: Arc<Front>, request: Arc<Request>, streams: bool) -> Outputs {
+    let options = TurnOptions::of(&request, streams);
+    let call = match Retry::of(&request) {
+        Ok(None) => {
+            let steps = begin(front.clone(), request.clone(), streams).flatten_stream().boxed();
+            Ok(RunningCall { request, steps })
+        }
+        Ok(Some(retry)) => match front.gateway.replica_bus.replica().and_then(|own| retry.other_replica(own)) {
+            Some(other) => return relay::resume_at(&front, other.into(), request, retry, options),
+            None => front.waiting.resume(retry),
+        },
+        Err(error) => Err(error),
     };
-    Ok(stream::select(taken, work.into_stream()).boxed())
+    call.map_or_else(turn::error, |call| turn::outputs(front, call, options))
 }
 
-async fn run(front: &Arc<Front>, request: &Request, abilities: Abilities, steps: mpsc::Sender<Step>) -> Result<Reply> {
-    let (gateway, origin, mut params) = (&front.gateway, &*request.origin, request.params());
-    let given = params.clone();
-    let conversation = gateway.calls.conversation(&origin.auth.caller, &origin.headers, &given.object("_meta"))?;
+fn reply_now(reply: Reply) -> Steps {
+    stream::iter([Step::Done((reply, None))]).boxed()
+}
+
+/// The call's events, and then what `finish` makes of its result.
+fn steps<T: Send + 'static>(
+    handle: CallHandle<T>,
+    request: Arc<Request>,
+    finish: impl FnOnce(T, &Request) -> Result<(Reply, Option<Reservation>)> + Send + 'static,
+) -> Steps {
+    let steps = stream::unfold(Some((handle, request, finish)), async |running| {
+        let (mut handle, request, finish) = running?;
+        Some(match handle.next().await {
+            Step::Event(event) => (Step::Event(event), Some((handle, request, finish))),
+            Step::Done(result) => {
+                let finished = result.and_then(|value| finish(value, &request));
+                (Step::Done(finished.unwrap_or_else(|problem| (refusal::reply(&problem, &request), None))), None)
+            }
+        })
+    });
+    steps.boxed()
+}
+
+async fn begin(front: Arc<Front>, request: Arc<Request>, streams: bool) -> Steps {
+    try_begin(front, &request, streams).await.unwrap_or_else(|problem| reply_now(refusal::reply(&problem, &request)))
+}
+
+async fn try_begin(front: Arc<Front>, request: &Arc<Request>, streams: bool) -> Result<Steps> {
+    let gateway = &front.gateway;
+    let origin = &*request.origin;
+    let given = request.params();
+    let mut params = given.clone();
+    let conversation = gateway.conversations.id_of(&origin.auth.caller, &origin.headers, &given.object("_meta"))?;
     let inner = toolset::unwrap(request)?;
-    let target = match request.method == TOOL_CALL {
-        true if let Some((name, arguments)) = &inner => aim(request, name.into(), arguments.as_deref())?,
-        true => aim(request, required(&given, "name")?, given.get("arguments"))?,
-        false => Box::pin(other(front, request, &mut params)).await?,
+    let target = match &inner {
+        Some((name, arguments)) => tool_target(request, name.into(), arguments.as_deref())?,
+        None if request.method == TOOL_CALL => tool_target(request, required(&given, "name")?, given.get("arguments"))?,
+        None => Box::pin(other_target(&front, request, &mut params)).await?,
     };
-    if inner.is_some() {
-        params.set("arguments", "{}");
-    } else if let Some(toolset) = origin.endpoint.toolset.as_ref().filter(|_| toolset::is_ours(request)) {
-        return Box::pin(toolset::look_up(gateway, request, toolset, &target.name, &target.arguments)).await.map(Ok);
+    if let Some(toolset) = &origin.endpoint.toolset
+        && inner.is_none()
+        && toolset::is_ours(request)
+    {
+        let found = Box::pin(toolset::look_up(gateway, request, toolset, &target.name, &target.arguments)).await?;
+        return Ok(reply_now(Ok(found)));
     }
     if given.get("inputResponses").is_some_and(|responses| !responses.starts_with('{')) {
-        return Ok(Err(invalid_params("inputResponses must be an object.")));
+        return Ok(reply_now(Err(invalid_params("inputResponses must be an object."))));
     }
-    // They answer a question of ours that is no longer open.
+    // They answer a prompt of ours, and are not for the server.
     if given.get("requestState").is_some() {
         params.take("inputResponses");
     }
-    let peer = Peer {
-        owner: conversation.owner(&origin.auth.caller, origin.session.map(|session| session.number)),
-        is_modern: request.is_modern(),
-        abilities,
-        log_level: request.log_level,
-        steps: Some(steps),
-    };
+    // The call has its own copy of a tool's arguments.
+    if request.method == TOOL_CALL && given.get("arguments").is_some() {
+        params.set("arguments", "{}");
+    }
     let call = Call {
-        auth: &origin.auth,
-        conversation: &conversation,
-        method: &request.method,
-        server: &target.server,
-        name: &target.name,
         naming: origin.endpoint.naming,
-        arguments: &target.arguments,
-        mirror: (request.is_modern() && inner.is_none()).then_some(&origin.headers),
-        toolset: origin.endpoint.toolset_name(),
+        headers: (request.is_modern() && inner.is_none()).then(|| origin.headers.clone()),
+        toolset: origin.endpoint.toolset_name().map(Into::into),
+        ..Call::new(&origin.auth, conversation, &request.method, &target.server, &target.name, &target.arguments)
     };
-    let mut brought = consent::ResumedAnswer::by(&given).filter(|_| request.is_modern());
+
     if origin.endpoint.is_setup() && request.method == TOOL_CALL {
-        let reply = Box::pin(gateway.setup.call(&call)).await?;
-        return Ok(reply.map(|result| adapt::own(&result, request)));
+        return Ok(steps(gateway.setup.start(call), request.clone(), |reply, request| {
+            Ok((reply.map(|result| adapt::own(&result, request)), None))
+        }));
     }
-    let mut may_log_in = true;
-    let permit = loop {
-        match gateway.calls.permit(&call).await {
-            Err(problem) if problem.code == Code::PermissionRequest => {
-                Box::pin(consent::ask(front, &call, &peer, problem, brought.take())).await?
-            }
-            Err(problem) if problem.code == Code::LoginRequired && std::mem::take(&mut may_log_in) => {
-                Box::pin(login::ask(gateway, &call, &peer, problem, brought.take())).await?
-            }
-            outcome => break outcome?,
-        }
-    };
-    let (exposed, own) = (given.text("uri").unwrap_or_default(), target.uri.as_deref().unwrap_or_default());
+    let own_uri = target.uri.unwrap_or_default();
+    let exposed_uri = given.text("uri").unwrap_or_default().into_owned();
     if request.method == "resources/subscribe" {
-        return Box::pin(notices::subscribe(front, origin, permit, &exposed, own)).await.map(|()| Ok("{}".into()));
+        let handle = gateway.calls.subscribe(call, own_uri, peer(request, streams));
+        return Ok(steps(handle, request.clone(), move |subscription, request| {
+            notices::keep_in_session(front, &request.origin, subscription, exposed_uri)?;
+            Ok((Ok("{}".into()), None))
+        }));
     }
-    let answer = permit.send(params, &peer).await?;
-    hold_until_sent(&answer);
-    let reply = toolset::cut(&answer, request).map_or_else(|| adapt::reply(&answer, request, own, &exposed), Ok);
-    Ok(reply.inspect(|result| front.links.note(origin, call.server, result)))
+    let server = target.server.into_owned();
+    let handle = gateway.calls.start(call, params.to_json(), peer(request, streams));
+    Ok(steps(handle, request.clone(), move |answer, request| {
+        let reply =
+            toolset::cut(&answer, request).map_or_else(|| adapt::reply(&answer, request, &own_uri, &exposed_uri), Ok);
+        if let Ok(result) = &reply {
+            front.links.note(&request.origin, &server, result);
+        }
+        Ok((reply, reservation_of(&answer)))
+    }))
+}
+
+fn peer(request: &Request, streams: bool) -> Peer {
+    // A modern client is asked by a result, and a legacy one only on a stream.
+    let can_be_asked = if request.is_modern() { request.method != "completion/complete" } else { streams };
+    Peer {
+        session: request.origin.session.map(|session| session.number),
+        is_modern: request.is_modern(),
+        abilities: if can_be_asked { request.abilities } else { Abilities::default() },
+        log_level: request.log_level,
+        resumed: if request.is_modern() { resumed_answer(&request.params()) } else { None },
+    }
+}
+
+fn resumed_answer(params: &Object) -> Option<ResumedAnswer> {
+    let prompt = params.text("requestState")?.strip_prefix(PROMPT_STATE_PREFIX)?.to_owned();
+    Some(ResumedAnswer { prompt, answer: params.object("inputResponses").get(APPROVAL_KEY)?.to_owned() })
 }
 
 pub fn required<'a>(params: &'a Object, key: &str) -> Result<Cow<'a, str>> {
     params.text(key).ok_or_else(|| Code::InvalidRequest.because(format!("{key} must be a string.")))
 }
 
-fn aim<'a>(request: &Request, name: Cow<'a, str>, arguments: Option<&'a str>) -> Result<Target<'a>> {
+fn tool_target<'a>(request: &Request, name: Cow<'a, str>, arguments: Option<&'a str>) -> Result<Target<'a>> {
     let server = request.origin.endpoint.server_of(&name).to_owned().into();
     Ok(Target { server, name, arguments: arguments_of(arguments)?, uri: None })
 }
 
 /// Finds the prompt or the resource, and puts the server's own name for it into `params`.
-async fn other(front: &Front, request: &Request, params: &mut Object<'_>) -> Result<Target<'static>> {
+async fn other_target(front: &Front, request: &Request, params: &mut Object<'_>) -> Result<Target<'static>> {
     let (gateway, origin) = (&*front.gateway, &*request.origin);
     origin.endpoint.require_more_than_tools()?;
     let is_completion = request.method == "completion/complete";

@@ -3,22 +3,29 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use axum::response::Response;
-use mcplane_gateway::pipeline::{Abilities, TOOL_CALL};
+use futures::{StreamExt, stream};
+use mcplane_gateway::calls::{Abilities, TOOL_CALL};
 use mcplane_gateway::problem::excerpt;
 use mcplane_mcp::json::Object;
 use mcplane_mcp::rpc::{Reply, code};
 use mcplane_mcp::{Version, headers, json, rpc};
 use mcplane_upstream::connection::Listing;
+use tokio::time::timeout;
 
 use super::request::{Request, invalid_params, log_level};
 use super::session::SessionNews;
-use super::turn::Turn;
-use super::{Front, forward, lists, notices, refusal, respond};
+use super::turn::{Output, Outputs};
+use super::{Front, forward, lists, message_stream, notices, refusal, respond};
+use crate::server::Usage;
 
 /// A few bytes ask for a long list, and a batch can ask a hundred times.
 const MAX_BATCH_MIB: usize = 16;
+
+/// After this long a response becomes a stream, whose comments keep proxies from closing it.
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
 /// Whether the request carries the caller's data to a server.
 fn is_forwarded(request: &Request) -> bool {
@@ -26,14 +33,12 @@ fn is_forwarded(request: &Request) -> bool {
         || (request.method == "resources/subscribe" && !request.is_modern())
 }
 
-pub async fn serve(front: Arc<Front>, request: Request) -> Response {
+pub async fn serve(front: Arc<Front>, request: Request, usage: Usage) -> Response {
     let is_modern = request.is_modern();
     if is_forwarded(&request) {
-        let (streams, request) = (request.origin.takes_streams(), Arc::new(request));
-        return match forward::start(&front, &request, streams) {
-            Ok(steps) => Turn::new(front, request, steps, streams).respond().await,
-            Err(error) => respond(&request.id, &Err(error), is_modern),
-        };
+        let streams = request.origin.takes_streams();
+        let request = Arc::new(request);
+        return respond_with(forward::start(front, request.clone(), streams), request, streams, usage).await;
     }
     match &*request.method {
         "initialize" if !is_modern => Box::pin(initialize(&front, &request)).await,
@@ -43,7 +48,12 @@ pub async fn serve(front: Arc<Front>, request: Request) -> Response {
 }
 
 /// Gives nothing for a request that was cancelled. `answered` counts the bytes of the batch's lists.
-pub async fn serve_in_batch(front: &Arc<Front>, request: Request, answered: &AtomicUsize) -> Option<Reply> {
+pub async fn serve_in_batch(
+    front: &Arc<Front>,
+    request: Request,
+    usage: &Usage,
+    answered: &AtomicUsize,
+) -> Option<Reply> {
     if request.is_modern() || request.method == "initialize" {
         return Some(Err(rpc::error(code::INVALID_REQUEST, "This request cannot be part of a batch.")));
     }
@@ -55,11 +65,28 @@ pub async fn serve_in_batch(front: &Arc<Front>, request: Request, answered: &Ato
             answer(front, &request).await.and_then(|result| Some(result).filter(has_room).ok_or_else(refusal)),
         );
     }
-    let request = Arc::new(request);
-    match forward::start(front, &request, false) {
-        Ok(steps) => Turn::new(front.clone(), request, steps, false).reply().await,
-        Err(error) => Some(Err(error)),
+    let Output::Reply(reply, reservation) = forward::start(front.clone(), request.into(), false).next().await? else {
+        unreachable!("only a stream has other messages");
+    };
+    usage.hold_until_sent(reservation);
+    Some(reply)
+}
+
+/// The response is plain JSON, unless something has to be said before the reply or the reply takes long.
+async fn respond_with(mut outputs: Outputs, request: Arc<Request>, streams: bool, usage: Usage) -> Response {
+    let first =
+        if streams { timeout(SILENCE_LIMIT, outputs.next()).await.unwrap_or(None) } else { outputs.next().await };
+    if let Some(Output::Reply(reply, reservation)) = first {
+        usage.hold_until_sent(reservation);
+        return respond(&request.id, &reply, request.is_modern());
     }
+    message_stream(stream::iter(first).chain(outputs).map(move |output| match output {
+        Output::Message(message) => message,
+        Output::Reply(reply, reservation) => {
+            usage.hold_until_sent(reservation);
+            rpc::response(&request.id, &reply)
+        }
+    }))
 }
 
 async fn initialize(front: &Front, request: &Request) -> Response {

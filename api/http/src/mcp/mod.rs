@@ -4,18 +4,18 @@
 //! call's steps to the client in its era's form.
 
 mod adapt;
-mod consent;
 mod endpoint;
 mod forward;
 mod lists;
-mod login;
-mod mail;
 mod methods;
 mod notices;
 mod refusal;
+mod relay;
+mod replica_message;
 mod request;
 mod resources;
 mod session;
+mod table;
 mod toolset;
 mod turn;
 mod waiting;
@@ -31,19 +31,21 @@ use futures::future::join_all;
 use futures::{Stream, StreamExt};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use mcplane_decision::CredentialId;
+use mcplane_gateway::calls::check_json;
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::pipeline::check_json;
 use mcplane_gateway::problem::{Code, Result};
 use mcplane_mcp::json::Object;
 use mcplane_mcp::rpc::{Message, Reply, code};
 use mcplane_mcp::{Version, headers, json, rpc};
 
-use self::mail::Letter;
+use self::relay::Relays;
+use self::replica_message::ReplicaMessage;
 use self::request::{Origin, Request};
 pub use self::resources::fits_template;
 use self::session::{SessionNews, Sessions};
 use self::waiting::Waiting;
-use crate::server::{ApiResult, event_stream, read_text};
+use crate::server::{ApiResult, Usage, event_stream, read_text};
 
 const MAX_BATCH: usize = 100;
 
@@ -52,26 +54,47 @@ struct Front {
     sessions: Sessions,
     waiting: Waiting,
     links: resources::Links,
-    /// Names this process among the replicas.
-    replica: String,
-    outbox: tokio::sync::mpsc::UnboundedSender<mail::Outgoing>,
+    relays: Relays,
 }
 
 impl Front {
     /// A session's requests can land on any replica, so all are told.
-    fn note(&self, credential: &str, number: u128, news: SessionNews) -> Result<()> {
+    fn note(&self, credential: &CredentialId, number: u128, news: SessionNews) -> Result<()> {
         self.sessions.learn(number, news.clone());
-        self.post(credential, &Letter::Session { from: self.replica.clone(), number, news })
+        let from = self.gateway.replica_bus.replica().unwrap_or_default().into();
+        self.gateway.replica_bus.post(Some(credential), None, &ReplicaMessage::Session { from, number, news })
+    }
+
+    fn deliver(self: &Arc<Self>, message: ReplicaMessage) {
+        match message {
+            ReplicaMessage::Answer { credential, id, reply } => {
+                self.waiting.answer(&credential, &id, reply);
+            }
+            ReplicaMessage::Cancel { credential, session, id } => {
+                self.waiting.cancel(&credential, session, &id);
+            }
+            ReplicaMessage::Session { from, .. } if self.gateway.replica_bus.replica() == Some(&from) => {}
+            ReplicaMessage::Session { number, news, .. } => self.sessions.learn(number, news),
+            ReplicaMessage::Resume { from, relay, retry, options } => relay::serve(self, from, relay, retry, options),
+            ReplicaMessage::Relay { relay, frame } => {
+                if let Some(frames) = self.relays.lock().get(&relay) {
+                    let _ = frames.send(frame);
+                }
+            }
+        }
     }
 }
 
 pub fn router(gateway: Arc<Gateway>) -> Router {
-    let (outbox, outgoing) = tokio::sync::mpsc::unbounded_channel();
-    let (sessions, replica) =
-        (Sessions::new(gateway.identity.mcp_session_signer()), mcplane_gateway::signer::random_id());
-    let front =
-        Arc::new(Front { sessions, waiting: Waiting::default(), links: Default::default(), gateway, replica, outbox });
-    mail::start(&front, outgoing);
+    let front = Arc::new(Front {
+        sessions: Sessions::new(gateway.identity.mcp_session_signer()),
+        waiting: Waiting::default(),
+        links: Default::default(),
+        relays: Relays::default(),
+        gateway,
+    });
+    let receiver = front.clone();
+    tokio::spawn(async move { receiver.gateway.replica_bus.receive(|message| receiver.deliver(message)).await });
     let methods = post(receive).get(open_stream).delete(end_session);
     let paths = ["/mcp", "/mcp/", "/mcp/setup", "/mcp/setup/", "/mcp/servers/{name}", "/mcp/servers/{name}/"];
     let paths = paths.into_iter().chain(["/mcp/toolsets/{name}", "/mcp/toolsets/{name}/"]);
@@ -108,17 +131,14 @@ fn reject(origin: &Origin, id: &str, error: String) -> Response {
 
 async fn receive(State(front): State<Arc<Front>>, request: HttpRequest) -> ApiResult<Response> {
     let (parts, body) = request.into_parts();
+    let usage = Usage::of(&parts.extensions).clone();
     let origin = Arc::new(Origin::of(&front, parts).await?);
-    let text = read_text(body).await?;
+    let text = read_text(&usage, body).await?;
     if let Some(batch) = rpc::batch(&text) {
-        return Ok(Box::pin(receive_batch(&front, &origin, batch)).await);
+        return Ok(Box::pin(receive_batch(&front, &origin, &usage, batch)).await);
     }
     match accept(&front, &origin, &text) {
-        Ok(Some(request)) if let Some(holder) = waiting::holder_elsewhere(&front, &request) => {
-            let relayed = Box::pin(mail::relay(front, holder, &request, text)).await;
-            Ok(relayed.unwrap_or_else(|problem| respond(&request.id, &refusal::reply(&problem, &request), true)))
-        }
-        Ok(Some(request)) => Ok(methods::serve(front, request).await),
+        Ok(Some(request)) => Ok(methods::serve(front, request, usage).await),
         Ok(None) => Ok(StatusCode::ACCEPTED.into_response()),
         Err((id, error)) => Ok(reject(&origin, id, error)),
     }
@@ -136,7 +156,10 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
     let id = if let Message::Request { id, .. } = &message { *id } else { "null" };
     check_json(text).map_err(|flaw| (id, rpc::error(code::INVALID_REQUEST, flaw)))?;
     let credential = &origin.auth.caller.credential;
-    let post = |letter| front.post(credential, &letter).map_err(|problem| ("null", rpc::error(code::REFUSED, problem)));
+    let post = |message: ReplicaMessage| {
+        let posted = front.gateway.replica_bus.post(Some(credential), None, &message);
+        posted.map_err(|problem| ("null", rpc::error(code::REFUSED, problem)))
+    };
     match message {
         Message::Request { id, .. }
             if !id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()) =>
@@ -152,21 +175,21 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
                 Object::of(params).get("requestId").unwrap_or_default().to_owned(),
             );
             if !front.waiting.cancel(credential, session, &id) {
-                post(Letter::Cancel { credential: credential.to_string(), session, id })?;
+                post(ReplicaMessage::Cancel { credential: credential.clone(), session, id })?;
             }
         }
         Message::Notification { .. } => {}
         Message::Response { id, reply } => {
             if let Some(reply) = front.waiting.answer(credential, id, reply.map(Into::into).map_err(Into::into)) {
-                post(Letter::Answer { credential: credential.to_string(), id: id.into(), reply })?;
+                post(ReplicaMessage::Answer { credential: credential.clone(), id: id.into(), reply })?;
             }
         }
     }
     Ok(None)
 }
 
-/// Each member is judged by itself. None can stream or be asked anything, since they share one response.
-async fn receive_batch(front: &Arc<Front>, origin: &Arc<Origin>, batch: Vec<&str>) -> Response {
+/// Each member is decided by itself. None can stream or be asked anything, since they share one response.
+async fn receive_batch(front: &Arc<Front>, origin: &Arc<Origin>, usage: &Usage, batch: Vec<&str>) -> Response {
     if !(1..=MAX_BATCH).contains(&batch.len()) {
         let error = rpc::error(code::INVALID_REQUEST, format!("A batch holds 1 to {MAX_BATCH} messages."));
         return reject(origin, "null", error);
@@ -174,7 +197,7 @@ async fn receive_batch(front: &Arc<Front>, origin: &Arc<Origin>, batch: Vec<&str
     let answered = AtomicUsize::new(0);
     let serve = async |text| match accept(front, origin, text) {
         Ok(Some(request)) => {
-            Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(front, request, &answered).await?))
+            Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(front, request, usage, &answered).await?))
         }
         Ok(None) => None,
         Err((id, error)) => Some(rpc::response(id, &Err(error))),

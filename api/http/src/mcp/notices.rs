@@ -6,19 +6,16 @@ use std::time::Duration;
 use axum::response::Response;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
+use mcplane_gateway::calls::{Call, Peer, Subscription};
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::pipeline::{Call, Lease, Permit};
 use mcplane_gateway::problem::{Code, Result};
-use mcplane_gateway::quota::Share;
-use mcplane_mcp::client::{List, Notice, Subscription};
+use mcplane_mcp::client::List;
 use mcplane_mcp::json::Object;
 use mcplane_mcp::rpc::meta;
 use mcplane_mcp::{json, rpc};
-use mcplane_upstream::connection::{Link, Session};
 use serde_json::json;
-use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::request::{Origin, Request, invalid_params};
@@ -28,7 +25,6 @@ use super::{Front, message_stream, refusal, resources, respond};
 const MAX_SUBSCRIPTIONS: usize = 256;
 /// How long a session's subscriptions outlast its stream.
 const ABANDONED_AFTER: Duration = Duration::from_secs(300);
-const RETRY_GAP: Duration = Duration::from_secs(5);
 
 /// A notification's method and params.
 type Notification = (String, String);
@@ -51,97 +47,13 @@ fn list_changes(gateway: Arc<Gateway>, origin: Arc<Origin>, wanted: Vec<List>) -
     bursts.flatten()
 }
 
-/// One caller's subscription to one resource. It follows the server through restarts.
-struct Watch {
-    gateway: Arc<Gateway>,
-    lease: Lease,
-    own: String,
-    exposed: String,
-    session: Arc<Session>,
-    notices: Receiver<Notice>,
-    _subscription: Arc<Subscription>,
-    _share: Share,
-}
-
-impl Watch {
-    async fn start(gateway: &Arc<Gateway>, permit: Permit<'_>, exposed: &str, own: &str) -> Result<Self> {
-        let lease = permit.lease();
-        let _share = gateway.quotas.subscriptions.take_one(lease.credential())?;
-        let (session, notices, _subscription) = permit.subscribe(own).await?;
-        Ok(Self {
-            gateway: gateway.clone(),
-            lease,
-            own: own.into(),
-            exposed: exposed.into(),
-            session,
-            notices,
-            _subscription,
-            _share,
-        })
-    }
-
-    /// Nothing, once the consent has ended. While the store cannot tell, updates wait.
-    async fn renew(&self) -> Option<Arc<Link>> {
-        loop {
-            match self.lease.renew(&self.gateway.calls).await {
-                Err(problem) if problem.code == Code::Unavailable => sleep(RETRY_GAP).await,
-                outcome => return outcome.ok(),
-            }
-        }
-    }
-
-    /// The URI that has new content. Nothing, once the consent has ended.
-    async fn next(&mut self) -> Option<String> {
-        loop {
-            let link = self.renew().await?;
-            let _awake = link.hold();
-            let heard = async {
-                loop {
-                    match self.notices.recv().await {
-                        Ok(Notice::Updated(uri)) => match uri.strip_prefix(&self.own) {
-                            Some(part) if part.is_empty() || part.starts_with('/') || self.own.ends_with('/') => {
-                                return part.to_owned();
-                            }
-                            _ => {}
-                        },
-                        Ok(Notice::Changed(_)) => {}
-                        Err(RecvError::Lagged(_)) => return String::new(),
-                        Err(RecvError::Closed) => std::future::pending().await,
-                    }
-                }
-            };
-            let outcome = tokio::select! {
-                part = heard => Ok(part),
-                session = link.next_session(Some(&self.session)) => Err(session),
-            };
-            self.renew().await?;
-            match outcome {
-                Ok(part) => return Some(format!("{}{}", self.exposed, link.redactor().text(&part))),
-                Err(None) => {}
-                Err(Some(session)) => {
-                    let notices = session.client.notices();
-                    let Ok(Ok(subscription)) = session.client.subscribe(&self.own).await else {
-                        sleep(RETRY_GAP).await;
-                        continue;
-                    };
-                    (self.session, self.notices, self._subscription) = (session, notices, subscription);
-                    // It may have changed in the gap.
-                    return Some(self.exposed.clone());
-                }
-            }
-        }
-    }
-}
-
-/// The legacy era's `resources/subscribe`.
-pub async fn subscribe(
-    front: &Arc<Front>,
+/// The legacy era's `resources/subscribe`: the session's stream gets the updates, under the URI that the client knows.
+pub fn keep_in_session(
+    front: Arc<Front>,
     origin: &Origin,
-    permit: Permit<'_>,
-    exposed: &str,
-    own: &str,
+    mut subscription: Subscription,
+    exposed: String,
 ) -> Result<()> {
-    let mut watch = Watch::start(&front.gateway, permit, exposed, own).await?;
     let Some(number) = origin.session.map(|session| session.number) else { return Ok(()) };
     let state = front.sessions.state(number);
     let mut subscriptions = state.subscriptions.lock();
@@ -149,11 +61,12 @@ pub async fn subscribe(
     if subscriptions.len() >= MAX_SUBSCRIPTIONS {
         return Err(Code::TooManyRequests.because(format!("A session has at most {MAX_SUBSCRIPTIONS} subscriptions.")));
     }
-    let front = front.clone();
+    let credential = origin.auth.caller.credential.clone();
+    let uri = exposed.clone();
     let relay = async move {
         let forward = async {
-            while let Some(uri) = watch.next().await {
-                let _ = front.note(watch.lease.credential(), number, SessionNews::Updated(uri));
+            while let Some(suffix) = subscription.next().await {
+                let _ = front.note(&credential, number, SessionNews::Updated(uri.clone() + &suffix));
             }
         };
         let abandoned = async {
@@ -164,7 +77,7 @@ pub async fn subscribe(
             () = abandoned => {}
         }
     };
-    subscriptions.insert(exposed.into(), AbortOnDropHandle::new(tokio::spawn(relay)));
+    subscriptions.insert(exposed, AbortOnDropHandle::new(tokio::spawn(relay)));
     Ok(())
 }
 
@@ -219,25 +132,29 @@ pub async fn listen(front: &Front, request: Request) -> Response {
     let lists: Vec<_> = List::ALL.into_iter().filter(|list| filter.is_true(list.filter())).collect();
     let mut accepted: serde_json::Map<_, _> = lists.iter().map(|list| (list.filter().into(), true.into())).collect();
     let changes = list_changes(gateway.clone(), request.origin.clone(), lists.clone()).boxed();
-    let (mut watches, mut refused) = (Vec::new(), None);
+    let (mut subscriptions, mut refused) = (Vec::new(), None);
     for uri in &uris {
-        match watch(front, &request, uri).await {
-            Ok(watch) => watches.push(watch),
+        match subscribe(front, &request, uri).await {
+            Ok(subscription) => subscriptions.push((uri.to_string(), subscription)),
             Err(problem) => refused = refused.or(Some(problem)),
         }
     }
     // The acknowledgement can only leave things out, so where nothing is left the cause is given.
-    if let Some(problem) = refused.filter(|_| watches.is_empty() && lists.is_empty()) {
+    if let Some(problem) = refused.filter(|_| subscriptions.is_empty() && lists.is_empty()) {
         return respond(&request.id, &refusal::reply(&problem, &request), true);
     }
-    if !watches.is_empty() {
-        accepted.insert("resourceSubscriptions".into(), watches.iter().map(|watch| &*watch.exposed).collect());
+    if !subscriptions.is_empty() {
+        accepted.insert("resourceSubscriptions".into(), subscriptions.iter().map(|(uri, _)| uri.as_str()).collect());
     }
     let acknowledged =
         ("notifications/subscriptions/acknowledged".to_owned(), json!({"notifications": accepted}).to_string());
-    let updates = watches
-        .into_iter()
-        .map(|watch| stream::unfold(watch, async |mut watch| Some((updated(&watch.next().await?), watch))).boxed());
+    let updates = subscriptions.into_iter().map(|subscribed| {
+        let next = async |(uri, mut subscription): (String, Subscription)| {
+            let suffix = subscription.next().await?;
+            Some((updated(&[&*uri, &suffix].concat()), (uri, subscription)))
+        };
+        stream::unfold(subscribed, next).boxed()
+    });
     let notifications =
         stream::iter([acknowledged]).chain(merge(gateway, changes, stream::select_all(updates).boxed()));
     let (id, tagged) = (request.id.clone(), |id: &str, json: &str| {
@@ -253,24 +170,14 @@ pub async fn listen(front: &Front, request: Request) -> Response {
     )
 }
 
-async fn watch(front: &Front, request: &Request, exposed: &str) -> Result<Watch> {
+async fn subscribe(front: &Front, request: &Request, exposed: &str) -> Result<Subscription> {
     let gateway = &front.gateway;
-    let (origin, params) = (&request.origin, request.params());
-    let conversation = gateway.calls.conversation(&origin.auth.caller, &origin.headers, &params.object("_meta"))?;
+    let origin = &request.origin;
+    let conversation =
+        gateway.conversations.id_of(&origin.auth.caller, &origin.headers, &request.params().object("_meta"))?;
     origin.endpoint.require_more_than_tools()?;
     let (server, own) = resources::locate(front, origin, exposed).await?;
-    let arguments = json!({"uri": own}).to_string();
-    let (auth, naming) = (&origin.auth, origin.endpoint.naming);
-    let call = Call {
-        auth,
-        conversation: &conversation,
-        method: "resources/subscribe",
-        server: &server,
-        name: "",
-        naming,
-        arguments: &arguments,
-        mirror: None,
-        toolset: origin.endpoint.toolset_name(),
-    };
-    Watch::start(gateway, gateway.calls.permit(&call).await?, exposed, &own).await
+    let call =
+        Call::new(&origin.auth, conversation, "resources/subscribe", &server, "", &json!({"uri": own}).to_string());
+    gateway.calls.subscribe(call, own, Peer::default()).finish().await
 }

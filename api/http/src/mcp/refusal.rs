@@ -1,6 +1,6 @@
 //! A [`Problem`] in MCP's terms.
 
-use mcplane_gateway::pipeline::TOOL_CALL;
+use mcplane_gateway::calls::TOOL_CALL;
 use mcplane_gateway::problem::{Code, Extra, Problem};
 use mcplane_mcp::rpc;
 use mcplane_mcp::rpc::{Reply, code};

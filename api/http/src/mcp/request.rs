@@ -5,8 +5,9 @@ use std::sync::Arc;
 use http::HeaderMap;
 use http::header::ACCEPT;
 use http::request::Parts;
+use mcplane_decision::CredentialId;
+use mcplane_gateway::calls::{Abilities, LogLevel};
 use mcplane_gateway::identity::Auth;
-use mcplane_gateway::pipeline::{Abilities, LogLevel};
 use mcplane_gateway::problem::{Result, excerpt};
 use mcplane_mcp::json::{Object, Scanned};
 use mcplane_mcp::rpc::{code, meta};
@@ -19,20 +20,20 @@ use super::session::Session;
 use crate::server::authenticate;
 
 /// The params that a decision rests on.
-const JUDGED_PARAMS: [&str; 7] = ["NAME", "ARGUMENTS", "URI", "REF", "_META", "INPUTRESPONSES", "REQUESTSTATE"];
+const DECIDING_PARAMS: [&str; 7] = ["NAME", "ARGUMENTS", "URI", "REF", "_META", "INPUTRESPONSES", "REQUESTSTATE"];
 
 /// Who sent an HTTP request, and to where. The members of a batch share it.
 pub struct Origin {
     pub auth: Auth,
     pub endpoint: Endpoint,
     pub session: Option<Session>,
-    pub headers: HeaderMap,
-    pub uri: http::Uri,
+    pub headers: Arc<HeaderMap>,
 }
 
 impl Origin {
-    pub async fn of(front: &Front, Parts { uri, headers, .. }: Parts) -> Result<Self> {
-        let auth = authenticate(&front.gateway, &headers).await?;
+    pub async fn of(front: &Front, parts: Parts) -> Result<Self> {
+        let auth = authenticate(&front.gateway, &parts).await?;
+        let Parts { uri, headers, .. } = parts;
         let endpoint = Endpoint::of(&front.gateway, &auth.caller, &uri)?;
         if let Some(server) = endpoint.server.as_ref().filter(|_| !endpoint.is_setup()) {
             front.gateway.access.link(&auth.caller, server)?;
@@ -40,7 +41,7 @@ impl Origin {
         let is_modern = headers.get(headers::VERSION).is_some_and(|version| version == Version::MODERN.as_str());
         let session = headers.get(headers::SESSION).filter(|_| !is_modern);
         let session = session.map(|id| front.sessions.open(&auth.caller, id)).transpose()?;
-        Ok(Self { auth, endpoint, session, headers, uri })
+        Ok(Self { auth, endpoint, session, headers: headers.into() })
     }
 
     pub fn takes_streams(&self) -> bool {
@@ -127,6 +128,10 @@ impl Request {
         self.params.object()
     }
 
+    pub fn credential(&self) -> &CredentialId {
+        &self.origin.auth.caller.credential
+    }
+
     pub fn is_modern(&self) -> bool {
         self.version.is_modern()
     }
@@ -141,11 +146,11 @@ fn check_header(headers: &HeaderMap, name: http::HeaderName, expected: &str) -> 
     }
 }
 
-/// Go's JSON decoder ignores the case of keys, so a server could read `Name` where we have judged `name`.
+/// Go's JSON decoder ignores the case of keys, so a server could read `Name` where we have decided on `name`.
 fn check_spelling(params: &Object) -> Result<(), String> {
     let is_exact =
         |key: &str| matches!(key, "name" | "arguments" | "uri" | "ref" | "_meta" | "inputResponses" | "requestState");
-    match params.members().find(|(key, _)| !is_exact(key) && JUDGED_PARAMS.contains(&&*key.to_uppercase())) {
+    match params.members().find(|(key, _)| !is_exact(key) && DECIDING_PARAMS.contains(&&*key.to_uppercase())) {
         Some((key, _)) => Err(invalid_params(format!("The key {key:?} differs from one of MCP's only in case."))),
         None => Ok(()),
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use http::HeaderValue;
 use mcplane_gateway::caller::Caller;
-use mcplane_gateway::pipeline::{Abilities, LogLevel};
+use mcplane_gateway::calls::{Abilities, LogLevel};
 use mcplane_gateway::problem::{Code, Result};
 use mcplane_gateway::signer::Signer;
 use mcplane_mcp::Version;

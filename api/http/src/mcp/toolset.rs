@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use mcplane_crds::toolset::Mode;
+use mcplane_gateway::calls::{Answer, TOOL_CALL, arguments_of};
 use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::pipeline::{Answer, TOOL_CALL, arguments_of};
 use mcplane_gateway::problem::{Code, Result, excerpt};
 use mcplane_gateway::toolset::{CALL_TOOL, DESCRIBE_TOOL, SEARCH_TOOLS, Toolset, clip, wrapped_call};
 use mcplane_mcp::json;

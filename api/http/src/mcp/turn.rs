@@ -1,143 +1,141 @@
-//! One response to a running call. It is plain JSON unless something has to be said before the reply.
+//! Turns a running call's events into the messages of one response, in the client's era.
+//!
+//! A legacy client gets a whole call in one response. For a modern client a question ends the response, and its retry
+//! gets the next turn.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::response::Response;
-use futures::stream::{AbortHandle, Abortable};
-use futures::{StreamExt, stream};
-use mcplane_gateway::pipeline::{LogLevel, Question, Step};
+use futures::StreamExt;
+use futures::stream::{self, AbortHandle, Abortable, BoxStream};
+use mcplane_gateway::calls::{CallEvent, LogLevel, Question, Step};
 use mcplane_gateway::signer::random_id;
-use mcplane_mcp::json::Object;
-use mcplane_mcp::rpc::{Reply, meta};
-use mcplane_mcp::{json, rpc};
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Reply, meta};
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::forward::Steps;
+use super::Front;
 use super::request::Request;
-use super::waiting::{Asked, Running};
-use super::{Front, message_stream, respond};
+use super::waiting::{Asked, PROMPT_STATE_PREFIX, Running, RunningCall};
+use crate::server::Reservation;
 
-/// After this long a response becomes a stream, whose comments keep proxies from closing it.
-const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 /// How long to wait for further questions, so that those asked together go out in one round.
 const GATHER: Duration = Duration::from_millis(15);
 
-pub struct Turn {
-    front: Arc<Front>,
-    request: Arc<Request>,
-    /// Dropping them cancels the call.
-    steps: Option<Steps>,
+/// What one request has asked to be sent.
+#[derive(Serialize, Deserialize)]
+pub struct TurnOptions {
     streams: bool,
+    progress_token: Option<String>,
+    log_level: Option<LogLevel>,
+}
+
+impl TurnOptions {
+    pub fn of(request: &Request, streams: bool) -> Self {
+        Self { streams, progress_token: request.progress_token.clone(), log_level: request.log_level }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Output {
+    Message(String),
+    /// The last output. Its reservation has to be kept until the client has read it.
+    Reply(Reply, #[serde(skip)] Option<Reservation>),
+}
+
+/// It ends without a reply if the call is cancelled. Dropping it cancels the call.
+pub type Outputs = BoxStream<'static, Output>;
+
+pub fn error(json: String) -> Outputs {
+    stream::iter([Output::Reply(Err(json), None)]).boxed()
+}
+
+pub fn outputs(front: Arc<Front>, mut call: RunningCall, options: TurnOptions) -> Outputs {
+    let is_modern = call.request.is_modern();
+    let mut _running = None;
+    if !is_modern {
+        let (abort, registration) = AbortHandle::new_pair();
+        call.steps = Abortable::new(call.steps, registration).boxed();
+        _running = Some(front.waiting.run(&call.request, abort));
+    }
+    let turn = Turn {
+        front,
+        call: Some(call),
+        is_modern,
+        options,
+        round: Vec::new(),
+        asked: Vec::new(),
+        reply: None,
+        _running,
+    };
+    stream::unfold(turn, async |mut turn| Some((turn.next().await?, turn))).fuse().boxed()
+}
+
+struct Turn {
+    front: Arc<Front>,
+    /// It is gone once the call has ended or has been parked.
+    call: Option<RunningCall>,
+    is_modern: bool,
+    options: TurnOptions,
     /// For a modern client, the questions of the next round.
     round: Vec<Question>,
     asked: Vec<Asked>,
-    /// The reply, until the questions that it leaves open have been withdrawn.
-    last: Option<Reply>,
+    /// The reply waits here until the questions that it leaves open have been withdrawn.
+    reply: Option<Output>,
     _running: Option<Running>,
 }
 
-enum Said {
-    Message(String),
-    Reply(Reply),
-}
-
 impl Turn {
-    pub fn new(front: Arc<Front>, request: Arc<Request>, mut steps: Steps, streams: bool) -> Self {
-        let mut running = None;
-        if !request.is_modern() {
-            let (abort, registration) = AbortHandle::new_pair();
-            (steps, running) = (Abortable::new(steps, registration).boxed(), Some(front.waiting.run(&request, abort)));
-        }
-        Self {
-            front,
-            request,
-            steps: Some(steps),
-            streams,
-            round: Vec::new(),
-            asked: Vec::new(),
-            last: None,
-            _running: running,
-        }
-    }
-
-    pub async fn respond(mut self) -> Response {
-        let first =
-            if self.streams { timeout(SILENCE_LIMIT, self.next()).await.ok().flatten() } else { self.next().await };
-        let first = match first {
-            Some(Said::Reply(reply)) => return respond(&self.request.id, &reply, self.request.is_modern()),
-            Some(Said::Message(message)) => Some(message),
-            None => None,
-        };
-        let rest = stream::unfold(self, async |mut turn| {
-            let message = match turn.next().await? {
-                Said::Message(message) => message,
-                Said::Reply(reply) => rpc::response(&turn.request.id, &reply),
+    async fn next(&mut self) -> Option<Output> {
+        loop {
+            let Some(call) = &mut self.call else {
+                return self.withdraw_question().map(Output::Message).or_else(|| self.reply.take());
             };
-            Some((message, turn))
-        });
-        message_stream(stream::iter(first).chain(rest))
-    }
-
-    pub async fn reply(mut self) -> Option<Reply> {
-        loop {
-            if let Said::Reply(reply) = self.next().await? {
-                return Some(reply);
-            }
-        }
-    }
-
-    /// Nothing, once the reply has been given or the call is cancelled. Dropping this future loses no step.
-    async fn next(&mut self) -> Option<Said> {
-        loop {
-            if self.last.is_some() {
-                return self.withdraw().map(Said::Message).or_else(|| self.last.take().map(Said::Reply));
-            }
-            let step = self.steps.as_mut()?.next();
-            let step = match self.round.is_empty() {
-                true => step.await,
-                false => match timeout(GATHER, step).await {
-                    Ok(step) => step,
-                    Err(_) => return Some(Said::Reply(self.park()?)),
-                },
+            let step = if self.round.is_empty() {
+                call.steps.next().await?
+            } else if let Ok(step) = timeout(GATHER, call.steps.next()).await {
+                step?
+            } else {
+                return Some(Output::Reply(self.end_with_questions()?, None));
             };
             let message = match step {
-                Some(Step::Progress(params)) => self.progress(&params),
-                Some(Step::Log(params)) => self.log(&params),
-                Some(Step::LinkDone(id)) => self.link_done(&id),
-                Some(Step::Ask(question)) => self.ask(question),
-                Some(Step::Done(reply)) => {
-                    (self.steps, self.last) = (None, Some(reply));
+                Step::Event(CallEvent::Progress(params)) => self.progress(&params),
+                Step::Event(CallEvent::Log(params)) => self.log(&params),
+                Step::Event(CallEvent::LinkDone(id)) => self.link_done(&id),
+                Step::Event(CallEvent::Question(question)) => self.ask(question),
+                Step::Done((reply, reservation)) => {
+                    self.call = None;
+                    self.reply = Some(Output::Reply(reply, reservation));
                     None
                 }
-                None => return self.steps.take().and(None),
             };
-            if let Some(message) = message.filter(|_| self.streams) {
-                return Some(Said::Message(message));
+            if self.options.streams && message.is_some() {
+                return message.map(Output::Message);
             }
         }
     }
 
     fn progress(&self, params: &str) -> Option<String> {
         let mut params = Object::of(Some(params));
-        params.set(meta::PROGRESS, self.request.progress_token.as_deref()?);
+        params.set(meta::PROGRESS, self.options.progress_token.as_deref()?);
         Some(rpc::notification("notifications/progress", &params.to_json()))
     }
 
-    /// A modern client gets logs only if it asks, and a legacy one all until it asks for fewer.
+    /// A modern client gets logs only if it asks, and a legacy one gets all until it asks for fewer.
     fn log(&self, params: &str) -> Option<String> {
-        let wanted = self.request.log_level.or((!self.request.is_modern()).then_some(LogLevel::Debug))?;
+        let wanted = self.options.log_level.or((!self.is_modern).then_some(LogLevel::Debug))?;
         let level: LogLevel = Object::of(Some(params)).text("level")?.parse().ok()?;
         (level >= wanted).then(|| rpc::notification("notifications/message", params))
     }
 
     fn link_done(&self, id: &str) -> Option<String> {
         let params = format!(r#"{{"elicitationId":{}}}"#, json::quote(id));
-        (!self.request.is_modern()).then(|| rpc::notification("notifications/elicitation/complete", &params))
+        (!self.is_modern).then(|| rpc::notification("notifications/elicitation/complete", &params))
     }
 
     fn ask(&mut self, question: Question) -> Option<String> {
-        if self.request.is_modern() {
+        if self.is_modern {
             self.round.push(question);
             return None;
         }
@@ -145,33 +143,48 @@ impl Turn {
         if params.get("url").is_some() && params.get("elicitationId").is_none() {
             params.set("elicitationId", json::quote(&random_id()));
         }
-        let (id, asked) = self.front.waiting.ask(&self.request.origin, question.answer);
+        let (id, asked) = self.front.waiting.ask(self.call.as_ref()?.request.credential(), question.answer);
         self.asked.push(asked);
         Some(rpc::request(id, &question.method, &params.to_json()))
     }
 
     /// Lets a legacy client close a prompt whose answer nobody waits for.
-    fn withdraw(&mut self) -> Option<String> {
+    fn withdraw_question(&mut self) -> Option<String> {
         let id = std::iter::from_fn(|| self.asked.pop()).find_map(|asked| asked.open_id())?;
         Some(rpc::notification("notifications/cancelled", &format!(r#"{{"requestId":{id}}}"#)))
     }
 
-    /// Ends this turn with the round's questions. The client's retry gets the next turn.
-    fn park(&mut self) -> Option<Reply> {
+    fn end_with_questions(&mut self) -> Option<Reply> {
+        let round = std::mem::take(&mut self.round);
         let mut requests = Object::default();
-        for Question { key, method, params, .. } in &self.round {
+        for Question { key, method, params, .. } in &round {
             let mut params = Object::of(Some(params));
             params.take("elicitationId");
             requests.push(key, format!(r#"{{"method":{},"params":{}}}"#, json::quote(method), params.to_json()));
         }
         let requests = requests.to_json();
-        let (steps, round) = (self.steps.take()?, std::mem::take(&mut self.round));
-        let state = match &round[0].approval {
-            Some(approval) => Ok([super::consent::STATE_PREFIX, approval].concat()),
-            None => self.front.waiting.park(&self.front.replica, &self.request, steps, round),
+        let call = self.call.take()?;
+        let state = match &round[0].prompt {
+            // Nothing has been sent, so the call is dropped here and starts over, on any replica.
+            Some(prompt) => Ok([PROMPT_STATE_PREFIX, prompt].concat()),
+            None => self.front.waiting.park(self.front.gateway.replica_bus.replica(), call, round),
         };
         Some(state.map(|state| {
             format!(r#"{{"resultType":"input_required","inputRequests":{requests},"requestState":"{state}"}}"#)
         }))
+    }
+}
+
+impl Output {
+    pub fn len(&self) -> usize {
+        let (Self::Message(text) | Self::Reply(Ok(text) | Err(text), _)) = self;
+        text.len()
+    }
+
+    pub fn take_reservation(&mut self) -> Option<Reservation> {
+        match self {
+            Self::Message(_) => None,
+            Self::Reply(_, reservation) => reservation.take(),
+        }
     }
 }

@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
 use futures::{StreamExt, TryStreamExt};
-use mcplane_gateway::records::{AuditEntry, AuditFilter};
+use mcplane_decision::audit::{AuditEntry, AuditFilter};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;

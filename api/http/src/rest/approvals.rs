@@ -5,11 +5,11 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use jiff::Timestamp;
-use mcplane_gateway::approvals::Ruling;
+use mcplane_decision::Resolution;
+use mcplane_decision::{Approval, ApprovalId, ApprovalKind, ApprovalState, ConversationId, Scope, Subject, Taint};
 use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::identity::Auth;
 use mcplane_gateway::problem::Code;
-use mcplane_gateway::records::{Approval, ApprovalKind, ApprovalState, Scope, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -26,12 +26,12 @@ const MAX_WAIT: Duration = Duration::from_secs(300);
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Approval")]
 pub struct ApprovalView {
-    id: String,
+    id: ApprovalId,
     kind: ApprovalKind,
     state: ApprovalState,
     url: String,
-    subject: String,
-    conversation: String,
+    subject: Subject,
+    conversation: ConversationId,
     /// Empty for a host application's own write.
     server: String,
     /// Where the data would go: a URL or a command line. Empty for an agent, unless it proposed it.
@@ -50,7 +50,7 @@ pub struct ApprovalView {
     #[serde(skip_serializing_if = "Option::is_none")]
     scope: Option<Scope>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    decided_by: Option<String>,
+    decided_by: Option<Subject>,
     created_at: Timestamp,
     expires_at: Timestamp,
 }
@@ -66,7 +66,7 @@ fn view(gateway: &Gateway, auth: &Auth, approval: Approval) -> ApprovalView {
         server: approval.server,
         destination: approval.destination,
         tool: approval.tool,
-        arguments: raw(approval.arguments),
+        arguments: raw(approval.arguments.to_string()),
         exempt_tools: approval.exempt_tools,
         tainted_by: approval.tainted_by,
         rule: approval.rule,
@@ -128,9 +128,9 @@ pub async fn decide(
     Path(Id { id }): Path<Id>,
     Body(request): Body<DecisionRequest>,
 ) -> ApiResult<Json<ApprovalView>> {
-    let ruling = match request.decision {
-        Verdict::Allow => Ruling::Allow(request.scope),
-        Verdict::Deny => Ruling::Deny,
+    let resolution = match request.decision {
+        Verdict::Allow => Resolution::Allow(request.scope),
+        Verdict::Deny => Resolution::Deny,
     };
-    Ok(Json(view(&gateway, &auth, gateway.approvals.decide(&auth.caller, &id, ruling).await?)))
+    Ok(Json(view(&gateway, &auth, gateway.approvals.decide(&auth.caller, &id, resolution).await?)))
 }

@@ -4,8 +4,9 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::NoContent;
 use jiff::Timestamp;
+use mcplane_decision::{Conversation, ConversationId, Grant, GrantId, Subject, Taint};
+use mcplane_gateway::conversations::ConversationFilter;
 use mcplane_gateway::problem::Code;
-use mcplane_gateway::records::{ConversationFilter, ConversationState, Grant, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,19 +27,42 @@ pub struct Whose {
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Conversation")]
 pub struct ConversationView {
-    id: String,
-    subject: String,
+    id: ConversationId,
+    subject: Subject,
     tainted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     tainted_by: Option<Taint>,
     /// The servers that a person has allowed, here or always. Those that a policy grants are not listed.
-    consents: Vec<Grant>,
+    consents: Vec<GrantView>,
     /// The tools that a person has exempted from review, here or always.
-    writes: Vec<Grant>,
+    writes: Vec<GrantView>,
 }
 
-fn view(ConversationState { subject, id, taint, grants }: ConversationState) -> ConversationView {
-    let (consents, writes) = grants.into_iter().partition(|grant| grant.definition.is_empty());
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Grant")]
+pub struct GrantView {
+    id: GrantId,
+    subject: Subject,
+    /// Absent for a grant that holds in every conversation.
+    #[serde(skip_serializing_if = "String::is_empty", default)]
+    conversation: String,
+    server: String,
+    /// The tool that needs no review. Absent for consent to the server.
+    #[serde(skip_serializing_if = "String::is_empty", default)]
+    tool: String,
+    granted_by: Subject,
+    granted_at: Timestamp,
+}
+
+fn grant_view(Grant { id, subject, scope, server, permission, granted_by, granted_at, .. }: Grant) -> GrantView {
+    let conversation = scope.conversation().map(ToString::to_string).unwrap_or_default();
+    let tool = permission.tool().unwrap_or_default().into();
+    GrantView { id, subject, conversation, server, tool, granted_by, granted_at }
+}
+
+fn view(Conversation { subject, id, taint, grants }: Conversation) -> ConversationView {
+    let (consents, writes) = grants.into_iter().map(grant_view).partition(|grant| grant.tool.is_empty());
     ConversationView { id, subject, tainted: taint.is_some(), tainted_by: taint, consents, writes }
 }
 
@@ -108,8 +132,9 @@ pub async fn grants(
     auth: Bearer,
     Query(paging): Query<Paging>,
     Query(whose): Query<Whose>,
-) -> ApiResult<Json<Page<Grant>>> {
-    Ok(Json(paging.page(gateway.conversations.standing_grants(&auth.caller, whose.subject.as_deref()).await?)?))
+) -> ApiResult<Json<Page<GrantView>>> {
+    let grants = gateway.conversations.standing_grants(&auth.caller, whose.subject.as_deref()).await?;
+    Ok(Json(paging.page(grants)?.map(grant_view)))
 }
 
 pub async fn revoke_grant(State(gateway): Shared, auth: Bearer, Path(Id { id }): Path<Id>) -> ApiResult<NoContent> {

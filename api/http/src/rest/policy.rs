@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::NoContent;
 use mcplane_crds::{Kind, McpPolicy, McpToolset};
-use mcplane_gateway::pipeline::{Explanation, Inquiry, Proposal, Replay};
+use mcplane_gateway::explain::{Explanation, Inquiry, Proposal, Replay};
 
 use super::page::{Page, Paging};
 use crate::server::extract::{Body, Name, Path, Query, Shared};
@@ -51,7 +51,7 @@ pub async fn explain(
     Admin(auth): Admin,
     Body(inquiry): Body<Inquiry>,
 ) -> ApiResult<Json<Explanation>> {
-    Ok(Json(gateway.calls.explain(&auth.caller, &inquiry).await?))
+    Ok(Json(gateway.explainer.explain(&auth.caller, &inquiry).await?))
 }
 
 pub async fn replay(
@@ -59,5 +59,5 @@ pub async fn replay(
     Admin(auth): Admin,
     Body(proposal): Body<Proposal>,
 ) -> ApiResult<Json<Replay>> {
-    Ok(Json(gateway.calls.clone().replay(&auth.caller, proposal).await?))
+    Ok(Json(gateway.explainer.clone().replay(&auth.caller, proposal).await?))
 }

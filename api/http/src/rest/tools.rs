@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use http::HeaderMap;
 use mcplane_crds::server::Trust;
-use mcplane_gateway::pipeline::{Call, arguments_of};
+use mcplane_gateway::calls::{MAX_WRITE_NAME_CHARS, arguments_of};
 use mcplane_gateway::problem::Code;
 use mcplane_gateway::toolset::{Entry, clip};
 use mcplane_mcp::json::Object;
@@ -20,12 +20,11 @@ use serde_json::{Value, json};
 use super::page::{Page, Paging};
 use super::written::Written;
 use crate::server::extract::{Body, Name, Path, Query, Shared};
-use crate::server::{ApiResult, Bearer, hold_until_sent};
+use crate::server::{ApiResult, Bearer, Usage, reservation_of};
 
 const PAGE_TOOLS: u32 = 40;
 const DESCRIPTION_CHARS: usize = 300;
 const TEXT_CHARS: usize = 4000;
-const MAX_NAME_CHARS: usize = 128;
 
 type Raw = Box<RawValue>;
 
@@ -166,17 +165,18 @@ pub struct CallReply {
 pub async fn call(
     State(gateway): Shared,
     auth: Bearer,
+    Extension(usage): Extension<Usage>,
     headers: HeaderMap,
     Path(Name { name }): Path<Name>,
     Query(Through { toolset }): Query<Through>,
     Body(request): Body<CallRequest>,
 ) -> ApiResult<Written<CallReply>> {
     let meta = Object::of(request.meta.as_deref().map(RawValue::get));
-    let conversation = gateway.calls.conversation(&auth.caller, &headers, &meta)?;
+    let conversation = gateway.conversations.id_of(&auth.caller, &headers, &meta)?;
     let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
     let answer =
-        gateway.calls.call_tool(&auth, &conversation, toolset.as_deref(), &name, &arguments, &meta.to_json()).await?;
-    hold_until_sent(&answer);
+        gateway.calls.call_tool(&auth, conversation, toolset.as_deref(), &name, &arguments, &meta.to_json()).await?;
+    usage.hold_until_sent(reservation_of(&answer));
     let budget = gateway
         .access
         .toolset(&auth.caller, toolset.as_deref())
@@ -197,7 +197,7 @@ pub async fn call(
 #[serde(deny_unknown_fields)]
 pub struct ReviewRequest {
     /// The application's name for what it is about to do.
-    #[schemars(length(min = 1, max = MAX_NAME_CHARS))]
+    #[schemars(length(min = 1, max = MAX_WRITE_NAME_CHARS))]
     tool: String,
     #[schemars(with = "Option<Value>", extend("type" = ["object", "string", "null"]))]
     arguments: Option<Raw>,
@@ -215,22 +215,8 @@ pub async fn review(
     headers: HeaderMap,
     Body(request): Body<ReviewRequest>,
 ) -> ApiResult<Json<Reviewed>> {
-    if !(1..=MAX_NAME_CHARS).contains(&request.tool.chars().count()) {
-        return Err(Code::InvalidRequest.because(format!("tool must have 1 to {MAX_NAME_CHARS} characters.")).into());
-    }
-    let conversation = gateway.calls.conversation(&auth.caller, &headers, &Object::default())?;
+    let conversation = gateway.conversations.id_of(&auth.caller, &headers, &Object::default())?;
     let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
-    let call = Call {
-        auth: &auth,
-        conversation: &conversation,
-        method: "review",
-        server: "",
-        name: &request.tool,
-        naming: Naming::Own,
-        arguments: &arguments,
-        mirror: None,
-        toolset: None,
-    };
-    gateway.calls.review(&call).await?;
+    gateway.calls.review(&auth, conversation, &request.tool, &arguments).await?;
     Ok(Json(Reviewed { allowed: true }))
 }

@@ -12,7 +12,7 @@ use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::identity::Auth;
 use mcplane_gateway::problem::{Code, Extra, Problem, Result};
 
-use super::{ApiError, ApiResult, count_connection, metadata};
+use super::{ApiError, ApiResult, Usage, metadata};
 
 /// A request with a valid bearer token.
 pub struct Bearer(pub Auth);
@@ -29,9 +29,9 @@ impl Deref for Bearer {
 pub struct Admin(pub Auth);
 
 /// Checks the request's host and token, and counts its connection against the caller.
-pub async fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Result<Auth> {
+pub async fn authenticate(gateway: &Gateway, Parts { headers, extensions, .. }: &Parts) -> Result<Auth> {
     let auth = gateway.identity.authenticate(headers).await.map_err(|problem| challenge(gateway, headers, problem))?;
-    count_connection(&gateway.quotas, &auth.caller)?;
+    Usage::of(extensions).count_connection(&gateway.quotas, &auth.caller.credential)?;
     Ok(auth)
 }
 
@@ -60,7 +60,7 @@ impl FromRequestParts<Arc<Gateway>> for Bearer {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> ApiResult<Self> {
-        let auth = authenticate(gateway, &parts.headers).await?;
+        let auth = authenticate(gateway, parts).await?;
         if auth.caller.toolset.is_some() && !serves_confined(parts) {
             auth.caller.require_unconfined()?;
         }
@@ -72,7 +72,7 @@ impl FromRequestParts<Arc<Gateway>> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> ApiResult<Self> {
-        let auth = authenticate(gateway, &parts.headers).await?;
+        let auth = authenticate(gateway, parts).await?;
         if parts.method == http::Method::GET {
             auth.caller.require_admin()?;
         } else {

@@ -7,20 +7,21 @@ use http_body_util::BodyExt;
 use mcplane_gateway::problem::{Code, Result};
 use tokio::time::timeout;
 
-use super::connection::count_body;
+use super::connection::Usage;
 
 const MAX_BYTES: usize = 8 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A body that declares a length above the limit is refused unread.
-pub async fn read_text(mut body: Body) -> Result<String> {
+pub async fn read_text(usage: &Usage, mut body: Body) -> Result<String> {
     let too_large =
         || Code::TooLarge.because(format!("The request is larger than the limit of {} MiB.", MAX_BYTES >> 20));
     if body.size_hint().lower() > MAX_BYTES as u64 {
         return Err(too_large());
     }
     let read = async {
-        let (mut whole, mut shares) = (Vec::new(), Vec::new());
+        let mut whole = Vec::new();
+        let mut guards = Vec::new();
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|_| Code::InvalidRequest.because("The request's body broke off."))?;
             let Ok(chunk) = frame.into_data() else { continue };
@@ -28,7 +29,7 @@ pub async fn read_text(mut body: Body) -> Result<String> {
             if length > MAX_BYTES {
                 return Err(too_large());
             }
-            shares.extend(count_body(whole.len(), length)?);
+            guards.extend(usage.count_body(whole.len(), length)?);
             if whole.is_empty() && body.is_end_stream() {
                 return Ok(chunk);
             }

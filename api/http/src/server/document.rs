@@ -8,8 +8,8 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use mcplane_crds::manifest::Fault;
+use mcplane_decision::ApprovalKind;
 use mcplane_gateway::problem::{ApprovalLink, Code, Extra, LoginLink, Problem};
-use mcplane_gateway::records::ApprovalKind;
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -5,14 +5,14 @@ use aide::generate::GenContext;
 use aide::openapi::Operation;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use http::request::Parts;
-use mcplane_gateway::pipeline::check_json;
+use mcplane_gateway::calls::check_json;
 use mcplane_gateway::problem::Code;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{ApiError, ApiResult};
-use crate::server::read_text;
+use crate::server::{Usage, read_text};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Name {
@@ -48,6 +48,11 @@ macro_rules! from_parts {
 from_parts!(Path);
 from_parts!(Query);
 
+async fn read_body(request: Request) -> ApiResult<String> {
+    let (parts, body) = request.into_parts();
+    Ok(read_text(Usage::of(&parts.extensions), body).await?)
+}
+
 /// A JSON object. No body counts as an empty one.
 pub struct Body<T>(pub T);
 
@@ -55,7 +60,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
-        let text = read_text(request.into_body()).await?;
+        let text = read_body(request).await?;
         let json = Some(text.trim()).filter(|json| !json.is_empty()).unwrap_or("{}");
         if !json.starts_with('{') {
             return Err(Code::InvalidRequest.because("The body must be a JSON object.").into());
@@ -82,7 +87,7 @@ impl<S: Send + Sync> FromRequest<S> for Text {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
-        Ok(Self(read_text(request.into_body()).await?))
+        Ok(Self(read_body(request).await?))
     }
 }
 

@@ -10,6 +10,6 @@ pub mod metadata;
 
 pub use self::auth::{Admin, Bearer, authenticate};
 pub use self::body::{in_time, read_text};
-pub use self::connection::{count_connection, hold_until_sent, serve};
+pub use self::connection::{Reservation, Usage, reservation_of, serve};
 pub use self::document::{ApiError, ApiResult, status_of};
 pub use self::events::event_stream;

@@ -13,7 +13,8 @@ use crate::client::{ApiError, Client, Code, has_code};
 use crate::options::Options;
 use crate::output::{self, Json, text};
 use crate::{readiness, terminal};
-use mcplane_gateway::pipeline::{CONVERSATION_HEADER, text_of};
+use mcplane_gateway::calls::text_of;
+use mcplane_gateway::conversations::CONVERSATION_HEADER;
 
 #[derive(clap::Args)]
 #[command(override_usage = "mcplane call [OPTIONS] <mcp__SERVER__TOOL | SERVER TOOL> [JSON | - | KEY=VALUE...]")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, Method, StatusCode};
-use mcplane_gateway::pipeline::CONVERSATION_HEADER;
+use mcplane_gateway::conversations::CONVERSATION_HEADER;
 use mcplane_gateway::signer::random_id;
 use mcplane_mcp::headers;
 use parking_lot::Mutex;

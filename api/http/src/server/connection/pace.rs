@@ -11,6 +11,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::usage::Usage;
+
 /// Longer than proxies and clients keep a connection, so that its end does not cross their next request.
 const IDLE_LIMIT: Duration = Duration::from_mins(15);
 /// How often a connection is looked at within the time that it is given.
@@ -48,20 +50,20 @@ impl Pace {
     }
 
     /// Resolves when the connection has stayed in one phase for too long.
-    pub async fn stall(&self, patience: Duration) -> Phase {
+    pub async fn stall(&self, timeout: Duration) -> Phase {
         let mut still_for = Duration::ZERO;
         loop {
-            tokio::time::sleep(patience / LOOKS).await;
-            if let Some(phase) = self.look(patience, &mut still_for) {
+            tokio::time::sleep(timeout / LOOKS).await;
+            if let Some(phase) = self.look(timeout, &mut still_for) {
                 return phase;
             }
         }
     }
 
-    fn look(&self, patience: Duration, still_for: &mut Duration) -> Option<Phase> {
-        *still_for = if self.has_moved.swap(false, Relaxed) { Duration::ZERO } else { *still_for + patience / LOOKS };
+    fn look(&self, timeout: Duration, still_for: &mut Duration) -> Option<Phase> {
+        *still_for = if self.has_moved.swap(false, Relaxed) { Duration::ZERO } else { *still_for + timeout / LOOKS };
         let limit = match self.phase() {
-            Phase::New | Phase::Head | Phase::Unread => patience,
+            Phase::New | Phase::Head | Phase::Unread => timeout,
             Phase::Idle => IDLE_LIMIT,
             Phase::Handling => return None,
         };
@@ -80,6 +82,7 @@ impl Pace {
 pub struct Paced<'a> {
     pub socket: &'a mut TcpStream,
     pub pace: &'a Pace,
+    pub usage: &'a Usage,
 }
 
 impl AsyncRead for Paced<'_> {
@@ -102,11 +105,6 @@ impl AsyncWrite for Paced<'_> {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        // hyper's own refusal does not say what the limit is.
-        if self.pace.phase() == Phase::Head && slices.first().is_some_and(|first| first.starts_with(b"HTTP/1.1 431")) {
-            super::refuse_large_head(self.socket);
-            return Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()));
-        }
         let outcome = Pin::new(&mut *self.socket).poll_write_vectored(context, slices);
         self.pace.note_write(&outcome);
         outcome
@@ -119,7 +117,7 @@ impl AsyncWrite for Paced<'_> {
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         // hyper gets here only with nothing left to write. While the handler runs, its replies have yet to be written.
         if self.pace.phase() != Phase::Handling {
-            super::note_all_sent();
+            self.usage.note_all_sent();
         }
         Pin::new(&mut *self.socket).poll_flush(context)
     }
@@ -135,10 +133,10 @@ mod tests {
 
     #[test]
     fn an_idle_connection_lasts_a_quarter_of_an_hour_from_its_last_use_and_a_handler_any_time() {
-        let (pace, patience, mut still_for) = (Pace::default(), Duration::from_mins(LOOKS.into()), Duration::ZERO);
+        let (pace, timeout, mut still_for) = (Pace::default(), Duration::from_mins(LOOKS.into()), Duration::ZERO);
         let mut minutes_to_end = |phase, most| {
             pace.enter(phase);
-            (0..most).find(|_| pace.look(patience, &mut still_for) == Some(phase))
+            (0..most).find(|_| pace.look(timeout, &mut still_for) == Some(phase))
         };
         assert_eq!(minutes_to_end(Phase::Idle, 14), None);
         assert_eq!(minutes_to_end(Phase::Idle, 1000), Some(15));

@@ -1,0 +1,84 @@
+//! What a client can be asked.
+
+use mcplane_mcp::client::Features;
+use mcplane_mcp::json::Object;
+
+/// The client capabilities that mcplane routes, as bits so that a session id can carry them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Abilities(pub u8);
+
+impl Abilities {
+    pub const FORM: Self = Self(1);
+    pub const URL: Self = Self(2);
+    const SAMPLING: Self = Self(4);
+    const SAMPLING_TOOLS: Self = Self(8);
+    const SAMPLING_CONTEXT: Self = Self(16);
+    const ROOTS: Self = Self(32);
+
+    /// Each ability's capability and, where it has one, its member in that.
+    const NAMES: [(Self, &str, Option<&str>); 6] = [
+        (Self::FORM, "elicitation", Some("form")),
+        (Self::URL, "elicitation", Some("url")),
+        (Self::SAMPLING, "sampling", None),
+        (Self::SAMPLING_TOOLS, "sampling", Some("tools")),
+        (Self::SAMPLING_CONTEXT, "sampling", Some("context")),
+        (Self::ROOTS, "roots", None),
+    ];
+
+    fn those(wanted: impl Fn(Self, &str, Option<&str>) -> bool) -> Self {
+        Self(
+            Self::NAMES
+                .iter()
+                .filter(|(ability, name, member)| wanted(*ability, name, *member))
+                .map(|(ability, ..)| ability.0)
+                .sum(),
+        )
+    }
+
+    pub fn declared(capabilities: &Object) -> Self {
+        Self::those(|ability, name, member| {
+            let Some(capability) = capabilities.get(name).and_then(Object::parse) else { return false };
+            // From before there were two modes.
+            let means_form = ability == Self::FORM && capability.get("url").is_none();
+            means_form || member.is_none_or(|member| capability.get(member).is_some_and(|value| value != "null"))
+        })
+    }
+
+    pub fn within(self, features: Features) -> Self {
+        Self::those(|ability, name, _| {
+            let allowed = match name {
+                "elicitation" => features.elicitation,
+                "sampling" => features.sampling,
+                _ => features.roots,
+            };
+            allowed && self.has(ability)
+        })
+    }
+
+    /// What a client needs in order to answer this request, if any client could.
+    pub fn needed_for(method: &str, params: &Object) -> Option<Self> {
+        match method {
+            "elicitation/create" if params.text("mode").as_deref() == Some("url") => Some(Self::URL),
+            "elicitation/create" => Some(Self::FORM),
+            "sampling/createMessage" if params.get("tools").is_some() => Some(Self::SAMPLING_TOOLS),
+            "sampling/createMessage" => Some(Self::SAMPLING),
+            "roots/list" => Some(Self::ROOTS),
+            _ => None,
+        }
+    }
+
+    pub fn has(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub fn to_json(self) -> String {
+        let mut capabilities = Object::default();
+        for (_, name, member) in Self::NAMES.into_iter().filter(|(ability, ..)| self.has(*ability)) {
+            match member {
+                Some(member) => capabilities.edit(name, |capability| capability.set(member, "{}")),
+                None => capabilities.set(name, "{}"),
+            }
+        }
+        capabilities.to_json()
+    }
+}

@@ -1,0 +1,238 @@
+//! Gathers what `decide` needs, and stores its effects. The rule itself is in `mcplane-decision`.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mcplane_crds::server::Trust;
+use mcplane_decision::rules::{Definition, RuleAction, RuleInput};
+use mcplane_decision::{
+    Allowed, Approval, ApprovalKind, Decision, DecisionInput, Denial, Digest, DisplayDetails, Rules, ServerIdentity,
+    StateKey, Target, decide,
+};
+use mcplane_upstream::catalog::Tool;
+use mcplane_upstream::connection::Link;
+
+use super::Calls;
+use super::call::Call;
+use crate::policy::{Admission, ServerPolicy};
+use crate::problem::{ApprovalLink, Code, Extra, Problem, Result};
+use crate::spec::invocation;
+
+/// A call that is about to be decided.
+pub struct Authorization<'a> {
+    call: &'a Call,
+    link: Option<&'a Link>,
+    tool: Option<&'a Tool>,
+    pub facts: DecisionInput,
+}
+
+pub fn state_key(call: &Call, identity: ServerIdentity) -> StateKey {
+    let caller = &call.auth.caller;
+    let conversation = call.conversation.clone();
+    StateKey { subject: caller.subject.clone(), credential: caller.credential.clone(), conversation, identity }
+}
+
+fn facts(call: &Call, identity: ServerIdentity, target: Target, name: &str) -> DecisionInput {
+    DecisionInput {
+        key: state_key(call, identity),
+        target,
+        server: call.server.clone(),
+        method: call.method.clone(),
+        name: name.into(),
+        arguments: call.arguments.clone(),
+        random: rand::random(),
+        display: DisplayDetails::default(),
+    }
+}
+
+impl<'a> Authorization<'a> {
+    pub fn for_server(call: &'a Call, link: &'a Link, tool: Option<&'a Tool>) -> Self {
+        let write = tool.filter(|tool| !tool.read_only).map(|tool| Digest::new(&*tool.shown.digest));
+        let target = Target::Server { is_untrusted: link.server().spec.trust == Trust::Untrusted, write };
+        let name = tool.map_or(&call.name, |tool| &tool.shown.name);
+        Self { call, link: Some(link), tool, facts: facts(call, ServerIdentity::new(&*link.identity), target, name) }
+    }
+
+    pub fn without_server(call: &'a Call, target: Target) -> Self {
+        Self { call, link: None, tool: None, facts: facts(call, ServerIdentity::host(), target, &call.name) }
+    }
+
+    pub fn rule_input(&self) -> RuleInput<'_> {
+        let caller = &self.call.auth.caller;
+        let tool = self.facts.tool();
+        RuleInput {
+            caller: &caller.subject,
+            groups: Some(&caller.groups),
+            server: &self.facts.server,
+            method: &self.facts.method,
+            tool: tool.unwrap_or_default(),
+            definition: Some(self.tool.map_or(Definition::unlisted(tool.is_none()), definition)),
+            arguments: Some(&self.facts.arguments),
+        }
+    }
+
+    /// The policies' part in the decision. This refuses what they refuse whatever is stored. With `counts`, the call
+    /// takes its place under the rate limits.
+    pub fn apply_policy(&self, policy: &ServerPolicy, counts: bool) -> Result<(Rules, Admission)> {
+        let input = self.rule_input();
+        let outcome = policy.rules.evaluate_rules(&input);
+        if let RuleAction::Deny(rule, failure) = &outcome.clean
+            && outcome.always_denies()
+        {
+            return Err(denial_problem(&Denial::Rule(rule.clone(), failure.clone())));
+        }
+        let standing = policy.standing_grants(&self.call.auth.caller, self.facts.tool());
+        Ok((Rules { standing, outcome }, policy.admit(&input, counts)?))
+    }
+
+    /// Adds what only an approval's card shows. Most calls never need it.
+    fn into_displayable(mut self) -> DecisionInput {
+        if let Some(link) = self.link {
+            let mut destination = invocation(&link.server().spec);
+            // People put keys in the query of a URL.
+            if link.server().spec.remote.is_some() {
+                destination.truncate(destination.find('?').unwrap_or(destination.len()));
+            }
+            self.facts.display.destination = destination;
+            for tool in link.catalog().iter().flat_map(|catalog| &catalog.tools).filter(|tool| tool.read_only) {
+                self.facts.display.read_only_tools.push(tool.shown.name.clone());
+            }
+        }
+        self.facts
+    }
+}
+
+pub fn definition(tool: &Tool) -> Definition<'_> {
+    Definition { read_only: tool.read_only, digest: &tool.shown.digest, json: &tool.shown.json }
+}
+
+impl Calls {
+    pub(crate) fn policy_for(&self, authorization: &Authorization) -> Arc<ServerPolicy> {
+        self.rulebooks.current().policies.for_server(authorization.link.map(Link::server), &authorization.call.server)
+    }
+
+    /// Decides by the policies, and by consent and taint. When this returns, the decision's effects are on disk.
+    pub(crate) async fn authorize(&self, authorization: Authorization<'_>) -> Result<Allowed> {
+        let (rules, admission) = authorization.apply_policy(&self.policy_for(&authorization), true)?;
+        let allowed = match self.cached(&authorization.facts, &rules) {
+            Some(allowed) => allowed,
+            None => Box::pin(self.decide_and_store(authorization, rules)).await?,
+        };
+        admission.keep();
+        Ok(allowed)
+    }
+
+    fn cached(&self, facts: &DecisionInput, rules: &Rules) -> Option<Allowed> {
+        if !self.core.replicas.is_current() {
+            return None;
+        }
+        let now = Timestamp::now();
+        let hit = self.cache.get(facts, rules, now)?;
+        if hit.is_activity_due {
+            let store = self.core.store.clone();
+            let key = facts.key.clone();
+            tokio::spawn(async move {
+                if let Err(error) = store.note_activity(key, now).await {
+                    tracing::warn!(
+                        error = &error as &dyn std::error::Error,
+                        "cannot note that a conversation is active"
+                    );
+                }
+            });
+        }
+        Some(hit.allowed)
+    }
+
+    /// Most decisions change nothing, or only taint their conversation. Those need no lock, so that a subject's
+    /// conversations do not wait for each other. Any other is made again under the subject's lock.
+    pub(crate) async fn decide_and_store(&self, authorization: Authorization<'_>, rules: Rules) -> Result<Allowed> {
+        let store = &self.core.store;
+        let call = authorization.call;
+        let facts = authorization.facts.clone();
+        let version = store.revocations().version();
+        let state = store.state(&facts.key).await?;
+        let now = Timestamp::now();
+        let (mut decision, effects) = decide(&facts, &state, &rules, now);
+        let is_stored = match effects.sole_taint() {
+            // If another call has tainted the conversation meanwhile, this one may now need review.
+            Some(taint) => store.add_taint(&facts.key, taint.clone()).await?,
+            None => effects.is_empty(),
+        };
+        if !is_stored {
+            let facts = authorization.into_displayable();
+            let rules = rules.clone();
+            let questions = facts.questions(&rules).into();
+            let key = facts.key.clone();
+            decision =
+                store.decide_under_lock(key, questions, move |state, now| decide(&facts, state, &rules, now)).await?;
+        }
+        match decision {
+            Decision::Allow(allowed) => {
+                self.cache.insert(&facts, &rules, &allowed, version, now);
+                Ok(allowed)
+            }
+            Decision::Ask(approval) => {
+                let link = self.approval_link(call, &approval);
+                let detail = format!(
+                    "Nothing was sent: the user has to approve {}. Show them this link: {} \
+                     When they have approved, make the same call again.",
+                    subject_matter(&approval),
+                    link.url
+                );
+                Err(Code::PermissionRequest.because(detail).with(Extra::Approval(link)))
+            }
+            Decision::Deny(denial) => Err(match &denial {
+                Denial::Person(approval) => {
+                    denial_problem(&denial).with(Extra::Approval(self.approval_link(call, approval)))
+                }
+                _ => denial_problem(&denial),
+            }),
+        }
+    }
+
+    /// A model gets a link to show and never a command, which it might run itself.
+    fn approval_link(&self, call: &Call, approval: &Approval) -> ApprovalLink {
+        let url = self.core.site.approval_url(call.auth.host.as_ref(), &approval.id);
+        ApprovalLink { id: approval.id.to_string(), kind: approval.kind, url }
+    }
+}
+
+fn subject_matter(approval: &Approval) -> String {
+    match approval.kind {
+        ApprovalKind::ExternalTools => format!("using the MCP server \"{}\" in this conversation", approval.server),
+        ApprovalKind::WriteReview if let Some(rule) = &approval.rule => {
+            format!("this call, because of the rule {rule}")
+        }
+        ApprovalKind::WriteReview => "this write, because the conversation has read untrusted content".to_owned(),
+        ApprovalKind::Install => format!("what the server \"{}\" would run or dial (as an admin)", approval.server),
+    }
+}
+
+/// It is worded for a model.
+pub fn denial_problem(denial: &Denial) -> Problem {
+    let too_many_pending = |limit, whose| {
+        Code::TooManyRequests
+            .because(format!("Nothing was sent: {limit} approvals for {whose} are already waiting for a person."))
+    };
+    match denial {
+        Denial::Person(approval) => Code::PermissionDenied.because(format!(
+            "The user was asked to approve {}, and refused. Do not try again.",
+            subject_matter(approval)
+        )),
+        Denial::Rule(rule, failure) => {
+            let detail = match failure {
+                None => format!("Nothing was sent: the rule {} denies this call. Do not try again.", rule.caption()),
+                Some(failure) => {
+                    format!("Nothing was sent: this call is denied because the rule {} {failure}.", rule.name)
+                }
+            };
+            Code::PolicyDenied.because(detail).with(Extra::Rule(rule.name.clone()))
+        }
+        Denial::CredentialHasTooManyPending(limit) => too_many_pending(limit, "this credential"),
+        Denial::SubjectHasTooManyPending(limit) => too_many_pending(limit, "the user's credentials"),
+        Denial::TooManyTaintedConversations(limit) => Code::TooManyRequests.because(format!(
+            "Nothing was sent: the subject has {limit} tainted conversations, which is the limit. \
+             A person can forget old ones with DELETE /v1/conversations?before=TIME."
+        )),
+    }
+}

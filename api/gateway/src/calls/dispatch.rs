@@ -1,0 +1,278 @@
+//! Makes a permitted call, in the server's era, and relays what the server says meanwhile.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use mcplane_crds::server::{Reason, Trust};
+use mcplane_mcp::client::{Event, Notice, Owner, Request, Subscription, Timeouts};
+use mcplane_mcp::json::Object;
+use mcplane_mcp::rpc::{Reply, code, meta};
+use mcplane_mcp::{Failure, json, rpc};
+use mcplane_plan::Health;
+use mcplane_upstream::catalog::Tool;
+use mcplane_upstream::connection::{Session, Unavailable};
+use tokio::sync::broadcast::Receiver;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::answer::{Answer, OUR_KEYS, mark};
+use super::handle::{CallEvent, Channel};
+use super::permit::Permit;
+use super::questions::unanswerable;
+use super::route::as_decided;
+use crate::access::unavailable;
+use crate::problem::{Code, Extra, Problem, Result};
+use crate::quota::ReplyBudget;
+
+/// How many questions a legacy server may have open in one call.
+const MAX_OPEN_QUESTIONS: usize = 32;
+/// The pause before asking a server again that wants only to be asked again.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a call that was refused for its headers waits for the tools to be listed again.
+const RELISTING_LIMIT: Duration = Duration::from_secs(3);
+
+impl Permit<'_> {
+    /// `params` are the caller's. A tool's name and arguments are replaced by those that were decided.
+    pub async fn send(mut self, mut params: Object<'_>, channel: &Channel) -> Result<Answer> {
+        if let Some(tool) = &self.route.tool {
+            params.set("name", json::quote(&tool.shown.name));
+        }
+        // Neither tasks nor a state from the caller are routed. Of a call that a person approved, only what they saw goes.
+        let is_exact = self.allowed.approval.is_some();
+        params.retain(|key, _| match key {
+            "task" | "requestState" => false,
+            "name" | "arguments" => true,
+            "_meta" | "inputResponses" => !is_exact,
+            _ => !is_exact || self.route.tool.is_none(),
+        });
+        let mut params = Object::clone(&params);
+        if self.route.tool.is_some() && params.get("arguments").is_some() {
+            params.set("arguments", &*self.call.arguments);
+        }
+        if let Some(traces) = &self.calls.traces
+            && !is_exact
+        {
+            let header = self.call.auth.traceparent.as_ref().and_then(|header| header.to_str().ok());
+            self.record.span = traces.join(&mut params, header).map(Box::new);
+        }
+        let outcome = self.exchange_rounds(params, channel).await;
+        let outcome =
+            outcome.map_err(|problem| self.calls.access.with_login_link(problem, &self.call.auth, &self.call.server));
+        self.record.finished(match &outcome {
+            Ok(answer) if answer.is_error => "tool_error",
+            Ok(_) => "ok",
+            Err(problem) => problem.code.into(),
+        });
+        outcome
+    }
+
+    /// Has the server announce updates to a resource.
+    pub async fn subscribe(mut self, uri: &str) -> Result<(Arc<Session>, Receiver<Notice>, Arc<Subscription>)> {
+        let notices = self.route.session.client.notices();
+        let outcome = match self.route.session.client.subscribe(uri).await {
+            Ok(Ok(subscription)) => Ok(subscription),
+            Ok(Err(error)) => {
+                let labelled = self.answer(Err(error))?.reply(|_| {}).err().unwrap_or_default();
+                Err(Code::UpstreamFailed
+                    .because("The server refused the subscription.")
+                    .with(Extra::ServerError(labelled)))
+            }
+            Err(failure) => Err(self.failed(failure)),
+        };
+        self.record.finished(outcome.as_ref().map_or_else(|problem| problem.code.into(), |_| "ok"));
+        Ok((self.route.session.clone(), notices, outcome?))
+    }
+
+    async fn exchange_rounds(&mut self, mut params: Object<'_>, channel: &Channel) -> Result<Answer> {
+        let spec = &self.route.link.server().spec.timeouts;
+        let timeouts = Timeouts { silence: spec.call.get(), total: spec.max.get() };
+        let deadline = Instant::now() + timeouts.total.max(timeouts.silence);
+        let owner = self.call.owner(channel.peer.session);
+        let mut may_resend = true;
+        loop {
+            let budget = ReplyBudget::new(&self.calls.quotas, &self.call.auth.caller.credential, &self.call.server);
+            let reply = match self.exchange(params.clone(), channel, owner, timeouts, budget.clone()).await {
+                Err(failure) if failure.needs_new_connection() && may_resend => {
+                    may_resend = false;
+                    Box::pin(self.reconnect(failure)).await?;
+                    continue;
+                }
+                reply => reply.map_err(|failure| self.failed(failure))?,
+            };
+            let is_modern = self.route.session.client.hello.version.is_modern();
+            if reply.as_ref().is_err_and(|error| is_modern && rpc::code_of(error) == code::HEADER_MISMATCH)
+                && may_resend
+                && let Ok(Some(tool)) = timeout(RELISTING_LIMIT, Box::pin(self.tool_with_other_headers())).await
+            {
+                may_resend = false;
+                self.route.tool = Some(tool);
+                continue;
+            }
+            // The search spares nearly every result a second reading.
+            let may_go_on = match &reply {
+                Ok(result) => is_modern && result.contains("input_required"),
+                Err(error) => channel.peer.is_modern && rpc::code_of(error) == code::LEGACY_URL_ELICITATION_REQUIRED,
+            };
+            let last = if may_go_on {
+                timeout_at(deadline, Box::pin(self.next_round(reply, &mut params, channel))).await
+            } else {
+                Ok(Some(reply))
+            };
+            if let Some(last) = last.map_err(|_| self.failed(Failure::Timeout))? {
+                let mut answer = self.answer(last)?;
+                answer.budget = Some(budget);
+                return Ok(answer);
+            }
+        }
+    }
+
+    /// Gets what the server asks for into `params`. Returns the reply if there is to be no further round.
+    async fn next_round(&self, reply: Reply, params: &mut Object<'_>, channel: &Channel) -> Option<Reply> {
+        let result = match &reply {
+            Ok(result) => Object::of(Some(result)),
+            Err(error) => return (!self.offer_links(channel, error).await).then_some(reply),
+        };
+        if result.text("resultType").as_deref() != Some("input_required") {
+            return Some(reply);
+        }
+        params.retain(|key, _| !matches!(key, "requestState" | "inputResponses"));
+        if let Some(state) = result.get("requestState") {
+            params.set("requestState", state.to_owned());
+        }
+        let requests = result.object("inputRequests");
+        if requests.is_empty() {
+            sleep(POLL_INTERVAL).await;
+            return None;
+        }
+        self.ask_all(channel, &requests).await.map(|responses| params.set("inputResponses", responses)).err().map(Err)
+    }
+
+    /// One request and its reply.
+    async fn exchange(
+        &self,
+        mut params: Object<'_>,
+        channel: &Channel,
+        owner: Owner,
+        timeouts: Timeouts,
+        budget: Arc<ReplyBudget>,
+    ) -> Result<Reply, Failure> {
+        let session = &self.route.session;
+        let is_modern = session.client.hello.version.is_modern();
+        params.edit("_meta", |fields| {
+            fields.retain(|key, _| !key.starts_with(OUR_KEYS) && key != meta::LOG_LEVEL);
+            if is_modern {
+                fields.set(meta::CAPABILITIES, self.abilities(channel).to_json());
+                if let Some(level) = channel.peer.log_level {
+                    fields.set(meta::LOG_LEVEL, json::quote(level.into()));
+                }
+            }
+        });
+        if !is_modern {
+            params.take("inputResponses");
+        }
+        if let Some(level) = channel.peer.log_level {
+            Box::pin(session.log_from(level as u8, level.into())).await;
+        }
+        let headers = match &self.route.tool {
+            Some(tool) if is_modern => tool.mirrored.headers(&self.call.arguments),
+            _ => Default::default(),
+        };
+        let method = &self.call.method;
+        let mut exchange = session.client.request(Request {
+            method,
+            params,
+            headers,
+            owner: Some(owner),
+            timeouts,
+            budget: Some(budget),
+        });
+        let mut questions = None::<FuturesUnordered<_>>;
+        let mut asked = 0;
+        let mut lacking = None;
+        loop {
+            let event = match questions.as_mut().filter(|open| !open.is_empty()) {
+                None => exchange.next().await?,
+                Some(open) => tokio::select! {
+                    event = exchange.next_unhurried() => event?,
+                    _ = open.next() => continue,
+                },
+            };
+            match event {
+                Event::Reply(reply) => return Ok(reply.map_err(|error| lacking.unwrap_or(error))),
+                Event::Progress(params) => channel.tell(CallEvent::Progress(self.notification(params))).await,
+                Event::Log(params) => channel.tell(CallEvent::Log(self.notification(params))).await,
+                Event::Acknowledged(_) => {}
+                Event::Question { id, method, params } => {
+                    let open = questions.get_or_insert_default();
+                    if open.len() == MAX_OPEN_QUESTIONS {
+                        return Err(Failure::Malformed);
+                    }
+                    asked += 1;
+                    lacking = lacking.or_else(|| unanswerable(channel, &method, &params));
+                    open.push(Box::pin(async move {
+                        let answer = self.ask(channel, &format!("question-{asked}"), &method, &params).await;
+                        // If this is lost, the call times out.
+                        let _ = session.client.answer(&id, &answer).await;
+                    }));
+                }
+            }
+        }
+    }
+
+    /// For a request that certainly never ran.
+    async fn reconnect(&mut self, failure: Failure) -> Result<()> {
+        if failure == Failure::LoginRequired {
+            return Err(self.failed(failure));
+        }
+        self.route.session = self.route.link.ready().await.map_err(|cause| match cause {
+            Unavailable::Because(verdict) => unavailable(&self.call.server, &verdict),
+            Unavailable::Retired => self.failed(failure),
+        })?;
+        match &self.route.tool {
+            Some(decided) if as_decided(&self.route.link, decided).is_none() => Err(self.failed(failure)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Resolves once the server lists the tool with other `Mcp-Param-*` headers than it was called with.
+    async fn tool_with_other_headers(&self) -> Option<Arc<Tool>> {
+        let decided = self.route.tool.as_ref()?;
+        let headers = |tool: &Tool| tool.mirrored.headers(&self.call.arguments);
+        self.route.link.refresh();
+        loop {
+            sleep(POLL_INTERVAL).await;
+            let tool = as_decided(&self.route.link, decided)?;
+            if headers(&tool) != headers(decided) {
+                return Some(tool);
+            }
+        }
+    }
+
+    fn untrusted(&self) -> bool {
+        self.route.link.server().spec.trust == Trust::Untrusted
+    }
+
+    fn answer(&self, reply: Reply) -> Result<Answer> {
+        let answer = Answer::new(reply, &self.route.link.redactor(), &self.call.server, self.untrusted());
+        answer.ok_or_else(|| self.failed(Failure::Malformed))
+    }
+
+    /// The params of a notification, fit for the caller.
+    fn notification(&self, params: String) -> String {
+        let redacted = self.route.link.redactor().json(params);
+        let mut params = Object::of(Some(&redacted));
+        mark(&mut params, self.untrusted().then_some(&*self.call.server));
+        params.to_json()
+    }
+
+    fn failed(&self, failure: Failure) -> Problem {
+        let verdict = Health::of_failure(failure, self.route.link.server());
+        if verdict.reason == Reason::LoginRequired {
+            return unavailable(&self.call.server, &verdict);
+        }
+        let code = if failure == Failure::Timeout { Code::UpstreamTimeout } else { Code::UpstreamFailed };
+        let doubt = if failure.needs_new_connection() { "" } else { " It may have taken effect." };
+        code.because(format!("The request to the server \"{}\" failed: {failure}.{doubt}", &self.call.server))
+    }
+}

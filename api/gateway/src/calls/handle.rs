@@ -1,0 +1,125 @@
+//! The two ends of a running call: the handle that a front holds, and the channel on which the call reaches it.
+
+use futures::channel::{mpsc, oneshot};
+use futures::{SinkExt, StreamExt};
+use mcplane_mcp::rpc::Reply;
+use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::abilities::Abilities;
+use crate::problem::{Code, Result};
+
+/// What the caller's client can be told and asked. The default takes nothing but the result.
+#[derive(Default)]
+pub struct Peer {
+    pub session: Option<u128>,
+    pub is_modern: bool,
+    pub abilities: Abilities,
+    pub log_level: Option<LogLevel>,
+    pub resumed: Option<ResumedAnswer>,
+}
+
+/// The answer to a prompt of mcplane's own, with which a modern client repeats its call.
+pub struct ResumedAnswer {
+    pub prompt: String,
+    pub answer: String,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumString, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum LogLevel {
+    Debug,
+    Info,
+    Notice,
+    Warning,
+    Error,
+    Critical,
+    Alert,
+    Emergency,
+}
+
+/// What a call has for its caller before its result. Params are JSON text, and already redacted.
+pub enum CallEvent {
+    Progress(String),
+    Log(String),
+    /// The person has finished with the link of the elicitation that has this id.
+    LinkDone(String),
+    Question(Question),
+}
+
+pub struct Question {
+    pub key: String,
+    pub method: String,
+    pub params: String,
+    /// The prompt's id, if it is mcplane that asks and not a server. Nothing has been sent yet in that case.
+    pub prompt: Option<String>,
+    /// It is dropped if the caller comes back without an answer.
+    pub answer: oneshot::Sender<Reply>,
+}
+
+pub enum Step<T> {
+    Event(CallEvent),
+    Done(T),
+}
+
+/// Dropping it cancels the call. While nobody polls it, the call holds its memory budget and nothing else.
+pub struct CallHandle<T> {
+    events: mpsc::Receiver<CallEvent>,
+    task: AbortOnDropHandle<Result<T>>,
+}
+
+impl<T: Send + 'static> CallHandle<T> {
+    pub(crate) fn spawn<F>(peer: Peer, work: impl FnOnce(Channel) -> F) -> Self
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let (sender, events) = mpsc::channel(0);
+        Self { events, task: AbortOnDropHandle::new(tokio::spawn(work(Channel { peer, events: sender }))) }
+    }
+
+    /// It must not be called again after [`Step::Done`]. Dropping this future loses no step.
+    pub async fn next(&mut self) -> Step<Result<T>> {
+        if let Some(event) = self.events.next().await {
+            return Step::Event(event);
+        }
+        let failure = "mcplane failed during the call, which may have taken effect. Its log says why.";
+        Step::Done((&mut self.task).await.unwrap_or_else(|_| Err(Code::Unavailable.because(failure))))
+    }
+
+    /// Waits for the result, and ignores all else.
+    pub async fn finish(mut self) -> Result<T> {
+        loop {
+            if let Step::Done(result) = self.next().await {
+                return result;
+            }
+        }
+    }
+}
+
+pub(crate) struct Channel {
+    pub peer: Peer,
+    events: mpsc::Sender<CallEvent>,
+}
+
+impl Channel {
+    /// Returns once the front has taken the event, so that a slow client slows its call and fills no queue.
+    pub async fn tell(&self, event: CallEvent) {
+        let _ = self.events.clone().send(event).await;
+    }
+
+    pub async fn ask(&self, key: &str, method: &str, params: &str, prompt: Option<&str>) -> Option<Reply> {
+        let (answer, answered) = oneshot::channel();
+        let prompt = prompt.map(Into::into);
+        self.tell(CallEvent::Question(Question {
+            key: key.into(),
+            method: method.into(),
+            params: params.into(),
+            prompt,
+            answer,
+        }))
+        .await;
+        answered.await.ok()
+    }
+}

@@ -1,0 +1,114 @@
+//! The one way to a server: route, decide, record, call, redact, label, audit.
+//!
+//! Each call owns its data and runs in a task of its own. A front holds only its [`CallHandle`].
+
+mod abilities;
+mod answer;
+pub(crate) mod authorize;
+mod call;
+mod dispatch;
+mod handle;
+mod lease;
+mod permit;
+mod prompt;
+mod questions;
+pub(crate) mod record;
+mod route;
+mod subscription;
+
+use std::sync::Arc;
+
+use mcplane_decision::{ConversationId, DecisionCache, Target};
+use mcplane_mcp::json::Object;
+use mcplane_upstream::catalog::Naming;
+
+pub use self::abilities::Abilities;
+pub use self::answer::{Answer, text_of};
+use self::authorize::Authorization;
+pub use self::call::{Call, arguments_of, check_json};
+pub use self::handle::{CallEvent, CallHandle, LogLevel, Peer, Question, ResumedAnswer, Step};
+pub use self::prompt::APPROVAL_KEY;
+use self::prompt::Prompts;
+use self::record::Record;
+pub use self::subscription::Subscription;
+use crate::access::Access;
+use crate::approvals::Approvals;
+use crate::core::Core;
+use crate::identity::{Auth, Identity};
+use crate::problem::{Code, Result};
+use crate::quota::Quotas;
+use crate::rulebook::Rulebooks;
+use crate::traces::Traces;
+
+pub use mcplane_decision::TOOL_CALL;
+
+pub const MAX_WRITE_NAME_CHARS: usize = 128;
+
+pub struct Calls {
+    pub(crate) core: Arc<Core>,
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) approvals: Arc<Approvals>,
+    pub(crate) rulebooks: Arc<Rulebooks>,
+    pub(crate) quotas: Arc<Quotas>,
+    pub(crate) traces: Option<Traces>,
+    pub(crate) cache: DecisionCache,
+    pub(crate) prompts: Prompts,
+}
+
+impl Calls {
+    /// `params` is the request's JSON object. A tool's name and arguments in it are replaced by those of the call.
+    pub fn start(self: &Arc<Self>, call: Call, params: String, peer: Peer) -> CallHandle<Answer> {
+        let calls = self.clone();
+        CallHandle::spawn(peer, async move |channel| {
+            calls.permit(&call, &channel).await?.send(Object::of(Some(&params)), &channel).await
+        })
+    }
+
+    /// Has the server announce updates to the resource that it knows by this URI.
+    pub fn subscribe(self: &Arc<Self>, call: Call, uri: String, peer: Peer) -> CallHandle<Subscription> {
+        let calls = self.clone();
+        CallHandle::spawn(peer, async move |channel| {
+            Subscription::start(calls.clone(), calls.permit(&call, &channel).await?, uri).await
+        })
+    }
+
+    /// Calls a tool by its full name, for a caller who takes nothing but the answer. The last two are JSON objects.
+    pub async fn call_tool(
+        self: &Arc<Self>,
+        auth: &Auth,
+        conversation: ConversationId,
+        toolset: Option<&str>,
+        name: &str,
+        arguments: &str,
+        meta: &str,
+    ) -> Result<Answer> {
+        let naming = Naming::Full;
+        let server = match &self.access.toolset(&auth.caller, toolset) {
+            Ok(Some(toolset)) => toolset.server_of(naming, name).to_owned(),
+            _ => naming.server_of(name).unwrap_or_default().to_owned(),
+        };
+        let call = Call::new(auth, conversation, TOOL_CALL, &server, name, arguments);
+        let mut params = Object::default();
+        params.set("arguments", "{}");
+        params.set("_meta", meta);
+        self.start(Call { naming, toolset: toolset.map(Into::into), ..call }, params.to_json(), Peer::default())
+            .finish()
+            .await
+    }
+
+    /// Decides on a write that an application would make by itself, with no server involved.
+    pub async fn review(&self, auth: &Auth, conversation: ConversationId, name: &str, arguments: &str) -> Result<()> {
+        if !(1..=MAX_WRITE_NAME_CHARS).contains(&name.chars().count()) {
+            return Err(Code::InvalidRequest.because(format!("tool must have 1 to {MAX_WRITE_NAME_CHARS} characters.")));
+        }
+        auth.caller.require_writer()?;
+        let call = Call::new(auth, conversation, "review", "", name, arguments);
+        let mut record = Record::open(self, &call).await?;
+        let decided = self.authorize(Authorization::without_server(&call, Target::Application)).await;
+        let allowed = decided.inspect_err(|problem| record.refused(problem))?;
+        record.allowed(&allowed);
+        record.finished("ok");
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! Routes a call and decides on it. This is the only source of the [`Permit`] that sending needs.
+
+use mcplane_decision::Allowed;
+
+use super::Calls;
+use super::authorize::Authorization;
+use super::call::Call;
+use super::handle::Channel;
+use super::record::Record;
+use super::route::Route;
+use crate::problem::{Code, Result};
+
+/// Permission to make one call. Its taint is on disk, and its audit entry is written however it ends.
+pub struct Permit<'a> {
+    pub(super) calls: &'a Calls,
+    pub(super) call: &'a Call,
+    pub(super) route: Route,
+    pub(super) allowed: Allowed,
+    pub(super) record: Record,
+}
+
+impl Calls {
+    /// Where the client can ask its user for an approval or a login, it is asked, and the call is decided again.
+    pub(super) async fn permit<'a>(&'a self, call: &'a Call, channel: &Channel) -> Result<Permit<'a>> {
+        let mut has_asked_for_login = false;
+        loop {
+            match self.try_permit(call).await {
+                Err(problem) if problem.code == Code::PermissionRequest => {
+                    Box::pin(self.ask_for_approval(call, channel, problem)).await?;
+                }
+                Err(problem) if problem.code == Code::LoginRequired && !has_asked_for_login => {
+                    has_asked_for_login = true;
+                    Box::pin(self.ask_for_login(call, channel, problem)).await?;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn try_permit<'a>(&'a self, call: &'a Call) -> Result<Permit<'a>> {
+        let mut record = Record::open(self, call).await?;
+        let decided = async {
+            record.count_at_server(self, call)?;
+            let routed = self.route(call).await;
+            let route = routed.map_err(|problem| self.access.with_login_link(problem, &call.auth, &call.server))?;
+            let mut authorization = Authorization::for_server(call, &route.link, route.tool.as_deref());
+            authorization.facts.display.recorded_arguments = record.routed(&route, &self.core.desired(), call);
+            self.authorize(authorization).await.map(|allowed| (allowed, route))
+        };
+        let (allowed, route) = decided.await.inspect_err(|problem| record.refused(problem))?;
+        record.allowed(&allowed);
+        let route = route.open().await.inspect_err(|problem| record.finished(problem.code.into()))?;
+        Ok(Permit { calls: self, call, route, allowed, record })
+    }
+}

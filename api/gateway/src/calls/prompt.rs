@@ -1,0 +1,170 @@
+//! Asks the user through their client, for an approval or for a login. An approval is a form where the client's word
+//! is taken, and otherwise a link.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Resolution};
+use mcplane_mcp::json::Object;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::Calls;
+use super::abilities::Abilities;
+use super::call::Call;
+use super::handle::{CallEvent, Channel};
+use crate::card::Card;
+use crate::problem::{Code, Problem, Result};
+
+/// The key of a prompt among a modern client's input requests.
+pub const APPROVAL_KEY: &str = "approval";
+/// How long a call stays open for a person who has been sent to a link. Clients give up after a minute.
+const LINK_TIMEOUT: Duration = Duration::from_secs(50);
+const LOGIN_POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// A form that cannot show the whole of a write is not used to review it.
+const MAX_FORM_BYTES: usize = 8000;
+
+/// The approvals that some client is asking its user about, so that calls which arrive together share one prompt.
+#[derive(Default)]
+pub struct Prompts(Mutex<HashMap<String, Weak<DropGuard>>>);
+
+impl Prompts {
+    /// The right to prompt until it is dropped. If another call has that right, the error says when it is done.
+    fn open(&self, approval: &str) -> Result<Arc<DropGuard>, CancellationToken> {
+        let mut open = self.0.lock();
+        open.retain(|_, prompt| prompt.strong_count() > 0);
+        if let Some(other) = open.get(approval).and_then(Weak::upgrade) {
+            return Err(other.token().clone());
+        }
+        let prompt = Arc::new(CancellationToken::new().drop_guard());
+        open.insert(approval.into(), Arc::downgrade(&prompt));
+        Ok(prompt)
+    }
+}
+
+/// The client's answer, as JSON text. A modern client may have brought it along.
+async fn elicit(channel: &Channel, id: &str, params: &Value) -> Option<String> {
+    match &channel.peer.resumed {
+        Some(resumed) if resumed.prompt == id => Some(resumed.answer.clone()),
+        _ => channel.ask(APPROVAL_KEY, "elicitation/create", &params.to_string(), Some(id)).await?.ok(),
+    }
+}
+
+fn link_params(id: &str, url: &str, message: &str) -> Value {
+    json!({"mode": "url", "url": url, "elicitationId": id, "message": format!("mcplane: {message}")})
+}
+
+fn form_params(approval: &Approval) -> Option<Value> {
+    let card = Card::of(approval);
+    let fits = card.arguments.len() <= MAX_FORM_BYTES;
+    if !fits && approval.kind == ApprovalKind::WriteReview {
+        return None;
+    }
+    let arguments = if fits { &*card.arguments } else { "(too long to show here)" };
+    let facts: String = card.facts.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
+    let scope = json!({
+        "type": "string",
+        "title": "Allow",
+        "enum": card.scopes.iter().map(|(scope, _)| scope).collect::<Vec<_>>(),
+        "enumNames": card.scopes.iter().map(|(_, meaning)| meaning).collect::<Vec<_>>(),
+        "default": card.scopes[0].0,
+    });
+    let message = format!("mcplane: {}\n\n{facts}Arguments: {arguments}", card.question);
+    Some(json!({"message": message, "requestedSchema": {"type": "object", "properties": {"scope": scope}}}))
+}
+
+impl Calls {
+    /// Returns once the approval is decided, either way. If it is not, the refusal stands.
+    pub(super) async fn ask_for_approval(&self, call: &Call, channel: &Channel, refusal: Problem) -> Result<()> {
+        let caller = &call.auth.caller;
+        let peer = &channel.peer;
+        let takes_forms = caller.form_approval && peer.abilities.has(Abilities::FORM);
+        let takes_links = peer.abilities.has(Abilities::URL);
+        let Some(link) = refusal.approval() else { return Err(refusal) };
+        if !takes_forms && !takes_links {
+            return Err(refusal);
+        }
+        let approval = self.approvals.find(caller, &link.id).await?;
+        let form = if takes_forms { form_params(&approval) } else { None };
+        let is_form = form.is_some();
+        let params = match form {
+            Some(form) => form,
+            None if takes_links => link_params(&link.id, &link.url, &Card::of(&approval).question),
+            None => return Err(refusal),
+        };
+
+        let state_within =
+            async |limit| self.approvals.wait(caller, &link.id, limit).await.map(|approval| approval.state);
+        // A modern client is not there to wait for another call's prompt. The right to prompt is kept to the end, so
+        // that the others go on only once the answer is stored.
+        let right = (!peer.is_modern).then(|| self.prompts.open(&link.id));
+        let prompt = async {
+            if let Some(Err(other)) = &right {
+                other.cancelled().await;
+                return None;
+            }
+            elicit(channel, &link.id, &params).await
+        };
+        let lifetime = approval.created_at.duration_until(approval.expires_at).unsigned_abs();
+        let answer = tokio::select! {
+            answer = prompt => answer,
+            _ = state_within(lifetime), if !peer.is_modern => None,
+        };
+        let answer = Object::of(answer.as_deref());
+        let resolution = match answer.text("action").as_deref() {
+            Some("accept") if is_form => serde_json::from_str(answer.object("content").get("scope").unwrap_or("null"))
+                .ok()
+                .map(Resolution::Allow),
+            Some("accept") => state_within(LINK_TIMEOUT).await.map(|_| None)?,
+            Some("decline") if is_form => Some(Resolution::Deny),
+            _ => None,
+        };
+
+        self.check_again(call).await?;
+        // A conflict means that it was decided elsewhere meanwhile.
+        if let Some(resolution) = resolution
+            && let Err(problem) = self.approvals.decide_by_form(caller, &link.id, resolution).await
+            && problem.code != Code::Conflict
+        {
+            return Err(problem);
+        }
+        if matches!(state_within(Duration::ZERO).await?, ApprovalState::Pending | ApprovalState::Expired) {
+            return Err(refusal);
+        }
+        if !is_form {
+            channel.tell(CallEvent::LinkDone(link.id.clone())).await;
+        }
+        Ok(())
+    }
+
+    /// Returns once the user has logged in. If they do not, the refusal stands.
+    pub(super) async fn ask_for_login(&self, call: &Call, channel: &Channel, refusal: Problem) -> Result<()> {
+        let Some(link) = refusal.login() else { return Err(refusal) };
+        if !channel.peer.abilities.has(Abilities::URL) {
+            return Err(refusal);
+        }
+        let id = format!("login-{}", link.server);
+        let message = format!("log in to the MCP server \"{}\" to use its tools.", link.server);
+        let answer = elicit(channel, &id, &link_params(&id, &link.url, &message)).await;
+        let logged_in = async {
+            while self.access.link(&call.auth.caller, &call.server).is_ok_and(|link| link.lacks_login()) {
+                sleep(LOGIN_POLL_INTERVAL).await;
+            }
+        };
+        let is_accepted = Object::of(answer.as_deref()).text("action").as_deref() == Some("accept");
+        if !is_accepted || timeout(LINK_TIMEOUT, logged_in).await.is_err() {
+            return Err(refusal);
+        }
+        self.check_again(call).await?;
+        channel.tell(CallEvent::LinkDone(id)).await;
+        Ok(())
+    }
+
+    /// A prompt may have been open for minutes, and the token revoked or its access taken meanwhile.
+    async fn check_again(&self, call: &Call) -> Result<()> {
+        self.access.declared_link(&*self.identity.renew(&call.auth).await?, &call.server).map(drop)
+    }
+}

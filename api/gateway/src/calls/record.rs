@@ -1,0 +1,122 @@
+//! A call's audit entry. It is written when this is dropped, so a cancelled call has one too. Until then the call
+//! counts as under way.
+
+use std::time::Instant;
+
+use mcplane_crds::server::Trust;
+use mcplane_decision::audit::{AuditDecision, AuditEntry, Event};
+use mcplane_decision::{Allowed, TOOL_CALL};
+use mcplane_mcp::json;
+use mcplane_plan::desired::Desired;
+use serde_json::value::RawValue;
+
+use super::Calls;
+use super::call::Call;
+use super::route::Undecided;
+use crate::audit::{self, Slot};
+use crate::problem::{Code, Problem, Result, excerpt};
+use crate::quota::QuotaGuard;
+use crate::traces::Span;
+
+const MAX_ARGUMENT_BYTES: usize = 16 << 10;
+const CANCELLED: &str = "cancelled";
+
+pub struct Record {
+    slot: Option<Slot>,
+    entry: AuditEntry,
+    started: Instant,
+    _at_caller: Option<(QuotaGuard, Option<QuotaGuard>)>,
+    _at_server: Option<QuotaGuard<String>>,
+    pub span: Option<Box<Span>>,
+}
+
+impl Record {
+    pub async fn open(calls: &Calls, call: &Call) -> Result<Self> {
+        let mut entry = audit::entry(Event::Call, &call.auth.caller, "");
+        entry.conversation = String::from(&*call.conversation);
+        entry.server = excerpt(&call.server);
+        entry.tool = excerpt(&call.name);
+        entry.decision = AuditDecision::Deny;
+        entry.details.method = (call.method != TOOL_CALL).then(|| call.method.clone());
+        let credential = &call.auth.caller.credential;
+        let count = || {
+            Ok((
+                calls.quotas.calls.take(credential, 1)?,
+                calls.quotas.requests.take_bytes(credential, 0, call.arguments.len())?,
+            ))
+        };
+        // The call counts while it waits for its slot, and a refusal needs a slot too.
+        let counted = count();
+        let slot = Some(calls.core.audit.reserve().await?);
+        let mut record = Self { slot, entry, started: Instant::now(), _at_caller: None, _at_server: None, span: None };
+        record._at_caller = Some(counted.inspect_err(|problem| record.refused(problem))?);
+        Ok(record)
+    }
+
+    /// A caller who cannot see the server is not told that it is busy.
+    pub(super) fn count_at_server(&mut self, calls: &Calls, call: &Call) -> Result<()> {
+        match calls.quotas.server_calls.take(&call.server, 1) {
+            Ok(guard) => self._at_server = Some(guard),
+            Err(problem) if calls.access.declared_link(&call.auth.caller, &call.server).is_ok() => return Err(problem),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Returns the arguments as they are recorded, if the instance records them.
+    pub(super) fn routed(&mut self, route: &Undecided, desired: &Desired, call: &Call) -> Option<Box<RawValue>> {
+        if let Some(tool) = &route.tool {
+            self.entry.tool.clone_from(&tool.shown.name);
+        }
+        self.entry.details.external = Some(route.link.server().spec.trust == Trust::Untrusted);
+        if desired.instance.as_ref().is_some_and(|instance| instance.spec.audit.record_arguments) {
+            let arguments = match call.arguments.len() {
+                ..=MAX_ARGUMENT_BYTES => route.link.redactor().json(json::compact(&call.arguments)),
+                bytes => format!("\"{bytes} bytes, too long to record\""),
+            };
+            self.entry.details.arguments = RawValue::from_string(arguments).ok();
+        }
+        self.entry.details.arguments.clone()
+    }
+
+    pub fn refused(&mut self, problem: &Problem) {
+        let approval = problem.approval();
+        self.entry.details.rule = problem.rule().map(Into::into);
+        self.entry.details.approval = approval.map(|approval| approval.id.clone());
+        self.entry.details.reason = match approval {
+            Some(approval) if problem.code == Code::PermissionRequest => {
+                self.entry.decision = AuditDecision::Ask;
+                <&str>::from(approval.kind).into()
+            }
+            _ => <&str>::from(problem.code).into(),
+        };
+    }
+
+    pub fn allowed(&mut self, allowed: &Allowed) {
+        self.entry.decision = AuditDecision::Allow;
+        self.entry.details.reason = <&str>::from(allowed.reason).into();
+        allowed.describe(&mut self.entry.details);
+    }
+
+    pub fn finished(&mut self, outcome: &str) {
+        self.entry.details.outcome = Some(outcome.into());
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let mut entry = std::mem::take(&mut self.entry);
+        entry.details.duration_ms = self.started.elapsed().as_millis().try_into().ok();
+        if entry.decision == AuditDecision::Allow {
+            entry.details.outcome.get_or_insert_with(|| CANCELLED.into());
+        } else if entry.details.reason.is_empty() {
+            entry.details.reason = CANCELLED.into();
+        }
+        if let Some(span) = self.span.take() {
+            span.end(entry.details.method.as_deref().unwrap_or(TOOL_CALL), &entry);
+        }
+        if let Some(slot) = self.slot.take() {
+            slot.fill(entry);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Finds the server and the tool that a call goes to.
+
+use std::sync::Arc;
+
+use mcplane_upstream::catalog::{LOGIN_TOOL, Naming, Tool};
+use mcplane_upstream::connection::{Hold, Link, Session, Unavailable};
+
+use super::call::Call;
+use super::{Calls, TOOL_CALL};
+use crate::access::unavailable;
+use crate::problem::{Code, Extra, Result, excerpt};
+
+/// Until the call is allowed, a server that sleeps has no session.
+pub struct Route<S = Arc<Session>> {
+    pub link: Arc<Link>,
+    pub session: S,
+    pub tool: Option<Arc<Tool>>,
+    _awake: Option<Hold>,
+}
+
+pub type Undecided = Route<Option<Arc<Session>>>;
+
+impl Undecided {
+    /// Wakes the server if it sleeps, and keeps it awake. Only for a call that has been allowed.
+    pub(super) async fn open(self) -> Result<Route> {
+        let Self { link, session, tool, .. } = self;
+        let _awake = link.hold();
+        if let Some(session) = session {
+            return Ok(Route { link, session, tool, _awake });
+        }
+        let name = link.server().name();
+        let changed =
+            || Code::ServerUnavailable.because(format!("The server \"{name}\" changed as it woke. Call again."));
+        let session = Box::pin(link.ready()).await.map_err(|cause| match cause {
+            Unavailable::Because(verdict) => unavailable(name, &verdict),
+            Unavailable::Retired => changed(),
+        })?;
+        let tool = tool.map(|decided| as_decided(&link, &decided).ok_or_else(changed)).transpose()?;
+        Ok(Route { link, session, tool, _awake })
+    }
+}
+
+/// The tool as the server lists it now, if the decision still holds for it.
+pub fn as_decided(link: &Link, decided: &Tool) -> Option<Arc<Tool>> {
+    let tool = link.catalog()?.find(Naming::Own, &decided.shown.name).cloned();
+    tool.filter(|tool| tool.read_only || !decided.read_only)
+}
+
+impl Calls {
+    /// Waits for a server that is starting, so that an approval of one call is not spent on one that cannot be made.
+    pub(crate) async fn route(&self, call: &Call) -> Result<Undecided> {
+        let is_tool = call.method == TOOL_CALL;
+        let no_tool = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(&call.name)));
+        let mut may_be_behind = self.core.replicas.is_shared;
+        loop {
+            let link = self.access.link(&call.auth.caller, &call.server);
+            let link =
+                link.map_err(|problem| if is_tool && problem.code == Code::NotFound { no_tool() } else { problem })?;
+            let toolset = self.access.toolset(&call.auth.caller, call.toolset.as_deref())?;
+            match &toolset {
+                Some(_) if !is_tool => return Err(Code::Forbidden.because(crate::toolset::ONLY_TOOLS)),
+                Some(toolset) if !toolset.has(link.server()) => return Err(no_tool()),
+                _ => {}
+            }
+            if link.server().spec.idle().is_some() {
+                // Its stored listing may be about to show that it need not start.
+                Box::pin(link.settle()).await;
+            }
+            let session = if link.is_asleep() { Ok(None) } else { link.ready().await.map(Some) };
+            let session = match session {
+                Ok(session) if !link.is_retired() => session,
+                // The person may have logged in at another replica a moment ago.
+                Err(_) if link.lacks_login() && may_be_behind => {
+                    may_be_behind = false;
+                    Box::pin(self.core.replicas.catch_up()).await?;
+                    continue;
+                }
+                Err(Unavailable::Because(verdict)) => return Err(unavailable(&call.server, &verdict)),
+                Ok(_) | Err(Unavailable::Retired) => continue,
+            };
+            // It may have changed while the server was starting.
+            let toolset = self.access.toolset(&call.auth.caller, call.toolset.as_deref())?;
+            let find = || match &toolset {
+                Some(toolset) => toolset.find(link.server(), &*link.catalog()?, call.naming, &call.name),
+                None => link.catalog()?.find(call.naming, &call.name).cloned(),
+            };
+            let missing = || {
+                if link.server().spec.takes_login() && call.name == call.naming.expose(&call.server, LOGIN_TOOL) {
+                    let detail = "The login is done, and this tool is gone. List the tools again.";
+                    return Code::Conflict.because(detail).with(Extra::AlreadyDone);
+                }
+                no_tool()
+            };
+            let tool = is_tool.then(|| find().ok_or_else(missing)).transpose()?;
+            if let (Some(tool), Some(headers)) = (&tool, &call.headers)
+                && let Some(header) = tool.shown.mirrored.mismatch(&call.arguments, headers)
+            {
+                return Err(Code::HeaderMismatch.because(format!("The header {header} does not match its argument.")));
+            }
+            return Ok(Route { link, session, tool, _awake: None });
+        }
+    }
+}

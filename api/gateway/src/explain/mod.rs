@@ -1,0 +1,333 @@
+//! Why a caller can or cannot see and call a tool. It runs a call's own steps, and drops the decision's effects.
+
+mod replay;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mcplane_crds::gate;
+use mcplane_crds::instance::Role;
+use mcplane_crds::toolset::Mode;
+use mcplane_decision::ApprovalKind;
+use mcplane_decision::audit::AuditDecision;
+use mcplane_decision::rules::{RuleInput, ServerRules};
+use mcplane_decision::{ConversationId, CredentialId, Decision, Denial, Subject, decide};
+use mcplane_upstream::catalog::Naming;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub use self::replay::{Proposal, Replay};
+use crate::caller::{Caller, Kind};
+use crate::calls::authorize::{Authorization, denial_problem};
+use crate::calls::{Call, Calls, TOOL_CALL, arguments_of};
+use crate::conversations::parse_id;
+use crate::identity::{Auth, Record, Token};
+use crate::problem::{Code, Problem, Result};
+use crate::toolset::{CALL_TOOL, wrapped_call};
+
+/// The credential of a caller who is named by subject.
+const EXPLAIN_CREDENTIAL: &str = "explain";
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Inquiry {
+    /// The name to call it by, full or short, or with `server` that server's own name for it.
+    tool: String,
+    server: Option<String>,
+    #[schemars(with = "Option<serde_json::Value>")]
+    arguments: Option<Box<RawValue>>,
+    /// The id of the token that calls. By default, the asker's own.
+    token_id: Option<String>,
+    /// In place of a token: an agent of this subject.
+    subject: Option<String>,
+    #[serde(default)]
+    groups: Vec<String>,
+    /// The subject's role. By default what the role bindings give, or else that of its oldest agent token.
+    role: Option<Role>,
+    toolset: Option<String>,
+    /// By default, the token's own.
+    conversation: Option<String>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Explanation {
+    /// Whether the caller finds the tool in a list or by search.
+    pub visible: bool,
+    pub decision: AuditDecision,
+    /// As the audit trail would give it.
+    pub reason: &'static str,
+    pub steps: Vec<Reasoning>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Reasoning {
+    pub check: &'static str,
+    /// `pass`, `match`, `ask` or `deny`.
+    pub outcome: &'static str,
+    pub detail: String,
+}
+
+impl Explanation {
+    fn note(&mut self, check: &'static str, outcome: &'static str, detail: impl Into<String>) {
+        self.steps.push(Reasoning { check, outcome, detail: detail.into() });
+    }
+
+    /// The value of a step that passed. One that did not ends the explanation, with what the caller would be told.
+    fn require<T>(&mut self, check: &'static str, step: Result<T>, why: Option<&str>) -> Option<T> {
+        let refuse = |problem: Problem| {
+            (self.decision, self.reason) = (AuditDecision::Deny, problem.code.into());
+            self.note(check, "deny", why.map_or(problem.detail, Into::into));
+        };
+        step.map_err(refuse).ok()
+    }
+
+    /// One of Search mode's own tools. Only `call_tool` goes on, as the call that it wraps.
+    fn unwrap_own(&mut self, toolset: &str, tool: &str, arguments: &str) -> Option<(String, String)> {
+        self.visible = true;
+        if tool != CALL_TOOL {
+            (self.decision, self.reason) = (AuditDecision::Allow, "no_review_needed");
+            let detail =
+                format!("{toolset} answers {tool} itself. Nothing is sent, so no consent, rule or limit applies.");
+            self.note("toolset", "pass", detail);
+            return None;
+        }
+        let wrapped =
+            wrapped_call(arguments).and_then(|(name, given)| Ok((name, arguments_of(given.as_deref())?.into())));
+        let (name, arguments) = self.require("toolset", wrapped, None)?;
+        self.note("toolset", "pass", format!("{toolset} has {tool}, which is judged as a call of {name}."));
+        self.visible = false;
+        Some((name, arguments))
+    }
+
+    fn note_rules(&mut self, rules: &ServerRules, input: &RuleInput) {
+        rules.evaluate_each(input, |rule, outcomes| {
+            let [clean, tainted] = outcomes.each_ref().map(|outcome| match outcome {
+                Ok(true) => format!("matches, with the action {:?}", rule.spec.action),
+                Ok(false) => "does not match".into(),
+                Err(failure) => failure.to_string(),
+            });
+            let detail = match clean == tainted {
+                true => format!("{} {clean}.", rule.name),
+                false => {
+                    format!("{} {clean} while the conversation is untainted. Once tainted, it {tainted}.", rule.name)
+                }
+            };
+            self.note("rule", if matches!(outcomes, [Ok(false), Ok(false)]) { "pass" } else { "match" }, detail);
+        });
+    }
+
+    fn conclude(&mut self, decision: Decision) -> Option<()> {
+        let (approval, is_open) = match decision {
+            Decision::Allow(allowed) => {
+                let by = allowed.approver.map(|approver| format!(", from {approver}")).unwrap_or_default();
+                self.decision = AuditDecision::Allow;
+                self.reason = allowed.reason.into();
+                self.note("consent", "pass", format!("The call has permission ({}{by}).", self.reason));
+                self.note("review", "pass", "It needs no review, or has passed it.");
+                return Some(());
+            }
+            Decision::Ask(approval) => (approval, true),
+            Decision::Deny(Denial::Person(approval)) => (approval, false),
+            Decision::Deny(denial) => {
+                let check = if matches!(denial, Denial::Rule(..)) { "policy" } else { "consent" };
+                return self.require(check, Err(denial_problem(&denial)), None);
+            }
+        };
+        let (check, why) = match (&approval.rule, &approval.tainted_by) {
+            (Some(rule), _) => ("review", format!("The rule {rule} asks for review.")),
+            (_, Some(taint)) => (
+                "review",
+                format!("It is a write, and {} on {} has tainted the conversation.", taint.tool, taint.server),
+            ),
+            _ => ("consent", "Nobody has allowed this server in the conversation, and no standing grant does.".into()),
+        };
+        if approval.kind == ApprovalKind::WriteReview {
+            self.note("consent", "pass", "The server is allowed in the conversation.");
+        }
+        if !is_open {
+            return self.require(check, Err(Code::PermissionDenied.because(why + " A person has just refused.")), None);
+        }
+        (self.decision, self.reason) = (AuditDecision::Ask, approval.kind.into());
+        self.note(check, "ask", why + " A person would be asked.");
+        Some(())
+    }
+}
+
+pub struct Explainer {
+    pub(crate) calls: Arc<Calls>,
+}
+
+impl Explainer {
+    pub async fn explain(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Explanation> {
+        asker.require_admin()?;
+        let record = self.caller_of(asker, inquiry)?;
+        let conversation = inquiry.conversation.as_deref().map(parse_id).transpose()?;
+        let conversation = conversation.unwrap_or_else(|| ConversationId::implicit(&record.token.caller.credential));
+        let arguments = arguments_of(inquiry.arguments.as_deref().map(RawValue::get))?;
+        let mut explanation = Explanation::default();
+        self.run_checks(&record, inquiry, conversation, &arguments, &mut explanation).await;
+        Ok(explanation)
+    }
+
+    fn caller_of(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Record> {
+        let Inquiry { token_id, subject, groups, role, .. } = inquiry;
+        let caller = match (token_id, subject, groups.is_empty() && role.is_none()) {
+            (None, None, true) => asker.clone(),
+            (Some(id), None, true) => {
+                return self
+                    .calls
+                    .identity
+                    .tokens
+                    .record(id)
+                    .ok_or_else(|| Code::NotFound.because("There is no such token."));
+            }
+            (None, Some(subject), _) => {
+                let desired = self.calls.core.desired();
+                let claimed = desired.instance.as_deref().filter(|instance| gate::is_claimed(Some(instance)));
+                let bound = claimed.map_or(Role::Guest, |instance| instance.spec.role_of(subject, groups));
+                if role.is_none()
+                    && bound == Role::Guest
+                    && let Some(token) = self.agent_token_of(subject)
+                {
+                    let groups = if groups.is_empty() { &token.caller.groups } else { groups }.clone();
+                    let caller = Caller { groups, ..Caller::clone(&token.caller) }.into();
+                    return Ok(Record { token: Token { caller, ..Token::clone(&token) }.into(), provider: None });
+                }
+                let (subject, groups, role) = (Subject::new(&**subject), groups.clone(), role.unwrap_or(bound));
+                let credential = CredentialId::new(EXPLAIN_CREDENTIAL);
+                Caller {
+                    credential,
+                    subject,
+                    groups,
+                    role,
+                    kind: Kind::Agent,
+                    form_approval: false,
+                    toolset: None,
+                    jwt: None,
+                }
+            }
+            _ => return Err(Code::InvalidRequest.because("Give a token's id, or a subject with its groups and role.")),
+        };
+        let token = Token { caller: caller.into(), name: String::new(), created_at: None, expires_at: None };
+        Ok(Record { token: token.into(), provider: None })
+    }
+
+    /// The oldest that has not expired.
+    fn agent_token_of(&self, subject: &str) -> Option<Arc<Token>> {
+        let is_theirs = |caller: Arc<Caller>| &*caller.subject == subject && caller.kind == Kind::Agent;
+        self.calls.identity.tokens.list().into_iter().find(|token| token.caller(true).is_ok_and(is_theirs))
+    }
+
+    async fn run_checks(
+        &self,
+        record: &Record,
+        inquiry: &Inquiry,
+        conversation: ConversationId,
+        arguments: &str,
+        explanation: &mut Explanation,
+    ) -> Option<()> {
+        let named = inquiry.toolset.as_deref();
+        let caller = explanation.require("caller", record.caller(&self.calls.core.desired()), None)?;
+        explanation.require("caller", caller.require_writer(), None)?;
+        let Caller { subject, groups, credential, .. } = &*caller;
+        let holder = if &**credential == EXPLAIN_CREDENTIAL {
+            subject.to_string()
+        } else {
+            format!("{subject}, with the credential {credential},")
+        };
+        explanation.note("caller", "pass", format!("{holder} may use tools, and has the groups {groups:?}."));
+
+        let is_declared = named
+            .or(caller.toolset.as_deref())
+            .is_some_and(|name| self.calls.rulebooks.current().toolsets.contains_key(name));
+        let found = self.calls.access.toolset(&caller, named);
+        let is_closed = is_declared && found.as_ref().is_err_and(|problem| problem.code == Code::NotFound);
+        let toolset = explanation.require(
+            "toolset",
+            found,
+            is_closed.then_some("The toolset's access leaves the caller out."),
+        )?;
+        let own = toolset.as_ref().filter(|toolset| inquiry.server.is_none() && toolset.owns(&inquiry.tool));
+        let wrapped = match own {
+            Some(toolset) => Some(explanation.unwrap_own(&toolset.name, &inquiry.tool, arguments)?),
+            None => None,
+        };
+        let (tool, arguments) = wrapped.as_ref().map_or((&inquiry.tool, arguments), |(tool, given)| (tool, given));
+        // Clients are mostly given the short names.
+        let is_short = inquiry.server.is_none() && Naming::Full.server_of(tool).is_none();
+        let naming = if is_short { Naming::Short } else { Naming::Full };
+        let name = match &inquiry.server {
+            Some(server) => {
+                let alias = toolset.as_ref().and_then(|toolset| toolset.alias(server, tool));
+                alias.map_or_else(|| naming.expose(server, tool), Into::into)
+            }
+            None => tool.clone(),
+        };
+        let server =
+            toolset.as_ref().map_or(naming.server_of(&name).unwrap_or_default(), |set| set.server_of(naming, &name));
+        let auth = Auth::without_token(caller.clone(), None);
+        let call = Call::new(&auth, conversation, TOOL_CALL, server, &name, arguments);
+        let call = Call { naming, toolset: named.map(Into::into), ..call };
+
+        let routed = self.calls.route(&call).await;
+        let is_hidden = routed.as_ref().is_err_and(|problem| problem.code == Code::ToolNotFound);
+        let (check, why) = if is_hidden { self.why_hidden(&call, toolset.is_some()) } else { ("server", None) };
+        let lacks_login = routed.as_ref().is_err_and(|problem| problem.code == Code::LoginRequired);
+        let route = explanation.require(if lacks_login { "login" } else { check }, routed, why)?;
+        explanation.note("server", "pass", format!("{server} is ready, and open to the caller."));
+        let authorization = Authorization::for_server(&call, &route.link, route.tool.as_deref());
+        let facts = &authorization.facts;
+        let is_read = route.tool.as_ref().is_none_or(|tool| tool.read_only);
+        explanation.note(
+            "tool",
+            "pass",
+            format!("{} is {}.", facts.name, if is_read { "read-only" } else { "a write" }),
+        );
+        explanation.visible = true;
+        if let Some(toolset) = &toolset {
+            let tools = self.calls.access.tools_by_server(&caller, toolset, None).await;
+            let (listed, _) = tools.within(toolset.spec.budget.tools.filter(|_| toolset.spec.mode == Mode::Direct));
+            explanation.visible = listed.iter().any(|(_, entry)| entry.name(naming) == name);
+            let cut = if explanation.visible { "" } else { ", but its budget cuts it from the list" };
+            explanation.note("toolset", "pass", format!("{} has it as {name}{cut}.", toolset.name));
+        }
+
+        let policy = self.calls.policy_for(&authorization);
+        explanation.note_rules(&policy.rules, &authorization.rule_input());
+        let (rules, _) = explanation.require("policy", authorization.apply_policy(&policy, false), None)?;
+        explanation.note("policy", "pass", "No rule denies it outright, and no rate limit is reached.");
+        let now = Timestamp::now();
+        let state = self.calls.core.store.whole_state(&facts.key, &facts.questions(&rules), now).await;
+        let state = explanation.require("consent", state.map_err(Into::into), None)?;
+        let (decision, _effects) = decide(facts, &state, &rules, now);
+        explanation.conclude(decision)
+    }
+
+    /// A caller is told only that there is no such tool.
+    fn why_hidden(&self, call: &Call, has_toolset: bool) -> (&'static str, Option<&'static str>) {
+        let Some(link) = self.calls.core.connections.snapshot().links.get(&call.server).cloned() else {
+            return ("server", Some("No server has that name."));
+        };
+        let catalog = self
+            .calls
+            .access
+            .link(&call.auth.caller, &call.server)
+            .ok()
+            .and_then(|own| own.catalog())
+            .unwrap_or_default();
+        let is_meant = |own: &String| call.naming.expose(&call.server, own) == call.name;
+        let (check, why) = match catalog.find(call.naming, &call.name) {
+            _ if !call.auth.caller.may_use(link.server()) => ("server", "The server's access leaves the caller out."),
+            None if catalog.new.iter().chain(&catalog.changed).any(is_meant) => {
+                ("tool", "Its definition is hidden until an admin accepts it.")
+            }
+            None if catalog.withheld.iter().any(|tool| is_meant(&tool.name)) => {
+                ("tool", "Its definition is not usable. The server's status says why.")
+            }
+            _ if has_toolset => ("toolset", "The toolset has no tool of that name."),
+            _ => ("tool", "The server lists no such tool."),
+        };
+        (check, Some(why))
+    }
+}

@@ -1,0 +1,174 @@
+//! What proposed policies' rules would change, going by the calls in the audit trail.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mcplane_crds::policy::Action;
+use mcplane_crds::{Resource, manifest};
+use mcplane_decision::audit::{AuditDecision, AuditEntry, AuditFilter, Event};
+use mcplane_decision::rules::{Definition, RuleFailure, RuleInput, ServerRules};
+use mcplane_plan::desired::Desired;
+use mcplane_upstream::catalog::Naming;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Explainer;
+use crate::caller::Caller;
+use crate::calls::TOOL_CALL;
+use crate::calls::authorize::definition;
+use crate::policy::Policies;
+use crate::problem::{Code, Problem, Result};
+
+const USUAL_ROWS: u32 = 1000;
+const MAX_ROWS: u32 = 10_000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Proposal {
+    /// YAML or JSON. Its policies are added to those in force, and replace those of the same name.
+    manifest: String,
+    since: Option<Timestamp>,
+    subject: Option<String>,
+    server: Option<String>,
+    /// How many of the latest calls to replay: 1,000 by default, and at most 10,000.
+    limit: Option<u32>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Replay {
+    replayed: usize,
+    unchanged: usize,
+    changed: Vec<Row>,
+    /// The calls whose entries do not hold enough to tell.
+    undetermined: Vec<Row>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ReplayedCall")]
+struct Row {
+    entry: AuditEntry,
+    /// What the rules in force say. `allow` means only that they have nothing against it.
+    before: Option<AuditDecision>,
+    after: Option<AuditDecision>,
+    /// The rule that decides under the proposal, or that no longer does.
+    rule: Option<String>,
+    /// What a rule reads and the entry lacks.
+    lacks: BTreeSet<&'static str>,
+}
+
+/// How hard the rules are on a call: 0 to let it pass, 1 to review it and 2 to deny it.
+#[derive(Default)]
+struct Assessment {
+    certain: u8,
+    possible: u8,
+    rule: Option<String>,
+    lacks: BTreeSet<&'static str>,
+}
+
+impl Assessment {
+    fn of(rules: &ServerRules, input: &RuleInput) -> Self {
+        let mut found = Self::default();
+        rules.evaluate_each(input, |rule, outcomes| {
+            let [clean, tainted] = outcomes.map(|outcome| match outcome {
+                Err(RuleFailure::UnknownVariable(variable)) => {
+                    found.lacks.insert(variable);
+                    (0, 2)
+                }
+                Ok(false) => (0, 0),
+                Ok(true) if rule.spec.action == Action::Review => (1, 1),
+                _ => (2, 2),
+            });
+            found.lacks.extend((clean != tainted).then_some("tainted"));
+            found.possible = found.possible.max(clean.1).max(tainted.1);
+            if clean.0.min(tainted.0) > found.certain {
+                (found.certain, found.rule) = (clean.0.min(tainted.0), Some(rule.name.clone()));
+            }
+        });
+        found
+    }
+
+    fn decision(&self) -> Option<AuditDecision> {
+        (self.certain == self.possible)
+            .then(|| [AuditDecision::Allow, AuditDecision::Ask, AuditDecision::Deny][usize::from(self.certain)])
+    }
+}
+
+fn propose(current: &Desired, text: &str) -> Result<Policies> {
+    let (mut proposed, mut has_policy) = (current.clone(), false);
+    for mut policy in manifest::parse(text)?.into_iter().filter(|resource| matches!(resource, Resource::Policy(_))) {
+        let namespace = &mut policy.metadata_mut().namespace;
+        *namespace = namespace.take().filter(|_| !current.home.is_empty()).or_else(|| Some(current.home.clone()));
+        proposed.insert(policy);
+        has_policy = true;
+    }
+    let refusal = || Code::InvalidManifest.because("The manifest declares no McpPolicy.");
+    has_policy.then(|| Policies::new(&proposed, &Policies::default())).ok_or_else(refusal)
+}
+
+impl Explainer {
+    pub async fn replay(self: Arc<Self>, asker: &Caller, proposal: Proposal) -> Result<Replay> {
+        asker.require_admin()?;
+        let Proposal { manifest, since, subject, server, limit } = proposal;
+        let limit = Some(limit.unwrap_or(USUAL_ROWS)).filter(|limit| (1..=MAX_ROWS).contains(limit));
+        let limit =
+            limit.ok_or_else(|| Code::InvalidRequest.because(format!("limit must be from 1 to {MAX_ROWS}.")))?;
+        self.calls.core.audit.flush().await;
+        let filter = AuditFilter { event: Some(Event::Call), since, subject, server, ..Default::default() };
+        let entries = self.calls.core.scan(asker, self.calls.core.store.audit(&filter, i64::MAX, false, limit)).await?;
+        let compare = move || {
+            let (proposed, mut replay) = (propose(&self.calls.core.desired(), &manifest)?, Replay::default());
+            // The others never came before a rule.
+            let was_routed = |entry: &AuditEntry| {
+                entry.details.external.is_some()
+                    || entry.decision != AuditDecision::Deny
+                    || entry.details.rule.is_some()
+            };
+            entries
+                .into_iter()
+                .rev()
+                .filter(was_routed)
+                .for_each(|entry| self.replay_one(entry, &proposed, &mut replay));
+            Ok(replay)
+        };
+        tokio::task::spawn_blocking(compare).await.map_err(|error| Problem::unavailable(&error))?
+    }
+
+    fn replay_one(&self, entry: AuditEntry, proposed: &Policies, replay: &mut Replay) {
+        let link = self.calls.core.connections.snapshot().links.get(&entry.server).cloned();
+        let server = link.as_ref().map(|link| link.server());
+        let both = [&self.calls.rulebooks.current().policies, proposed]
+            .map(|policies| policies.for_server(server, &entry.server));
+        let [old, new] = both
+            .each_ref()
+            .map(|policy| Vec::from_iter(policy.rules.iter().map(|rule| (&rule.spec.when, rule.spec.action))));
+        let method = entry.details.method.as_deref().unwrap_or(TOOL_CALL);
+        let is_own = entry.details.external.is_none();
+        let tool = link.as_ref().and_then(|link| link.catalog()?.find(Naming::Own, &entry.tool).cloned());
+        let token = self.calls.identity.tokens.by_id(&entry.details.credential);
+        let arguments = entry.details.arguments.as_ref().map(|arguments| arguments.get());
+        let called = if method == TOOL_CALL || is_own { &*entry.tool } else { "" };
+        let input = RuleInput {
+            caller: &entry.subject,
+            groups: token.as_ref().map(|token| &token.caller.groups[..]),
+            server: &entry.server,
+            method,
+            tool: called,
+            definition: if method == TOOL_CALL && !is_own {
+                tool.as_deref().map(definition)
+            } else {
+                Some(Definition::unlisted(called.is_empty()))
+            },
+            arguments: arguments.filter(|json| json.starts_with('{') && !json.contains(mcplane_mcp::REDACTED)),
+        };
+        let [before, after] = both.each_ref().map(|policy| Assessment::of(&policy.rules, &input));
+        replay.replayed += 1;
+        let (was, is) = (before.decision(), after.decision());
+        let (rows, lacks) = match (was, is) {
+            _ if old == new || (was.is_some() && was == is) => return replay.unchanged += 1,
+            (Some(_), Some(_)) => (&mut replay.changed, BTreeSet::new()),
+            _ => (&mut replay.undetermined, &before.lacks | &after.lacks),
+        };
+        rows.push(Row { entry, before: was, after: is, rule: after.rule.or(before.rule), lacks });
+    }
+}

@@ -1,0 +1,118 @@
+//! Stores the effects of decisions. Those that arrive together share a commit.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mcplane_decision::{Decision, Digest, Effects, State, StateKey, Subject, Taint};
+use sqlx::{AnyConnection, AssertSqlSafe, query_as};
+use tokio::sync::oneshot;
+
+use crate::columns::taint_name;
+use crate::database::Database;
+use crate::error::{Result, reply_to_all};
+use crate::sql::{padded, placeholders, without_nul};
+use crate::state;
+use crate::transaction::Transaction;
+
+type Decide = Box<dyn FnOnce(&State, Timestamp) -> (Decision, Effects) + Send>;
+
+pub struct LockedDecision {
+    pub key: StateKey,
+    pub questions: Vec<Digest>,
+    pub decide: Decide,
+    pub reply: oneshot::Sender<Result<Decision>>,
+}
+
+pub struct NewTaint {
+    pub row: TaintRow,
+    pub reply: oneshot::Sender<Result<bool>>,
+}
+
+pub struct TaintRow {
+    pub subject: Subject,
+    pub name: String,
+    pub taint: Taint,
+}
+
+pub async fn add_taints(db: Arc<Database>, jobs: Vec<NewTaint>) {
+    let (rows, replies): (Vec<_>, Vec<_>) = jobs.into_iter().map(|job| (job.row, job.reply)).unzip();
+    let outcomes = async {
+        let mut added = insert_taints(&db, &mut *db.writer.acquire().await?, &rows).await?;
+        // Of several calls that taint the same conversation, only the first has added its row.
+        Ok(rows.into_iter().map(|row| added.remove(&(row.subject.to_string(), row.name))).collect())
+    };
+    reply_to_all(replies, outcomes.await);
+}
+
+/// Returns the subject and the name of each row that was not there yet.
+async fn insert_taints(
+    db: &Database,
+    connection: &mut AnyConnection,
+    rows: &[TaintRow],
+) -> Result<HashSet<(String, String)>> {
+    let mut rows = padded(rows);
+    // Replicas that insert the same rows in another order could deadlock.
+    rows.sort_by_key(|row| (&row.subject, &row.name));
+    let values = placeholders(rows.len(), 5, db.is_shared);
+    let sql = format!("INSERT INTO taints VALUES {values} ON CONFLICT DO NOTHING RETURNING subject, conversation");
+    let mut insert = query_as(AssertSqlSafe(sql));
+    for TaintRow { subject, name, taint } in rows {
+        insert = insert.bind(&**subject).bind(name).bind(&taint.server);
+        insert = insert.bind(without_nul(&taint.tool).into_owned()).bind(taint.time.as_millisecond());
+    }
+    Ok(insert.fetch_all(connection).await?.into_iter().collect())
+}
+
+/// The jobs are all of one subject.
+pub async fn decide_all(db: Arc<Database>, jobs: Vec<LockedDecision>) {
+    let (mut keys, mut questions, mut deciders, mut replies) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    // A call that was cancelled while it waited must not spend an approval.
+    for job in jobs.into_iter().filter(|job| !job.reply.is_closed()) {
+        keys.push(job.key);
+        questions.extend(job.questions);
+        deciders.push(job.decide);
+        replies.push(job.reply);
+    }
+    if !keys.is_empty() {
+        reply_to_all(replies, decide_in_order(&db, &keys, &questions, deciders).await);
+    }
+}
+
+async fn decide_in_order(
+    db: &Arc<Database>,
+    keys: &[StateKey],
+    questions: &[Digest],
+    deciders: Vec<Decide>,
+) -> Result<Vec<Decision>> {
+    let subject = &keys[0].subject;
+    let mut transaction = Transaction::begin(db, &db.writer, Some(subject)).await?;
+    let now = Timestamp::now();
+    let mut states = state::read(db, transaction.connection(), keys).await?;
+    state::add_approvals(db, transaction.connection(), keys, questions, &mut states, now).await?;
+
+    let mut decisions = Vec::new();
+    let mut all = Effects::default();
+    for (index, decide) in deciders.into_iter().enumerate() {
+        let (decision, effects) = decide(&states[index], now);
+        for (state, key) in states.iter_mut().zip(keys).skip(index + 1) {
+            state.apply(key, &keys[index], &effects, now);
+        }
+        if let Some(activity) = effects.activity {
+            transaction.store_activity(subject, &keys[index].conversation, activity, now).await?;
+        }
+        all.taints.extend(effects.taints);
+        all.approvals.extend(effects.approvals);
+        all.audit.extend(effects.audit);
+        decisions.push(decision);
+    }
+
+    if !all.taints.is_empty() {
+        let row = |(key, taint)| TaintRow { subject: subject.clone(), name: taint_name(&key), taint };
+        insert_taints(db, transaction.connection(), &Vec::from_iter(all.taints.into_iter().map(row))).await?;
+    }
+    transaction.put_approvals(&all.approvals).await?;
+    transaction.append_audit(&all.audit).await?;
+    transaction.commit().await?;
+    Ok(decisions)
+}

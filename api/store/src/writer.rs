@@ -1,0 +1,152 @@
+//! The one task that writes to the database.
+//!
+//! It runs one job at a time on SQLite, and several on PostgreSQL. Decisions that wait together are stored together.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
+use mcplane_decision::Subject;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use crate::database::Database;
+use crate::error::{Error, Result};
+use crate::group_commit::{self, LockedDecision, NewTaint};
+
+/// A job that has waited this long is dropped without being started.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+/// This bounds how long other jobs wait for one group commit.
+const MAX_GROUP: usize = 64;
+
+pub struct Writer(mpsc::UnboundedSender<(Instant, Job)>);
+
+/// The queue needs no bound of its own: each job has a caller who waits for it, and those are limited.
+pub enum Job {
+    Run(Option<Subject>, BoxFuture<'static, ()>),
+    Decide(Box<LockedDecision>),
+    AddTaint(NewTaint),
+}
+
+/// Jobs of one lane run one after another. So one subject cannot take every connection to wait for its own lock.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Lane {
+    Subject(Subject),
+    Taints,
+}
+
+impl Job {
+    fn lane(&self) -> Option<Lane> {
+        match self {
+            Self::Run(subject, _) => subject.clone().map(Lane::Subject),
+            Self::Decide(job) => Some(Lane::Subject(job.key.subject.clone())),
+            Self::AddTaint(_) => Some(Lane::Taints),
+        }
+    }
+}
+
+impl Writer {
+    pub fn start(db: Arc<Database>) -> Self {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        tokio::spawn(run_jobs(db, receiver));
+        Self(sender)
+    }
+
+    /// Queues the job that `job` makes of a reply channel, and waits for the reply.
+    pub async fn submit<T>(&self, job: impl FnOnce(oneshot::Sender<T>) -> Job) -> Result<T> {
+        let (reply, replied) = oneshot::channel();
+        let _ = self.0.send((Instant::now(), job(reply)));
+        replied.await.map_err(|_| Error::Busy)
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        subject: Option<Subject>,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T> {
+        self.submit(|reply| Job::Run(subject, work.map(|outcome| drop(reply.send(outcome))).boxed())).await
+    }
+}
+
+async fn run_jobs(db: Arc<Database>, mut receiver: mpsc::UnboundedReceiver<(Instant, Job)>) {
+    let concurrency = db.writer.options().get_max_connections() as usize;
+    let mut waiting = VecDeque::new();
+    let mut busy = HashSet::new();
+    let mut running = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            Some(job) = receiver.recv() => waiting.push_back(job),
+            Some(lane) = running.next() => busy.retain(|other| Some(other) != Option::as_ref(&lane)),
+            else => return,
+        }
+        waiting.extend(std::iter::from_fn(|| receiver.try_recv().ok()));
+        while waiting.pop_front_if(|(queued, _)| queued.elapsed() >= MAX_WAIT).is_some() {}
+        while running.len() < concurrency
+            && let Some(index) = waiting.iter().position(|(_, job)| job.lane().is_none_or(|lane| !busy.contains(&lane)))
+        {
+            let lane = waiting[index].1.lane();
+            busy.extend(lane.clone());
+            // A job that panics must not end the task.
+            let work = std::panic::AssertUnwindSafe(take_group(&db, &mut waiting, index)).catch_unwind();
+            running.push(work.map(|_| lane));
+        }
+    }
+}
+
+/// Takes the job at `index` out of the queue, with the jobs that can share its commit.
+fn take_group(db: &Arc<Database>, waiting: &mut VecDeque<(Instant, Job)>, index: usize) -> BoxFuture<'static, ()> {
+    let mut decisions = Vec::new();
+    let mut taints = Vec::new();
+    let (_, first) = waiting.remove(index).expect("the index is that of a waiting job");
+    let lane = first.lane();
+    match first {
+        Job::Run(_, work) => return work,
+        Job::Decide(job) => decisions.push(*job),
+        Job::AddTaint(job) => taints.push(job),
+    }
+    for (queued, job) in std::mem::take(waiting) {
+        let joins = decisions.len() + taints.len() < MAX_GROUP && job.lane() == lane;
+        match job {
+            Job::Decide(job) if joins => decisions.push(*job),
+            Job::AddTaint(job) if joins => taints.push(job),
+            other => waiting.push_back((queued, other)),
+        }
+    }
+    if taints.is_empty() {
+        group_commit::decide_all(db.clone(), decisions).boxed()
+    } else {
+        group_commit::add_taints(db.clone(), taints).boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::{Location, Store};
+
+    #[tokio::test]
+    async fn a_job_outlasts_its_caller_and_one_that_waits_ten_seconds_never_starts() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(Location::File(&directory.path().join("db")), &[0; 32]).await.unwrap();
+        tokio::time::pause();
+        let (started, mut log) = mpsc::unbounded_channel();
+        let job = |name: &'static str, seconds| {
+            let started = started.clone();
+            store.writer.run(None, async move {
+                sleep(Duration::from_secs(seconds)).await;
+                started.send(name).unwrap();
+            })
+        };
+        assert!(job("abandoned", 9).now_or_never().is_none());
+        let (second, third) = tokio::join!(job("second", 2), job("third", 0));
+        assert!(second.is_ok() && matches!(third, Err(Error::Busy)));
+        assert!(store.writer.run(None, async { panic!("a faulty job") }).await.is_err());
+        job("later", 0).await.unwrap();
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| log.try_recv().ok())), ["abandoned", "second", "later"]);
+    }
+}
