@@ -61,7 +61,7 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
     };
 
     if !arguments.kubernetes.cluster {
-        LastStart::keep(&arguments, &directory)?;
+        LastStart::save(&arguments, &directory)?;
     }
     let local_url = local_url(listener.local_addr()?);
     let site = Site { public_url: arguments.public_url, allowed_hosts: arguments.allowed_hosts, local_url };

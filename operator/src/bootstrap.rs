@@ -6,8 +6,8 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1;
 use kube::api::{Patch, PatchParams, PostParams};
 use mcplane_crds::{McpInstance, McpInstanceSpec, Secret, instance};
-use mcplane_kube::bootstrap::{KEY_SECRET, Keyring, TOKENS_SECRET, text};
-use mcplane_kube::{Cluster, OPERATOR, bounded, ignore_race};
+use mcplane_kube::keyring::{KEY_SECRET, Keyring, TOKENS_SECRET, text};
+use mcplane_kube::{Cluster, OPERATOR, ignore_race, with_timeout};
 use mcplane_mcp::supervisor::delays;
 use mcplane_plan::keys::{ADMIN_TOKEN, AGENT_TOKEN, KEY, new_key, new_token};
 use serde_json::json;
@@ -22,7 +22,7 @@ pub async fn maintain(cluster: Cluster, mut keyring: Keyring) {
     let mut last_key = None;
     loop {
         last_key = keyring.key_secret().and_then(|secret| text(&secret, KEY)).or(last_key);
-        match bounded(create_missing(&cluster, &keyring, last_key.as_deref())).await {
+        match with_timeout(create_missing(&cluster, &keyring, last_key.as_deref())).await {
             Ok(()) => {
                 backoff = delays();
                 keyring.changed().await;

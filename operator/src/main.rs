@@ -11,9 +11,9 @@ use clap::{Args, Parser};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use mcplane_crds::gate::Isolation;
-use mcplane_kube::bootstrap::Keyring;
+use mcplane_kube::keyring::Keyring;
 use mcplane_kube::metrics::{Metrics, OPENMETRICS};
-use mcplane_kube::{Cluster, Declared, OPERATOR};
+use mcplane_kube::{Cluster, ClusterResources, OPERATOR};
 use mcplane_operator::bootstrap;
 use mcplane_operator::logs::Logs;
 use mcplane_operator::pods::{PodSettings, Pods};
@@ -87,12 +87,12 @@ async fn run(Run { namespaces, pods, listen, keys_secret, logs }: Run) -> anyhow
 
     let start = async {
         let keyring = Keyring::start(cluster.clone(), keys_secret.as_deref());
-        let (keyring, declared) = tokio::join!(keyring, Declared::start(cluster.clone()));
+        let (keyring, resources) = tokio::join!(keyring, ClusterResources::start(cluster.clone()));
         tokio::spawn(bootstrap::maintain(cluster.clone(), keyring.clone()));
-        (declared, Pods::start(cluster.clone(), pods, keyring.keys().await).await)
+        (resources, Pods::start(cluster.clone(), pods, keyring.keys().await).await)
     };
-    let Some((declared, pods)) = stop.run_until_cancelled(start).await else { return Ok(()) };
-    let planner = Planner::new(declared.watch(), host);
+    let Some((resources, pods)) = stop.run_until_cancelled(start).await else { return Ok(()) };
+    let planner = Planner::new(resources.watch(), host);
     started.cancel();
     cluster.lead(OPERATOR, stop, || workload::run(&planner, &pods)).await;
     Ok(())

@@ -48,7 +48,7 @@ impl Access {
         if links.iter().all(|link| link.catalog().is_some()) {
             return links;
         }
-        join_all(links.iter().map(|link| link.settle())).await;
+        join_all(links.iter().map(|link| link.wait_for_first_listing())).await;
         select()
     }
 

@@ -169,7 +169,7 @@ impl MemoryBudget for ReplyBudget {
         Ok(())
     }
 
-    fn give_back(&self, bytes: usize) {
+    fn release(&self, bytes: usize) {
         let held = &mut *self.held.lock();
         let left = held.bytes.saturating_sub(bytes);
         let units = held.bytes / UNIT_BYTES - left / UNIT_BYTES;
@@ -198,7 +198,7 @@ mod tests {
         second.take(half).unwrap();
         assert!(budget("eve", "one").take(UNIT_BYTES).is_err());
         assert!(budget("ann", "two").take(half).is_ok());
-        second.give_back(1);
+        second.release(1);
         assert!(budget("eve", "one").take(UNIT_BYTES).is_ok());
         drop((first, second));
         assert!(quotas.replies.used.lock().is_empty());

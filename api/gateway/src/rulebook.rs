@@ -44,7 +44,7 @@ impl Rulebooks {
         }
         let source = snapshot.plan.desired.clone();
         // A link keeps its own copy of the server through a change of labels.
-        let named = snapshot.plan.servers.values().filter(|planned| planned.holds_name());
+        let named = snapshot.plan.servers.values().filter(|planned| planned.owns_name());
         let servers = Vec::from_iter(named.map(|planned| &*planned.server));
         let (policies, toolsets) =
             (Policies::new(&source, &old.policies), Toolset::all(&source, &servers, &old.toolsets));

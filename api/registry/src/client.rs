@@ -37,7 +37,7 @@ impl Error {
     }
 
     /// Whether the same request may work in a moment.
-    pub fn may_pass(self) -> bool {
+    pub fn is_transient(self) -> bool {
         use Failure::{Interrupted, Status, Timeout};
         matches!(self, Self::Throttled(_) | Self::Failed(Interrupted | Timeout | Status(500..)))
     }

@@ -71,7 +71,7 @@ pub struct Connection {
 
 /// What can run where an entry would be installed.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Capabilities {
     /// Holds the reason if stdio servers may not.
     pub stdio: Result<(), &'static str>,
     pub runs_images: bool,
@@ -117,17 +117,17 @@ impl Connection {
     }
 
     /// The recipe, if it makes a valid server that may run here.
-    pub fn recipe(&self, place: Place) -> Result<&Recipe, Obstacle> {
+    pub fn recipe(&self, host: Capabilities) -> Result<&Recipe, Obstacle> {
         let recipe = self.recipe.as_ref().map_err(Obstacle::clone)?;
         if recipe.is_stdio()
-            && let Err(refusal) = place.stdio
+            && let Err(refusal) = host.stdio
         {
             return Err(Cause::StdioForbidden.because(refusal));
         }
-        if matches!(recipe.target, Target::Image(_)) && !place.runs_images {
+        if matches!(recipe.target, Target::Image(_)) && !host.runs_images {
             return Err(Cause::Image.because("It is an OCI image, which only a cluster runs."));
         }
-        let sample = recipe.build("server", &recipe.with_stand_ins(&Answers::new()));
+        let sample = recipe.build("server", &recipe.with_placeholders(&Answers::new()));
         sample.map_err(|flaw| Cause::Invalid.because(format!("It makes no valid server: {flaw}.")))?;
         Ok(recipe)
     }
@@ -149,10 +149,10 @@ impl Entry {
     }
 
     /// The connection with this id or, with none, the first that can run.
-    pub fn choose(&self, id: Option<&str>, place: Place) -> Result<(&Connection, &Recipe), Obstacle> {
+    pub fn choose(&self, id: Option<&str>, host: Capabilities) -> Result<(&Connection, &Recipe), Obstacle> {
         let mut obstacles = Vec::new();
         for connection in self.connections.iter().filter(|connection| id.is_none_or(|id| connection.id == id)) {
-            match connection.recipe(place) {
+            match connection.recipe(host) {
                 Ok(recipe) => return Ok((connection, recipe)),
                 Err(obstacle) => obstacles.push((obstacle.cause, format!("{}: {obstacle}", connection.id))),
             }

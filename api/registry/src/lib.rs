@@ -14,4 +14,4 @@ pub mod recipe;
 pub mod search;
 pub mod smithery;
 
-pub use entry::{Cause, Connection, Entry, Kind, Obstacle, Place, Status, Summary};
+pub use entry::{Capabilities, Cause, Connection, Entry, Kind, Obstacle, Status, Summary};

@@ -55,7 +55,7 @@ impl Row {
     }
 
     /// A result of a registry's own search.
-    pub fn found(summary: Summary) -> Self {
+    pub fn remote_match(summary: Summary) -> Self {
         Self { is_remote_match: true, ..Self::new(summary) }
     }
 }

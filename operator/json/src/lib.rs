@@ -11,7 +11,7 @@ pub mod scan;
 use std::borrow::Cow;
 
 pub use self::abridged::Abridged;
-pub use self::check::{Flaw, MAX_DEPTH, check};
+pub use self::check::{CheckError, MAX_DEPTH, check};
 pub use self::object::{Object, Scanned};
 pub use self::scan::{escape, items, quote, start_of_text, text};
 
@@ -137,9 +137,9 @@ mod tests {
     #[test]
     fn repeated_keys_and_deep_nesting_are_found() {
         assert_eq!(check(r#"{"a":{"a":1,"b":["a","a"]},"b":[{"c":1},{"c":"c"}]}"#), Ok(()));
-        assert_eq!(check(r#"{"x":[{"a":1,"b":{},"\u0061":2}]}"#), Err(Flaw::RepeatedKey("a".into())));
+        assert_eq!(check(r#"{"x":[{"a":1,"b":{},"\u0061":2}]}"#), Err(CheckError::RepeatedKey("a".into())));
         assert_eq!(check(&("[".repeat(MAX_DEPTH) + &"]".repeat(MAX_DEPTH))), Ok(()));
-        assert_eq!(check(&("[".repeat(MAX_DEPTH + 1) + &"]".repeat(MAX_DEPTH + 1))), Err(Flaw::TooDeep));
+        assert_eq!(check(&("[".repeat(MAX_DEPTH + 1) + &"]".repeat(MAX_DEPTH + 1))), Err(CheckError::TooDeep));
     }
 
     #[test]

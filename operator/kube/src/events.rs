@@ -6,7 +6,7 @@ use kube::runtime::events::{Event, EventType, Recorder};
 use mcplane_crds::server::{READY, Reason};
 use mcplane_crds::{McpServer, McpServerStatus};
 
-use super::{Cluster, bounded};
+use super::{Cluster, with_timeout};
 
 /// Kubernetes refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -20,7 +20,7 @@ pub fn recorder(cluster: &Cluster) -> Recorder {
 pub async fn publish(recorder: &Recorder, about: &ObjectReference, type_: EventType, reason: &str, note: &str) -> bool {
     let note = Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].into());
     let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
-    let written = bounded(recorder.publish(&event, about)).await;
+    let written = with_timeout(recorder.publish(&event, about)).await;
     written.inspect_err(|error| tracing::warn!(name = about.name, %error, "cannot write an Event")).is_ok()
 }
 

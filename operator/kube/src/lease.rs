@@ -8,7 +8,7 @@ use mcplane_mcp::supervisor::delays;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Cluster, REQUEST_TIMEOUT, bounded};
+use super::{Cluster, REQUEST_TIMEOUT, with_timeout};
 
 /// The longest that the work goes undone after its holder dies.
 const DURATION_SECONDS: u64 = 15;
@@ -67,7 +67,7 @@ impl Cluster {
 
     /// The library goes on leading while it cannot reach Kubernetes, and would later undo its successor's work.
     async fn holds(&self, lease: &str, identity: &str) -> bool {
-        let found = bounded(self.api::<Lease>(&self.home).get(lease)).await;
+        let found = with_timeout(self.api::<Lease>(&self.home).get(lease)).await;
         found.ok().and_then(|found| found.spec?.holder_identity).is_some_and(|holder| holder == identity)
     }
 }

@@ -1,14 +1,14 @@
 //! What the operator and the gateways share of Kubernetes: watches, the lease, the keys and [`status`].
 //!
-//! Both read the resources through [`Declared`]. A gateway reaches the operator's pods through [`Sidecars`].
+//! Both read the resources through [`ClusterResources`]. A gateway reaches the operator's pods through [`Sidecars`].
 
-pub mod bootstrap;
 pub mod cache;
-mod declared;
 pub mod events;
+pub mod keyring;
 mod lease;
 pub mod metrics;
 pub mod policy;
+mod resources;
 mod schemas;
 mod sidecars;
 pub mod status;
@@ -21,8 +21,8 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 
-pub use self::declared::Declared;
 use self::metrics::Metrics;
+pub use self::resources::ClusterResources;
 pub use self::sidecars::Sidecars;
 
 /// The field manager and the lease of the operator. A gateway has its own, since the two share a status.
@@ -72,7 +72,7 @@ pub fn object_name(server: &str) -> String {
 }
 
 /// The client sets no limit of its own, and one request that hangs would stop a loop.
-pub async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
 }
 

@@ -84,7 +84,7 @@ impl Workloads for Sidecars {
         let _ = timeout(REQUEST_TIMEOUT, self.sidecar(planned).send(Method::POST, route::RESTART)).await;
     }
 
-    fn rehearse(&self, _: &Planned) -> Option<(Supervisor, Arc<Log>)> {
+    fn start_dry_run(&self, _: &Planned) -> Option<(Supervisor, Arc<Log>)> {
         None
     }
 

@@ -9,7 +9,7 @@ use mcplane_crds::server::WORKLOAD_READY;
 use mcplane_crds::{API_VERSION, Kind, McpServer, McpServerStatus};
 use serde_json::{Value, json};
 
-use super::{Cluster, GATEWAY, bounded, ignore_race};
+use super::{Cluster, GATEWAY, ignore_race, with_timeout};
 
 /// How long a pod outlasts `awakeUntil`. Half of it allows for a slow write and for clocks that differ.
 pub const AWAKE_MARGIN: Duration = Duration::from_secs(10);
@@ -42,7 +42,7 @@ cluster.metrics.write_failures.inc();
 async fn send(cluster: &Cluster, server: &McpServer, params: &PatchParams, patch: &Patch<Value>) -> kube::Result<()> {
     cluster.may_write().map_err(|fault| kube::Error::Service(fault.into()))?;
     let api = cluster.api::<McpServer>(server.metadata.namespace.as_deref().unwrap_or_default());
-    ignore_race(bounded(api.patch_status(server.name(), params, patch)).await)
+    ignore_race(with_timeout(api.patch_status(server.name(), params, patch)).await)
 }
 
 pub fn workload(server: &McpServer) -> Option<&Condition> {

@@ -8,7 +8,7 @@ use crate::{Failure, MAX_MESSAGE_BYTES};
 pub trait MemoryBudget: Send + Sync {
     fn take(&self, bytes: usize) -> Result<(), Failure>;
 
-    fn give_back(&self, bytes: usize);
+    fn release(&self, bytes: usize);
 }
 
 /// A part of a budget, for one message at a time. With no budget, only the size of that message is limited.
@@ -43,7 +43,7 @@ impl Reservation {
         if self.bytes > 0
             && let Some(budget) = &self.budget
         {
-            budget.give_back(self.bytes);
+            budget.release(self.bytes);
         }
         self.bytes = 0;
     }

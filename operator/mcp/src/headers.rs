@@ -49,9 +49,9 @@ pub fn name_of<'a>(method: &str, params: &'a Object) -> Option<Cow<'a, str>> {
 
 /// The arguments of a tool that travel in `Mcp-Param-*` headers too.
 #[derive(Debug, Default)]
-pub struct Mirrored(Vec<(HeaderName, Vec<String>)>);
+pub struct ParamHeaders(Vec<(HeaderName, Vec<String>)>);
 
-impl Mirrored {
+impl ParamHeaders {
     /// Fails for a schema that a client must refuse.
     pub fn of(schema: &Value) -> Result<Self, &'static str> {
         let mut mirrored = Self::default();
@@ -133,7 +133,8 @@ mod tests {
     fn marked_arguments_are_mirrored_and_checked() {
         let marked = |kind, name| json!({"type": kind, ANNOTATION: name});
         let nested = json!({"properties": {"n": marked("integer", "N")}});
-        let mirrored = Mirrored::of(&json!({"properties": {"zone": marked("string", "Zone"), "in": nested}})).unwrap();
+        let mirrored =
+            ParamHeaders::of(&json!({"properties": {"zone": marked("string", "Zone"), "in": nested}})).unwrap();
         let headers = mirrored.headers(r#"{"zone":null,"in":{"n":7}}"#);
         assert_eq!((headers.len(), &headers["mcp-param-n"]), (1, &HeaderValue::from(7)));
         assert_eq!(mirrored.mismatch(r#"{"in":{"n":7}}"#, &headers), None);
@@ -148,7 +149,7 @@ mod tests {
             json!({"a": marked("string", "A"), "b": marked("string", "a")}),
             json!({"a": {"type": "array", "items": marked("string", "A")}}),
         ] {
-            assert!(Mirrored::of(&json!({"properties": properties})).is_err(), "{properties}");
+            assert!(ParamHeaders::of(&json!({"properties": properties})).is_err(), "{properties}");
         }
     }
 }

@@ -78,7 +78,7 @@ pub struct Handle {
 
 impl Handle {
     /// Cuts short the pause before the next attempt, because a caller is waiting.
-    pub fn hurry(&self) {
+    pub fn retry_now(&self) {
         self.retry.notify_one();
     }
 

@@ -68,7 +68,7 @@ pub trait Workloads: Send + Sync {
     async fn restart(&self, _planned: &Planned) {}
 
     /// Starts a throw-away copy for a dry run, if this process may run one.
-    fn rehearse(&self, planned: &Planned) -> Option<(Supervisor, Arc<Log>)>;
+    fn start_dry_run(&self, planned: &Planned) -> Option<(Supervisor, Arc<Log>)>;
 
     fn condition(&self, server: &McpServer) -> Option<Condition>;
 
@@ -125,7 +125,7 @@ pub async fn run(planner: &Planner, runtime: &dyn Runtime) {
 
 /// Every stdio server, and each changed remote one, which may still have a condition from when it was stdio.
 fn pending_servers(plan: &Plan, reconciled: &Plan) -> Vec<Arc<Planned>> {
-    let is_reconciled = reconciled.shares();
+    let is_reconciled = reconciled.unchanged_servers();
     plan.servers.values().filter(|planned| planned.endpoint().is_none() || !is_reconciled(planned)).cloned().collect()
 }
 

@@ -63,7 +63,7 @@ impl Child {
     pub async fn started(&self) -> Result<Arc<Run>, Failure> {
         let mut phase = self.phase.clone();
         if matches!(*phase.borrow_and_update(), Some(Err(_))) {
-            self.handle.hurry();
+            self.handle.retry_now();
             let _ = timeout(START_GRACE, phase.changed()).await;
         }
         let has_outcome = |phase: &Phase| match phase {

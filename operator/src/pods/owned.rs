@@ -7,7 +7,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use mcplane_crds::server::Reason;
 use mcplane_kube::cache::Cache;
-use mcplane_kube::{Cluster, OPERATOR, bounded, ignore_race};
+use mcplane_kube::{Cluster, OPERATOR, ignore_race, with_timeout};
 use mcplane_plan::Health;
 use mcplane_plan::desired::{Key, Names};
 use mcplane_plan::workload::Retry;
@@ -50,7 +50,7 @@ impl Owned {
             }
         } else {
             // Taking over someone else's object would let any author of a server change it, and then delete it.
-            let found = bounded(api.get_opt(&key.name)).await.map_err(|error| self.failed(&key, error))?;
+            let found = with_timeout(api.get_opt(&key.name)).await.map_err(|error| self.failed(&key, error))?;
             if found.is_some_and(|found| !self.is_ours(&found, wanted)) {
                 let message =
                     format!("The {} {} exists and is not mcplane's. Rename the server.", self.kind.kind, key.name);
@@ -59,7 +59,8 @@ impl Owned {
         }
         tracing::info!(kind = self.kind.kind, namespace = key.namespace, name = key.name, "applying");
         self.cluster.metrics.writes.inc();
-        let applied = bounded(api.patch(&key.name, &PatchParams::apply(OPERATOR).force(), &Patch::Apply(wanted))).await;
+        let applied =
+            with_timeout(api.patch(&key.name, &PatchParams::apply(OPERATOR).force(), &Patch::Apply(wanted))).await;
         let applied = applied.map_err(|error| self.failed(&key, error))?;
         // A write that changes nothing shows that Kubernetes has only normalised a value, such as 0.5 as 500m.
         Ok(known.filter(|live| live.resource_version() == applied.resource_version()))
@@ -75,7 +76,7 @@ impl Owned {
             tracing::info!(kind = self.kind.kind, namespace = key.namespace, name = key.name, "deleting");
             self.cluster.metrics.writes.inc();
             let params = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
-            let deleted = bounded(self.api(&key).delete(&key.name, &params)).await;
+            let deleted = with_timeout(self.api(&key).delete(&key.name, &params)).await;
             ignore_race(deleted).map_err(|error| self.failed(&key, error))?;
         }
         Ok(())

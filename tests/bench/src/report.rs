@@ -30,7 +30,9 @@ enum Target {
 struct Row(&'static str, Workload, Measure, Target);
 
 const ROWS: &[Row] = {
-    use {Measure::*, Target::*, Workload::*};
+    use Measure::*;
+    use Target::*;
+    use Workload::*;
     &[
         Row("Small call, remote server, 32 clients", Remote, Cpu, TimesLessThanPeer(2.5)),
         Row("… through REST", Rest, Cpu, TimesBaseline(1.3)),

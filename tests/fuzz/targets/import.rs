@@ -8,7 +8,7 @@ use mcplane_crds::server::{Stdio, Variables};
 use mcplane_crds::{McpServer, Secret};
 use mcplane_registry::import::{self, ImportContext, Imported};
 use mcplane_registry::recipe::{Answer, Answers, Recipe, Runner};
-use mcplane_registry::{Entry, Place, names, official, search, smithery};
+use mcplane_registry::{Capabilities, Entry, names, official, search, smithery};
 use serde_json::json;
 use url::Url;
 
@@ -135,7 +135,7 @@ fn published(text: &str, secret: &str) {
         let (count, found) = search::rank(&query, [((), &row)].into_iter(), 1);
         assert_eq!(count, found.len());
         for connection in connections {
-            if let Ok(recipe) = connection.recipe(Place { stdio: Ok(()), runs_images: true }) {
+            if let Ok(recipe) = connection.recipe(Capabilities { stdio: Ok(()), runs_images: true }) {
                 installed(recipe, &name, secret);
             }
         }
@@ -143,7 +143,7 @@ fn published(text: &str, secret: &str) {
 }
 
 fn installed(recipe: &Recipe, name: &str, secret: &str) {
-    let usual = recipe.with_stand_ins(&Answers::new());
+    let usual = recipe.with_placeholders(&Answers::new());
     let server = recipe.build(name, &usual).expect("what is offered can be installed");
     let host = |server: &McpServer| Url::parse(&server.spec.remote.as_ref()?.url).ok()?.host_str().map(String::from);
     for key in recipe.inputs.iter().take(4).map(|input| &input.key) {

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mcplane_fuzz::reference;
-use mcplane_mcp::json::{self, Flaw, MAX_DEPTH, Object, Scanned};
+use mcplane_mcp::json::{self, CheckError, MAX_DEPTH, Object, Scanned};
 use mcplane_mcp::rpc::{self, Message};
 use serde_json::Value;
 
@@ -76,7 +76,7 @@ fn whole(json: &str) {
     }
 }
 
-fn compare(json: &str, depth: usize, flaws: &mut Vec<Flaw>) {
+fn compare(json: &str, depth: usize, flaws: &mut Vec<CheckError>) {
     let text = json.starts_with('"').then(|| decoded(json));
     assert_eq!(json::text(json).as_deref(), text.as_deref());
     if let Some(text) = text {
@@ -85,7 +85,7 @@ fn compare(json: &str, depth: usize, flaws: &mut Vec<Flaw>) {
     }
     let Some(children) = reference::children(json) else { return };
     if depth > MAX_DEPTH {
-        return flaws.push(Flaw::TooDeep);
+        return flaws.push(CheckError::TooDeep);
     }
     match json::items(json) {
         Some(items) => assert_eq!(Vec::from_iter(items), children),
@@ -94,7 +94,7 @@ fn compare(json: &str, depth: usize, flaws: &mut Vec<Flaw>) {
     children.iter().for_each(|child| compare(child, depth + 1, flaws));
 }
 
-fn object(json: &str, children: &[&str], flaws: &mut Vec<Flaw>) {
+fn object(json: &str, children: &[&str], flaws: &mut Vec<CheckError>) {
     let members = Vec::from_iter(children.chunks(2).map(|member| (decoded(member[0]), member[1])));
     let (mut object, scanned) = (Object::parse(json).unwrap(), Scanned::new(json.into()).unwrap());
     for object in [&object, &scanned.object()] {
@@ -105,7 +105,7 @@ fn object(json: &str, children: &[&str], flaws: &mut Vec<Flaw>) {
     for (key, value) in members.iter().rev() {
         match seen.insert(key) {
             true => assert_eq!(object.get(key), Some(*value)),
-            false => flaws.push(Flaw::RepeatedKey(key.chars().take(64).collect())),
+            false => flaws.push(CheckError::RepeatedKey(key.chars().take(64).collect())),
         }
     }
     object.set("id", "7");

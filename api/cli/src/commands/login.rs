@@ -1,6 +1,7 @@
 //! `mcplane login`: a sign-in link for the console or, for a remote instance, a token from a login in the browser.
 
 use anyhow::{Context, Result, ensure};
+use mcplane_gateway::signer::challenge;
 use mcplane_plan::keys;
 use reqwest::Method;
 use serde_json::json;
@@ -11,7 +12,6 @@ use crate::loopback::Loopback;
 use crate::options::Options;
 use crate::output::{self, text};
 use crate::{files, terminal};
-use mcplane_gateway::signer::challenge;
 
 #[derive(clap::Args)]
 pub struct Arguments {

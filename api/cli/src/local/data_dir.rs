@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use etcetera::BaseStrategy;
+use mcplane_gateway::signer;
 use mcplane_plan::keys::{self, Keys, MIN_SECRET_CHARS};
 use mcplane_store::{Location, Store};
 use secrecy::{ExposeSecret, SecretString};
@@ -15,7 +16,6 @@ use tempfile::TempPath;
 
 use super::modes;
 use crate::files;
-use mcplane_gateway::signer;
 
 /// Holds the URL of the instance. The instance keeps the file locked for as long as it listens there.
 const URL_FILE: &str = "url";

@@ -22,7 +22,7 @@ pub struct LastStart {
 }
 
 impl LastStart {
-    pub fn keep(given: &Arguments, data: &DataDir) -> Result<()> {
+    pub fn save(given: &Arguments, data: &DataDir) -> Result<()> {
         let mut arguments = vec![format!("--listen={}", given.listen)];
         arguments.extend(given.files.iter().map(|file| format!("--filename={}", file.display())));
         arguments.extend(given.public_url.iter().map(|url| format!("--public-url={url}")));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mcplane_crds::server::Pinning;
 use mcplane_crds::{Kind, digest};
 use mcplane_decision::audit::Event;
-use mcplane_upstream::catalog::{Pins, Rule, ToolCatalog, digest_of};
+use mcplane_upstream::catalog::{PinPolicy, Pins, ToolCatalog, digest_of};
 use mcplane_upstream::connection::{Link, Unavailable};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -89,10 +89,10 @@ impl Admin {
         }
         let own = self.access.own_link(caller, link.clone());
         let verdict = match own.ready().await {
-            Err(Unavailable::Because(verdict)) => verdict,
+            Err(Unavailable::Unhealthy(verdict)) => verdict,
             _ => own.health(),
         };
-        let offer = own.catalog().filter(|offer| !offer.is_stand_in);
+        let offer = own.catalog().filter(|offer| !offer.is_placeholder);
         Ok((link, offer.ok_or_else(|| Code::ServerUnavailable.because(verdict.message))?))
     }
 
@@ -106,7 +106,7 @@ impl Admin {
     pub async fn accept_definitions(&self, caller: &Caller, name: &str, seen: &str) -> Result<()> {
         caller.require_admin()?;
         let (link, offer) = self.offer(caller, name).await?;
-        if matches!(Rule::of(&link.server().spec), Rule::Locked(_)) {
+        if matches!(PinPolicy::of(&link.server().spec), PinPolicy::Locked(_)) {
             return Err(
                 Code::Conflict.because("This server's manifest holds its digests. Update them with `mcplane lock`.")
             );

@@ -51,10 +51,10 @@ impl Admin {
         InstanceView {
             claimed,
             stdio_allowed: !claimed,
-            enabled: host.switch(&desired).is_none(),
+            enabled: host.switched_off_reason(&desired).is_none(),
             version: env!("CARGO_PKG_VERSION"),
             spec: instance.map(|instance| instance.spec.clone()),
-            switched_off: host.switch(&desired),
+            switched_off: host.switched_off_reason(&desired),
             is_off_by_environment: host.switched_off,
             file: instance.and_then(|instance| origin::file(&instance.metadata)).map(Into::into),
         }

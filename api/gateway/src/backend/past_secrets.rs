@@ -27,7 +27,7 @@ impl PastSecrets {
     /// Must come before the first plan.
     pub async fn recall(store: Arc<Store>, planner: Arc<Planner>) -> Result<Self> {
         let stored: Record = store.sealed_setting(SETTING).await?.unwrap_or_default();
-        planner.recall(
+        planner.restore_secrets(
             stored.iter().map(|(namespace, name, values)| (Key::new(namespace, name), values.clone())).collect(),
         );
         Ok(Self { store, planner, stored: stored.into() })

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use mcplane_plan::plan::Planned;
 use mcplane_store::Store;
-use mcplane_upstream::catalog::{PinError, PinKey, PinStore, Pins};
-use mcplane_upstream::connection::CachedListing;
+use mcplane_upstream::catalog::{CachedListing, CatalogStore, CatalogStoreError, PinKey, Pins};
 use secrecy::SecretString;
 
 use crate::signer;
@@ -24,8 +23,12 @@ impl StoredPins {
 }
 
 #[async_trait]
-impl PinStore for StoredPins {
-    async fn record_first(&self, PinKey { identity, version }: &PinKey, pins: &Pins) -> Result<Pins, PinError> {
+impl CatalogStore for StoredPins {
+    async fn get_or_insert_pins(
+        &self,
+        PinKey { identity, version }: &PinKey,
+        pins: &Pins,
+    ) -> Result<Pins, CatalogStoreError> {
         if let Some(recorded) = self.store.pins(identity, version).await? {
             return Ok(recorded);
         }
@@ -33,16 +36,16 @@ impl PinStore for StoredPins {
         Ok(self.store.pins(identity, version).await?.ok_or("pins were gone as soon as they were recorded")?)
     }
 
-    async fn replace(&self, PinKey { identity, version }: &PinKey, pins: &Pins) -> Result<(), PinError> {
+    async fn replace_pins(&self, PinKey { identity, version }: &PinKey, pins: &Pins) -> Result<(), CatalogStoreError> {
         Ok(self.store.replace_pins(identity, version, pins).await?)
     }
 
-    async fn remember(&self, planned: &Planned, memory: &CachedListing) -> Result<(), PinError> {
-        Ok(self.store.put_listing(&planned.server.identity(), &(self.revision(planned), memory)).await?)
+    async fn save_listing(&self, planned: &Planned, listing: &CachedListing) -> Result<(), CatalogStoreError> {
+        Ok(self.store.put_listing(&planned.server.identity(), &(self.revision(planned), listing)).await?)
     }
 
-    async fn recall(&self, planned: &Planned) -> Result<Option<CachedListing>, PinError> {
+    async fn load_listing(&self, planned: &Planned) -> Result<Option<CachedListing>, CatalogStoreError> {
         let stored: Option<(String, CachedListing)> = self.store.listing(&planned.server.identity()).await?;
-        Ok(stored.filter(|(revision, _)| *revision == self.revision(planned)).map(|(_, memory)| memory))
+        Ok(stored.filter(|(revision, _)| *revision == self.revision(planned)).map(|(_, listing)| listing))
     }
 }

@@ -9,7 +9,7 @@ use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewStatus};
 use kube::Api;
 use kube::api::PostParams;
 use mcplane_crds::McpInstanceSpec;
-use mcplane_kube::bounded;
+use mcplane_kube::with_timeout;
 use quick_cache::sync::Cache;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -73,7 +73,7 @@ impl Verifier for ServiceAccounts {
         if let Some((_, verified)) = self.remembered.get(&hash).filter(|(since, _)| since.elapsed() < REVIEW_LIFE) {
             return Ok(Some(verified));
         }
-        let status = bounded(self.review(token)).await.map_err(|error| {
+        let status = with_timeout(self.review(token)).await.map_err(|error| {
             tracing::error!(%error, "cannot review a ServiceAccount token");
             Code::Unavailable.because("Kubernetes could not be asked about the token. Try again.")
         })?;

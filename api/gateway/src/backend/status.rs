@@ -83,7 +83,7 @@ impl Agenda {
     fn follow(&mut self, plan: &Arc<Plan>) {
         let seen = std::mem::replace(&mut self.seen, plan.clone());
         if !Arc::ptr_eq(&seen, plan) {
-            let is_known = seen.shares();
+            let is_known = seen.unchanged_servers();
             let changed = plan.servers.iter().filter(|(_, planned)| !is_known(planned));
             changed.for_each(|(key, _)| self.add(key.clone()));
         }

@@ -36,7 +36,7 @@ impl Permit<'_> {
     /// `params` are the caller's. A tool's name and arguments are replaced by those that were decided.
     pub async fn send(mut self, mut params: Object<'_>, channel: &Channel) -> Result<Answer> {
         if let Some(tool) = &self.route.tool {
-            params.set("name", json::quote(&tool.shown.name));
+            params.set("name", json::quote(&tool.approved.name));
         }
         // Neither tasks nor a state from the caller are routed. Of a call that a person approved, only what they saw goes.
         let is_exact = self.allowed.approval.is_some();
@@ -172,7 +172,7 @@ impl Permit<'_> {
             params.take("inputResponses");
         }
         if let Some(level) = channel.peer.log_level {
-            Box::pin(session.log_from(level as u8, level.into())).await;
+            Box::pin(session.raise_log_level(level as u8, level.into())).await;
         }
         let headers = match &self.route.tool {
             Some(tool) if is_modern => tool.mirrored.headers(&self.call.arguments),
@@ -194,7 +194,7 @@ impl Permit<'_> {
             let event = match questions.as_mut().filter(|open| !open.is_empty()) {
                 None => exchange.next().await?,
                 Some(open) => tokio::select! {
-                    event = exchange.next_unhurried() => event?,
+                    event = exchange.next_ignoring_silence() => event?,
                     _ = open.next() => continue,
                 },
             };
@@ -226,7 +226,7 @@ impl Permit<'_> {
             return Err(self.failed(failure));
         }
         self.route.session = self.route.link.ready().await.map_err(|cause| match cause {
-            Unavailable::Because(verdict) => unavailable(&self.call.server, &verdict),
+            Unavailable::Unhealthy(verdict) => unavailable(&self.call.server, &verdict),
             Unavailable::Retired => self.failed(failure),
         })?;
         match &self.route.tool {

@@ -36,7 +36,7 @@ impl Lease {
         let caller = calls.identity.renew(&self.auth).await?;
         let link = calls.access.link(&caller, &self.server)?;
         link.planned.target.as_ref().map_err(|health| unavailable(&self.server, health))?;
-        if link.lacks_login() {
+        if link.needs_login() {
             return Err(unavailable(&self.server, &Health::login_required(link.server())));
         }
         let policy = calls.rulebooks.current().policies.for_server(Some(link.server()), &self.server);

@@ -18,6 +18,7 @@ mod subscription;
 
 use std::sync::Arc;
 
+pub use mcplane_decision::TOOL_CALL;
 use mcplane_decision::{ConversationId, DecisionCache, Target};
 use mcplane_mcp::json::Object;
 use mcplane_upstream::catalog::Naming;
@@ -39,8 +40,6 @@ use crate::problem::{Code, Result};
 use crate::quota::Quotas;
 use crate::rulebook::Rulebooks;
 use crate::traces::Traces;
-
-pub use mcplane_decision::TOOL_CALL;
 
 pub const MAX_WRITE_NAME_CHARS: usize = 128;
 

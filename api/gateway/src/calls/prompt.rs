@@ -150,7 +150,7 @@ impl Calls {
         let message = format!("log in to the MCP server \"{}\" to use its tools.", link.server);
         let answer = elicit(channel, &id, &link_params(&id, &link.url, &message)).await;
         let logged_in = async {
-            while self.access.link(&call.auth.caller, &call.server).is_ok_and(|link| link.lacks_login()) {
+            while self.access.link(&call.auth.caller, &call.server).is_ok_and(|link| link.needs_login()) {
                 sleep(LOGIN_POLL_INTERVAL).await;
             }
         };

@@ -66,7 +66,7 @@ impl Record {
     /// Returns the arguments as they are recorded, if the instance records them.
     pub(super) fn routed(&mut self, route: &Undecided, desired: &Desired, call: &Call) -> Option<Box<RawValue>> {
         if let Some(tool) = &route.tool {
-            self.entry.tool.clone_from(&tool.shown.name);
+            self.entry.tool.clone_from(&tool.approved.name);
         }
         self.entry.details.external = Some(route.link.server().spec.trust == Trust::Untrusted);
         if desired.instance.as_ref().is_some_and(|instance| instance.spec.audit.record_arguments) {

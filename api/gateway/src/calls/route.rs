@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mcplane_upstream::catalog::{LOGIN_TOOL, Naming, Tool};
-use mcplane_upstream::connection::{Hold, Link, Session, Unavailable};
+use mcplane_upstream::connection::{AwakeGuard, Link, Session, Unavailable};
 
 use super::call::Call;
 use super::{Calls, TOOL_CALL};
@@ -15,7 +15,7 @@ pub struct Route<S = Arc<Session>> {
     pub link: Arc<Link>,
     pub session: S,
     pub tool: Option<Arc<Tool>>,
-    _awake: Option<Hold>,
+    _awake: Option<AwakeGuard>,
 }
 
 pub type Undecided = Route<Option<Arc<Session>>>;
@@ -24,7 +24,7 @@ impl Undecided {
     /// Wakes the server if it sleeps, and keeps it awake. Only for a call that has been allowed.
     pub(super) async fn open(self) -> Result<Route> {
         let Self { link, session, tool, .. } = self;
-        let _awake = link.hold();
+        let _awake = link.keep_awake();
         if let Some(session) = session {
             return Ok(Route { link, session, tool, _awake });
         }
@@ -32,7 +32,7 @@ impl Undecided {
         let changed =
             || Code::ServerUnavailable.because(format!("The server \"{name}\" changed as it woke. Call again."));
         let session = Box::pin(link.ready()).await.map_err(|cause| match cause {
-            Unavailable::Because(verdict) => unavailable(name, &verdict),
+            Unavailable::Unhealthy(verdict) => unavailable(name, &verdict),
             Unavailable::Retired => changed(),
         })?;
         let tool = tool.map(|decided| as_decided(&link, &decided).ok_or_else(changed)).transpose()?;
@@ -42,7 +42,7 @@ impl Undecided {
 
 /// The tool as the server lists it now, if the decision still holds for it.
 pub fn as_decided(link: &Link, decided: &Tool) -> Option<Arc<Tool>> {
-    let tool = link.catalog()?.find(Naming::Own, &decided.shown.name).cloned();
+    let tool = link.catalog()?.find(Naming::Own, &decided.approved.name).cloned();
     tool.filter(|tool| tool.read_only || !decided.read_only)
 }
 
@@ -64,18 +64,18 @@ impl Calls {
             }
             if link.server().spec.idle().is_some() {
                 // Its stored listing may be about to show that it need not start.
-                Box::pin(link.settle()).await;
+                Box::pin(link.wait_for_first_listing()).await;
             }
             let session = if link.is_asleep() { Ok(None) } else { link.ready().await.map(Some) };
             let session = match session {
                 Ok(session) if !link.is_retired() => session,
                 // The person may have logged in at another replica a moment ago.
-                Err(_) if link.lacks_login() && may_be_behind => {
+                Err(_) if link.needs_login() && may_be_behind => {
                     may_be_behind = false;
                     Box::pin(self.core.replicas.catch_up()).await?;
                     continue;
                 }
-                Err(Unavailable::Because(verdict)) => return Err(unavailable(&call.server, &verdict)),
+                Err(Unavailable::Unhealthy(verdict)) => return Err(unavailable(&call.server, &verdict)),
                 Ok(_) | Err(Unavailable::Retired) => continue,
             };
             // It may have changed while the server was starting.
@@ -93,7 +93,7 @@ impl Calls {
             };
             let tool = is_tool.then(|| find().ok_or_else(missing)).transpose()?;
             if let (Some(tool), Some(headers)) = (&tool, &call.headers)
-                && let Some(header) = tool.shown.mirrored.mismatch(&call.arguments, headers)
+                && let Some(header) = tool.approved.mirrored.mismatch(&call.arguments, headers)
             {
                 return Err(Code::HeaderMismatch.because(format!("The header {header} does not match its argument.")));
             }

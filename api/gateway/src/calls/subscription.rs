@@ -55,7 +55,7 @@ impl Watcher {
     async fn run(mut self, updates: mpsc::Sender<String>) -> Option<()> {
         loop {
             let link = self.renew().await?;
-            let _awake = link.hold();
+            let _awake = link.keep_awake();
             let suffix = tokio::select! {
                 suffix = next_update(&mut self.notices, &self.uri) => link.redactor().text(&suffix).into_owned(),
                 session = link.next_session(Some(&self.session)) => {

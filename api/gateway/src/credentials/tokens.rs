@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use mcplane_crds::server::Flow;
 use mcplane_mcp::Failure;
-use mcplane_upstream::connection::{Token, Tokens, Wanted};
+use mcplane_upstream::connection::{Token, TokenRequest, TokenSource};
 use rmcp::transport::auth::{
     AuthError, ClientCredentialsConfig, CredentialStore, InMemoryCredentialStore, StoredCredentials,
 };
@@ -30,32 +30,36 @@ fn unavailable(error: mcplane_store::Error) -> Failure {
 }
 
 #[async_trait]
-impl Tokens for Credentials {
-    async fn token(&self, wanted: Wanted) -> Result<Token, Failure> {
-        match wanted.planned.server.spec.flow() {
-            Some(Flow::ClientCredentials) => self.client_token(&wanted).await,
-            Some(Flow::TokenExchange) => self.exchanged_token(&wanted).await,
-            Some(Flow::UserLogin | Flow::SharedLogin) | None => self.stored_token(&wanted).await,
+impl TokenSource for Credentials {
+    async fn token(&self, token_request: TokenRequest) -> Result<Token, Failure> {
+        match token_request.planned.server.spec.flow() {
+            Some(Flow::ClientCredentials) => self.client_token(&token_request).await,
+            Some(Flow::TokenExchange) => self.exchanged_token(&token_request).await,
+            Some(Flow::UserLogin | Flow::SharedLogin) | None => self.stored_token(&token_request).await,
         }
     }
 }
 
 impl Credentials {
-    async fn stored_token(&self, wanted: &Wanted) -> Result<Token, Failure> {
-        let identity = wanted.planned.server.identity();
+    async fn stored_token(&self, token_request: &TokenRequest) -> Result<Token, Failure> {
+        let identity = token_request.planned.server.identity();
         let read = async || {
-            let found = self.store.account::<Secrets>(&identity, &wanted.subject).await.map_err(unavailable)?;
+            let found = self.store.account::<Secrets>(&identity, &token_request.subject).await.map_err(unavailable)?;
             found.ok_or(Failure::LoginRequired)
         };
-        let is_good = |token: &Token| !token.has_expired() && wanted.stale.as_ref() != Some(&token.value);
+        let is_good = |token: &Token| !token.has_expired() && token_request.stale.as_ref() != Some(&token.value);
         let (account, Secrets { token, .. }) = read().await?;
         if is_good(&token) {
             return Ok(token);
         }
         if token.refresh.is_none() {
-            return if token.has_expired() { self.lapse(wanted, &account).await } else { Err(Failure::LoginRequired) };
+            return if token.has_expired() {
+                self.lapse(token_request, &account).await
+            } else {
+                Err(Failure::LoginRequired)
+            };
         }
-        let provider = Provider::discover(&wanted.planned, &self.pool).await?;
+        let provider = Provider::discover(&token_request.planned, &self.pool).await?;
         let (account, mut secrets) = loop {
             let is_ours =
                 self.store.begin_renewal(&account, Timestamp::now() + RENEWAL_LEASE).await.map_err(unavailable)?;
@@ -73,7 +77,7 @@ impl Credentials {
         };
         match &renewed {
             Ok(Some(token)) => secrets.token = token.clone(),
-            Ok(None) => return self.lapse(wanted, &account).await,
+            Ok(None) => return self.lapse(token_request, &account).await,
             Err(_) => {}
         }
         for _ in 0..SAVE_ATTEMPTS {
@@ -85,14 +89,14 @@ impl Credentials {
     }
 
     /// For a login that can never work again.
-    async fn lapse(&self, wanted: &Wanted, account: &mcplane_store::Account) -> Result<Token, Failure> {
+    async fn lapse(&self, token_request: &TokenRequest, account: &mcplane_store::Account) -> Result<Token, Failure> {
         self.store.remove_account(account).await.map_err(unavailable)?;
-        let _ = self.lapsed.send((wanted.planned.server.name().into(), account.subject.clone()));
+        let _ = self.lapsed.send((token_request.planned.server.name().into(), account.subject.clone()));
         Err(Failure::LoginRequired)
     }
 
-    async fn client_token(&self, wanted: &Wanted) -> Result<Token, Failure> {
-        let mut provider = Provider::discover(&wanted.planned, &self.pool).await?;
+    async fn client_token(&self, token_request: &TokenRequest) -> Result<Token, Failure> {
+        let mut provider = Provider::discover(&token_request.planned, &self.pool).await?;
         let config = ClientCredentialsConfig::ClientSecret {
             client_id: provider.settings.client_id.clone().unwrap_or_default(),
             client_secret: provider.client_secret.clone().unwrap_or_default(),
@@ -110,9 +114,9 @@ impl Credentials {
     }
 
     /// RFC 8693, which rmcp's client does not have.
-    async fn exchanged_token(&self, wanted: &Wanted) -> Result<Token, Failure> {
-        let assertion = wanted.assertion.as_ref().ok_or(Failure::LoginRequired)?;
-        let provider = Provider::discover(&wanted.planned, &self.pool).await?;
+    async fn exchanged_token(&self, token_request: &TokenRequest) -> Result<Token, Failure> {
+        let assertion = token_request.assertion.as_ref().ok_or(Failure::LoginRequired)?;
+        let provider = Provider::discover(&token_request.planned, &self.pool).await?;
         let (settings, scope) = (&provider.settings, scopes_of_one_token(&provider).await.join(" "));
         let access_token = "urn:ietf:params:oauth:token-type:access_token";
         let mut fields = vec![

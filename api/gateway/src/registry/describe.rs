@@ -60,9 +60,9 @@ pub struct ConnectionView {
 }
 
 impl Registries {
-    pub(crate) fn place(&self) -> mcplane_registry::Place {
+    pub(crate) fn place(&self) -> mcplane_registry::Capabilities {
         let runs_images = self.core.connections.planner.host.isolation == gate::Isolation::Pod;
-        mcplane_registry::Place { stdio: self.core.stdio_gate(), runs_images }
+        mcplane_registry::Capabilities { stdio: self.core.stdio_gate(), runs_images }
     }
 
     pub async fn describe(
@@ -78,7 +78,8 @@ impl Registries {
         let view = |connection: &Connection| {
             let recipe = connection.recipe(self.place());
             let usable = recipe.as_ref().ok();
-            let sample = usable.and_then(|recipe| recipe.build("server", &recipe.with_stand_ins(&Answers::new())).ok());
+            let sample =
+                usable.and_then(|recipe| recipe.build("server", &recipe.with_placeholders(&Answers::new())).ok());
             let given = sample.iter().flat_map(|server| settings(&server.spec));
             let settings =
                 given.filter_map(|setting| Some(format!("{}={}", setting.name, setting.value.as_ref()?))).collect();

@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcplane_mcp::Failure;
 use mcplane_registry::client::{Error, Fetched};
 use mcplane_registry::official;
-use mcplane_registry::official::{Listed, Page, Selection};
+use mcplane_registry::official::{Page, PageEntry, Selection};
 use mcplane_registry::search::Row;
 use mcplane_store::Store;
 use parking_lot::RwLock;
@@ -91,7 +91,7 @@ impl Mirror {
         let mut versions = BTreeMap::new();
         let mut entries = page.entries;
         // An older version matters only while it is the one that is held: it may have been deleted.
-        entries.retain(|Listed { summary, is_latest, .. }| {
+        entries.retain(|PageEntry { summary, is_latest, .. }| {
             if *is_latest {
                 versions.insert(summary.name.clone(), summary.version.clone());
             }
@@ -100,7 +100,7 @@ impl Mirror {
                 None => self.rows.read().get(&summary.name).is_some_and(|held| held.summary.version == summary.version),
             }
         });
-        let rows = entries.iter().map(|Listed { summary, document, .. }| (&*summary.name, summary, &**document));
+        let rows = entries.iter().map(|PageEntry { summary, document, .. }| (&*summary.name, summary, &**document));
         store.put_mirror_page(registry, rows, &progress).await?;
         self.rows
             .write()
@@ -183,7 +183,7 @@ impl Registries {
         loop {
             let url = official::list_url(&source.access.url, selection, cursor);
             match self.client.get(&source.access, url, PAGE_PATIENCE).await {
-                Err(error) if attempt == RETRIES || !error.may_pass() => return Err(error),
+                Err(error) if attempt == RETRIES || !error.is_transient() => return Err(error),
                 Err(Error::Throttled(wait)) => sleep(wait.unwrap_or(THROTTLED_FOR).min(LONGEST_WAIT)).await,
                 Err(_) => sleep(FIRST_RETRY * (1 << attempt)).await,
                 Ok(fetched) => return Ok(fetched),

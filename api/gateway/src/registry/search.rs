@@ -150,7 +150,7 @@ impl Registries {
         let mut share = Share::default();
         let failure = match self.look_up(source, url, max_age, smithery::results).await? {
             Ok(answered) => {
-                share.live = answered.value.into_iter().map(Row::found).collect();
+                share.live = answered.value.into_iter().map(Row::remote_match).collect();
                 (share.state.stale, share.state.updated_at) = (answered.failure.is_some(), Some(answered.time));
                 answered.failure
             }

@@ -36,7 +36,7 @@ fn parameters(schema: &Object, depth: usize, text: &mut String) {
 }
 
 fn weights(server: &str, name: &str, entry: &Entry) -> HashMap<Term, f32> {
-    let (fields, description, mut inputs) = (entry.tool.shown.fields(), entry.description(), String::new());
+    let (fields, description, mut inputs) = (entry.tool.approved.fields(), entry.description(), String::new());
     parameters(&fields.object("inputSchema"), 0, &mut inputs);
     let heading = format!("{server} {name} {}", fields.text("title").unwrap_or_default());
     // The first sentence says what the tool is for.
@@ -58,7 +58,7 @@ impl Index {
         let mut postings: HashMap<Term, Vec<_>> = HashMap::new();
         let of_server = terms(server);
         for (tool, entry) in entries.iter().enumerate() {
-            let name = entry.alias.as_ref().unwrap_or(&entry.tool.shown.name);
+            let name = entry.alias.as_ref().unwrap_or(&entry.tool.approved.name);
             // In `git_commit` on the server `git`, only the second word tells the tool from its siblings.
             let in_name = Some(&terms(name) - &of_server).filter(|own| !own.is_empty()).unwrap_or_else(|| terms(name));
             for (term, weight) in weights(server, name, entry) {

@@ -52,7 +52,7 @@ impl Entry {
     }
 
     pub fn description(&self) -> String {
-        let own = || self.tool.shown.fields().text("description").map(Cow::into_owned);
+        let own = || self.tool.approved.fields().text("description").map(Cow::into_owned);
         self.description.clone().or_else(own).unwrap_or_default()
     }
 
@@ -76,7 +76,7 @@ impl Toolset {
             return Some(shelf.clone());
         }
         let entries = offer.tools.iter().filter_map(|tool| {
-            let chosen = self.presentation(server, &tool.shown.name);
+            let chosen = self.presentation(server, &tool.approved.name);
             let (alias, description) =
                 chosen.map(|chosen| (chosen.name.clone(), chosen.description.clone())).unwrap_or_default();
             let entry = Entry { tool: tool.clone(), alias, description };

@@ -138,9 +138,9 @@ impl Toolset {
     pub fn find(&self, server: &McpServer, offer: &ToolCatalog, naming: Naming, name: &str) -> Option<Arc<Tool>> {
         let tool = match self.renamed(name) {
             Some(chosen) => offer.find(Naming::Own, &chosen.tool).filter(|_| chosen.server == server.name()),
-            None => offer.find(naming, name).filter(|tool| self.alias(server.name(), &tool.shown.name).is_none()),
+            None => offer.find(naming, name).filter(|tool| self.alias(server.name(), &tool.approved.name).is_none()),
         }?;
-        (self.member(server)?.selects(&tool.shown.name) || offer.is_stand_in).then(|| tool.clone())
+        (self.member(server)?.selects(&tool.approved.name) || offer.is_placeholder).then(|| tool.clone())
     }
 }
 

@@ -104,7 +104,7 @@ impl ToolsByServer {
         for ((link, entry), fit) in
             tools.zip(self.fits(&clip(query, MAX_QUERY_CHARS))).filter(|(_, fit)| fit.words > 0.0)
         {
-            let is_named = entry.name(naming) == name || entry.tool.shown.name == name;
+            let is_named = entry.name(naming) == name || entry.tool.approved.name == name;
             matches.push((if is_named { f32::MAX } else { fit.score() }, matches.len(), link, entry));
         }
         let order = |a: &(f32, usize, _, _), b: &(f32, usize, _, _)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));

@@ -61,7 +61,7 @@ async fn page(gateway: &Gateway, session: &Session, name: String, failure: Optio
         AccountKind::Key => None,
     };
     let links = if account.since.is_some() { gateway.access.visible(caller, Some(&name)).await } else { Vec::new() };
-    let trouble = links.iter().find(|link| link.has_failed()).map(|link| match link.lacks_login() {
+    let trouble = links.iter().find(|link| link.has_failed()).map(|link| match link.needs_login() {
         true => "The server no longer accepts it.".into(),
         false => link.health().message,
     });

@@ -3,8 +3,7 @@
 use askama::Template;
 use axum::extract::State;
 use http::Uri;
-use mcplane_decision::Resolution;
-use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Scope};
+use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Resolution, Scope};
 use mcplane_gateway::card::Card;
 use mcplane_gateway::{card, escape};
 use serde::Deserialize;

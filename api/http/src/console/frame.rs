@@ -45,7 +45,7 @@ struct Frame<'a> {
     current: &'a str,
     pending: usize,
     /// Whether the script has yet to ask for the real page.
-    is_stand_in: bool,
+    is_placeholder: bool,
 }
 
 #[derive(Template, Deserialize)]
@@ -80,7 +80,7 @@ async fn framed(
             return Err(Code::Forbidden.because("Only the console's own pages can send this."));
         }
         let page = &login::page(gateway, here, "");
-        let frame = Frame { page, person: None, sections: vec![], current: "", pending: 0, is_stand_in: true };
+        let frame = Frame { page, person: None, sections: vec![], current: "", pending: 0, is_placeholder: true };
         return Ok(render(&frame).into_response());
     };
     let (session, ending) =
@@ -133,7 +133,7 @@ async fn surround(gateway: &Gateway, page: &Page, caller: Option<&Caller>, path:
         None => 0,
     };
     let current = path.split('/').nth(1).unwrap_or_default();
-    Ok(render(&Frame { page, person: caller, sections, current, pending, is_stand_in: false }))
+    Ok(render(&Frame { page, person: caller, sections, current, pending, is_placeholder: false }))
 }
 
 #[derive(Template)]

@@ -55,7 +55,7 @@ impl ToolRow {
 
     /// Its start, and the rest of one that is too long for a list.
     pub fn description(&self) -> (String, String) {
-        let mut start = self.tool.shown.fields().text("description").unwrap_or_default().trim().to_owned();
+        let mut start = self.tool.approved.fields().text("description").unwrap_or_default().trim().to_owned();
         let Some((limit, _)) = start.char_indices().nth(MAX_DESCRIPTION_CHARS) else { return (start, String::new()) };
         let end = [". ", "\n", " "].iter().find_map(|gap| start[..limit].rfind(gap)).map_or(limit, |gap| gap + 1);
         let rest = start.split_off(end);
@@ -63,12 +63,12 @@ impl ToolRow {
     }
 
     fn schema(&self) -> String {
-        json::pretty(self.tool.shown.fields().get("inputSchema").unwrap_or_default())
+        json::pretty(self.tool.approved.fields().get("inputSchema").unwrap_or_default())
     }
 
     /// One for each property of its input, the required ones first.
     fn fields(&self) -> Vec<Field> {
-        let definition = self.tool.shown.fields();
+        let definition = self.tool.approved.fields();
         let root: Value = serde_json::from_str(definition.get("inputSchema").unwrap_or_default()).unwrap_or_default();
         let schema = definition.object("inputSchema");
         let mut fields: Vec<_> = schema.object("properties").members().map(|(name, _)| field(&name, &root)).collect();

@@ -137,7 +137,7 @@ pub async fn look_up(
             .iter()
             .map(|(_, entry)| json!({"name": entry.name(naming), "description": clip(&entry.description(), chars)}));
         let mut found = json!({"tools": Value::from_iter(tools), "total": total});
-        let stand_ins = shelves.0.iter().filter(|(link, _)| link.catalog().is_some_and(|offer| offer.is_stand_in));
+        let stand_ins = shelves.0.iter().filter(|(link, _)| link.catalog().is_some_and(|offer| offer.is_placeholder));
         let logins = Vec::from_iter(stand_ins.flat_map(|(_, shelf)| &shelf.entries).map(|entry| entry.name(naming)));
         if !logins.is_empty() {
             found["moreAfterLogin"] = json!(logins[..logins.len().min(MAX_RESULTS)]);

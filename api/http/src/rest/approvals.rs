@@ -5,8 +5,9 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use jiff::Timestamp;
-use mcplane_decision::Resolution;
-use mcplane_decision::{Approval, ApprovalId, ApprovalKind, ApprovalState, ConversationId, Scope, Subject, Taint};
+use mcplane_decision::{
+    Approval, ApprovalId, ApprovalKind, ApprovalState, ConversationId, Resolution, Scope, Subject, Taint,
+};
 use mcplane_gateway::gateway::Gateway;
 use mcplane_gateway::identity::Auth;
 use mcplane_gateway::problem::Code;

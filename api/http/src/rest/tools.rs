@@ -87,12 +87,12 @@ pub struct ToolView {
 
 fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
     let (tool, whole) = (&entry.tool, entry.description());
-    let fields = tool.shown.fields();
+    let fields = tool.approved.fields();
     let part = |key| fields.get(key).map(|json| raw(json.into()));
     ToolView {
         name: entry.name(Naming::Full).into(),
         server: link.server().name().into(),
-        tool: tool.shown.name.clone(),
+        tool: tool.approved.name.clone(),
         title: fields.text("title").map(Into::into),
         description: clip(&whole, description_chars),
         full_description: whole,

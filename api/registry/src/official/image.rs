@@ -48,7 +48,7 @@ mod tests {
     use serde_json::json;
 
     use crate::recipe::{Answer, Answers};
-    use crate::{Cause, Place, official};
+    use crate::{Capabilities, Cause, official};
 
     #[test]
     fn a_pinned_image_converts_where_servers_run_in_pods() {
@@ -63,7 +63,7 @@ mod tests {
             let document = json!({"server": {"name": "a.b/c", "version": "1.0.0", "packages": [package]}});
             let entry = official::entry(&document.to_string()).unwrap();
             let (_, recipe) =
-                entry.choose(None, Place { stdio: Ok(()), runs_images }).map_err(|obstacle| obstacle.cause)?;
+                entry.choose(None, Capabilities { stdio: Ok(()), runs_images }).map_err(|obstacle| obstacle.cause)?;
             Ok(json!(recipe.build("c", &Answers::from([("KEY".into(), Answer::Stored)])).unwrap().spec.stdio))
         };
         let key = json!({"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "c", "key": "KEY"}}});

@@ -45,7 +45,7 @@ pub fn entry_url(base: &Url, name: &str, version: Option<&str>) -> Url {
     url
 }
 
-pub struct Listed {
+pub struct PageEntry {
     pub summary: Summary,
     pub is_latest: bool,
     /// The entry as the registry sent it, for [`entry`].
@@ -53,7 +53,7 @@ pub struct Listed {
 }
 
 pub struct Page {
-    pub entries: Vec<Listed>,
+    pub entries: Vec<PageEntry>,
     /// How many could not be read.
     pub skipped: usize,
     pub next_cursor: Option<String>,
@@ -73,7 +73,7 @@ pub fn page(text: &str) -> Result<Page, Error> {
     let documents = raw.servers.unwrap_or_default();
     let listed = |document: &&RawValue| {
         let (entry, is_latest) = read(document.get())?;
-        Some(Listed { summary: entry.summary, is_latest, document: document.get().into() })
+        Some(PageEntry { summary: entry.summary, is_latest, document: document.get().into() })
     };
     let entries: Vec<_> = documents.iter().filter_map(listed).collect();
     let next_cursor = raw.metadata["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(Into::into);

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::fields::{items, one_line, scalar};
 use crate::recipe::{
     Argument, DATE_INPUT, Format, Input, Part, Recipe, Runner, Target, Template, VERSION_INPUT, fixed, is_exact,
-    steers_runner,
+    overrides_runner,
 };
 use crate::{Cause, Connection, Kind, Obstacle, names, smithery};
 
@@ -178,7 +178,7 @@ fn add_settings<'a>(recipe: &mut Recipe, described: &'a Value, leading: Vec<&'a 
     for variable in items(&described["environmentVariables"]) {
         let name = one_line(&variable["name"]);
         let is_preset = ["value", "default"].iter().any(|field| !variable[field].is_null());
-        if is_preset && steers_runner(&name) {
+        if is_preset && overrides_runner(&name) {
             return Err(Cause::RunnerOptions.because(format!("It sets {name}, which can change what is run.")));
         }
         if is_preset && CODE_SOURCES.split_whitespace().any(|known| known.eq_ignore_ascii_case(&name)) {
@@ -253,14 +253,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Place;
+    use crate::Capabilities;
     use crate::recipe::{Answer, Answers};
 
     #[test]
     fn an_entry_with_too_many_inputs_is_refused_without_numbering_them_all() {
         let described = json!({"identifier": "a", "version": "1.0.0", "packageArguments": vec![json!({}); 50_000]});
         let connection = Connection::new(Kind::Npm, &described, package(Runner::Npx, &described, "", None));
-        let obstacle = connection.recipe(Place { stdio: Ok(()), runs_images: false }).unwrap_err();
+        let obstacle = connection.recipe(Capabilities { stdio: Ok(()), runs_images: false }).unwrap_err();
         assert!(obstacle.message.contains("more than the limit of 300 values"), "{obstacle}");
     }
 

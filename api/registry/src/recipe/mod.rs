@@ -106,7 +106,7 @@ impl Recipe {
         let is_stdio = self.is_stdio();
         for key in keys.filter(|key| **key == names::key(key)).collect::<BTreeSet<_>>() {
             let Some(name) = key.strip_prefix(if is_stdio { "env." } else { "header." }) else { continue };
-            if self.input(key).is_none() && !steers_runner(name) {
+            if self.input(key).is_none() && !overrides_runner(name) {
                 let part =
                     recipe.add_input(Input { key: key.clone(), secret: is_secret_name(name), ..Input::default() });
                 let settings = if is_stdio { &mut recipe.environment } else { &mut recipe.headers };
@@ -163,7 +163,7 @@ impl Recipe {
     }
 
     /// The answers, with a placeholder for each that is missing: enough to show what the server would be.
-    pub fn with_stand_ins(&self, answers: &Answers) -> Answers {
+    pub fn with_placeholders(&self, answers: &Answers) -> Answers {
         let placeholder = |input: &Input| match &self.target {
             _ if input.secret => Answer::Stored,
             Target::Url(url) if url.first() == Some(&Part::Input(input.key.clone())) => {
@@ -189,6 +189,6 @@ pub fn is_exact(runner: Runner, version: &str) -> bool {
 }
 
 /// Whether the variable can make a runner start something other than the package that is shown.
-pub fn steers_runner(variable: &str) -> bool {
+pub fn overrides_runner(variable: &str) -> bool {
     variable == "PATH" || RUNNER_VARIABLES.iter().any(|prefix| variable.to_ascii_uppercase().starts_with(prefix))
 }

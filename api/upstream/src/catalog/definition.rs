@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mcplane_crds::digest;
-use mcplane_mcp::headers::Mirrored;
+use mcplane_mcp::headers::ParamHeaders;
 use mcplane_mcp::json::{self, Object};
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,7 +17,7 @@ pub struct Definition {
     pub json: Arc<str>,
     pub digest: String,
     pub read_only: bool,
-    pub mirrored: Arc<Mirrored>,
+    pub mirrored: Arc<ParamHeaders>,
     /// Why its `x-mcp-header` annotations cannot be followed.
     pub header_error: Option<&'static str>,
 }
@@ -49,7 +49,7 @@ impl Definition {
         if value.get("outputSchema").is_some_and(|schema| !is_schema(schema)) {
             return Err("its outputSchema is not a valid JSON Schema");
         }
-        let mirrored = Mirrored::of(&value["inputSchema"]);
+        let mirrored = ParamHeaders::of(&value["inputSchema"]);
         Ok(Self {
             name: tool.name.into_owned(),
             digest: digest_of(&json),

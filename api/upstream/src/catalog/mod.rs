@@ -12,13 +12,13 @@ use std::sync::{Arc, OnceLock};
 
 use mcplane_crds::McpServer;
 use mcplane_crds::server::WithheldTool;
-use mcplane_mcp::headers::Mirrored;
+use mcplane_mcp::headers::ParamHeaders;
 use mcplane_mcp::json::{self, Object};
 
 pub use self::definition::{Definition, digest_of};
 pub use self::names::Naming;
-pub use self::pins::{Pins, Rule};
-pub use self::store::{CachedListing, PinError, PinKey, PinStore};
+pub use self::pins::{PinPolicy, Pins};
+pub use self::store::{CachedListing, CatalogStore, CatalogStoreError, PinKey};
 
 pub const LOGIN_TOOL: &str = "log_in";
 
@@ -32,11 +32,11 @@ pub struct ListedTools {
 
 pub struct Tool {
     /// The definition that callers see.
-    pub shown: Definition,
+    pub approved: Definition,
     /// Whether the tool is exempt from write review.
     pub read_only: bool,
     /// The arguments that the live definition wants in headers too.
-    pub mirrored: Arc<Mirrored>,
+    pub mirrored: Arc<ParamHeaders>,
     names: [String; 3],
 }
 
@@ -47,7 +47,7 @@ impl Tool {
 
     /// The definition under an exposed name.
     pub fn definition(&self, naming: Naming, modern: bool) -> Object<'_> {
-        let mut fields = self.shown.fields();
+        let mut fields = self.approved.fields();
         fields.set("name", json::quote(self.name(naming)));
         // Legacy clients refuse a whole list over one output schema that is not an object's.
         if !modern && fields.object("outputSchema").text("type").as_deref() != Some("object") {
@@ -69,7 +69,7 @@ pub struct ToolCatalog {
     pub instructions_changed: bool,
     pub withheld: Vec<WithheldTool>,
     /// Whether it holds only [`LOGIN_TOOL`], in place of tools that cannot be known yet.
-    pub is_stand_in: bool,
+    pub is_placeholder: bool,
     by_name: [HashMap<String, Arc<Tool>>; 3],
     listings: [[OnceLock<String>; 2]; 3],
 }
@@ -77,13 +77,13 @@ pub struct ToolCatalog {
 impl ToolCatalog {
     /// `pinned` is what the store holds for this server, or the pins of `listed` if it follows changes.
     pub fn new(server: &McpServer, listed: ListedTools, pinned: Pins) -> Self {
-        let rule = Rule::of(&server.spec);
+        let policy = PinPolicy::of(&server.spec);
         let live = Pins::of(&listed);
-        let (instructions, instructions_changed) = rule.instructions(&live, &pinned);
+        let (instructions, instructions_changed) = policy.instructions(&live, &pinned);
         let withheld = listed.withheld;
         let mut catalog = Self { instructions, instructions_changed, live, withheld, ..Self::default() };
         for live in listed.tools {
-            match rule.approved_digest(&live.name, &pinned) {
+            match policy.approved_digest(&live.name, &pinned) {
                 None => catalog.new.push(live.name),
                 Some(approved) if approved == live.digest => catalog.add(server, live.clone(), live),
                 Some(approved) => {
@@ -111,7 +111,7 @@ impl ToolCatalog {
             "annotations": {"readOnlyHint": true},
         });
         let definition = Definition::parse(&tool.to_string()).expect("the definition is valid");
-        let mut catalog = Self { is_stand_in: true, ..Self::default() };
+        let mut catalog = Self { is_placeholder: true, ..Self::default() };
         catalog.add(server, definition.clone(), definition);
         catalog
     }
@@ -120,15 +120,15 @@ impl ToolCatalog {
         !self.changed.is_empty() || !self.new.is_empty() || self.instructions_changed
     }
 
-    fn add(&mut self, server: &McpServer, shown: Definition, live: Definition) {
-        let names = Naming::ALL.map(|naming| naming.expose(server.name(), &shown.name));
+    fn add(&mut self, server: &McpServer, approved: Definition, live: Definition) {
+        let names = Naming::ALL.map(|naming| naming.expose(server.name(), &approved.name));
         if names.iter().zip(&self.by_name).any(|(name, taken)| taken.contains_key(name)) {
-            self.withheld.push(WithheldTool { name: shown.name, reason: "another tool has its name".into() });
+            self.withheld.push(WithheldTool { name: approved.name, reason: "another tool has its name".into() });
             return;
         }
-        let manual = server.spec.tool_overrides.iter().find(|manual| manual.name == shown.name);
-        let read_only = manual.map_or(shown.read_only && live.read_only, |manual| manual.read_only);
-        let tool = Arc::new(Tool { shown, read_only, mirrored: live.mirrored, names });
+        let manual = server.spec.tool_overrides.iter().find(|manual| manual.name == approved.name);
+        let read_only = manual.map_or(approved.read_only && live.read_only, |manual| manual.read_only);
+        let tool = Arc::new(Tool { approved, read_only, mirrored: live.mirrored, names });
         for (name, table) in tool.names.iter().zip(&mut self.by_name) {
             table.insert(name.clone(), tool.clone());
         }

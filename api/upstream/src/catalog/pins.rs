@@ -45,7 +45,7 @@ impl Pins {
 
 /// Who approves a server's definitions.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Rule<'a> {
+pub enum PinPolicy<'a> {
     /// Nobody: every change is accepted.
     Follow,
     /// The first listing is accepted, and an admin approves each change.
@@ -54,7 +54,7 @@ pub enum Rule<'a> {
     Locked(&'a Pinning),
 }
 
-impl<'a> Rule<'a> {
+impl<'a> PinPolicy<'a> {
     pub fn of(spec: &'a McpServerSpec) -> Self {
         match &spec.pinning {
             Some(pinning) if pinning.tools.is_some() => Self::Locked(pinning),

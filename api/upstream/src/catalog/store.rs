@@ -10,19 +10,19 @@ use serde::{Deserialize, Serialize};
 
 use super::Pins;
 
-pub type PinError = Box<dyn std::error::Error + Send + Sync>;
+pub type CatalogStoreError = Box<dyn std::error::Error + Send + Sync>;
 
 #[async_trait]
-pub trait PinStore: Send + Sync {
+pub trait CatalogStore: Send + Sync {
     /// Records the pins unless some are recorded already. Returns the recorded ones.
-    async fn record_first(&self, key: &PinKey, pins: &Pins) -> Result<Pins, PinError>;
+    async fn get_or_insert_pins(&self, key: &PinKey, pins: &Pins) -> Result<Pins, CatalogStoreError>;
 
-    async fn replace(&self, key: &PinKey, pins: &Pins) -> Result<(), PinError>;
+    async fn replace_pins(&self, key: &PinKey, pins: &Pins) -> Result<(), CatalogStoreError>;
 
-    async fn remember(&self, planned: &Planned, listing: &CachedListing) -> Result<(), PinError>;
+    async fn save_listing(&self, planned: &Planned, listing: &CachedListing) -> Result<(), CatalogStoreError>;
 
     /// Returns a listing only if it was stored for this revision of the server.
-    async fn recall(&self, planned: &Planned) -> Result<Option<CachedListing>, PinError>;
+    async fn load_listing(&self, planned: &Planned) -> Result<Option<CachedListing>, CatalogStoreError>;
 }
 
 pub struct PinKey {

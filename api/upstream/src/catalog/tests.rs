@@ -15,7 +15,11 @@ fn listed(tools: &[(&str, &str, bool)], instructions: &str) -> ListedTools {
 }
 
 fn descriptions(catalog: &ToolCatalog) -> Vec<(String, bool)> {
-    catalog.tools.iter().map(|tool| (tool.shown.fields().text("description").unwrap().into(), tool.read_only)).collect()
+    catalog
+        .tools
+        .iter()
+        .map(|tool| (tool.approved.fields().text("description").unwrap().into(), tool.read_only))
+        .collect()
 }
 
 #[test]

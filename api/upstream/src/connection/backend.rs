@@ -36,7 +36,7 @@ impl Context {
     pub(super) fn connect_once(&self, planned: &Planned, auth: Auth) -> Option<(Supervisor, Option<Arc<Log>>)> {
         match planned.target.as_ref().ok()? {
             Target::Remote(endpoint) => Some((self.connect_remote(planned, endpoint, auth), None)),
-            Target::Stdio(_) => self.workloads.rehearse(planned).map(|(supervisor, log)| (supervisor, Some(log))),
+            Target::Stdio(_) => self.workloads.start_dry_run(planned).map(|(supervisor, log)| (supervisor, Some(log))),
         }
     }
 

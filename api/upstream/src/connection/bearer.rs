@@ -62,7 +62,7 @@ pub struct User {
 }
 
 #[derive(Clone)]
-pub struct Wanted {
+pub struct TokenRequest {
     pub planned: Arc<Planned>,
     pub subject: String,
     /// The caller's own token, where that is exchanged.
@@ -72,13 +72,13 @@ pub struct Wanted {
 }
 
 #[async_trait]
-pub trait Tokens: Send + Sync {
-    async fn token(&self, request: Wanted) -> Result<Token, Failure>;
+pub trait TokenSource: Send + Sync {
+    async fn token(&self, request: TokenRequest) -> Result<Token, Failure>;
 }
 
 pub(super) struct Bearer {
-    request: Mutex<Wanted>,
-    tokens: Arc<dyn Tokens>,
+    request: Mutex<TokenRequest>,
+    tokens: Arc<dyn TokenSource>,
     suffixes: Option<Arc<TokenSuffixes>>,
     current: ArcSwapOption<Current>,
     renewals: Arc<tokio::sync::Mutex<Renewals>>,
@@ -109,8 +109,12 @@ pub(super) fn header_for(spec: &McpServerSpec, token: &str) -> Option<(HeaderNam
 
 impl Bearer {
     pub fn new(planned: &Arc<Planned>, subject: &str, context: &Context, suffixes: Option<Arc<TokenSuffixes>>) -> Self {
-        let request =
-            Mutex::new(Wanted { planned: planned.clone(), subject: subject.into(), assertion: None, stale: None });
+        let request = Mutex::new(TokenRequest {
+            planned: planned.clone(),
+            subject: subject.into(),
+            assertion: None,
+            stale: None,
+        });
         Self { request, tokens: context.tokens.clone(), suffixes, current: None.into(), renewals: Arc::default() }
     }
 
@@ -132,7 +136,7 @@ impl Bearer {
 
     async fn fetch(&self, before: Option<&Current>) -> Result<Arc<Current>, Failure> {
         let stale = before.map(|current| current.token.value.clone());
-        let request = Wanted { stale, ..self.request.lock().clone() };
+        let request = TokenRequest { stale, ..self.request.lock().clone() };
         let token = self.tokens.token(request.clone()).await?;
         let header = header_for(&request.planned.server.spec, &token.value).ok_or(Failure::NoProvider)?;
         if !token.is_unproven

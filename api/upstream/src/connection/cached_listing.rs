@@ -29,7 +29,7 @@ pub(super) async fn save(link: &Link, session: &Arc<Session>, mut cached: Cached
     if link.cached_listing.lock().as_ref() == Some(&cached) {
         return;
     }
-    if let Err(error) = link.context.store.remember(&link.planned, &cached).await {
+    if let Err(error) = link.context.store.save_listing(&link.planned, &cached).await {
         tracing::warn!(server = link.server().name(), error, "cannot store the listing");
     }
     *link.cached_listing.lock() = Some(cached);
@@ -43,7 +43,7 @@ pub(super) async fn restore(link: &Link) {
     }
     let mut cached = link.cached_listing.lock().clone();
     if cached.is_none() {
-        cached = link.context.store.recall(&link.planned).await.unwrap_or_default();
+        cached = link.context.store.load_listing(&link.planned).await.unwrap_or_default();
     }
     let Some(cached) = cached else { return };
     let Some(version) = Version::parse(&cached.version) else { return };

@@ -20,9 +20,9 @@ use tokio_util::sync::CancellationToken;
 use super::bearer::Bearer;
 use super::per_user::{self, LinkKind, Users};
 use super::secrets::Secrets;
-use super::sleep::{self, Hold, Usage};
+use super::sleep::{self, AwakeGuard, Usage};
 use super::{Change, Context, Listing, Session, monitor};
-use crate::catalog::{CachedListing, PinError, PinKey, ToolCatalog};
+use crate::catalog::{CachedListing, CatalogStoreError, PinKey, ToolCatalog};
 
 /// How long after a server is declared a listing still waits for it.
 const LISTING_GRACE: Duration = Duration::from_millis(2900);
@@ -71,7 +71,7 @@ pub(super) enum Phase {
 pub enum Unavailable {
     /// The spec has changed or is gone. A newer snapshot may have another link.
     Retired,
-    Because(Health),
+    Unhealthy(Health),
 }
 
 impl Link {
@@ -194,7 +194,7 @@ impl Link {
         if !is_first && old.as_ref().is_some_and(is_same) {
             return;
         }
-        let digests = |all: &ToolCatalog| all.tools.iter().map(|tool| tool.shown.digest.clone()).collect::<Vec<_>>();
+        let digests = |all: &ToolCatalog| all.tools.iter().map(|tool| tool.approved.digest.clone()).collect::<Vec<_>>();
         let tools_changed = old.as_deref().map(digests) != Some(digests(&new));
         self.state.send_modify(|state| {
             state.set(health.clone(), phase);
@@ -224,11 +224,11 @@ impl Link {
     pub fn catalog(&self) -> Option<Arc<ToolCatalog>> {
         let listed = self.state.borrow().catalog.clone();
         let placeholder = || self.placeholder.get_or_init(|| ToolCatalog::placeholder(self.server()).into()).clone();
-        listed.or_else(|| (self.server().spec.takes_login() && self.lacks_login()).then(placeholder))
+        listed.or_else(|| (self.server().spec.takes_login() && self.needs_login()).then(placeholder))
     }
 
     /// Whether the caller has to log in before using this link.
-    pub fn lacks_login(&self) -> bool {
+    pub fn needs_login(&self) -> bool {
         self.planned.target.is_ok() && (self.users().is_some() || self.health().reason == Reason::LoginRequired)
     }
 
@@ -262,12 +262,12 @@ impl Link {
     }
 
     /// Returns `None` for a link that stays connected when it is idle.
-    pub fn hold(&self) -> Option<Hold> {
-        (self.server().spec.idle().is_some() || self.subject().is_some()).then(|| Hold::new(self.usage.clone()))
+    pub fn keep_awake(&self) -> Option<AwakeGuard> {
+        (self.server().spec.idle().is_some() || self.subject().is_some()).then(|| AwakeGuard::new(self.usage.clone()))
     }
 
     /// Waits briefly for a server that has only just been declared, so that a first listing is not empty.
-    pub async fn settle(&self) {
+    pub async fn wait_for_first_listing(&self) {
         let is_known = |state: &State| state.catalog.is_some() || !matches!(state.phase, Phase::Connecting);
         if !is_known(&self.state.borrow()) {
             let _ = timeout_at(self.created + LISTING_GRACE, self.state.subscribe().wait_for(is_known)).await;
@@ -278,13 +278,15 @@ impl Link {
     pub async fn ready(&self) -> Result<Arc<Session>, Unavailable> {
         match (self.session(), &self.planned.target) {
             (Some(session), _) => Ok(session),
-            (None, Err(health)) => Err(Unavailable::Because(health.clone())),
-            (None, Ok(_)) if self.users().is_some() => Err(Unavailable::Because(Health::login_required(self.server()))),
+            (None, Err(health)) => Err(Unavailable::Unhealthy(health.clone())),
+            (None, Ok(_)) if self.users().is_some() => {
+                Err(Unavailable::Unhealthy(Health::login_required(self.server())))
+            }
             (None, Ok(_)) => {
-                let _guard = self.hold();
+                let _guard = self.keep_awake();
                 let attempt = timeout(self.planned.settings().startup + RETRY_GRACE, self.next_outcome());
                 let outcome = Box::pin(self.retired.run_until_cancelled(attempt)).await.ok_or(Unavailable::Retired)?;
-                outcome.ok().flatten().ok_or_else(|| Unavailable::Because(self.health()))
+                outcome.ok().flatten().ok_or_else(|| Unavailable::Unhealthy(self.health()))
             }
         }
     }
@@ -301,7 +303,7 @@ impl Link {
             }
         }
         let before = failures(&state.borrow());
-        self.handle.lock().as_ref()?.hurry();
+        self.handle.lock().as_ref()?.retry_now();
         self.refresh.notify_one();
         timeout(RETRY_GRACE, state.wait_for(|state| failures(state) != before)).await.ok()?.ok()?;
         state.wait_for(is_decided).await.ok()?.session()
@@ -331,8 +333,8 @@ impl Link {
     }
 
     /// Records the catalog's live definitions as approved, and waits briefly for that to take effect.
-    pub async fn accept(&self, catalog: &ToolCatalog) -> Result<(), PinError> {
-        self.context.store.replace(&PinKey::new(self.server(), None), &catalog.live).await?;
+    pub async fn accept(&self, catalog: &ToolCatalog) -> Result<(), CatalogStoreError> {
+        self.context.store.replace_pins(&PinKey::new(self.server(), None), &catalog.live).await?;
         self.accept_for_users(catalog).await?;
         self.refresh();
         let is_applied = |state: &State| {

@@ -29,13 +29,12 @@ use mcplane_plan::{Health, OwnSecrets};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-pub use self::bearer::{Token, Tokens, User, Wanted};
+pub use self::bearer::{Token, TokenRequest, TokenSource, User};
 pub use self::dry_run::DryRun;
 pub use self::link::{Link, Unavailable};
 pub use self::session::{Listing, Session};
-pub use self::sleep::Hold;
-pub use crate::catalog::CachedListing;
-use crate::catalog::PinStore;
+pub use self::sleep::AwakeGuard;
+use crate::catalog::CatalogStore;
 
 /// Everything that a call needs to know, at one moment. It is replaced whole, never changed.
 #[derive(Default)]
@@ -56,8 +55,8 @@ pub enum Change {
 /// What every link uses.
 struct Context {
     workloads: Arc<dyn Workloads>,
-    store: Arc<dyn PinStore>,
-    tokens: Arc<dyn Tokens>,
+    store: Arc<dyn CatalogStore>,
+    tokens: Arc<dyn TokenSource>,
     own_secrets: OwnSecrets,
     pool: Arc<Pool>,
     changes: broadcast::Sender<Change>,
@@ -76,8 +75,8 @@ impl Connections {
     pub fn new(
         planner: Arc<Planner>,
         workloads: Arc<dyn Workloads>,
-        store: Arc<dyn PinStore>,
-        tokens: Arc<dyn Tokens>,
+        store: Arc<dyn CatalogStore>,
+        tokens: Arc<dyn TokenSource>,
         own_secrets: OwnSecrets,
     ) -> Self {
         let context = Context {
@@ -139,8 +138,8 @@ impl Connections {
         if Arc::ptr_eq(&plan, &old.plan) && stale.is_none() {
             return old;
         }
-        let is_unchanged = old.plan.shares();
-        let links = plan.servers.iter().filter(|(_, planned)| planned.holds_name()).map(|(key, planned)| {
+        let is_unchanged = old.plan.unchanged_servers();
+        let links = plan.servers.iter().filter(|(_, planned)| planned.owns_name()).map(|(key, planned)| {
             let link = match old.links.get(&*key.name) {
                 Some(link) if stale != Some(&key.name) && (is_unchanged(planned) || link.serves(planned)) => {
                     link.clone()

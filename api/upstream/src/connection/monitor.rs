@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::backend::Auth;
 use super::link::Phase;
 use super::{Link, Session, cached_listing};
-use crate::catalog::{CachedListing, ListedTools, PinError, PinKey, Pins, Rule, ToolCatalog};
+use crate::catalog::{CachedListing, CatalogStoreError, ListedTools, PinKey, PinPolicy, Pins, ToolCatalog};
 
 /// How often tools are listed again, for servers that change without saying so.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
@@ -126,22 +126,22 @@ pub(super) async fn apply_pins(link: &Link, listed: ListedTools) -> Result<ToolC
     Ok(ToolCatalog::new(link.server(), listed, pinned))
 }
 
-async fn update_pins(link: &Link, live: Pins) -> Result<Pins, PinError> {
-    let rule = Rule::of(&link.server().spec);
-    if rule == Rule::Follow {
+async fn update_pins(link: &Link, live: Pins) -> Result<Pins, CatalogStoreError> {
+    let policy = PinPolicy::of(&link.server().spec);
+    if policy == PinPolicy::Follow {
         return Ok(live);
     }
     let store = &link.context.store;
     let key = PinKey::new(link.server(), link.subject());
-    let recorded = store.record_first(&key, &live).await?;
-    let mut updated = rule.update(&recorded, &live);
-    if link.subject().is_some() && rule == Rule::Recorded && updated != live {
+    let recorded = store.get_or_insert_pins(&key, &live).await?;
+    let mut updated = policy.update(&recorded, &live);
+    if link.subject().is_some() && policy == PinPolicy::Recorded && updated != live {
         // The server's own record holds what an admin last accepted for any user.
-        let accepted = store.record_first(&PinKey::new(link.server(), None), &Pins::default()).await?;
+        let accepted = store.get_or_insert_pins(&PinKey::new(link.server(), None), &Pins::default()).await?;
         updated.add_accepted(&live, &accepted);
     }
     if updated != recorded {
-        store.replace(&key, &updated).await?;
+        store.replace_pins(&key, &updated).await?;
     }
     Ok(updated)
 }

@@ -15,7 +15,7 @@ use super::bearer::{Bearer, User};
 use super::link::Phase;
 use super::token_suffixes::TokenSuffixes;
 use super::{Link, monitor};
-use crate::catalog::{CachedListing, PinError, PinKey, ToolCatalog};
+use crate::catalog::{CachedListing, CatalogStoreError, PinKey, ToolCatalog};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How often a gateway checks whether a user has connected through another.
@@ -89,11 +89,11 @@ impl Link {
     }
 
     /// Approves the definitions for the users to whom the server lists exactly these.
-    pub(super) async fn accept_for_users(&self, catalog: &ToolCatalog) -> Result<(), PinError> {
+    pub(super) async fn accept_for_users(&self, catalog: &ToolCatalog) -> Result<(), CatalogStoreError> {
         let Some(users) = self.users() else { return Ok(()) };
         let pending = users.unreviewed.lock().clone();
         for (subject, _) in pending.iter().filter(|(_, theirs)| theirs.live == catalog.live) {
-            self.context.store.replace(&PinKey::new(self.server(), Some(subject)), &catalog.live).await?;
+            self.context.store.replace_pins(&PinKey::new(self.server(), Some(subject)), &catalog.live).await?;
             users.unreviewed.lock().remove(subject);
         }
         self.announce_status(self.health());
@@ -115,7 +115,7 @@ impl Link {
         }
         // An empty listing tells other gateways that a user has connected, and holds nothing of theirs.
         let empty = CachedListing::default();
-        if !parent.health().is_good() && self.context.store.remember(&self.planned, &empty).await.is_ok() {
+        if !parent.health().is_good() && self.context.store.save_listing(&self.planned, &empty).await.is_ok() {
             parent.publish(Health::per_user(), Phase::Failed(0));
         }
     }
@@ -124,7 +124,7 @@ impl Link {
 /// The server is ready once any user has had a handshake with this revision of it, at any gateway.
 pub(super) async fn run_parent(link: &Link) {
     while !link.health().is_good() {
-        let has_connected = matches!(link.context.store.recall(&link.planned).await, Ok(Some(_)));
+        let has_connected = matches!(link.context.store.load_listing(&link.planned).await, Ok(Some(_)));
         if !link.health().is_good() {
             let health = if has_connected { Health::per_user() } else { Health::login_required(link.server()) };
             link.publish(health, Phase::Failed(0));

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use mcplane_mcp::client::{Client, List};
@@ -138,7 +139,7 @@ impl Session {
     }
 
     /// Makes a legacy server log at least this much. It has one level for all callers, so it is never made quieter.
-    pub async fn log_from(&self, rank: u8, level: &str) {
+    pub async fn raise_log_level(&self, rank: u8, level: &str) {
         let hello = &self.client.hello;
         if !hello.version.is_modern() && self.log_level.fetch_min(rank, Relaxed) > rank && hello.offers("logging") {
             let mut params = Object::default();

@@ -42,9 +42,9 @@ impl Usage {
 }
 
 /// Wakes a server, and keeps it awake until an idle timeout after this is dropped.
-pub struct Hold(Arc<Usage>);
+pub struct AwakeGuard(Arc<Usage>);
 
-impl Hold {
+impl AwakeGuard {
     pub(super) fn new(usage: Arc<Usage>) -> Self {
         usage.state.lock().0 += 1;
         usage.started.notify_one();
@@ -52,7 +52,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for AwakeGuard {
     fn drop(&mut self) {
         let (guards, last_used) = &mut *self.0.state.lock();
         *guards -= 1;

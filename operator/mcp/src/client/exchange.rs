@@ -105,7 +105,7 @@ impl Exchange {
     }
 
     /// The next event, with no limit on silence. Use it while the server waits for the answer to a question.
-    pub async fn next_unhurried(&mut self) -> Result<Event, Failure> {
+    pub async fn next_ignoring_silence(&mut self) -> Result<Event, Failure> {
         self.next_before(self.deadline).await
     }
 

@@ -1,7 +1,8 @@
 //! One message per line, on a child's pipes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::{StreamExt, stream};
 use tokio::io::AsyncWriteExt;

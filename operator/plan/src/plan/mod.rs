@@ -51,7 +51,7 @@ impl Host {
     }
 
     /// Why nothing runs, if one of the two instance-wide switches is off.
-    pub fn switch(&self, desired: &Desired) -> Option<&'static str> {
+    pub fn switched_off_reason(&self, desired: &Desired) -> Option<&'static str> {
         if self.switched_off {
             return Some("mcplane is switched off by MCPLANE_ENABLED.");
         }
@@ -92,7 +92,7 @@ pub enum Target {
 
 impl Plan {
     /// Tells whether a server's plan was taken over from this one unchanged, by comparing pointers.
-    pub fn shares(&self) -> impl Fn(&Arc<Planned>) -> bool {
+    pub fn unchanged_servers(&self) -> impl Fn(&Arc<Planned>) -> bool {
         let own: HashSet<_> = self.servers.values().map(Arc::as_ptr).collect();
         move |planned| own.contains(&Arc::as_ptr(planned))
     }
@@ -111,7 +111,7 @@ impl Planned {
     }
 
     /// Whether no older server in another namespace has the name.
-    pub fn holds_name(&self) -> bool {
+    pub fn owns_name(&self) -> bool {
         !matches!(self.target, Err(Health { reason: Reason::NameConflict, .. }))
     }
 
@@ -152,7 +152,7 @@ pub fn plan(desired: Arc<Desired>, host: &Host, previous: &Plan) -> Plan {
             && let Some(last) = last
             && Arc::ptr_eq(&last.server, server)
             && Arc::ptr_eq(name_owner, server)
-            && last.holds_name()
+            && last.owns_name()
         {
             return (key.clone(), last.clone());
         }
@@ -201,7 +201,7 @@ fn check_allowed(desired: &Desired, host: &Host, server: &McpServer, name_owner:
         return Err(Health::new(Reason::StdioForbidden, gate::REFUSAL));
     }
     let own_switch = (!server.spec.enabled).then_some("Set spec.enabled to true to use this server.");
-    match host.switch(desired).or(own_switch) {
+    match host.switched_off_reason(desired).or(own_switch) {
         Some(message) => Err(Health::new(Reason::Disabled, message)),
         None => Ok(()),
     }
@@ -220,7 +220,7 @@ impl Planner {
     }
 
     /// Has the first plan redact these values too.
-    pub fn recall(&self, restored_secrets: BTreeMap<Key, Vec<String>>) {
+    pub fn restore_secrets(&self, restored_secrets: BTreeMap<Key, Vec<String>>) {
         *self.latest.lock() = Arc::new(Plan { restored_secrets, ..Plan::default() });
     }
 

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use futures::executor::block_on;
 use futures::{StreamExt, stream};
 use http::HeaderValue;
-use mcplane_mcp::headers::{self, Mirrored};
+use mcplane_mcp::headers::{self, ParamHeaders};
 use mcplane_mcp::process::{id_of_reply, without_leading_colour};
 use mcplane_mcp::transport::events;
 use mcplane_mcp::transport::lines::{self, Line};
@@ -56,7 +56,7 @@ pub fn header(text: &str) {
 }
 
 pub fn mirror(schema: &str, arguments: &str) {
-    let Ok(Ok(mirrored)) = serde_json::from_str::<Value>(schema).as_ref().map(Mirrored::of) else { return };
+    let Ok(Ok(mirrored)) = serde_json::from_str::<Value>(schema).as_ref().map(ParamHeaders::of) else { return };
     let mut headers = mirrored.headers(arguments);
     assert_eq!(mirrored.mismatch(arguments, &headers), None);
     if let Some(name) = headers.keys().next().cloned() {

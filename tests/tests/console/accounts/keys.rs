@@ -1,8 +1,9 @@
 //! A key for each user.
 
+use mcplane_tests::shell;
+
 use super::*;
 use crate::browser::{Browser, MARKUP};
-use mcplane_tests::shell;
 
 #[tokio::test]
 async fn each_person_enters_a_key_that_only_their_agents_use() {

@@ -3,11 +3,10 @@
 use std::io;
 
 use anyhow::{Context, Result, bail, ensure};
+use mcplane_gateway::schema::takes_text;
 use mcplane_mcp::json::{self, Object};
 use serde_json::Value;
 use serde_json::value::RawValue;
-
-use mcplane_gateway::schema::takes_text;
 
 pub enum ToolArguments<'a> {
     Object(String),

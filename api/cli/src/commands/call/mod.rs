@@ -4,6 +4,8 @@ pub mod arguments;
 
 use anyhow::{Context, Result, bail, ensure};
 use http::header::CONTENT_TYPE;
+use mcplane_gateway::calls::text_of;
+use mcplane_gateway::conversations::CONVERSATION_HEADER;
 use mcplane_mcp::json;
 use mcplane_upstream::catalog::Naming;
 use serde_json::Value;
@@ -13,8 +15,6 @@ use crate::client::{ApiError, Client, Code, has_code};
 use crate::options::Options;
 use crate::output::{self, Json, text};
 use crate::{readiness, terminal};
-use mcplane_gateway::calls::text_of;
-use mcplane_gateway::conversations::CONVERSATION_HEADER;
 
 #[derive(clap::Args)]
 #[command(override_usage = "mcplane call [OPTIONS] <mcp__SERVER__TOOL | SERVER TOOL> [JSON | - | KEY=VALUE...]")]

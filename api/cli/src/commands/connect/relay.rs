@@ -9,7 +9,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Method};
-use mcplane_mcp::headers::{self, Mirrored};
+use mcplane_mcp::headers::{self, ParamHeaders};
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Message, code, meta};
 use mcplane_mcp::transport::events;
@@ -148,7 +148,7 @@ impl Relay {
         let mut tools = result.items("tools").filter_map(Object::parse);
         let tool = tools.find(|tool| tool.text("name") == params.text("name")).unwrap_or_default();
         let schema = serde_json::from_str(tool.get("inputSchema").unwrap_or("{}"))?;
-        Ok(Mirrored::of(&schema).unwrap_or_default().headers(params.get("arguments").unwrap_or("{}")))
+        Ok(ParamHeaders::of(&schema).unwrap_or_default().headers(params.get("arguments").unwrap_or("{}")))
     }
 
     /// A request gets an answer whatever happens, so that its client does not wait for ever.

@@ -10,6 +10,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use mcplane_crds::server::SecretKeyRef;
 use mcplane_crds::{McpServerSpec, Resource};
+use mcplane_gateway::admin::{carry_over, invocation};
 use mcplane_registry::import::{self, ImportContext, Imported, Outcome};
 use mcplane_registry::names;
 use mcplane_registry::recipe::Runner;
@@ -21,7 +22,6 @@ use crate::files::read_text;
 use crate::options::{Options, assignments};
 use crate::output::{self, Column, text};
 use crate::readiness;
-use mcplane_gateway::admin::{carry_over, invocation};
 
 /// Claude Code keeps its history in the same file as its servers.
 const MAX_FILE_BYTES: usize = 256 << 20;

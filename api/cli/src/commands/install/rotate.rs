@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use mcplane_crds::McpServerSpec;
+use mcplane_gateway::admin::{own_keys, without_scheme};
 use serde_json::{Map, Value, json};
 
 use crate::client::Client;
 use crate::{output, readiness, terminal};
-use mcplane_gateway::admin::{own_keys, without_scheme};
 
 type Secrets = Map<String, Value>;
 

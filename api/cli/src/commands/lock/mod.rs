@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use mcplane_crds::server::Pinning;
 use mcplane_crds::{McpServer, McpServerSpec, Resource, manifest};
-use mcplane_upstream::catalog::Rule;
+use mcplane_upstream::catalog::PinPolicy;
 use serde_json::{Value, json};
 
 use super::{definitions, manifests};
@@ -61,7 +61,7 @@ pub async fn run(Arguments { files, servers: named, yes, check }: Arguments, opt
             }
             let action = if named.is_empty() && !server.spec.enabled {
                 "skipped, since it is disabled"
-            } else if named.is_empty() && Rule::of(&server.spec) == Rule::Follow {
+            } else if named.is_empty() && PinPolicy::of(&server.spec) == PinPolicy::Follow {
                 "skipped, since it follows changes"
             } else {
                 let (lock, changed) = current(&client, &server).await.with_context(|| format!("cannot lock {name}"))?;

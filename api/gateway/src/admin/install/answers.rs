@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mcplane_registry::credentials::holds_credential;
-use mcplane_registry::recipe::{Answer, Answers, Recipe, steers_runner};
+use mcplane_registry::recipe::{Answer, Answers, Recipe, overrides_runner};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::InstallRequest;
@@ -52,7 +52,7 @@ impl Given {
 }
 
 fn unknown(recipe: &Recipe, key: &str) -> crate::problem::Problem {
-    if let Some(name) = key.strip_prefix("env.").filter(|name| recipe.is_stdio() && steers_runner(name)) {
+    if let Some(name) = key.strip_prefix("env.").filter(|name| recipe.is_stdio() && overrides_runner(name)) {
         return Code::InvalidRequest
             .because(format!("{:?} can change what is run, so an install does not set it.", excerpt(name)));
     }

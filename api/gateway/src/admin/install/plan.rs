@@ -248,7 +248,7 @@ impl Admin {
         notes: &mut Vec<String>,
     ) -> Result<(Given, McpServer)> {
         let build = |given: &Given| {
-            let built = recipe.build(name, &recipe.with_stand_ins(&given.answers()));
+            let built = recipe.build(name, &recipe.with_placeholders(&given.answers()));
             built.map_err(|flaw| Code::InvalidRequest.because(format!("These inputs make no valid server: {flaw}.")))
         };
         let mut server = build(&given)?;

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use super::cache::Namespaced;
 use super::policy::AnyPolicy;
 use super::schemas::Schemas;
-use super::{Cluster, GATEWAY, bounded, events};
+use super::{Cluster, GATEWAY, events, with_timeout};
 
 /// How long the watch may take to show a write.
 const VISIBLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,7 +28,7 @@ const PUBLISH_GAP: Duration = Duration::from_millis(25);
 /// How long API servers get to put a changed CRD in force.
 const SCHEMA_LAG: Duration = Duration::from_secs(5);
 
-pub struct Declared {
+pub struct ClusterResources {
     cluster: Cluster,
     desired: watch::Receiver<Arc<Desired>>,
 }
@@ -89,7 +89,7 @@ async fn publish(cluster: &Cluster, publisher: &watch::Sender<Arc<Desired>>) {
     }
 }
 
-impl Declared {
+impl ClusterResources {
     /// Returns once everything has been listed, since a partial view would look like deletions.
     pub async fn start(cluster: Cluster) -> Self {
         let (publisher, mut desired) = watch::channel(Arc::default());
@@ -135,11 +135,11 @@ impl Declared {
         let kind = resource.kind();
         let name = resource.name().to_owned();
         let stored = match resource {
-            Resource::Instance(instance) => bounded(self.put(*instance)).await,
-            Resource::Policy(policy) => bounded(self.put(*policy)).await,
-            Resource::Server(server) => bounded(self.put(*server)).await,
-            Resource::Toolset(toolset) => bounded(self.put(*toolset)).await,
-            Resource::Secret(secret) => bounded(self.put(secret.expose())).await,
+            Resource::Instance(instance) => with_timeout(self.put(*instance)).await,
+            Resource::Policy(policy) => with_timeout(self.put(*policy)).await,
+            Resource::Server(server) => with_timeout(self.put(*server)).await,
+            Resource::Toolset(toolset) => with_timeout(self.put(*toolset)).await,
+            Resource::Secret(secret) => with_timeout(self.put(secret.expose())).await,
         };
         let stored = version(&stored.map_err(|error| write_error(kind, &name, error))?);
         self.wait_until(kind, &name, |seen| seen.is_some_and(|seen| version(seen) >= stored)).await
@@ -149,11 +149,11 @@ impl Declared {
         let Some(known) = self.desired.borrow().get(kind, name) else { return Ok(()) };
         let uid = &known.metadata().uid;
         let deleted = match kind {
-            Kind::McpInstance => bounded(self.delete::<McpInstance>(name, uid.clone())).await,
-            Kind::McpPolicy => bounded(self.delete::<McpPolicy>(name, uid.clone())).await,
-            Kind::McpServer => bounded(self.delete::<McpServer>(name, uid.clone())).await,
-            Kind::McpToolset => bounded(self.delete::<McpToolset>(name, uid.clone())).await,
-            Kind::Secret => bounded(self.delete::<v1::Secret>(name, uid.clone())).await,
+            Kind::McpInstance => with_timeout(self.delete::<McpInstance>(name, uid.clone())).await,
+            Kind::McpPolicy => with_timeout(self.delete::<McpPolicy>(name, uid.clone())).await,
+            Kind::McpServer => with_timeout(self.delete::<McpServer>(name, uid.clone())).await,
+            Kind::McpToolset => with_timeout(self.delete::<McpToolset>(name, uid.clone())).await,
+            Kind::Secret => with_timeout(self.delete::<v1::Secret>(name, uid.clone())).await,
         };
         deleted.map_err(|error| write_error(kind, name, error))?;
         let is_gone = |seen: &ObjectMeta| seen.uid != *uid || seen.deletion_timestamp.is_some();
@@ -174,7 +174,7 @@ impl Declared {
 }
 
 #[async_trait]
-impl Resources for Declared {
+impl Resources for ClusterResources {
     fn watch(&self) -> watch::Receiver<Arc<Desired>> {
         self.desired.clone()
     }
