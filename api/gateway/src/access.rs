@@ -57,6 +57,12 @@ impl Access {
         self.declared_link(caller, server).map(|link| self.own_link(caller, link))
     }
 
+    /// Checks that the caller may address this one server, outside any toolset.
+    pub fn require_server(&self, caller: &Caller, server: &str) -> Result<()> {
+        caller.require_unconfined()?;
+        self.link(caller, server).map(drop)
+    }
+
     /// A server that the caller may not use is one that does not exist.
     pub fn declared_link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
         caller.require_writer()?;
@@ -116,7 +122,8 @@ impl Access {
     /// All of the toolset that the caller may use, or one server's part.
     pub async fn tools_by_server(&self, caller: &Caller, toolset: &Toolset, only: Option<&str>) -> ToolsByServer {
         let links = self.visible(caller, only).await.into_iter();
-        ToolsByServer(links.filter_map(|link| toolset.shelf(&link).map(|shelf| (link, shelf))).collect())
+        let servers = links.filter_map(|link| toolset.shelf(&link).map(|shelf| (link, shelf))).collect();
+        ToolsByServer { servers, budget: toolset.spec.budget }
     }
 
     /// Gives a refusal for want of a login the link to log in at. It is worded for a model, so it names no command.

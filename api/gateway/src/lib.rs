@@ -1,6 +1,6 @@
 //! The gateway's services. Each public method checks its caller, so a front only has to translate requests.
 //!
-//! [`gateway::Gateway`] holds the services and wires them together.
+//! [`Gateway`] holds the services and wires them together.
 
 pub mod access;
 pub mod accounts;
@@ -36,3 +36,8 @@ mod spec;
 pub mod toolset;
 pub mod traces;
 mod upkeep;
+
+pub use self::caller::Caller;
+pub use self::gateway::Gateway;
+pub use self::identity::Auth;
+pub use self::problem::{Code, Problem, Result};

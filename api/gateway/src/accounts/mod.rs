@@ -113,6 +113,7 @@ impl Accounts {
     /// The caller's, made or not, at each server that takes one. An admin also gets those that others have made.
     pub fn list(&self, auth: &Auth) -> Result<Vec<AccountView>> {
         let (caller, index, mut views) = (&auth.caller, self.credentials.index.load(), Vec::new());
+        caller.require_unconfined()?;
         caller.require_writer()?;
         let snapshot = self.core.connections.snapshot();
         let names = snapshot.links.iter().filter(|(_, link)| link.server().spec.takes_login());

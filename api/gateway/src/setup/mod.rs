@@ -23,6 +23,7 @@ use self::call::ToolOutput;
 pub use self::handles::Handle;
 use self::install::{Attempt, SecretRequest};
 use crate::admin::Admin;
+use crate::caller::Caller;
 use crate::calls::{Call, CallHandle, Calls, Peer};
 use crate::core::Core;
 use crate::problem::{Code, Result, excerpt};
@@ -73,7 +74,7 @@ fn tool<A: JsonSchema>(name: &'static str, read_only: bool, description: &'stati
 }
 
 /// As a JSON array.
-pub static TOOLS: LazyLock<String> = LazyLock::new(|| {
+static TOOLS: LazyLock<String> = LazyLock::new(|| {
     let tools = [
         tool::<Query>("search_servers", true, "Search the MCP registries for a server."),
         tool::<EntryName>(
@@ -118,6 +119,11 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The tools that the caller may call, as a JSON array.
+    pub fn tools(&self, caller: &Caller) -> &'static str {
+        if caller.require_writer().and(caller.require_unconfined()).is_ok() { &TOOLS } else { "[]" }
+    }
+
     pub fn start(self: &Arc<Self>, call: Call) -> CallHandle<Reply> {
         let setup = self.clone();
         CallHandle::spawn(Peer::default(), |_| async move { setup.dispatch(&call).await })

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 
+use mcplane_crds::toolset::Budget;
 use mcplane_mcp::json;
 use mcplane_mcp::json::Object;
 use mcplane_upstream::catalog::{Naming, Tool, ToolCatalog};
@@ -29,7 +30,10 @@ pub struct ServerTools {
     pub(super) index: OnceLock<Index>,
 }
 
-pub struct ToolsByServer(pub Vec<(Arc<Link>, Arc<ServerTools>)>);
+pub struct ToolsByServer {
+    pub servers: Vec<(Arc<Link>, Arc<ServerTools>)>,
+    pub(crate) budget: Budget,
+}
 
 /// A tool, with its server.
 pub type Found<'a> = (&'a Arc<Link>, &'a Entry);
@@ -100,24 +104,34 @@ impl Toolset {
 
 impl ToolsByServer {
     pub fn count(&self) -> usize {
-        self.0.iter().map(|(_, shelf)| shelf.entries.len()).sum()
+        self.servers.iter().map(|(_, shelf)| shelf.entries.len()).sum()
     }
 
     pub fn find(&self, naming: Naming, name: &str) -> Option<&Entry> {
-        self.0.iter().flat_map(|(_, shelf)| &shelf.entries).find(|entry| entry.name(naming) == name)
+        self.servers.iter().flat_map(|(_, shelf)| &shelf.entries).find(|entry| entry.name(naming) == name)
+    }
+
+    /// The tools that the toolset's budget admits to a list, and how many of each server's it leaves out.
+    pub fn listed(&self) -> (Vec<Found<'_>>, BTreeMap<String, usize>) {
+        self.within(self.budget.tools)
     }
 
     /// The tools that fit, and how many of each server's do not. Servers take turns, so none crowds another out.
-    pub fn within(&self, budget: Option<u32>) -> (Vec<Found<'_>>, BTreeMap<String, usize>) {
-        let each = self.0.iter().enumerate();
+    pub(crate) fn within(&self, budget: Option<u32>) -> (Vec<Found<'_>>, BTreeMap<String, usize>) {
+        let each = self.servers.iter().enumerate();
         let mut turns: Vec<_> =
             each.flat_map(|(at, (_, shelf))| (0..shelf.entries.len()).map(move |turn| (turn, at))).collect();
         let mut omitted = BTreeMap::new();
         if let Some(budget) = budget.map(|budget| budget as usize).filter(|budget| *budget < turns.len()) {
             turns.sort_unstable();
-            turns.drain(budget..).for_each(|(_, at)| *omitted.entry(self.0[at].1.server.clone()).or_default() += 1);
+            turns
+                .drain(budget..)
+                .for_each(|(_, at)| *omitted.entry(self.servers[at].1.server.clone()).or_default() += 1);
             turns.sort_unstable_by_key(|(turn, at)| (*at, *turn));
         }
-        (turns.into_iter().map(|(turn, at)| (&self.0[at].0, &self.0[at].1.entries[turn])).collect(), omitted)
+        (
+            turns.into_iter().map(|(turn, at)| (&self.servers[at].0, &self.servers[at].1.entries[turn])).collect(),
+            omitted,
+        )
     }
 }

@@ -49,7 +49,7 @@ impl ToolsByServer {
     /// Each with the tool's place among those of all shelves.
     fn postings(&self, term: Term) -> impl Iterator<Item = (usize, &Posting)> {
         let mut end = 0;
-        self.0.iter().flat_map(move |(_, shelf)| {
+        self.servers.iter().flat_map(move |(_, shelf)| {
             let start = end;
             end += shelf.entries.len();
             shelf.index().postings(term).iter().map(move |posting| (start + posting.tool, posting))
@@ -61,7 +61,7 @@ impl ToolsByServer {
         let tools = self.count();
         let (mut fits, mut best) = (vec![Fit::default(); tools], vec![Fit::default(); tools]);
         let rarity = |term| {
-            let holders: usize = self.0.iter().map(|(_, shelf)| shelf.index().postings(term).len()).sum();
+            let holders: usize = self.servers.iter().map(|(_, shelf)| shelf.index().postings(term).len()).sum();
             ((tools as f32 + 1.0) / (holders as f32 + 0.5)).ln()
         };
         let words = query_terms(query);
@@ -84,7 +84,7 @@ impl ToolsByServer {
             }
         }
         let mut rest = fits.iter_mut();
-        for (_, shelf) in &self.0 {
+        for (_, shelf) in &self.servers {
             let is_named = !shelf.index().of_server.is_disjoint(&words);
             let own = rest.by_ref().take(shelf.entries.len());
             own.for_each(|fit| fit.weight *= if is_named { 1.0 + SERVER_BONUS } else { 1.0 });
@@ -94,13 +94,13 @@ impl ToolsByServer {
 
     /// How many tools match, and the best of them. One whose name is the query comes first.
     pub async fn search(&self, query: &str, naming: Naming, wanted: usize) -> (usize, Vec<Found<'_>>) {
-        for (_, shelf) in self.0.iter().filter(|(_, shelf)| shelf.index.get().is_none()) {
+        for (_, shelf) in self.servers.iter().filter(|(_, shelf)| shelf.index.get().is_none()) {
             // Off the threads that serve calls.
             let shelf = shelf.clone();
             let _ = tokio::task::spawn_blocking(move || _ = shelf.index()).await;
         }
         let (mut matches, name) = (Vec::new(), query.trim());
-        let tools = self.0.iter().flat_map(|(link, shelf)| shelf.entries.iter().map(move |entry| (link, entry)));
+        let tools = self.servers.iter().flat_map(|(link, shelf)| shelf.entries.iter().map(move |entry| (link, entry)));
         for ((link, entry), fit) in
             tools.zip(self.fits(&clip(query, MAX_QUERY_CHARS))).filter(|(_, fit)| fit.words > 0.0)
         {
@@ -109,6 +109,7 @@ impl ToolsByServer {
         }
         let order = |a: &(f32, usize, _, _), b: &(f32, usize, _, _)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
         let count = matches.len();
+        let wanted = self.budget.tools.map_or(wanted, |most| wanted.min(most as usize));
         if wanted < count {
             matches.select_nth_unstable_by(wanted, order);
             matches.truncate(wanted);

@@ -22,7 +22,11 @@ impl Endpoint {
     pub fn of(gateway: &Gateway, caller: &Caller, uri: &Uri) -> Result<Self> {
         let path = uri.path().trim_end_matches('/');
         if let Some(server) = path.strip_prefix("/mcp/servers/").or((path == "/mcp/setup").then_some(setup::NAME)) {
-            caller.require_unconfined()?;
+            if server == setup::NAME {
+                caller.require_unconfined()?;
+            } else {
+                gateway.access.require_server(caller, server)?;
+            }
             return Ok(Self { server: Some(server.into()), naming: Naming::Own, toolset: None });
         }
         let mut query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());

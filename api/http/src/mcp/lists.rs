@@ -90,13 +90,14 @@ pub async fn tools(gateway: &Gateway, request: &Request) -> String {
     if let Some(toolset) = &request.origin.endpoint.toolset {
         return toolset::list(gateway, request, toolset).await;
     }
-    let offers: Vec<_> = links(gateway, &request.origin).await.iter().filter_map(|link| link.catalog()).collect();
-    let listings = offers.iter().map(|offer| offer.listing(request.origin.endpoint.naming, request.is_modern()));
     let mut result = Object::default();
-    match request.origin.endpoint.is_setup() && request.origin.auth.caller.require_writer().is_ok() {
-        true => result.set("tools", setup::TOOLS.as_str()),
-        false => result.set("tools", json::array(listings.filter(|listing| !listing.is_empty()))),
+    if request.origin.endpoint.is_setup() {
+        result.set("tools", gateway.setup.tools(&request.origin.auth.caller));
+        return finish(result, request);
     }
+    let catalogs: Vec<_> = links(gateway, &request.origin).await.iter().filter_map(|link| link.catalog()).collect();
+    let listings = catalogs.iter().map(|catalog| catalog.listing(request.origin.endpoint.naming, request.is_modern()));
+    result.set("tools", json::array(listings.filter(|listing| !listing.is_empty())));
     finish(result, request)
 }
 

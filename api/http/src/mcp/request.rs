@@ -35,9 +35,7 @@ impl Origin {
         let auth = authenticate(&front.gateway, &parts).await?;
         let Parts { uri, headers, .. } = parts;
         let endpoint = Endpoint::of(&front.gateway, &auth.caller, &uri)?;
-        if let Some(server) = endpoint.server.as_ref().filter(|_| !endpoint.is_setup()) {
-            front.gateway.access.link(&auth.caller, server)?;
-        }
+
         let is_modern = headers.get(headers::VERSION).is_some_and(|version| version == Version::MODERN.as_str());
         let session = headers.get(headers::SESSION).filter(|_| !is_modern);
         let session = session.map(|id| front.sessions.open(&auth.caller, id)).transpose()?;

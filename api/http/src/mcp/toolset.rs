@@ -60,9 +60,9 @@ fn tally<'a>(counts: impl IntoIterator<Item = (&'a String, usize)>) -> String {
 /// Adds what a model has to know of the toolset. In Search mode the servers' own instructions would undo the saving.
 pub async fn amend(instructions: &mut Vec<String>, gateway: &Gateway, origin: &Origin, toolset: &Toolset) {
     let shelves = gateway.access.tools_by_server(&origin.auth.caller, toolset, None).await;
-    let (_, omitted) = shelves.within(toolset.spec.budget.tools);
+    let (_, omitted) = shelves.listed();
     if toolset.spec.mode == Mode::Search {
-        let servers = tally(shelves.0.iter().map(|(_, shelf)| (&shelf.server, shelf.entries.len())));
+        let servers = tally(shelves.servers.iter().map(|(_, shelf)| (&shelf.server, shelf.entries.len())));
         *instructions =
             vec![format!("Find tools with search_tools, and use them with call_tool. By server: {servers}.")];
     } else if !omitted.is_empty() {
@@ -92,7 +92,7 @@ pub async fn list(gateway: &Gateway, request: &Request, toolset: &Toolset) -> St
         return lists::finish(result, request);
     }
     let shelves = gateway.access.tools_by_server(&request.origin.auth.caller, toolset, None).await;
-    let (listed, omitted) = shelves.within(budget.tools);
+    let (listed, omitted) = shelves.listed();
     let definitions = listed.iter().map(|(_, entry)| {
         let mut fields = entry.definition(request.origin.endpoint.naming, request.is_modern());
         if let Some(limit) = budget.description_chars {
@@ -130,14 +130,15 @@ pub async fn look_up(
         let limit = limit.ok_or_else(|| {
             Code::InvalidRequest.because(format!("limit must be a whole number from 1 to {MAX_RESULTS}."))
         })?;
-        let limit = budget.tools.map_or(limit, |most| limit.min(most as usize));
+
         let (total, best) = shelves.search(&required(&arguments, "query")?, naming, limit).await;
         let chars = budget.description_chars.unwrap_or(SUMMARY_CHARS) as usize;
         let tools = best
             .iter()
             .map(|(_, entry)| json!({"name": entry.name(naming), "description": clip(&entry.description(), chars)}));
         let mut found = json!({"tools": Value::from_iter(tools), "total": total});
-        let stand_ins = shelves.0.iter().filter(|(link, _)| link.catalog().is_some_and(|offer| offer.is_placeholder));
+        let stand_ins =
+            shelves.servers.iter().filter(|(link, _)| link.catalog().is_some_and(|offer| offer.is_placeholder));
         let logins = Vec::from_iter(stand_ins.flat_map(|(_, shelf)| &shelf.entries).map(|entry| entry.name(naming)));
         if !logins.is_empty() {
             found["moreAfterLogin"] = json!(logins[..logins.len().min(MAX_RESULTS)]);

@@ -126,11 +126,8 @@ pub async fn list(
     let (shelves, budget) =
         (gateway.access.tools_by_server(&auth.caller, &toolset, filter.server.as_deref()).await, toolset.spec.budget);
     let (tools, omitted) = match &filter.q {
-        Some(query) => {
-            let wanted = budget.tools.map_or(usize::MAX, |most| most as usize);
-            (shelves.search(query, Naming::Full, wanted).await.1, BTreeMap::new())
-        }
-        None => shelves.within(budget.tools),
+        Some(query) => (shelves.search(query, Naming::Full, usize::MAX).await.1, BTreeMap::new()),
+        None => shelves.listed(),
     };
     let chars = budget.description_chars.map_or(DESCRIPTION_CHARS, |chars| chars as usize);
     Ok(Json(Tools { page: paging.page_of(PAGE_TOOLS, tools)?.map(|(link, entry)| view(link, entry, chars)), omitted }))
