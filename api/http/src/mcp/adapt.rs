@@ -58,27 +58,27 @@ fn for_legacy(result: &mut Object, version: Version) {
         }
     }
     if version < Version::V2025_06_18 {
-        result.edit_each("content", |item| spell_out(item, version));
-        result.edit_each("messages", |message| message.edit("content", |item| spell_out(item, version)));
+        result.edit_each("content", |item| downgrade_content(item, version));
+        result.edit_each("messages", |message| message.edit("content", |item| downgrade_content(item, version)));
     }
 }
 
 /// Turns a kind of content that the client's revision lacks into one that it has.
-fn spell_out(item: &mut Object, version: Version) {
-    let mut stand_in = Object::default();
+fn downgrade_content(item: &mut Object, version: Version) {
+    let mut replacement = Object::default();
     match item.text("type").as_deref() {
         Some("resource_link") => {
-            stand_in.set("type", r#""text""#);
-            stand_in.set("text", json::quote(&item.to_json()));
+            replacement.set("type", r#""text""#);
+            replacement.set("text", json::quote(&item.to_json()));
         }
         Some("audio") if version == Version::V2024_11_05 => {
             let [media, data] = ["mimeType", "data"].map(|key| item.get(key).unwrap_or(r#""""#));
-            stand_in.set("type", r#""resource""#);
-            stand_in.set("resource", format!(r#"{{"uri":"mcplane:audio","mimeType":{media},"blob":{data}}}"#));
+            replacement.set("type", r#""resource""#);
+            replacement.set("resource", format!(r#"{{"uri":"mcplane:audio","mimeType":{media},"blob":{data}}}"#));
         }
         _ => return,
     }
-    *item = stand_in;
+    *item = replacement;
 }
 
 /// Two codes of the legacy era must never reach a modern client.

@@ -14,7 +14,7 @@ use mcplane_mcp::rpc::Reply;
 use super::request::{Request, invalid_params};
 use super::turn::{self, Outputs, TurnOptions};
 use super::waiting::{PROMPT_STATE_PREFIX, Retry, RunningCall, Steps};
-use super::{Front, adapt, lists, notices, refusal, relay, resources, toolset};
+use super::{McpService, adapt, lists, notifications, refusal, relay, resources, toolset};
 use crate::server::{Reservation, reservation_of};
 
 /// Where a request goes, and what a person would be shown of it.
@@ -27,20 +27,20 @@ struct Target<'a> {
 }
 
 /// Starts the request's call or, if it brings the answers that a parked call waits for, goes on with that.
-pub fn start(front: Arc<Front>, request: Arc<Request>, streams: bool) -> Outputs {
+pub fn start(mcp: Arc<McpService>, request: Arc<Request>, streams: bool) -> Outputs {
     let options = TurnOptions::of(&request, streams);
     let call = match Retry::of(&request) {
         Ok(None) => {
-            let steps = begin(front.clone(), request.clone(), streams).flatten_stream().boxed();
+            let steps = begin(mcp.clone(), request.clone(), streams).flatten_stream().boxed();
             Ok(RunningCall { request, steps })
         }
-        Ok(Some(retry)) => match front.gateway.replica_bus.replica().and_then(|own| retry.other_replica(own)) {
-            Some(other) => return relay::resume_at(&front, other.into(), request, retry, options),
-            None => front.waiting.resume(retry),
+        Ok(Some(retry)) => match mcp.gateway.replica_bus.replica().and_then(|own| retry.other_replica(own)) {
+            Some(other) => return relay::resume_at(&mcp, other.into(), request, retry, options),
+            None => mcp.waiting.resume(retry),
         },
         Err(error) => Err(error),
     };
-    call.map_or_else(turn::error, |call| turn::outputs(front, call, options))
+    call.map_or_else(turn::error, |call| turn::outputs(mcp, call, options))
 }
 
 fn reply_now(reply: Reply) -> Steps {
@@ -66,23 +66,23 @@ fn steps<T: Send + 'static>(
     steps.boxed()
 }
 
-async fn begin(front: Arc<Front>, request: Arc<Request>, streams: bool) -> Steps {
-    try_begin(front, &request, streams).await.unwrap_or_else(|problem| reply_now(refusal::reply(&problem, &request)))
+async fn begin(mcp: Arc<McpService>, request: Arc<Request>, streams: bool) -> Steps {
+    try_begin(mcp, &request, streams).await.unwrap_or_else(|problem| reply_now(refusal::reply(&problem, &request)))
 }
 
-async fn try_begin(front: Arc<Front>, request: &Arc<Request>, streams: bool) -> Result<Steps> {
-    let gateway = &front.gateway;
-    let origin = &*request.origin;
+async fn try_begin(mcp: Arc<McpService>, request: &Arc<Request>, streams: bool) -> Result<Steps> {
+    let gateway = &mcp.gateway;
+    let context = &*request.context;
     let given = request.params();
     let mut params = given.clone();
-    let conversation = gateway.conversations.id_of(&origin.auth.caller, &origin.headers, &given.object("_meta"))?;
+    let conversation = gateway.conversations.id_of(&context.auth.caller, &context.headers, &given.object("_meta"))?;
     let inner = toolset::unwrap(request)?;
     let target = match &inner {
         Some((name, arguments)) => tool_target(request, name.into(), arguments.as_deref())?,
         None if request.method == TOOL_CALL => tool_target(request, required(&given, "name")?, given.get("arguments"))?,
-        None => Box::pin(other_target(&front, request, &mut params)).await?,
+        None => Box::pin(other_target(&mcp, request, &mut params)).await?,
     };
-    if let Some(toolset) = &origin.endpoint.toolset
+    if let Some(toolset) = &context.endpoint.toolset
         && inner.is_none()
         && toolset::is_ours(request)
     {
@@ -101,13 +101,13 @@ async fn try_begin(front: Arc<Front>, request: &Arc<Request>, streams: bool) -> 
         params.set("arguments", "{}");
     }
     let call = Call {
-        naming: origin.endpoint.naming,
-        headers: (request.is_modern() && inner.is_none()).then(|| origin.headers.clone()),
-        toolset: origin.endpoint.toolset_name().map(Into::into),
-        ..Call::new(&origin.auth, conversation, &request.method, &target.server, &target.name, &target.arguments)
+        naming: context.endpoint.naming,
+        headers: (request.is_modern() && inner.is_none()).then(|| context.headers.clone()),
+        toolset: context.endpoint.toolset_name().map(Into::into),
+        ..Call::new(&context.auth, conversation, &request.method, &target.server, &target.name, &target.arguments)
     };
 
-    if origin.endpoint.is_setup() && request.method == TOOL_CALL {
+    if context.endpoint.is_setup() && request.method == TOOL_CALL {
         return Ok(steps(gateway.setup.start(call), request.clone(), |reply, request| {
             Ok((reply.map(|result| adapt::own(&result, request)), None))
         }));
@@ -117,7 +117,7 @@ async fn try_begin(front: Arc<Front>, request: &Arc<Request>, streams: bool) -> 
     if request.method == "resources/subscribe" {
         let handle = gateway.calls.subscribe(call, own_uri, peer(request, streams));
         return Ok(steps(handle, request.clone(), move |subscription, request| {
-            notices::keep_in_session(front, &request.origin, subscription, exposed_uri)?;
+            notifications::keep_in_session(mcp, &request.context, subscription, exposed_uri)?;
             Ok((Ok("{}".into()), None))
         }));
     }
@@ -127,7 +127,7 @@ async fn try_begin(front: Arc<Front>, request: &Arc<Request>, streams: bool) -> 
         let reply =
             toolset::cut(&answer, request).map_or_else(|| adapt::reply(&answer, request, &own_uri, &exposed_uri), Ok);
         if let Ok(result) = &reply {
-            front.links.note(&request.origin, &server, result);
+            mcp.links.note(&request.context, &server, result);
         }
         Ok((reply, reservation_of(&answer)))
     }))
@@ -137,7 +137,7 @@ fn peer(request: &Request, streams: bool) -> Peer {
     // A modern client is asked by a result, and a legacy one only on a stream.
     let can_be_asked = if request.is_modern() { request.method != "completion/complete" } else { streams };
     Peer {
-        session: request.origin.session.map(|session| session.number),
+        session: request.context.session.map(|session| session.number),
         is_modern: request.is_modern(),
         abilities: if can_be_asked { request.abilities } else { Abilities::default() },
         log_level: request.log_level,
@@ -155,14 +155,14 @@ pub fn required<'a>(params: &'a Object, key: &str) -> Result<Cow<'a, str>> {
 }
 
 fn tool_target<'a>(request: &Request, name: Cow<'a, str>, arguments: Option<&'a str>) -> Result<Target<'a>> {
-    let server = request.origin.endpoint.server_of(&name).to_owned().into();
+    let server = request.context.endpoint.server_of(&name).to_owned().into();
     Ok(Target { server, name, arguments: arguments_of(arguments)?, uri: None })
 }
 
 /// Finds the prompt or the resource, and puts the server's own name for it into `params`.
-async fn other_target(front: &Front, request: &Request, params: &mut Object<'_>) -> Result<Target<'static>> {
-    let (gateway, origin) = (&*front.gateway, &*request.origin);
-    origin.endpoint.require_more_than_tools()?;
+async fn other_target(mcp: &McpService, request: &Request, params: &mut Object<'_>) -> Result<Target<'static>> {
+    let (gateway, context) = (&*mcp.gateway, &*request.context);
+    context.endpoint.require_more_than_tools()?;
     let is_completion = request.method == "completion/complete";
     let reference = if is_completion { params.object("ref") } else { params.clone() };
     let is_prompt =
@@ -173,11 +173,11 @@ async fn other_target(front: &Front, request: &Request, params: &mut Object<'_>)
         true => {
             let unknown = || Code::InvalidRequest.because(format!("There is no prompt {:?}.", excerpt(&exposed)));
             (
-                origin.endpoint.server_of(&exposed).to_owned(),
-                lists::find_prompt(gateway, origin, &exposed).await.ok_or_else(unknown)?,
+                context.endpoint.server_of(&exposed).to_owned(),
+                lists::find_prompt(gateway, context, &exposed).await.ok_or_else(unknown)?,
             )
         }
-        false => resources::locate(front, origin, &exposed).await?,
+        false => resources::locate(mcp, context, &exposed).await?,
     };
     match is_completion {
         true => params.edit("ref", |reference| reference.set(key, json::quote(&own))),

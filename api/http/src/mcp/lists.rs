@@ -15,7 +15,7 @@ use mcplane_upstream::connection::{Link, Listing};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::request::{Origin, Request};
+use super::request::{Request, RequestContext};
 use super::{resources, toolset};
 
 /// How long a listing waits for the slowest server.
@@ -26,27 +26,27 @@ pub static SERVER_INFO: LazyLock<String> = LazyLock::new(|| json!(implementation
 /// One server's items, as JSON text.
 pub type Listed = (Arc<Link>, Result<Arc<[String]>, Failure>);
 
-async fn links(gateway: &Gateway, origin: &Origin) -> Vec<Arc<Link>> {
-    let mut links = gateway.access.visible(&origin.auth.caller, origin.endpoint.server.as_deref()).await;
-    links.retain(|link| origin.endpoint.toolset.as_ref().is_none_or(|toolset| toolset.has(link.server())));
+async fn links(gateway: &Gateway, context: &RequestContext) -> Vec<Arc<Link>> {
+    let mut links = gateway.access.visible(&context.auth.caller, context.endpoint.server.as_deref()).await;
+    links.retain(|link| context.endpoint.toolset.as_ref().is_none_or(|toolset| toolset.has(link.server())));
     links
 }
 
 /// The capabilities and the instructions.
-pub async fn introduction(gateway: &Gateway, origin: &Origin) -> Object<'static> {
-    if origin.endpoint.is_setup() {
+pub async fn server_description(gateway: &Gateway, context: &RequestContext) -> Object<'static> {
+    if context.endpoint.is_setup() {
         let mut result = Object::default();
         result.set("capabilities", r#"{"tools":{}}"#);
         result.set("instructions", json::quote(setup::INSTRUCTIONS));
         return result;
     }
-    let links = links(gateway, origin).await;
-    let is_single = origin.endpoint.server.is_some();
+    let links = links(gateway, context).await;
+    let is_single = context.endpoint.server.is_some();
     // Where more servers can join, or this one has not spoken yet, anything may turn up.
     let hello = links.first().filter(|_| is_single).and_then(|link| link.hello());
     let subscribe = hello.as_ref().is_none_or(|hello| hello.takes_subscriptions());
     let mut capabilities = Object::default();
-    let takes_all = origin.endpoint.toolset.is_none();
+    let takes_all = context.endpoint.toolset.is_none();
     for (name, capability) in [
         ("tools", json!({"listChanged": true})),
         ("prompts", json!({"listChanged": true})),
@@ -63,8 +63,8 @@ pub async fn introduction(gateway: &Gateway, origin: &Origin) -> Object<'static>
         Some(if is_single { text } else { format!("The MCP server \"{name}\" says of its own tools:\n{text}") })
     });
     let mut instructions: Vec<_> = instructions.collect();
-    if let Some(toolset) = &origin.endpoint.toolset {
-        toolset::amend(&mut instructions, gateway, origin, toolset).await;
+    if let Some(toolset) = &context.endpoint.toolset {
+        toolset::add_instructions(&mut instructions, gateway, context, toolset).await;
     }
     let instructions = instructions.join("\n\n");
     let mut result = Object::default();
@@ -87,32 +87,32 @@ pub fn finish(mut result: Object, request: &Request) -> String {
 }
 
 pub async fn tools(gateway: &Gateway, request: &Request) -> String {
-    if let Some(toolset) = &request.origin.endpoint.toolset {
+    if let Some(toolset) = &request.context.endpoint.toolset {
         return toolset::list(gateway, request, toolset).await;
     }
     let mut result = Object::default();
-    if request.origin.endpoint.is_setup() {
-        result.set("tools", gateway.setup.tools(&request.origin.auth.caller));
+    if request.context.endpoint.is_setup() {
+        result.set("tools", gateway.setup.tools(&request.context.auth.caller));
         return finish(result, request);
     }
-    let catalogs: Vec<_> = links(gateway, &request.origin).await.iter().filter_map(|link| link.catalog()).collect();
-    let listings = catalogs.iter().map(|catalog| catalog.listing(request.origin.endpoint.naming, request.is_modern()));
+    let catalogs: Vec<_> = links(gateway, &request.context).await.iter().filter_map(|link| link.catalog()).collect();
+    let listings = catalogs.iter().map(|catalog| catalog.listing(request.context.endpoint.naming, request.is_modern()));
     result.set("tools", json::array(listings.filter(|listing| !listing.is_empty())));
     finish(result, request)
 }
 
 /// One list from each server of the endpoint that is connected or asleep.
-pub async fn gather(gateway: &Gateway, origin: &Origin, listing: Listing) -> Vec<Listed> {
-    if origin.endpoint.toolset.is_some() {
+pub async fn gather(gateway: &Gateway, context: &RequestContext, listing: Listing) -> Vec<Listed> {
+    if context.endpoint.toolset.is_some() {
         return Vec::new();
     }
     let deadline = Instant::now() + LISTING_LIMIT;
     let read = async |link: Arc<Link>| {
-        let limit = origin.endpoint.server.is_none().then(|| deadline.saturating_duration_since(Instant::now()));
+        let limit = context.endpoint.server.is_none().then(|| deadline.saturating_duration_since(Instant::now()));
         let items = link.list(listing, limit).await?;
         Some((link, items))
     };
-    join_all(links(gateway, origin).await.into_iter().map(read).collect::<Vec<_>>())
+    join_all(links(gateway, context).await.into_iter().map(read).collect::<Vec<_>>())
         .await
         .into_iter()
         .flatten()
@@ -121,8 +121,8 @@ pub async fn gather(gateway: &Gateway, origin: &Origin, listing: Listing) -> Vec
 
 /// Prompts, resources or templates.
 pub async fn others(gateway: &Gateway, request: &Request, listing: Listing) -> Reply {
-    let naming = request.origin.endpoint.naming;
-    let listed = gather(gateway, &request.origin, listing).await;
+    let naming = request.context.endpoint.naming;
+    let listed = gather(gateway, &request.context, listing).await;
     if let (Naming::Own, Some((link, Err(failure)))) = (naming, listed.first()) {
         return Err(rpc::error(
             code::INTERNAL,
@@ -150,12 +150,12 @@ pub async fn others(gateway: &Gateway, request: &Request, listing: Listing) -> R
 }
 
 /// The server's own name for a prompt.
-pub async fn find_prompt(gateway: &Gateway, origin: &Origin, exposed: &str) -> Option<String> {
-    let (naming, server) = (origin.endpoint.naming, origin.endpoint.server_of(exposed));
+pub async fn find_prompt(gateway: &Gateway, context: &RequestContext, exposed: &str) -> Option<String> {
+    let (naming, server) = (context.endpoint.naming, context.endpoint.server_of(exposed));
     if naming == Naming::Own {
         return Some(exposed.into());
     }
-    let link = gateway.access.link(&origin.auth.caller, server).ok()?;
+    let link = gateway.access.link(&context.auth.caller, server).ok()?;
     if !link.is_asleep() {
         link.ready().await.ok()?;
     }

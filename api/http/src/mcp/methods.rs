@@ -16,9 +16,9 @@ use mcplane_upstream::connection::Listing;
 use tokio::time::timeout;
 
 use super::request::{Request, invalid_params, log_level};
-use super::session::SessionNews;
+use super::session::SessionEvent;
 use super::turn::{Output, Outputs};
-use super::{Front, forward, lists, message_stream, notices, refusal, respond};
+use super::{McpService, forward, lists, message_stream, notifications, refusal, respond};
 use crate::server::Usage;
 
 /// A few bytes ask for a long list, and a batch can ask a hundred times.
@@ -33,23 +33,23 @@ fn is_forwarded(request: &Request) -> bool {
         || (request.method == "resources/subscribe" && !request.is_modern())
 }
 
-pub async fn serve(front: Arc<Front>, request: Request, usage: Usage) -> Response {
+pub async fn serve(mcp: Arc<McpService>, request: Request, usage: Usage) -> Response {
     let is_modern = request.is_modern();
     if is_forwarded(&request) {
-        let streams = request.origin.takes_streams();
+        let streams = request.context.takes_streams();
         let request = Arc::new(request);
-        return respond_with(forward::start(front, request.clone(), streams), request, streams, usage).await;
+        return respond_with(forward::start(mcp, request.clone(), streams), request, streams, usage).await;
     }
     match &*request.method {
-        "initialize" if !is_modern => Box::pin(initialize(&front, &request)).await,
-        "subscriptions/listen" if is_modern => Box::pin(notices::listen(&front, request)).await,
-        _ => respond(&request.id, &Box::pin(answer(&front, &request)).await, is_modern),
+        "initialize" if !is_modern => Box::pin(initialize(&mcp, &request)).await,
+        "subscriptions/listen" if is_modern => Box::pin(notifications::listen(&mcp, request)).await,
+        _ => respond(&request.id, &Box::pin(answer(&mcp, &request)).await, is_modern),
     }
 }
 
 /// Gives nothing for a request that was cancelled. `answered` counts the bytes of the batch's lists.
 pub async fn serve_in_batch(
-    front: &Arc<Front>,
+    mcp: &Arc<McpService>,
     request: Request,
     usage: &Usage,
     answered: &AtomicUsize,
@@ -61,11 +61,9 @@ pub async fn serve_in_batch(
         let has_room = |result: &String| answered.fetch_add(result.len(), Relaxed) < MAX_BATCH_MIB << 20;
         let refusal =
             || rpc::error(code::REFUSED, format!("A batch's lists are over the limit of {MAX_BATCH_MIB} MiB."));
-        return Some(
-            answer(front, &request).await.and_then(|result| Some(result).filter(has_room).ok_or_else(refusal)),
-        );
+        return Some(answer(mcp, &request).await.and_then(|result| Some(result).filter(has_room).ok_or_else(refusal)));
     }
-    let Output::Reply(reply, reservation) = forward::start(front.clone(), request.into(), false).next().await? else {
+    let Output::Reply(reply, reservation) = forward::start(mcp.clone(), request.into(), false).next().await? else {
         unreachable!("only a stream has other messages");
     };
     usage.hold_until_sent(reservation);
@@ -89,26 +87,26 @@ async fn respond_with(mut outputs: Outputs, request: Arc<Request>, streams: bool
     }))
 }
 
-async fn initialize(front: &Front, request: &Request) -> Response {
+async fn initialize(mcp: &McpService, request: &Request) -> Response {
     let params = request.params();
     let wanted = params.text("protocolVersion").and_then(|version| Version::parse(&version));
     let version = wanted.filter(|version| !version.is_modern()).unwrap_or(Version::LEGACY);
-    let mut result = lists::introduction(&front.gateway, &request.origin).await;
+    let mut result = lists::server_description(&mcp.gateway, &request.context).await;
     result.set("protocolVersion", json::quote(version.as_str()));
     result.set("serverInfo", lists::SERVER_INFO.as_str());
     let mut response = respond(&request.id, &Ok(result.to_json()), false);
     let session =
-        front.sessions.begin(&request.origin.auth.caller, version, Abilities::declared(&params.object("capabilities")));
+        mcp.sessions.begin(&request.context.auth.caller, version, Abilities::declared(&params.object("capabilities")));
     response.headers_mut().insert(headers::SESSION, headers::encode(&session));
     response
 }
 
 /// The methods that mcplane answers by itself.
-async fn answer(front: &Front, request: &Request) -> Reply {
-    let (gateway, params) = (&*front.gateway, request.params());
-    let note = |news| {
+async fn answer(mcp: &McpService, request: &Request) -> Reply {
+    let (gateway, params) = (&*mcp.gateway, request.params());
+    let note = |event| {
         let noted =
-            request.origin.session.map(|it| front.note(&request.origin.auth.caller.credential, it.number, news));
+            request.context.session.map(|it| mcp.publish(&request.context.auth.caller.credential, it.number, event));
         noted.transpose().map_or_else(|problem| refusal::reply(&problem, request), |_| Ok("{}".into()))
     };
     let listing = Listing::ALL.into_iter().find(|listing| listing.method() == request.method);
@@ -121,15 +119,15 @@ async fn answer(front: &Front, request: &Request) -> Reply {
         _ if let Some(listing) = listing => lists::others(gateway, request, listing).await,
         ("tools/list", _) => Ok(lists::tools(gateway, request).await),
         ("server/discover", true) => {
-            let mut result: Object = lists::introduction(gateway, &request.origin).await;
+            let mut result: Object = lists::server_description(gateway, &request.context).await;
             result.set("supportedVersions", serde_json::json!(Version::ALL.map(Version::as_str)).to_string());
             Ok(lists::finish(result, request))
         }
         ("ping", false) => Ok("{}".into()),
-        ("logging/setLevel", false) => note(SessionNews::LogLevel(log_level(&params, "level")?)),
+        ("logging/setLevel", false) => note(SessionEvent::LogLevel(log_level(&params, "level")?)),
         ("resources/unsubscribe", false) => {
             let uri = params.text("uri").ok_or_else(|| invalid_params("uri must be a string."))?;
-            note(SessionNews::Unsubscribed(uri.into()))
+            note(SessionEvent::Unsubscribed(uri.into()))
         }
         (method, _) => Err(rpc::error(code::METHOD_NOT_FOUND, format!("Method not found: {}", excerpt(method)))),
     }

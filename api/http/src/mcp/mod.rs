@@ -8,7 +8,7 @@ mod endpoint;
 mod forward;
 mod lists;
 mod methods;
-mod notices;
+mod notifications;
 mod refusal;
 mod relay;
 mod replica_message;
@@ -41,15 +41,15 @@ use mcplane_mcp::{Version, headers, json, rpc};
 
 use self::relay::Relays;
 use self::replica_message::ReplicaMessage;
-use self::request::{Origin, Request};
+use self::request::{Request, RequestContext};
 pub use self::resources::fits_template;
-use self::session::{SessionNews, Sessions};
+use self::session::{SessionEvent, Sessions};
 use self::waiting::Waiting;
 use crate::server::{ApiResult, Usage, event_stream, read_text};
 
 const MAX_BATCH: usize = 100;
 
-struct Front {
+struct McpService {
     gateway: Arc<Gateway>,
     sessions: Sessions,
     waiting: Waiting,
@@ -57,12 +57,12 @@ struct Front {
     relays: Relays,
 }
 
-impl Front {
+impl McpService {
     /// A session's requests can land on any replica, so all are told.
-    fn note(&self, credential: &CredentialId, number: u128, news: SessionNews) -> Result<()> {
-        self.sessions.learn(number, news.clone());
+    fn publish(&self, credential: &CredentialId, number: u128, event: SessionEvent) -> Result<()> {
+        self.sessions.apply(number, event.clone());
         let from = self.gateway.replica_bus.replica().unwrap_or_default().into();
-        self.gateway.replica_bus.post(Some(credential), None, &ReplicaMessage::Session { from, number, news })
+        self.gateway.replica_bus.post(Some(credential), None, &ReplicaMessage::Session { from, number, event })
     }
 
     fn deliver(self: &Arc<Self>, message: ReplicaMessage) {
@@ -74,7 +74,7 @@ impl Front {
                 self.waiting.cancel(&credential, session, &id);
             }
             ReplicaMessage::Session { from, .. } if self.gateway.replica_bus.replica() == Some(&from) => {}
-            ReplicaMessage::Session { number, news, .. } => self.sessions.learn(number, news),
+            ReplicaMessage::Session { number, event, .. } => self.sessions.apply(number, event),
             ReplicaMessage::Resume { from, relay, retry, options } => relay::serve(self, from, relay, retry, options),
             ReplicaMessage::Relay { relay, frame } => {
                 if let Some(frames) = self.relays.lock().get(&relay) {
@@ -86,19 +86,19 @@ impl Front {
 }
 
 pub fn router(gateway: Arc<Gateway>) -> Router {
-    let front = Arc::new(Front {
+    let mcp = Arc::new(McpService {
         sessions: Sessions::new(gateway.identity.mcp_session_signer()),
         waiting: Waiting::default(),
         links: Default::default(),
         relays: Relays::default(),
         gateway,
     });
-    let receiver = front.clone();
+    let receiver = mcp.clone();
     tokio::spawn(async move { receiver.gateway.replica_bus.receive(|message| receiver.deliver(message)).await });
     let methods = post(receive).get(open_stream).delete(end_session);
     let paths = ["/mcp", "/mcp/", "/mcp/setup", "/mcp/setup/", "/mcp/servers/{name}", "/mcp/servers/{name}/"];
     let paths = paths.into_iter().chain(["/mcp/toolsets/{name}", "/mcp/toolsets/{name}/"]);
-    paths.fold(Router::new(), |router, path| router.route(path, methods.clone())).with_state(front)
+    paths.fold(Router::new(), |router, path| router.route(path, methods.clone())).with_state(mcp)
 }
 
 fn json_response(status: StatusCode, body: String) -> Response {
@@ -120,8 +120,8 @@ fn respond(id: &str, reply: &Reply, is_modern: bool) -> Response {
 }
 
 /// An id that could not be read is null in JSON-RPC, and left out from 2025-11-25 on.
-fn reject(origin: &Origin, id: &str, error: String) -> Response {
-    let version = origin.headers.get(headers::VERSION).and_then(|version| Version::parse(version.to_str().ok()?));
+fn reject(context: &RequestContext, id: &str, error: String) -> Response {
+    let version = context.headers.get(headers::VERSION).and_then(|version| Version::parse(version.to_str().ok()?));
     let body = match id == "null" && version >= Some(Version::V2025_11_25) {
         true => format!(r#"{{"jsonrpc":"2.0","error":{error}}}"#),
         false => rpc::response(id, &Err(error)),
@@ -129,23 +129,27 @@ fn reject(origin: &Origin, id: &str, error: String) -> Response {
     json_response(StatusCode::BAD_REQUEST, body)
 }
 
-async fn receive(State(front): State<Arc<Front>>, request: HttpRequest) -> ApiResult<Response> {
+async fn receive(State(mcp): State<Arc<McpService>>, request: HttpRequest) -> ApiResult<Response> {
     let (parts, body) = request.into_parts();
     let usage = Usage::of(&parts.extensions).clone();
-    let origin = Arc::new(Origin::of(&front, parts).await?);
+    let context = Arc::new(RequestContext::of(&mcp, parts).await?);
     let text = read_text(&usage, body).await?;
     if let Some(batch) = rpc::batch(&text) {
-        return Ok(Box::pin(receive_batch(&front, &origin, &usage, batch)).await);
+        return Ok(Box::pin(receive_batch(&mcp, &context, &usage, batch)).await);
     }
-    match accept(&front, &origin, &text) {
-        Ok(Some(request)) => Ok(methods::serve(front, request, usage).await),
+    match accept(&mcp, &context, &text) {
+        Ok(Some(request)) => Ok(methods::serve(mcp, request, usage).await),
         Ok(None) => Ok(StatusCode::ACCEPTED.into_response()),
-        Err((id, error)) => Ok(reject(&origin, id, error)),
+        Err((id, error)) => Ok(reject(&context, id, error)),
     }
 }
 
 /// Deals with a notification or a response, and returns a request. A refusal comes with the id to send it under.
-fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Option<Request>, (&'a str, String)> {
+fn accept<'a>(
+    mcp: &McpService,
+    context: &Arc<RequestContext>,
+    text: &'a str,
+) -> Result<Option<Request>, (&'a str, String)> {
     let Some(message) = Message::parse(text) else {
         return Err(match (serde_json::from_str::<serde::de::IgnoredAny>(text), check_json(text)) {
             (Err(error), _) => ("null", rpc::error(code::PARSE, format!("The body is not JSON: {error}."))),
@@ -155,9 +159,9 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
     };
     let id = if let Message::Request { id, .. } = &message { *id } else { "null" };
     check_json(text).map_err(|flaw| (id, rpc::error(code::INVALID_REQUEST, flaw)))?;
-    let credential = &origin.auth.caller.credential;
+    let credential = &context.auth.caller.credential;
     let post = |message: ReplicaMessage| {
-        let posted = front.gateway.replica_bus.post(Some(credential), None, &message);
+        let posted = mcp.gateway.replica_bus.post(Some(credential), None, &message);
         posted.map_err(|problem| ("null", rpc::error(code::REFUSED, problem)))
     };
     match message {
@@ -167,20 +171,20 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
             return Err(("null", rpc::error(code::INVALID_REQUEST, "A request's id must be a string or a number.")));
         }
         Message::Request { id, method, params } => {
-            return Request::new(origin.clone(), id, &method, params).map(Some).map_err(|error| (id, error));
+            return Request::new(context.clone(), id, &method, params).map(Some).map_err(|error| (id, error));
         }
         Message::Notification { method, params } if method == "notifications/cancelled" => {
             let (session, id) = (
-                origin.session.map(|session| session.number),
+                context.session.map(|session| session.number),
                 Object::of(params).get("requestId").unwrap_or_default().to_owned(),
             );
-            if !front.waiting.cancel(credential, session, &id) {
+            if !mcp.waiting.cancel(credential, session, &id) {
                 post(ReplicaMessage::Cancel { credential: credential.clone(), session, id })?;
             }
         }
         Message::Notification { .. } => {}
         Message::Response { id, reply } => {
-            if let Some(reply) = front.waiting.answer(credential, id, reply.map(Into::into).map_err(Into::into)) {
+            if let Some(reply) = mcp.waiting.answer(credential, id, reply.map(Into::into).map_err(Into::into)) {
                 post(ReplicaMessage::Answer { credential: credential.clone(), id: id.into(), reply })?;
             }
         }
@@ -189,15 +193,20 @@ fn accept<'a>(front: &Front, origin: &Arc<Origin>, text: &'a str) -> Result<Opti
 }
 
 /// Each member is decided by itself. None can stream or be asked anything, since they share one response.
-async fn receive_batch(front: &Arc<Front>, origin: &Arc<Origin>, usage: &Usage, batch: Vec<&str>) -> Response {
+async fn receive_batch(
+    mcp: &Arc<McpService>,
+    context: &Arc<RequestContext>,
+    usage: &Usage,
+    batch: Vec<&str>,
+) -> Response {
     if !(1..=MAX_BATCH).contains(&batch.len()) {
         let error = rpc::error(code::INVALID_REQUEST, format!("A batch holds 1 to {MAX_BATCH} messages."));
-        return reject(origin, "null", error);
+        return reject(context, "null", error);
     }
     let answered = AtomicUsize::new(0);
-    let serve = async |text| match accept(front, origin, text) {
+    let serve = async |text| match accept(mcp, context, text) {
         Ok(Some(request)) => {
-            Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(front, request, usage, &answered).await?))
+            Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(mcp, request, usage, &answered).await?))
         }
         Ok(None) => None,
         Err((id, error)) => Some(rpc::response(id, &Err(error))),
@@ -212,20 +221,20 @@ async fn receive_batch(front: &Arc<Front>, origin: &Arc<Origin>, usage: &Usage, 
 }
 
 /// The legacy era's GET and DELETE. Without a session there is nothing for either to do.
-async fn in_session(front: &Front, request: HttpRequest) -> Result<(Origin, u128)> {
-    let origin = Origin::of(front, request.into_parts().0).await?;
+async fn in_session(mcp: &McpService, request: HttpRequest) -> Result<(RequestContext, u128)> {
+    let context = RequestContext::of(mcp, request.into_parts().0).await?;
     let refusal = || Code::MethodNotAllowed.because("Without an Mcp-Session-Id, this endpoint takes only POST.");
-    let number = origin.session.ok_or_else(refusal)?.number;
-    Ok((origin, number))
+    let number = context.session.ok_or_else(refusal)?.number;
+    Ok((context, number))
 }
 
-async fn open_stream(State(front): State<Arc<Front>>, request: HttpRequest) -> ApiResult<Response> {
-    let (origin, number) = in_session(&front, request).await?;
-    Ok(message_stream(notices::for_session(front, origin.into(), number)))
+async fn open_stream(State(mcp): State<Arc<McpService>>, request: HttpRequest) -> ApiResult<Response> {
+    let (context, number) = in_session(&mcp, request).await?;
+    Ok(message_stream(notifications::for_session(mcp, context.into(), number)))
 }
 
-async fn end_session(State(front): State<Arc<Front>>, request: HttpRequest) -> ApiResult<StatusCode> {
-    let (origin, number) = in_session(&front, request).await?;
-    front.note(&origin.auth.caller.credential, number, SessionNews::Ended)?;
+async fn end_session(State(mcp): State<Arc<McpService>>, request: HttpRequest) -> ApiResult<StatusCode> {
+    let (context, number) = in_session(&mcp, request).await?;
+    mcp.publish(&context.auth.caller.credential, number, SessionEvent::Ended)?;
     Ok(StatusCode::OK)
 }

@@ -18,7 +18,7 @@ use super::request::Request;
 use super::table::{Entry, Table};
 use super::turn::{self, Output, Outputs, TurnOptions};
 use super::waiting::Retry;
-use super::{Front, refusal};
+use super::{McpService, refusal};
 
 /// The replica that has the call sends its first batch within the first time, and is given up after the second.
 const FIRST_BATCH_WITHIN: Duration = Duration::from_secs(1);
@@ -37,16 +37,16 @@ pub type Relays = Table<String, mpsc::UnboundedSender<Frame>>;
 
 /// One end of an exchange.
 struct End {
-    front: Arc<Front>,
+    mcp: Arc<McpService>,
     other_replica: String,
     entry: Entry<String, mpsc::UnboundedSender<Frame>>,
     frames: mpsc::UnboundedReceiver<Frame>,
 }
 
 impl End {
-    fn open(front: &Arc<Front>, other_replica: String, relay: String) -> Self {
+    fn open(mcp: &Arc<McpService>, other_replica: String, relay: String) -> Self {
         let (sender, frames) = mpsc::unbounded_channel();
-        Self { front: front.clone(), other_replica, entry: front.relays.insert(relay, sender), frames }
+        Self { mcp: mcp.clone(), other_replica, entry: mcp.relays.insert(relay, sender), frames }
     }
 
     fn message(&self, frame: Frame) -> ReplicaMessage {
@@ -54,7 +54,7 @@ impl End {
     }
 
     fn post(&self, frame: Frame) {
-        let _ = self.front.gateway.replica_bus.post(None, Some(&self.other_replica), &self.message(frame));
+        let _ = self.mcp.gateway.replica_bus.post(None, Some(&self.other_replica), &self.message(frame));
     }
 }
 
@@ -93,7 +93,7 @@ impl ClientEnd {
     }
 
     fn into_last(self, outcome: Result<Output>) -> Output {
-        let quota = &self.end.front.gateway.quotas.responses;
+        let quota = &self.end.mcp.gateway.quotas.responses;
         let counted = outcome.and_then(|output| {
             let guard = quota.take_bytes(self.request.credential(), 0, output.len());
             // A 429 would say that nothing has been done.
@@ -108,10 +108,16 @@ impl ClientEnd {
 }
 
 /// Has the replica `to` go on with the call.
-pub fn resume_at(front: &Arc<Front>, to: String, request: Arc<Request>, retry: Retry, options: TurnOptions) -> Outputs {
-    let bus = &front.gateway.replica_bus;
+pub fn resume_at(
+    mcp: &Arc<McpService>,
+    to: String,
+    request: Arc<Request>,
+    retry: Retry,
+    options: TurnOptions,
+) -> Outputs {
+    let bus = &mcp.gateway.replica_bus;
     let relay = random_id();
-    let end = End::open(front, to, relay.clone());
+    let end = End::open(mcp, to, relay.clone());
     let resume = ReplicaMessage::Resume { from: bus.replica().unwrap_or_default().into(), relay, retry, options };
     if let Err(problem) = bus.post(Some(request.credential()), Some(&end.other_replica), &resume) {
         return stream::iter([Output::Reply(refusal::reply(&problem, &request), None)]).boxed();
@@ -127,10 +133,10 @@ pub fn resume_at(front: &Arc<Front>, to: String, request: Arc<Request>, retry: R
 }
 
 /// Goes on with a call that is parked here, for a client of the replica `from`.
-pub fn serve(front: &Arc<Front>, from: String, relay: String, retry: Retry, options: TurnOptions) {
-    let mut end = End::open(front, from, relay);
-    let mut outputs = match front.waiting.resume(retry) {
-        Ok(call) => turn::outputs(front.clone(), call, options),
+pub fn serve(mcp: &Arc<McpService>, from: String, relay: String, retry: Retry, options: TurnOptions) {
+    let mut end = End::open(mcp, from, relay);
+    let mut outputs = match mcp.waiting.resume(retry) {
+        Ok(call) => turn::outputs(mcp.clone(), call, options),
         Err(error) => turn::error(error),
     };
     tokio::spawn(async move {
@@ -142,7 +148,7 @@ pub fn serve(front: &Arc<Front>, from: String, relay: String, retry: Retry, opti
             };
             let _reservation = batch.last_mut().and_then(Output::take_reservation);
             let sent = end
-                .front
+                .mcp
                 .gateway
                 .replica_bus
                 .send(Some(end.other_replica.clone()), &end.message(Frame::Outputs(batch)))

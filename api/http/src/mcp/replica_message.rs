@@ -4,7 +4,7 @@ use mcplane_decision::CredentialId;
 use mcplane_mcp::rpc::Reply;
 use serde::{Deserialize, Serialize};
 
-use super::session::SessionNews;
+use super::session::SessionEvent;
 use super::turn::{Output, TurnOptions};
 use super::waiting::Retry;
 
@@ -25,7 +25,8 @@ pub enum ReplicaMessage {
     Session {
         from: String,
         number: u128,
-        news: SessionNews,
+        #[serde(rename = "news")]
+        event: SessionEvent,
     },
     /// A modern client's retry, for the replica on which its call is parked.
     Resume {

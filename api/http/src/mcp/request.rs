@@ -14,7 +14,7 @@ use mcplane_mcp::rpc::{code, meta};
 use mcplane_mcp::{Version, headers, rpc};
 use serde_json::json;
 
-use super::Front;
+use super::McpService;
 use super::endpoint::Endpoint;
 use super::session::Session;
 use crate::server::authenticate;
@@ -23,22 +23,22 @@ use crate::server::authenticate;
 const DECIDING_PARAMS: [&str; 7] = ["NAME", "ARGUMENTS", "URI", "REF", "_META", "INPUTRESPONSES", "REQUESTSTATE"];
 
 /// Who sent an HTTP request, and to where. The members of a batch share it.
-pub struct Origin {
+pub struct RequestContext {
     pub auth: Auth,
     pub endpoint: Endpoint,
     pub session: Option<Session>,
     pub headers: Arc<HeaderMap>,
 }
 
-impl Origin {
-    pub async fn of(front: &Front, parts: Parts) -> Result<Self> {
-        let auth = authenticate(&front.gateway, &parts).await?;
+impl RequestContext {
+    pub async fn of(mcp: &McpService, parts: Parts) -> Result<Self> {
+        let auth = authenticate(&mcp.gateway, &parts).await?;
         let Parts { uri, headers, .. } = parts;
-        let endpoint = Endpoint::of(&front.gateway, &auth.caller, &uri)?;
+        let endpoint = Endpoint::of(&mcp.gateway, &auth.caller, &uri)?;
 
         let is_modern = headers.get(headers::VERSION).is_some_and(|version| version == Version::MODERN.as_str());
         let session = headers.get(headers::SESSION).filter(|_| !is_modern);
-        let session = session.map(|id| front.sessions.open(&auth.caller, id)).transpose()?;
+        let session = session.map(|id| mcp.sessions.open(&auth.caller, id)).transpose()?;
         Ok(Self { auth, endpoint, session, headers: headers.into() })
     }
 
@@ -49,7 +49,7 @@ impl Origin {
 }
 
 pub struct Request {
-    pub origin: Arc<Origin>,
+    pub context: Arc<RequestContext>,
     pub id: String,
     pub method: String,
     params: Scanned,
@@ -76,13 +76,13 @@ fn known(version: &str) -> Result<Version, String> {
 
 impl Request {
     /// A refusal is a JSON-RPC error.
-    pub fn new(origin: Arc<Origin>, id: &str, method: &str, params: Option<&str>) -> Result<Self, String> {
+    pub fn new(context: Arc<RequestContext>, id: &str, method: &str, params: Option<&str>) -> Result<Self, String> {
         let scanned = Scanned::new(params.unwrap_or("{}").into());
         let scanned = scanned.ok_or_else(|| invalid_params("params must be an object."))?;
         let params = scanned.object();
         check_spelling(&params)?;
         let fields = params.object("_meta");
-        let in_header = origin.headers.get(headers::VERSION).map(|value| value.to_str().unwrap_or_default());
+        let in_header = context.headers.get(headers::VERSION).map(|value| value.to_str().unwrap_or_default());
         let in_body = fields.text(meta::VERSION);
         let is_legacy = |version: &str| Version::parse(version).is_some_and(|version| !version.is_modern());
         let is_modern = match in_body.as_deref() {
@@ -95,23 +95,23 @@ impl Request {
             let (Some(version), Some(capabilities)) = (in_body, capabilities) else {
                 return Err(invalid_params(format!("_meta must have {} and {}.", meta::VERSION, meta::CAPABILITIES)));
             };
-            check_header(&origin.headers, headers::VERSION, &version)?;
+            check_header(&context.headers, headers::VERSION, &version)?;
             let version = known(&version)?;
-            check_header(&origin.headers, headers::METHOD, method)?;
+            check_header(&context.headers, headers::METHOD, method)?;
             headers::name_of(method, &params)
-                .map(|name| check_header(&origin.headers, headers::NAME, &name))
+                .map(|name| check_header(&context.headers, headers::NAME, &name))
                 .transpose()?;
             let level = fields.get(meta::LOG_LEVEL).map(|_| log_level(&fields, meta::LOG_LEVEL)).transpose()?;
             (version.max(Version::MODERN), Abilities::declared(&capabilities), level)
         } else {
             let unnamed = in_header.and_then(Version::parse).filter(|version| !version.is_modern());
             let session =
-                origin.session.as_ref().map(|session| (session.version, session.abilities, session.log_level));
+                context.session.as_ref().map(|session| (session.version, session.abilities, session.log_level));
             session.unwrap_or((unnamed.unwrap_or(Version::LEGACY), Abilities::default(), None))
         };
         let progress_token = fields.get(meta::PROGRESS).filter(|token| *token != "null").map(Into::into);
         Ok(Self {
-            origin,
+            context,
             id: id.into(),
             method: method.into(),
             params: scanned,
@@ -127,7 +127,7 @@ impl Request {
     }
 
     pub fn credential(&self) -> &CredentialId {
-        &self.origin.auth.caller.credential
+        &self.context.auth.caller.credential
     }
 
     pub fn is_modern(&self) -> bool {

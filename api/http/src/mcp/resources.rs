@@ -10,9 +10,9 @@ use mcplane_mcp::json::Object;
 use mcplane_upstream::connection::Listing;
 use quick_cache::sync::Cache;
 
-use super::Front;
+use super::McpService;
 use super::lists::{Listed, gather};
-use super::request::Origin;
+use super::request::RequestContext;
 
 const PREFIX: &str = "mcplane://";
 
@@ -28,21 +28,21 @@ impl Default for Links {
 }
 
 impl Links {
-    pub fn note(&self, origin: &Origin, server: &str, result: &str) {
-        if origin.endpoint.server.is_none() && memchr::memmem::find(result.as_bytes(), b"resource_link").is_some() {
+    pub fn note(&self, context: &RequestContext, server: &str, result: &str) {
+        if context.endpoint.server.is_none() && memchr::memmem::find(result.as_bytes(), b"resource_link").is_some() {
             for item in Object::of(Some(result)).items("content").filter_map(Object::parse) {
-                item.text("uri").into_iter().for_each(|uri| self.0.insert(key(origin, &uri), server.into()));
+                item.text("uri").into_iter().for_each(|uri| self.0.insert(key(context, &uri), server.into()));
             }
         }
     }
 
-    fn linker(&self, origin: &Origin, uri: &str) -> Option<String> {
-        self.0.get(&key(origin, uri))
+    fn linker(&self, context: &RequestContext, uri: &str) -> Option<String> {
+        self.0.get(&key(context, uri))
     }
 }
 
-fn key(origin: &Origin, uri: &str) -> String {
-    mcplane_crds::digest(&(&origin.auth.caller.credential, uri))
+fn key(context: &RequestContext, uri: &str) -> String {
+    mcplane_crds::digest(&(&context.auth.caller.credential, uri))
 }
 
 pub fn expose(server: &str, uri: &str, is_shared: bool) -> String {
@@ -72,14 +72,18 @@ fn scheme(uri: &str) -> Option<&str> {
 }
 
 /// The server, and its own URI.
-pub async fn locate(Front { gateway, links, .. }: &Front, origin: &Origin, uri: &str) -> Result<(String, String)> {
-    let named = origin.endpoint.server.as_deref().map(|server| (server, uri));
+pub async fn locate(
+    McpService { gateway, links, .. }: &McpService,
+    context: &RequestContext,
+    uri: &str,
+) -> Result<(String, String)> {
+    let named = context.endpoint.server.as_deref().map(|server| (server, uri));
     if let Some((server, uri)) = named.or_else(|| uri.strip_prefix(PREFIX)?.split_once('/')) {
         return Ok((server.into(), uri.into()));
     }
     let (resources, templates) =
-        tokio::join!(gather(gateway, origin, Listing::Resources), gather(gateway, origin, Listing::Templates));
-    let visible = gateway.access.visible(&origin.auth.caller, None).await;
+        tokio::join!(gather(gateway, context, Listing::Resources), gather(gateway, context, Listing::Templates));
+    let visible = gateway.access.visible(&context.auth.caller, None).await;
     let holders = visible.iter().filter(|link| link.hello().is_some_and(|hello| hello.offers("resources")));
     let holders: BTreeSet<_> = holders.map(|link| link.server().name()).collect();
     let has_listed =
@@ -100,7 +104,7 @@ pub async fn locate(Front { gateway, links, .. }: &Front, origin: &Origin, uri: 
     }
     let first = candidates.iter().find(|servers| !servers.is_empty());
     if let Some(server) =
-        links.linker(origin, uri).filter(|server| first.is_none_or(|servers| servers.contains(&**server)))
+        links.linker(context, uri).filter(|server| first.is_none_or(|servers| servers.contains(&**server)))
     {
         return Ok((server, uri.into()));
     }

@@ -31,7 +31,7 @@ pub struct Session {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum SessionNews {
+pub enum SessionEvent {
     LogLevel(LogLevel),
     /// A subscribed resource has new content.
     Updated(String),
@@ -106,21 +106,21 @@ impl Sessions {
         read().ok_or_else(|| Code::NotFound.because("There is no such session. Initialize again."))
     }
 
-    pub fn learn(&self, number: u128, news: SessionNews) {
-        match (news, self.states.get(&number)) {
-            (SessionNews::LogLevel(level), _) => *self.state(number).log_level.lock() = Some(level),
-            (SessionNews::Ended, _) => {
+    pub fn apply(&self, number: u128, event: SessionEvent) {
+        match (event, self.states.get(&number)) {
+            (SessionEvent::LogLevel(level), _) => *self.state(number).log_level.lock() = Some(level),
+            (SessionEvent::Ended, _) => {
                 self.ended.insert(number, ());
                 if let Some((_, state)) = self.states.remove(&number) {
                     state.ended.cancel();
                     state.subscriptions.lock().clear();
                 }
             }
-            (SessionNews::Updated(uri), Some(state)) => {
+            (SessionEvent::Updated(uri), Some(state)) => {
                 drop(state.updates.lock().upgrade().map(|updates| updates.send(uri.into())))
             }
-            (SessionNews::Unsubscribed(uri), Some(state)) => drop(state.subscriptions.lock().remove(&uri)),
-            (SessionNews::Listening, Some(state)) => state.listening.notify_waiters(),
+            (SessionEvent::Unsubscribed(uri), Some(state)) => drop(state.subscriptions.lock().remove(&uri)),
+            (SessionEvent::Listening, Some(state)) => state.listening.notify_waiters(),
             (_, None) => {}
         }
     }

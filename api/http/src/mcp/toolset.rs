@@ -12,7 +12,7 @@ use mcplane_mcp::json::Object;
 use serde_json::{Value, json};
 
 use super::forward::required;
-use super::request::{Origin, Request};
+use super::request::{Request, RequestContext};
 use super::{adapt, lists};
 
 const BUDGET_KEY: &str = "dev.mcplane/budget";
@@ -58,8 +58,13 @@ fn tally<'a>(counts: impl IntoIterator<Item = (&'a String, usize)>) -> String {
 }
 
 /// Adds what a model has to know of the toolset. In Search mode the servers' own instructions would undo the saving.
-pub async fn amend(instructions: &mut Vec<String>, gateway: &Gateway, origin: &Origin, toolset: &Toolset) {
-    let shelves = gateway.access.tools_by_server(&origin.auth.caller, toolset, None).await;
+pub async fn add_instructions(
+    instructions: &mut Vec<String>,
+    gateway: &Gateway,
+    context: &RequestContext,
+    toolset: &Toolset,
+) {
+    let shelves = gateway.access.tools_by_server(&context.auth.caller, toolset, None).await;
     let (_, omitted) = shelves.listed();
     if toolset.spec.mode == Mode::Search {
         let servers = tally(shelves.servers.iter().map(|(_, shelf)| (&shelf.server, shelf.entries.len())));
@@ -74,7 +79,7 @@ pub async fn amend(instructions: &mut Vec<String>, gateway: &Gateway, origin: &O
 /// Whether this calls one of Search mode's own tools.
 pub fn is_ours(request: &Request) -> bool {
     let owns = |toolset: &Toolset| request.params().text("name").is_some_and(|name| toolset.owns(&name));
-    request.method == TOOL_CALL && request.origin.endpoint.toolset.as_deref().is_some_and(owns)
+    request.method == TOOL_CALL && request.context.endpoint.toolset.as_deref().is_some_and(owns)
 }
 
 /// The name and the arguments inside a `call_tool`. From here on it is a call of that tool.
@@ -91,10 +96,10 @@ pub async fn list(gateway: &Gateway, request: &Request, toolset: &Toolset) -> St
         result.set("tools", TOOLS.as_str());
         return lists::finish(result, request);
     }
-    let shelves = gateway.access.tools_by_server(&request.origin.auth.caller, toolset, None).await;
+    let shelves = gateway.access.tools_by_server(&request.context.auth.caller, toolset, None).await;
     let (listed, omitted) = shelves.listed();
     let definitions = listed.iter().map(|(_, entry)| {
-        let mut fields = entry.definition(request.origin.endpoint.naming, request.is_modern());
+        let mut fields = entry.definition(request.context.endpoint.naming, request.is_modern());
         if let Some(limit) = budget.description_chars {
             fields.set("description", json::quote(&clip(&entry.description(), limit as usize)));
         }
@@ -118,8 +123,8 @@ pub async fn look_up(
     arguments: &str,
 ) -> Result<String> {
     let (arguments, naming, budget) =
-        (Object::of(Some(arguments)), request.origin.endpoint.naming, toolset.spec.budget);
-    let shelves = gateway.access.tools_by_server(&request.origin.auth.caller, toolset, None).await;
+        (Object::of(Some(arguments)), request.context.endpoint.naming, toolset.spec.budget);
+    let shelves = gateway.access.tools_by_server(&request.context.auth.caller, toolset, None).await;
     let found = if tool == DESCRIBE_TOOL {
         let name = required(&arguments, "name")?;
         let unknown = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(&name)));
@@ -150,7 +155,7 @@ pub async fn look_up(
 
 /// The start of a result's text, if the whole is over the budget.
 pub fn cut(answer: &Answer, request: &Request) -> Option<String> {
-    let limit = request.origin.endpoint.toolset.as_ref()?.spec.budget.result_chars?;
+    let limit = request.context.endpoint.toolset.as_ref()?.spec.budget.result_chars?;
     let (text, true) = answer.text(limit as usize) else { return None };
     let note = format!("The result was cut to {limit} characters. Ask for less if you need the rest.");
     let whole = answer.reply(|_| {}).ok()?;

@@ -15,7 +15,7 @@ use mcplane_mcp::rpc::{self, Reply, meta};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::Front;
+use super::McpService;
 use super::request::Request;
 use super::waiting::{Asked, PROMPT_STATE_PREFIX, Running, RunningCall};
 use crate::server::Reservation;
@@ -51,29 +51,21 @@ pub fn error(json: String) -> Outputs {
     stream::iter([Output::Reply(Err(json), None)]).boxed()
 }
 
-pub fn outputs(front: Arc<Front>, mut call: RunningCall, options: TurnOptions) -> Outputs {
+pub fn outputs(mcp: Arc<McpService>, mut call: RunningCall, options: TurnOptions) -> Outputs {
     let is_modern = call.request.is_modern();
     let mut _running = None;
     if !is_modern {
         let (abort, registration) = AbortHandle::new_pair();
         call.steps = Abortable::new(call.steps, registration).boxed();
-        _running = Some(front.waiting.run(&call.request, abort));
+        _running = Some(mcp.waiting.run(&call.request, abort));
     }
-    let turn = Turn {
-        front,
-        call: Some(call),
-        is_modern,
-        options,
-        round: Vec::new(),
-        asked: Vec::new(),
-        reply: None,
-        _running,
-    };
+    let turn =
+        Turn { mcp, call: Some(call), is_modern, options, round: Vec::new(), asked: Vec::new(), reply: None, _running };
     stream::unfold(turn, async |mut turn| Some((turn.next().await?, turn))).fuse().boxed()
 }
 
 struct Turn {
-    front: Arc<Front>,
+    mcp: Arc<McpService>,
     /// It is gone once the call has ended or has been parked.
     call: Option<RunningCall>,
     is_modern: bool,
@@ -143,7 +135,7 @@ impl Turn {
         if params.get("url").is_some() && params.get("elicitationId").is_none() {
             params.set("elicitationId", json::quote(&random_id()));
         }
-        let (id, asked) = self.front.waiting.ask(self.call.as_ref()?.request.credential(), question.answer);
+        let (id, asked) = self.mcp.waiting.ask(self.call.as_ref()?.request.credential(), question.answer);
         self.asked.push(asked);
         Some(rpc::request(id, &question.method, &params.to_json()))
     }
@@ -167,7 +159,7 @@ impl Turn {
         let state = match &round[0].prompt {
             // Nothing has been sent, so the call is dropped here and starts over, on any replica.
             Some(prompt) => Ok([PROMPT_STATE_PREFIX, prompt].concat()),
-            None => self.front.waiting.park(self.front.gateway.replica_bus.replica(), call, round),
+            None => self.mcp.waiting.park(self.mcp.gateway.replica_bus.replica(), call, round),
         };
         Some(state.map(|state| {
             format!(r#"{{"resultType":"input_required","inputRequests":{requests},"requestState":"{state}"}}"#)

@@ -80,8 +80,8 @@ pub struct Retry {
 fn fingerprint(request: &Request) -> String {
     let params = request.params();
     let parts = ["name", "uri", "arguments"].map(|key| params.get(key).map(json::canonical));
-    let conversation = request.origin.headers.get(CONVERSATION_HEADER).map(|id| id.as_bytes());
-    digest(&(&request.method, &request.origin.endpoint.server, conversation, parts))
+    let conversation = request.context.headers.get(CONVERSATION_HEADER).map(|id| id.as_bytes());
+    digest(&(&request.method, &request.context.endpoint.server, conversation, parts))
 }
 
 impl Retry {
@@ -114,7 +114,7 @@ impl Retry {
 
 impl Waiting {
     pub fn run(&self, request: &Request, abort: AbortHandle) -> Running {
-        let session = request.origin.session.map(|session| session.number);
+        let session = request.context.session.map(|session| session.number);
         let name = self.keys.hash_one((request.credential(), session, &*request.id));
         self.running.insert((name, self.serial.fetch_add(1, Relaxed)), abort)
     }

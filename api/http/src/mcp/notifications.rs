@@ -18,9 +18,9 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::request::{Origin, Request, invalid_params};
-use super::session::{SessionNews, Updates};
-use super::{Front, message_stream, refusal, resources, respond};
+use super::request::{Request, RequestContext, invalid_params};
+use super::session::{SessionEvent, Updates};
+use super::{McpService, message_stream, refusal, resources, respond};
 
 const MAX_SUBSCRIPTIONS: usize = 256;
 /// How long a session's subscriptions outlast its stream.
@@ -34,44 +34,48 @@ fn updated(uri: &str) -> Notification {
 }
 
 /// Ends when the token no longer holds.
-fn list_changes(gateway: Arc<Gateway>, origin: Arc<Origin>, wanted: Vec<List>) -> impl Stream<Item = Notification> {
+fn list_changes(
+    gateway: Arc<Gateway>,
+    context: Arc<RequestContext>,
+    wanted: Vec<List>,
+) -> impl Stream<Item = Notification> {
     let changes = gateway.access.list_changes();
-    let bursts = stream::unfold((gateway, origin, wanted, changes), async |(gateway, origin, wanted, mut changes)| {
-        changes.next_burst().await;
-        let caller = gateway.identity.renew(&origin.auth).await.ok()?;
-        let concerns = |list: &&List| changes.concern(&caller, **list, origin.endpoint.server.as_deref());
-        let notifications: Vec<_> =
-            wanted.iter().filter(concerns).map(|list| (list.notification(), "{}".to_owned())).collect();
-        Some((stream::iter(notifications), (gateway, origin, wanted, changes)))
-    });
+    let bursts =
+        stream::unfold((gateway, context, wanted, changes), async |(gateway, context, wanted, mut changes)| {
+            changes.next_burst().await;
+            let caller = gateway.identity.renew(&context.auth).await.ok()?;
+            let concerns = |list: &&List| changes.concern(&caller, **list, context.endpoint.server.as_deref());
+            let notifications: Vec<_> =
+                wanted.iter().filter(concerns).map(|list| (list.notification(), "{}".to_owned())).collect();
+            Some((stream::iter(notifications), (gateway, context, wanted, changes)))
+        });
     bursts.flatten()
 }
 
 /// The legacy era's `resources/subscribe`: the session's stream gets the updates, under the URI that the client knows.
 pub fn keep_in_session(
-    front: Arc<Front>,
-    origin: &Origin,
+    mcp: Arc<McpService>,
+    context: &RequestContext,
     mut subscription: Subscription,
     exposed: String,
 ) -> Result<()> {
-    let Some(number) = origin.session.map(|session| session.number) else { return Ok(()) };
-    let state = front.sessions.state(number);
+    let Some(number) = context.session.map(|session| session.number) else { return Ok(()) };
+    let state = mcp.sessions.state(number);
     let mut subscriptions = state.subscriptions.lock();
     subscriptions.retain(|_, task| !task.is_finished());
     if subscriptions.len() >= MAX_SUBSCRIPTIONS {
         return Err(Code::TooManyRequests.because(format!("A session has at most {MAX_SUBSCRIPTIONS} subscriptions.")));
     }
-    let credential = origin.auth.caller.credential.clone();
+    let credential = context.auth.caller.credential.clone();
     let uri = exposed.clone();
     let relay = async move {
         let forward = async {
             while let Some(suffix) = subscription.next().await {
-                let _ = front.note(&credential, number, SessionNews::Updated(uri.clone() + &suffix));
+                let _ = mcp.publish(&credential, number, SessionEvent::Updated(uri.clone() + &suffix));
             }
         };
-        let abandoned = async {
-            while timeout(ABANDONED_AFTER, front.sessions.state(number).listening.notified()).await.is_ok() {}
-        };
+        let abandoned =
+            async { while timeout(ABANDONED_AFTER, mcp.sessions.state(number).listening.notified()).await.is_ok() {} };
         tokio::select! {
             () = forward => {}
             () = abandoned => {}
@@ -93,14 +97,18 @@ fn merge(
 }
 
 /// The legacy era's GET stream.
-pub fn for_session(front: Arc<Front>, origin: Arc<Origin>, number: u128) -> impl Stream<Item = String> + use<> {
-    let (gateway, state) = (front.gateway.clone(), front.sessions.state(number));
+pub fn for_session(
+    mcp: Arc<McpService>,
+    context: Arc<RequestContext>,
+    number: u128,
+) -> impl Stream<Item = String> + use<> {
+    let (gateway, state) = (mcp.gateway.clone(), mcp.sessions.state(number));
     let queue = Arc::new(Updates::new(64));
     let (updates, replaced) = (queue.subscribe(), state.take_over_stream(&queue));
-    let credential = origin.auth.caller.credential.clone();
+    let credential = context.auth.caller.credential.clone();
     let listening = async move {
         while timeout(ABANDONED_AFTER / 3, replaced.cancelled()).await.is_err() {
-            let _ = front.note(&credential, number, SessionNews::Listening);
+            let _ = mcp.publish(&credential, number, SessionEvent::Listening);
         }
     };
     let updates = stream::unfold((updates, queue), async |(mut updates, queue)| {
@@ -113,13 +121,13 @@ pub fn for_session(front: Arc<Front>, origin: Arc<Origin>, number: u128) -> impl
         }
     });
     let notifications =
-        merge(&gateway, list_changes(gateway.clone(), origin, List::ALL.into()).boxed(), updates.boxed());
+        merge(&gateway, list_changes(gateway.clone(), context, List::ALL.into()).boxed(), updates.boxed());
     notifications.take_until(listening).map(|(method, params)| rpc::notification(&method, &params))
 }
 
 /// The modern era's `subscriptions/listen`.
-pub async fn listen(front: &Front, request: Request) -> Response {
-    let (gateway, params) = (&front.gateway, request.params());
+pub async fn listen(mcp: &McpService, request: Request) -> Response {
+    let (gateway, params) = (&mcp.gateway, request.params());
     let filter = params.object("notifications");
     let uris: Vec<_> = filter.items("resourceSubscriptions").filter_map(json::text).collect();
     if uris.len() > MAX_SUBSCRIPTIONS {
@@ -131,10 +139,10 @@ pub async fn listen(front: &Front, request: Request) -> Response {
     }
     let lists: Vec<_> = List::ALL.into_iter().filter(|list| filter.is_true(list.filter())).collect();
     let mut accepted: serde_json::Map<_, _> = lists.iter().map(|list| (list.filter().into(), true.into())).collect();
-    let changes = list_changes(gateway.clone(), request.origin.clone(), lists.clone()).boxed();
+    let changes = list_changes(gateway.clone(), request.context.clone(), lists.clone()).boxed();
     let (mut subscriptions, mut refused) = (Vec::new(), None);
     for uri in &uris {
-        match subscribe(front, &request, uri).await {
+        match subscribe(mcp, &request, uri).await {
             Ok(subscription) => subscriptions.push((uri.to_string(), subscription)),
             Err(problem) => refused = refused.or(Some(problem)),
         }
@@ -170,14 +178,14 @@ pub async fn listen(front: &Front, request: Request) -> Response {
     )
 }
 
-async fn subscribe(front: &Front, request: &Request, exposed: &str) -> Result<Subscription> {
-    let gateway = &front.gateway;
-    let origin = &request.origin;
+async fn subscribe(mcp: &McpService, request: &Request, exposed: &str) -> Result<Subscription> {
+    let gateway = &mcp.gateway;
+    let context = &request.context;
     let conversation =
-        gateway.conversations.id_of(&origin.auth.caller, &origin.headers, &request.params().object("_meta"))?;
-    origin.endpoint.require_more_than_tools()?;
-    let (server, own) = resources::locate(front, origin, exposed).await?;
+        gateway.conversations.id_of(&context.auth.caller, &context.headers, &request.params().object("_meta"))?;
+    context.endpoint.require_more_than_tools()?;
+    let (server, own) = resources::locate(mcp, context, exposed).await?;
     let call =
-        Call::new(&origin.auth, conversation, "resources/subscribe", &server, "", &json!({"uri": own}).to_string());
+        Call::new(&context.auth, conversation, "resources/subscribe", &server, "", &json!({"uri": own}).to_string());
     gateway.calls.subscribe(call, own, Peer::default()).finish().await
 }
