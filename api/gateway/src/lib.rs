@@ -40,4 +40,4 @@ mod upkeep;
 pub use self::caller::Caller;
 pub use self::gateway::Gateway;
 pub use self::identity::Auth;
-pub use self::problem::{Code, Problem, Result};
+pub use self::problem::{Code, Problem, Result, excerpt};

@@ -13,8 +13,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use mcplane_gateway::gateway::{Gateway, OPENMETRICS};
-use mcplane_gateway::problem::Code;
+use mcplane_gateway::gateway::OPENMETRICS;
+use mcplane_gateway::{Code, Gateway};
 
 pub use self::server::serve;
 use self::server::{Admin, ApiError, ApiResult, metadata};
@@ -22,7 +22,7 @@ use self::server::{Admin, ApiError, ApiResult, metadata};
 pub fn router(gateway: &Arc<Gateway>) -> Router {
     let health = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
     health
-        .route("/metrics", get(async |state, _: Admin| scrape(state).await))
+        .route("/metrics", get(async |Admin(gateway, _)| scrape(State(gateway)).await))
         .merge(rest::router())
         .merge(metadata::router())
         .merge(console::router(gateway))
@@ -34,7 +34,7 @@ pub fn router(gateway: &Arc<Gateway>) -> Router {
         })
 }
 
-/// For a port of its own, which asks for no token.
+/// Serves the metrics on a port of their own, which asks for no token.
 pub fn metrics_router(gateway: Arc<Gateway>) -> Router {
     Router::new().route("/metrics", get(scrape)).with_state(gateway)
 }
@@ -46,7 +46,7 @@ async fn scrape(State(gateway): State<Arc<Gateway>>) -> Response {
     }
 }
 
-/// Nothing listens until the resources are in force, and no server's trouble counts here.
+/// Nothing listens until the resources are in force. The health of upstream servers does not count here.
 async fn ready(State(gateway): State<Arc<Gateway>>) -> ApiResult<&'static str> {
     if gateway.stopping.is_cancelled() {
         return Err(Code::Unavailable.because("mcplane is shutting down.").into());

@@ -3,19 +3,16 @@
 use std::collections::BTreeSet;
 
 use askama::Template;
-use axum::extract::State;
 use http::Uri;
 use jiff::{SignedDuration, Timestamp};
 use mcplane_decision::audit::{AuditDecision, AuditEntry, AuditFilter, Event};
 use serde::Deserialize;
 
-use super::filters;
-use super::names::Names;
-use super::page::{Page, Pager, with};
-use super::session::Session;
+use super::conversations::Names;
+use super::page::with_parameter;
 use super::traffic::Traffic;
-use crate::server::ApiResult;
-use crate::server::extract::{Query, Shared};
+use super::{Page, Pager, Person, filters};
+use crate::server::{ApiResult, Query};
 
 const PAGE_ENTRIES: usize = 50;
 /// The most entries that the charts are made from, so that their cost does not grow with the trail.
@@ -58,7 +55,7 @@ impl Activity {
 
     /// This page, with one filter more.
     fn only(&self, filter: &str, value: &str) -> String {
-        with(&self.uri, filter, Some(value.into()))
+        with_parameter(&self.uri, filter, Some(value.into()))
     }
 }
 
@@ -73,7 +70,7 @@ fn topic(entry: &AuditEntry) -> &'static str {
 }
 
 /// An entry's badge: its words and its tone.
-fn verdict(entry: &AuditEntry) -> (&str, &'static str) {
+fn badge(entry: &AuditEntry) -> (&str, &'static str) {
     match (entry.event, entry.decision, entry.details.outcome.as_deref()) {
         (Event::Approval, ..) if entry.details.reason.ends_with("_revoked") => ("revoked", "plain"),
         (_, AuditDecision::Ask, _) => ("asked", "warn"),
@@ -86,34 +83,21 @@ fn verdict(entry: &AuditEntry) -> (&str, &'static str) {
 }
 
 pub async fn trail(
-    State(gateway): Shared,
-    session: Session,
+    Person(gateway, auth): Person,
     uri: Uri,
     Query(mut filter): Query<AuditFilter>,
     Query(Window { before, hours }): Query<Window>,
 ) -> ApiResult<Page> {
     let now = Timestamp::now();
-    let reach = hours.map(|hours| SignedDuration::from_hours(hours.into()));
-    filter.since = reach.map(|reach| now - reach).or(filter.since);
+    let range = hours.map(|hours| SignedDuration::from_hours(hours.into()));
+    filter.since = range.map(|range| now - range).or(filter.since);
     let limit = if before.is_some() { PAGE_ENTRIES + 1 } else { CHARTED_ENTRIES };
-    let entries = gateway
-        .activity
-        .read(session.caller(), filter.clone(), before.unwrap_or(i64::MAX), false, limit as u32)
-        .await?;
-    let traffic = before.is_none().then(|| Traffic::of(&entries, entries.len() < limit, reach, now));
-    let last = entries.get(PAGE_ENTRIES - 1).filter(|_| entries.len() > PAGE_ENTRIES).and_then(|last| last.id);
-    let (pager, is_admin) = (Pager::through_time(&uri, before.is_some(), last), session.caller().is_admin());
-    Ok(Page::new(
-        "Activity",
-        &Activity {
-            filter,
-            hours,
-            is_admin,
-            traffic,
-            entries,
-            names: Names::of(&gateway, session.caller()),
-            uri,
-            pager,
-        },
-    ))
+    let from = before.unwrap_or(i64::MAX);
+    let entries = gateway.activity.read(&auth.caller, filter.clone(), from, false, limit as u32).await?;
+    let traffic = before.is_none().then(|| Traffic::of(&entries, entries.len() < limit, range, now));
+    let last = if entries.len() > PAGE_ENTRIES { entries[PAGE_ENTRIES - 1].id } else { None };
+    let pager = Pager::by_id(&uri, before.is_some(), last);
+    let is_admin = auth.caller.is_admin();
+    let names = Names::of(&gateway, &auth.caller);
+    Ok(Page::new("Activity", &Activity { filter, hours, is_admin, traffic, entries, names, uri, pager }))
 }

@@ -1,19 +1,14 @@
 //! The inbox, and the page that an approval's link opens.
 
 use askama::Template;
-use axum::extract::State;
-use http::Uri;
 use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Resolution, Scope};
 use mcplane_gateway::card::Card;
 use mcplane_gateway::{card, escape};
 use serde::Deserialize;
 
-use super::filters;
-use super::names::Names;
-use super::page::{Form, Go, Page, Pager, Position};
-use super::session::Session;
-use crate::server::ApiResult;
-use crate::server::extract::{Id, Path, Query, Shared};
+use super::conversations::Names;
+use super::{Form, Navigate, Page, Pager, Paging, Person, filters};
+use crate::server::{ApiResult, Path};
 
 const PAGE_APPROVALS: u32 = 25;
 
@@ -64,17 +59,12 @@ struct Inbox {
     pager: Pager,
 }
 
-pub async fn inbox(
-    State(gateway): Shared,
-    session: Session,
-    uri: Uri,
-    Query(Position { skip }): Query<Position>,
-) -> ApiResult<Page> {
-    session.caller().require_writer()?;
-    let (pending, total) =
-        gateway.approvals.pending(session.caller(), skip.try_into().unwrap_or(u32::MAX), PAGE_APPROVALS).await?;
-    let pager = Pager::over(&uri, skip, PAGE_APPROVALS as usize, total);
-    Ok(Page::new("Approvals", &Inbox { pending, names: Names::of(&gateway, session.caller()), pager }))
+pub async fn inbox(Person(gateway, auth): Person, paging: Paging) -> ApiResult<Page> {
+    auth.caller.require_writer()?;
+    let skip = paging.skip.try_into().unwrap_or(u32::MAX);
+    let (pending, total) = gateway.approvals.pending(&auth.caller, skip, PAGE_APPROVALS).await?;
+    let pager = paging.pager(PAGE_APPROVALS as usize, total);
+    Ok(Page::new("Approvals", &Inbox { pending, names: Names::of(&gateway, &auth.caller), pager }))
 }
 
 #[derive(Template)]
@@ -85,11 +75,11 @@ struct ApprovalPage {
     next: Option<Approval>,
 }
 
-pub async fn show(State(gateway): Shared, session: Session, Path(Id { id }): Path<Id>) -> ApiResult<Page> {
-    let card = CardView::of(gateway.approvals.get(session.caller(), &id).await?);
+pub async fn show(Person(gateway, auth): Person, Path(id): Path<String>) -> ApiResult<Page> {
+    let card = CardView::of(gateway.approvals.get(&auth.caller, &id).await?);
     let next = match card.approval.state {
         ApprovalState::Pending => None,
-        _ => gateway.approvals.pending(session.caller(), 0, 1).await?.0.pop(),
+        _ => gateway.approvals.pending(&auth.caller, 0, 1).await?.0.pop(),
     };
     Ok(Page::new(title(&card.approval), &ApprovalPage { card, next }))
 }
@@ -102,15 +92,14 @@ pub enum Answer {
 }
 
 pub async fn decide(
-    State(gateway): Shared,
-    session: Session,
-    Path(Id { id }): Path<Id>,
+    Person(gateway, auth): Person,
+    Path(id): Path<String>,
     Form(answer): Form<Answer>,
-) -> ApiResult<Go> {
+) -> ApiResult<Navigate> {
     let resolution = match answer {
         Answer::Allow { scope } => Resolution::Allow(Some(scope)),
         Answer::Deny {} => Resolution::Deny,
     };
-    gateway.approvals.decide(session.caller(), &id, resolution).await?;
-    Ok(Go::again())
+    gateway.approvals.decide(&auth.caller, &id, resolution).await?;
+    Ok(Navigate::reload())
 }

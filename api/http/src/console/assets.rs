@@ -3,10 +3,9 @@
 use axum::response::{IntoResponse, Response};
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
-use mcplane_gateway::problem::Code;
+use mcplane_gateway::Code;
 
-use crate::server::ApiResult;
-use crate::server::extract::{Name, Path};
+use crate::server::{ApiResult, Path};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -18,7 +17,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] =
     files!("base.css", "parts.css", "pages.css", "icon.svg", "main.js", "client.js", "pages.js", "forms.js", "live.js");
 
-pub async fn get(Path(Name { name }): Path<Name>) -> ApiResult<Response> {
+pub async fn get(Path(name): Path<String>) -> ApiResult<Response> {
     let file = FILES.iter().find(|(known, _)| *known == name);
     let (_, text) = file.ok_or_else(|| Code::NotFound.because("There is no such file."))?;
     let kind = match name.rsplit('.').next() {
@@ -29,7 +28,7 @@ pub async fn get(Path(Name { name }): Path<Name>) -> ApiResult<Response> {
     Ok(([(CONTENT_TYPE, kind)], *text).into_response())
 }
 
-pub async fn protect(mut response: Response) -> Response {
+pub async fn add_security_headers(mut response: Response) -> Response {
     for (name, value) in [
         ("content-security-policy", POLICY),
         ("x-frame-options", "DENY"),

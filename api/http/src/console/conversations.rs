@@ -1,18 +1,15 @@
 //! The consents and taint that conversations hold, and the grants that hold in all of them.
 
+use std::collections::HashMap;
+
 use askama::Template;
-use axum::extract::State;
-use http::Uri;
-use mcplane_decision::{Conversation, Grant, GrantScope};
+use mcplane_decision::{Conversation, ConversationId, Grant, GrantScope};
 use mcplane_gateway::conversations::ConversationFilter;
+use mcplane_gateway::{Caller, Gateway};
 use serde::Deserialize;
 
-use super::filters;
-use super::names::Names;
-use super::page::{Form, Go, Page, Pager};
-use super::session::Session;
-use crate::server::ApiResult;
-use crate::server::extract::{Query, Shared};
+use super::{Form, Navigate, Page, Pager, Paging, Person, filters};
+use crate::server::{ApiResult, Query};
 
 const PAGE_CONVERSATIONS: u32 = 25;
 const MAX_STANDING_SHOWN: usize = 100;
@@ -21,7 +18,6 @@ const MAX_STANDING_SHOWN: usize = 100;
 #[serde(default)]
 pub struct Search {
     q: String,
-    skip: u32,
 }
 
 #[derive(Template)]
@@ -44,28 +40,26 @@ fn granted(grant: &Grant) -> String {
     }
 }
 
-pub async fn list(
-    State(gateway): Shared,
-    session: Session,
-    uri: Uri,
-    Query(Search { q, skip }): Query<Search>,
-) -> ApiResult<Page> {
-    let text = q.trim();
+pub async fn list(Person(gateway, auth): Person, paging: Paging, Query(search): Query<Search>) -> ApiResult<Page> {
+    let text = search.q.trim();
     let size = PAGE_CONVERSATIONS as usize;
+    let skip = paging.skip.try_into().unwrap_or(u32::MAX);
     let filter = ConversationFilter { subject: None, text, skip, limit: PAGE_CONVERSATIONS + 1 };
-    let mut conversations = gateway.conversations.list(session.caller(), filter).await?;
-    let pager = Pager::over(&uri, skip as usize, size, skip as usize + conversations.len());
+    let mut conversations = gateway.conversations.list(&auth.caller, filter).await?;
+    let pager = paging.pager(size, skip as usize + conversations.len());
     conversations.truncate(size);
     // Standing grants have a list of their own.
-    conversations.iter_mut().for_each(|state| state.grants.retain(|grant| grant.scope != GrantScope::Always));
+    for conversation in &mut conversations {
+        conversation.grants.retain(|grant| grant.scope != GrantScope::Always);
+    }
 
-    let (mut standing, words) =
-        (gateway.conversations.standing_grants(session.caller(), None).await?, text.to_lowercase());
+    let mut standing = gateway.conversations.standing_grants(&auth.caller, None).await?;
+    let words = text.to_lowercase();
     standing.retain(|grant| format!("{} {}", grant.subject, granted(grant)).to_lowercase().contains(&words));
     let more_standing = standing.len().saturating_sub(MAX_STANDING_SHOWN);
     let standing = standing.into_iter().rev().take(MAX_STANDING_SHOWN).collect();
-    let names = Names::of(&gateway, session.caller());
-    Ok(Page::new("Conversations", &Conversations { q, conversations, standing, more_standing, names, pager }))
+    let names = Names::of(&gateway, &auth.caller);
+    Ok(Page::new("Conversations", &Conversations { q: search.q, conversations, standing, more_standing, names, pager }))
 }
 
 #[derive(Deserialize)]
@@ -76,16 +70,26 @@ pub enum Action {
     Withdraw { grant: String },
 }
 
-pub async fn act(State(gateway): Shared, session: Session, Form(action): Form<Action>) -> ApiResult<Go> {
-    let person = session.caller();
+pub async fn act(Person(gateway, auth): Person, Form(action): Form<Action>) -> ApiResult<Navigate> {
+    let conversations = &gateway.conversations;
     match action {
-        Action::Revoke { subject, id } => {
-            gateway.conversations.revoke_consent(person, Some(&subject), &id).await?;
-        }
-        Action::Untaint { subject, id } => {
-            gateway.conversations.clear_taint(person, Some(&subject), &id).await?;
-        }
-        Action::Withdraw { grant } => gateway.conversations.revoke_grant(person, &grant).await?,
+        Action::Revoke { subject, id } => conversations.revoke_consent(&auth.caller, Some(&subject), &id).await?,
+        Action::Untaint { subject, id } => conversations.clear_taint(&auth.caller, Some(&subject), &id).await?,
+        Action::Withdraw { grant } => conversations.revoke_grant(&auth.caller, &grant).await?,
     }
-    Ok(Go::again())
+    Ok(Navigate::reload())
+}
+
+/// Each token's name, by its id. A conversation that stands for a token is shown under that name.
+pub struct Names(HashMap<String, String>);
+
+impl Names {
+    pub fn of(gateway: &Gateway, caller: &Caller) -> Self {
+        Self(gateway.identity.token_names(caller))
+    }
+
+    pub fn conversation(&self, id: &str) -> String {
+        let name = ConversationId::new(id).credential().and_then(|credential| self.0.get(credential));
+        name.map_or(id.into(), |name| format!("via {name}"))
+    }
 }

@@ -11,13 +11,8 @@ use serde::Serialize;
 /// Outside text, with whatever cannot be seen spelled out. Line breaks and tabs stay.
 #[filter_fn]
 pub fn visible(text: impl Display, _: &dyn Values) -> Result<String> {
-    Ok(text
-        .to_string()
-        .replace("\r\n", "\n")
-        .split('\n')
-        .map(escape::escape_invisible_in_line)
-        .collect::<Vec<_>>()
-        .join("\n"))
+    let text = text.to_string().replace("\r\n", "\n");
+    Ok(text.split('\n').map(escape::escape_invisible_in_line).collect::<Vec<_>>().join("\n"))
 }
 
 /// A card's arguments. What was hidden stands out, and a line of text ends where its `\n` is.

@@ -1,24 +1,21 @@
-//! What is around every page: the session, the sections and the notice of changes.
+//! What is around every page: the session, the sections and the stream of changes.
 
 use askama::Template;
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
-use futures::future::{BoxFuture, ready};
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use http::header::ACCEPT;
 use http::{Method, StatusCode};
 use mcplane_crds::instance::Role;
-use mcplane_gateway::caller::Caller;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::problem::{Code, Result};
+use mcplane_gateway::identity::Session;
+use mcplane_gateway::{Caller, Code, Gateway, Result};
 use serde::Deserialize;
 
-use super::page::{Go, Page, render};
-use super::session::{KEY_HEADER, Session};
-use super::{filters, login, session};
-use crate::server::extract::Shared;
-use crate::server::{ApiError, ApiResult, Usage, event_stream};
+use super::session::KEY_HEADER;
+use super::{Navigate, Page, Person, filters, login, render, session};
+use crate::server::{ApiError, ApiResult, Shared, Usage, event_stream};
 
 const MAX_PROBLEM_BYTES: usize = 1 << 20;
 
@@ -50,12 +47,12 @@ struct Frame<'a> {
 
 #[derive(Template, Deserialize)]
 #[template(path = "problem.html")]
-struct Trouble {
+struct ProblemPage {
     title: String,
     detail: String,
 }
 
-impl Trouble {
+impl ProblemPage {
     async fn of(response: Response) -> Self {
         let body = axum::body::to_bytes(response.into_body(), MAX_PROBLEM_BYTES).await.unwrap_or_default();
         let unknown = |_| Self { title: "Error".into(), detail: "This page cannot be shown.".into() };
@@ -63,17 +60,17 @@ impl Trouble {
     }
 }
 
-pub async fn around(State(gateway): Shared, request: Request, next: Next) -> ApiResult<Response> {
-    Ok(framed(&gateway, request, |request| next.run(request).boxed()).await?)
+pub async fn middleware(State(gateway): Shared, request: Request, next: Next) -> ApiResult<Response> {
+    Ok(framed(&gateway, request, |request| next.run(request)).await?)
 }
 
 /// Finds the session before a handler runs, and afterwards makes a whole page of its part or its refusal.
-async fn framed(
-    gateway: &Gateway,
-    mut request: Request,
-    handler: impl FnOnce(Request) -> BoxFuture<'static, Response>,
-) -> Result<Response> {
-    let (is_page, uri) = (matches!(*request.method(), Method::GET | Method::HEAD), request.uri().clone());
+async fn framed<F>(gateway: &Gateway, mut request: Request, handler: impl FnOnce(Request) -> F) -> Result<Response>
+where
+    F: Future<Output = Response>,
+{
+    let is_page = matches!(*request.method(), Method::GET | Method::HEAD);
+    let uri = request.uri().clone();
     let here = uri.path_and_query().map_or("/", |here| here.as_str());
     let Some(browser) = session::browser(gateway, request.headers())? else {
         if !is_page {
@@ -83,12 +80,12 @@ async fn framed(
         let frame = Frame { page, person: None, sections: vec![], current: "", pending: 0, is_placeholder: true };
         return Ok(render(&frame).into_response());
     };
-    let (session, ending) =
-        match session::find(gateway, &browser, request.headers(), Usage::of(request.extensions())).await {
-            Ok(session) => (session, String::new()),
-            Err(problem) if problem.code == Code::Unauthenticated => (None, problem.detail),
-            Err(problem) => return Err(problem),
-        };
+    let found = session::find(gateway, &browser, request.headers(), Usage::of(request.extensions())).await;
+    let (session, sign_out_reason) = match found {
+        Ok(session) => (session, String::new()),
+        Err(problem) if problem.code == Code::Unauthenticated => (None, problem.detail),
+        Err(problem) => return Err(problem),
+    };
     request.extensions_mut().insert(browser);
     if let Some(session) = &session {
         request.extensions_mut().insert(session.clone());
@@ -99,14 +96,14 @@ async fn framed(
     let page = match response.extensions_mut().remove::<Page>() {
         Some(page) => page,
         None if !is_page || status.is_success() => return Ok(response),
-        None if status == StatusCode::UNAUTHORIZED => login::page(gateway, here, &ending),
+        None if status == StatusCode::UNAUTHORIZED => login::page(gateway, here, &sign_out_reason),
         None => {
-            let trouble = Trouble::of(response).await;
-            Page::new(&trouble.title, &trouble)
+            let problem = ProblemPage::of(response).await;
+            Page::new(&problem.title, &problem)
         }
     };
-    Ok((status, surround(gateway, &page, session.as_ref().map(|session| session.caller()), uri.path()).await?)
-        .into_response())
+    let frame = render_frame(gateway, &page, session.as_ref().map(Session::caller), uri.path()).await?;
+    Ok((status, frame).into_response())
 }
 
 /// Answers a URL that no route has: a browser with a page, and any other client with a problem document.
@@ -117,15 +114,15 @@ pub async fn unknown(State(gateway): Shared, request: Request) -> Response {
         return ApiError(Code::NotFound.because("There is no such route. MCP is served at /mcp.")).into_response();
     }
     let missing = ApiError(Code::NotFound.because("There is no such page.")).into_response();
-    let mut page = framed(&gateway, request, |_| ready(missing).boxed()).await.map_err(ApiError).into_response();
-    // The stand-in would pass for a success.
+    let mut page = framed(&gateway, request, |_| async { missing }).await.map_err(ApiError).into_response();
+    // The placeholder page has the status 200.
     if page.status().is_success() {
         *page.status_mut() = StatusCode::NOT_FOUND;
     }
     page
 }
 
-async fn surround(gateway: &Gateway, page: &Page, caller: Option<&Caller>, path: &str) -> Result<Html<String>> {
+async fn render_frame(gateway: &Gateway, page: &Page, caller: Option<&Caller>, path: &str) -> Result<Html<String>> {
     let usable = SECTIONS.iter().filter(|(.., least)| caller.is_some_and(|caller| caller.role >= *least));
     let sections = usable.map(|(path, name, _)| (*path, *name)).collect();
     let pending = match caller {
@@ -142,19 +139,19 @@ struct Guest<'a> {
     subject: &'a str,
 }
 
-pub async fn home(session: Session) -> Response {
-    match session.caller().role {
-        Role::Guest => Page::new("Guest", &Guest { subject: &session.caller().subject }).into_response(),
-        Role::Writer | Role::Admin => Go("/servers".into()).into_response(),
+pub async fn home(Person(_, auth): Person) -> Response {
+    match auth.caller.role {
+        Role::Guest => Page::new("Guest", &Guest { subject: &auth.caller.subject }).into_response(),
+        Role::Writer | Role::Admin => Navigate("/servers".into()).into_response(),
     }
 }
 
 /// The frame alone, for a page that has nothing else to keep up to date.
-pub async fn idle(_: Session) -> Page {
+pub async fn idle(_: Person) -> Page {
     Page::default()
 }
 
 /// Says that something has happened, and not what: the script reads its page again.
-pub async fn changes(State(gateway): Shared, session: Session) -> Response {
-    event_stream(gateway.activity.clone().changes(session.0).map(|()| ("change", "{}".to_owned())))
+pub async fn changes(Person(gateway, _): Person, Extension(session): Extension<Session>) -> Response {
+    event_stream(gateway.activity.clone().changes(session).map(|()| ("change", "{}".to_owned())))
 }

@@ -1,4 +1,4 @@
-//! The ways in: a person's token, a one-time link and an identity provider. Also the way out, and on to a terminal.
+//! Signing in with a person's token, a one-time link or an identity provider, signing out, and logging a terminal in.
 
 use askama::Template;
 use axum::extract::State;
@@ -6,44 +6,43 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use http::HeaderMap;
 use http::header::SET_COOKIE;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::{Arrival, Browser, LOGIN_CALLBACK, LOGIN_LIFE};
+use mcplane_gateway::Gateway;
+use mcplane_gateway::identity::{Arrival, LOGIN_CALLBACK, LOGIN_LIFE, Session};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::page::{Form, Go, Page, render};
-use super::session::{Session, cookie};
-use crate::server::ApiResult;
-use crate::server::extract::{Body, Query, Shared};
+use super::session::cookie;
+use super::{Form, Navigate, Page, Person, Visitor, render};
+use crate::server::{ApiResult, Body, Query, Shared};
 
 #[derive(Template)]
 #[template(path = "login.html")]
 struct LoginPage<'a> {
     next: &'a str,
     /// Why the last session ended.
-    ending: &'a str,
+    sign_out_reason: &'a str,
     /// Each provider's issuer, and its host.
     providers: Vec<(&'a str, String)>,
 }
 
-pub fn page(gateway: &Gateway, next: &str, ending: &str) -> Page {
+pub fn page(gateway: &Gateway, next: &str, sign_out_reason: &str) -> Page {
     let providers = gateway.identity.public_providers();
     let providers = providers.iter().filter(|provider| provider.has_login);
     let providers = providers.filter_map(|provider| Some((&*provider.issuer, Url::parse(&provider.issuer).ok()?)));
     let providers = providers.map(|(issuer, url)| (issuer, url.authority().to_owned())).collect();
-    Page::new("Sign in", &LoginPage { next, ending, providers })
+    Page::new("Sign in", &LoginPage { next, sign_out_reason, providers })
 }
 
-/// Only a page of the console will do.
+/// Where to go after signing in. It is always a page of the console.
 fn destination(next: &str) -> &str {
     let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    let is_spent = [LOGIN_CALLBACK, "/login/link"].iter().any(|spent| next.starts_with(spent));
-    if is_plain && next.starts_with('/') && !next.starts_with("//") && !is_spent { next } else { "/" }
+    let is_one_time = [LOGIN_CALLBACK, "/login/link"].iter().any(|path| next.starts_with(path));
+    if is_plain && next.starts_with('/') && !next.starts_with("//") && !is_one_time { next } else { "/" }
 }
 
-fn enter(gateway: &Gateway, value: &str, next: &str) -> Response {
-    ([(SET_COOKIE, cookie(gateway, value, LOGIN_LIFE.as_secs()))], Go(destination(next).into())).into_response()
+fn start_session(gateway: &Gateway, value: &str, next: &str) -> Response {
+    ([(SET_COOKIE, cookie(gateway, value, LOGIN_LIFE.as_secs()))], Navigate(destination(next).into())).into_response()
 }
 
 #[derive(Deserialize)]
@@ -53,12 +52,8 @@ pub struct Credential {
     next: String,
 }
 
-pub async fn by_token(
-    State(gateway): Shared,
-    Extension(browser): Extension<Browser>,
-    Form(form): Form<Credential>,
-) -> ApiResult<Response> {
-    Ok(enter(&gateway, &gateway.identity.sign_in_with_token(&browser, form.token.trim()).await?, &form.next))
+pub async fn by_token(Visitor(gateway, browser): Visitor, Form(form): Form<Credential>) -> ApiResult<Response> {
+    Ok(start_session(&gateway, &gateway.identity.sign_in_with_token(&browser, form.token.trim()).await?, &form.next))
 }
 
 #[derive(Template)]
@@ -70,42 +65,30 @@ pub async fn link() -> Page {
     Page::new("Sign in", &LinkPage)
 }
 
-pub async fn by_link(
-    State(gateway): Shared,
-    Extension(browser): Extension<Browser>,
-    Form(form): Form<Credential>,
-) -> ApiResult<Response> {
-    Ok(enter(&gateway, &gateway.identity.sign_in_with_link(&browser, &form.token).await?, "/"))
+pub async fn by_link(Visitor(gateway, browser): Visitor, Form(form): Form<Credential>) -> ApiResult<Response> {
+    Ok(start_session(&gateway, &gateway.identity.sign_in_with_link(&browser, &form.token).await?, "/"))
 }
 
 #[derive(Deserialize)]
-pub struct Departure {
+pub struct ProviderChoice {
     issuer: String,
     next: String,
 }
 
-pub async fn to_provider(
-    State(gateway): Shared,
-    Extension(browser): Extension<Browser>,
-    Form(Departure { issuer, next }): Form<Departure>,
-) -> ApiResult<Go> {
-    Ok(Go(gateway.identity.begin_login(&browser, issuer, next).await?))
+pub async fn to_provider(Visitor(gateway, browser): Visitor, Form(form): Form<ProviderChoice>) -> ApiResult<Navigate> {
+    Ok(Navigate(gateway.identity.begin_login(&browser, form.issuer, form.next).await?))
 }
 
-pub async fn from_provider(
-    State(gateway): Shared,
-    Extension(browser): Extension<Browser>,
-    Query(arrival): Query<Arrival>,
-) -> Response {
+pub async fn from_provider(Visitor(gateway, browser): Visitor, Query(arrival): Query<Arrival>) -> Response {
     match gateway.identity.finish_login(&browser, &arrival).await {
-        (next, Ok(value)) => enter(&gateway, &value, &next),
+        (next, Ok(value)) => start_session(&gateway, &value, &next),
         (next, Err(problem)) => page(&gateway, &next, &problem.detail).into_response(),
     }
 }
 
-pub async fn end(State(gateway): Shared, session: Session) -> ApiResult<Response> {
+pub async fn sign_out(Person(gateway, _): Person, Extension(session): Extension<Session>) -> ApiResult<Response> {
     gateway.identity.sign_out(&session).await?;
-    Ok(([(SET_COOKIE, cookie(&gateway, "", 0))], Go("/".into())).into_response())
+    Ok(([(SET_COOKIE, cookie(&gateway, "", 0))], Navigate("/".into())).into_response())
 }
 
 #[derive(Template, Deserialize)]
@@ -123,35 +106,35 @@ pub struct ShownOnce<'a> {
     pub secret: &'a str,
 }
 
-pub async fn terminal(session: Session, Query(terminal): Query<Terminal>) -> ApiResult<Page> {
+pub async fn terminal(_: Person, session: Extension<Session>, Query(terminal): Query<Terminal>) -> ApiResult<Page> {
     session.require_provider()?;
     Ok(Page::new("Log a terminal in", &terminal))
 }
 
 pub async fn confirm_terminal(
-    State(gateway): Shared,
-    session: Session,
+    Person(gateway, _): Person,
+    Extension(session): Extension<Session>,
     Form(Terminal { challenge, port }): Form<Terminal>,
 ) -> ApiResult<Response> {
     let code = gateway.identity.terminal_code(&session, &challenge).await?;
     let advice = "Paste this into your own terminal within two minutes. Give it to nobody else.";
     Ok(match port {
-        Some(port) => Go(format!("http://127.0.0.1:{port}/?code={code}")).into_response(),
+        Some(port) => Navigate(format!("http://127.0.0.1:{port}/?code={code}")).into_response(),
         None => render(&ShownOnce { advice, secret: &code }).into_response(),
     })
 }
 
 #[derive(Deserialize)]
-pub struct Redemption {
+pub struct CodeExchange {
     code: String,
     verifier: String,
 }
 
 /// The terminal's own request, which comes with no browser and no token.
-pub async fn redeem(
+pub async fn exchange_code(
     State(gateway): Shared,
     headers: HeaderMap,
-    Body(sent): Body<Redemption>,
+    Body(sent): Body<CodeExchange>,
 ) -> ApiResult<Json<Value>> {
     gateway.site.check(&headers)?;
     let (token, record) = gateway.identity.log_terminal_in(sent.code.trim(), &sent.verifier).await?;

@@ -11,9 +11,7 @@ mod conversations;
 mod field;
 mod filters;
 mod frame;
-mod handles;
 mod login;
-mod names;
 mod page;
 mod playground;
 mod policies;
@@ -29,7 +27,10 @@ use std::sync::Arc;
 use axum::Router;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{any, get, post};
-use mcplane_gateway::gateway::Gateway;
+use mcplane_gateway::Gateway;
+
+use self::page::{Fields, Form, Navigate, Page, Pager, Paging, non_empty, render, yaml};
+use self::session::{Admin, Person, Visitor};
 
 pub fn router(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
     Router::new()
@@ -39,15 +40,15 @@ pub fn router(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
         .route("/login/provider", post(login::to_provider))
         .route("/login/callback", get(login::from_provider))
         .route("/login/terminal", get(login::terminal).post(login::confirm_terminal))
-        .route("/logout", post(login::end))
+        .route("/logout", post(login::sign_out))
         .route("/changes", get(frame::changes))
         .route("/idle", get(frame::idle))
         .route("/approvals", get(approvals::inbox))
         .route("/approvals/{id}", get(approvals::show).post(approvals::decide))
-        .route("/secret-handles/{id}", get(handles::show).post(handles::fill))
+        .route("/secret-handles/{id}", get(accounts::show_handle).post(accounts::fill_handle))
         .route("/accounts", get(accounts::list))
         .route("/accounts/{name}", get(accounts::show).post(accounts::act))
-        .route(mcplane_gateway::accounts::CALLBACK_PATH, get(accounts::arrive))
+        .route(mcplane_gateway::accounts::CALLBACK_PATH, get(accounts::finish_login))
         .route("/servers", get(servers::list).post(servers::form::save))
         // No server's name has an underscore.
         .route("/servers/_new", get(servers::form::add))
@@ -65,9 +66,9 @@ pub fn router(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
         .route("/tokens", get(tokens::list).post(tokens::issue))
         .route("/tokens/{id}", post(tokens::revoke))
         .route("/settings", get(settings::show).post(settings::act))
-        .route_layer(from_fn_with_state(gateway.clone(), frame::around))
-        .route("/login/token", post(login::redeem))
+        .route_layer(from_fn_with_state(gateway.clone(), frame::middleware))
+        .route("/login/token", post(login::exchange_code))
         .route("/assets/{name}", get(assets::get))
         .route("/{*path}", any(frame::unknown))
-        .route_layer(axum::middleware::map_response(assets::protect))
+        .route_layer(axum::middleware::map_response(assets::add_security_headers))
 }

@@ -2,15 +2,16 @@
 
 use askama::Template;
 use axum::Extension;
-use axum::extract::{FromRequest, Request};
+use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::response::{Html, IntoResponse, Response};
+use http::request::Parts;
 use http::{StatusCode, Uri};
-use mcplane_gateway::problem::Code;
+use mcplane_gateway::Code;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use url::form_urlencoded::{Serializer, parse};
 
-use crate::server::{ApiError, ApiResult, in_time};
+use crate::server::{ApiError, ApiResult, Query, with_read_timeout};
 
 /// The main part of a page.
 #[derive(Clone, Default)]
@@ -20,7 +21,7 @@ pub struct Page {
 }
 
 /// Tells the script which page to show next. An empty location means the same page again.
-pub struct Go(pub String);
+pub struct Navigate(pub String);
 
 /// A form's fields.
 pub struct Form<T>(pub T);
@@ -41,13 +42,13 @@ impl IntoResponse for Page {
     }
 }
 
-impl Go {
-    pub fn again() -> Self {
+impl Navigate {
+    pub fn reload() -> Self {
         Self(String::new())
     }
 }
 
-impl IntoResponse for Go {
+impl IntoResponse for Navigate {
     fn into_response(self) -> Response {
         (StatusCode::NO_CONTENT, [("x-console-go", self.0)]).into_response()
     }
@@ -57,7 +58,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Form<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> ApiResult<Self> {
-        let form = in_time(axum::Form::from_request(request, state)).await?;
+        let form = with_read_timeout(axum::Form::from_request(request, state)).await?;
         Ok(Self(form.map_err(|error| Code::InvalidRequest.because(error.body_text()))?.0))
     }
 }
@@ -73,6 +74,11 @@ impl Fields {
         self.0.iter().find(|(field, _)| field == name).map_or("", |(_, value)| value.trim())
     }
 
+    /// Trimmed, unless it is empty or was not sent.
+    pub fn filled(&self, name: &str) -> Option<&str> {
+        non_empty(self.get(name))
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.iter().any(|(field, _)| field == name)
     }
@@ -82,11 +88,42 @@ impl Fields {
     }
 }
 
-/// Where a page of a list begins.
+pub fn non_empty(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
+/// Which page of a list a request asks for.
 #[derive(Deserialize)]
-pub struct Position {
+pub struct Paging {
+    /// How many items come before the page.
     #[serde(default)]
     pub skip: usize,
+    #[serde(skip)]
+    uri: Uri,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Paging {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
+        let Query(Self { skip, .. }) = Query::from_request_parts(parts, state).await?;
+        Ok(Self { skip, uri: parts.uri.clone() })
+    }
+}
+
+impl Paging {
+    pub fn pager(&self, size: usize, total: usize) -> Pager {
+        let link = |label, skip: usize| (label, with_parameter(&self.uri, "skip", Some(skip.to_string())));
+        let previous = (self.skip > 0).then(|| link("Previous", self.skip.saturating_sub(size)));
+        let next = (self.skip.saturating_add(size) < total).then(|| link("Next", self.skip + size));
+        Pager { links: previous.into_iter().chain(next).collect() }
+    }
+
+    /// The page's part of a whole list, and the links to the rest.
+    pub fn page<T>(&self, size: usize, all: Vec<T>) -> (Vec<T>, Pager) {
+        let pager = self.pager(size, all.len());
+        (all.into_iter().skip(self.skip).take(size).collect(), pager)
+    }
 }
 
 /// Links to the other pages of a list. They keep the rest of the query.
@@ -97,28 +134,20 @@ pub struct Pager {
 }
 
 impl Pager {
-    /// For a list whose parameter `skip` counts items.
-    pub fn over(uri: &Uri, skip: usize, size: usize, total: usize) -> Self {
-        let link = |words, skip: usize| (words, with(uri, "skip", Some(skip.to_string())));
-        let previous = (skip > 0).then(|| link("Previous", skip.saturating_sub(size)));
-        let next = (skip.saturating_add(size) < total).then(|| link("Next", skip + size));
-        Self { links: previous.into_iter().chain(next).collect() }
-    }
-
     pub fn is_empty(&self) -> bool {
         self.links.is_empty()
     }
 
     /// For a list whose parameter `before` is an id. `last` is set if there are items beyond this page.
-    pub fn through_time(uri: &Uri, has_newer: bool, last: Option<i64>) -> Self {
-        let newest = has_newer.then(|| ("Newest", with(uri, "before", None)));
-        let older = last.map(|last| ("Older", with(uri, "before", Some(last.to_string()))));
+    pub fn by_id(uri: &Uri, has_newer: bool, last: Option<i64>) -> Self {
+        let newest = has_newer.then(|| ("Newest", with_parameter(uri, "before", None)));
+        let older = last.map(|last| ("Older", with_parameter(uri, "before", Some(last.to_string()))));
         Self { links: newest.into_iter().chain(older).collect() }
     }
 }
 
 /// The same URL, with one parameter set or taken out.
-pub fn with(uri: &Uri, name: &str, value: Option<String>) -> String {
+pub fn with_parameter(uri: &Uri, name: &str, value: Option<String>) -> String {
     let others = parse(uri.query().unwrap_or_default().as_bytes()).filter(|(other, _)| other != name);
     let query =
         Serializer::new(String::new()).extend_pairs(others).extend_pairs(value.map(|value| (name, value))).finish();

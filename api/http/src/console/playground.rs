@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::Extension;
-use axum::extract::State;
 use axum::response::Html;
 use mcplane_decision::ConversationId;
 use mcplane_gateway::calls::check_json;
 use mcplane_gateway::conversations::parse_id;
-use mcplane_gateway::problem::{Code, Result, excerpt};
 use mcplane_gateway::schema::{meant, takes_text};
-use mcplane_mcp::json;
-use mcplane_mcp::json::Object;
+use mcplane_gateway::{Code, Result, excerpt};
+use mcplane_mcp::json::{self, Object};
 use mcplane_upstream::catalog::{Naming, Tool, ToolCatalog};
 use serde::Deserialize;
 use serde_json::Value;
@@ -21,11 +19,8 @@ use tokio::time::Instant;
 
 use super::approvals::CardView;
 use super::field::{Control, Field};
-use super::filters;
-use super::page::{Fields, Form, Page, render};
-use super::session::Session;
-use crate::server::extract::{Query, Shared};
-use crate::server::{ApiResult, Usage, reservation_of};
+use super::{Fields, Form, Page, Person, filters, render};
+use crate::server::{ApiResult, Query, Usage, reservation_of};
 
 const MAX_TOOLS_LISTED: usize = 100;
 const MAX_DESCRIPTION_CHARS: usize = 400;
@@ -46,7 +41,7 @@ pub struct ToolRow {
 impl ToolRow {
     pub fn all(server: &str, catalog: Option<Arc<ToolCatalog>>) -> Vec<Self> {
         let row = |tool: &Arc<Tool>| Self { tool: tool.clone(), server: server.into() };
-        catalog.iter().flat_map(|offer| &offer.tools).map(row).collect()
+        catalog.iter().flat_map(|catalog| &catalog.tools).map(row).collect()
     }
 
     pub fn exposed(&self) -> &str {
@@ -79,11 +74,11 @@ impl ToolRow {
 
 fn field(name: &str, root: &Value) -> Field {
     let schema = &root["properties"][name];
-    let (meant, kind) = meant(schema, root);
+    let (resolved, kind) = meant(schema, root);
     let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
     let choice =
         |values: &[Value]| Control::Choice(values.iter().map(|value| (value.to_string(), words(value))).collect());
-    let (form, control, shape) = match (meant["enum"].as_array(), kind) {
+    let (form, control, shape) = match (resolved["enum"].as_array(), kind) {
         (Some(values), _) => (AS_JSON, choice(values), ""),
         (_, Some("boolean")) => (AS_JSON, choice(&[true.into(), false.into()]), ""),
         (_, Some("number" | "integer")) => (AS_JSON, Control::Number, ""),
@@ -95,7 +90,7 @@ fn field(name: &str, root: &Value) -> Field {
     Field {
         name: [form, name].concat(),
         label: name.into(),
-        hint: schema["description"].as_str().or(meant["description"].as_str()).unwrap_or_default().into(),
+        hint: schema["description"].as_str().or(resolved["description"].as_str()).unwrap_or_default().into(),
         required: root["required"].as_array().is_some_and(|required| required.iter().any(|listed| listed == name)),
         placeholder: schema.get("default").filter(|default| !default.is_null()).map_or(shape.into(), words),
         control,
@@ -125,13 +120,11 @@ impl Playground {
     }
 }
 
-pub async fn show(State(gateway): Shared, session: Session, Query(choice): Query<Choice>) -> ApiResult<Page> {
-    session.caller().require_writer()?;
-    let links = gateway.access.visible(session.caller(), None).await;
-    let (mut tools, words) = (
-        Vec::from_iter(links.iter().flat_map(|link| ToolRow::all(link.server().name(), link.catalog()))),
-        choice.q.to_lowercase(),
-    );
+pub async fn show(Person(gateway, auth): Person, Query(choice): Query<Choice>) -> ApiResult<Page> {
+    auth.caller.require_writer()?;
+    let links = gateway.access.visible(&auth.caller, None).await;
+    let mut tools = Vec::from_iter(links.iter().flat_map(|link| ToolRow::all(link.server().name(), link.catalog())));
+    let words = choice.q.to_lowercase();
     let chosen = tools.iter().find(|row| row.exposed() == choice.tool).cloned();
     tools.retain(|row| words.split_whitespace().all(|word| row.exposed().to_lowercase().contains(word)));
     let more = tools.len().saturating_sub(MAX_TOOLS_LISTED);
@@ -143,7 +136,7 @@ pub async fn show(State(gateway): Shared, session: Session, Query(choice): Query
 fn arguments(fields: &Fields) -> Result<String> {
     let invalid = |what: &str| Code::InvalidRequest.because(format!("{} is not valid JSON.", excerpt(what)));
     let is_json = |text: &str| serde_json::from_str::<&RawValue>(text).is_ok();
-    let more = Some(fields.get("more")).filter(|more| !more.is_empty()).unwrap_or("{}");
+    let more = fields.filled("more").unwrap_or("{}");
     if !(more.starts_with('{') && is_json(more)) {
         return Err(Code::InvalidRequest.because("The other arguments must be one JSON object."));
     }
@@ -163,7 +156,8 @@ fn arguments(fields: &Fields) -> Result<String> {
 /// The images of a result, as `data:` URLs.
 fn images(result: &str) -> Vec<String> {
     let url = |item: Object| {
-        let (kind, data) = (item.text("mimeType")?, item.text("data")?);
+        let kind = item.text("mimeType")?;
+        let data = item.text("data")?;
         IMAGE_TYPES.contains(&&*kind).then(|| format!("data:{kind};base64,{data}"))
     };
     Object::of(Some(result)).items("content").filter_map(Object::parse).filter_map(url).take(MAX_IMAGES).collect()
@@ -189,37 +183,37 @@ enum Outcome {
 }
 
 pub async fn call(
-    State(gateway): Shared,
-    session: Session,
+    Person(gateway, auth): Person,
     Extension(usage): Extension<Usage>,
     Form(fields): Form<Fields>,
 ) -> ApiResult<Html<String>> {
     let conversation = match fields.get("conversation") {
-        "" => ConversationId::implicit(&session.caller().credential),
+        "" => ConversationId::implicit(&auth.caller.credential),
         id => parse_id(id)?,
     };
-    let (arguments, started) = (arguments(&fields)?, Instant::now());
-    let outcome =
-        match gateway.calls.call_tool(&session.auth, conversation, None, fields.get("tool"), &arguments, "{}").await {
-            Ok(answer) => {
-                usage.hold_until_sent(reservation_of(&answer));
-                let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
-                let (Ok(whole) | Err(whole)) = answer.reply(|_| {});
-                Outcome::Answered {
-                    images: images(&whole),
-                    whole: (whole.len() <= MAX_RESULT_CHARS).then(|| json::pretty(&whole)),
-                    is_error: answer.is_error,
-                    is_external: answer.is_untrusted(),
-                    milliseconds: started.elapsed().as_millis(),
-                    text,
-                    is_cut,
-                }
+    let arguments = arguments(&fields)?;
+    let started = Instant::now();
+    let result = gateway.calls.call_tool(&auth, conversation, None, fields.get("tool"), &arguments, "{}").await;
+    let outcome = match result {
+        Ok(answer) => {
+            usage.hold_until_sent(reservation_of(&answer));
+            let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
+            let (Ok(whole) | Err(whole)) = answer.reply(|_| {});
+            Outcome::Answered {
+                images: images(&whole),
+                whole: (whole.len() <= MAX_RESULT_CHARS).then(|| json::pretty(&whole)),
+                is_error: answer.is_error,
+                is_external: answer.is_untrusted(),
+                milliseconds: started.elapsed().as_millis(),
+                text,
+                is_cut,
             }
-            Err(ref problem) if let Some(link) = problem.login() => Outcome::NeedsLogin { server: link.server.clone() },
-            Err(problem) => {
-                let Some(link) = problem.approval() else { return Err(problem.into()) };
-                Outcome::Asked { card: CardView::of(gateway.approvals.get(session.caller(), &link.id).await?).into() }
-            }
-        };
+        }
+        Err(ref problem) if let Some(link) = problem.login() => Outcome::NeedsLogin { server: link.server.clone() },
+        Err(problem) => {
+            let Some(link) = problem.approval() else { return Err(problem.into()) };
+            Outcome::Asked { card: CardView::of(gateway.approvals.get(&auth.caller, &link.id).await?).into() }
+        }
+    };
     Ok(render(&outcome))
 }

@@ -1,27 +1,20 @@
 //! Finding a server in the registries, and installing it.
 
 use askama::Template;
-use axum::extract::State;
 use axum::response::Html;
-use http::Uri;
 use mcplane_crds::{Secret, digest};
 use mcplane_gateway::admin::{InstallPlan, InstallRequest};
-use mcplane_gateway::caller::Caller;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::problem::{Code, Result};
 use mcplane_gateway::registry::{ConnectionView, Description, Installation, Results, Search};
 use mcplane_gateway::servers::ServerView;
+use mcplane_gateway::{Caller, Code, Gateway, Result};
 use mcplane_registry::Status;
 use mcplane_registry::recipe::{Format, Input};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::field::{Control, Field};
-use super::filters;
-use super::page::{Fields, Form, Go, Page, Pager, render, yaml};
-use super::session::{AdminSession, Session};
-use crate::server::ApiResult;
-use crate::server::extract::{Query, Shared};
+use super::{Admin, Fields, Form, Navigate, Page, Pager, Paging, Person, filters, non_empty, render, yaml};
+use crate::server::{ApiResult, Query};
 
 const PAGE_HITS: usize = 24;
 /// These begin the names of the fields that hold an input. An empty secret keeps its stored value.
@@ -31,11 +24,9 @@ const SECRET: &str = "secret:";
 const CLEAR: &str = "clear";
 
 #[derive(Deserialize)]
-pub struct Wanted {
+pub struct SearchQuery {
     /// With none, no registry is asked.
     q: Option<String>,
-    #[serde(default)]
-    skip: usize,
 }
 
 #[derive(Template)]
@@ -46,33 +37,26 @@ struct Listing {
     pager: Pager,
 }
 
-/// Stands in for a title.
+/// Is shown for an entry that has no title.
 fn last_part(name: &str) -> &str {
     name.rsplit('/').next().unwrap_or(name)
 }
 
 pub async fn search(
-    State(gateway): Shared,
-    session: Session,
-    uri: Uri,
-    Query(Wanted { q, skip }): Query<Wanted>,
+    Person(gateway, auth): Person,
+    paging: Paging,
+    Query(SearchQuery { q }): Query<SearchQuery>,
 ) -> ApiResult<Page> {
-    session.caller().require_writer()?;
-    let results = match q.clone() {
-        Some(query) => Some(
-            gateway
-                .registries
-                .search(session.caller(), Search { query, skip, limit: PAGE_HITS, ..Search::default() })
-                .await?,
-        ),
-        None => None,
-    };
-    let pager = Pager::over(&uri, skip, PAGE_HITS, results.as_ref().map_or(0, |results| results.total));
-    Ok(Page::new("Registry", &Listing { query: q.unwrap_or_default(), results, pager }))
+    auth.caller.require_writer()?;
+    let query = q.clone().unwrap_or_default();
+    let search = Search { query: query.clone(), skip: paging.skip, limit: PAGE_HITS, ..Search::default() };
+    let results = if q.is_some() { Some(gateway.registries.search(&auth.caller, search).await?) } else { None };
+    let pager = paging.pager(PAGE_HITS, results.as_ref().map_or(0, |results| results.total));
+    Ok(Page::new("Registry", &Listing { query, results, pager }))
 }
 
 #[derive(Deserialize)]
-pub struct Named {
+pub struct EntryQuery {
     source: String,
     name: String,
     connection: Option<String>,
@@ -135,58 +119,60 @@ impl EntryPage {
     }
 }
 
-/// Stands for what the page said would run.
-fn seen(connection: &ConnectionView) -> String {
+/// Identifies what the page said would run.
+fn fingerprint(connection: &ConnectionView) -> String {
     digest(&(&connection.runs, &connection.settings))
 }
 
-pub async fn entry(State(gateway): Shared, session: Session, Query(named): Query<Named>) -> ApiResult<Page> {
-    let person = session.caller();
-    let entry = gateway.registries.describe(person, Some(&named.source), &named.name, None).await?;
-    let server = named.server.filter(|server| !server.is_empty());
+pub async fn entry(Person(gateway, auth): Person, Query(query): Query<EntryQuery>) -> ApiResult<Page> {
+    let person = &auth.caller;
+    let entry = gateway.registries.describe(person, Some(&query.source), &query.name, None).await?;
+    let server = query.server.filter(|server| !server.is_empty());
     let installed = server.map(|server| gateway.servers.get(person, &server)).transpose()?;
     let servers = gateway.registries.installed_from(person, &entry.source, &entry.summary.name);
     let mut page = EntryPage { entry, chosen: 0, installed, servers, is_admin: person.is_admin() };
-    let wanted = named.connection.as_ref().or(page.installation().map(|earlier| &earlier.connection));
+    let wanted = query.connection.as_ref().or(page.installation().map(|earlier| &earlier.connection));
     let mut connections = page.entry.connections.iter();
     let chosen = connections.clone().position(|connection| Some(&connection.id) == wanted);
     page.chosen = chosen.or_else(|| connections.position(|connection| connection.obstacle.is_none())).unwrap_or(0);
-    Ok(Page::new(named.name, &page))
+    Ok(Page::new(query.name, &page))
 }
 
 async fn plan(gateway: &Gateway, admin: &Caller, fields: &Fields) -> Result<InstallPlan> {
-    let [source, name, version, connection, server] =
-        ["source", "name", "version", "connection", "server"].map(|field| fields.get(field));
+    let [source, name, version, connection] = ["source", "name", "version", "connection"].map(|key| fields.get(key));
     let entry = gateway.registries.describe(admin, Some(source), name, Some(version)).await?;
-    if !entry.connections.iter().any(|offered| offered.id == connection && seen(offered) == fields.get("seen")) {
+    if !entry.connections.iter().any(|known| known.id == connection && fingerprint(known) == fields.get("seen")) {
         return Err(Code::Conflict.because("The entry has changed since this page was opened. Reload it."));
     }
-    let inputs = fields.0.iter().filter_map(|(field, value)| {
-        let value = Some(value.trim()).filter(|value| !value.is_empty());
-        let key = field.strip_prefix(PLAIN).or(field.strip_prefix(SECRET).filter(|_| value.is_some()))?;
-        Some((key.to_owned(), value.map(Into::into)))
-    });
-    let cleared = fields.0.iter().filter(|(field, _)| field == CLEAR).map(|(_, key)| (key.clone(), None));
-    let inputs = cleared.chain(inputs);
-    let [source, name, version, connection, server] =
-        [source, name, version, connection, server].map(|text| Some(text.into()));
-    let request =
-        InstallRequest { source, name, version, connection, server, inputs: inputs.collect(), ..Default::default() };
+    let mut request = InstallRequest {
+        source: Some(source.into()),
+        name: Some(name.into()),
+        version: Some(version.into()),
+        connection: Some(connection.into()),
+        server: Some(fields.get("server").into()),
+        ..Default::default()
+    };
+    for (field, value) in &fields.0 {
+        let typed = non_empty(value.trim());
+        if let Some(key) = field.strip_prefix(PLAIN) {
+            request.inputs.insert(key.into(), typed.map(Into::into));
+        } else if let (Some(key), Some(secret)) = (field.strip_prefix(SECRET), typed) {
+            request.inputs.insert(key.into(), Some(secret.into()));
+        } else if field == CLEAR {
+            request.inputs.entry(value.clone()).or_default();
+        }
+    }
     gateway.admin.plan_install(admin, &request).await
 }
 
 /// The server's own page shows how its start goes.
-pub async fn install(
-    State(gateway): Shared,
-    AdminSession(session): AdminSession,
-    Form(fields): Form<Fields>,
-) -> ApiResult<Go> {
-    let plan = plan(&gateway, session.caller(), &fields).await?;
+pub async fn install(Admin(gateway, auth): Admin, Form(fields): Form<Fields>) -> ApiResult<Navigate> {
+    let plan = plan(&gateway, &auth.caller, &fields).await?;
     if plan.existing.is_some() && !fields.has("update") {
         return Err(Code::Conflict.because("There is a server of this name already. Choose another.").into());
     }
-    gateway.admin.carry_out(session.caller(), &plan).await?;
-    Ok(Go(format!("/servers/{}", plan.server)))
+    gateway.admin.carry_out(&auth.caller, &plan).await?;
+    Ok(Navigate(format!("/servers/{}", plan.server)))
 }
 
 #[derive(Template)]
@@ -195,24 +181,20 @@ struct Manifest {
     yaml: String,
 }
 
-pub async fn manifest(
-    State(gateway): Shared,
-    AdminSession(session): AdminSession,
-    Form(fields): Form<Fields>,
-) -> ApiResult<Html<String>> {
-    let plan = plan(&gateway, session.caller(), &fields).await?;
-    let open = Vec::from_iter(plan.missing.iter().filter(|key| !plan.secret_keys.contains(*key)).map(String::as_str));
-    if !open.is_empty() {
-        return Err(Code::InvalidRequest
-            .because(format!("Fill in {} first. Secrets can stay empty.", open.join(", ")))
-            .into());
+pub async fn manifest(Admin(gateway, auth): Admin, Form(fields): Form<Fields>) -> ApiResult<Html<String>> {
+    let plan = plan(&gateway, &auth.caller, &fields).await?;
+    let unfilled =
+        Vec::from_iter(plan.missing.iter().filter(|key| !plan.secret_keys.contains(*key)).map(String::as_str));
+    if !unfilled.is_empty() {
+        let advice = format!("Fill in {} first. Secrets can stay empty.", unfilled.join(", "));
+        return Err(Code::InvalidRequest.because(advice).into());
     }
     let mut documents = vec![yaml(&plan.manifest)];
     if !plan.secret_keys.is_empty() {
         let metadata = json!({"name": plan.server, "labels": {Secret::LABEL: "true"}});
         let values = serde_json::Map::from_iter(plan.secret_keys.into_iter().map(|key| (key, "replace-me".into())));
-        documents
-            .push(yaml(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": values})));
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": values});
+        documents.push(yaml(&secret));
     }
     Ok(render(&Manifest { yaml: documents.join("---\n") }))
 }

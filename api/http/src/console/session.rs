@@ -11,35 +11,28 @@ use axum::extract::FromRequestParts;
 use http::HeaderMap;
 use http::header::COOKIE;
 use http::request::Parts;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::{self, Browser};
-use mcplane_gateway::problem::{Code, Problem, Result};
+use mcplane_gateway::identity::{Browser, Session};
+use mcplane_gateway::{Auth, Code, Gateway, Result};
 
 use crate::server::{ApiError, ApiResult, Usage};
 
 pub const KEY_HEADER: &str = "x-console-key";
 const MIN_KEY_BYTES: usize = 32;
 
-/// A signed-in person's request.
-#[derive(Clone)]
-pub struct Session(pub identity::Session);
+/// The gateway, for a request from the console's script, signed in or not.
+pub struct Visitor(pub Arc<Gateway>, pub Browser);
 
-impl std::ops::Deref for Session {
-    type Target = identity::Session;
+/// The gateway, for a signed-in person's request.
+pub struct Person(pub Arc<Gateway>, pub Auth);
 
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-/// The session of an admin. It refuses before a body is read.
-pub struct AdminSession(pub Session);
+/// The gateway, for an admin's request. The services check too, but only after the body has been read.
+pub struct Admin(pub Arc<Gateway>, pub Auth);
 
 fn is_https(gateway: &Gateway) -> bool {
     gateway.site.public_url.as_ref().is_some_and(|url| url.scheme() == "https")
 }
 
-/// Two instances on one host must not overwrite each other's.
+/// The name differs between instances, so that two on one host do not overwrite each other's cookies.
 fn cookie_name(gateway: &Gateway) -> String {
     let prefix = if is_https(gateway) { "__Host-" } else { "" };
     format!("{prefix}mcplane-{}", gateway.identity.cookie_suffix())
@@ -51,18 +44,14 @@ pub fn cookie(gateway: &Gateway, value: &str, seconds: i64) -> String {
     format!("{}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}", cookie_name(gateway))
 }
 
-fn signed_out() -> Problem {
-    Code::Unauthenticated.because("You are not signed in. Reload the page to sign in.")
-}
-
-/// Nothing for a request that does not come from the script.
+/// Returns `None` for a request that does not come from the script.
 pub fn browser(gateway: &Gateway, headers: &HeaderMap) -> Result<Option<Browser>> {
     let host = gateway.site.check(headers)?.cloned();
     let key = headers.get(KEY_HEADER).and_then(|key| key.to_str().ok()).filter(|key| key.len() >= MIN_KEY_BYTES);
     Ok(key.map(|key| Browser { key: key.into(), host }))
 }
 
-/// Nothing if there is no cookie for this browser's key, and an error if there is one whose login has ended.
+/// Returns `None` if there is no cookie for this browser's key, and an error if there is one whose login has ended.
 pub async fn find(gateway: &Gateway, browser: &Browser, headers: &HeaderMap, usage: &Usage) -> Result<Option<Session>> {
     let start = cookie_name(gateway) + "=";
     // Other servers on this host can add cookies of any name and content.
@@ -70,25 +59,37 @@ pub async fn find(gateway: &Gateway, browser: &Browser, headers: &HeaderMap, usa
     let values: Vec<_> = cookies.filter_map(|cookie| cookie.trim_ascii().strip_prefix(start.as_bytes())).collect();
     let Some(session) = gateway.identity.session(browser, &values).await? else { return Ok(None) };
     usage.count_connection(&gateway.quotas, &session.auth.caller.credential)?;
-    Ok(Some(Session(session)))
+    Ok(Some(session))
 }
 
-impl FromRequestParts<Arc<Gateway>> for Session {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &Arc<Gateway>) -> ApiResult<Self> {
-        Ok(parts.extensions.get::<Self>().cloned().ok_or_else(signed_out)?)
-    }
+/// Reads what the middleware in `frame` has found out about the request.
+fn found<T: Send + Sync + 'static>(parts: &Parts) -> Result<&T> {
+    let signed_out = || Code::Unauthenticated.because("You are not signed in. Reload the page to sign in.");
+    parts.extensions.get().ok_or_else(signed_out)
 }
 
-impl FromRequestParts<Arc<Gateway>> for AdminSession {
+impl FromRequestParts<Arc<Gateway>> for Visitor {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> ApiResult<Self> {
-        let session = Session::from_request_parts(parts, gateway).await?;
-        if !session.caller().is_admin() {
-            return Err(Code::Forbidden.because("This is for admins only.").into());
-        }
-        Ok(Self(session))
+        Ok(Self(gateway.clone(), found::<Browser>(parts)?.clone()))
+    }
+}
+
+impl FromRequestParts<Arc<Gateway>> for Person {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> ApiResult<Self> {
+        Ok(Self(gateway.clone(), found::<Session>(parts)?.auth.clone()))
+    }
+}
+
+impl FromRequestParts<Arc<Gateway>> for Admin {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> ApiResult<Self> {
+        let auth = &found::<Session>(parts)?.auth;
+        auth.caller.require_admin().map_err(|_| Code::Forbidden.because("This is for admins only."))?;
+        Ok(Self(gateway.clone(), auth.clone()))
     }
 }

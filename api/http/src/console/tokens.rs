@@ -3,21 +3,16 @@
 use std::sync::Arc;
 
 use askama::Template;
-use axum::extract::State;
 use axum::response::Html;
-use http::Uri;
 use jiff::Timestamp;
 use mcplane_crds::instance::Role;
 use mcplane_gateway::caller::Kind;
 use mcplane_gateway::identity::{Token, TokenRequest};
 use serde::Deserialize;
 
-use super::filters;
 use super::login::ShownOnce;
-use super::page::{Form, Go, Page, Pager, Position, render};
-use super::session::AdminSession;
-use crate::server::ApiResult;
-use crate::server::extract::{Id, Path, Query, Shared};
+use super::{Admin, Form, Navigate, Page, Pager, Paging, filters, non_empty, render};
+use crate::server::{ApiResult, Path};
 
 const PAGE_TOKENS: usize = 50;
 
@@ -33,24 +28,19 @@ struct Tokens<'a> {
     now: Timestamp,
 }
 
-pub async fn list(
-    State(gateway): Shared,
-    AdminSession(session): AdminSession,
-    uri: Uri,
-    Query(Position { skip }): Query<Position>,
-) -> ApiResult<Page> {
-    let tokens = gateway.identity.tokens(session.caller())?;
-    let pager = Pager::over(&uri, skip, PAGE_TOKENS, tokens.len());
-    let tokens = tokens.into_iter().rev().skip(skip).take(PAGE_TOKENS).collect();
-    let toolsets = gateway.admin.toolsets(session.caller())?;
+pub async fn list(Admin(gateway, auth): Admin, paging: Paging) -> ApiResult<Page> {
+    let mut tokens = gateway.identity.tokens(&auth.caller)?;
+    tokens.reverse();
+    let (tokens, pager) = paging.page(PAGE_TOKENS, tokens);
+    let toolsets = gateway.admin.toolsets(&auth.caller)?;
     let toolsets = toolsets.keys().map(|key| key.name.as_str()).collect();
-    let subject = &session.caller().subject;
-    let is_claimed = gateway.admin.instance(session.caller()).claimed;
+    let subject = &auth.caller.subject;
+    let is_claimed = gateway.admin.instance(&auth.caller).claimed;
     Ok(Page::new("Tokens", &Tokens { tokens, pager, subject, is_claimed, toolsets, now: Timestamp::now() }))
 }
 
 #[derive(Deserialize)]
-pub struct Wanted {
+pub struct TokenForm {
     name: String,
     subject: String,
     role: Role,
@@ -61,30 +51,22 @@ pub struct Wanted {
     toolset: String,
 }
 
-pub async fn issue(
-    State(gateway): Shared,
-    AdminSession(session): AdminSession,
-    Form(Wanted { name, subject, role, kind, lifetime, toolset }): Form<Wanted>,
-) -> ApiResult<Html<String>> {
+pub async fn issue(Admin(gateway, auth): Admin, Form(form): Form<TokenForm>) -> ApiResult<Html<String>> {
     let request = TokenRequest {
-        subject: Some(subject.trim().into()),
-        role: Some(role),
-        kind: Some(kind),
+        subject: Some(form.subject.trim().into()),
+        role: Some(form.role),
+        kind: Some(form.kind),
         groups: Vec::new(),
-        name: name.trim().into(),
-        expires_in: Some(lifetime).filter(|lifetime| !lifetime.is_empty()),
+        name: form.name.trim().into(),
+        expires_in: non_empty(&form.lifetime).map(Into::into),
         form_approval: None,
-        toolset: Some(toolset).filter(|toolset| !toolset.is_empty()),
+        toolset: non_empty(&form.toolset).map(Into::into),
     };
-    let (secret, _) = gateway.identity.issue_token(session.caller(), request).await?;
+    let (secret, _) = gateway.identity.issue_token(&auth.caller, request).await?;
     Ok(render(&ShownOnce { advice: "Copy the token now. It is not shown again.", secret: &secret }))
 }
 
-pub async fn revoke(
-    State(gateway): Shared,
-    AdminSession(session): AdminSession,
-    Path(Id { id }): Path<Id>,
-) -> ApiResult<Go> {
-    gateway.identity.revoke_token(session.caller(), &id).await?;
-    Ok(Go::again())
+pub async fn revoke(Admin(gateway, auth): Admin, Path(id): Path<String>) -> ApiResult<Navigate> {
+    gateway.identity.revoke_token(&auth.caller, &id).await?;
+    Ok(Navigate::reload())
 }

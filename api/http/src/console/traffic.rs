@@ -8,7 +8,7 @@ use mcplane_decision::audit::{AuditDecision, AuditEntry, Event};
 
 use super::filters;
 
-/// The shortest of these that holds all of the calls within reach is drawn, or else the whole reach.
+/// The shortest of these that holds all of the calls in the chosen range is drawn, or else the whole range.
 const WINDOWS: [SignedDuration; 4] =
     [SignedDuration::from_mins(2), SignedDuration::from_mins(15), HOUR, SignedDuration::from_hours(24)];
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
@@ -32,7 +32,7 @@ struct Series {
     /// The 95th percentile of each bar's durations, in milliseconds.
     latencies: [u64; BARS],
     median: u64,
-    slow: u64,
+    p95: u64,
 }
 
 fn percentile(durations: &mut [u64], percent: usize) -> u64 {
@@ -42,15 +42,15 @@ fn percentile(durations: &mut [u64], percent: usize) -> u64 {
 
 impl Traffic {
     /// `entries` are newest first. Unless they are all there is, the charts reach back only as far as they do.
-    pub fn of(entries: &[AuditEntry], are_all: bool, reach: Option<SignedDuration>, now: Timestamp) -> Self {
-        let reach = reach.unwrap_or(HOUR).max(HOUR);
+    pub fn of(entries: &[AuditEntry], is_complete: bool, range: Option<SignedDuration>, now: Timestamp) -> Self {
+        let range = range.unwrap_or(HOUR).max(HOUR);
         let was_sent = |entry: &&AuditEntry| {
             entry.event == Event::Call && entry.decision == AuditDecision::Allow && !entry.server.is_empty()
         };
         let age = |entry: &AuditEntry| now.duration_since(entry.time);
-        let oldest = entries.iter().filter(was_sent).map(age).filter(|age| *age < reach).max().unwrap_or_default();
-        let window = WINDOWS.into_iter().find(|window| *window > oldest).unwrap_or(reach);
-        let covered = entries.last().filter(|_| !are_all).map_or(window, age);
+        let oldest = entries.iter().filter(was_sent).map(age).filter(|age| *age < range).max().unwrap_or_default();
+        let window = WINDOWS.into_iter().find(|window| *window > oldest).unwrap_or(range);
+        let covered = if is_complete { window } else { entries.last().map_or(window, age) };
         let window = covered.clamp(SignedDuration::from_secs(1), window);
         let mut servers: BTreeMap<&str, [Vec<&AuditEntry>; BARS]> = BTreeMap::new();
         for entry in entries.iter().filter(was_sent) {
@@ -95,7 +95,7 @@ impl Series {
             errors: bars.each_ref().map(|bar| bar.iter().filter(has_failed).count() as u64),
             latencies: bars.each_ref().map(|bar| percentile(&mut durations(bar), 95)),
             median: percentile(&mut all, 50),
-            slow: percentile(&mut all, 95),
+            p95: percentile(&mut all, 95),
         }
     }
 }
@@ -136,7 +136,7 @@ mod tests {
         ];
         let [series] = &Traffic::of(&entries, true, None, now).servers[..] else { panic!("there is one server") };
         assert_eq!((series.calls[0], series.calls[BARS - 1], total(&series.calls)), (1, 2, 3));
-        assert_eq!((series.errors[BARS - 1], total(&series.errors), series.median, series.slow), (1, 1, 20, 900));
+        assert_eq!((series.errors[BARS - 1], total(&series.errors), series.median, series.p95), (1, 1, 20, 900));
         assert_eq!(Traffic::of(&entries[..4], false, None, now).span(), "59 minutes");
         assert_eq!(Traffic::of(&entries[..3], true, None, now).span(), "2 minutes");
         let week = Traffic::of(&entries, true, Some(HOUR * 168), now);

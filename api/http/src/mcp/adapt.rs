@@ -45,7 +45,7 @@ fn for_modern(result: &mut Object, request: &Request, answer: &Answer) {
 fn for_legacy(result: &mut Object, version: Version) {
     result.retain(|key, _| !matches!(key, "ttlMs" | "cacheScope"));
     if result.object("_meta").get(meta::SERVER).is_some() {
-        result.edit("_meta", |fields| drop(fields.take(meta::SERVER)));
+        result.edit("_meta", |fields| fields.retain(|key, _| key != meta::SERVER));
     }
     // Legacy clients take only an object there, and were not given the tool's output schema.
     if let Some(value) = result.get("structuredContent").filter(|value| !value.starts_with('{')).map(json::compact) {

@@ -3,11 +3,8 @@
 use std::sync::Arc;
 
 use http::Uri;
-use mcplane_gateway::caller::Caller;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::problem::{Code, Result};
-use mcplane_gateway::setup;
-use mcplane_gateway::toolset::Toolset;
+use mcplane_gateway::toolset::{ONLY_TOOLS, Toolset};
+use mcplane_gateway::{Caller, Code, Gateway, Result, setup};
 use mcplane_upstream::catalog::Naming;
 
 pub struct Endpoint {
@@ -39,7 +36,7 @@ impl Endpoint {
     }
 
     pub fn require_more_than_tools(&self) -> Result<()> {
-        self.toolset.as_ref().map_or(Ok(()), |_| Err(Code::NotFound.because(mcplane_gateway::toolset::ONLY_TOOLS)))
+        if self.toolset.is_some() { Err(Code::NotFound.because(ONLY_TOOLS)) } else { Ok(()) }
     }
 
     pub fn is_setup(&self) -> bool {

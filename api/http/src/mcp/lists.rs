@@ -4,8 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures::future::join_all;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::setup;
+use mcplane_gateway::{Gateway, setup};
 use mcplane_mcp::client::implementation;
 use mcplane_mcp::json::Object;
 use mcplane_mcp::rpc::{Reply, code, meta};
@@ -42,8 +41,8 @@ pub async fn server_description(gateway: &Gateway, context: &RequestContext) -> 
     }
     let links = links(gateway, context).await;
     let is_single = context.endpoint.server.is_some();
-    // Where more servers can join, or this one has not spoken yet, anything may turn up.
-    let hello = links.first().filter(|_| is_single).and_then(|link| link.hello());
+    // If more servers can join, or this one has not connected yet, every capability is advertised.
+    let hello = if is_single { links.first().and_then(|link| link.hello()) } else { None };
     let subscribe = hello.as_ref().is_none_or(|hello| hello.takes_subscriptions());
     let mut capabilities = Object::default();
     let takes_all = context.endpoint.toolset.is_none();
@@ -59,12 +58,13 @@ pub async fn server_description(gateway: &Gateway, context: &RequestContext) -> 
         }
     }
     let instructions = links.iter().filter_map(|link| {
-        let (name, text) = (link.server().name(), link.catalog()?.instructions.clone()?);
+        let name = link.server().name();
+        let text = link.catalog()?.instructions.clone()?;
         Some(if is_single { text } else { format!("The MCP server \"{name}\" says of its own tools:\n{text}") })
     });
     let mut instructions: Vec<_> = instructions.collect();
     if let Some(toolset) = &context.endpoint.toolset {
-        toolset::add_instructions(&mut instructions, gateway, context, toolset).await;
+        toolset::add_instructions(&mut instructions, gateway, &context.auth.caller, toolset).await;
     }
     let instructions = instructions.join("\n\n");
     let mut result = Object::default();
@@ -112,11 +112,8 @@ pub async fn gather(gateway: &Gateway, context: &RequestContext, listing: Listin
         let items = link.list(listing, limit).await?;
         Some((link, items))
     };
-    join_all(links(gateway, context).await.into_iter().map(read).collect::<Vec<_>>())
-        .await
-        .into_iter()
-        .flatten()
-        .collect()
+    let reads: Vec<_> = links(gateway, context).await.into_iter().map(read).collect();
+    join_all(reads).await.into_iter().flatten().collect()
 }
 
 /// Prompts, resources or templates.
@@ -124,17 +121,15 @@ pub async fn others(gateway: &Gateway, request: &Request, listing: Listing) -> R
     let naming = request.context.endpoint.naming;
     let listed = gather(gateway, &request.context, listing).await;
     if let (Naming::Own, Some((link, Err(failure)))) = (naming, listed.first()) {
-        return Err(rpc::error(
-            code::INTERNAL,
-            format!("The server \"{}\" gave no list: {failure}.", link.server().name()),
-        ));
+        let server = link.server().name();
+        return Err(rpc::error(code::INTERNAL, format!("The server \"{server}\" gave no list: {failure}.")));
     }
     let shared = if listing == Listing::Prompts { Default::default() } else { resources::shared(&listed, listing) };
     let mut items = Vec::new();
     for (link, list) in &listed {
         for mut item in list.iter().flat_map(|list| list.iter()).filter_map(|item| Object::parse(item)) {
-            // A client would refuse the whole list over one such item.
-            let Some(own) = item.text(listing.identifier()).filter(|_| item.text("name").is_some()) else { continue };
+            // A client would refuse the whole list over one item that lacks either.
+            let (Some(own), Some(_)) = (item.text(listing.identifier()), item.text("name")) else { continue };
             let exposed = match listing {
                 Listing::Prompts => naming.expose(link.server().name(), &own),
                 _ if naming == Naming::Own => own.into_owned(),
@@ -151,7 +146,8 @@ pub async fn others(gateway: &Gateway, request: &Request, listing: Listing) -> R
 
 /// The server's own name for a prompt.
 pub async fn find_prompt(gateway: &Gateway, context: &RequestContext, exposed: &str) -> Option<String> {
-    let (naming, server) = (context.endpoint.naming, context.endpoint.server_of(exposed));
+    let naming = context.endpoint.naming;
+    let server = context.endpoint.server_of(exposed);
     if naming == Naming::Own {
         return Some(exposed.into());
     }

@@ -8,8 +8,7 @@ use std::time::Duration;
 use axum::response::Response;
 use futures::{StreamExt, stream};
 use mcplane_gateway::calls::{Abilities, TOOL_CALL};
-use mcplane_gateway::problem::excerpt;
-use mcplane_mcp::json::Object;
+use mcplane_gateway::excerpt;
 use mcplane_mcp::rpc::{Reply, code};
 use mcplane_mcp::{Version, headers, json, rpc};
 use mcplane_upstream::connection::Listing;
@@ -58,10 +57,14 @@ pub async fn serve_in_batch(
         return Some(Err(rpc::error(code::INVALID_REQUEST, "This request cannot be part of a batch.")));
     }
     if !is_forwarded(&request) {
-        let has_room = |result: &String| answered.fetch_add(result.len(), Relaxed) < MAX_BATCH_MIB << 20;
-        let refusal =
-            || rpc::error(code::REFUSED, format!("A batch's lists are over the limit of {MAX_BATCH_MIB} MiB."));
-        return Some(answer(mcp, &request).await.and_then(|result| Some(result).filter(has_room).ok_or_else(refusal)));
+        let reply = answer(mcp, &request).await;
+        if let Ok(result) = &reply
+            && answered.fetch_add(result.len(), Relaxed) >= MAX_BATCH_MIB << 20
+        {
+            let message = format!("A batch's lists are over the limit of {MAX_BATCH_MIB} MiB.");
+            return Some(Err(rpc::error(code::REFUSED, message)));
+        }
+        return Some(reply);
     }
     let Output::Reply(reply, reservation) = forward::start(mcp.clone(), request.into(), false).next().await? else {
         unreachable!("only a stream has other messages");
@@ -95,19 +98,23 @@ async fn initialize(mcp: &McpService, request: &Request) -> Response {
     result.set("protocolVersion", json::quote(version.as_str()));
     result.set("serverInfo", lists::SERVER_INFO.as_str());
     let mut response = respond(&request.id, &Ok(result.to_json()), false);
-    let session =
-        mcp.sessions.begin(&request.context.auth.caller, version, Abilities::declared(&params.object("capabilities")));
+    let abilities = Abilities::declared(&params.object("capabilities"));
+    let session = mcp.sessions.begin(&request.context.auth.caller, version, abilities);
     response.headers_mut().insert(headers::SESSION, headers::encode(&session));
     response
 }
 
 /// The methods that mcplane answers by itself.
 async fn answer(mcp: &McpService, request: &Request) -> Reply {
-    let (gateway, params) = (&*mcp.gateway, request.params());
-    let note = |event| {
-        let noted =
-            request.context.session.map(|it| mcp.publish(&request.context.auth.caller.credential, it.number, event));
-        noted.transpose().map_or_else(|problem| refusal::reply(&problem, request), |_| Ok("{}".into()))
+    let gateway = &*mcp.gateway;
+    let params = request.params();
+    let publish = |event| {
+        if let Some(session) = request.context.session
+            && let Err(problem) = mcp.publish(request.credential(), session.number, event)
+        {
+            return refusal::reply(&problem, request);
+        }
+        Ok("{}".into())
     };
     let listing = Listing::ALL.into_iter().find(|listing| listing.method() == request.method);
     if (listing.is_some() || request.method == "tools/list")
@@ -119,15 +126,15 @@ async fn answer(mcp: &McpService, request: &Request) -> Reply {
         _ if let Some(listing) = listing => lists::others(gateway, request, listing).await,
         ("tools/list", _) => Ok(lists::tools(gateway, request).await),
         ("server/discover", true) => {
-            let mut result: Object = lists::server_description(gateway, &request.context).await;
+            let mut result = lists::server_description(gateway, &request.context).await;
             result.set("supportedVersions", serde_json::json!(Version::ALL.map(Version::as_str)).to_string());
             Ok(lists::finish(result, request))
         }
         ("ping", false) => Ok("{}".into()),
-        ("logging/setLevel", false) => note(SessionEvent::LogLevel(log_level(&params, "level")?)),
+        ("logging/setLevel", false) => publish(SessionEvent::LogLevel(log_level(&params, "level")?)),
         ("resources/unsubscribe", false) => {
             let uri = params.text("uri").ok_or_else(|| invalid_params("uri must be a string."))?;
-            note(SessionEvent::Unsubscribed(uri.into()))
+            publish(SessionEvent::Unsubscribed(uri.into()))
         }
         (method, _) => Err(rpc::error(code::METHOD_NOT_FOUND, format!("Method not found: {}", excerpt(method)))),
     }

@@ -33,8 +33,7 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use mcplane_decision::CredentialId;
 use mcplane_gateway::calls::check_json;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::problem::{Code, Result};
+use mcplane_gateway::{Code, Gateway, Result};
 use mcplane_mcp::json::Object;
 use mcplane_mcp::rpc::{Message, Reply, code};
 use mcplane_mcp::{Version, headers, json, rpc};
@@ -49,6 +48,7 @@ use crate::server::{ApiResult, Usage, event_stream, read_text};
 
 const MAX_BATCH: usize = 100;
 
+/// What the requests to all MCP endpoints share.
 struct McpService {
     gateway: Arc<Gateway>,
     sessions: Sessions,
@@ -89,7 +89,7 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
     let mcp = Arc::new(McpService {
         sessions: Sessions::new(gateway.identity.mcp_session_signer()),
         waiting: Waiting::default(),
-        links: Default::default(),
+        links: resources::Links::default(),
         relays: Relays::default(),
         gateway,
     });
@@ -122,11 +122,10 @@ fn respond(id: &str, reply: &Reply, is_modern: bool) -> Response {
 /// An id that could not be read is null in JSON-RPC, and left out from 2025-11-25 on.
 fn reject(context: &RequestContext, id: &str, error: String) -> Response {
     let version = context.headers.get(headers::VERSION).and_then(|version| Version::parse(version.to_str().ok()?));
-    let body = match id == "null" && version >= Some(Version::V2025_11_25) {
-        true => format!(r#"{{"jsonrpc":"2.0","error":{error}}}"#),
-        false => rpc::response(id, &Err(error)),
-    };
-    json_response(StatusCode::BAD_REQUEST, body)
+    if id == "null" && version >= Some(Version::V2025_11_25) {
+        return json_response(StatusCode::BAD_REQUEST, format!(r#"{{"jsonrpc":"2.0","error":{error}}}"#));
+    }
+    json_response(StatusCode::BAD_REQUEST, rpc::response(id, &Err(error)))
 }
 
 async fn receive(State(mcp): State<Arc<McpService>>, request: HttpRequest) -> ApiResult<Response> {
@@ -153,31 +152,27 @@ fn accept<'a>(
     let Some(message) = Message::parse(text) else {
         return Err(match (serde_json::from_str::<serde::de::IgnoredAny>(text), check_json(text)) {
             (Err(error), _) => ("null", rpc::error(code::PARSE, format!("The body is not JSON: {error}."))),
-            (_, Err(flaw)) => ("null", rpc::error(code::INVALID_REQUEST, flaw)),
+            (_, Err(problem)) => ("null", rpc::error(code::INVALID_REQUEST, problem)),
             _ => ("null", rpc::error(code::INVALID_REQUEST, "The body is not a JSON-RPC message.")),
         });
     };
     let id = if let Message::Request { id, .. } = &message { *id } else { "null" };
-    check_json(text).map_err(|flaw| (id, rpc::error(code::INVALID_REQUEST, flaw)))?;
+    check_json(text).map_err(|problem| (id, rpc::error(code::INVALID_REQUEST, problem)))?;
     let credential = &context.auth.caller.credential;
     let post = |message: ReplicaMessage| {
         let posted = mcp.gateway.replica_bus.post(Some(credential), None, &message);
         posted.map_err(|problem| ("null", rpc::error(code::REFUSED, problem)))
     };
     match message {
-        Message::Request { id, .. }
-            if !id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()) =>
-        {
+        Message::Request { id, .. } if !matches!(id.as_bytes(), [b'"' | b'-' | b'0'..=b'9', ..]) => {
             return Err(("null", rpc::error(code::INVALID_REQUEST, "A request's id must be a string or a number.")));
         }
         Message::Request { id, method, params } => {
             return Request::new(context.clone(), id, &method, params).map(Some).map_err(|error| (id, error));
         }
         Message::Notification { method, params } if method == "notifications/cancelled" => {
-            let (session, id) = (
-                context.session.map(|session| session.number),
-                Object::of(params).get("requestId").unwrap_or_default().to_owned(),
-            );
+            let session = context.session.map(|session| session.number);
+            let id = Object::of(params).get("requestId").unwrap_or_default().to_owned();
             if !mcp.waiting.cancel(credential, session, &id) {
                 post(ReplicaMessage::Cancel { credential: credential.clone(), session, id })?;
             }
@@ -206,13 +201,14 @@ async fn receive_batch(
     let answered = AtomicUsize::new(0);
     let serve = async |text| match accept(mcp, context, text) {
         Ok(Some(request)) => {
-            Some(rpc::response(&request.id.clone(), &methods::serve_in_batch(mcp, request, usage, &answered).await?))
+            let id = request.id.clone();
+            Some(rpc::response(&id, &methods::serve_in_batch(mcp, request, usage, &answered).await?))
         }
         Ok(None) => None,
         Err((id, error)) => Some(rpc::response(id, &Err(error))),
     };
-    let responses: Vec<_> =
-        join_all(batch.into_iter().map(serve).collect::<Vec<_>>()).await.into_iter().flatten().collect();
+    let members: Vec<_> = batch.into_iter().map(serve).collect();
+    let responses: Vec<_> = join_all(members).await.into_iter().flatten().collect();
     if responses.is_empty() {
         StatusCode::ACCEPTED.into_response()
     } else {

@@ -1,4 +1,4 @@
-//! What a client hears outside any call: that a list has changed, or a resource that it subscribed to.
+//! The notifications that a client gets outside any call: that a list has changed, or a subscribed resource.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +7,10 @@ use axum::response::Response;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
 use mcplane_gateway::calls::{Call, Peer, Subscription};
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::problem::{Code, Result};
+use mcplane_gateway::{Code, Gateway, Result};
 use mcplane_mcp::client::List;
-use mcplane_mcp::json::Object;
-use mcplane_mcp::rpc::meta;
-use mcplane_mcp::{json, rpc};
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, meta};
 use serde_json::json;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::timeout;
@@ -28,17 +26,14 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(300);
 
 /// A notification's method and params.
 type Notification = (String, String);
+type Notifications = BoxStream<'static, Notification>;
 
 fn updated(uri: &str) -> Notification {
     ("notifications/resources/updated".into(), json!({"uri": uri}).to_string())
 }
 
 /// Ends when the token no longer holds.
-fn list_changes(
-    gateway: Arc<Gateway>,
-    context: Arc<RequestContext>,
-    wanted: Vec<List>,
-) -> impl Stream<Item = Notification> {
+fn list_changes(gateway: Arc<Gateway>, context: Arc<RequestContext>, wanted: Vec<List>) -> Notifications {
     let changes = gateway.access.list_changes();
     let bursts =
         stream::unfold((gateway, context, wanted, changes), async |(gateway, context, wanted, mut changes)| {
@@ -49,7 +44,7 @@ fn list_changes(
                 wanted.iter().filter(concerns).map(|list| (list.notification(), "{}".to_owned())).collect();
             Some((stream::iter(notifications), (gateway, context, wanted, changes)))
         });
-    bursts.flatten()
+    bursts.flatten().boxed()
 }
 
 /// The legacy era's `resources/subscribe`: the session's stream gets the updates, under the URI that the client knows.
@@ -86,14 +81,10 @@ pub fn keep_in_session(
 }
 
 /// Merges the streams until the first of them ends, or the gateway stops.
-fn merge(
-    gateway: &Gateway,
-    changes: BoxStream<'static, Notification>,
-    updates: BoxStream<'static, Notification>,
-) -> impl Stream<Item = Notification> + use<> {
+fn merge(gateway: &Gateway, changes: Notifications, updates: Notifications) -> Notifications {
     let changes = changes.map(Some).chain(stream::iter([None]));
     let merged = stream::select(changes, updates.map(Some)).scan((), |(), item| std::future::ready(item));
-    merged.take_until(gateway.stopping.clone().cancelled_owned())
+    merged.take_until(gateway.stopping.clone().cancelled_owned()).boxed()
 }
 
 /// The legacy era's GET stream.
@@ -102,9 +93,10 @@ pub fn for_session(
     context: Arc<RequestContext>,
     number: u128,
 ) -> impl Stream<Item = String> + use<> {
-    let (gateway, state) = (mcp.gateway.clone(), mcp.sessions.state(number));
+    let gateway = mcp.gateway.clone();
     let queue = Arc::new(Updates::new(64));
-    let (updates, replaced) = (queue.subscribe(), state.take_over_stream(&queue));
+    let updates = queue.subscribe();
+    let replaced = mcp.sessions.state(number).take_over_stream(&queue);
     let credential = context.auth.caller.credential.clone();
     let listening = async move {
         while timeout(ABANDONED_AFTER / 3, replaced.cancelled()).await.is_err() {
@@ -120,27 +112,24 @@ pub fn for_session(
             }
         }
     });
-    let notifications =
-        merge(&gateway, list_changes(gateway.clone(), context, List::ALL.into()).boxed(), updates.boxed());
+    let notifications = merge(&gateway, list_changes(gateway.clone(), context, List::ALL.into()), updates.boxed());
     notifications.take_until(listening).map(|(method, params)| rpc::notification(&method, &params))
 }
 
 /// The modern era's `subscriptions/listen`.
 pub async fn listen(mcp: &McpService, request: Request) -> Response {
-    let (gateway, params) = (&mcp.gateway, request.params());
+    let params = request.params();
     let filter = params.object("notifications");
     let uris: Vec<_> = filter.items("resourceSubscriptions").filter_map(json::text).collect();
     if uris.len() > MAX_SUBSCRIPTIONS {
-        return respond(
-            &request.id,
-            &Err(invalid_params(format!("A request has at most {MAX_SUBSCRIPTIONS} subscriptions."))),
-            true,
-        );
+        let error = invalid_params(format!("A request has at most {MAX_SUBSCRIPTIONS} subscriptions."));
+        return respond(&request.id, &Err(error), true);
     }
     let lists: Vec<_> = List::ALL.into_iter().filter(|list| filter.is_true(list.filter())).collect();
     let mut accepted: serde_json::Map<_, _> = lists.iter().map(|list| (list.filter().into(), true.into())).collect();
-    let changes = list_changes(gateway.clone(), request.context.clone(), lists.clone()).boxed();
-    let (mut subscriptions, mut refused) = (Vec::new(), None);
+    let changes = list_changes(mcp.gateway.clone(), request.context.clone(), lists.clone());
+    let mut subscriptions = Vec::new();
+    let mut refused = None;
     for uri in &uris {
         match subscribe(mcp, &request, uri).await {
             Ok(subscription) => subscriptions.push((uri.to_string(), subscription)),
@@ -148,7 +137,10 @@ pub async fn listen(mcp: &McpService, request: Request) -> Response {
         }
     }
     // The acknowledgement can only leave things out, so where nothing is left the cause is given.
-    if let Some(problem) = refused.filter(|_| subscriptions.is_empty() && lists.is_empty()) {
+    if subscriptions.is_empty()
+        && lists.is_empty()
+        && let Some(problem) = refused
+    {
         return respond(&request.id, &refusal::reply(&problem, &request), true);
     }
     if !subscriptions.is_empty() {
@@ -164,28 +156,27 @@ pub async fn listen(mcp: &McpService, request: Request) -> Response {
         stream::unfold(subscribed, next).boxed()
     });
     let notifications =
-        stream::iter([acknowledged]).chain(merge(gateway, changes, stream::select_all(updates).boxed()));
-    let (id, tagged) = (request.id.clone(), |id: &str, json: &str| {
-        let mut object = Object::of(Some(json));
-        object.edit("_meta", |fields| fields.set(meta::SUBSCRIPTION, id.to_owned()));
-        object.to_json()
-    });
+        stream::iter([acknowledged]).chain(merge(&mcp.gateway, changes, stream::select_all(updates).boxed()));
+    let id = request.id.clone();
     let end = rpc::response(&id, &Ok(tagged(&id, r#"{"resultType":"complete"}"#)));
-    message_stream(
-        notifications
-            .map(move |(method, params)| rpc::notification(&method, &tagged(&id, &params)))
-            .chain(stream::iter([end])),
-    )
+    let messages = notifications.map(move |(method, params)| rpc::notification(&method, &tagged(&id, &params)));
+    message_stream(messages.chain(stream::iter([end])))
+}
+
+/// Adds the subscription's id to an object's `_meta`.
+fn tagged(id: &str, json: &str) -> String {
+    let mut object = Object::of(Some(json));
+    object.edit("_meta", |fields| fields.set(meta::SUBSCRIPTION, id.to_owned()));
+    object.to_json()
 }
 
 async fn subscribe(mcp: &McpService, request: &Request, exposed: &str) -> Result<Subscription> {
-    let gateway = &mcp.gateway;
     let context = &request.context;
     let conversation =
-        gateway.conversations.id_of(&context.auth.caller, &context.headers, &request.params().object("_meta"))?;
+        mcp.gateway.conversations.id_of(&context.auth.caller, &context.headers, &request.params().object("_meta"))?;
     context.endpoint.require_more_than_tools()?;
     let (server, own) = resources::locate(mcp, context, exposed).await?;
     let call =
         Call::new(&context.auth, conversation, "resources/subscribe", &server, "", &json!({"uri": own}).to_string());
-    gateway.calls.subscribe(call, own, Peer::default()).finish().await
+    mcp.gateway.calls.subscribe(call, own, Peer::default()).finish().await
 }

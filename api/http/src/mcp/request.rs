@@ -7,8 +7,7 @@ use http::header::ACCEPT;
 use http::request::Parts;
 use mcplane_decision::CredentialId;
 use mcplane_gateway::calls::{Abilities, LogLevel};
-use mcplane_gateway::identity::Auth;
-use mcplane_gateway::problem::{Result, excerpt};
+use mcplane_gateway::{Auth, Result, excerpt};
 use mcplane_mcp::json::{Object, Scanned};
 use mcplane_mcp::rpc::{code, meta};
 use mcplane_mcp::{Version, headers, rpc};
@@ -20,7 +19,7 @@ use super::session::Session;
 use crate::server::authenticate;
 
 /// The params that a decision rests on.
-const DECIDING_PARAMS: [&str; 7] = ["NAME", "ARGUMENTS", "URI", "REF", "_META", "INPUTRESPONSES", "REQUESTSTATE"];
+const DECIDING_PARAMS: [&str; 7] = ["name", "arguments", "uri", "ref", "_meta", "inputResponses", "requestState"];
 
 /// Who sent an HTTP request, and to where. The members of a batch share it.
 pub struct RequestContext {
@@ -37,7 +36,7 @@ impl RequestContext {
         let endpoint = Endpoint::of(&mcp.gateway, &auth.caller, &uri)?;
 
         let is_modern = headers.get(headers::VERSION).is_some_and(|version| version == Version::MODERN.as_str());
-        let session = headers.get(headers::SESSION).filter(|_| !is_modern);
+        let session = if is_modern { None } else { headers.get(headers::SESSION) };
         let session = session.map(|id| mcp.sessions.open(&auth.caller, id)).transpose()?;
         Ok(Self { auth, endpoint, session, headers: headers.into() })
     }
@@ -67,7 +66,7 @@ pub fn log_level(params: &Object, key: &str) -> Result<LogLevel, String> {
     params.text(key).and_then(|level| level.parse().ok()).ok_or_else(|| invalid_params("That is not a log level."))
 }
 
-fn known(version: &str) -> Result<Version, String> {
+fn supported_version(version: &str) -> Result<Version, String> {
     Version::parse(version).ok_or_else(|| {
         let data = json!({"requested": excerpt(version), "supported": Version::ALL.map(Version::as_str)});
         rpc::error_with(code::UNSUPPORTED_VERSION, "Unsupported protocol version", data)
@@ -77,18 +76,21 @@ fn known(version: &str) -> Result<Version, String> {
 impl Request {
     /// A refusal is a JSON-RPC error.
     pub fn new(context: Arc<RequestContext>, id: &str, method: &str, params: Option<&str>) -> Result<Self, String> {
-        let scanned = Scanned::new(params.unwrap_or("{}").into());
-        let scanned = scanned.ok_or_else(|| invalid_params("params must be an object."))?;
-        let params = scanned.object();
-        check_spelling(&params)?;
-        let fields = params.object("_meta");
+        let params = Scanned::new(params.unwrap_or("{}").into());
+        let params = params.ok_or_else(|| invalid_params("params must be an object."))?;
+        let members = params.object();
+        check_spelling(&members)?;
+        let fields = members.object("_meta");
         let in_header = context.headers.get(headers::VERSION).map(|value| value.to_str().unwrap_or_default());
         let in_body = fields.text(meta::VERSION);
         let is_legacy = |version: &str| Version::parse(version).is_some_and(|version| !version.is_modern());
         let is_modern = match in_body.as_deref() {
             Some(version) if !is_legacy(version) => true,
             _ if method == "initialize" => false,
-            _ => method == "server/discover" || in_header.map(known).transpose()?.is_some_and(Version::is_modern),
+            _ => {
+                method == "server/discover"
+                    || in_header.map(supported_version).transpose()?.is_some_and(Version::is_modern)
+            }
         };
         let (version, abilities, log_level) = if is_modern {
             let capabilities = fields.get(meta::CAPABILITIES).and_then(Object::parse);
@@ -96,25 +98,25 @@ impl Request {
                 return Err(invalid_params(format!("_meta must have {} and {}.", meta::VERSION, meta::CAPABILITIES)));
             };
             check_header(&context.headers, headers::VERSION, &version)?;
-            let version = known(&version)?;
+            let version = supported_version(&version)?;
             check_header(&context.headers, headers::METHOD, method)?;
-            headers::name_of(method, &params)
-                .map(|name| check_header(&context.headers, headers::NAME, &name))
-                .transpose()?;
+            if let Some(name) = headers::name_of(method, &members) {
+                check_header(&context.headers, headers::NAME, &name)?;
+            }
             let level = fields.get(meta::LOG_LEVEL).map(|_| log_level(&fields, meta::LOG_LEVEL)).transpose()?;
             (version.max(Version::MODERN), Abilities::declared(&capabilities), level)
+        } else if let Some(session) = &context.session {
+            (session.version, session.abilities, session.log_level)
         } else {
-            let unnamed = in_header.and_then(Version::parse).filter(|version| !version.is_modern());
-            let session =
-                context.session.as_ref().map(|session| (session.version, session.abilities, session.log_level));
-            session.unwrap_or((unnamed.unwrap_or(Version::LEGACY), Abilities::default(), None))
+            let version = in_header.and_then(Version::parse).filter(|version| !version.is_modern());
+            (version.unwrap_or(Version::LEGACY), Abilities::default(), None)
         };
         let progress_token = fields.get(meta::PROGRESS).filter(|token| *token != "null").map(Into::into);
         Ok(Self {
             context,
             id: id.into(),
             method: method.into(),
-            params: scanned,
+            params,
             version,
             abilities,
             log_level,
@@ -136,19 +138,16 @@ impl Request {
 }
 
 fn check_header(headers: &HeaderMap, name: http::HeaderName, expected: &str) -> Result<(), String> {
-    match headers.get(&name).and_then(headers::decode).as_deref() == Some(expected) {
-        true => Ok(()),
-        false => {
-            Err(rpc::error(code::HEADER_MISMATCH, format!("The header {name} is missing or does not match the body.")))
-        }
+    if headers.get(&name).and_then(headers::decode).as_deref() == Some(expected) {
+        return Ok(());
     }
+    Err(rpc::error(code::HEADER_MISMATCH, format!("The header {name} is missing or does not match the body.")))
 }
 
 /// Go's JSON decoder ignores the case of keys, so a server could read `Name` where we have decided on `name`.
 fn check_spelling(params: &Object) -> Result<(), String> {
-    let is_exact =
-        |key: &str| matches!(key, "name" | "arguments" | "uri" | "ref" | "_meta" | "inputResponses" | "requestState");
-    match params.members().find(|(key, _)| !is_exact(key) && DECIDING_PARAMS.contains(&&*key.to_uppercase())) {
+    let is_similar = |key: &str| DECIDING_PARAMS.iter().any(|exact| key.to_uppercase().eq_ignore_ascii_case(exact));
+    match params.members().find(|(key, _)| !DECIDING_PARAMS.contains(&&**key) && is_similar(key)) {
         Some((key, _)) => Err(invalid_params(format!("The key {key:?} differs from one of MCP's only in case."))),
         None => Ok(()),
     }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use mcplane_gateway::problem::{Code, Result, excerpt};
+use mcplane_gateway::{Code, Result, excerpt};
 use mcplane_mcp::json::Object;
 use mcplane_upstream::connection::Listing;
 use quick_cache::sync::Cache;
@@ -31,13 +31,11 @@ impl Links {
     pub fn note(&self, context: &RequestContext, server: &str, result: &str) {
         if context.endpoint.server.is_none() && memchr::memmem::find(result.as_bytes(), b"resource_link").is_some() {
             for item in Object::of(Some(result)).items("content").filter_map(Object::parse) {
-                item.text("uri").into_iter().for_each(|uri| self.0.insert(key(context, &uri), server.into()));
+                if let Some(uri) = item.text("uri") {
+                    self.0.insert(key(context, &uri), server.into());
+                }
             }
         }
-    }
-
-    fn linker(&self, context: &RequestContext, uri: &str) -> Option<String> {
-        self.0.get(&key(context, uri))
     }
 }
 
@@ -72,11 +70,8 @@ fn scheme(uri: &str) -> Option<&str> {
 }
 
 /// The server, and its own URI.
-pub async fn locate(
-    McpService { gateway, links, .. }: &McpService,
-    context: &RequestContext,
-    uri: &str,
-) -> Result<(String, String)> {
+pub async fn locate(mcp: &McpService, context: &RequestContext, uri: &str) -> Result<(String, String)> {
+    let gateway = &mcp.gateway;
     let named = context.endpoint.server.as_deref().map(|server| (server, uri));
     if let Some((server, uri)) = named.or_else(|| uri.strip_prefix(PREFIX)?.split_once('/')) {
         return Ok((server.into(), uri.into()));
@@ -89,36 +84,36 @@ pub async fn locate(
     let has_listed =
         |server: &str| resources.iter().any(|(link, items)| link.server().name() == server && items.is_ok());
     // The URI may be one that a server lists when it is up, and must not go to another that only shares its scheme.
-    let silent: Vec<_> = holders.iter().copied().filter(|server| !has_listed(server)).collect();
-    let (resources, templates) =
-        (identifiers(&resources, Listing::Resources), identifiers(&templates, Listing::Templates));
+    let unlisted: Vec<_> = holders.iter().copied().filter(|server| !has_listed(server)).collect();
+    let resources = identifiers(&resources, Listing::Resources);
+    let templates = identifiers(&templates, Listing::Templates);
     let all = || resources.iter().chain(&templates);
-    let mut candidates: [BTreeSet<_>; 4] = [
+    let mut same_scheme: BTreeSet<_> =
+        all().filter(|(_, listed)| scheme(listed) == scheme(uri)).map(|(server, _)| *server).collect();
+    if !same_scheme.is_empty() {
+        same_scheme.extend(&unlisted);
+    }
+    let best_first = [
         all().filter(|(_, listed)| listed == uri).map(|(server, _)| *server).collect(),
         templates.iter().filter(|(_, template)| fits_template(template, uri)).map(|(server, _)| *server).collect(),
-        all().filter(|(_, listed)| scheme(listed) == scheme(uri)).map(|(server, _)| *server).collect(),
+        same_scheme,
         if holders.len() == 1 { holders } else { BTreeSet::new() },
     ];
-    if !candidates[2].is_empty() {
-        candidates[2].extend(&silent);
-    }
-    let first = candidates.iter().find(|servers| !servers.is_empty());
-    if let Some(server) =
-        links.linker(context, uri).filter(|server| first.is_none_or(|servers| servers.contains(&**server)))
-    {
+    let candidates = Vec::from_iter(best_first.into_iter().find(|servers| !servers.is_empty()).unwrap_or_default());
+    let linked_by = mcp.links.0.get(&key(context, uri));
+    if let Some(server) = linked_by.filter(|server| candidates.is_empty() || candidates.contains(&server.as_str())) {
         return Ok((server, uri.into()));
     }
     let hint = format!("Name its server: {PREFIX}<server>/{}", excerpt(uri));
-    match &Vec::from_iter(candidates.into_iter().find(|servers| !servers.is_empty()).unwrap_or_default())[..] {
-        [server] => Ok((server.to_string(), uri.into())),
-        [] if !silent.is_empty() => Err(Code::ServerUnavailable.because(format!(
-            "This URI may belong to {}, which gave no list of its resources. {hint}",
-            silent.join(" or ")
-        ))),
-        [] => Err(Code::NotFound.because(format!("Resource not found: no server lists one like it. {hint}"))),
-        several => {
-            Err(Code::InvalidRequest.because(format!("This URI could belong to {}. {hint}", several.join(" or "))))
+    let names = if candidates.is_empty() { &unlisted } else { &candidates }.join(" or ");
+    match candidates[..] {
+        [server] => Ok((server.into(), uri.into())),
+        [] if unlisted.is_empty() => {
+            Err(Code::NotFound.because(format!("Resource not found: no server lists one like it. {hint}")))
         }
+        [] => Err(Code::ServerUnavailable
+            .because(format!("This URI may belong to {names}, which gave no list of its resources. {hint}"))),
+        _ => Err(Code::InvalidRequest.because(format!("This URI could belong to {names}. {hint}"))),
     }
 }
 

@@ -2,14 +2,14 @@
 //! it outlasts a restart. It has no bearing on consent or taint.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use http::HeaderValue;
-use mcplane_gateway::caller::Caller;
 use mcplane_gateway::calls::{Abilities, LogLevel};
-use mcplane_gateway::problem::{Code, Result};
 use mcplane_gateway::signer::Signer;
+use mcplane_gateway::{Caller, Code, Result};
 use mcplane_mcp::Version;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
@@ -30,6 +30,7 @@ pub struct Session {
     pub log_level: Option<LogLevel>,
 }
 
+/// Gateways of different releases exchange these, so the variants keep their names.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum SessionEvent {
     LogLevel(LogLevel),
@@ -45,11 +46,12 @@ pub enum SessionEvent {
 pub type Updates = broadcast::Sender<Arc<str>>;
 
 /// What this process holds for a session that has asked for more than calls.
+#[derive(Default)]
 pub struct SessionState {
     pub log_level: Mutex<Option<LogLevel>>,
     /// By the URI that the client knows.
     pub subscriptions: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
-    /// The stream owns its queue, so a session that was left without a word keeps little.
+    /// The stream owns its queue, so an abandoned session holds little memory.
     updates: Mutex<Weak<Updates>>,
     /// Signalled now and then while a stream is open, on any replica.
     pub listening: tokio::sync::Notify,
@@ -84,8 +86,7 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(signer: Signer) -> Self {
-        let (states, ended) = (Cache::new(CAPACITY), Cache::new(CAPACITY));
-        Self { signer, states, ended, swept: Instant::now().into() }
+        Self { signer, states: Cache::new(CAPACITY), ended: Cache::new(CAPACITY), swept: Instant::now().into() }
     }
 
     pub fn begin(&self, caller: &Caller, version: Version, abilities: Abilities) -> String {
@@ -97,8 +98,8 @@ impl Sessions {
         let read = || {
             let payload = self.signer.open(&caller.subject, id.as_bytes())?;
             let (number, &[version, abilities]) = payload.split_first_chunk()? else { return None };
-            let (number, version) =
-                (u128::from_be_bytes(*number), Version::ALL.into_iter().find(|known| *known as u8 == version)?);
+            let number = u128::from_be_bytes(*number);
+            let version = Version::ALL.into_iter().find(|known| *known as u8 == version)?;
             let log_level = self.states.get(&number).and_then(|state| *state.log_level.lock());
             let session = Session { number, version, abilities: Abilities(abilities), log_level };
             self.ended.get(&number).is_none().then_some(session)
@@ -117,9 +118,13 @@ impl Sessions {
                 }
             }
             (SessionEvent::Updated(uri), Some(state)) => {
-                drop(state.updates.lock().upgrade().map(|updates| updates.send(uri.into())))
+                if let Some(updates) = state.updates.lock().upgrade() {
+                    let _ = updates.send(uri.into());
+                }
             }
-            (SessionEvent::Unsubscribed(uri), Some(state)) => drop(state.subscriptions.lock().remove(&uri)),
+            (SessionEvent::Unsubscribed(uri), Some(state)) => {
+                state.subscriptions.lock().remove(&uri);
+            }
             (SessionEvent::Listening, Some(state)) => state.listening.notify_waiters(),
             (_, None) => {}
         }
@@ -127,17 +132,7 @@ impl Sessions {
 
     pub fn state(&self, number: u128) -> Arc<SessionState> {
         self.sweep();
-        let new = || {
-            Ok::<_, std::convert::Infallible>(Arc::new(SessionState {
-                log_level: Mutex::default(),
-                subscriptions: Mutex::default(),
-                updates: Mutex::default(),
-                listening: Default::default(),
-                stream: Mutex::default(),
-                ended: CancellationToken::new(),
-            }))
-        };
-        let Ok(state) = self.states.get_or_insert_with(&number, new);
+        let Ok(state) = self.states.get_or_insert_with(&number, || Ok::<_, Infallible>(Arc::default()));
         // The session can have ended since the request began.
         if self.ended.contains_key(&number) {
             state.ended.cancel();
@@ -145,7 +140,7 @@ impl Sessions {
         state
     }
 
-    /// Most clients leave without a word, and their states would push out those that hold something.
+    /// Most clients never end their session, and their blank states would evict those that are in use.
     fn sweep(&self) {
         if let Some(mut swept) = self.swept.try_lock().filter(|swept| swept.elapsed() > SWEEP_GAP) {
             *swept = Instant::now();

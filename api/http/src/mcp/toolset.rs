@@ -4,19 +4,17 @@ use std::sync::LazyLock;
 
 use mcplane_crds::toolset::Mode;
 use mcplane_gateway::calls::{Answer, TOOL_CALL, arguments_of};
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::problem::{Code, Result, excerpt};
 use mcplane_gateway::toolset::{CALL_TOOL, DESCRIBE_TOOL, SEARCH_TOOLS, Toolset, clip, wrapped_call};
-use mcplane_mcp::json;
-use mcplane_mcp::json::Object;
+use mcplane_gateway::{Caller, Code, Gateway, Result, excerpt};
+use mcplane_mcp::json::{self, Object};
 use serde_json::{Value, json};
 
 use super::forward::required;
-use super::request::{Request, RequestContext};
+use super::request::Request;
 use super::{adapt, lists};
 
 const BUDGET_KEY: &str = "dev.mcplane/budget";
-const USUAL_RESULTS: usize = 5;
+const DEFAULT_RESULTS: usize = 5;
 const MAX_RESULTS: usize = 50;
 const SUMMARY_CHARS: u32 = 300;
 
@@ -27,22 +25,22 @@ static TOOLS: LazyLock<String> = LazyLock::new(|| {
     let hint = "The action and the kind of thing in a few English words, such as: list calendar events. Leave out \
         names and values. If nothing fits, try other words.";
     let query = json!({"type": "string", "description": hint});
-    let limit = json!({"type": "integer", "minimum": 1, "maximum": MAX_RESULTS, "default": USUAL_RESULTS});
+    let limit = json!({"type": "integer", "minimum": 1, "maximum": MAX_RESULTS, "default": DEFAULT_RESULTS});
     let arguments = json!({"type": "object", "additionalProperties": true, "description": "As its input schema says."});
-    let looks = json!({"readOnlyHint": true, "openWorldHint": false});
+    let read_only = json!({"readOnlyHint": true, "openWorldHint": false});
     json!([
         {
             "name": SEARCH_TOOLS,
             "description": "Finds the tools for a task, best first. Many more tools are available than are listed, \
                 so search before you conclude that something cannot be done.",
             "inputSchema": schema(json!({"query": query, "limit": limit}), "query"),
-            "annotations": looks,
+            "annotations": read_only,
         },
         {
             "name": DESCRIBE_TOOL,
             "description": "Gives a tool's whole description and its input schema. Use it before call_tool.",
             "inputSchema": schema(json!({"name": name}), "name"),
-            "annotations": looks,
+            "annotations": read_only,
         },
         {
             "name": CALL_TOOL,
@@ -53,25 +51,20 @@ static TOOLS: LazyLock<String> = LazyLock::new(|| {
     .to_string()
 });
 
-fn tally<'a>(counts: impl IntoIterator<Item = (&'a String, usize)>) -> String {
+fn format_counts<'a>(counts: impl IntoIterator<Item = (&'a String, usize)>) -> String {
     counts.into_iter().map(|(server, count)| format!("{server} ({count})")).collect::<Vec<_>>().join(", ")
 }
 
 /// Adds what a model has to know of the toolset. In Search mode the servers' own instructions would undo the saving.
-pub async fn add_instructions(
-    instructions: &mut Vec<String>,
-    gateway: &Gateway,
-    context: &RequestContext,
-    toolset: &Toolset,
-) {
-    let shelves = gateway.access.tools_by_server(&context.auth.caller, toolset, None).await;
-    let (_, omitted) = shelves.listed();
+pub async fn add_instructions(instructions: &mut Vec<String>, gateway: &Gateway, caller: &Caller, toolset: &Toolset) {
+    let tools = gateway.access.tools_by_server(caller, toolset, None).await;
+    let (_, omitted) = tools.listed();
     if toolset.spec.mode == Mode::Search {
-        let servers = tally(shelves.servers.iter().map(|(_, shelf)| (&shelf.server, shelf.entries.len())));
+        let servers = format_counts(tools.servers.iter().map(|(_, part)| (&part.server, part.entries.len())));
         *instructions =
             vec![format!("Find tools with search_tools, and use them with call_tool. By server: {servers}.")];
     } else if !omitted.is_empty() {
-        let servers = tally(omitted.iter().map(|(server, count)| (server, *count)));
+        let servers = format_counts(omitted.iter().map(|(server, count)| (server, *count)));
         instructions.push(format!("The list of tools is cut to fit a budget. Left out, by server: {servers}."));
     }
 }
@@ -91,13 +84,14 @@ pub fn unwrap(request: &Request) -> Result<Option<(String, Option<String>)>> {
 }
 
 pub async fn list(gateway: &Gateway, request: &Request, toolset: &Toolset) -> String {
-    let (mut result, budget) = (Object::default(), toolset.spec.budget);
+    let mut result = Object::default();
+    let budget = toolset.spec.budget;
     if toolset.spec.mode == Mode::Search {
         result.set("tools", TOOLS.as_str());
         return lists::finish(result, request);
     }
-    let shelves = gateway.access.tools_by_server(&request.context.auth.caller, toolset, None).await;
-    let (listed, omitted) = shelves.listed();
+    let tools = gateway.access.tools_by_server(&request.context.auth.caller, toolset, None).await;
+    let (listed, omitted) = tools.listed();
     let definitions = listed.iter().map(|(_, entry)| {
         let mut fields = entry.definition(request.context.endpoint.naming, request.is_modern());
         if let Some(limit) = budget.description_chars {
@@ -109,7 +103,7 @@ pub async fn list(gateway: &Gateway, request: &Request, toolset: &Toolset) -> St
     });
     result.set("tools", json::array(definitions));
     if !omitted.is_empty() {
-        result.set("_meta", json!({BUDGET_KEY: {"total": shelves.count(), "omitted": omitted}}).to_string());
+        result.set("_meta", json!({BUDGET_KEY: {"total": tools.count(), "omitted": omitted}}).to_string());
     }
     lists::finish(result, request)
 }
@@ -122,29 +116,31 @@ pub async fn look_up(
     tool: &str,
     arguments: &str,
 ) -> Result<String> {
-    let (arguments, naming, budget) =
-        (Object::of(Some(arguments)), request.context.endpoint.naming, toolset.spec.budget);
-    let shelves = gateway.access.tools_by_server(&request.context.auth.caller, toolset, None).await;
+    let arguments = Object::of(Some(arguments));
+    let naming = request.context.endpoint.naming;
+    let tools = gateway.access.tools_by_server(&request.context.auth.caller, toolset, None).await;
     let found = if tool == DESCRIBE_TOOL {
         let name = required(&arguments, "name")?;
         let unknown = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(&name)));
-        shelves.find(naming, &name).ok_or_else(unknown)?.definition(naming, true).to_json()
+        tools.find(naming, &name).ok_or_else(unknown)?.definition(naming, true).to_json()
     } else {
-        let limit = arguments.get("limit").filter(|limit| *limit != "null").map(|limit| limit.parse().ok());
-        let limit = limit.unwrap_or(Some(USUAL_RESULTS)).filter(|limit| (1..=MAX_RESULTS).contains(limit));
-        let limit = limit.ok_or_else(|| {
-            Code::InvalidRequest.because(format!("limit must be a whole number from 1 to {MAX_RESULTS}."))
-        })?;
+        let limit = match arguments.get("limit") {
+            None | Some("null") => DEFAULT_RESULTS,
+            Some(limit) => limit.parse().unwrap_or(0),
+        };
+        if !(1..=MAX_RESULTS).contains(&limit) {
+            return Err(Code::InvalidRequest.because(format!("limit must be a whole number from 1 to {MAX_RESULTS}.")));
+        }
 
-        let (total, best) = shelves.search(&required(&arguments, "query")?, naming, limit).await;
-        let chars = budget.description_chars.unwrap_or(SUMMARY_CHARS) as usize;
-        let tools = best
+        let (total, best) = tools.search(&required(&arguments, "query")?, naming, limit).await;
+        let chars = toolset.spec.budget.description_chars.unwrap_or(SUMMARY_CHARS) as usize;
+        let summaries = best
             .iter()
             .map(|(_, entry)| json!({"name": entry.name(naming), "description": clip(&entry.description(), chars)}));
-        let mut found = json!({"tools": Value::from_iter(tools), "total": total});
-        let stand_ins =
-            shelves.servers.iter().filter(|(link, _)| link.catalog().is_some_and(|offer| offer.is_placeholder));
-        let logins = Vec::from_iter(stand_ins.flat_map(|(_, shelf)| &shelf.entries).map(|entry| entry.name(naming)));
+        let mut found = json!({"tools": Value::from_iter(summaries), "total": total});
+        let locked =
+            tools.servers.iter().filter(|(link, _)| link.catalog().is_some_and(|catalog| catalog.is_placeholder));
+        let logins = Vec::from_iter(locked.flat_map(|(_, part)| &part.entries).map(|entry| entry.name(naming)));
         if !logins.is_empty() {
             found["moreAfterLogin"] = json!(logins[..logins.len().min(MAX_RESULTS)]);
         }

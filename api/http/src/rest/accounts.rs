@@ -1,31 +1,21 @@
 //! People's logins and keys at servers.
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::NoContent;
 use mcplane_gateway::accounts::AccountView;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::conversations::Whose;
-use super::page::{Page, Paging};
-use crate::server::extract::{Body, Name, Path, Query, Shared};
-use crate::server::{ApiResult, Bearer};
+use super::conversations::SubjectQuery;
+use super::page::{PageResult, Paging};
+use crate::server::{ApiResult, Bearer, Body, Name, Path, Query};
 
-pub async fn list(
-    State(gateway): Shared,
-    auth: Bearer,
-    Query(paging): Query<Paging>,
-) -> ApiResult<Json<Page<AccountView>>> {
+pub async fn list(Bearer(gateway, auth): Bearer, Query(paging): Query<Paging>) -> PageResult<AccountView> {
     Ok(Json(paging.page(gateway.accounts.list(&auth)?)?))
 }
 
-pub async fn get(
-    State(gateway): Shared,
-    auth: Bearer,
-    Path(Name { name }): Path<Name>,
-) -> ApiResult<Json<AccountView>> {
+pub async fn get(Bearer(gateway, auth): Bearer, Path(Name { name }): Path<Name>) -> ApiResult<Json<AccountView>> {
     Ok(Json(gateway.accounts.get(&auth, &name)?))
 }
 
@@ -40,8 +30,7 @@ pub struct KeyRequest {
 }
 
 pub async fn put(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Path(Name { name }): Path<Name>,
     Body(KeyRequest { key, identity }): Body<KeyRequest>,
 ) -> ApiResult<Json<AccountView>> {
@@ -50,10 +39,9 @@ pub async fn put(
 }
 
 pub async fn delete(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Path(Name { name }): Path<Name>,
-    Query(Whose { subject }): Query<Whose>,
+    Query(SubjectQuery { subject }): Query<SubjectQuery>,
 ) -> ApiResult<NoContent> {
     gateway.accounts.remove(&auth.caller, &name, subject.as_deref()).await?;
     Ok(NoContent)

@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
 use axum::response::Response;
 use futures::{StreamExt, TryStreamExt};
 use mcplane_decision::audit::{AuditEntry, AuditFilter};
@@ -10,10 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::page::{Page, Paging};
-use super::streamed::{Events, Lines};
-use crate::server::extract::{Query, Shared};
-use crate::server::{ApiResult, Bearer, event_stream};
+use super::page::{Page, PageResult, Paging};
+use super::replies::{Events, Lines};
+use crate::server::{ApiResult, Bearer, Query, event_stream};
 
 const PAGE_ENTRIES: u32 = 100;
 
@@ -28,24 +26,23 @@ fn line(entry: &AuditEntry) -> String {
 }
 
 pub async fn audit(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Query(filter): Query<AuditFilter>,
     Query(paging): Query<Paging>,
     Query(Direction { after }): Query<Direction>,
-) -> ApiResult<Json<Page<AuditEntry>>> {
+) -> PageResult<AuditEntry> {
     let limit = paging.limit(PAGE_ENTRIES)?;
     let from = paging.position()?.or(after).unwrap_or(i64::MAX);
     let mut items = gateway.activity.read(&auth.caller, filter, from, after.is_some(), limit + 1).await?;
     let has_more = items.len() > limit as usize;
     items.truncate(limit as usize);
-    let next_cursor = items.last().and_then(|last| last.id).filter(|_| has_more).map(|id| id.to_string());
+    let last_id = items.last().and_then(|last| last.id);
+    let next_cursor = if has_more { last_id.map(|id| id.to_string()) } else { None };
     Ok(Json(Page { items, total: None, next_cursor }))
 }
 
 pub async fn export(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Query(filter): Query<AuditFilter>,
     Query(Direction { after }): Query<Direction>,
 ) -> ApiResult<Lines> {
@@ -54,8 +51,8 @@ pub async fn export(
     Ok(Lines(Response::new(Body::from_stream(lines))))
 }
 
-pub async fn events(State(gateway): Shared, auth: Bearer) -> ApiResult<Events> {
-    let events = gateway.activity.clone().events(auth.0)?.map(|entry| match entry {
+pub async fn events(Bearer(gateway, auth): Bearer) -> ApiResult<Events> {
+    let events = gateway.activity.clone().events(auth)?.map(|entry| match entry {
         Some(entry) => (entry.event.into(), line(&entry)),
         None => ("gap", json!({"event": "gap"}).to_string()),
     });

@@ -3,22 +3,18 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use jiff::Timestamp;
 use mcplane_decision::{
     Approval, ApprovalId, ApprovalKind, ApprovalState, ConversationId, Resolution, Scope, Subject, Taint,
 };
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::Auth;
-use mcplane_gateway::problem::Code;
+use mcplane_gateway::{Auth, Code, Gateway};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::page::{Page, Paging};
+use super::page::{Page, PageResult, Paging};
 use super::tools::raw;
-use crate::server::extract::{Body, Id, Path, Query, Shared};
-use crate::server::{ApiResult, Bearer};
+use crate::server::{ApiResult, Bearer, Body, Id, Path, Query};
 
 const PAGE_APPROVALS: u32 = 100;
 const MAX_WAIT: Duration = Duration::from_secs(300);
@@ -78,39 +74,33 @@ fn view(gateway: &Gateway, auth: &Auth, approval: Approval) -> ApprovalView {
     }
 }
 
-pub async fn list(
-    State(gateway): Shared,
-    auth: Bearer,
-    Query(paging): Query<Paging>,
-) -> ApiResult<Json<Page<ApprovalView>>> {
+pub async fn list(Bearer(gateway, auth): Bearer, Query(paging): Query<Paging>) -> PageResult<ApprovalView> {
     let start = paging.offset()?;
     let (pending, total) = gateway.approvals.pending(&auth.caller, start, paging.limit(PAGE_APPROVALS)?).await?;
     Ok(Json(Page::part(pending, start as usize, total).map(|approval| view(&gateway, &auth, approval))))
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Waiting {
+pub struct WaitQuery {
     /// How long to wait for a decision: seconds, or a length of time such as `2m`. At most five minutes are waited.
     wait: Option<String>,
 }
 
 pub async fn get(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Path(Id { id }): Path<Id>,
-    Query(Waiting { wait }): Query<Waiting>,
+    Query(WaitQuery { wait }): Query<WaitQuery>,
 ) -> ApiResult<Json<ApprovalView>> {
-    let wait = wait.map_or(Ok(Duration::ZERO), |text| {
-        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(&text))
-    });
-    let wait =
-        wait.map_err(|_| Code::InvalidRequest.because("wait must be seconds, or a length of time such as 30s."))?;
+    let text = wait.as_deref().unwrap_or("0");
+    let invalid = |_| Code::InvalidRequest.because("wait must be seconds, or a length of time such as 30s.");
+    let wait = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).map_err(invalid)?;
     Ok(Json(view(&gateway, &auth, gateway.approvals.wait(&auth.caller, &id, wait.min(MAX_WAIT)).await?)))
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+#[schemars(rename = "Verdict")]
+enum Decision {
     Allow,
     Deny,
 }
@@ -118,20 +108,19 @@ enum Verdict {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DecisionRequest {
-    decision: Verdict,
+    decision: Decision,
     /// Defaults to `conversation` for consent, and to `call` for a review.
     scope: Option<Scope>,
 }
 
 pub async fn decide(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Path(Id { id }): Path<Id>,
     Body(request): Body<DecisionRequest>,
 ) -> ApiResult<Json<ApprovalView>> {
     let resolution = match request.decision {
-        Verdict::Allow => Resolution::Allow(request.scope),
-        Verdict::Deny => Resolution::Deny,
+        Decision::Allow => Resolution::Allow(request.scope),
+        Decision::Deny => Resolution::Deny,
     };
     Ok(Json(view(&gateway, &auth, gateway.approvals.decide(&auth.caller, &id, resolution).await?)))
 }

@@ -1,23 +1,21 @@
 //! Conversations, and the grants that people have made.
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::NoContent;
 use jiff::Timestamp;
 use mcplane_decision::{Conversation, ConversationId, Grant, GrantId, Subject, Taint};
+use mcplane_gateway::Code;
 use mcplane_gateway::conversations::ConversationFilter;
-use mcplane_gateway::problem::Code;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::page::{Page, Paging};
-use crate::server::extract::{Id, Path, Query, Shared};
-use crate::server::{ApiResult, Bearer};
+use super::page::{Page, PageResult, Paging};
+use crate::server::{ApiResult, Bearer, Id, Path, Query};
 
 const PAGE_CONVERSATIONS: u32 = 100;
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Whose {
+pub struct SubjectQuery {
     /// For admins: another subject than their own.
     #[schemars(length(min = 1))]
     pub(super) subject: Option<String>,
@@ -67,77 +65,72 @@ fn view(Conversation { subject, id, taint, grants }: Conversation) -> Conversati
 }
 
 pub async fn list(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Query(paging): Query<Paging>,
-    Query(whose): Query<Whose>,
-) -> ApiResult<Json<Page<ConversationView>>> {
-    let (start, limit) = (paging.offset()?, paging.limit(PAGE_CONVERSATIONS)?);
-    let filter = ConversationFilter { subject: whose.subject.as_deref(), text: "", skip: start, limit: limit + 1 };
+    Query(query): Query<SubjectQuery>,
+) -> PageResult<ConversationView> {
+    let start = paging.offset()?;
+    let limit = paging.limit(PAGE_CONVERSATIONS)?;
+    let filter = ConversationFilter { subject: query.subject.as_deref(), text: "", skip: start, limit: limit + 1 };
     let found = gateway.conversations.list(&auth.caller, filter).await?;
     let next_cursor = (found.len() > limit as usize).then(|| (start + limit).to_string());
     Ok(Json(Page { total: None, next_cursor, items: found.into_iter().take(limit as usize).map(view).collect() }))
 }
 
 pub async fn get(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Path(Id { id }): Path<Id>,
-    Query(whose): Query<Whose>,
+    Query(query): Query<SubjectQuery>,
 ) -> ApiResult<Json<ConversationView>> {
-    Ok(Json(gateway.conversations.get(&auth.caller, whose.subject.as_deref(), &id).await.map(view)?))
+    Ok(Json(gateway.conversations.get(&auth.caller, query.subject.as_deref(), &id).await.map(view)?))
 }
 
 pub async fn revoke(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Path(Id { id }): Path<Id>,
-    Query(whose): Query<Whose>,
+    Query(query): Query<SubjectQuery>,
 ) -> ApiResult<NoContent> {
-    gateway.conversations.revoke_consent(&auth.caller, whose.subject.as_deref(), &id).await?;
+    gateway.conversations.revoke_consent(&auth.caller, query.subject.as_deref(), &id).await?;
     Ok(NoContent)
 }
 
 pub async fn clear_taint(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Path(Id { id }): Path<Id>,
-    Query(whose): Query<Whose>,
+    Query(query): Query<SubjectQuery>,
 ) -> ApiResult<NoContent> {
-    gateway.conversations.clear_taint(&auth.caller, whose.subject.as_deref(), &id).await?;
+    gateway.conversations.clear_taint(&auth.caller, query.subject.as_deref(), &id).await?;
     Ok(NoContent)
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Age {
+pub struct Cutoff {
     /// Those tainted before this time are forgotten.
     #[schemars(required)]
     before: Option<Timestamp>,
 }
 
 pub async fn forget(
-    State(gateway): Shared,
-    auth: Bearer,
-    Query(Age { before }): Query<Age>,
-    Query(whose): Query<Whose>,
+    Bearer(gateway, auth): Bearer,
+    Query(Cutoff { before }): Query<Cutoff>,
+    Query(query): Query<SubjectQuery>,
 ) -> ApiResult<NoContent> {
     auth.caller.require_person()?;
     let before = before.ok_or_else(|| Code::InvalidRequest.because("Give ?before=, such as 2026-01-01T00:00:00Z."))?;
-    gateway.conversations.forget(&auth.caller, whose.subject.as_deref(), before).await?;
+    gateway.conversations.forget(&auth.caller, query.subject.as_deref(), before).await?;
     Ok(NoContent)
 }
 
 pub async fn grants(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Query(paging): Query<Paging>,
-    Query(whose): Query<Whose>,
-) -> ApiResult<Json<Page<GrantView>>> {
-    let grants = gateway.conversations.standing_grants(&auth.caller, whose.subject.as_deref()).await?;
+    Query(query): Query<SubjectQuery>,
+) -> PageResult<GrantView> {
+    let grants = gateway.conversations.standing_grants(&auth.caller, query.subject.as_deref()).await?;
     Ok(Json(paging.page(grants)?.map(grant_view)))
 }
 
-pub async fn revoke_grant(State(gateway): Shared, auth: Bearer, Path(Id { id }): Path<Id>) -> ApiResult<NoContent> {
+pub async fn revoke_grant(Bearer(gateway, auth): Bearer, Path(Id { id }): Path<Id>) -> ApiResult<NoContent> {
     gateway.conversations.revoke_grant(&auth.caller, &id).await?;
     Ok(NoContent)
 }

@@ -1,8 +1,11 @@
 //! Lists, a page at a time.
 
-use mcplane_gateway::problem::{Code, Result};
+use axum::Json;
+use mcplane_gateway::{Code, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::server::ApiResult;
 
 pub const MAX_ITEMS: u32 = 1000;
 const MAX_CURSOR_DIGITS: usize = 18;
@@ -28,10 +31,14 @@ pub struct Page<T> {
     pub next_cursor: Option<String>,
 }
 
+pub type PageResult<T> = ApiResult<Json<Page<T>>>;
+
 impl Paging {
     pub fn limit(&self, default: u32) -> Result<u32> {
-        let limit = Some(self.limit.unwrap_or(default)).filter(|limit| (1..=MAX_ITEMS).contains(limit));
-        limit.ok_or_else(|| Code::InvalidRequest.because(format!("limit must be from 1 to {MAX_ITEMS}.")))
+        match self.limit.unwrap_or(default) {
+            limit @ 1..=MAX_ITEMS => Ok(limit),
+            _ => Err(Code::InvalidRequest.because(format!("limit must be from 1 to {MAX_ITEMS}."))),
+        }
     }
 
     pub fn position(&self) -> Result<Option<i64>> {
@@ -52,8 +59,10 @@ impl Paging {
     }
 
     pub fn page_of<T>(&self, default_limit: u32, all: Vec<T>) -> Result<Page<T>> {
-        let (start, total) = (self.offset()? as usize, all.len());
-        Ok(Page::part(all.into_iter().skip(start).take(self.limit(default_limit)? as usize).collect(), start, total))
+        let start = self.offset()? as usize;
+        let total = all.len();
+        let items = all.into_iter().skip(start).take(self.limit(default_limit)? as usize).collect();
+        Ok(Page::part(items, start, total))
     }
 }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::NoContent;
 use mcplane_gateway::admin::{InstallRequest, Installed, RegistryChange};
 use mcplane_gateway::registry::{Description, Hit, Results, Search, Source, SourceState};
@@ -12,9 +11,8 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use super::page::{Page, Paging};
-use crate::server::extract::{Body, Id, Name, Path, Query, Shared};
-use crate::server::{Admin, ApiResult, Bearer};
+use super::page::{Page, PageResult, Paging};
+use crate::server::{Admin, ApiResult, Bearer, Body, Id, Name, Path, Query};
 
 const PAGE_HITS: u32 = 20;
 const MAX_WAIT_SECONDS: u64 = 50;
@@ -40,8 +38,7 @@ pub struct SearchPage {
 }
 
 pub async fn search(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Query(query): Query<SearchQuery>,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Json<SearchPage>> {
@@ -72,29 +69,23 @@ pub struct Version {
 }
 
 pub async fn describe(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Path(EntryPath { source, name }): Path<EntryPath>,
     Query(Version { version }): Query<Version>,
 ) -> ApiResult<Json<Description>> {
     Ok(Json(gateway.registries.describe(&auth.caller, Some(&source), &name, version.as_deref()).await?))
 }
 
-pub async fn install(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Body(request): Body<InstallRequest>,
-) -> ApiResult<Json<Installed>> {
+pub async fn install(Admin(gateway, auth): Admin, Body(request): Body<InstallRequest>) -> ApiResult<Json<Installed>> {
     Ok(Json(gateway.admin.install(&auth.caller, request).await?))
 }
 
-pub async fn list(State(gateway): Shared, Admin(auth): Admin) -> ApiResult<Json<Page<Source>>> {
+pub async fn list(Admin(gateway, auth): Admin) -> PageResult<Source> {
     Ok(Json(Page::whole(gateway.registries.list(&auth.caller)?)))
 }
 
 pub async fn put(
-    State(gateway): Shared,
-    Admin(auth): Admin,
+    Admin(gateway, auth): Admin,
     Path(Name { name }): Path<Name>,
     Body(change): Body<RegistryChange>,
 ) -> ApiResult<Json<Source>> {
@@ -102,16 +93,12 @@ pub async fn put(
     Ok(Json(gateway.registries.get(&auth.caller, &name)?))
 }
 
-pub async fn delete(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Path(Name { name }): Path<Name>,
-) -> ApiResult<NoContent> {
+pub async fn delete(Admin(gateway, auth): Admin, Path(Name { name }): Path<Name>) -> ApiResult<NoContent> {
     gateway.admin.remove_registry(&auth.caller, &name).await?;
     Ok(NoContent)
 }
 
-pub async fn handle(State(gateway): Shared, auth: Bearer, Path(Id { id }): Path<Id>) -> ApiResult<Json<Handle>> {
+pub async fn handle(Bearer(gateway, auth): Bearer, Path(Id { id }): Path<Id>) -> ApiResult<Json<Handle>> {
     Ok(Json(gateway.setup.handle(&auth.caller, &id).await?))
 }
 
@@ -123,8 +110,7 @@ pub struct SecretValue {
 }
 
 pub async fn fill_handle(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Path(Id { id }): Path<Id>,
     Body(SecretValue { value }): Body<SecretValue>,
 ) -> ApiResult<Json<Handle>> {

@@ -3,30 +3,23 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::State;
-use axum::response::NoContent;
-use mcplane_crds::{Kind, McpServerSpec};
+use mcplane_crds::McpServerSpec;
 use mcplane_gateway::admin::{Definitions, SecretChanges};
 use mcplane_gateway::servers::{ServerView, Tested};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::page::{MAX_ITEMS, Page, Paging};
-use crate::server::extract::{Body, Name, Path, Query, Shared};
-use crate::server::{Admin, ApiResult, Bearer};
+use super::page::{MAX_ITEMS, Page, PageResult, Paging};
+use crate::server::{Admin, ApiResult, Bearer, Body, Name, Path, Query};
 
-pub async fn list(
-    State(gateway): Shared,
-    auth: Bearer,
-    Query(paging): Query<Paging>,
-) -> ApiResult<Json<Page<ServerView>>> {
+pub async fn list(Bearer(gateway, auth): Bearer, Query(paging): Query<Paging>) -> PageResult<ServerView> {
     let start = paging.offset()? as usize;
     let (servers, total) = gateway.servers.list(&auth.caller, start, paging.limit(MAX_ITEMS)? as usize)?;
     Ok(Json(Page::part(servers, start, total)))
 }
 
-pub async fn get(State(gateway): Shared, auth: Bearer, Path(Name { name }): Path<Name>) -> ApiResult<Json<ServerView>> {
+pub async fn get(Bearer(gateway, auth): Bearer, Path(Name { name }): Path<Name>) -> ApiResult<Json<ServerView>> {
     Ok(Json(gateway.servers.get(&auth.caller, &name)?))
 }
 
@@ -50,22 +43,12 @@ pub struct ServerRequest {
 }
 
 pub async fn put(
-    State(gateway): Shared,
-    Admin(auth): Admin,
+    Admin(gateway, auth): Admin,
     Path(Name { name }): Path<Name>,
     Body(request): Body<ServerRequest>,
 ) -> ApiResult<Json<ServerView>> {
     gateway.admin.put_server(&auth.caller, &name, request.spec, request.secrets).await?;
     Ok(Json(gateway.servers.get(&auth.caller, &name)?))
-}
-
-pub async fn delete(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Path(Name { name }): Path<Name>,
-) -> ApiResult<NoContent> {
-    gateway.admin.delete(&auth.caller, Kind::McpServer, &name).await?;
-    Ok(NoContent)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -81,45 +64,28 @@ pub struct TrialRequest {
 }
 
 pub async fn test(
-    State(gateway): Shared,
-    Admin(auth): Admin,
+    Admin(gateway, auth): Admin,
     Path(Name { name }): Path<Name>,
     Body(request): Body<TrialRequest>,
 ) -> ApiResult<Json<Tested>> {
     Ok(Json(gateway.admin.test_server(&auth.caller, &name, request.spec, request.secrets).await?.into()))
 }
 
-pub async fn connect(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Path(Name { name }): Path<Name>,
-) -> ApiResult<Json<ServerView>> {
+pub async fn connect(Admin(gateway, auth): Admin, Path(Name { name }): Path<Name>) -> ApiResult<Json<ServerView>> {
     gateway.admin.connect(&auth.caller, &name).await?;
     Ok(Json(gateway.servers.get(&auth.caller, &name)?))
 }
 
-pub async fn disconnect(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Path(Name { name }): Path<Name>,
-) -> ApiResult<Json<ServerView>> {
+pub async fn disconnect(Admin(gateway, auth): Admin, Path(Name { name }): Path<Name>) -> ApiResult<Json<ServerView>> {
     gateway.admin.set_enabled(&auth.caller, &name, false).await?;
     Ok(Json(gateway.servers.get(&auth.caller, &name)?))
 }
 
-pub async fn logs(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Path(Name { name }): Path<Name>,
-) -> ApiResult<Json<Page<String>>> {
+pub async fn logs(Admin(gateway, auth): Admin, Path(Name { name }): Path<Name>) -> PageResult<String> {
     Ok(Json(Page::whole(gateway.servers.logs(&auth.caller, &name).await?)))
 }
 
-pub async fn definitions(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Path(Name { name }): Path<Name>,
-) -> ApiResult<Json<Definitions>> {
+pub async fn definitions(Admin(gateway, auth): Admin, Path(Name { name }): Path<Name>) -> ApiResult<Json<Definitions>> {
     Ok(Json(gateway.admin.definitions(&auth.caller, &name).await?))
 }
 
@@ -131,8 +97,7 @@ pub struct Acceptance {
 }
 
 pub async fn accept(
-    State(gateway): Shared,
-    Admin(auth): Admin,
+    Admin(gateway, auth): Admin,
     Path(Name { name }): Path<Name>,
     Body(Acceptance { digest }): Body<Acceptance>,
 ) -> ApiResult<Json<ServerView>> {

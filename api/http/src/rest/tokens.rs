@@ -3,26 +3,20 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::NoContent;
-use mcplane_gateway::caller::Caller;
+use mcplane_gateway::Caller;
 use mcplane_gateway::identity::{Token, TokenRequest};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::page::{Page, Paging};
-use crate::server::extract::{Body, Id, Path, Query, Shared};
-use crate::server::{Admin, ApiResult, Bearer};
+use super::page::{PageResult, Paging};
+use crate::server::{Admin, ApiResult, Bearer, Body, Id, Path, Query};
 
-pub async fn whoami(auth: Bearer) -> ApiResult<Json<Arc<Caller>>> {
-    Ok(Json(auth.0.caller))
+pub async fn whoami(Bearer(_, auth): Bearer) -> ApiResult<Json<Arc<Caller>>> {
+    Ok(Json(auth.caller))
 }
 
-pub async fn list(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Query(paging): Query<Paging>,
-) -> ApiResult<Json<Page<Arc<Token>>>> {
+pub async fn list(Admin(gateway, auth): Admin, Query(paging): Query<Paging>) -> PageResult<Arc<Token>> {
     Ok(Json(paging.page(gateway.identity.tokens(&auth.caller)?)?))
 }
 
@@ -34,16 +28,12 @@ pub struct Issued {
     record: Token,
 }
 
-pub async fn issue(
-    State(gateway): Shared,
-    Admin(auth): Admin,
-    Body(request): Body<TokenRequest>,
-) -> ApiResult<Json<Issued>> {
+pub async fn issue(Admin(gateway, auth): Admin, Body(request): Body<TokenRequest>) -> ApiResult<Json<Issued>> {
     let (token, record) = gateway.identity.issue_token(&auth.caller, request).await?;
     Ok(Json(Issued { token, record }))
 }
 
-pub async fn revoke(State(gateway): Shared, Admin(auth): Admin, Path(Id { id }): Path<Id>) -> ApiResult<NoContent> {
+pub async fn revoke(Admin(gateway, auth): Admin, Path(Id { id }): Path<Id>) -> ApiResult<NoContent> {
     gateway.identity.revoke_token(&auth.caller, &id).await?;
     Ok(NoContent)
 }
@@ -54,6 +44,6 @@ pub struct LoginLink {
     url: String,
 }
 
-pub async fn link(State(gateway): Shared, auth: Bearer) -> ApiResult<Json<LoginLink>> {
+pub async fn link(Bearer(gateway, auth): Bearer) -> ApiResult<Json<LoginLink>> {
     Ok(Json(LoginLink { url: gateway.identity.sign_in_link(&auth).await? }))
 }

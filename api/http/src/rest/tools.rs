@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use axum::extract::State;
 use axum::{Extension, Json};
 use http::HeaderMap;
 use mcplane_crds::server::Trust;
+use mcplane_gateway::Code;
 use mcplane_gateway::calls::{MAX_WRITE_NAME_CHARS, arguments_of};
-use mcplane_gateway::problem::Code;
 use mcplane_gateway::toolset::{Entry, clip};
 use mcplane_mcp::json::Object;
 use mcplane_upstream::catalog::Naming;
@@ -18,9 +17,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::page::{Page, Paging};
-use super::written::Written;
-use crate::server::extract::{Body, Name, Path, Query, Shared};
-use crate::server::{ApiResult, Bearer, Usage, reservation_of};
+use super::replies::SplicedJson;
+use crate::server::{ApiResult, Bearer, Body, Name, Path, Query, Usage, reservation_of};
 
 const PAGE_TOOLS: u32 = 40;
 const DESCRIPTION_CHARS: usize = 300;
@@ -43,7 +41,7 @@ pub struct ToolFilter {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Through {
+pub struct ToolsetQuery {
     /// The toolset that the name is from.
     toolset: Option<String>,
 }
@@ -86,7 +84,8 @@ pub struct ToolView {
 }
 
 fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
-    let (tool, whole) = (&entry.tool, entry.description());
+    let tool = &entry.tool;
+    let full_description = entry.description();
     let fields = tool.approved.fields();
     let part = |key| fields.get(key).map(|json| raw(json.into()));
     ToolView {
@@ -94,8 +93,8 @@ fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
         server: link.server().name().into(),
         tool: tool.approved.name.clone(),
         title: fields.text("title").map(Into::into),
-        description: clip(&whole, description_chars),
-        full_description: whole,
+        description: clip(&full_description, description_chars),
+        full_description,
         read_only: tool.read_only,
         external: link.server().spec.trust == Trust::Untrusted,
         input_schema: part("inputSchema"),
@@ -105,8 +104,7 @@ fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
 }
 
 pub async fn list(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Query(paging): Query<Paging>,
     Query(filter): Query<ToolFilter>,
 ) -> ApiResult<Json<Tools>> {
@@ -117,20 +115,19 @@ pub async fn list(
         let links = gateway.access.visible(&auth.caller, filter.server.as_deref()).await;
         let mut tools = Vec::new();
         for link in &links {
-            tools.extend(link.catalog().iter().flat_map(|offer| &offer.tools).map(|tool| (link, tool.clone())));
+            tools.extend(link.catalog().iter().flat_map(|catalog| &catalog.tools).map(|tool| (link, tool.clone())));
         }
         let page =
             paging.page_of(PAGE_TOOLS, tools)?.map(|(link, tool)| view(link, &Entry::plain(tool), DESCRIPTION_CHARS));
         return Ok(Json(Tools { page, omitted: BTreeMap::new() }));
     };
-    let (shelves, budget) =
-        (gateway.access.tools_by_server(&auth.caller, &toolset, filter.server.as_deref()).await, toolset.spec.budget);
-    let (tools, omitted) = match &filter.q {
-        Some(query) => (shelves.search(query, Naming::Full, usize::MAX).await.1, BTreeMap::new()),
-        None => shelves.listed(),
+    let tools = gateway.access.tools_by_server(&auth.caller, &toolset, filter.server.as_deref()).await;
+    let (found, omitted) = match &filter.q {
+        Some(query) => (tools.search(query, Naming::Full, usize::MAX).await.1, BTreeMap::new()),
+        None => tools.listed(),
     };
-    let chars = budget.description_chars.map_or(DESCRIPTION_CHARS, |chars| chars as usize);
-    Ok(Json(Tools { page: paging.page_of(PAGE_TOOLS, tools)?.map(|(link, entry)| view(link, entry, chars)), omitted }))
+    let chars = toolset.spec.budget.description_chars.map_or(DESCRIPTION_CHARS, |chars| chars as usize);
+    Ok(Json(Tools { page: paging.page_of(PAGE_TOOLS, found)?.map(|(link, entry)| view(link, entry, chars)), omitted }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -160,26 +157,21 @@ pub struct CallReply {
 }
 
 pub async fn call(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     Extension(usage): Extension<Usage>,
     headers: HeaderMap,
     Path(Name { name }): Path<Name>,
-    Query(Through { toolset }): Query<Through>,
+    Query(ToolsetQuery { toolset }): Query<ToolsetQuery>,
     Body(request): Body<CallRequest>,
-) -> ApiResult<Written<CallReply>> {
+) -> ApiResult<SplicedJson<CallReply>> {
     let meta = Object::of(request.meta.as_deref().map(RawValue::get));
     let conversation = gateway.conversations.id_of(&auth.caller, &headers, &meta)?;
     let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
     let answer =
         gateway.calls.call_tool(&auth, conversation, toolset.as_deref(), &name, &arguments, &meta.to_json()).await?;
     usage.hold_until_sent(reservation_of(&answer));
-    let budget = gateway
-        .access
-        .toolset(&auth.caller, toolset.as_deref())
-        .ok()
-        .flatten()
-        .and_then(|set| set.spec.budget.result_chars);
+    let toolset = gateway.access.toolset(&auth.caller, toolset.as_deref()).unwrap_or_default();
+    let budget = toolset.and_then(|toolset| toolset.spec.budget.result_chars);
     let (text, truncated) = answer.text(budget.map_or(TEXT_CHARS, |chars| chars as usize));
     let result = answer.reply(|_| {}).unwrap_or_else(|error| {
         let message = Object::of(Some(&error)).text("message").unwrap_or_default().into_owned();
@@ -187,7 +179,7 @@ pub async fn call(
         format!(r#"{{"content":{content},"isError":true,"_meta":{{"dev.mcplane/serverError":{error}}}}}"#)
     });
     let reply = CallReply { text, truncated, is_error: answer.is_error, external: answer.is_untrusted(), result: None };
-    Ok(Written::with(&reply, "result", &result))
+    Ok(SplicedJson::with(&reply, "result", &result))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -207,8 +199,7 @@ pub struct Reviewed {
 }
 
 pub async fn review(
-    State(gateway): Shared,
-    auth: Bearer,
+    Bearer(gateway, auth): Bearer,
     headers: HeaderMap,
     Body(request): Body<ReviewRequest>,
 ) -> ApiResult<Json<Reviewed>> {

@@ -1,6 +1,5 @@
 //! The check that every protected route begins with.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
 use aide::OperationInput;
@@ -8,25 +7,16 @@ use axum::extract::FromRequestParts;
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, HOST};
 use http::request::Parts;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::Auth;
-use mcplane_gateway::problem::{Code, Extra, Problem, Result};
+use mcplane_gateway::problem::Extra;
+use mcplane_gateway::{Auth, Code, Gateway, Problem, Result};
 
 use super::{ApiError, ApiResult, Usage, metadata};
 
-/// A request with a valid bearer token.
-pub struct Bearer(pub Auth);
+/// The gateway, for a request with a valid bearer token.
+pub struct Bearer(pub Arc<Gateway>, pub Auth);
 
-impl Deref for Bearer {
-    type Target = Auth;
-
-    fn deref(&self) -> &Auth {
-        &self.0
-    }
-}
-
-/// The same, for routes that are an admin's alone. It refuses before a body is read.
-pub struct Admin(pub Auth);
+/// The gateway, for a request with an admin's token. The services check too, but only after the body has been read.
+pub struct Admin(pub Arc<Gateway>, pub Auth);
 
 /// Checks the request's host and token, and counts its connection against the caller.
 pub async fn authenticate(gateway: &Gateway, Parts { headers, extensions, .. }: &Parts) -> Result<Auth> {
@@ -39,12 +29,13 @@ fn challenge(gateway: &Gateway, headers: &HeaderMap, problem: Problem) -> Proble
     if problem.code != Code::Unauthenticated {
         return problem;
     }
-    let pointer = metadata::pointer(gateway, headers.get(HOST));
+    let parameters = metadata::challenge_parameters(gateway, headers.get(HOST));
     let error = if headers.contains_key(AUTHORIZATION) { r#", error="invalid_token""# } else { "" };
-    problem.with(Extra::Challenge(format!(r#"Bearer realm="mcplane"{error}{pointer}"#)))
+    problem.with(Extra::Challenge(format!(r#"Bearer realm="mcplane"{error}{parameters}"#)))
 }
 
-/// What calling tools takes. The other routes would show a confined token what its subject does elsewhere.
+/// The routes that a token confined to a toolset needs. The others refuse it before a body is read, as their services
+/// would afterwards.
 fn serves_confined(parts: &Parts) -> bool {
     let segments: Vec<_> = parts.uri.path().split('/').skip(1).collect();
     match segments[..] {
@@ -64,7 +55,7 @@ impl FromRequestParts<Arc<Gateway>> for Bearer {
         if auth.caller.toolset.is_some() && !serves_confined(parts) {
             auth.caller.require_unconfined()?;
         }
-        Ok(Self(auth))
+        Ok(Self(gateway.clone(), auth))
     }
 }
 
@@ -78,7 +69,7 @@ impl FromRequestParts<Arc<Gateway>> for Admin {
         } else {
             gateway.admin.authorize_change(&auth.caller).await?;
         }
-        Ok(Self(auth))
+        Ok(Self(gateway.clone(), auth))
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use http_body_util::BodyExt;
-use mcplane_gateway::problem::{Code, Result};
+use mcplane_gateway::{Code, Result};
 use tokio::time::timeout;
 
 use super::connection::Usage;
@@ -37,16 +37,14 @@ pub async fn read_text(usage: &Usage, mut body: Body) -> Result<String> {
         }
         Ok(whole.into())
     };
-    let bytes = in_time(read).await??;
+    let bytes = with_read_timeout(read).await??;
     let text = simdutf8::basic::from_utf8(&bytes);
     let text = text.map_err(|_| Code::InvalidRequest.because("The request's body is not UTF-8."))?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into())
 }
 
-/// Bounds the reading of a body.
-pub async fn in_time<T>(read: impl Future<Output = T>) -> Result<T> {
-    timeout(READ_TIMEOUT, read).await.map_err(|_| {
-        Code::InvalidRequest
-            .because(format!("The request's body did not come within {} seconds.", READ_TIMEOUT.as_secs()))
-    })
+pub async fn with_read_timeout<T>(read: impl Future<Output = T>) -> Result<T> {
+    let seconds = READ_TIMEOUT.as_secs();
+    let late = |_| Code::InvalidRequest.because(format!("The request's body did not come within {seconds} seconds."));
+    timeout(READ_TIMEOUT, read).await.map_err(late)
 }

@@ -18,24 +18,24 @@ const MEDIA_TYPE: &str = "application/problem+json";
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Problem")]
-struct Document {
+struct Document<'a> {
     r#type: &'static str,
     title: &'static str,
     status: u16,
     code: Code,
-    detail: String,
+    detail: &'a str,
     /// What a person has to approve, or has refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<ApprovalKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    approval: Option<ApprovalLink>,
+    approval: Option<&'a ApprovalLink>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    login: Option<LoginLink>,
+    login: Option<&'a LoginLink>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    faults: Option<Vec<Fault>>,
+    faults: Option<&'a [Fault]>,
     /// The rule that denies the call.
     #[serde(skip_serializing_if = "Option::is_none")]
-    rule: Option<String>,
+    rule: Option<&'a str>,
     /// The seconds until a rate limit has room.
     #[serde(skip_serializing_if = "Option::is_none")]
     retry_after: Option<u64>,
@@ -73,42 +73,37 @@ pub fn status_of(code: Code) -> StatusCode {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self(problem) = self;
-        let (status, approval, login) =
-            (status_of(problem.code), problem.approval().cloned(), problem.login().cloned());
-        let (rule, retry_after) = (problem.rule().map(Into::into), problem.retry_after());
-        let (faults, header) = match problem.extra.map(|extra| *extra) {
-            Some(Extra::Faults(faults)) => (Some(faults), None),
-            Some(Extra::Challenge(challenge)) => (None, Some((WWW_AUTHENTICATE, challenge))),
-            Some(Extra::RetryAfter(seconds)) => (None, Some((RETRY_AFTER, seconds.to_string()))),
-            Some(
-                Extra::Approval(_) | Extra::Login(_) | Extra::AlreadyDone | Extra::ServerError(_) | Extra::Rule(_),
-            )
-            | None => (None, None),
+        let status = status_of(problem.code);
+        let extra = problem.extra.as_deref();
+        let header = match extra {
+            Some(Extra::Challenge(challenge)) => Some((WWW_AUTHENTICATE, challenge.clone())),
+            Some(Extra::RetryAfter(seconds)) => Some((RETRY_AFTER, seconds.to_string())),
+            _ => None,
         };
         let document = Document {
             r#type: "about:blank",
             title: status.canonical_reason().unwrap_or_default(),
             status: status.as_u16(),
             code: problem.code,
-            detail: problem.detail,
-            kind: approval.as_ref().map(|approval| approval.kind),
-            approval,
-            login,
-            faults,
-            rule,
-            retry_after,
+            detail: &problem.detail,
+            kind: problem.approval().map(|approval| approval.kind),
+            approval: problem.approval(),
+            login: problem.login(),
+            faults: if let Some(Extra::Faults(faults)) = extra { Some(faults) } else { None },
+            rule: problem.rule(),
+            retry_after: problem.retry_after(),
         };
         (status, [(CONTENT_TYPE, MEDIA_TYPE)], AppendHeaders(header), Json(document)).into_response()
     }
 }
 
+/// The responses of an operation in the OpenAPI document. One without a status is the default.
+pub type Responses = Vec<(Option<openapi::StatusCode>, openapi::Response)>;
+
 impl OperationOutput for ApiError {
     type Inner = ();
 
-    fn inferred_responses(
-        context: &mut GenContext,
-        operation: &mut Operation,
-    ) -> Vec<(Option<openapi::StatusCode>, openapi::Response)> {
+    fn inferred_responses(context: &mut GenContext, operation: &mut Operation) -> Responses {
         let mut response = Json::<Document>::operation_response(context, operation).unwrap_or_default();
         response.description = "A refusal or a failure.".into();
         response.content = response.content.into_values().map(|media| (MEDIA_TYPE.into(), media)).collect();

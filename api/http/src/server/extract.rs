@@ -5,14 +5,13 @@ use aide::generate::GenContext;
 use aide::openapi::Operation;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use http::request::Parts;
+use mcplane_gateway::Code;
 use mcplane_gateway::calls::check_json;
-use mcplane_gateway::problem::Code;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{ApiError, ApiResult};
-use crate::server::{Usage, read_text};
+use super::{ApiError, ApiResult, Usage, read_text};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Name {
@@ -61,14 +60,13 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
         let text = read_body(request).await?;
-        let json = Some(text.trim()).filter(|json| !json.is_empty()).unwrap_or("{}");
+        let json = if text.trim().is_empty() { "{}" } else { text.trim() };
         if !json.starts_with('{') {
             return Err(Code::InvalidRequest.because("The body must be a JSON object.").into());
         }
         check_json(json)?;
-        serde_json::from_str(json)
-            .map(Self)
-            .map_err(|error| Code::InvalidRequest.because(format!("The body is not valid: {error}.")).into())
+        let body = serde_json::from_str(json);
+        Ok(Self(body.map_err(|error| Code::InvalidRequest.because(format!("The body is not valid: {error}.")))?))
     }
 }
 
@@ -81,6 +79,7 @@ impl<T: DeserializeOwned + JsonSchema> OperationInput for Body<T> {
     }
 }
 
+/// A body of any text.
 pub struct Text(pub String);
 
 impl<S: Send + Sync> FromRequest<S> for Text {

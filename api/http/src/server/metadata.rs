@@ -8,38 +8,30 @@ use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use http::{HeaderMap, HeaderValue};
-use mcplane_gateway::accounts;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::identity::PublicProvider;
-use mcplane_gateway::problem::Code;
+use mcplane_gateway::{Code, Gateway, accounts};
 use serde_json::{Value, json};
 
-use super::ApiResult;
+use super::{ApiResult, Shared};
 
 const PATH: &str = "/.well-known/oauth-protected-resource";
 
 pub fn router() -> Router<Arc<Gateway>> {
     let paths = ["", "/mcp", "/mcp/{*endpoint}"];
-    let router = Router::new().route(accounts::CLIENT_PATH, get(introduce));
-    paths.into_iter().fold(router, |router, path| router.route(&[PATH, path].concat(), get(describe)))
+    let router = Router::new().route(accounts::CLIENT_PATH, get(client_metadata));
+    paths.into_iter().fold(router, |router, path| router.route(&[PATH, path].concat(), get(resource_metadata)))
 }
 
-async fn introduce(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> ApiResult<Json<Value>> {
+async fn client_metadata(State(gateway): Shared, headers: HeaderMap) -> ApiResult<Json<Value>> {
     Ok(Json(accounts::client_document(&gateway.site.base_url(gateway.site.check(&headers)?))))
 }
 
-fn scopes(providers: &[PublicProvider]) -> BTreeSet<&str> {
-    providers.iter().flat_map(|provider| &provider.scopes).map(String::as_str).collect()
-}
-
 /// All MCP endpoints are one resource, so that one audience serves them all.
-async fn describe(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> ApiResult<Json<Value>> {
+async fn resource_metadata(State(gateway): Shared, headers: HeaderMap) -> ApiResult<Json<Value>> {
     let base = gateway.site.base_url(gateway.site.check(&headers)?);
     let providers = &gateway.identity.public_providers();
     if providers.is_empty() {
-        return Err(Code::NotFound
-            .because("This instance has no identity provider. Use a token that it issued.")
-            .into());
+        let advice = "This instance has no identity provider. Use a token that it issued.";
+        return Err(Code::NotFound.because(advice).into());
     }
     let mut issuers: Vec<_> = providers.iter().map(|provider| &provider.issuer).collect();
     issuers.dedup();
@@ -49,21 +41,22 @@ async fn describe(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> Ap
         "authorization_servers": issuers,
         "bearer_methods_supported": ["header"],
     });
-    if !scopes(providers).is_empty() {
-        document["scopes_supported"] = json!(scopes(providers));
+    let scopes: BTreeSet<_> = providers.iter().flat_map(|provider| &provider.scopes).collect();
+    if !scopes.is_empty() {
+        document["scopes_supported"] = json!(scopes);
     }
     Ok(Json(document))
 }
 
 /// What `WWW-Authenticate` adds where there is a provider to log in at.
-pub fn pointer(gateway: &Gateway, host: Option<&HeaderValue>) -> String {
+pub fn challenge_parameters(gateway: &Gateway, host: Option<&HeaderValue>) -> String {
     let Some(first) = gateway.identity.public_providers().into_iter().next() else { return String::new() };
-    let mut pointer = format!(r#", resource_metadata="{}{PATH}/mcp""#, gateway.site.base_url(host));
-    // Clients log in at the first provider. RFC 6749 keeps from a scope whatever would break this header.
+    let mut parameters = format!(r#", resource_metadata="{}{PATH}/mcp""#, gateway.site.base_url(host));
+    // Clients log in at the first provider. RFC 6749 forbids the characters that would break this header.
     let is_scope = |scope: &&str| scope.bytes().all(|byte| byte.is_ascii_graphic() && !br#""\"#.contains(&byte));
     let scopes: Vec<_> = first.scopes.iter().map(String::as_str).filter(is_scope).collect();
     if !scopes.is_empty() {
-        pointer += &format!(r#", scope="{}""#, scopes.join(" "));
+        parameters += &format!(r#", scope="{}""#, scopes.join(" "));
     }
-    pointer
+    parameters
 }

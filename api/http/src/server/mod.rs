@@ -5,11 +5,12 @@ mod body;
 mod connection;
 mod document;
 mod events;
-pub mod extract;
+mod extract;
 pub mod metadata;
 
 pub use self::auth::{Admin, Bearer, authenticate};
-pub use self::body::{in_time, read_text};
+pub use self::body::{read_text, with_read_timeout};
 pub use self::connection::{Reservation, Usage, reservation_of, serve};
-pub use self::document::{ApiError, ApiResult, status_of};
+pub use self::document::{ApiError, ApiResult, Responses, status_of};
 pub use self::events::event_stream;
+pub use self::extract::{Body, Id, Name, Path, Query, Shared, Text};

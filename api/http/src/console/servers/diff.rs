@@ -1,5 +1,5 @@
 //! A unified diff, with the words that differ picked out. A description is one long line, in which a few added words
-//! would else be lost.
+//! would otherwise be lost.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use similar::{ChangeTag, TextDiff};
 use crate::console::filters;
 
 /// After this the rest is marked as a whole.
-const PATIENCE: Duration = Duration::from_millis(20);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(20);
 
 #[derive(Template)]
 #[template(path = "diff.html")]
@@ -35,15 +35,15 @@ impl Diff {
         for at in 1..blocks.len() {
             if let [old @ Block { sign: Some('-'), .. }, new @ Block { sign: Some('+'), .. }] = &mut blocks[at - 1..=at]
             {
-                (old.parts, new.parts) = contrast(&old.parts[0].0, &new.parts[0].0);
+                (old.parts, new.parts) = diff_parts(&old.parts[0].0, &new.parts[0].0);
             }
         }
         Self { blocks }
     }
 }
 
-fn contrast(old: &str, new: &str) -> (Parts, Parts) {
-    let words = TextDiff::configure().timeout(PATIENCE).diff_words(old, new);
+fn diff_parts(old: &str, new: &str) -> (Parts, Parts) {
+    let words = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_words(old, new);
     let side = |other: ChangeTag| {
         let mut parts = Parts::new();
         for change in words.iter_all_changes().filter(|change| change.tag() != other) {
@@ -51,7 +51,7 @@ fn contrast(old: &str, new: &str) -> (Parts, Parts) {
             let is_sign = begins_line && matches!(change.value(), "+" | "-");
             let differs = change.tag() != ChangeTag::Equal && !is_sign;
             match parts.last_mut() {
-                Some((text, did)) if *did == differs => text.push_str(change.value()),
+                Some((text, differed)) if *differed == differs => text.push_str(change.value()),
                 _ => parts.push((change.value().into(), differs)),
             }
         }

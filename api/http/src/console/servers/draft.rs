@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use mcplane_crds::server::{Package, Remote, SecretKeyRef, Setting, Stdio, Trust, ValueSource};
 use mcplane_crds::{McpServerSpec, Span};
 use mcplane_gateway::admin::{SecretChanges, own_keys};
-use mcplane_gateway::problem::{Code, Problem, Result, excerpt};
+use mcplane_gateway::{Code, Problem, Result, excerpt};
 use mcplane_registry::credentials::bearer_token;
 
 use super::sign_in::SignIn;
-use crate::console::page::Fields;
+use crate::console::Fields;
 
 pub struct Draft {
     pub spec: McpServerSpec,
@@ -21,7 +21,7 @@ pub struct Draft {
 struct Row<'a> {
     list: &'a str,
     /// Its name when the form was shown.
-    was: &'a str,
+    old_name: &'a str,
     name: &'a str,
     value: &'a str,
     is_secret: bool,
@@ -30,7 +30,7 @@ struct Row<'a> {
 struct Reader<'a> {
     server: &'a str,
     fields: &'a Fields,
-    /// The keys of the server's own Secret that are spoken for.
+    /// The keys of the server's own Secret that are in use.
     taken: BTreeSet<String>,
     secrets: SecretChanges,
 }
@@ -48,16 +48,17 @@ impl Draft {
         let mut reader = Reader { server, fields, taken: own_keys(server, old), secrets: SecretChanges::new() };
         let mut spec = old.clone();
         (spec.remote, spec.stdio) = match fields.get("kind") {
-            "remote" => (Some(reader.remote(old.remote.as_ref())?), None),
+            "remote" => (Some(reader.remote(old.remote.clone().unwrap_or_default())?), None),
             kind => (None, Some(reader.stdio(kind, old.stdio.clone().unwrap_or_default())?)),
         };
         spec.enabled = fields.has("enabled");
         spec.trust = if fields.has("trusted") { Trust::Trusted } else { Trust::Untrusted };
         let timeout = Span::try_from(fields.get("timeout").to_owned());
-        spec.timeouts.call = timeout.map_err(|flaw| invalid(format!("The timeout {flaw}.")))?;
-        (spec.access.subjects, spec.access.groups) = (fields.lines("subjects"), fields.lines("groups"));
+        spec.timeouts.call = timeout.map_err(|error| invalid(format!("The timeout {error}.")))?;
+        spec.access.subjects = fields.lines("subjects");
+        spec.access.groups = fields.lines("groups");
 
-        let (mut secrets, needed) = (reader.secrets, own_keys(server, &spec));
+        let mut secrets = reader.secrets;
         // The API would drop them, and leave a server that cannot start.
         let is_stored = |source: &&SecretKeyRef| source.name != server || !secrets.contains_key(&source.key);
         if let Some(SecretKeyRef { key, .. }) = spec.secret_references().find(is_stored)
@@ -67,22 +68,23 @@ impl Draft {
                 "A stored secret does not follow a server to another URL or program. Enter {key} again, or remove it."
             )));
         }
+        let needed = own_keys(server, &spec);
         secrets.extend(own_keys(server, old).difference(&needed).map(|key| (key.clone(), None)));
         Ok(Self { spec, secrets })
     }
 }
 
 impl Reader<'_> {
-    fn remote(&mut self, old: Option<&Remote>) -> Result<Remote> {
-        let stored = old.and_then(|old| old.bearer_token.as_ref()).filter(|_| !self.fields.has("clear-token"));
-        let way: SignIn = serde_json::from_value(self.fields.get("sign-in").into()).unwrap_or_default();
+    fn remote(&mut self, old: Remote) -> Result<Remote> {
+        let stored = if self.fields.has("clear-token") { None } else { old.bearer_token.as_ref() };
+        let sign_in: SignIn = serde_json::from_value(self.fields.get("sign-in").into()).unwrap_or_default();
         let token = self.fields.get("token");
-        Ok(way.apply(Remote {
+        Ok(sign_in.apply(Remote {
             url: self.required("url", "the server's URL")?,
             bearer_token: self.secret("token", bearer_token(token).unwrap_or(token), stored),
-            headers: self.settings("headers", old.map_or(&[], |old| &old.headers))?,
-            variables: self.settings("variables", old.map_or(&[], |old| &old.variables))?,
-            ..old.cloned().unwrap_or_default()
+            headers: self.settings("headers", &old.headers)?,
+            variables: self.settings("variables", &old.variables)?,
+            ..old
         }))
     }
 
@@ -98,30 +100,30 @@ impl Reader<'_> {
             _ if old.image.is_some() && self.fields.get("command").is_empty() => (None, None, None),
             _ => (None, None, Some(words(&self.required("command", "the command")?)?)),
         };
-        let (args, env) = (words(self.fields.get("args"))?, self.settings("env", &old.env)?);
+        let args = words(self.fields.get("args"))?;
+        let env = self.settings("env", &old.env)?;
         Ok(Stdio { npm, pypi, command, args, env, ..old })
     }
 
     fn required(&self, field: &str, what: &str) -> Result<String> {
-        let value = Some(self.fields.get(field)).filter(|value| !value.is_empty());
-        value.map(Into::into).ok_or_else(|| invalid(format!("Enter {what}.")))
+        self.fields.filled(field).map(Into::into).ok_or_else(|| invalid(format!("Enter {what}.")))
     }
 
     fn settings(&mut self, list: &str, old: &[Setting]) -> Result<Vec<Setting>> {
         let rows = rows(self.fields).into_iter().filter(|row| row.list == list);
         let filled = rows.filter(|row| !(row.name.is_empty() && row.value.is_empty()));
-        let setting = |Row { was, name, value, is_secret, .. }| {
-            let stored = old.iter().find(|setting| setting.name == was).and_then(|setting| setting.value_from.as_ref());
-            let (value, value_from) = match is_secret {
-                _ if name.is_empty() => return Err(invalid("A value has no name.")),
-                true => (None, self.secret(name, value, stored)),
-                false if value.is_empty() && stored.is_some() => (None, None),
-                false => (Some(value.to_owned()), None),
-            };
-            if value.is_none() && value_from.is_none() {
+        let setting = |Row { old_name, name, value, is_secret, .. }| {
+            let stored =
+                old.iter().find(|setting| setting.name == old_name).and_then(|setting| setting.value_from.as_ref());
+            if name.is_empty() {
+                return Err(invalid("A value has no name."));
+            }
+            let value_from = if is_secret { self.secret(name, value, stored) } else { None };
+            let is_missing = if is_secret { value_from.is_none() } else { value.is_empty() && stored.is_some() };
+            if is_missing {
                 return Err(invalid(format!("Enter a value for {}, or remove it.", excerpt(name))));
             }
-            Ok(Setting { name: name.into(), value, value_from })
+            Ok(Setting { name: name.into(), value: (!is_secret).then(|| value.into()), value_from })
         };
         filled.map(setting).collect()
     }
@@ -149,7 +151,7 @@ fn rows(fields: &Fields) -> Vec<Row<'_>> {
     for (field, text) in &fields.0 {
         match (field.as_str(), rows.last_mut()) {
             ("list", _) => rows.push(Row { list: text, ..Row::default() }),
-            ("row-was", Some(row)) => row.was = text,
+            ("row-was", Some(row)) => row.old_name = text,
             ("row-name", Some(row)) => row.name = text.trim(),
             ("row-value", Some(row)) => row.value = text,
             ("row-secret", Some(row)) => row.is_secret = true,

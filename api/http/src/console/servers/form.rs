@@ -1,24 +1,18 @@
 //! Adding and editing a server.
 
 use askama::Template;
-use axum::extract::State;
 use axum::response::Html;
 use mcplane_crds::server::{Package, Reason, Remote, Setting, Stdio, Trust, ValueSource};
 use mcplane_crds::{McpServerSpec, digest, gate};
-use mcplane_gateway::caller::Caller;
-use mcplane_gateway::gateway::Gateway;
-use mcplane_gateway::problem::{Code, Result};
 use mcplane_gateway::servers::Tested;
+use mcplane_gateway::{Caller, Code, Gateway, Result};
 use serde_json::json;
 
-use super::Shown;
+use super::ServerRow;
 use super::draft::{Draft, blank_spec};
 use super::sign_in::SignIn;
-use crate::console::filters;
-use crate::console::page::{Fields, Form, Go, Page, render};
-use crate::console::session::AdminSession;
-use crate::server::ApiResult;
-use crate::server::extract::{Name, Path, Shared};
+use crate::console::{Admin, Fields, Form, Navigate, Page, filters, render};
+use crate::server::{ApiResult, Path};
 
 #[derive(Template)]
 #[template(path = "server_form.html")]
@@ -81,28 +75,24 @@ impl Editor {
         if self.stored_keys.contains(&source.secret_key_ref.key) { "Set. Type to replace it" } else { "Not set" }
     }
 
-    /// Stands for the spec that the form was filled from.
+    /// Identifies the spec that the form was filled from.
     fn seen(&self) -> String {
         if self.name.is_empty() { String::new() } else { digest(&self.spec) }
     }
 }
 
-pub async fn add(State(gateway): Shared, AdminSession(session): AdminSession) -> Page {
-    let stdio_allowed = gateway.admin.instance(session.caller()).stdio_allowed;
+pub async fn add(Admin(gateway, auth): Admin) -> Page {
+    let stdio_allowed = gateway.admin.instance(&auth.caller).stdio_allowed;
     Page::new("Add a server", &Editor { name: String::new(), spec: blank_spec(), stored_keys: vec![], stdio_allowed })
 }
 
-pub async fn edit(
-    State(gateway): Shared,
-    AdminSession(session): AdminSession,
-    Path(Name { name }): Path<Name>,
-) -> ApiResult<Page> {
-    let server = Shown::of(gateway.servers.get(session.caller(), &name)?);
+pub async fn edit(Admin(gateway, auth): Admin, Path(name): Path<String>) -> ApiResult<Page> {
+    let server = ServerRow::of(gateway.servers.get(&auth.caller, &name)?);
     if let Some(place) = server.declared_in() {
         return Err(Code::Conflict.because(format!("This server is declared in {place}. Change it there.")).into());
     }
     let spec = server.view.spec.unwrap_or_else(blank_spec);
-    let stdio_allowed = gateway.admin.instance(session.caller()).stdio_allowed;
+    let stdio_allowed = gateway.admin.instance(&auth.caller).stdio_allowed;
     if spec.stdio.is_some() && !stdio_allowed {
         return Err(Code::StdioForbidden.because(gate::REFUSAL).into());
     }
@@ -111,7 +101,8 @@ pub async fn edit(
 }
 
 fn draft<'a>(gateway: &Gateway, admin: &Caller, fields: &'a Fields) -> Result<(&'a str, Draft)> {
-    let (name, seen) = (fields.get("name"), fields.get("seen"));
+    let name = fields.get("name");
+    let seen = fields.get("seen");
     let existing = gateway.servers.get(admin, name).ok().and_then(|server| server.spec);
     if existing.as_ref().map(digest).unwrap_or_default() != seen {
         return Err(Code::Conflict.because(match seen {
@@ -122,14 +113,10 @@ fn draft<'a>(gateway: &Gateway, admin: &Caller, fields: &'a Fields) -> Result<(&
     Ok((name, Draft::read(name, fields, &existing.unwrap_or_else(blank_spec))?))
 }
 
-pub async fn save(
-    State(gateway): Shared,
-    AdminSession(session): AdminSession,
-    Form(fields): Form<Fields>,
-) -> ApiResult<Go> {
-    let (name, Draft { spec, secrets }) = draft(&gateway, session.caller(), &fields)?;
-    gateway.admin.put_server(session.caller(), name, json!(spec), secrets).await?;
-    Ok(Go(format!("/servers/{name}")))
+pub async fn save(Admin(gateway, auth): Admin, Form(fields): Form<Fields>) -> ApiResult<Navigate> {
+    let (name, Draft { spec, secrets }) = draft(&gateway, &auth.caller, &fields)?;
+    gateway.admin.put_server(&auth.caller, name, json!(spec), secrets).await?;
+    Ok(Navigate(format!("/servers/{name}")))
 }
 
 #[derive(Template)]
@@ -138,12 +125,8 @@ struct Outcome {
     tested: Tested,
 }
 
-pub async fn test(
-    State(gateway): Shared,
-    AdminSession(session): AdminSession,
-    Form(fields): Form<Fields>,
-) -> ApiResult<Html<String>> {
-    let (name, Draft { spec, secrets }) = draft(&gateway, session.caller(), &fields)?;
-    let dry_run = gateway.admin.test_server(session.caller(), name, Some(json!(spec)), secrets).await?;
+pub async fn test(Admin(gateway, auth): Admin, Form(fields): Form<Fields>) -> ApiResult<Html<String>> {
+    let (name, Draft { spec, secrets }) = draft(&gateway, &auth.caller, &fields)?;
+    let dry_run = gateway.admin.test_server(&auth.caller, name, Some(json!(spec)), secrets).await?;
     Ok(render(&Outcome { tested: dry_run.into() }))
 }

@@ -6,7 +6,6 @@ pub mod form;
 mod sign_in;
 
 use askama::Template;
-use axum::extract::State;
 use heck::ToTitleCase;
 use kube::api::ObjectMeta;
 use mcplane_crds::server::{READY, Trust};
@@ -17,24 +16,21 @@ use mcplane_registry::Status;
 use serde::Deserialize;
 
 use self::diff::Diff;
-use super::filters;
-use super::page::{Form, Go, Page, Pager, yaml};
 use super::playground::ToolRow;
-use super::session::{AdminSession, Session};
-use crate::server::ApiResult;
-use crate::server::extract::{Name, Path, Query, Shared};
+use super::{Admin, Form, Navigate, Page, Pager, Paging, Person, filters, yaml};
+use crate::server::{ApiResult, Path, Query};
 
 const PAGE_SERVERS: usize = 100;
 
 /// A server as the person may see it.
-struct Shown {
+struct ServerRow {
     view: ServerView,
     name: String,
     reason: String,
     message: String,
 }
 
-impl Shown {
+impl ServerRow {
     fn of(view: ServerView) -> Self {
         let ready = view.status.condition(READY);
         let (reason, message) = ready.map(|ready| (ready.reason.clone(), ready.message.clone())).unwrap_or_default();
@@ -88,7 +84,7 @@ impl Shown {
         }
     }
 
-    /// Fit to be applied elsewhere.
+    /// The manifest has only the name and the spec, so that it can be applied elsewhere.
     fn manifest(&self) -> String {
         let portable = |spec| McpServer {
             metadata: ObjectMeta { name: Some(self.name.clone()), ..Default::default() },
@@ -105,15 +101,14 @@ pub struct Search {
     q: String,
     /// `ready`, `attention` or `disabled`.
     state: String,
-    skip: usize,
 }
 
 #[derive(Template)]
 #[template(path = "servers.html")]
 struct List {
     search: Search,
-    servers: Vec<Shown>,
-    /// Each with its words, and where it leads.
+    servers: Vec<ServerRow>,
+    /// Each has a label, a link and a number.
     counts: [(&'static str, &'static str, usize); 4],
     is_empty: bool,
     is_admin: bool,
@@ -121,15 +116,10 @@ struct List {
     pager: Pager,
 }
 
-pub async fn list(
-    State(gateway): Shared,
-    session: Session,
-    uri: http::Uri,
-    Query(search): Query<Search>,
-) -> ApiResult<Page> {
-    let caller = session.caller();
-    let mut servers: Vec<_> = gateway.servers.list(caller, 0, usize::MAX)?.0.into_iter().map(Shown::of).collect();
-    let is_in = |server: &Shown, state: &str| match state {
+pub async fn list(Person(gateway, auth): Person, paging: Paging, Query(search): Query<Search>) -> ApiResult<Page> {
+    let caller = &auth.caller;
+    let mut servers: Vec<_> = gateway.servers.list(caller, 0, usize::MAX)?.0.into_iter().map(ServerRow::of).collect();
+    let is_in = |server: &ServerRow, state: &str| match state {
         "ready" => server.tone() == "good",
         "attention" => server.needs_attention(),
         "disabled" => server.tone() == "plain",
@@ -143,20 +133,15 @@ pub async fn list(
         ("Disabled", "/servers?state=disabled", count("disabled")),
         ("Tools", "/playground", tools),
     ];
-    let (is_empty, words) = (servers.is_empty(), search.q.trim().to_lowercase());
+    let is_empty = servers.is_empty();
+    let words = search.q.trim().to_lowercase();
     servers.retain(|server| {
         is_in(server, &search.state) && (server.name.contains(&words) || server.runs().to_lowercase().contains(&words))
     });
-    let list = List {
-        pager: Pager::over(&uri, search.skip, PAGE_SERVERS, servers.len()),
-        servers: servers.into_iter().skip(search.skip).take(PAGE_SERVERS).collect(),
-        switched_off: gateway.admin.instance(caller).switched_off,
-        is_admin: caller.is_admin(),
-        search,
-        counts,
-        is_empty,
-    };
-    Ok(Page::new("Servers", &list))
+    let (servers, pager) = paging.page(PAGE_SERVERS, servers);
+    let switched_off = gateway.admin.instance(caller).switched_off;
+    let is_admin = caller.is_admin();
+    Ok(Page::new("Servers", &List { search, servers, counts, is_empty, is_admin, switched_off, pager }))
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -170,7 +155,7 @@ pub enum Tab {
 }
 
 #[derive(Deserialize)]
-pub struct Chosen {
+pub struct TabQuery {
     #[serde(default)]
     tab: Tab,
 }
@@ -186,10 +171,10 @@ enum Content {
 #[derive(Template)]
 #[template(path = "server.html")]
 struct Detail {
-    server: Shown,
+    server: ServerRow,
     tab: Tab,
     content: Content,
-    /// Whether the gate lets it run.
+    /// False for a stdio server once the instance is claimed.
     may_run: bool,
     may_call: bool,
     takes_login: bool,
@@ -198,28 +183,27 @@ struct Detail {
 }
 
 pub async fn show(
-    State(gateway): Shared,
-    session: Session,
-    Path(Name { name }): Path<Name>,
-    Query(Chosen { tab }): Query<Chosen>,
+    Person(gateway, auth): Person,
+    Path(name): Path<String>,
+    Query(TabQuery { tab }): Query<TabQuery>,
 ) -> ApiResult<Page> {
-    let server = Shown::of(gateway.servers.get(session.caller(), &name)?);
+    let server = ServerRow::of(gateway.servers.get(&auth.caller, &name)?);
     if tab != Tab::Tools {
-        session.caller().require_admin()?;
+        auth.caller.require_admin()?;
     }
     let content = match tab {
-        Tab::Tools => Ok(Content::Tools(ToolRow::all(&name, gateway.servers.catalog(session.caller(), &name)))),
-        Tab::Changes => gateway.admin.definitions(session.caller(), &name).await.map(Content::Changes),
-        Tab::Logs => gateway.servers.logs(session.caller(), &name).await.map(Content::Logs),
+        Tab::Tools => Ok(Content::Tools(ToolRow::all(&name, gateway.servers.catalog(&auth.caller, &name)))),
+        Tab::Changes => gateway.admin.definitions(&auth.caller, &name).await.map(Content::Changes),
+        Tab::Logs => gateway.servers.logs(&auth.caller, &name).await.map(Content::Logs),
         Tab::Manifest => Ok(Content::Manifest),
     };
     let is_stdio = server.view.spec.as_ref().is_some_and(|spec| spec.stdio.is_some());
     let detail = Detail {
         content: content.unwrap_or_else(|problem| Content::Unavailable(problem.detail)),
-        may_run: !is_stdio || gateway.admin.instance(session.caller()).stdio_allowed,
-        takes_login: gateway.accounts.get(&session.auth, &name).is_ok(),
-        may_call: gateway.access.link(session.caller(), &name).is_ok(),
-        url: gateway.site.base_url(session.auth.host.as_ref()),
+        may_run: !is_stdio || gateway.admin.instance(&auth.caller).stdio_allowed,
+        takes_login: gateway.accounts.get(&auth, &name).is_ok(),
+        may_call: gateway.access.link(&auth.caller, &name).is_ok(),
+        url: gateway.site.base_url(auth.host.as_ref()),
         server,
         tab,
     };
@@ -237,21 +221,20 @@ pub enum Action {
 }
 
 pub async fn act(
-    State(gateway): Shared,
-    AdminSession(session): AdminSession,
-    Path(Name { name }): Path<Name>,
+    Admin(gateway, auth): Admin,
+    Path(name): Path<String>,
     Form(action): Form<Action>,
-) -> ApiResult<Go> {
-    let admin = session.caller();
+) -> ApiResult<Navigate> {
+    let admin = &auth.caller;
     let next = match action {
-        Action::Enable {} => gateway.admin.set_enabled(admin, &name, true).await.map(|_| Go::again()),
-        Action::Disable {} => gateway.admin.set_enabled(admin, &name, false).await.map(|_| Go::again()),
-        Action::Reconnect {} => gateway.admin.connect(admin, &name).await.map(|()| Go::again()),
+        Action::Enable {} => gateway.admin.set_enabled(admin, &name, true).await.map(|_| Navigate::reload()),
+        Action::Disable {} => gateway.admin.set_enabled(admin, &name, false).await.map(|_| Navigate::reload()),
+        Action::Reconnect {} => gateway.admin.connect(admin, &name).await.map(|()| Navigate::reload()),
         Action::Uninstall {} => {
-            gateway.admin.delete(admin, Kind::McpServer, &name).await.map(|()| Go("/servers".into()))
+            gateway.admin.delete(admin, Kind::McpServer, &name).await.map(|()| Navigate("/servers".into()))
         }
         Action::Accept { digest } => {
-            gateway.admin.accept_definitions(admin, &name, &digest).await.map(|()| Go(format!("/servers/{name}")))
+            gateway.admin.accept_definitions(admin, &name, &digest).await.map(|()| Navigate(format!("/servers/{name}")))
         }
     };
     Ok(next?)

@@ -26,12 +26,12 @@ impl SignIn {
         }
     }
 
-    pub fn offered(spec: &McpServerSpec) -> impl Iterator<Item = Self> {
-        let kept = Some(Self::of(spec)).filter(|way| *way == Self::Kept);
+    pub fn choices(spec: &McpServerSpec) -> impl Iterator<Item = Self> {
+        let kept = Some(Self::of(spec)).filter(|choice| *choice == Self::Kept);
         [Self::Fixed, Self::Own, Self::Shared, Self::Key].into_iter().chain(kept)
     }
 
-    pub fn words(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Fixed => "Whoever the token or the headers below stand for",
             Self::Own => "Each user, who logs in (OAuth)",

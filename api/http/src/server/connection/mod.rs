@@ -1,6 +1,6 @@
 //! Clients' connections: accepting them, counting them against their callers, and ending them.
 
-mod pace;
+mod stall;
 mod usage;
 
 use std::collections::VecDeque;
@@ -16,16 +16,15 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use mcplane_gateway::problem::Code;
-use tokio::io;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use mcplane_gateway::Code;
+use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::pace::{Pace, Paced, Phase};
+use self::stall::{MonitoredSocket, Phase, StallDetector};
 use self::usage::CloseOnDrop;
 pub use self::usage::{Reservation, Usage, reservation_of};
 use super::ApiError;
@@ -59,13 +58,8 @@ pub async fn serve(mut listener: TcpListener, router: Router, client_timeout: Du
             anonymous.drain(..MAX_ANONYMOUS / 4).for_each(|(_, task)| task.abort());
         }
         let usage = Usage::default();
-        let work = serve_connection(
-            socket,
-            router.clone(),
-            CloseOnDrop(usage.clone()),
-            client_timeout,
-            stopping.child_token(),
-        );
+        let guard = CloseOnDrop(usage.clone());
+        let work = serve_connection(socket, router.clone(), guard, client_timeout, stopping.child_token());
         anonymous.push_back((usage, tasks.spawn(Box::pin(work)).abort_handle()));
     }
     drop(listener);
@@ -82,19 +76,19 @@ async fn serve_connection(
 ) {
     let _ = socket.set_nodelay(true);
     let usage = &usage.0;
-    let pace = Pace::default();
+    let detector = StallDetector::default();
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: http::Request<_>| {
         request.extensions_mut().insert(usage.clone());
-        pace.enter(Phase::Handling);
-        router.call(request).map_ok(|response| count_response(usage, response)).inspect(|_| pace.enter(Phase::Idle))
+        detector.enter(Phase::Handling);
+        router.call(request).map_ok(|response| count_response(usage, response)).inspect(|_| detector.enter(Phase::Idle))
     });
     let stalled_in = {
         let mut settings = http1::Builder::new();
         settings.header_read_timeout(None).max_header_size(MAX_HEAD_BYTES);
-        let paced = TokioIo::new(Paced { socket: &mut socket, pace: &pace, usage });
-        let mut connection = pin!(settings.serve_connection(paced, service));
-        let mut stall = pin!(pace.stall(client_timeout));
+        let monitored = TokioIo::new(MonitoredSocket { socket: &mut socket, detector: &detector, usage });
+        let mut connection = pin!(settings.serve_connection(monitored, service));
+        let mut stall = pin!(detector.stalled(client_timeout));
         let mut stop = pin!(stopping.cancelled().fuse());
         loop {
             tokio::select! {
@@ -119,9 +113,8 @@ async fn linger(socket: &mut TcpStream) {
     let _ = timeout(LINGER, io::copy(&mut socket.take(MAX_DISCARDED_BYTES), &mut io::sink())).await;
 }
 
-/// Such a request never reaches a handler.
 fn refuse_slow_head(socket: &TcpStream, limit: Duration) {
-    let why = format!("The request's head did not come within {}.\n", humantime::format_duration(limit));
-    let head = format!("HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: {}", why.len());
-    let _ = socket.try_write(format!("{head}\r\n\r\n{why}").as_bytes());
+    let body = format!("The request's head did not come within {}.\n", humantime::format_duration(limit));
+    let head = format!("HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: {}", body.len());
+    let _ = socket.try_write(format!("{head}\r\n\r\n{body}").as_bytes());
 }

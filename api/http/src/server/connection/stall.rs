@@ -1,7 +1,6 @@
-//! Notices a client that has stalled. A request costs a few stores here, where a timeout would set a timer for each.
+//! Detects a client that has stalled. Each request costs a few atomic stores, which is cheaper than setting a timer.
 
-use std::io;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
@@ -15,8 +14,8 @@ use super::usage::Usage;
 
 /// Longer than proxies and clients keep a connection, so that its end does not cross their next request.
 const IDLE_LIMIT: Duration = Duration::from_mins(15);
-/// How often a connection is looked at within the time that it is given.
-const LOOKS: u32 = 4;
+/// How often a connection is checked within its timeout.
+const CHECKS: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, strum::FromRepr)]
 #[repr(u8)]
@@ -34,15 +33,15 @@ pub enum Phase {
 }
 
 #[derive(Default)]
-pub struct Pace {
+pub struct StallDetector {
     phase: AtomicU8,
-    has_moved: AtomicBool,
+    has_progressed: AtomicBool,
 }
 
-impl Pace {
+impl StallDetector {
     pub fn enter(&self, phase: Phase) {
         self.phase.store(phase as u8, Relaxed);
-        self.has_moved.store(true, Relaxed);
+        self.has_progressed.store(true, Relaxed);
     }
 
     fn phase(&self) -> Phase {
@@ -50,24 +49,25 @@ impl Pace {
     }
 
     /// Resolves when the connection has stayed in one phase for too long.
-    pub async fn stall(&self, timeout: Duration) -> Phase {
-        let mut still_for = Duration::ZERO;
+    pub async fn stalled(&self, timeout: Duration) -> Phase {
+        let mut stalled_for = Duration::ZERO;
         loop {
-            tokio::time::sleep(timeout / LOOKS).await;
-            if let Some(phase) = self.look(timeout, &mut still_for) {
+            tokio::time::sleep(timeout / CHECKS).await;
+            if let Some(phase) = self.check(timeout, &mut stalled_for) {
                 return phase;
             }
         }
     }
 
-    fn look(&self, timeout: Duration, still_for: &mut Duration) -> Option<Phase> {
-        *still_for = if self.has_moved.swap(false, Relaxed) { Duration::ZERO } else { *still_for + timeout / LOOKS };
+    fn check(&self, timeout: Duration, stalled_for: &mut Duration) -> Option<Phase> {
+        let has_progressed = self.has_progressed.swap(false, Relaxed);
+        *stalled_for = if has_progressed { Duration::ZERO } else { *stalled_for + timeout / CHECKS };
         let limit = match self.phase() {
             Phase::New | Phase::Head | Phase::Unread => timeout,
             Phase::Idle => IDLE_LIMIT,
             Phase::Handling => return None,
         };
-        (*still_for >= limit).then(|| self.phase())
+        (*stalled_for >= limit).then(|| self.phase())
     }
 
     fn note_write(&self, outcome: &Poll<io::Result<usize>>) {
@@ -79,23 +79,23 @@ impl Pace {
     }
 }
 
-pub struct Paced<'a> {
+pub struct MonitoredSocket<'a> {
     pub socket: &'a mut TcpStream,
-    pub pace: &'a Pace,
+    pub detector: &'a StallDetector,
     pub usage: &'a Usage,
 }
 
-impl AsyncRead for Paced<'_> {
+impl AsyncRead for MonitoredSocket<'_> {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let outcome = Pin::new(&mut *self.socket).poll_read(context, buffer);
-        if outcome.is_ready() && matches!(self.pace.phase(), Phase::New | Phase::Idle) {
-            self.pace.enter(Phase::Head);
+        if outcome.is_ready() && matches!(self.detector.phase(), Phase::New | Phase::Idle) {
+            self.detector.enter(Phase::Head);
         }
         outcome
     }
 }
 
-impl AsyncWrite for Paced<'_> {
+impl AsyncWrite for MonitoredSocket<'_> {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
@@ -106,7 +106,7 @@ impl AsyncWrite for Paced<'_> {
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         let outcome = Pin::new(&mut *self.socket).poll_write_vectored(context, slices);
-        self.pace.note_write(&outcome);
+        self.detector.note_write(&outcome);
         outcome
     }
 
@@ -116,7 +116,7 @@ impl AsyncWrite for Paced<'_> {
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         // hyper gets here only with nothing left to write. While the handler runs, its replies have yet to be written.
-        if self.pace.phase() != Phase::Handling {
+        if self.detector.phase() != Phase::Handling {
             self.usage.note_all_sent();
         }
         Pin::new(&mut *self.socket).poll_flush(context)
@@ -133,14 +133,16 @@ mod tests {
 
     #[test]
     fn an_idle_connection_lasts_a_quarter_of_an_hour_from_its_last_use_and_a_handler_any_time() {
-        let (pace, timeout, mut still_for) = (Pace::default(), Duration::from_mins(LOOKS.into()), Duration::ZERO);
+        let detector = StallDetector::default();
+        let timeout = Duration::from_mins(CHECKS.into());
+        let mut stalled_for = Duration::ZERO;
         let mut minutes_to_end = |phase, most| {
-            pace.enter(phase);
-            (0..most).find(|_| pace.look(timeout, &mut still_for) == Some(phase))
+            detector.enter(phase);
+            (0..most).find(|_| detector.check(timeout, &mut stalled_for) == Some(phase))
         };
         assert_eq!(minutes_to_end(Phase::Idle, 14), None);
         assert_eq!(minutes_to_end(Phase::Idle, 1000), Some(15));
-        assert_eq!(minutes_to_end(Phase::Unread, 1000), Some(LOOKS));
+        assert_eq!(minutes_to_end(Phase::Unread, 1000), Some(CHECKS));
         assert_eq!(minutes_to_end(Phase::Handling, 1000), None);
     }
 }
