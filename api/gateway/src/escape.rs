@@ -30,7 +30,7 @@ pub fn escape_invisible_in_line(line: &str) -> String {
 }
 
 /// Cuts JSON text into its escapes, and what lies between them. A surrogate pair is one escape.
-pub fn pieces(mut json: &str) -> impl Iterator<Item = &str> {
+pub fn split_escapes(mut json: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let length = match json.find('\\') {
             Some(0) => [6, 12].into_iter().find(|length| json.get(..*length).and_then(escaped).is_some()).unwrap_or(2),
@@ -49,22 +49,22 @@ fn escaped(piece: &str) -> Option<char> {
 
 /// A line of JSON with the same meaning, in which only what must be escaped or cannot be seen is. Else a sender could
 /// spell any word so that no person would know it.
-pub fn legible(json: &str) -> String {
+pub fn escape_json(json: &str) -> String {
     let plain = |piece| match escaped(piece).map(|character| json::escape(&character.to_string())) {
         Some(spelled) => escape_invisible(&spelled),
         None => escape_invisible(piece),
     };
-    pieces(json).map(plain).collect()
+    split_escapes(json).map(plain).collect()
 }
 
-/// JSON on several lines, each of them [`legible`].
+/// JSON on several lines, each of them [`escape_json`].
 pub fn pretty_json(json: &str) -> String {
-    json::pretty(json).lines().map(legible).collect::<Vec<_>>().join("\n")
+    json::pretty(json).lines().map(escape_json).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{escape_invisible, legible};
+    use super::{escape_invisible, escape_json};
 
     #[test]
     fn needless_escapes_are_undone_and_the_meaning_is_kept() {
@@ -74,10 +74,10 @@ mod tests {
             (r#""\\u0041 \\\u0041é""#, r#""\\u0041 \\Aé""#),
             ("\"\\u202E \u{202e}\\udb40\\udc41\"", r#""\u202e \u202e\udb40\udc41""#),
         ] {
-            assert_eq!(legible(sent), shown);
+            assert_eq!(escape_json(sent), shown);
             assert_eq!(serde_json::from_str::<String>(sent).unwrap(), serde_json::from_str::<String>(shown).unwrap());
         }
-        assert_eq!(legible(r#""\u0061\ud800\u0062""#), r#""a\ud800b""#);
+        assert_eq!(escape_json(r#""\u0061\ud800\u0062""#), r#""a\ud800b""#);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-/// How far [`meant`] follows `$ref` and `anyOf`. A schema may refer to itself.
+/// How far [`resolve`] follows `$ref` and `anyOf`. A schema may refer to itself.
 const MAX_DEPTH: usize = 4;
 const CHOICES: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
@@ -25,7 +25,7 @@ pub fn takes_text(schema: &Value, root: &Value) -> bool {
 }
 
 /// The schema behind a reference or an "or null", and its type if it has just one. Generated schemas are full of both.
-pub fn meant<'a>(mut schema: &'a Value, root: &'a Value) -> (&'a Value, Option<&'a str>) {
+pub fn resolve<'a>(mut schema: &'a Value, root: &'a Value) -> (&'a Value, Option<&'a str>) {
     let sole = |choices: &'a Value| {
         let mut others = choices.as_array()?.iter().filter(|choice| *choice != "null" && choice["type"] != "null");
         others.next().filter(|_| others.next().is_none())

@@ -16,7 +16,7 @@ use crate::caller::Caller;
 use crate::credentials::provider::{Provider, token_in};
 use crate::credentials::{Registration, Secrets};
 use crate::escape::escape_invisible;
-use crate::identity::{Arrival, Auth};
+use crate::identity::{Auth, OAuthCallback};
 use crate::problem::{Code, Problem, Result, excerpt};
 
 pub const CALLBACK_PATH: &str = "/oauth/callback";
@@ -144,30 +144,30 @@ impl Accounts {
     }
 
     /// Returns the server's name and how it went, if the attempt is the caller's.
-    pub async fn finish_login(&self, caller: &Caller, arrival: Arrival) -> Result<(String, Result<()>)> {
+    pub async fn finish_login(&self, caller: &Caller, callback: OAuthCallback) -> Result<(String, Result<()>)> {
         // Else someone could have another person finish their attempt, and be given that person's account.
-        let attempt = self.core.store.take_ticket::<Attempt>(&ticket(&arrival.state)).await?;
+        let attempt = self.core.store.take_ticket::<Attempt>(&ticket(&callback.state)).await?;
         let attempt = attempt.filter(|attempt| attempt.subject == *caller.subject).ok_or_else(|| {
             Code::Forbidden.because("This login has been used, took too long, or was begun by someone else.")
         })?;
-        Ok((attempt.server.clone(), self.redeem(caller, attempt, arrival).await))
+        Ok((attempt.server.clone(), self.redeem(caller, attempt, callback).await))
     }
 
-    async fn redeem(&self, caller: &Caller, attempt: Attempt, arrival: Arrival) -> Result<()> {
+    async fn redeem(&self, caller: &Caller, attempt: Attempt, callback: OAuthCallback) -> Result<()> {
         let (link, subject) = self.account_to_change(caller, &attempt.server)?;
         if link.identity != attempt.identity {
             return Err(super::changed());
         }
-        let code = arrival.code.ok_or_else(|| {
+        let code = callback.code.ok_or_else(|| {
             Code::Forbidden
-                .because(format!("The provider did not log you in ({}).", escape_invisible(&excerpt(&arrival.error))))
+                .because(format!("The provider did not log you in ({}).", escape_invisible(&excerpt(&callback.error))))
         })?;
         let (mut provider, states) = (self.provider(&link).await?, InMemoryStateStore::new());
         provider.act_as(&attempt.client).map_err(|_| super::changed())?;
         provider.manager.set_state_store(states.clone());
         let exchanged = async {
-            states.save(&arrival.state, attempt.state).await?;
-            provider.manager.exchange_code_for_token_with_issuer(&code, &arrival.state, arrival.iss.as_deref()).await
+            states.save(&callback.state, attempt.state).await?;
+            provider.manager.exchange_code_for_token_with_issuer(&code, &callback.state, callback.iss.as_deref()).await
         };
         let answer = exchanged.await.map_err(|error| refused(&provider, "exchange of the code", &error))?;
         let token = token_in(&answer).map_err(|failure| failed(&link, failure))?;

@@ -11,7 +11,7 @@ fn is_authorization(header: &str) -> bool {
 }
 
 /// The new spec decides what runs. Where it runs, how it is logged in to, how far it is trusted and who may use it stay.
-pub fn carry_over(old: &McpServerSpec, new: McpServerSpec) -> McpServerSpec {
+pub fn keep_admin_settings(old: &McpServerSpec, new: McpServerSpec) -> McpServerSpec {
     let stdio = new.stdio.map(|Stdio { npm, pypi, command, image, args, env, cwd, .. }| {
         let old = old.stdio.clone().unwrap_or_default();
         let chosen_image = old.image.clone().filter(|_| !old.is_image_alone());

@@ -24,7 +24,7 @@ pub use self::definitions::Definitions;
 pub use self::edit::Applied;
 use self::edit::Edit;
 pub use self::install::{Effect, InstallPlan, InstallRequest, Installed};
-pub use self::merge_on_upgrade::carry_over;
+pub use self::merge_on_upgrade::keep_admin_settings;
 pub use self::registries::RegistryChange;
 pub use self::secrets::{own_keys, without_scheme};
 pub use self::views::{InstanceView, SecretView};

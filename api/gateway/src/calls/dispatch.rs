@@ -162,7 +162,7 @@ impl Permit<'_> {
         params.edit("_meta", |fields| {
             fields.retain(|key, _| !key.starts_with(OUR_KEYS) && key != meta::LOG_LEVEL);
             if is_modern {
-                fields.set(meta::CAPABILITIES, self.abilities(channel).to_json());
+                fields.set(meta::CAPABILITIES, self.capabilities(channel).to_json());
                 if let Some(level) = channel.peer.log_level {
                     fields.set(meta::LOG_LEVEL, json::quote(level.into()));
                 }

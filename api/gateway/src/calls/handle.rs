@@ -6,7 +6,7 @@ use mcplane_mcp::rpc::Reply;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::abilities::Abilities;
+use super::capabilities::ClientCapabilities;
 use crate::problem::{Code, Result};
 
 /// What the caller's client can be told and asked. The default takes nothing but the result.
@@ -14,7 +14,7 @@ use crate::problem::{Code, Result};
 pub struct Peer {
     pub session: Option<u128>,
     pub is_modern: bool,
-    pub abilities: Abilities,
+    pub capabilities: ClientCapabilities,
     pub log_level: Option<LogLevel>,
     pub resumed: Option<ResumedAnswer>,
 }

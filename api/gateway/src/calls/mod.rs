@@ -2,10 +2,10 @@
 //!
 //! Each call owns its data and runs in a task of its own. A front holds only its [`CallHandle`].
 
-mod abilities;
 mod answer;
 pub(crate) mod authorize;
 mod call;
+mod capabilities;
 mod dispatch;
 mod handle;
 mod lease;
@@ -23,10 +23,10 @@ use mcplane_decision::{ConversationId, DecisionCache, Target};
 use mcplane_mcp::json::Object;
 use mcplane_upstream::catalog::Naming;
 
-pub use self::abilities::Abilities;
 pub use self::answer::{Answer, text_of};
 use self::authorize::Authorization;
 pub use self::call::{Call, arguments_of, check_json};
+pub use self::capabilities::ClientCapabilities;
 pub use self::handle::{CallEvent, CallHandle, LogLevel, Peer, Question, ResumedAnswer, Step};
 pub use self::prompt::APPROVAL_KEY;
 use self::prompt::Prompts;

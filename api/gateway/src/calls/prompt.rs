@@ -13,8 +13,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Calls;
-use super::abilities::Abilities;
 use super::call::Call;
+use super::capabilities::ClientCapabilities;
 use super::handle::{CallEvent, Channel};
 use crate::card::Card;
 use crate::problem::{Code, Problem, Result};
@@ -81,8 +81,8 @@ impl Calls {
     pub(super) async fn ask_for_approval(&self, call: &Call, channel: &Channel, refusal: Problem) -> Result<()> {
         let caller = &call.auth.caller;
         let peer = &channel.peer;
-        let takes_forms = caller.form_approval && peer.abilities.has(Abilities::FORM);
-        let takes_links = peer.abilities.has(Abilities::URL);
+        let takes_forms = caller.form_approval && peer.capabilities.has(ClientCapabilities::FORM);
+        let takes_links = peer.capabilities.has(ClientCapabilities::URL);
         let Some(link) = refusal.approval() else { return Err(refusal) };
         if !takes_forms && !takes_links {
             return Err(refusal);
@@ -143,7 +143,7 @@ impl Calls {
     /// Returns once the user has logged in. If they do not, the refusal stands.
     pub(super) async fn ask_for_login(&self, call: &Call, channel: &Channel, refusal: Problem) -> Result<()> {
         let Some(link) = refusal.login() else { return Err(refusal) };
-        if !channel.peer.abilities.has(Abilities::URL) {
+        if !channel.peer.capabilities.has(ClientCapabilities::URL) {
             return Err(refusal);
         }
         let id = format!("login-{}", link.server);

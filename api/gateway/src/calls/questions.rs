@@ -6,8 +6,8 @@ use mcplane_mcp::rpc::{Reply, code, meta};
 use mcplane_mcp::{json, rpc};
 use serde_json::{Value, json};
 
-use super::abilities::Abilities;
 use super::answer::OUR_KEYS;
+use super::capabilities::ClientCapabilities;
 use super::handle::Channel;
 use super::lease::Lease;
 use super::permit::Permit;
@@ -27,22 +27,22 @@ pub fn attribute(server: &str, method: &str, params: &mut Object) {
     });
 }
 
-fn missing_capability(needed: Abilities, method: &str) -> String {
+fn missing_capability(needed: ClientCapabilities, method: &str) -> String {
     let data = json!({"requiredCapabilities": needed.to_json().parse::<Value>().ok()});
     rpc::error_with(code::MISSING_CAPABILITY, format!("The client does not support {method}."), data)
 }
 
 /// The error for a modern client whose call fails after a legacy server has asked what that client cannot answer.
 pub fn unanswerable(channel: &Channel, method: &str, params: &str) -> Option<String> {
-    let needed = Abilities::needed_for(method, &Object::of(Some(params)))?;
-    (channel.peer.is_modern && !channel.peer.abilities.has(needed)).then(|| missing_capability(needed, method))
+    let needed = ClientCapabilities::needed_for(method, &Object::of(Some(params)))?;
+    (channel.peer.is_modern && !channel.peer.capabilities.has(needed)).then(|| missing_capability(needed, method))
 }
 
 impl Permit<'_> {
-    pub(super) fn abilities(&self, channel: &Channel) -> Abilities {
+    pub(super) fn capabilities(&self, channel: &Channel) -> ClientCapabilities {
         channel
             .peer
-            .abilities
+            .capabilities
             .within(self.route.link.planned.features(self.route.session.client.hello.version.is_modern()))
     }
 
@@ -51,8 +51,8 @@ impl Permit<'_> {
         let redacted = self.route.link.redactor().json(params.to_owned());
         json::check(&redacted).map_err(|flaw| rpc::error(code::INVALID_PARAMS, flaw))?;
         let mut params = Object::of(Some(&redacted));
-        match Abilities::needed_for(method, &params) {
-            Some(needed) if self.abilities(channel).has(needed) => {
+        match ClientCapabilities::needed_for(method, &params) {
+            Some(needed) if self.capabilities(channel).has(needed) => {
                 attribute(&self.call.server, method, &mut params);
                 Ok(params.to_json())
             }

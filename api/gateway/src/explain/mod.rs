@@ -30,7 +30,8 @@ const EXPLAIN_CREDENTIAL: &str = "explain";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Inquiry {
+#[schemars(rename = "Inquiry")]
+pub struct ExplainRequest {
     /// The name to call it by, full or short, or with `server` that server's own name for it.
     tool: String,
     server: Option<String>,
@@ -158,19 +159,19 @@ pub struct Explainer {
 }
 
 impl Explainer {
-    pub async fn explain(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Explanation> {
+    pub async fn explain(&self, asker: &Caller, request: &ExplainRequest) -> Result<Explanation> {
         asker.require_admin()?;
-        let record = self.caller_of(asker, inquiry)?;
-        let conversation = inquiry.conversation.as_deref().map(parse_id).transpose()?;
+        let record = self.caller_of(asker, request)?;
+        let conversation = request.conversation.as_deref().map(parse_id).transpose()?;
         let conversation = conversation.unwrap_or_else(|| ConversationId::implicit(&record.token.caller.credential));
-        let arguments = arguments_of(inquiry.arguments.as_deref().map(RawValue::get))?;
+        let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
         let mut explanation = Explanation::default();
-        self.run_checks(&record, inquiry, conversation, &arguments, &mut explanation).await;
+        self.run_checks(&record, request, conversation, &arguments, &mut explanation).await;
         Ok(explanation)
     }
 
-    fn caller_of(&self, asker: &Caller, inquiry: &Inquiry) -> Result<Record> {
-        let Inquiry { token_id, subject, groups, role, .. } = inquiry;
+    fn caller_of(&self, asker: &Caller, request: &ExplainRequest) -> Result<Record> {
+        let ExplainRequest { token_id, subject, groups, role, .. } = request;
         let caller = match (token_id, subject, groups.is_empty() && role.is_none()) {
             (None, None, true) => asker.clone(),
             (Some(id), None, true) => {
@@ -221,12 +222,12 @@ impl Explainer {
     async fn run_checks(
         &self,
         record: &Record,
-        inquiry: &Inquiry,
+        request: &ExplainRequest,
         conversation: ConversationId,
         arguments: &str,
         explanation: &mut Explanation,
     ) -> Option<()> {
-        let named = inquiry.toolset.as_deref();
+        let named = request.toolset.as_deref();
         let caller = explanation.require("caller", record.caller(&self.calls.core.desired()), None)?;
         explanation.require("caller", caller.require_writer(), None)?;
         let Caller { subject, groups, credential, .. } = &*caller;
@@ -247,16 +248,16 @@ impl Explainer {
             found,
             is_closed.then_some("The toolset's access leaves the caller out."),
         )?;
-        let own = toolset.as_ref().filter(|toolset| inquiry.server.is_none() && toolset.owns(&inquiry.tool));
+        let own = toolset.as_ref().filter(|toolset| request.server.is_none() && toolset.owns(&request.tool));
         let wrapped = match own {
-            Some(toolset) => Some(explanation.unwrap_own(&toolset.name, &inquiry.tool, arguments)?),
+            Some(toolset) => Some(explanation.unwrap_own(&toolset.name, &request.tool, arguments)?),
             None => None,
         };
-        let (tool, arguments) = wrapped.as_ref().map_or((&inquiry.tool, arguments), |(tool, given)| (tool, given));
+        let (tool, arguments) = wrapped.as_ref().map_or((&request.tool, arguments), |(tool, given)| (tool, given));
         // Clients are mostly given the short names.
-        let is_short = inquiry.server.is_none() && Naming::Full.server_of(tool).is_none();
+        let is_short = request.server.is_none() && Naming::Full.server_of(tool).is_none();
         let naming = if is_short { Naming::Short } else { Naming::Full };
-        let name = match &inquiry.server {
+        let name = match &request.server {
             Some(server) => {
                 let alias = toolset.as_ref().and_then(|toolset| toolset.alias(server, tool));
                 alias.map_or_else(|| naming.expose(server, tool), Into::into)
@@ -286,7 +287,8 @@ impl Explainer {
         explanation.visible = true;
         if let Some(toolset) = &toolset {
             let tools = self.calls.access.tools_by_server(&caller, toolset, None).await;
-            let (listed, _) = tools.within(toolset.spec.budget.tools.filter(|_| toolset.spec.mode == Mode::Direct));
+            let (listed, _) =
+                tools.within_budget(toolset.spec.budget.tools.filter(|_| toolset.spec.mode == Mode::Direct));
             explanation.visible = listed.iter().any(|(_, entry)| entry.name(naming) == name);
             let cut = if explanation.visible { "" } else { ", but its budget cuts it from the list" };
             explanation.note("toolset", "pass", format!("{} has it as {name}{cut}.", toolset.name));

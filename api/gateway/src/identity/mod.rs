@@ -18,7 +18,7 @@ pub use self::issue::TokenRequest;
 pub use self::login::LOGIN_LIFE;
 use self::oidc::Providers;
 pub(crate) use self::oidc::client_request;
-pub use self::provider_login::{Arrival, LOGIN_CALLBACK, PublicProvider};
+pub use self::provider_login::{LOGIN_CALLBACK, OAuthCallback, PublicProvider};
 pub use self::session::{Browser, Session};
 pub use self::tokens::Token;
 pub(crate) use self::tokens::{Record, Tokens};

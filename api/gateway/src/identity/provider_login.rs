@@ -24,7 +24,7 @@ pub struct PublicProvider {
 
 /// What the browser comes back with.
 #[derive(Deserialize)]
-pub struct Arrival {
+pub struct OAuthCallback {
     pub state: String,
     pub code: Option<String>,
     pub iss: Option<String>,
@@ -79,22 +79,22 @@ impl Identity {
     }
 
     /// Returns the page that the browser wanted, and the value of the session's cookie.
-    pub async fn finish_login(&self, browser: &Browser, arrival: &Arrival) -> (String, Result<String>) {
-        let state = self.state_signer().open(&browser.key, arrival.state.as_bytes());
+    pub async fn finish_login(&self, browser: &Browser, callback: &OAuthCallback) -> (String, Result<String>) {
+        let state = self.state_signer().open(&browser.key, callback.state.as_bytes());
         let state = state.and_then(|json| serde_json::from_slice::<LoginState>(&json).ok()).filter(|state| {
-            let is_from_there = arrival.iss.as_ref().is_none_or(|issuer| *issuer == state.issuer);
+            let is_from_there = callback.iss.as_ref().is_none_or(|issuer| *issuer == state.issuer);
             is_from_there && Timestamp::now() < state.since + ATTEMPT_LIFE
         });
         let Some(state) = state else {
             let refusal = "That login took too long, or was begun in another browser.";
             return ("/".into(), Err(Code::Unauthenticated.because(refusal)));
         };
-        (state.next.clone(), self.redeem(browser, &state, arrival).await)
+        (state.next.clone(), self.redeem(browser, &state, callback).await)
     }
 
-    async fn redeem(&self, browser: &Browser, state: &LoginState, arrival: &Arrival) -> Result<String> {
-        let refused = || format!("The provider did not sign you in ({}).", escape_invisible(&excerpt(&arrival.error)));
-        let code = arrival.code.as_ref().ok_or_else(|| Code::Unauthenticated.because(refused()))?;
+    async fn redeem(&self, browser: &Browser, state: &LoginState, callback: &OAuthCallback) -> Result<String> {
+        let refused = || format!("The provider did not sign you in ({}).", escape_invisible(&excerpt(&callback.error)));
+        let code = callback.code.as_ref().ok_or_else(|| Code::Unauthenticated.because(refused()))?;
         let desired = self.core.desired();
         let attempt = self.attempt(&desired, browser, state)?;
         let verified = self.providers.finish_login(&attempt, code, &desired).await?;

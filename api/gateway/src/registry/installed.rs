@@ -54,7 +54,7 @@ pub struct Standing {
     #[serde(flatten)]
     pub installation: Installation,
     #[serde(flatten)]
-    pub news: News,
+    pub entry: News,
 }
 
 #[derive(Default)]
@@ -103,7 +103,7 @@ impl Registries {
     pub(crate) fn standing(&self, server: &McpServer) -> Option<Standing> {
         let installation = Installation::of(server)?;
         let news = self.standings.0.lock().get(&installation.key()).cloned().unwrap_or_default();
-        Some(Standing { installation, news })
+        Some(Standing { installation, entry: news })
     }
 
     /// Records what an install has just read.

@@ -202,7 +202,7 @@ pub async fn install(setup: &Setup, call: &Call) -> Result<ToolOutput> {
         for handle in &handles {
             setup.spend_handle(handle).await?;
         }
-        setup.admin.carry_out(&admin, &plan).await?;
+        setup.admin.apply_install(&admin, &plan).await?;
     }
     let _ = timeout(START_PATIENCE, setup.admin.await_start(&plan.server)).await;
     let outcome = setup.admin.outcome(&plan.server)?;

@@ -117,7 +117,7 @@ impl ToolsByServer {
     }
 
     /// The tools that fit, and how many of each server's do not. Servers take turns, so none crowds another out.
-    pub(crate) fn within(&self, budget: Option<u32>) -> (Vec<Found<'_>>, BTreeMap<String, usize>) {
+    pub(crate) fn within_budget(&self, budget: Option<u32>) -> (Vec<Found<'_>>, BTreeMap<String, usize>) {
         let each = self.servers.iter().enumerate();
         let mut turns: Vec<_> =
             each.flat_map(|(at, (_, shelf))| (0..shelf.entries.len()).map(move |turn| (turn, at))).collect();

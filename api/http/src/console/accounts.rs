@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::response::{IntoResponse, Response};
 use mcplane_gateway::accounts::{AccountKind, AccountView};
-use mcplane_gateway::identity::Arrival;
+use mcplane_gateway::identity::OAuthCallback;
 use mcplane_gateway::setup::Handle;
 use mcplane_gateway::{Auth, Code, Gateway, Problem, Result};
 use secrecy::SecretString;
@@ -81,8 +81,8 @@ pub async fn act(
     Ok(Navigate::reload())
 }
 
-pub async fn finish_login(Person(gateway, auth): Person, Query(arrival): Query<Arrival>) -> ApiResult<Response> {
-    Ok(match gateway.accounts.finish_login(&auth.caller, arrival).await? {
+pub async fn finish_login(Person(gateway, auth): Person, Query(callback): Query<OAuthCallback>) -> ApiResult<Response> {
+    Ok(match gateway.accounts.finish_login(&auth.caller, callback).await? {
         (server, Ok(())) => Navigate(format!("/accounts/{server}")).into_response(),
         (server, Err(problem)) => {
             (status_of(problem.code), page(&gateway, &auth, server, Some(problem)).await?).into_response()

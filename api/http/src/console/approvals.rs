@@ -42,7 +42,7 @@ impl CardView {
     }
 
     fn hides_characters(&self) -> bool {
-        escape::pieces(&self.card.arguments).any(|piece| piece.starts_with("\\u"))
+        escape::split_escapes(&self.card.arguments).any(|piece| piece.starts_with("\\u"))
     }
 
     fn granted(&self) -> &str {

@@ -26,7 +26,7 @@ pub fn marked(json: impl Display, _: &dyn Values) -> Result<Safe<String>> {
             _ => escaped.to_string(),
         })
     };
-    escape::pieces(&json.to_string()).map(mark).collect::<Result<_>>().map(Safe)
+    escape::split_escapes(&json.to_string()).map(mark).collect::<Result<_>>().map(Safe)
 }
 
 /// A server's log, without the codes that colour it at a terminal.

@@ -7,7 +7,7 @@ use axum::{Extension, Json};
 use http::HeaderMap;
 use http::header::SET_COOKIE;
 use mcplane_gateway::Gateway;
-use mcplane_gateway::identity::{Arrival, LOGIN_CALLBACK, LOGIN_LIFE, Session};
+use mcplane_gateway::identity::{LOGIN_CALLBACK, LOGIN_LIFE, OAuthCallback, Session};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
@@ -79,8 +79,8 @@ pub async fn to_provider(Visitor(gateway, browser): Visitor, Form(form): Form<Pr
     Ok(Navigate(gateway.identity.begin_login(&browser, form.issuer, form.next).await?))
 }
 
-pub async fn from_provider(Visitor(gateway, browser): Visitor, Query(arrival): Query<Arrival>) -> Response {
-    match gateway.identity.finish_login(&browser, &arrival).await {
+pub async fn from_provider(Visitor(gateway, browser): Visitor, Query(callback): Query<OAuthCallback>) -> Response {
+    match gateway.identity.finish_login(&browser, &callback).await {
         (next, Ok(value)) => start_session(&gateway, &value, &next),
         (next, Err(problem)) => page(&gateway, &next, &problem.detail).into_response(),
     }

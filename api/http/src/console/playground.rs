@@ -8,7 +8,7 @@ use axum::response::Html;
 use mcplane_decision::ConversationId;
 use mcplane_gateway::calls::check_json;
 use mcplane_gateway::conversations::parse_id;
-use mcplane_gateway::schema::{meant, takes_text};
+use mcplane_gateway::schema::{resolve, takes_text};
 use mcplane_gateway::{Code, Result, excerpt};
 use mcplane_mcp::json::{self, Object};
 use mcplane_upstream::catalog::{Naming, Tool, ToolCatalog};
@@ -74,7 +74,7 @@ impl ToolRow {
 
 fn field(name: &str, root: &Value) -> Field {
     let schema = &root["properties"][name];
-    let (resolved, kind) = meant(schema, root);
+    let (resolved, kind) = resolve(schema, root);
     let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
     let choice =
         |values: &[Value]| Control::Choice(values.iter().map(|value| (value.to_string(), words(value))).collect());

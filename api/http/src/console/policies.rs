@@ -49,7 +49,7 @@ struct ExplanationView {
 
 pub async fn explain(Admin(gateway, auth): Admin, Form(fields): Form<Fields>) -> ApiResult<Html<String>> {
     let token = if fields.filled("subject").is_some() { None } else { fields.filled("token") };
-    let inquiry = json!({
+    let request = json!({
         "server": fields.filled("server"),
         "tool": fields.get("tool"),
         "arguments": fields.filled("arguments"),
@@ -59,7 +59,7 @@ pub async fn explain(Admin(gateway, auth): Admin, Form(fields): Form<Fields>) ->
         "toolset": fields.filled("toolset"),
         "conversation": fields.filled("conversation"),
     });
-    let inquiry = serde_json::from_str(&inquiry.to_string());
-    let inquiry = inquiry.map_err(|error| Code::InvalidRequest.because(format!("The form is not valid: {error}.")))?;
-    Ok(render(&ExplanationView { explanation: gateway.explainer.explain(&auth.caller, &inquiry).await? }))
+    let request = serde_json::from_str(&request.to_string());
+    let request = request.map_err(|error| Code::InvalidRequest.because(format!("The form is not valid: {error}.")))?;
+    Ok(render(&ExplanationView { explanation: gateway.explainer.explain(&auth.caller, &request).await? }))
 }

@@ -171,7 +171,7 @@ pub async fn install(Admin(gateway, auth): Admin, Form(fields): Form<Fields>) ->
     if plan.existing.is_some() && !fields.has("update") {
         return Err(Code::Conflict.because("There is a server of this name already. Choose another.").into());
     }
-    gateway.admin.carry_out(&auth.caller, &plan).await?;
+    gateway.admin.apply_install(&auth.caller, &plan).await?;
     Ok(Navigate(format!("/servers/{}", plan.server)))
 }
 

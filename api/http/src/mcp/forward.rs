@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, stream};
 use mcplane_gateway::calls::{
-    APPROVAL_KEY, Abilities, Call, CallHandle, Peer, ResumedAnswer, Step, TOOL_CALL, arguments_of,
+    APPROVAL_KEY, Call, CallHandle, ClientCapabilities, Peer, ResumedAnswer, Step, TOOL_CALL, arguments_of,
 };
 use mcplane_gateway::problem::{Code, Result, excerpt};
 use mcplane_mcp::json::{self, Object};
@@ -139,7 +139,7 @@ fn peer(request: &Request, streams: bool) -> Peer {
     Peer {
         session: request.context.session.map(|session| session.number),
         is_modern: request.is_modern(),
-        abilities: if can_be_asked { request.abilities } else { Abilities::default() },
+        capabilities: if can_be_asked { request.capabilities } else { ClientCapabilities::default() },
         log_level: request.log_level,
         resumed: if request.is_modern() { resumed_answer(&request.params()) } else { None },
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::response::Response;
 use futures::{StreamExt, stream};
-use mcplane_gateway::calls::{Abilities, TOOL_CALL};
+use mcplane_gateway::calls::{ClientCapabilities, TOOL_CALL};
 use mcplane_gateway::excerpt;
 use mcplane_mcp::rpc::{Reply, code};
 use mcplane_mcp::{Version, headers, json, rpc};
@@ -98,8 +98,8 @@ async fn initialize(mcp: &McpService, request: &Request) -> Response {
     result.set("protocolVersion", json::quote(version.as_str()));
     result.set("serverInfo", lists::SERVER_INFO.as_str());
     let mut response = respond(&request.id, &Ok(result.to_json()), false);
-    let abilities = Abilities::declared(&params.object("capabilities"));
-    let session = mcp.sessions.begin(&request.context.auth.caller, version, abilities);
+    let capabilities = ClientCapabilities::declared(&params.object("capabilities"));
+    let session = mcp.sessions.begin(&request.context.auth.caller, version, capabilities);
     response.headers_mut().insert(headers::SESSION, headers::encode(&session));
     response
 }

@@ -6,7 +6,7 @@ use http::HeaderMap;
 use http::header::ACCEPT;
 use http::request::Parts;
 use mcplane_decision::CredentialId;
-use mcplane_gateway::calls::{Abilities, LogLevel};
+use mcplane_gateway::calls::{ClientCapabilities, LogLevel};
 use mcplane_gateway::{Auth, Result, excerpt};
 use mcplane_mcp::json::{Object, Scanned};
 use mcplane_mcp::rpc::{code, meta};
@@ -53,7 +53,7 @@ pub struct Request {
     pub method: String,
     params: Scanned,
     pub version: Version,
-    pub abilities: Abilities,
+    pub capabilities: ClientCapabilities,
     pub log_level: Option<LogLevel>,
     pub progress_token: Option<String>,
 }
@@ -92,7 +92,7 @@ impl Request {
                     || in_header.map(supported_version).transpose()?.is_some_and(Version::is_modern)
             }
         };
-        let (version, abilities, log_level) = if is_modern {
+        let (version, capabilities, log_level) = if is_modern {
             let capabilities = fields.get(meta::CAPABILITIES).and_then(Object::parse);
             let (Some(version), Some(capabilities)) = (in_body, capabilities) else {
                 return Err(invalid_params(format!("_meta must have {} and {}.", meta::VERSION, meta::CAPABILITIES)));
@@ -104,12 +104,12 @@ impl Request {
                 check_header(&context.headers, headers::NAME, &name)?;
             }
             let level = fields.get(meta::LOG_LEVEL).map(|_| log_level(&fields, meta::LOG_LEVEL)).transpose()?;
-            (version.max(Version::MODERN), Abilities::declared(&capabilities), level)
+            (version.max(Version::MODERN), ClientCapabilities::declared(&capabilities), level)
         } else if let Some(session) = &context.session {
-            (session.version, session.abilities, session.log_level)
+            (session.version, session.capabilities, session.log_level)
         } else {
             let version = in_header.and_then(Version::parse).filter(|version| !version.is_modern());
-            (version.unwrap_or(Version::LEGACY), Abilities::default(), None)
+            (version.unwrap_or(Version::LEGACY), ClientCapabilities::default(), None)
         };
         let progress_token = fields.get(meta::PROGRESS).filter(|token| *token != "null").map(Into::into);
         Ok(Self {
@@ -118,7 +118,7 @@ impl Request {
             method: method.into(),
             params,
             version,
-            abilities,
+            capabilities,
             log_level,
             progress_token,
         })

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use http::HeaderValue;
-use mcplane_gateway::calls::{Abilities, LogLevel};
+use mcplane_gateway::calls::{ClientCapabilities, LogLevel};
 use mcplane_gateway::signer::Signer;
 use mcplane_gateway::{Caller, Code, Result};
 use mcplane_mcp::Version;
@@ -26,7 +26,7 @@ const SWEEP_GAP: Duration = Duration::from_secs(5);
 pub struct Session {
     pub number: u128,
     pub version: Version,
-    pub abilities: Abilities,
+    pub capabilities: ClientCapabilities,
     pub log_level: Option<LogLevel>,
 }
 
@@ -89,19 +89,19 @@ impl Sessions {
         Self { signer, states: Cache::new(CAPACITY), ended: Cache::new(CAPACITY), swept: Instant::now().into() }
     }
 
-    pub fn begin(&self, caller: &Caller, version: Version, abilities: Abilities) -> String {
-        let payload = [&rand::random::<[u8; 16]>()[..], &[version as u8, abilities.0]].concat();
+    pub fn begin(&self, caller: &Caller, version: Version, capabilities: ClientCapabilities) -> String {
+        let payload = [&rand::random::<[u8; 16]>()[..], &[version as u8, capabilities.0]].concat();
         self.signer.sign(&caller.subject, &payload)
     }
 
     pub fn open(&self, caller: &Caller, id: &HeaderValue) -> Result<Session> {
         let read = || {
             let payload = self.signer.open(&caller.subject, id.as_bytes())?;
-            let (number, &[version, abilities]) = payload.split_first_chunk()? else { return None };
+            let (number, &[version, capabilities]) = payload.split_first_chunk()? else { return None };
             let number = u128::from_be_bytes(*number);
             let version = Version::ALL.into_iter().find(|known| *known as u8 == version)?;
             let log_level = self.states.get(&number).and_then(|state| *state.log_level.lock());
-            let session = Session { number, version, abilities: Abilities(abilities), log_level };
+            let session = Session { number, version, capabilities: ClientCapabilities(capabilities), log_level };
             self.ended.get(&number).is_none().then_some(session)
         };
         read().ok_or_else(|| Code::NotFound.because("There is no such session. Initialize again."))

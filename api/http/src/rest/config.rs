@@ -7,7 +7,7 @@ use axum::response::NoContent;
 use mcplane_crds::{Kind, McpPolicy, McpToolset, manifest};
 use mcplane_gateway::Code;
 use mcplane_gateway::admin::{Applied, InstanceView, SecretView};
-use mcplane_gateway::explain::{Explanation, Inquiry, Proposal, Replay};
+use mcplane_gateway::explain::{ExplainRequest, Explanation, Proposal, Replay};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -77,8 +77,8 @@ pub async fn toolsets(Admin(gateway, auth): Admin, Query(paging): Query<Paging>)
     Ok(Json(paging.page(gateway.admin.toolsets(&auth.caller)?.into_values().collect())?))
 }
 
-pub async fn explain(Admin(gateway, auth): Admin, Body(inquiry): Body<Inquiry>) -> ApiResult<Json<Explanation>> {
-    Ok(Json(gateway.explainer.explain(&auth.caller, &inquiry).await?))
+pub async fn explain(Admin(gateway, auth): Admin, Body(request): Body<ExplainRequest>) -> ApiResult<Json<Explanation>> {
+    Ok(Json(gateway.explainer.explain(&auth.caller, &request).await?))
 }
 
 pub async fn replay(Admin(gateway, auth): Admin, Body(proposal): Body<Proposal>) -> ApiResult<Json<Replay>> {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 pub fn arguments(schema: &str, lines: &str) {
     let schema: Value = serde_json::from_str(schema).unwrap_or_default();
-    if let (meant, Some("string")) = schema::meant(&schema["properties"]["a"], &schema) {
+    if let (meant, Some("string")) = schema::resolve(&schema["properties"]["a"], &schema) {
         assert!(schema::takes_text(meant, &schema));
     }
     // A dash alone would read standard input.
@@ -26,10 +26,10 @@ pub fn arguments(schema: &str, lines: &str) {
 }
 
 pub fn shown(json: &str) {
-    assert_eq!(escape::pieces(json).collect::<String>(), json);
+    assert_eq!(escape::split_escapes(json).collect::<String>(), json);
     let Ok(value) = serde_json::from_str::<Value>(json) else { return };
     let (compact, is_plain) = (json::compact(json), |line: &str| escape::escape_invisible(line) == line);
-    let legible = escape::legible(&compact);
+    let legible = escape::escape_json(&compact);
     assert!(is_plain(&legible));
     assert_eq!(serde_json::from_str::<Value>(&legible).unwrap(), value);
 

@@ -10,7 +10,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use mcplane_crds::server::SecretKeyRef;
 use mcplane_crds::{McpServerSpec, Resource};
-use mcplane_gateway::admin::{carry_over, invocation};
+use mcplane_gateway::admin::{invocation, keep_admin_settings};
 use mcplane_registry::import::{self, ImportContext, Imported, Outcome};
 use mcplane_registry::names;
 use mcplane_registry::recipe::Runner;
@@ -206,7 +206,7 @@ fn completes(old: &McpServerSpec, new: &McpServerSpec, stored: &[String], set: &
 fn merge(old: McpServerSpec, stored: &[String], entry: &Imported, flags: &Arguments) -> Result<McpServerSpec, String> {
     let name = entry.server.name();
     let new = entry.server.spec.clone();
-    let updated = carry_over(&old, new.clone());
+    let updated = keep_admin_settings(&old, new.clone());
     let changes_program = old.program() != updated.program();
     let is_same = !changes_program || completes(&old, &updated, stored, &flags.set);
     if !is_same && !flags.replace {

@@ -74,18 +74,18 @@ impl Admin {
         if request.digest.is_some_and(|digest| digest != plan.digest) {
             return Err(Code::Conflict.because("The entry or the server has changed since the dry run. Look again."));
         }
-        self.carry_out(caller, &plan).await?;
+        self.apply_install(caller, &plan).await?;
         self.await_start(&plan.server).await;
         Ok(Installed { outcome: Some(self.outcome(&plan.server)?), plan })
     }
 
-    /// Refuses what [`carry_out`](Self::carry_out) would, and writes nothing.
+    /// Refuses what [`apply_install`](Self::apply_install) would, and writes nothing.
     pub(crate) fn check_install(&self, plan: &InstallPlan) -> Result<()> {
         write(&mut Edit::new(self.core.desired()), plan)
     }
 
     /// Writes the server and its Secret. An unchanged server that is not working is tried again.
-    pub async fn carry_out(&self, admin: &Caller, plan: &InstallPlan) -> Result<()> {
+    pub async fn apply_install(&self, admin: &Caller, plan: &InstallPlan) -> Result<()> {
         let applied = self.edit(admin, |edit| write(edit, plan)).await?;
         self.registries.note_installed(&plan.installation, &plan.entry).await?;
         if !applied.iter().any(|applied| applied.is_change())

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::InstallRequest;
 use super::answers::Given;
-use crate::admin::merge_on_upgrade::{carry_over, keep_additions, yield_to_login};
+use crate::admin::merge_on_upgrade::{keep_additions, keep_admin_settings, yield_to_login};
 use crate::admin::{Admin, SecretChanges, decode_server, own_keys, without_scheme};
 use crate::caller::Caller;
 use crate::problem::{Code, Problem, Result, excerpt};
@@ -123,7 +123,7 @@ impl Admin {
                 let key = setting.value_from.as_ref().map(|source| &source.secret_key_ref.key);
                 !earlier.sets.contains(&setting.name) && key.is_none_or(|key| !request.inputs.contains_key(key))
             };
-            let mut spec = carry_over(&existing.spec, manifest.spec);
+            let mut spec = keep_admin_settings(&existing.spec, manifest.spec);
             keep_additions(&existing.spec, &mut spec, is_added);
             manifest.spec = decode_server(&server, serde_json::json!(spec))?.spec;
         }
@@ -252,7 +252,8 @@ impl Admin {
             built.map_err(|flaw| Code::InvalidRequest.because(format!("These inputs make no valid server: {flaw}.")))
         };
         let mut server = build(&given)?;
-        let moves = |old: &McpServer| old.spec.program() != carry_over(&old.spec, server.spec.clone()).program();
+        let moves =
+            |old: &McpServer| old.spec.program() != keep_admin_settings(&old.spec, server.spec.clone()).program();
         if !given.kept.is_empty() && existing.is_some_and(moves) {
             given.kept.clear();
             server = build(&given)?;

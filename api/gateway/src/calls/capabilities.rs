@@ -5,9 +5,9 @@ use mcplane_mcp::json::Object;
 
 /// The client capabilities that mcplane routes, as bits so that a session id can carry them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Abilities(pub u8);
+pub struct ClientCapabilities(pub u8);
 
-impl Abilities {
+impl ClientCapabilities {
     pub const FORM: Self = Self(1);
     pub const URL: Self = Self(2);
     const SAMPLING: Self = Self(4);
