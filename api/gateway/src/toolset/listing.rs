@@ -113,7 +113,7 @@ impl ToolsByServer {
 
     /// The tools that the toolset's budget admits to a list, and how many of each server's it leaves out.
     pub fn listed(&self) -> (Vec<Found<'_>>, BTreeMap<String, usize>) {
-        self.within(self.budget.tools)
+        self.within_budget(self.budget.tools)
     }
 
     /// The tools that fit, and how many of each server's do not. Servers take turns, so none crowds another out.
