@@ -7,13 +7,15 @@ use futures::future::join_all;
 use jsonwebtoken::dangerous::insecure_decode_claims;
 use mcplane_crds::McpServer;
 use mcplane_crds::server::{Flow, OAuth, Reason};
+use mcplane_mcp::Failure;
 use mcplane_mcp::client::List;
 use mcplane_plan::Health;
-use mcplane_upstream::connection::{Change, Link, User};
+use mcplane_upstream::connection::{Change, Link, Listing, User};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
+use tokio::time::Instant;
 
 use crate::caller::Caller;
 use crate::core::Core;
@@ -25,6 +27,11 @@ use crate::toolset::{ToolsByServer, Toolset};
 
 /// Gathers a burst of changes into one notification.
 const GATHER: Duration = Duration::from_millis(50);
+/// How long a listing of several servers waits for the slowest.
+const LISTING_LIMIT: Duration = Duration::from_millis(2900);
+
+/// One server's prompts, resources or templates, each as JSON text.
+pub type Listed = (Arc<Link>, Result<Arc<[String]>, Failure>);
 
 pub struct Access {
     pub(crate) core: Arc<Core>,
@@ -50,6 +57,27 @@ impl Access {
         }
         join_all(links.iter().map(|link| link.wait_for_first_listing())).await;
         select()
+    }
+
+    /// One list from each visible server that is connected or asleep. A toolset has nothing but tools.
+    pub async fn listings(
+        &self,
+        caller: &Caller,
+        toolset: Option<&str>,
+        only: Option<&str>,
+        listing: Listing,
+    ) -> Vec<Listed> {
+        if toolset.is_some() || caller.toolset.is_some() {
+            return Vec::new();
+        }
+        let deadline = Instant::now() + LISTING_LIMIT;
+        let read = async |link: Arc<Link>| {
+            let limit = only.is_none().then(|| deadline.saturating_duration_since(Instant::now()));
+            let items = link.list(listing, limit).await?;
+            Some((link, items))
+        };
+        let reads: Vec<_> = self.visible(caller, only).await.into_iter().map(read).collect();
+        join_all(reads).await.into_iter().flatten().collect()
     }
 
     /// The link over which the caller's requests go.

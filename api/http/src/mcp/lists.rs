@@ -1,29 +1,20 @@
 //! What an endpoint offers. No caller's data reaches a server here, so nothing needs consent.
 
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
-use futures::future::join_all;
+use mcplane_gateway::access::Listed;
 use mcplane_gateway::{Gateway, setup};
 use mcplane_mcp::client::implementation;
-use mcplane_mcp::json::Object;
-use mcplane_mcp::rpc::{Reply, code, meta};
-use mcplane_mcp::{Failure, json, rpc};
+use mcplane_mcp::json::{self, Object};
+use mcplane_mcp::rpc::{self, Reply, code, meta};
 use mcplane_upstream::catalog::Naming;
 use mcplane_upstream::connection::{Link, Listing};
 use serde_json::json;
-use tokio::time::Instant;
 
 use super::request::{Request, RequestContext};
 use super::{resources, toolset};
 
-/// How long a listing waits for the slowest server.
-const LISTING_LIMIT: Duration = Duration::from_millis(2900);
-
 pub static SERVER_INFO: LazyLock<String> = LazyLock::new(|| json!(implementation()).to_string());
-
-/// One server's items, as JSON text.
-pub type Listed = (Arc<Link>, Result<Arc<[String]>, Failure>);
 
 async fn links(gateway: &Gateway, context: &RequestContext) -> Vec<Arc<Link>> {
     let mut links = gateway.access.visible(&context.auth.caller, context.endpoint.server.as_deref()).await;
@@ -101,19 +92,9 @@ pub async fn tools(gateway: &Gateway, request: &Request) -> String {
     finish(result, request)
 }
 
-/// One list from each server of the endpoint that is connected or asleep.
 pub async fn gather(gateway: &Gateway, context: &RequestContext, listing: Listing) -> Vec<Listed> {
-    if context.endpoint.toolset.is_some() {
-        return Vec::new();
-    }
-    let deadline = Instant::now() + LISTING_LIMIT;
-    let read = async |link: Arc<Link>| {
-        let limit = context.endpoint.server.is_none().then(|| deadline.saturating_duration_since(Instant::now()));
-        let items = link.list(listing, limit).await?;
-        Some((link, items))
-    };
-    let reads: Vec<_> = links(gateway, context).await.into_iter().map(read).collect();
-    join_all(reads).await.into_iter().flatten().collect()
+    let RequestContext { auth, endpoint, .. } = context;
+    gateway.access.listings(&auth.caller, endpoint.toolset_name(), endpoint.server.as_deref(), listing).await
 }
 
 /// Prompts, resources or templates.

@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use mcplane_gateway::access::Listed;
 use mcplane_gateway::{Code, Result, excerpt};
 use mcplane_mcp::json::Object;
 use mcplane_upstream::connection::Listing;
 use quick_cache::sync::Cache;
 
 use super::McpService;
-use super::lists::{Listed, gather};
+use super::lists::gather;
 use super::request::RequestContext;
 
 const PREFIX: &str = "mcplane://";
