@@ -111,7 +111,8 @@ fn message_stream(messages: impl Stream<Item = String> + Send + 'static) -> Resp
 
 /// The modern era says in the status too that a request was not understood.
 fn respond(id: &str, reply: &Reply, is_modern: bool) -> Response {
-    let status = match reply.as_ref().err().filter(|_| is_modern).map(|error| rpc::code_of(error)) {
+    let error_code = if is_modern && let Err(error) = reply { Some(rpc::code_of(error)) } else { None };
+    let status = match error_code {
         Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
         _ => StatusCode::OK,
