@@ -81,6 +81,7 @@ pub async fn list(Bearer(gateway, auth): Bearer, Query(paging): Query<Paging>) -
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Waiting")]
 pub struct WaitQuery {
     /// How long to wait for a decision: seconds, or a length of time such as `2m`. At most five minutes are waited.
     wait: Option<String>,

@@ -15,6 +15,7 @@ use crate::server::{ApiResult, Bearer, Id, Path, Query};
 const PAGE_CONVERSATIONS: u32 = 100;
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Whose")]
 pub struct SubjectQuery {
     /// For admins: another subject than their own.
     #[schemars(length(min = 1))]
@@ -104,6 +105,7 @@ pub async fn clear_taint(
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Age")]
 pub struct Cutoff {
     /// Those tainted before this time are forgotten.
     #[schemars(required)]

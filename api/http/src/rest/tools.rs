@@ -41,6 +41,7 @@ pub struct ToolFilter {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Through")]
 pub struct ToolsetQuery {
     /// The toolset that the name is from.
     toolset: Option<String>,
