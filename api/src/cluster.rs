@@ -42,13 +42,11 @@ pub async fn start(arguments: &Kubernetes, directory: &DataDir) -> anyhow::Resul
         work: Box::new(move |gateway: Arc<Gateway>| {
             tracing::info!("serving the namespace {}", cluster.home);
             // On a task of its own, which outlives this future for as long as it takes to hand the lease back.
-
             reporting.spawn(gateway.report_status(cluster)).map(drop).boxed()
         }),
-        clean_up: async move {
+        clean_up: Box::pin(async move {
             reported.close();
             reported.wait().await;
-        }
-        .boxed(),
+        }),
     })
 }

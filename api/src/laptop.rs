@@ -49,14 +49,10 @@ pub async fn start(arguments: &Arguments, directory: Arc<DataDir>) -> anyhow::Re
         parts,
         work: Box::new(move |gateway: Arc<Gateway>| {
             banner::print(&gateway, &directory.path);
-            let work = async move {
-                tokio::join!(
-                    workload::run(&planner, &*processes),
-                    files.follow(&resources, &gateway),
-                    follow_tokens(&directory, keys)
-                );
-            };
-            work.boxed()
+            Box::pin(async move {
+                let workloads = workload::run(&planner, &*processes);
+                tokio::join!(workloads, files.follow(&resources, &gateway), follow_tokens(&directory, keys));
+            })
         }),
         clean_up: async move { children.shut_down().await }.boxed(),
     })
@@ -69,11 +65,15 @@ async fn follow_tokens(directory: &DataDir, keys: watch::Sender<Keys>) {
         tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;
         let key = keys.borrow().key.clone();
         match directory.keys(key) {
-            Ok(read) => drop(keys.send_if_modified(|keys| std::mem::replace(keys, read.clone()) != read)),
-            Err(error) if std::mem::replace(&mut last_error, format!("{error:#}")) != last_error => {
-                tracing::warn!("the tokens stay as they were: {error:#}");
+            Ok(read) if read == *keys.borrow() => {}
+            Ok(read) => {
+                keys.send_replace(read);
             }
-            Err(_) => {}
+            Err(error) if format!("{error:#}") == last_error => {}
+            Err(error) => {
+                last_error = format!("{error:#}");
+                tracing::warn!("the tokens stay as they were: {last_error}");
+            }
         }
     }
 }

@@ -70,11 +70,11 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
     let gateway = Gateway::start(parts, site, arguments.otlp_traces_url).await?;
     let options = arguments.listeners;
     listeners::serve_metrics(&options, gateway.clone()).await?;
-    let upkeep = gateway.run();
+    let gateway_work = gateway.clone().run();
     let announcement = directory.announce(&gateway.site.local_url)?;
     let mut background = tokio::task::JoinSet::new();
     background.spawn(work(gateway.clone()));
-    background.spawn(upkeep);
+    background.spawn(gateway_work);
     if let Some((path, url)) = arguments.database_url_file.zip(arguments.database_url) {
         background.spawn(database_url::follow(path, url, store));
     }
@@ -106,7 +106,8 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
 }
 
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

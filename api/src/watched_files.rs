@@ -71,7 +71,8 @@ impl Files {
         })?;
         for path in &self.paths {
             let path = std::path::absolute(path)?;
-            watcher.watch(path.parent().filter(|_| !path.is_dir()).unwrap_or(&path), RecursiveMode::NonRecursive)?;
+            let directory = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
+            watcher.watch(directory, RecursiveMode::NonRecursive)?;
         }
         Ok(watcher)
     }

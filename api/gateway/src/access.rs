@@ -22,7 +22,6 @@ use crate::core::Core;
 use crate::credentials::{Credentials, holder};
 use crate::identity::Auth;
 use crate::problem::{Code, Extra, LoginLink, Problem, Result, excerpt};
-use crate::rulebook::Rulebooks;
 use crate::toolset::{ToolsByServer, Toolset};
 
 /// Gathers a burst of changes into one notification.
@@ -35,7 +34,6 @@ pub type Listed = (Arc<Link>, Result<Arc<[String]>, Failure>);
 
 pub struct Access {
     pub(crate) core: Arc<Core>,
-    pub(crate) rulebooks: Arc<Rulebooks>,
     pub(crate) credentials: Arc<Credentials>,
 }
 
@@ -94,32 +92,25 @@ impl Access {
     /// A server that the caller may not use is one that does not exist.
     pub fn declared_link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
         caller.require_writer()?;
-        let link = self
-            .core
-            .connections
-            .snapshot()
-            .links
-            .get(server)
-            .filter(|link| self.reaches(caller, link.server()))
-            .cloned();
+        let link = self.core.link(server).ok().filter(|link| self.reaches(caller, link.server()));
         link.ok_or_else(|| Code::NotFound.because(format!("There is no server {:?}.", excerpt(server))))
     }
 
     /// The caller's own link, where the server has one for each user and the caller can have one. Otherwise this one.
     pub(crate) fn own_link(&self, caller: &Caller, link: Arc<Link>) -> Arc<Link> {
         let spec = &link.server().spec;
-        let user = |credential: &str| User { subject: caller.subject.to_string(), credential: credential.into() };
-        match spec.oauth() {
-            _ if !spec.is_personal() => link,
-            Some(OAuth { flow: Flow::TokenExchange, issuer, .. }) => {
-                match caller.jwt.as_ref().filter(|token| is_from(issuer.as_deref(), token)) {
-                    Some(token) => link.for_user(user(&caller.credential), Some(token)),
-                    None => link,
-                }
-            }
-            _ if self.credentials.find(&link.identity, &caller.subject).is_some() => link.for_user(user(""), None),
-            _ => link,
+        if !spec.is_personal() {
+            return link;
         }
+        let user = |credential| User { subject: caller.subject.to_string(), credential };
+        if let Some(OAuth { flow: Flow::TokenExchange, issuer, .. }) = spec.oauth() {
+            let Some(token) = caller.jwt.as_ref().filter(|token| is_from(issuer.as_deref(), token)) else {
+                return link;
+            };
+            return link.for_user(user(Some(caller.credential.to_string())), Some(token));
+        }
+        let has_account = self.credentials.find(&link.identity, Some(&caller.subject)).is_some();
+        if has_account { link.for_user(user(None), None) } else { link }
     }
 
     /// The toolset that a request goes through: the one that it names, or the one that its token is confined to.
@@ -132,7 +123,7 @@ impl Access {
         let is_open = |toolset: &Arc<Toolset>| {
             toolset.spec.access.is_empty() || toolset.spec.access.include(&caller.subject, &caller.groups)
         };
-        let found = self.rulebooks.current().toolsets.get(name).cloned().filter(is_open);
+        let found = self.core.compiled.current().toolsets.get(name).cloned().filter(is_open);
         found.map(Some).ok_or_else(|| Code::NotFound.because(format!("There is no toolset {:?}.", excerpt(name))))
     }
 
@@ -150,21 +141,21 @@ impl Access {
     /// All of the toolset that the caller may use, or one server's part.
     pub async fn tools_by_server(&self, caller: &Caller, toolset: &Toolset, only: Option<&str>) -> ToolsByServer {
         let links = self.visible(caller, only).await.into_iter();
-        let servers = links.filter_map(|link| toolset.shelf(&link).map(|shelf| (link, shelf))).collect();
+        let servers = links.filter_map(|link| toolset.tools_of(&link).map(|tools| (link, tools))).collect();
         ToolsByServer { servers, budget: toolset.spec.budget }
     }
 
-    /// Gives a refusal for want of a login the link to log in at. It is worded for a model, so it names no command.
+    /// Adds the login link to a `LoginRequired` problem. It is worded for a model, so it names no command.
     pub(crate) fn with_login_link(&self, problem: Problem, auth: &Auth, server: &str) -> Problem {
-        let planned = self.core.planned(server).ok().filter(|planned| planned.server.spec.takes_login());
-        let Some(planned) = planned.filter(|_| problem.code == Code::LoginRequired) else {
-            return problem;
+        let planned = match self.core.planned(server) {
+            Ok(planned) if problem.code == Code::LoginRequired && planned.server.spec.takes_login() => planned,
+            _ => return problem,
         };
-        let (url, spec) = (self.core.site.account_url(auth.host.as_ref(), server), &planned.server.spec);
-        let what = match spec.is_personal() {
-            true if spec.user_key().is_some() => "the user has to enter their key for",
-            true => "the user has to log in to",
-            false => "an admin has to log in to",
+        let url = self.core.site.account_url(auth.host.as_ref(), server);
+        let what = match &planned.server.spec {
+            spec if !spec.is_personal() => "an admin has to log in to",
+            spec if spec.user_key().is_some() => "the user has to enter their key for",
+            _ => "the user has to log in to",
         };
         let holder = holder(&planned.server, &auth.caller.subject);
         let is_refused = self.credentials.find(&planned.server.identity(), holder).is_some();

@@ -69,42 +69,38 @@ impl Activity {
     pub fn events(self: Arc<Self>, auth: Auth) -> Result<impl Stream<Item = Option<Arc<AuditEntry>>>> {
         auth.caller.require_unconfined()?;
         let stopped = self.core.stopping.clone().cancelled_owned();
-        let events =
-            stream::unfold((self.core.store.events().subscribe(), self, auth), async |(mut entries, this, auth)| {
-                let event = loop {
-                    match entries.recv().await {
-                        Ok(entry) if this.may_see(&*this.identity.renew(&auth).await.ok()?, &entry) => {
-                            break Some(entry);
-                        }
-                        Ok(_) => {}
-                        Err(RecvError::Lagged(_)) => break None,
-                        Err(RecvError::Closed) => return None,
-                    }
-                };
-                Some((event, (entries, this, auth)))
-            });
+        let start = (self.core.store.events().subscribe(), self, auth);
+        let events = stream::unfold(start, async |(mut entries, this, auth)| {
+            let event = loop {
+                match entries.recv().await {
+                    Ok(entry) if this.may_see(&*this.identity.renew(&auth).await.ok()?, &entry) => break Some(entry),
+                    Ok(_) => {}
+                    Err(RecvError::Lagged(_)) => break None,
+                    Err(RecvError::Closed) => return None,
+                }
+            };
+            Some((event, (entries, this, auth)))
+        });
         Ok(events.take_until(stopped))
     }
 
     /// Yields whenever something has happened that the person may see, for as long as the session holds.
     pub fn changes(self: Arc<Self>, session: Session) -> impl Stream<Item = ()> {
         let stopped = self.core.stopping.clone().cancelled_owned();
-        let notices = stream::unfold(
-            (self.core.store.events().subscribe(), self, session),
-            async |(mut entries, this, session)| {
-                loop {
-                    match entries.recv().await {
-                        Ok(entry) if !this.may_see(session.caller(), &entry) => {}
-                        Ok(_) | Err(RecvError::Lagged(_)) => break,
-                        Err(RecvError::Closed) => return None,
-                    }
+        let start = (self.core.store.events().subscribe(), self, session);
+        let notices = stream::unfold(start, async |(mut entries, this, session)| {
+            loop {
+                match entries.recv().await {
+                    Ok(entry) if !this.may_see(session.caller(), &entry) => {}
+                    Ok(_) | Err(RecvError::Lagged(_)) => break,
+                    Err(RecvError::Closed) => return None,
                 }
-                tokio::time::sleep(CHANGE_PAUSE).await;
-                let entries = entries.resubscribe();
-                let session = this.identity.renew_session(session).await.ok()?;
-                Some(((), (entries, this, session)))
-            },
-        );
+            }
+            tokio::time::sleep(CHANGE_PAUSE).await;
+            let entries = entries.resubscribe();
+            let session = this.identity.renew_session(session).await.ok()?;
+            Some(((), (entries, this, session)))
+        });
         notices.take_until(stopped)
     }
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use crate::problem::{Code, Result};
+use crate::problem::{Result, bail, ensure};
 
 /// The subject of the two tokens that an instance starts with.
 pub const FIRST_SUBJECT: &str = "owner";
@@ -41,6 +41,13 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// A caller with no groups, no toolset and no right to approve by form.
+    pub(crate) fn new(credential: &str, subject: &str, role: Role, kind: Kind) -> Self {
+        let credential = CredentialId::new(credential);
+        let subject = Subject::new(subject);
+        Self { credential, subject, role, kind, groups: Vec::new(), form_approval: false, toolset: None, jwt: None }
+    }
+
     pub fn is_admin(&self) -> bool {
         self.role == Role::Admin && self.kind == Kind::Person
     }
@@ -59,13 +66,10 @@ impl Caller {
     /// The subject that a request is about: the caller's own, unless an admin names another.
     pub(crate) fn acting_on<'a>(&'a self, named: Option<&'a str>) -> Result<&'a str> {
         self.require_unconfined()?;
-        match named {
-            Some(subject) if subject != &*self.subject && !self.is_admin() => {
-                Err(Code::Forbidden.because("Only an admin can name another subject."))
-            }
-            Some("") => Err(Code::InvalidRequest.because("The subject is empty.")),
-            _ => Ok(named.unwrap_or(&self.subject)),
-        }
+        let Some(subject) = named else { return Ok(&self.subject) };
+        ensure!(self.is_admin() || subject == &*self.subject, Forbidden, "Only an admin can name another subject.");
+        ensure!(!subject.is_empty(), InvalidRequest, "The subject is empty.");
+        Ok(subject)
     }
 
     /// The subject whose records a list holds. An admin who names nobody sees everybody's.
@@ -75,23 +79,22 @@ impl Caller {
     }
 
     pub fn require_admin(&self) -> Result<()> {
-        self.is_admin().then_some(()).ok_or_else(|| Code::Forbidden.because("This needs an admin's token."))
+        ensure!(self.is_admin(), Forbidden, "This needs an admin's token.");
+        Ok(())
     }
 
     pub fn require_writer(&self) -> Result<()> {
-        let refusal = "A guest has no tools. Ask an admin for the role writer.";
-        (self.role >= Role::Writer).then_some(()).ok_or_else(|| Code::Forbidden.because(refusal))
+        ensure!(self.role >= Role::Writer, Forbidden, "A guest has no tools. Ask an admin for the role writer.");
+        Ok(())
     }
 
     pub fn require_unconfined(&self) -> Result<()> {
-        self.toolset.as_ref().map_or(Ok(()), |toolset| {
-            Err(Code::Forbidden
-                .because(format!("This token reaches only the tools of the toolset {toolset}, at /mcp.")))
-        })
+        let Some(toolset) = &self.toolset else { return Ok(()) };
+        bail!(Forbidden, "This token reaches only the tools of the toolset {toolset}, at /mcp.")
     }
 
     pub fn require_person(&self) -> Result<()> {
-        let refusal = "Only a person can do this, and this is an agent's credential.";
-        (self.kind == Kind::Person).then_some(()).ok_or_else(|| Code::Forbidden.because(refusal))
+        ensure!(self.kind == Kind::Person, Forbidden, "Only a person can do this, and this is an agent's credential.");
+        Ok(())
     }
 }

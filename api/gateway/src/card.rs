@@ -43,20 +43,19 @@ fn json_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<str>, D::
 
 impl From<&Approval> for CardData {
     fn from(approval: &Approval) -> Self {
-        let Approval {
-            kind,
-            subject,
-            conversation,
-            server,
-            destination,
-            tool,
-            arguments,
-            exempt_tools,
-            tainted_by,
-            rule,
-            ..
-        } = approval.clone();
-        Self { kind, subject, conversation, server, destination, tool, arguments, exempt_tools, tainted_by, rule }
+        let approval = approval.clone();
+        Self {
+            kind: approval.kind,
+            subject: approval.subject,
+            conversation: approval.conversation,
+            server: approval.server,
+            destination: approval.destination,
+            tool: approval.tool,
+            arguments: approval.arguments,
+            exempt_tools: approval.exempt_tools,
+            tainted_by: approval.tainted_by,
+            rule: approval.rule,
+        }
     }
 }
 
@@ -74,8 +73,6 @@ impl Card {
     pub fn of(approval: impl Into<CardData>) -> Self {
         let approval = &approval.into();
         let CardData { server, tool, destination, conversation, exempt_tools, .. } = approval;
-        let is_review = approval.kind == ApprovalKind::WriteReview;
-        let is_install = approval.kind == ApprovalKind::Install;
         let conversation = match conversation.credential() {
             Some(_) => "all that use this token, until it is idle for 30 minutes",
             None => conversation,
@@ -84,19 +81,18 @@ impl Card {
         facts.extend([("Conversation", conversation.into()), ("Tool", tool.clone())]);
         facts.extend(approval.rule.clone().map(|rule| ("Required by the rule", rule)));
         if let Some(taint) = &approval.tainted_by {
-            facts.push((
-                "Why you are asked",
-                format!("the agent has read untrusted content, first from {} on {}", taint.tool, taint.server),
-            ));
+            let why = format!("the agent has read untrusted content, first from {} on {}", taint.tool, taint.server);
+            facts.push(("Why you are asked", why));
         }
-        if is_install {
-            let power = match destination.starts_with("https://") || destination.starts_with("http://") {
-                true => "this host gets its secrets and what is sent to its tools, and every writer can ask to use it",
-                false => "a program runs with all the rights of mcplane's user, and every writer can ask to use it",
+        if approval.kind == ApprovalKind::Install {
+            let warning = if destination.starts_with("https://") || destination.starts_with("http://") {
+                "this host gets its secrets and what is sent to its tools, and every writer can ask to use it"
+            } else {
+                "a program runs with all the rights of mcplane's user, and every writer can ask to use it"
             };
             facts = vec![("Runs or dials", destination.clone()), ("Entry", tool.clone())];
-            facts.extend([("For", approval.subject.to_string()), ("Bear in mind", power.into())]);
-        } else if !is_review {
+            facts.extend([("For", approval.subject.to_string()), ("Bear in mind", warning.into())]);
+        } else if approval.kind == ApprovalKind::ExternalTools {
             let mut exempt = exempt_tools[..exempt_tools.len().min(MAX_EXEMPT_SHOWN)].join(", ");
             if exempt_tools.len() > MAX_EXEMPT_SHOWN {
                 exempt += &format!(" and {} more", exempt_tools.len() - MAX_EXEMPT_SHOWN);
@@ -104,24 +100,21 @@ impl Card {
             facts.push(("Tools that never need review", if exempt.is_empty() { "none".into() } else { exempt }));
         }
         let once = (Scope::Call, "this one call");
-        Self {
-            question: question(approval.kind, server, approval.rule.is_some()),
-            facts: facts
-                .into_iter()
-                .filter(|(_, value)| !value.is_empty())
-                .map(|(name, value)| (name, escape_invisible(&value)))
-                .collect(),
-            arguments: pretty_json(&approval.arguments),
-            scopes: match is_review {
-                true if approval.rule.is_some() => vec![once],
-                true => vec![
-                    once,
-                    (Scope::Conversation, "this tool, in this conversation"),
-                    (Scope::Always, "this tool, always"),
-                ],
-                false if is_install => vec![(Scope::Call, "to test it, and to install it once")],
-                false => vec![(Scope::Conversation, "in this conversation"), once, (Scope::Always, "always")],
-            },
-        }
+        let scopes = match approval.kind {
+            ApprovalKind::WriteReview if approval.rule.is_some() => vec![once],
+            ApprovalKind::WriteReview => vec![
+                once,
+                (Scope::Conversation, "this tool, in this conversation"),
+                (Scope::Always, "this tool, always"),
+            ],
+            ApprovalKind::Install => vec![(Scope::Call, "to test it, and to install it once")],
+            ApprovalKind::ExternalTools => {
+                vec![(Scope::Conversation, "in this conversation"), once, (Scope::Always, "always")]
+            }
+        };
+        facts.retain(|(_, value)| !value.is_empty());
+        let facts = facts.into_iter().map(|(name, value)| (name, escape_invisible(&value))).collect();
+        let question = question(approval.kind, server, approval.rule.is_some());
+        Self { question, facts, arguments: pretty_json(&approval.arguments), scopes }
     }
 }

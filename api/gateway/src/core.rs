@@ -6,15 +6,16 @@ use std::sync::Arc;
 use mcplane_crds::{Kind, gate};
 use mcplane_decision::Subject;
 use mcplane_plan::desired::Desired;
-use mcplane_plan::plan::Planned;
+use mcplane_plan::plan::{Host, Planned};
 use mcplane_store::Store;
-use mcplane_upstream::connection::Connections;
+use mcplane_upstream::connection::{Connections, Link};
 use quick_cache::sync::Cache;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::Audit;
 use crate::caller::Caller;
+use crate::compiled::ConfigCompiler;
 use crate::problem::{Result, not_found};
 use crate::replicas::Replicas;
 use crate::site::Site;
@@ -24,6 +25,7 @@ pub struct Core {
     pub audit: Audit,
     pub replicas: Replicas,
     pub connections: Arc<Connections>,
+    pub compiled: ConfigCompiler,
     pub site: Arc<Site>,
     pub stopping: CancellationToken,
     pub scans: Cache<Subject, Arc<Mutex<()>>>,
@@ -34,9 +36,16 @@ impl Core {
         self.connections.snapshot().plan.desired.clone()
     }
 
-    /// Whether the API may write a stdio spec, and if not why.
-    pub fn stdio_gate(&self) -> Result<(), &'static str> {
-        if gate::is_claimed(self.desired().instance.as_deref()) { Err(gate::REFUSAL) } else { Ok(()) }
+    pub fn is_claimed(&self) -> bool {
+        gate::is_claimed(self.desired().instance.as_deref())
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.connections.planner.host
+    }
+
+    pub fn link(&self, name: &str) -> Result<Arc<Link>> {
+        self.connections.snapshot().links.get(name).cloned().ok_or_else(|| not_found(Kind::McpServer, name))
     }
 
     /// Runs a query that may read a whole table. Each subject has one at a time, so that none can keep others out.

@@ -12,13 +12,13 @@ pub fn escape_invisible(text: &str) -> String {
         }
         // Rust's own table of what is printable. It is asked after a letter, where accents are not set apart.
         let is_plain = format!("a{character}").escape_debug().count() == 2;
-        let is_blank = matches!(
-            character,
-            '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'
-        ) || matches!(character, '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}' | '\u{e0100}'..='\u{e01ef}');
-        match is_plain && !is_blank {
-            true => shown.push(character),
-            false => shown.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+        let is_blank = matches!(character,
+            '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}' | '\u{2800}'
+            | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}' | '\u{e0100}'..='\u{e01ef}');
+        if is_plain && !is_blank {
+            shown.push(character);
+        } else {
+            shown.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
         }
     }
     shown

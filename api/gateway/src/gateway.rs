@@ -1,12 +1,12 @@
-//! Wires the services together, and runs their background work.
+//! Wires the services together.
 
 use std::fmt;
 use std::sync::Arc;
 
 use mcplane_crds::Resource;
 use mcplane_decision::DecisionCache;
-use mcplane_kube::Cluster;
 pub use mcplane_kube::metrics::OPENMETRICS;
+use mcplane_mcp::Redactor;
 use mcplane_plan::OwnSecrets;
 use mcplane_plan::desired::Resources;
 use mcplane_plan::keys::Keys;
@@ -28,8 +28,8 @@ use crate::audit::Audit;
 use crate::backend::local_resources::LocalResources;
 use crate::backend::past_secrets::PastSecrets;
 use crate::backend::pins::StoredPins;
-use crate::backend::status;
 use crate::calls::Calls;
+use crate::compiled::ConfigCompiler;
 use crate::conversations::Conversations;
 use crate::core::Core;
 use crate::credentials::Credentials;
@@ -41,12 +41,10 @@ use crate::quota::Quotas;
 use crate::registry::Registries;
 use crate::replica_bus::ReplicaBus;
 use crate::replicas::Replicas;
-use crate::rulebook::Rulebooks;
 use crate::servers::Servers;
 use crate::setup::Setup;
 use crate::site::Site;
 use crate::traces::Traces;
-use crate::upkeep::{self, Upkeep};
 
 const MAX_SCANNING_SUBJECTS: usize = 1024;
 
@@ -70,10 +68,10 @@ pub struct Gateway {
     pub calls: Arc<Calls>,
     pub explainer: Arc<Explainer>,
     pub approvals: Arc<Approvals>,
-    pub conversations: Arc<Conversations>,
+    pub conversations: Conversations,
     pub activity: Arc<Activity>,
-    pub accounts: Arc<Accounts>,
-    pub servers: Arc<Servers>,
+    pub accounts: Accounts,
+    pub servers: Servers,
     pub admin: Arc<Admin>,
     pub registries: Arc<Registries>,
     pub setup: Arc<Setup>,
@@ -82,76 +80,60 @@ pub struct Gateway {
     pub replica_bus: Arc<ReplicaBus>,
     /// Ends the responses that would otherwise never end.
     pub stopping: CancellationToken,
-    upkeep: Arc<Upkeep>,
+    pub(crate) core: Arc<Core>,
+    pub(crate) past_secrets: PastSecrets,
+    pub(crate) keys: watch::Receiver<Keys>,
+    pub(crate) own_secrets: OwnSecrets,
 }
 
 impl Gateway {
     pub async fn start(parts: Parts, site: Site, traces_url: Option<Url>) -> anyhow::Result<Arc<Self>> {
         let Parts { store, resources, planner, workloads, keys, own_secrets, verifiers, trusts_own_forms } = parts;
-        upkeep::redact_keys(&own_secrets, &keys.borrow());
+        own_secrets.store(Redactor::new(keys.borrow().expose()).into());
         let key = keys.borrow().key.clone();
-        let past_secrets = PastSecrets::recall(store.clone(), planner.clone()).await?;
+        let past_secrets = PastSecrets::load(store.clone(), planner.clone()).await?;
         let pins = Arc::new(StoredPins { store: store.clone(), key: key.clone() });
         let credentials = Credentials::load(store.clone()).await?;
         let tokens = Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?;
-        let connections =
-            Arc::new(Connections::new(planner, workloads, pins, credentials.clone(), own_secrets.clone()));
-        let rulebooks = Arc::new(Rulebooks::new(connections.clone()));
+        let connections = Connections::new(planner, workloads, pins, credentials.clone(), own_secrets.clone());
+        let connections = Arc::new(connections);
         let core = Arc::new(Core {
             audit: Audit::start(store.clone(), Arc::new(Metrics::new(connections.clone()))),
             replicas: Replicas::new(store.is_shared()),
+            compiled: ConfigCompiler::new(connections.clone()),
             scans: Cache::new(MAX_SCANNING_SUBJECTS),
             site: Arc::new(site),
             stopping: CancellationToken::new(),
             store,
             connections,
         });
-        let identity = Arc::new(Identity::new(core.clone(), rulebooks.clone(), tokens, verifiers, key));
-        let access =
-            Arc::new(Access { core: core.clone(), rulebooks: rulebooks.clone(), credentials: credentials.clone() });
+        let identity = Arc::new(Identity::new(core.clone(), tokens, verifiers, key));
+        let access = Arc::new(Access { core: core.clone(), credentials });
         let registries = Arc::new(Registries::new(core.clone(), access.clone()));
         let approvals = Arc::new(Approvals { core: core.clone(), decided: Default::default() });
         let admin = Arc::new(Admin {
             core: core.clone(),
             access: access.clone(),
             registries: registries.clone(),
-            resources: resources.clone(),
+            resources,
             editing: Default::default(),
         });
         let calls = Arc::new(Calls {
             core: core.clone(),
             identity: identity.clone(),
             access: access.clone(),
-            rulebooks,
             quotas: Arc::default(),
             traces: traces_url.map(Traces::start).transpose()?,
             cache: DecisionCache::new(core.store.revocations().clone()),
             approvals: approvals.clone(),
             prompts: Default::default(),
         });
-        let upkeep = Arc::new(Upkeep {
-            core: core.clone(),
-            identity: identity.clone(),
-            access: access.clone(),
-            calls: calls.clone(),
-            approvals: approvals.clone(),
-            registries: registries.clone(),
-            resources,
-            past_secrets,
-            keys,
-            own_secrets,
-        });
         Ok(Arc::new(Self {
-            conversations: Arc::new(Conversations { core: core.clone() }),
+            conversations: Conversations { core: core.clone() },
             activity: Arc::new(Activity { core: core.clone(), identity: identity.clone(), access: access.clone() }),
-            accounts: Arc::new(Accounts { core: core.clone(), access: access.clone(), credentials }),
-            servers: Arc::new(Servers { core: core.clone(), access: access.clone(), registries: registries.clone() }),
-            setup: Arc::new(Setup {
-                core: core.clone(),
-                calls: calls.clone(),
-                admin: admin.clone(),
-                registries: registries.clone(),
-            }),
+            accounts: Accounts { core: core.clone(), access: access.clone() },
+            servers: Servers { core: core.clone(), access: access.clone(), registries: registries.clone() },
+            setup: Arc::new(Setup { core: core.clone(), calls: calls.clone(), admin: admin.clone() }),
             site: core.site.clone(),
             quotas: calls.quotas.clone(),
             replica_bus: ReplicaBus::start(core.clone(), calls.quotas.clone()),
@@ -163,20 +145,11 @@ impl Gateway {
             approvals,
             admin,
             registries,
-            upkeep,
+            core,
+            past_secrets,
+            keys,
+            own_secrets,
         }))
-    }
-
-    /// Starts connecting to the servers at once. The future does the background work until it is dropped.
-    pub fn run(&self) -> impl Future<Output = ()> + use<> {
-        let changes = self.upkeep.core.connections.changes();
-        self.upkeep.core.connections.reconcile();
-        upkeep::run(self.upkeep.clone(), changes)
-    }
-
-    /// In a cluster, keeps the servers' statuses up to date until the gateway stops.
-    pub async fn report_status(self: Arc<Self>, cluster: Cluster) {
-        status::run(&cluster, &self.upkeep.core.connections, self.stopping.clone()).await;
     }
 
     /// On a laptop, replaces what the files declare, and records each change.
@@ -184,25 +157,24 @@ impl Gateway {
         let changes = resources.declare(declared).await?;
         tracing::info!(changes = changes.len(), "read the manifests again");
         for (resource, action) in changes {
-            self.upkeep.core.audit.note_change(resource, action).await?;
+            self.core.audit.note_change(resource, action).await?;
         }
         Ok(())
     }
 
     /// The metrics as text. They have a port of their own, which asks for no token.
     pub fn metrics(&self) -> Result<String, fmt::Error> {
-        let audit = &self.upkeep.core.audit;
-        let is_database_current = self.upkeep.core.replicas.is_current();
+        let audit = &self.core.audit;
+        let is_database_current = self.core.replicas.is_current();
         Scrape { metrics: audit.metrics.clone(), is_database_current, audit_backlog: audit.backlog() }.into_text()
     }
 
     /// Closes the connections to servers, lets the backend clean up, and then writes what is left to the store.
     pub async fn shut_down(&self, clean_up: impl Future<Output = ()>) {
-        let Upkeep { core, past_secrets, .. } = &*self.upkeep;
-        core.connections.shut_down();
+        self.core.connections.shut_down();
         clean_up.await;
-        past_secrets.save().await;
-        core.audit.flush().await;
-        core.store.close().await;
+        self.past_secrets.save().await;
+        self.core.audit.flush().await;
+        self.core.store.close().await;
     }
 }

@@ -7,7 +7,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use mcplane_decision::audit::{AuditEntry, Event};
-use mcplane_plan::Health;
 use mcplane_upstream::connection::{Connections, Link, Snapshot};
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
@@ -40,7 +39,8 @@ impl Metrics {
     }
 
     pub fn count(&self, entries: &[AuditEntry]) {
-        let (snapshot, mut servers) = (self.connections.snapshot(), self.calls.lock());
+        let snapshot = self.connections.snapshot();
+        let mut servers = self.calls.lock();
         for AuditEntry { server, decision, details, .. } in entries.iter().filter(|entry| entry.event == Event::Call) {
             let server = if snapshot.links.contains_key(server) { server.clone() } else { String::new() };
             // A scrape does this too, but there may never be one.
@@ -117,16 +117,20 @@ impl Collector for Scrape {
         self.metrics.audit_failures.encode(failures)?;
 
         let each = |series: &dyn Fn(&Link) -> Series| snapshot.links.values().map(|link| series(link)).collect();
+        let ready = |link: &Link| {
+            let health = connections.health(&snapshot, link);
+            (vec![server(link), ("reason", health.reason.to_string())], health.is_ready(link.server()).into())
+        };
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
         let gauges: [(_, _, Vec<Series>); 6] = [
             ("build_info", "Always 1.", vec![(version, 1)]),
-            ("database_current", "0 while a shared database is out of reach.", alone(self.is_database_current.into())),
-            ("audit_backlog", "Calls under way, and entries that wait to be written.", alone(self.audit_backlog)),
             (
-                "server_ready",
-                "Whether the server is ready, and why.",
-                each(&|link| ready(link, connections.health(&snapshot, link))),
+                "database_current",
+                "0 while a shared database is out of reach.",
+                unlabelled(self.is_database_current.into()),
             ),
+            ("audit_backlog", "Calls under way, and entries that wait to be written.", unlabelled(self.audit_backlog)),
+            ("server_ready", "Whether the server is ready, and why.", each(&ready)),
             ("server_tools", "Tools that callers can see.", each(&tools)),
             ("server_unreviewed_definitions", "Changed and new definitions that wait for an admin.", each(&unreviewed)),
         ];
@@ -141,7 +145,7 @@ impl Collector for Scrape {
     }
 }
 
-fn alone(value: usize) -> Vec<Series> {
+fn unlabelled(value: usize) -> Vec<Series> {
     vec![(Vec::new(), value)]
 }
 
@@ -149,16 +153,13 @@ fn server(link: &Link) -> (&'static str, String) {
     ("server", link.server().name().to_owned())
 }
 
-fn ready(link: &Link, verdict: Health) -> Series {
-    (vec![server(link), ("reason", verdict.reason.to_string())], verdict.is_ready(link.server()).into())
-}
-
 fn tools(link: &Link) -> Series {
-    (vec![server(link)], link.catalog().map_or(0, |offer| offer.tools.len()))
+    (vec![server(link)], link.catalog().map_or(0, |catalog| catalog.tools.len()))
 }
 
 fn unreviewed(link: &Link) -> Series {
-    let count =
-        link.catalog().map(|offer| offer.changed.len() + offer.new.len() + usize::from(offer.instructions_changed));
+    let count = link
+        .catalog()
+        .map(|catalog| catalog.changed.len() + catalog.new.len() + usize::from(catalog.instructions_changed));
     (vec![server(link)], count.unwrap_or_default())
 }

@@ -43,6 +43,24 @@ impl Code {
     }
 }
 
+/// Returns a [`Problem`] with this code and a formatted detail, as `anyhow::bail!` returns an error.
+macro_rules! bail {
+    ($code:ident, $($detail:tt)+) => {
+        return Err($crate::problem::Code::$code.because(format!($($detail)+)))
+    };
+}
+
+/// Bails unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($problem:tt)+) => {
+        if !$condition {
+            $crate::problem::bail!($($problem)+);
+        }
+    };
+}
+
+pub(crate) use {bail, ensure};
+
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
 pub struct Problem {

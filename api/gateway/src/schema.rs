@@ -10,7 +10,8 @@ const CHOICES: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
 /// Whether this part of the schema `root` allows a string, so that what is typed for it is meant as text.
 pub fn takes_text(schema: &Value, root: &Value) -> bool {
-    let (mut pending, mut seen) = (vec![schema], HashSet::new());
+    let mut pending = vec![schema];
+    let mut seen = HashSet::new();
     while let Some(schema) = pending.pop() {
         let items = |key: &str| schema[key].as_array().into_iter().flatten();
         if items("type").chain([&schema["type"]]).any(|kind| kind == "string")
@@ -28,7 +29,8 @@ pub fn takes_text(schema: &Value, root: &Value) -> bool {
 pub fn resolve<'a>(mut schema: &'a Value, root: &'a Value) -> (&'a Value, Option<&'a str>) {
     let sole = |choices: &'a Value| {
         let mut others = choices.as_array()?.iter().filter(|choice| *choice != "null" && choice["type"] != "null");
-        others.next().filter(|_| others.next().is_none())
+        let first = others.next();
+        if others.next().is_none() { first } else { None }
     };
     for _ in 0..MAX_DEPTH {
         let inner = CHOICES.into_iter().find_map(|key| sole(&schema[key]));

@@ -1,5 +1,6 @@
 //! Servers as a caller may see them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::api::ObjectMeta;
@@ -15,7 +16,7 @@ use crate::access::Access;
 use crate::caller::Caller;
 use crate::core::Core;
 use crate::problem::{Code, Result, not_found};
-use crate::registry::{Registries, Standing};
+use crate::registry::{InstallStatus, Registries};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -33,7 +34,7 @@ pub struct ServerView {
     pub secret_keys: Option<Vec<String>>,
     /// The entry that it was installed from, and whether that is deprecated, deleted or updated. For admins only.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub registry: Option<Standing>,
+    pub registry: Option<InstallStatus>,
 }
 
 pub struct Servers {
@@ -56,35 +57,36 @@ impl Servers {
     pub fn get(&self, caller: &Caller, name: &str) -> Result<ServerView> {
         caller.require_writer()?;
         let planned = self.core.planned(name)?;
-        match self.access.sees(caller, &planned.server) {
-            true => Ok(self.view(&self.core.connections.snapshot(), &planned, caller)),
-            false => Err(not_found(Kind::McpServer, name)),
+        if !self.access.sees(caller, &planned.server) {
+            return Err(not_found(Kind::McpServer, name));
         }
+        Ok(self.view(&self.core.connections.snapshot(), &planned, caller))
     }
 
     fn view(&self, snapshot: &Snapshot, planned: &Planned, caller: &Caller) -> ServerView {
-        let (server, is_admin) = (&planned.server, caller.is_admin());
+        let server = &planned.server;
+        let is_admin = caller.is_admin();
         let mut metadata = ObjectMeta { managed_fields: None, ..server.metadata.clone() };
         let mut status = self.core.connections.status(snapshot, planned);
         if !is_admin {
             // `kubectl apply` copies the spec into an annotation, and these names are a server's unreviewed words.
-            (metadata.annotations, status.new_tools, status.withheld_tools) = Default::default();
+            metadata.annotations = None;
+            status.new_tools = Default::default();
+            status.withheld_tools = Default::default();
         }
         let names = server.spec.secret_references().map(|reference| &*reference.name);
         let names = names.chain(origin::is_from_api(&server.metadata).then(|| server.name()));
         let secrets = names.filter_map(|name| snapshot.plan.desired.secrets.get(&planned.key().sibling(name)));
-        let keys = secrets
-            .filter(|secret| secret.is_labelled() && origin::may_read(server, secret))
-            .flat_map(|secret| secret.values.keys());
-        let secret_keys = is_admin.then(|| std::collections::BTreeSet::from_iter(keys.cloned()).into_iter().collect());
+        let readable = secrets.filter(|secret| secret.is_labelled() && origin::may_read(server, secret));
+        let keys: BTreeSet<_> = readable.flat_map(|secret| secret.values.keys()).collect();
         ServerView {
             api_version: API_VERSION,
             kind: Kind::McpServer,
             metadata,
             spec: is_admin.then(|| server.spec.clone()),
             status,
-            secret_keys,
-            registry: self.registries.standing(server).filter(|_| is_admin),
+            secret_keys: is_admin.then(|| keys.into_iter().cloned().collect()),
+            registry: if is_admin { self.registries.install_status(server) } else { None },
         }
     }
 
@@ -92,7 +94,7 @@ impl Servers {
     pub fn catalog(&self, caller: &Caller, name: &str) -> Option<Arc<ToolCatalog>> {
         match self.access.link(caller, name) {
             Ok(link) => link.catalog(),
-            Err(_) if caller.is_admin() => self.core.connections.snapshot().links.get(name)?.catalog(),
+            Err(_) if caller.is_admin() => self.core.link(name).ok()?.catalog(),
             Err(_) => None,
         }
     }
@@ -100,8 +102,7 @@ impl Servers {
     /// What a stdio server has printed, redacted.
     pub async fn logs(&self, caller: &Caller, name: &str) -> Result<Vec<String>> {
         caller.require_admin()?;
-        let link = self.core.connections.snapshot().links.get(name).cloned();
-        let link = link.ok_or_else(|| not_found(Kind::McpServer, name))?;
+        let link = self.core.link(name)?;
         let lines = self.core.connections.logs(&link).await;
         lines.map_err(|failure| Code::ServerUnavailable.because(format!("The log cannot be read: {failure}.")))
     }

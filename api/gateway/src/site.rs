@@ -7,7 +7,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderValue};
 use url::Url;
 
-use crate::problem::{Code, Result, excerpt};
+use crate::problem::{Result, bail, ensure, excerpt};
 
 pub struct Site {
     pub public_url: Option<Url>,
@@ -26,17 +26,18 @@ impl Site {
         let show = |value: &HeaderValue| excerpt(&String::from_utf8_lossy(value.as_bytes()));
         let host = headers.get(HOST);
         if let Some(host) = host.filter(|host| !self.answers_to(host)) {
-            return Err(Code::HostForbidden.because(format!(
-                "This instance does not answer to the host {:?}. Name it in --public-url or --allowed-host.",
-                show(host)
-            )));
+            let remedy = "Name it in --public-url or --allowed-host.";
+            bail!(HostForbidden, "This instance does not answer to the host {:?}. {remedy}", show(host));
         }
-        match headers.get(ORIGIN).filter(|origin| !self.serves(origin, host)) {
-            Some(origin) => {
-                Err(Code::HostForbidden.because(format!("Pages from {:?} may not call this instance.", show(origin))))
-            }
-            None => Ok(host),
+        if let Some(origin) = headers.get(ORIGIN) {
+            ensure!(
+                self.serves(origin, host),
+                HostForbidden,
+                "Pages from {:?} may not call this instance.",
+                show(origin)
+            );
         }
+        Ok(host)
     }
 
     /// An address cannot be rebound, so any will do.

@@ -71,18 +71,19 @@ impl Span {
 }
 
 async fn export(client: reqwest::Client, url: Url, mut queue: mpsc::Receiver<Value>) {
-    let (mut spans, mut was_failing) = (Vec::new(), false);
+    let mut spans = Vec::new();
+    let mut was_failing = false;
     while queue.recv_many(&mut spans, QUEUE).await > 0 {
         let resource = json!({"attributes": [attribute(("service.name", "mcplane"))]});
         let scoped = json!([{"scope": {"name": "mcplane"}, "spans": std::mem::take(&mut spans)}]);
         let request =
             client.post(url.clone()).json(&json!({"resourceSpans": [{"resource": resource, "scopeSpans": scoped}]}));
-        let error = request.send().await.and_then(|response| response.error_for_status()).err();
-        if !std::mem::replace(&mut was_failing, error.is_some())
-            && let Some(error) = error
-        {
-            tracing::warn!(error = %error.without_url(), "cannot export spans; they are dropped until that changes");
+        let sent =
+            request.send().await.and_then(|response| response.error_for_status()).map_err(|error| error.without_url());
+        if !was_failing && let Err(error) = &sent {
+            tracing::warn!(%error, "cannot export spans; they are dropped until that changes");
         }
+        was_failing = sent.is_err();
         tokio::time::sleep(GATHER).await;
     }
 }

@@ -12,8 +12,8 @@ use crate::{Result, Store, Topic};
 pub struct Account {
     /// The server's.
     pub identity: String,
-    /// Empty for the login that everyone shares.
-    pub subject: String,
+    /// Absent for the login that everyone shares.
+    pub holder: Option<String>,
     /// Stays through a refresh, and changes with each new login.
     pub id: String,
     pub created_at: Timestamp,
@@ -21,13 +21,21 @@ pub struct Account {
 
 type Row = (String, String, String, i64);
 
+/// The column `subject` of a login that everyone shares.
+const SHARED: &str = "";
+
 impl Account {
     fn of((identity, subject, id, created_at): Row) -> Self {
-        Self { identity, subject, id, created_at: crate::sql::time(created_at) }
+        let holder = (subject != SHARED).then_some(subject);
+        Self { identity, holder, id, created_at: crate::sql::time(created_at) }
+    }
+
+    fn subject(&self) -> &str {
+        self.holder.as_deref().unwrap_or(SHARED)
     }
 
     fn place(&self) -> String {
-        format!("account/{}/{}", self.identity, self.subject)
+        format!("account/{}/{}", self.identity, self.subject())
     }
 }
 
@@ -37,7 +45,12 @@ impl Store {
         Ok(rows.into_iter().map(Account::of).collect())
     }
 
-    pub async fn account<T: DeserializeOwned>(&self, identity: &str, subject: &str) -> Result<Option<(Account, T)>> {
+    pub async fn account<T: DeserializeOwned>(
+        &self,
+        identity: &str,
+        holder: Option<&str>,
+    ) -> Result<Option<(Account, T)>> {
+        let subject = holder.unwrap_or(SHARED);
         let select = query_as("SELECT id, created_at, sealed FROM accounts WHERE identity = $1 AND subject = $2");
         let row = select.bind(identity).bind(subject).fetch_optional(&self.db.reader).await?;
         let Some((id, created_at, sealed)): Option<(_, _, String)> = row else { return Ok(None) };
@@ -46,30 +59,27 @@ impl Store {
         Ok(Some((account, secrets)))
     }
 
-    /// Replaces any that the subject had there.
+    /// Replaces any that the holder had there.
     pub async fn put_account(&self, account: &Account, secrets: &impl Serialize) -> Result<()> {
         let sql = "INSERT INTO accounts VALUES ($1, $2, $3, $4, 0, 0, $5) ON CONFLICT (identity, subject) \
             DO UPDATE SET id = $3, created_at = $4, renewing_until = 0, sealed = $5";
-        let insert = query(sql).bind(&account.identity).bind(&account.subject).bind(&account.id);
+        let insert = query(sql).bind(&account.identity).bind(account.subject()).bind(&account.id);
         let sealed = self.db.seal.close(&account.place(), secrets)?;
-        self.execute_all(vec![insert.bind(account.created_at.as_millisecond()).bind(sealed)], Some(Topic::Accounts))
-            .await
+        let insert = insert.bind(account.created_at.as_millisecond()).bind(sealed);
+        self.execute_all(vec![insert], Some(Topic::Accounts)).await
     }
 
     pub async fn remove_account(&self, account: &Account) -> Result<()> {
         let delete = query("DELETE FROM accounts WHERE identity = $1 AND subject = $2 AND id = $3");
-        self.execute_all(
-            vec![delete.bind(&account.identity).bind(&account.subject).bind(&account.id)],
-            Some(Topic::Accounts),
-        )
-        .await
+        let delete = delete.bind(&account.identity).bind(account.subject()).bind(&account.id);
+        self.execute_all(vec![delete], Some(Topic::Accounts)).await
     }
 
     /// Of any number of callers, one gets to renew the account, until it ends that or the time is up.
     pub async fn begin_renewal(&self, account: &Account, until: Timestamp) -> Result<bool> {
         let sql = "UPDATE accounts SET renewing_until = $4 \
             WHERE identity = $1 AND subject = $2 AND id = $3 AND renewing_until <= $5";
-        let update = query(sql).bind(&account.identity).bind(&account.subject).bind(&account.id);
+        let update = query(sql).bind(&account.identity).bind(account.subject()).bind(&account.id);
         let update = update.bind(until.as_millisecond()).bind(Timestamp::now().as_millisecond());
         Ok(self.execute(update).await? == 1)
     }
@@ -78,7 +88,7 @@ impl Store {
     pub async fn end_renewal(&self, account: &Account, secrets: &impl Serialize) -> Result<()> {
         let sql =
             "UPDATE accounts SET renewing_until = 0, sealed = $4 WHERE identity = $1 AND subject = $2 AND id = $3";
-        let update = query(sql).bind(&account.identity).bind(&account.subject).bind(&account.id);
+        let update = query(sql).bind(&account.identity).bind(account.subject()).bind(&account.id);
         self.execute(update.bind(self.db.seal.close(&account.place(), secrets)?)).await.map(drop)
     }
 }

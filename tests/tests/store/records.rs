@@ -51,7 +51,8 @@ async fn first_pins_stand_a_ticket_is_taken_once_and_a_token_can_be_removed() {
 #[tokio::test]
 async fn one_caller_renews_an_account_and_a_new_login_outlasts_that() {
     on_both(async |store| {
-        let old = Account { identity: "server".into(), subject: "ann".into(), id: "old".into(), created_at: at(0) };
+        let old =
+            Account { identity: "server".into(), holder: Some("ann".into()), id: "old".into(), created_at: at(0) };
         store.put_account(&old, &1).await.unwrap();
         let begun = join_all([(); 4].map(|()| store.begin_renewal(&old, Timestamp::MAX))).await;
         assert_eq!(begun.into_iter().filter(|begun| *begun.as_ref().unwrap()).count(), 1);
@@ -59,7 +60,7 @@ async fn one_caller_renews_an_account_and_a_new_login_outlasts_that() {
         store.put_account(&new, &2).await.unwrap();
         store.end_renewal(&old, &3).await.unwrap();
         store.remove_account(&old).await.unwrap();
-        assert_eq!(store.account("server", "ann").await.unwrap(), Some((new, 2)));
+        assert_eq!(store.account("server", Some("ann")).await.unwrap(), Some((new, 2)));
         // The first pass only notes that the server is gone.
         for left in [1, 0] {
             store.prune_undeclared(ServerRecords::Accounts, |_| false, Timestamp::MAX).await.unwrap();

@@ -17,17 +17,17 @@ use crate::credentials::provider::{Provider, token_in};
 use crate::credentials::{Registration, Secrets};
 use crate::escape::escape_invisible;
 use crate::identity::{Auth, OAuthCallback};
-use crate::problem::{Code, Problem, Result, excerpt};
+use crate::problem::{Code, Problem, Result, bail, excerpt};
 
 pub const CALLBACK_PATH: &str = "/oauth/callback";
 pub const CLIENT_PATH: &str = "/oauth/client.json";
 const CLIENT_NAME: &str = "mcplane";
 /// How long a person may take at the provider.
-const ATTEMPT_LIFE: SignedDuration = SignedDuration::from_mins(15);
+const PENDING_LOGIN_LIFE: SignedDuration = SignedDuration::from_mins(15);
 
 /// Kept while the person is at the provider.
 #[derive(Serialize, Deserialize)]
-struct Attempt {
+struct PendingLogin {
     subject: String,
     server: String,
     identity: String,
@@ -64,12 +64,9 @@ async fn register(provider: &mut Provider, link: &Link, base_url: &str, scopes: 
         Some(id) => (id, None),
         None if provider.metadata.registration_endpoint.is_some() => {
             let is_local = Url::parse(base_url).is_ok_and(|url| is_loopback(&url));
-            let kind = OAuthClientConfig::new("", &redirect_uri).with_application_type(if is_local {
-                "native"
-            } else {
-                "web"
-            });
-            provider.manager.configure_client(kind).map_err(|_| failed(link, Failure::NoProvider))?;
+            let kind = if is_local { "native" } else { "web" };
+            let config = OAuthClientConfig::new("", &redirect_uri).with_application_type(kind);
+            provider.manager.configure_client(config).map_err(|_| failed(link, Failure::NoProvider))?;
             let registered = provider.manager.register_client(CLIENT_NAME, &redirect_uri, scopes).await;
             let registered = registered.map_err(|error| refused(provider, "registration", &error))?;
             (registered.client_id, registered.client_secret)
@@ -77,16 +74,13 @@ async fn register(provider: &mut Provider, link: &Link, base_url: &str, scopes: 
         None if takes_urls == Some(&Value::Bool(true)) && base_url.starts_with("https:") => {
             (format!("{base_url}{CLIENT_PATH}"), None)
         }
-        None => return Err(unregistered(&redirect_uri)),
+        None => bail!(
+            UpstreamFailed,
+            "The provider does not let mcplane register itself. An admin has to register a client there with the \
+             redirect URI {redirect_uri}, and set spec.remote.oauth.clientId."
+        ),
     };
     Ok(Registration { issuer: provider.issuer(), id, secret, redirect_uri })
-}
-
-fn unregistered(redirect_uri: &str) -> Problem {
-    Code::UpstreamFailed.because(format!(
-        "The provider does not let mcplane register itself. An admin has to register a client there with the redirect \
-         URI {redirect_uri}, and set spec.remote.oauth.clientId."
-    ))
 }
 
 fn refused(provider: &Provider, step: &str, error: &AuthError) -> Problem {
@@ -101,7 +95,7 @@ fn refused(provider: &Provider, step: &str, error: &AuthError) -> Problem {
 
 impl Accounts {
     async fn provider(&self, link: &Link) -> Result<Provider> {
-        Provider::discover(&link.planned, &self.credentials.pool).await.map_err(|failure| failed(link, failure))
+        Provider::discover(&link.planned, &self.access.credentials.pool).await.map_err(|failure| failed(link, failure))
     }
 
     /// The origin of the page at which the person would log in, and the scopes that it would be asked for.
@@ -120,10 +114,11 @@ impl Accounts {
         if shown != (&link.identity, &page.origin().ascii_serialization()) {
             return Err(super::changed());
         }
-        let (scopes, states) = (provider.scopes().await, InMemoryStateStore::new());
+        let scopes = provider.scopes().await;
         let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
         let client = register(&mut provider, &link, &self.core.site.base_url(auth.host.as_ref()), &scopes).await?;
         provider.act_as(&client).map_err(|failure| failed(&link, failure))?;
+        let states = InMemoryStateStore::new();
         provider.manager.set_state_store(states.clone());
         let begun = async {
             let mut url = Url::parse(&provider.manager.get_authorization_url(&scopes).await?)?;
@@ -136,34 +131,34 @@ impl Accounts {
             Ok((url, state))
         };
         let (url, state) = begun.await.map_err(|error| refused(&provider, "start of the login", &error))?;
-        let (id, subject, identity) =
-            (ticket(&state.csrf_token), auth.caller.subject.to_string(), link.identity.clone());
-        let attempt = Attempt { subject, server: server.into(), identity, client, state };
-        self.core.store.add_ticket(&id, Timestamp::now() + ATTEMPT_LIFE, &attempt).await?;
+        let id = ticket(&state.csrf_token);
+        let subject = auth.caller.subject.to_string();
+        let attempt = PendingLogin { subject, server: server.into(), identity: link.identity.clone(), client, state };
+        self.core.store.add_ticket(&id, Timestamp::now() + PENDING_LOGIN_LIFE, &attempt).await?;
         Ok(url.into())
     }
 
     /// Returns the server's name and how it went, if the attempt is the caller's.
     pub async fn finish_login(&self, caller: &Caller, callback: OAuthCallback) -> Result<(String, Result<()>)> {
         // Else someone could have another person finish their attempt, and be given that person's account.
-        let attempt = self.core.store.take_ticket::<Attempt>(&ticket(&callback.state)).await?;
+        let attempt = self.core.store.take_ticket::<PendingLogin>(&ticket(&callback.state)).await?;
         let attempt = attempt.filter(|attempt| attempt.subject == *caller.subject).ok_or_else(|| {
             Code::Forbidden.because("This login has been used, took too long, or was begun by someone else.")
         })?;
         Ok((attempt.server.clone(), self.redeem(caller, attempt, callback).await))
     }
 
-    async fn redeem(&self, caller: &Caller, attempt: Attempt, callback: OAuthCallback) -> Result<()> {
-        let (link, subject) = self.account_to_change(caller, &attempt.server)?;
+    async fn redeem(&self, caller: &Caller, attempt: PendingLogin, callback: OAuthCallback) -> Result<()> {
+        let (link, holder) = self.account_to_change(caller, &attempt.server)?;
         if link.identity != attempt.identity {
             return Err(super::changed());
         }
-        let code = callback.code.ok_or_else(|| {
-            Code::Forbidden
-                .because(format!("The provider did not log you in ({}).", escape_invisible(&excerpt(&callback.error))))
-        })?;
-        let (mut provider, states) = (self.provider(&link).await?, InMemoryStateStore::new());
+        let Some(code) = callback.code else {
+            bail!(Forbidden, "The provider did not log you in ({}).", escape_invisible(&excerpt(&callback.error)));
+        };
+        let mut provider = self.provider(&link).await?;
         provider.act_as(&attempt.client).map_err(|_| super::changed())?;
+        let states = InMemoryStateStore::new();
         provider.manager.set_state_store(states.clone());
         let exchanged = async {
             states.save(&callback.state, attempt.state).await?;
@@ -171,6 +166,6 @@ impl Accounts {
         };
         let answer = exchanged.await.map_err(|error| refused(&provider, "exchange of the code", &error))?;
         let token = token_in(&answer).map_err(|failure| failed(&link, failure))?;
-        self.save_account(caller, &link, subject, Secrets { token, client: Some(attempt.client) }).await
+        self.save_account(caller, &link, holder, Secrets { token, client: Some(attempt.client) }).await
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mcplane_crds::server::Reason;
 use mcplane_decision::audit::Event;
+use mcplane_plan::keys::holds_token;
 use mcplane_store::Account;
 use mcplane_upstream::connection::{Link, Token};
 use schemars::JsonSchema;
@@ -20,9 +21,9 @@ use crate::access::{Access, unavailable};
 use crate::audit;
 use crate::caller::Caller;
 use crate::core::Core;
-use crate::credentials::{Credentials, Secrets, holder};
+use crate::credentials::{Secrets, holder};
 use crate::identity::Auth;
-use crate::problem::{Code, Problem, Result, excerpt};
+use crate::problem::{Code, Problem, Result, bail, ensure, excerpt};
 use crate::signer::random_id;
 
 const MAX_KEY_BYTES: usize = 16 << 10;
@@ -65,41 +66,43 @@ fn changed() -> Problem {
 pub struct Accounts {
     pub(crate) core: Arc<Core>,
     pub(crate) access: Arc<Access>,
-    pub(crate) credentials: Arc<Credentials>,
 }
 
 impl Accounts {
     /// An admin looks after the shared login and other people's accounts without being one of the server's users.
     fn accounts_link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
         caller.require_unconfined()?;
-        let as_admin = self.core.connections.snapshot().links.get(server).filter(|_| caller.is_admin()).cloned();
-        let link = as_admin.map_or_else(|| self.access.declared_link(caller, server), Ok)?;
-        let refusal = || Code::NotFound.because(format!("The server {:?} takes no login or key.", excerpt(server)));
-        link.server().spec.takes_login().then_some(link).ok_or_else(refusal)
+        let link = match self.core.link(server) {
+            Ok(link) if caller.is_admin() => link,
+            _ => self.access.declared_link(caller, server)?,
+        };
+        ensure!(link.server().spec.takes_login(), NotFound, "The server {:?} takes no login or key.", excerpt(server));
+        Ok(link)
     }
 
     /// The server, and the holder of the account that the caller may log in to there.
-    fn account_to_change<'a>(&self, caller: &'a Caller, server: &str) -> Result<(Arc<Link>, &'a str)> {
+    fn account_to_change<'a>(&self, caller: &'a Caller, server: &str) -> Result<(Arc<Link>, Option<&'a str>)> {
         caller.require_person()?;
         let link = self.accounts_link(caller, server)?;
         let holder = holder(link.server(), &caller.subject);
-        if holder.is_empty() && !caller.is_admin() {
-            return Err(Code::Forbidden.because("Everyone shares this server's login, so an admin has to make it."));
+        if holder.is_none() && !caller.is_admin() {
+            bail!(Forbidden, "Everyone shares this server's login, so an admin has to make it.");
         }
-        link.planned.target.as_ref().map_err(|verdict| unavailable(server, verdict))?;
+        link.planned.target.as_ref().map_err(|health| unavailable(server, health))?;
         Ok((link, holder))
     }
 
-    fn account_view(&self, auth: &Auth, link: &Link, holder: &str) -> AccountView {
-        let (name, spec) = (link.server().name(), &link.server().spec);
+    fn account_view(&self, auth: &Auth, link: &Link, holder: Option<&str>) -> AccountView {
+        let name = link.server().name();
+        let spec = &link.server().spec;
         let url = spec.remote.as_ref().and_then(|remote| url::Url::parse(&remote.url).ok());
         AccountView {
             server: name.into(),
-            subject: (!holder.is_empty()).then(|| holder.into()),
+            subject: holder.map(Into::into),
             kind: spec.user_key().map_or(AccountKind::Login, |_| AccountKind::Key),
             destination: url.map(|url| url.origin().ascii_serialization()).unwrap_or_default(),
             description: spec.user_key().map(|key| key.description.clone()).unwrap_or_default(),
-            since: self.credentials.find(&link.identity, holder).map(|account| account.created_at),
+            since: self.access.credentials.find(&link.identity, holder).map(|account| account.created_at),
             url: self.core.site.account_url(auth.host.as_ref(), name),
             identity: link.identity.clone(),
         }
@@ -112,54 +115,60 @@ impl Accounts {
 
     /// The caller's, made or not, at each server that takes one. An admin also gets those that others have made.
     pub fn list(&self, auth: &Auth) -> Result<Vec<AccountView>> {
-        let (caller, index, mut views) = (&auth.caller, self.credentials.index.load(), Vec::new());
-        caller.require_unconfined()?;
+        let caller = &auth.caller;
         caller.require_writer()?;
+        let mut views = Vec::new();
         let snapshot = self.core.connections.snapshot();
-        let names = snapshot.links.iter().filter(|(_, link)| link.server().spec.takes_login());
-        for link in names.filter_map(|(name, _)| self.accounts_link(caller, name).ok()) {
+        for link in snapshot.links.keys().filter_map(|name| self.accounts_link(caller, name).ok()) {
             let own = holder(link.server(), &caller.subject);
-            let made = index.get(&link.identity).filter(|_| caller.is_admin()).into_iter().flat_map(|made| made.keys());
-            let others = std::collections::BTreeSet::from_iter(made.map(String::as_str).filter(|other| *other != own));
-            views.extend([own].into_iter().chain(others).map(|holder| self.account_view(auth, &link, holder)));
+            views.push(self.account_view(auth, &link, own));
+            if caller.is_admin()
+                && let Some(accounts) = self.access.credentials.index.load().get(&link.identity)
+            {
+                let others = accounts.keys().map(Option::as_deref).filter(|other| *other != own);
+                views.extend(others.map(|other| self.account_view(auth, &link, other)));
+            }
         }
         Ok(views)
     }
 
-    /// A key that the server refuses is not stored, so a slip does not cost the one that works.
+    /// A key that the server refuses is not stored, so a typo does not replace the one that works.
     pub async fn enter_key(&self, caller: &Caller, server: &str, key: SecretString, shown: Option<&str>) -> Result<()> {
-        let ((link, holder), key) = (self.account_to_change(caller, server)?, key.expose_secret().trim());
-        if link.server().spec.user_key().is_none() {
-            return Err(Code::InvalidRequest.because("This server takes a login in a browser, and no key."));
-        }
+        let (link, holder) = self.account_to_change(caller, server)?;
+        let key = key.expose_secret().trim();
+        let takes_key = link.server().spec.user_key().is_some();
+        ensure!(takes_key, InvalidRequest, "This server takes a login in a browser, and no key.");
         if shown.is_some_and(|shown| shown != link.identity) {
             return Err(changed());
         }
         if !(1..=MAX_KEY_BYTES).contains(&key.len()) || !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return Err(Code::InvalidRequest.because("A key is one line of ASCII, of at most 16 KiB."));
+            bail!(InvalidRequest, "A key is one line of ASCII, of at most 16 KiB.");
         }
-        if mcplane_plan::keys::holds_token(key) {
-            return Err(Code::InvalidRequest.because("That is a token for mcplane, which no server may have."));
-        }
+        ensure!(!holds_token(key), InvalidRequest, "That is a token for mcplane, which no server may have.");
         let reason_for = async |key: &str| {
             Some(timeout(KEY_CHECK_LIMIT, self.core.connections.try_key(&link.planned, key)).await.ok()??.reason)
         };
         let is_refusal = |reason| matches!(reason, Some(Reason::LoginRequired | Reason::Unauthorized));
         let reason = reason_for(key).await;
-        if is_refusal(reason) {
-            return Err(Code::InvalidRequest.because("The server refused this key, so it was not saved."));
-        }
+        ensure!(!is_refusal(reason), InvalidRequest, "The server refused this key, so it was not saved.");
         let is_unproven = reason != Some(Reason::Connected) || !is_refusal(reason_for(&random_id()).await);
         let token =
             Token { value: key.into(), refresh: None, issued_at: Timestamp::now(), expires_at: None, is_unproven };
         self.save_account(caller, &link, holder, Secrets { token, client: None }).await
     }
 
-    async fn save_account(&self, caller: &Caller, link: &Arc<Link>, holder: &str, secrets: Secrets) -> Result<()> {
-        let (identity, subject) = (link.identity.clone(), holder.into());
-        let account = Account { identity, subject, id: random_id(), created_at: Timestamp::now() };
-        self.change_account(caller, link, holder, "account_added", self.core.store.put_account(&account, &secrets))
-            .await?;
+    async fn save_account(
+        &self,
+        caller: &Caller,
+        link: &Arc<Link>,
+        holder: Option<&str>,
+        secrets: Secrets,
+    ) -> Result<()> {
+        let identity = link.identity.clone();
+        let account =
+            Account { identity, holder: holder.map(Into::into), id: random_id(), created_at: Timestamp::now() };
+        let put = self.core.store.put_account(&account, &secrets);
+        self.change_account(caller, link, holder, "account_added", put).await?;
         // So that what the person is shown next has the server's tools.
         self.access.visible(caller, Some(link.server().name())).await;
         Ok(())
@@ -171,10 +180,10 @@ impl Accounts {
         self.core.replicas.catch_up().await?;
         let link = self.accounts_link(caller, server)?;
         let holder = holder(link.server(), caller.acting_on(subject)?);
-        if holder.is_empty() {
+        if holder.is_none() {
             caller.require_admin()?;
         }
-        let account = self.credentials.find(&link.identity, holder);
+        let account = self.access.credentials.find(&link.identity, holder);
         let account = account.ok_or_else(|| Code::NotFound.because("There is no such login or key."))?;
         self.change_account(caller, &link, holder, "account_removed", self.core.store.remove_account(&account)).await
     }
@@ -183,16 +192,16 @@ impl Accounts {
         &self,
         caller: &Caller,
         link: &Link,
-        holder: &str,
+        holder: Option<&str>,
         reason: &str,
         change: impl Future<Output = mcplane_store::Result<()>>,
     ) -> Result<()> {
-        let (slot, mut entry) = (self.core.audit.reserve().await?, audit::entry(Event::Config, caller, reason));
+        let slot = self.core.audit.reserve().await?;
+        let mut entry = audit::entry(Event::Config, caller, reason);
         entry.server = link.server().name().into();
-        entry.details.note =
-            (holder != &*caller.subject).then(|| format!("of {}", if holder.is_empty() { "everyone" } else { holder }));
+        entry.details.note = (holder != Some(&*caller.subject)).then(|| format!("of {}", holder.unwrap_or("everyone")));
         change.await?;
-        let reloaded = self.credentials.reload(&self.core.connections).await;
+        let reloaded = self.access.credentials.reload(&self.core.connections).await;
         slot.fill(entry);
         reloaded
     }

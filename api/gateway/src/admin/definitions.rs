@@ -4,23 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use mcplane_crds::digest;
 use mcplane_crds::server::Pinning;
-use mcplane_crds::{Kind, digest};
-use mcplane_decision::audit::Event;
 use mcplane_upstream::catalog::{PinPolicy, Pins, ToolCatalog, digest_of};
 use mcplane_upstream::connection::{Link, Unavailable};
 use schemars::JsonSchema;
 use serde::Serialize;
 use similar::TextDiff;
 
-use super::Admin;
-use crate::audit;
+use super::{Admin, server_entry};
 use crate::caller::Caller;
 use crate::escape::pretty_json;
-use crate::problem::{Code, Problem, Result, not_found};
+use crate::problem::{Code, Problem, Result, ensure};
 
 /// A server chooses both texts, and the shortest diff can take quadratic time. After this, a longer one will do.
-const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, JsonSchema)]
 pub struct Definitions {
@@ -44,12 +42,10 @@ pub struct Change {
 }
 
 fn change(tool: Option<&String>, pinned: Option<String>, live: Option<String>, deadline: Instant) -> Change {
-    let change = if pinned.is_none() {
-        "new"
-    } else if live.is_none() {
-        "removed"
-    } else {
-        "changed"
+    let change = match (&pinned, &live) {
+        (None, _) => "new",
+        (_, None) => "removed",
+        _ => "changed",
     };
     let [pinned, live] = [pinned, live].map(|text| text.map(|text| text + "\n").unwrap_or_default());
     let diff = TextDiff::configure().deadline(deadline).diff_lines(&pinned, &live);
@@ -58,7 +54,7 @@ fn change(tool: Option<&String>, pinned: Option<String>, live: Option<String>, d
 }
 
 fn changes(pinned: &Pins, live: &Pins) -> Vec<Change> {
-    let deadline = Instant::now() + DIFF_PATIENCE;
+    let deadline = Instant::now() + DIFF_TIMEOUT;
     let names: BTreeSet<_> = live.tools.keys().chain(pinned.tools.keys()).collect();
     let tools = names.into_iter().filter_map(|name| {
         let sides = [pinned, live].map(|pins| pins.tools.get(name));
@@ -75,52 +71,37 @@ fn changes(pinned: &Pins, live: &Pins) -> Vec<Change> {
 
 impl Admin {
     /// Where each user has a list of their own, it is one that has changes or else the admin's.
-    async fn offer(&self, caller: &Caller, name: &str) -> Result<(Arc<Link>, Arc<ToolCatalog>)> {
-        let link = self
-            .core
-            .connections
-            .snapshot()
-            .links
-            .get(name)
-            .cloned()
-            .ok_or_else(|| not_found(Kind::McpServer, name))?;
-        if let Some(offer) = link.unreviewed() {
-            return Ok((link, offer));
+    async fn catalog(&self, caller: &Caller, name: &str) -> Result<(Arc<Link>, Arc<ToolCatalog>)> {
+        let link = self.core.link(name)?;
+        if let Some(catalog) = link.unreviewed() {
+            return Ok((link, catalog));
         }
         let own = self.access.own_link(caller, link.clone());
-        let verdict = match own.ready().await {
-            Err(Unavailable::Unhealthy(verdict)) => verdict,
+        let health = match own.ready().await {
+            Err(Unavailable::Unhealthy(health)) => health,
             _ => own.health(),
         };
-        let offer = own.catalog().filter(|offer| !offer.is_placeholder);
-        Ok((link, offer.ok_or_else(|| Code::ServerUnavailable.because(verdict.message))?))
+        let catalog = own.catalog().filter(|catalog| !catalog.is_placeholder);
+        Ok((link, catalog.ok_or_else(|| Code::ServerUnavailable.because(health.message))?))
     }
 
     pub async fn definitions(&self, caller: &Caller, name: &str) -> Result<Definitions> {
         caller.require_admin()?;
-        let (_, offer) = self.offer(caller, name).await?;
-        let lock = offer.live.lock();
-        Ok(Definitions { digest: digest(&lock), changes: changes(&offer.pinned, &offer.live), lock })
+        let (_, catalog) = self.catalog(caller, name).await?;
+        let lock = catalog.live.lock();
+        Ok(Definitions { digest: digest(&lock), changes: changes(&catalog.pinned, &catalog.live), lock })
     }
 
     pub async fn accept_definitions(&self, caller: &Caller, name: &str, seen: &str) -> Result<()> {
         caller.require_admin()?;
-        let (link, offer) = self.offer(caller, name).await?;
-        if matches!(PinPolicy::of(&link.server().spec), PinPolicy::Locked(_)) {
-            return Err(
-                Code::Conflict.because("This server's manifest holds its digests. Update them with `mcplane lock`.")
-            );
-        }
-        if digest(&offer.live.lock()) != seen {
-            return Err(
-                Code::Conflict.because("The definitions have changed since that digest was read. Review them again.")
-            );
-        }
+        let (link, catalog) = self.catalog(caller, name).await?;
+        let is_locked = matches!(PinPolicy::of(&link.server().spec), PinPolicy::Locked(_));
+        ensure!(!is_locked, Conflict, "This server's manifest holds its digests. Update them with `mcplane lock`.");
+        let is_current = digest(&catalog.live.lock()) == seen;
+        ensure!(is_current, Conflict, "The definitions have changed since that digest was read. Review them again.");
         let slot = self.core.audit.reserve().await?;
-        link.accept(&offer).await.map_err(|error| Problem::unavailable(&*error))?;
-        let mut entry = audit::entry(Event::Config, caller, "definitions_accepted");
-        (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));
-        slot.fill(entry);
+        link.accept(&catalog).await.map_err(|error| Problem::unavailable(&*error))?;
+        slot.fill(server_entry(caller, "definitions_accepted", name));
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::SecretChanges;
-use crate::problem::{Code, Result, not_found};
+use crate::problem::{Result, bail, ensure, not_found};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -63,13 +63,16 @@ impl Edit {
         for resource in resources {
             match &resource {
                 Resource::Instance(instance) => self.check_instance(instance)?,
-                Resource::Secret(secret) if !secret.is_labelled() => {
-                    let (name, label) = (resource.name(), Secret::LABEL);
-                    return Err(
-                        Code::InvalidManifest.because(format!("Secret/{name} needs the label {label}: \"true\"."))
+                Resource::Secret(secret) => {
+                    let name = resource.name();
+                    ensure!(
+                        secret.is_labelled(),
+                        InvalidManifest,
+                        "Secret/{name} needs the label {}: \"true\".",
+                        Secret::LABEL
                     );
+                    self.sent.insert(name.to_owned());
                 }
-                Resource::Secret(_) => drop(self.sent.insert(resource.name().to_owned())),
                 Resource::Server(server) => self.check_server(server)?,
                 Resource::Policy(_) | Resource::Toolset(_) => {}
             }
@@ -98,7 +101,7 @@ impl Edit {
 
     pub fn set_enabled(&mut self, server: &McpServer, enabled: bool) -> Result<()> {
         let Some(mut changed) = self.server(server.name()).filter(|own| own.metadata.uid == server.metadata.uid) else {
-            return Err(Code::Conflict.because("This server is in another namespace. Change it with kubectl."));
+            bail!(Conflict, "This server is in another namespace. Change it with kubectl.");
         };
         self.check_server(&changed)?;
         Arc::make_mut(&mut changed).spec.enabled = enabled;
@@ -106,14 +109,13 @@ impl Edit {
     }
 
     pub fn delete(&mut self, kind: Kind, name: &str) -> Result<()> {
-        let elsewhere = self.before.servers.values().find(|server| kind == Kind::McpServer && server.name() == name);
-        match (self.before.get(kind, name), elsewhere) {
-            (Some(existing), _) => check_owner(&existing)?,
-            (None, Some(_)) => {
-                return Err(Code::Conflict.because("This server is in another namespace. Delete it with kubectl."));
-            }
-            (None, None) => return Err(not_found(kind, name)),
-        }
+        let Some(existing) = self.before.get(kind, name) else {
+            let is_elsewhere =
+                kind == Kind::McpServer && self.before.servers.values().any(|server| server.name() == name);
+            ensure!(!is_elsewhere, Conflict, "This server is in another namespace. Delete it with kubectl.");
+            return Err(not_found(kind, name));
+        };
+        check_owner(&existing)?;
         self.changes.insert((kind, name.to_owned()), None);
         if kind == Kind::McpServer {
             self.release_secrets(name, &BTreeSet::new());
@@ -122,8 +124,9 @@ impl Edit {
     }
 
     /// The resources as a PUT would leave them, with the server. Whatever the PUT could not replace is left out.
-    pub fn rehearse(desired: &Desired, server: McpServer, secrets: SecretChanges) -> Result<(Desired, McpServer)> {
-        let (mut scratch, key) = (desired.clone(), desired.key(server.name()));
+    pub fn preview_put(desired: &Desired, server: McpServer, secrets: SecretChanges) -> Result<(Desired, McpServer)> {
+        let key = desired.key(server.name());
+        let mut scratch = desired.clone();
         scratch.servers.retain(|_, server| origin::is_from_api(&server.metadata));
         scratch.secrets.retain(|_, secret| origin::is_from_api(&secret.metadata));
         let mut edit = Self::new(Arc::new(scratch.clone()));
@@ -144,14 +147,13 @@ impl Edit {
             Some(Resource::Instance(instance)) => Some(instance),
             _ => None,
         };
-        if server.spec.stdio.is_some() && gate::is_claimed(instance.as_deref()) {
-            return Err(Code::StdioForbidden.because(format!("McpServer/{}: {}", server.name(), gate::REFUSAL)));
-        }
-        let is_rival = |other: &&Arc<McpServer>| other.name() == server.name() && self.server(server.name()).is_none();
-        match self.before.servers.values().find(is_rival) {
-            Some(_) => Err(Code::Conflict.because(format!("McpServer/{} exists in another namespace.", server.name()))),
-            None => Ok(()),
-        }
+        let name = server.name();
+        let is_forbidden = server.spec.stdio.is_some() && gate::is_claimed(instance.as_deref());
+        ensure!(!is_forbidden, StdioForbidden, "McpServer/{name}: {}", gate::REFUSAL);
+        let is_elsewhere =
+            self.server(name).is_none() && self.before.servers.values().any(|other| other.name() == name);
+        ensure!(!is_elsewhere, Conflict, "McpServer/{name} exists in another namespace.");
+        Ok(())
     }
 
     fn check_instance(&self, wanted: &McpInstance) -> Result<()> {
@@ -161,44 +163,35 @@ impl Edit {
             && wanted.spec.owner_subject.as_ref().is_none_or(|wanted| owner.is_some_and(|owner| owner != wanted))
         {
             let by = owner.map(|owner| format!(" by {owner:?}")).unwrap_or_default();
-            return Err(Code::Conflict.because(format!(
-                "The instance is claimed{by}, and the API cannot remove or change spec.ownerSubject."
-            )));
+            bail!(Conflict, "The instance is claimed{by}, and the API cannot remove or change spec.ownerSubject.");
         }
-        if wanted.spec.allowed_stdio_servers
-            != existing.map(|spec| spec.allowed_stdio_servers.clone()).unwrap_or_default()
-        {
-            return Err(
-                Code::StdioForbidden.because("spec.allowedStdioServers can be changed only through Kubernetes.")
-            );
-        }
+        let allowed = existing.map(|spec| spec.allowed_stdio_servers.clone()).unwrap_or_default();
+        let is_same = wanted.spec.allowed_stdio_servers == allowed;
+        ensure!(is_same, StdioForbidden, "spec.allowedStdioServers can be changed only through Kubernetes.");
         Ok(())
     }
 
     /// Takes the resource on as the API's own. Of its metadata, only labels and annotations come from the request.
     pub(super) fn put(&mut self, mut resource: Resource) -> Result<Resource> {
-        let (kind, name, home) = (resource.kind(), resource.name().to_owned(), &self.before.home);
+        let kind = resource.kind();
+        let name = resource.name().to_owned();
+        let home = &self.before.home;
         let existing = self.before.get(kind, &name);
         existing.as_ref().map(check_owner).transpose()?;
         let given = std::mem::take(resource.metadata_mut());
-        if !home.is_empty() && given.namespace.as_ref().is_some_and(|namespace| namespace != home) {
-            return Err(
-                Code::InvalidManifest.because(format!("{kind}/{name}: the API writes only in the namespace {home}."))
-            );
-        }
+        let is_home = home.is_empty() || given.namespace.as_ref().is_none_or(|namespace| namespace == home);
+        ensure!(is_home, InvalidManifest, "{kind}/{name}: the API writes only in the namespace {home}.");
         let base = existing.map(|existing| existing.metadata().clone()).unwrap_or_default();
-        let (mut labels, mut annotations) = (given.labels.unwrap_or_default(), given.annotations.unwrap_or_default());
-        annotations.retain(|key, _| key != origin::FILE_ANNOTATION && key != origin::RECIPIENTS_ANNOTATION);
-        let kept = base
-            .annotations
-            .iter()
-            .flatten()
-            .filter(|(key, _)| kind == Kind::McpInstance || *key == origin::RECIPIENTS_ANNOTATION);
-        annotations = kept.map(|(key, value)| (key.clone(), value.clone())).chain(annotations).collect();
-        match kind {
-            Kind::McpInstance => labels = base.labels.clone().into_iter().flatten().chain(labels).collect(),
-            _ => drop(labels.insert(origin::LABEL.into(), origin::API.into())),
+        let mut labels = given.labels.unwrap_or_default();
+        let mut annotations = base.annotations.clone().unwrap_or_default();
+        if kind == Kind::McpInstance {
+            labels = base.labels.clone().into_iter().flatten().chain(labels).collect();
+        } else {
+            labels.insert(origin::LABEL.into(), origin::API.into());
+            annotations.retain(|key, _| key == origin::RECIPIENTS_ANNOTATION);
         }
+        let is_ours = |key: &str| key == origin::FILE_ANNOTATION || key == origin::RECIPIENTS_ANNOTATION;
+        annotations.extend(given.annotations.into_iter().flatten().filter(|(key, _)| !is_ours(key)));
         *resource.metadata_mut() = ObjectMeta {
             name: Some(name.clone()),
             namespace: (!home.is_empty()).then(|| home.clone()),
@@ -214,19 +207,17 @@ impl Edit {
     pub fn instance_changes(&self) -> Option<String> {
         let after = self.current(Kind::McpInstance, mcplane_crds::instance::NAME)?.expose()["spec"].take();
         let before = serde_json::json!(self.before.instance.as_ref().map(|instance| &instance.spec));
-        let fields: BTreeSet<_> =
-            [&before, &after].into_iter().filter_map(|spec| spec.as_object()).flat_map(|spec| spec.keys()).collect();
-        Some(
-            Vec::from_iter(fields.into_iter().filter(|field| before[field] != after[field]).map(String::as_str))
-                .join(", "),
-        )
+        let fields = [&before, &after].into_iter().filter_map(|spec| spec.as_object()).flat_map(|spec| spec.keys());
+        let changed: BTreeSet<_> = fields.filter(|field| before[field] != after[field]).map(String::as_str).collect();
+        Some(Vec::from_iter(changed).join(", "))
     }
 
     /// The writes, with Secrets before their servers, and what happens to each resource.
     pub fn finish(self) -> (Vec<Write>, Vec<Applied>) {
         let mut changes: Vec<_> = self.changes.into_iter().collect();
         changes.sort_by_key(|((kind, _), _)| *kind == Kind::McpServer);
-        let (mut writes, mut applied) = (Vec::new(), Vec::new());
+        let mut writes = Vec::new();
+        let mut applied = Vec::new();
         for ((kind, name), change) in changes {
             let action = match (self.before.get(kind, &name), &change) {
                 (None, None) => continue,
@@ -240,7 +231,7 @@ impl Edit {
             if action != Action::Unchanged {
                 writes.push(change.map_or_else(|| Write::Delete(kind, name.clone()), Write::Put));
             }
-            // A Secret that only follows its server is no news.
+            // A Secret that only follows its server is not reported.
             if kind != Kind::Secret || action == Action::Deleted || self.sent.contains(&name) {
                 applied.push(Applied { kind, name, action });
             }
@@ -250,13 +241,11 @@ impl Edit {
 }
 
 fn check_owner(existing: &Resource) -> Result<()> {
-    let (kind, name) = (existing.kind(), existing.name());
-    match origin::file(existing.metadata()) {
-        Some(file) => Err(Code::Conflict.because(format!("{kind}/{name} is declared in {file}. Change it there."))),
-        None if kind == Kind::McpInstance || origin::is_from_api(existing.metadata()) => Ok(()),
-        None => {
-            Err(Code::Conflict
-                .because(format!("{kind}/{name} was not created through the API. Change it with kubectl.")))
-        }
+    let label = format!("{}/{}", existing.kind(), existing.name());
+    if let Some(file) = origin::file(existing.metadata()) {
+        bail!(Conflict, "{label} is declared in {file}. Change it there.");
     }
+    let is_ours = existing.kind() == Kind::McpInstance || origin::is_from_api(existing.metadata());
+    ensure!(is_ours, Conflict, "{label} was not created through the API. Change it with kubectl.");
+    Ok(())
 }

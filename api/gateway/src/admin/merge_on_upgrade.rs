@@ -14,12 +14,12 @@ fn is_authorization(header: &str) -> bool {
 pub fn keep_admin_settings(old: &McpServerSpec, new: McpServerSpec) -> McpServerSpec {
     let stdio = new.stdio.map(|Stdio { npm, pypi, command, image, args, env, cwd, .. }| {
         let old = old.stdio.clone().unwrap_or_default();
-        let chosen_image = old.image.clone().filter(|_| !old.is_image_alone());
+        let chosen_image = if old.is_image_alone() { None } else { old.image.clone() };
         Stdio { image: image.or(chosen_image), cwd: cwd.or(old.cwd), npm, pypi, command, args, env, ..old }
     });
     let remote = new.remote.map(|new| {
         let is_free = new.bearer_token.is_none() && !new.headers.iter().any(|header| is_authorization(&header.name));
-        let oauth = old.oauth().filter(|_| is_free).cloned();
+        let oauth = if is_free { old.oauth().cloned() } else { None };
         let user_key = old.user_key().filter(|key| is_free || key.header.is_some()).cloned();
         Remote { oauth, user_key, ..new }
     });
@@ -27,7 +27,7 @@ pub fn keep_admin_settings(old: &McpServerSpec, new: McpServerSpec) -> McpServer
 }
 
 /// Where a login or each user's key fills `Authorization`, the entry's own way to fill it is not asked for.
-pub fn yield_to_login(mut recipe: Recipe, old: Option<&McpServerSpec>) -> Recipe {
+pub fn without_authorization(mut recipe: Recipe, old: Option<&McpServerSpec>) -> Recipe {
     if old.is_some_and(|old| old.oauth().is_some() || old.user_key().is_some_and(|key| key.header.is_none())) {
         let needed = recipe.inputs.iter().filter(|input| !recipe.authenticates_with(&input.key));
         recipe.inputs = needed.cloned().collect();

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use mcplane_crds::server::Reason;
 use mcplane_crds::{API_VERSION, Kind, McpInstance, McpServer, Resource, gate, instance, manifest};
-use mcplane_decision::audit::Event;
+use mcplane_decision::audit::{AuditEntry, Event};
 use mcplane_plan::desired::Resources;
 use mcplane_plan::plan::{Plan, plan};
 use mcplane_upstream::connection::DryRun;
@@ -32,7 +32,7 @@ use crate::access::Access;
 use crate::audit;
 use crate::caller::Caller;
 use crate::core::Core;
-use crate::problem::{Code, Result, not_found};
+use crate::problem::{Code, Result, bail, ensure, not_found};
 use crate::registry::Registries;
 pub use crate::spec::invocation;
 
@@ -46,6 +46,13 @@ fn decode_server(name: &str, spec: Value) -> Result<McpServer> {
         Resource::Server(server) => Ok(*server),
         _ => unreachable!("the kind is given above"),
     }
+}
+
+fn server_entry(caller: &Caller, reason: &str, server: &str) -> AuditEntry {
+    let mut entry = audit::entry(Event::Config, caller, reason);
+    entry.server = server.into();
+    entry.details.resource = Some(format!("McpServer/{server}"));
+    entry
 }
 
 pub struct Admin {
@@ -64,7 +71,7 @@ impl Admin {
         Err(self.core.audit.note_refusal(Event::Config, caller, problem).await)
     }
 
-    /// Makes the edit and records it. When this returns, calls are judged by the result.
+    /// Makes the edit and records it. When this returns, calls are decided by the result.
     async fn edit(&self, caller: &Caller, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Vec<Applied>> {
         caller.require_admin()?;
         let _one_at_a_time = self.editing.lock().await;
@@ -79,8 +86,11 @@ impl Admin {
         for applied in applied.iter().filter(|applied| applied.is_change()) {
             let mut entry = audit::entry(Event::Config, caller, <&str>::from(applied.action));
             entry.details.resource = Some(format!("{}/{}", applied.kind, applied.name));
-            entry.server = if applied.kind == Kind::McpServer { applied.name.clone() } else { String::new() };
-            entry.details.note = instance_changes.clone().filter(|_| applied.kind == Kind::McpInstance);
+            match applied.kind {
+                Kind::McpServer => entry.server.clone_from(&applied.name),
+                Kind::McpInstance => entry.details.note.clone_from(&instance_changes),
+                _ => {}
+            }
             entries.push((self.core.audit.reserve().await?, entry));
         }
         self.resources.write(writes).await?;
@@ -118,7 +128,7 @@ impl Admin {
     /// Enables the server, connects afresh and waits for the outcome.
     pub async fn connect(&self, caller: &Caller, name: &str) -> Result<()> {
         let was_enabled = self.set_enabled(caller, name, true).await?;
-        if was_enabled && let Some(link) = self.core.connections.snapshot().links.get(name) {
+        if was_enabled && let Ok(link) = self.core.link(name) {
             link.reconnect().await;
         }
         self.await_start(name).await;
@@ -141,9 +151,9 @@ impl Admin {
     }
 
     fn check_gate(&self, server: &McpServer) -> Result<()> {
-        let admitted =
-            gate::admits(self.core.desired().instance.as_deref(), self.core.connections.planner.host.isolation, server);
-        admitted.then_some(()).ok_or_else(|| Code::StdioForbidden.because(gate::REFUSAL))
+        let is_admitted = gate::admits(self.core.desired().instance.as_deref(), self.core.host().isolation, server);
+        ensure!(is_admitted, StdioForbidden, "{}", gate::REFUSAL);
+        Ok(())
     }
 
     /// Tries a spec, or with none the stored one, and keeps nothing. Gives nothing where a stdio spec is valid but this
@@ -157,24 +167,20 @@ impl Admin {
     ) -> Result<Option<DryRun>> {
         caller.require_admin()?;
         let (mut desired, mut server) = match spec {
-            Some(spec) => Edit::rehearse(&self.core.desired(), decode_server(name, spec)?, secrets)?,
-            None if secrets.is_empty() => {
-                (self.core.desired().as_ref().clone(), McpServer::clone(&self.core.planned(name)?.server))
-            }
-            None => return Err(Code::InvalidRequest.because("Send the spec that the secrets are for.")),
+            Some(spec) => Edit::preview_put(&self.core.desired(), decode_server(name, spec)?, secrets)?,
+            None if secrets.is_empty() => ((*self.core.desired()).clone(), (*self.core.planned(name)?.server).clone()),
+            None => bail!(InvalidRequest, "Send the spec that the secrets are for."),
         };
         self.check_gate(&server)?;
         server.spec.enabled = true;
         desired.servers.clear();
         desired.insert(Resource::Server(server.into()));
-        let plan = plan(desired.into(), &self.core.connections.planner.host, &Plan::default());
+        let plan = plan(desired.into(), self.core.host(), &Plan::default());
         let planned = plan.servers.values().next().expect("one server was planned");
-        if let Some(verdict) = planned.target.as_ref().err().filter(|verdict| verdict.reason == Reason::Disabled) {
-            return Err(Code::Disabled.because(&verdict.message));
+        if let Some(health) = planned.target.as_ref().err().filter(|health| health.reason == Reason::Disabled) {
+            return Err(Code::Disabled.because(&health.message));
         }
-        let mut entry = audit::entry(Event::Config, caller, "tested");
-        (entry.server, entry.details.resource) = (name.into(), Some(format!("McpServer/{name}")));
-        self.core.audit.reserve().await?.fill(entry);
+        self.core.audit.reserve().await?.fill(server_entry(caller, "tested", name));
         Ok(self.core.connections.dry_run(planned, &caller.subject).await)
     }
 
@@ -191,22 +197,21 @@ impl Admin {
 
     /// Returns the stdio servers that the claim stops.
     pub async fn claim(&self, caller: &Caller, owner: &str, dry_run: bool) -> Result<Vec<String>> {
-        let (mut stopped, isolation) = (Vec::new(), self.core.connections.planner.host.isolation);
+        let mut stopped = Vec::new();
         let claim = |edit: &mut Edit| {
             let before = edit.before.clone();
             let absent = || McpInstance::new(instance::NAME, Default::default());
             let mut claimed = before.instance.as_deref().cloned().unwrap_or_else(absent);
-            if claimed.spec.owner_subject.replace(owner.to_owned()).as_deref() == Some(owner) {
+            if claimed.spec.owner_subject.as_deref() == Some(owner) {
                 return Ok(());
             }
-            let admitted = |instance, server| gate::admits(instance, isolation, server);
-            let running = before
-                .servers
-                .values()
-                .filter(|server| server.spec.enabled && admitted(before.instance.as_deref(), server));
-            stopped.extend(
-                running.filter(|server| !admitted(Some(&claimed), server)).map(|server| server.name().to_owned()),
-            );
+            claimed.spec.owner_subject = Some(owner.into());
+            for server in before.servers.values().filter(|server| server.spec.enabled) {
+                let admits = |instance| gate::admits(instance, self.core.host().isolation, server);
+                if admits(before.instance.as_deref()) && !admits(Some(&claimed)) {
+                    stopped.push(server.name().to_owned());
+                }
+            }
             if dry_run { Edit::new(before.clone()).put_instance(claimed) } else { edit.put_instance(claimed) }
         };
         self.edit(caller, claim).await?;

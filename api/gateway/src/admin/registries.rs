@@ -10,7 +10,7 @@ use super::Admin;
 use super::edit::Edit;
 use super::secrets::empty_secret;
 use crate::caller::Caller;
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Result, ensure};
 use crate::registry::{Source, key_secret};
 
 /// What is left out stays as it is.
@@ -55,9 +55,8 @@ impl Edit {
 
 impl Admin {
     pub async fn add_registry(&self, caller: &Caller, name: &str, r#type: RegistryType, url: String) -> Result<()> {
-        if self.registries.list(caller)?.iter().any(|source| source.name == name) {
-            return Err(Code::Conflict.because("There is a registry of this name already."));
-        }
+        let exists = self.registries.list(caller)?.iter().any(|source| source.name == name);
+        ensure!(!exists, Conflict, "There is a registry of this name already.");
         let change = RegistryChange { r#type: Some(r#type), url: Some(Some(url)), ..Default::default() };
         self.put_registry(caller, name, change).await
     }
@@ -66,15 +65,10 @@ impl Admin {
         let RegistryChange { r#type, url, requests_per_minute, key } = change;
         let update = |registries: &mut Vec<Registry>| {
             if !registries.iter().any(|registry| registry.name == name) {
-                if url.is_none() && r#type.is_none() {
-                    return Err(Code::InvalidRequest.because("There is no such registry. To add it, give its URL."));
-                }
-                registries.push(Registry {
-                    name: name.into(),
-                    r#type: RegistryType::Official,
-                    url: None,
-                    requests_per_minute,
-                });
+                let is_described = url.is_some() || r#type.is_some();
+                ensure!(is_described, InvalidRequest, "There is no such registry. To add it, give its URL.");
+                let r#type = RegistryType::Official;
+                registries.push(Registry { name: name.into(), r#type, url: None, requests_per_minute });
             }
             let registry = registries.iter_mut().find(|registry| registry.name == name).expect("it is there by now");
             registry.r#type = r#type.unwrap_or(registry.r#type);
@@ -87,9 +81,8 @@ impl Admin {
             let Some(key) = key else { return Ok(()) };
             let Some(key) = key else { return edit.clear_key(name) };
             let key = key.expose_secret().trim();
-            if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(Code::InvalidRequest.because("A key is one word of ASCII. To clear it, send null."));
-            }
+            let is_word = !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic());
+            ensure!(is_word, InvalidRequest, "A key is one word of ASCII. To clear it, send null.");
             let sources = Source::all(&instance, &edit.before)?;
             let urls = sources.into_iter().filter(|source| source.name == name).map(|source| source.access.url);
             let values =

@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 
 use super::SecretChanges;
 use super::edit::Edit;
-use crate::problem::{Code, Result, excerpt};
+use crate::problem::{Code, Result, bail, ensure, excerpt};
 
 /// The keys that a server reads from the Secret that has its name.
 pub fn own_keys(server: &str, spec: &McpServerSpec) -> BTreeSet<String> {
@@ -20,7 +20,7 @@ pub fn own_keys(server: &str, spec: &McpServerSpec) -> BTreeSet<String> {
 pub fn without_scheme<'a>(spec: &McpServerSpec, key: &str, value: &'a str) -> &'a str {
     let bearer = spec.remote.as_ref().and_then(|remote| remote.bearer_token.as_ref());
     let is_bearer = bearer.is_some_and(|bearer| bearer.secret_key_ref.key == key);
-    bearer_token(value).filter(|_| is_bearer).unwrap_or(value)
+    if is_bearer { bearer_token(value).unwrap_or(value) } else { value }
 }
 
 pub(super) fn empty_secret(name: &str) -> Secret {
@@ -63,9 +63,8 @@ impl Edit {
             Some(secret) if self.carries_over(server, &secret) => (Some(secret), None),
             other => (None, other),
         };
-        if foreign.iter().flat_map(origin::recipients).any(|recipient| !is_for(recipient, name)) {
-            return Err(Code::Conflict.because(format!("Secret/{name} belongs to another server.")));
-        }
+        let is_own = foreign.iter().flat_map(origin::recipients).all(|recipient| is_for(recipient, name));
+        ensure!(is_own, Conflict, "Secret/{name} belongs to another server.");
         let mut secret = kept.unwrap_or_else(|| empty_secret(name));
         for (key, value) in changes {
             let refuse =
@@ -106,10 +105,11 @@ impl Edit {
                 None if name == own => {}
                 _ if was_sent || !referenced.contains(name) => {}
                 _ => {
-                    return Err(Code::SecretForbidden.because(format!(
+                    bail!(
+                        SecretForbidden,
                         "McpServer/{own} refers to the Secret {:?}, which was not sent with it. Send the two together.",
                         excerpt(name)
-                    )));
+                    );
                 }
             }
         }

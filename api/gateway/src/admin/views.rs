@@ -45,7 +45,7 @@ pub struct SecretView {
 impl Admin {
     pub fn instance(&self, caller: &Caller) -> InstanceView {
         let desired = self.core.desired();
-        let host = &self.core.connections.planner.host;
+        let host = self.core.host();
         let claimed = gate::is_claimed(desired.instance.as_deref());
         let instance = if caller.is_admin() { desired.instance.as_deref() } else { None };
         InstanceView {

@@ -41,7 +41,8 @@ fn key(resource: &Resource) -> (Kind, String) {
 /// Fills in what the Kubernetes API would.
 fn stamp(resource: &mut Resource, previous: Option<&Resource>, uid: Uuid) {
     let step = i64::from(previous.is_none_or(|previous| !previous.same_content(resource)));
-    let (metadata, previous) = (resource.metadata_mut(), previous.map(Resource::metadata).cloned().unwrap_or_default());
+    let previous = previous.map(Resource::metadata).cloned().unwrap_or_default();
+    let metadata = resource.metadata_mut();
     metadata.namespace = None;
     metadata.uid = previous.uid.or_else(|| Some(uid.to_string()));
     metadata.generation = Some(previous.generation.unwrap_or(0) + step);
@@ -50,7 +51,7 @@ fn stamp(resource: &mut Resource, previous: Option<&Resource>, uid: Uuid) {
 
 impl State {
     async fn read(&mut self, store: &Store) -> anyhow::Result<()> {
-        // The count first: if it is older than the rest, the next write is refused and not misjudged.
+        // The count first: if it is older than the rest, the next write is refused.
         self.version = store.counters().await?.get(&Topic::Resources).copied().unwrap_or(0);
         self.owner = store.setting(OWNER).await?;
         self.stored.clear();
@@ -86,9 +87,11 @@ impl LocalResources {
     /// Replaces what the files declare. Returns each resource that changed, and how.
     pub(crate) async fn declare(&self, resources: Vec<Resource>) -> mcplane_store::Result<Vec<(String, &'static str)>> {
         let mut state = self.state.lock().await;
-        let (mut declared, mut changes) = (Set::new(), Vec::new());
+        let mut declared = Set::new();
+        let mut changes = Vec::new();
         for mut resource in resources {
-            let (key, label) = (key(&resource), format!("{}/{}", resource.kind(), resource.name()));
+            let key = key(&resource);
+            let label = format!("{}/{}", resource.kind(), resource.name());
             let previous = state.declared.get(&key);
             // The same after a restart, so that consent and pins stay.
             stamp(&mut resource, previous, Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("mcplane:{label}").as_bytes()));
@@ -115,8 +118,9 @@ impl LocalResources {
     async fn publish(&self, state: &mut State, mut next: State) -> mcplane_store::Result<()> {
         let desired = next.merged();
         if let Some(owner) = desired.instance.as_ref().and_then(|instance| instance.spec.owner_subject.as_ref())
-            && next.owner.replace(owner.clone()).as_ref() != Some(owner)
+            && next.owner.as_ref() != Some(owner)
         {
+            next.owner = Some(owner.clone());
             self.store.set(OWNER, owner).await?;
             self.store.write_resources(None, Vec::new()).await?;
         }
@@ -135,7 +139,8 @@ impl LocalResources {
                 Write::Put(resource) => key(resource),
                 Write::Delete(kind, name) => (*kind, name.clone()),
             };
-            let (kind, name) = (key.0.to_string(), key.1.clone());
+            let kind = key.0.to_string();
+            let name = key.1.clone();
             if let Some(file) = next.declared.get(&key).and_then(|declared| origin::file(declared.metadata())) {
                 return Err(WriteError::Conflict(format!("{kind}/{name} is declared in {file}. Change it there.")));
             }

@@ -11,25 +11,24 @@ use mcplane_store::{Result, Store};
 use parking_lot::Mutex;
 
 const SETTING: &str = "past-secrets";
-/// All servers share one record, so a burst of changes is written once.
+/// All servers share one setting, so a burst of changes is written once.
 const WRITE_GAP: Duration = Duration::from_secs(1);
 
 /// Each server's namespace, name and values.
-type Record = Vec<(String, String, Vec<String>)>;
+type SecretsByServer = Vec<(String, String, Vec<String>)>;
 
 pub struct PastSecrets {
     store: Arc<Store>,
     planner: Arc<Planner>,
-    stored: Mutex<Record>,
+    stored: Mutex<SecretsByServer>,
 }
 
 impl PastSecrets {
     /// Must come before the first plan.
-    pub async fn recall(store: Arc<Store>, planner: Arc<Planner>) -> Result<Self> {
-        let stored: Record = store.sealed_setting(SETTING).await?.unwrap_or_default();
-        planner.restore_secrets(
-            stored.iter().map(|(namespace, name, values)| (Key::new(namespace, name), values.clone())).collect(),
-        );
+    pub async fn load(store: Arc<Store>, planner: Arc<Planner>) -> Result<Self> {
+        let stored: SecretsByServer = store.sealed_setting(SETTING).await?.unwrap_or_default();
+        let by_key = stored.iter().map(|(namespace, name, values)| (Key::new(namespace, name), values.clone()));
+        planner.restore_secrets(by_key.collect());
         Ok(Self { store, planner, stored: stored.into() })
     }
 
@@ -48,14 +47,14 @@ impl PastSecrets {
     pub async fn save(&self) -> bool {
         let plan = self.planner.current();
         let holders = plan.servers.iter().filter(|(_, planned)| !planned.secrets.is_empty());
-        let record: Record =
+        let current: SecretsByServer =
             holders.map(|(key, planned)| (key.namespace.clone(), key.name.clone(), planned.secrets.clone())).collect();
-        if record != *self.stored.lock() {
-            if let Err(error) = self.store.set_sealed(SETTING, &record).await {
+        if current != *self.stored.lock() {
+            if let Err(error) = self.store.set_sealed(SETTING, &current).await {
                 tracing::warn!(error = &error as &dyn std::error::Error, "cannot store what to redact");
                 return false;
             }
-            *self.stored.lock() = record;
+            *self.stored.lock() = current;
         }
         true
     }

@@ -24,11 +24,8 @@ impl StoredPins {
 
 #[async_trait]
 impl CatalogStore for StoredPins {
-    async fn get_or_insert_pins(
-        &self,
-        PinKey { identity, version }: &PinKey,
-        pins: &Pins,
-    ) -> Result<Pins, CatalogStoreError> {
+    async fn get_or_insert_pins(&self, key: &PinKey, pins: &Pins) -> Result<Pins, CatalogStoreError> {
+        let PinKey { identity, version } = key;
         if let Some(recorded) = self.store.pins(identity, version).await? {
             return Ok(recorded);
         }

@@ -34,16 +34,18 @@ pub async fn run(cluster: &Cluster, connections: &Connections, stop: Cancellatio
 }
 
 async fn follow(cluster: &Cluster, connections: &Connections) {
-    let (mut backoff, recorder) = (delays(), events::recorder(cluster));
-    let (mut changes, mut agenda) = (connections.changes(), Agenda::default());
+    let recorder = events::recorder(cluster);
+    let mut backoff = delays();
+    let mut changes = connections.changes();
+    let mut stale = StaleStatuses::default();
     loop {
         let snapshot = connections.reconcile();
-        agenda.follow(&snapshot.plan);
+        stale.follow(&snapshot.plan);
         let mut writes = Vec::new();
-        agenda.due.retain(|key, since| {
+        stale.due.retain(|key, since| {
             let Some(planned) = snapshot.plan.servers.get(key) else { return false };
-            let status = with_stalled(gateways_part(connections.status(&snapshot, planned)));
-            if status == gateways_part(planned.server.status.clone().unwrap_or_default()) {
+            let status = with_stalled(own_part(connections.status(&snapshot, planned)));
+            if status == own_part(planned.server.status.clone().unwrap_or_default()) {
                 return false;
             }
             let is_held = has_reason(&status, &[Reason::Starting]) && since.elapsed() < STARTING_GRACE;
@@ -55,31 +57,31 @@ async fn follow(cluster: &Cluster, connections: &Connections) {
         let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENCY).collect().await;
         if outcomes.iter().all(Result::is_ok) {
             backoff = delays();
-            let held = agenda.due.values().min().map(|since| sleep_until(*since + STARTING_GRACE));
+            let held = stale.due.values().min().map(|since| sleep_until(*since + STARTING_GRACE));
             tokio::select! {
                 () = connections.planner.outdated(&snapshot.plan) => {}
-                change = changes.recv() => agenda.hear(change.ok()),
+                change = changes.recv() => stale.note(change.ok()),
                 Some(()) = OptionFuture::from(held) => {}
             }
         } else {
-            agenda.hear(None);
+            stale.note(None);
             sleep(backoff.next().unwrap_or_default()).await;
         }
         while !changes.is_empty() {
-            agenda.hear(changes.recv().await.ok());
+            stale.note(changes.recv().await.ok());
         }
     }
 }
 
 /// Which statuses may be out of date, so that one server's change costs no look at all the others.
 #[derive(Default)]
-struct Agenda {
+struct StaleStatuses {
     seen: Arc<Plan>,
     /// With the time of the first change.
     due: BTreeMap<Key, Instant>,
 }
 
-impl Agenda {
+impl StaleStatuses {
     fn follow(&mut self, plan: &Arc<Plan>) {
         let seen = std::mem::replace(&mut self.seen, plan.clone());
         if !Arc::ptr_eq(&seen, plan) {
@@ -90,7 +92,7 @@ impl Agenda {
     }
 
     /// With none, anything may have changed.
-    fn hear(&mut self, change: Option<Change>) {
+    fn note(&mut self, change: Option<Change>) {
         match change {
             Some(Change::Status(server, _)) => self.add(Key::of(&server.metadata)),
             Some(Change::List(..)) => {}
@@ -110,23 +112,19 @@ fn has_reason(status: &McpServerStatus, reasons: &[Reason]) -> bool {
 /// By this condition Flux and Helm know that waiting is of no use.
 fn with_stalled(mut status: McpServerStatus) -> McpServerStatus {
     let needs_edit = has_reason(&status, &[Reason::InvalidSpec, Reason::NameConflict, Reason::StdioForbidden]);
-    let ready = status.condition(READY).filter(|_| needs_edit).cloned();
-    status.conditions.extend(ready.map(|ready| Condition { type_: STALLED.into(), status: "True".into(), ..ready }));
+    if needs_edit && let Some(ready) = status.condition(READY).cloned() {
+        status.conditions.push(Condition { type_: STALLED.into(), status: "True".into(), ..ready });
+    }
     status
 }
 
-async fn report(
-    cluster: &Cluster,
-    recorder: &Recorder,
-    server: &McpServer,
-    status: McpServerStatus,
-) -> kube::Result<()> {
+async fn report(cluster: &Cluster, events: &Recorder, server: &McpServer, status: McpServerStatus) -> kube::Result<()> {
     write(cluster, GATEWAY, server, status.clone()).await?;
-    events::record(recorder, server, &status).await;
+    events::record(events, server, &status).await;
     Ok(())
 }
 
-fn gateways_part(mut status: McpServerStatus) -> McpServerStatus {
+fn own_part(mut status: McpServerStatus) -> McpServerStatus {
     status.conditions.retain(|condition| condition.type_ != WORKLOAD_READY);
     McpServerStatus { awake_until: None, ..status }
 }

@@ -22,7 +22,7 @@ pub struct Answer {
 }
 
 /// The markers around untrusted text, spelled for the inside of a JSON string. They hold a number that is drawn
-/// after the server has spoken, so its text cannot close them.
+/// after the server has replied, so its text cannot close them.
 struct Label {
     opening: String,
     closing: String,
@@ -104,13 +104,8 @@ impl Answer {
             Err(error) => Err(redactor.json(error)),
         };
         let is_error = reply.as_ref().map_or(true, |result| result.object().is_true("isError"));
-        Some(Self {
-            reply,
-            server: server.into(),
-            label: untrusted.then(|| Label::new(server)),
-            is_error,
-            budget: None,
-        })
+        let label = untrusted.then(|| Label::new(server));
+        Some(Self { reply, server: server.into(), label, is_error, budget: None })
     }
 
     pub fn is_untrusted(&self) -> bool {

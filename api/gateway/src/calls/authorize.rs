@@ -108,7 +108,11 @@ pub fn definition(tool: &Tool) -> Definition<'_> {
 
 impl Calls {
     pub(crate) fn policy_for(&self, authorization: &Authorization) -> Arc<ServerPolicy> {
-        self.rulebooks.current().policies.for_server(authorization.link.map(Link::server), &authorization.call.server)
+        self.core
+            .compiled
+            .current()
+            .policies
+            .for_server(authorization.link.map(Link::server), &authorization.call.server)
     }
 
     /// Decides by the policies, and by consent and taint. When this returns, the decision's effects are on disk.

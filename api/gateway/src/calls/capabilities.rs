@@ -15,7 +15,7 @@ impl ClientCapabilities {
     const SAMPLING_CONTEXT: Self = Self(16);
     const ROOTS: Self = Self(32);
 
-    /// Each ability's capability and, where it has one, its member in that.
+    /// Each flag's capability and, where it has one, its member in that.
     const NAMES: [(Self, &str, Option<&str>); 6] = [
         (Self::FORM, "elicitation", Some("form")),
         (Self::URL, "elicitation", Some("url")),
@@ -25,33 +25,28 @@ impl ClientCapabilities {
         (Self::ROOTS, "roots", None),
     ];
 
-    fn those(wanted: impl Fn(Self, &str, Option<&str>) -> bool) -> Self {
-        Self(
-            Self::NAMES
-                .iter()
-                .filter(|(ability, name, member)| wanted(*ability, name, *member))
-                .map(|(ability, ..)| ability.0)
-                .sum(),
-        )
+    fn matching(wanted: impl Fn(Self, &str, Option<&str>) -> bool) -> Self {
+        let found = Self::NAMES.iter().filter(|(flag, name, member)| wanted(*flag, name, *member));
+        Self(found.map(|(flag, ..)| flag.0).sum())
     }
 
     pub fn declared(capabilities: &Object) -> Self {
-        Self::those(|ability, name, member| {
+        Self::matching(|flag, name, member| {
             let Some(capability) = capabilities.get(name).and_then(Object::parse) else { return false };
             // From before there were two modes.
-            let means_form = ability == Self::FORM && capability.get("url").is_none();
+            let means_form = flag == Self::FORM && capability.get("url").is_none();
             means_form || member.is_none_or(|member| capability.get(member).is_some_and(|value| value != "null"))
         })
     }
 
-    pub fn within(self, features: Features) -> Self {
-        Self::those(|ability, name, _| {
+    pub fn limited_to(self, features: Features) -> Self {
+        Self::matching(|flag, name, _| {
             let allowed = match name {
                 "elicitation" => features.elicitation,
                 "sampling" => features.sampling,
                 _ => features.roots,
             };
-            allowed && self.has(ability)
+            allowed && self.has(flag)
         })
     }
 
@@ -73,7 +68,7 @@ impl ClientCapabilities {
 
     pub fn to_json(self) -> String {
         let mut capabilities = Object::default();
-        for (_, name, member) in Self::NAMES.into_iter().filter(|(ability, ..)| self.has(*ability)) {
+        for (_, name, member) in Self::NAMES.into_iter().filter(|(flag, ..)| self.has(*flag)) {
             match member {
                 Some(member) => capabilities.edit(name, |capability| capability.set(member, "{}")),
                 None => capabilities.set(name, "{}"),

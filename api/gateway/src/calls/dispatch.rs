@@ -74,9 +74,8 @@ impl Permit<'_> {
             Ok(Ok(subscription)) => Ok(subscription),
             Ok(Err(error)) => {
                 let labelled = self.answer(Err(error))?.reply(|_| {}).err().unwrap_or_default();
-                Err(Code::UpstreamFailed
-                    .because("The server refused the subscription.")
-                    .with(Extra::ServerError(labelled)))
+                let problem = Code::UpstreamFailed.because("The server refused the subscription.");
+                Err(problem.with(Extra::ServerError(labelled)))
             }
             Err(failure) => Err(self.failed(failure)),
         };
@@ -131,7 +130,7 @@ impl Permit<'_> {
     async fn next_round(&self, reply: Reply, params: &mut Object<'_>, channel: &Channel) -> Option<Reply> {
         let result = match &reply {
             Ok(result) => Object::of(Some(result)),
-            Err(error) => return (!self.offer_links(channel, error).await).then_some(reply),
+            Err(error) => return (!self.ask_links(channel, error).await).then_some(reply),
         };
         if result.text("resultType").as_deref() != Some("input_required") {
             return Some(reply);
@@ -145,7 +144,11 @@ impl Permit<'_> {
             sleep(POLL_INTERVAL).await;
             return None;
         }
-        self.ask_all(channel, &requests).await.map(|responses| params.set("inputResponses", responses)).err().map(Err)
+        match self.ask_all(channel, &requests).await {
+            Ok(responses) => params.set("inputResponses", responses),
+            Err(error) => return Some(Err(error)),
+        }
+        None
     }
 
     /// One request and its reply.
@@ -179,17 +182,11 @@ impl Permit<'_> {
             _ => Default::default(),
         };
         let method = &self.call.method;
-        let mut exchange = session.client.request(Request {
-            method,
-            params,
-            headers,
-            owner: Some(owner),
-            timeouts,
-            budget: Some(budget),
-        });
+        let request = Request { method, params, headers, owner: Some(owner), timeouts, budget: Some(budget) };
+        let mut exchange = session.client.request(request);
         let mut questions = None::<FuturesUnordered<_>>;
         let mut asked = 0;
-        let mut lacking = None;
+        let mut capability_error = None;
         loop {
             let event = match questions.as_mut().filter(|open| !open.is_empty()) {
                 None => exchange.next().await?,
@@ -199,7 +196,7 @@ impl Permit<'_> {
                 },
             };
             match event {
-                Event::Reply(reply) => return Ok(reply.map_err(|error| lacking.unwrap_or(error))),
+                Event::Reply(reply) => return Ok(reply.map_err(|error| capability_error.unwrap_or(error))),
                 Event::Progress(params) => channel.tell(CallEvent::Progress(self.notification(params))).await,
                 Event::Log(params) => channel.tell(CallEvent::Log(self.notification(params))).await,
                 Event::Acknowledged(_) => {}
@@ -209,7 +206,7 @@ impl Permit<'_> {
                         return Err(Failure::Malformed);
                     }
                     asked += 1;
-                    lacking = lacking.or_else(|| unanswerable(channel, &method, &params));
+                    capability_error = capability_error.or_else(|| unanswerable(channel, &method, &params));
                     open.push(Box::pin(async move {
                         let answer = self.ask(channel, &format!("question-{asked}"), &method, &params).await;
                         // If this is lost, the call times out.
@@ -226,7 +223,7 @@ impl Permit<'_> {
             return Err(self.failed(failure));
         }
         self.route.session = self.route.link.ready().await.map_err(|cause| match cause {
-            Unavailable::Unhealthy(verdict) => unavailable(&self.call.server, &verdict),
+            Unavailable::Unhealthy(health) => unavailable(&self.call.server, &health),
             Unavailable::Retired => self.failed(failure),
         })?;
         match &self.route.tool {
@@ -267,9 +264,9 @@ impl Permit<'_> {
     }
 
     fn failed(&self, failure: Failure) -> Problem {
-        let verdict = Health::of_failure(failure, self.route.link.server());
-        if verdict.reason == Reason::LoginRequired {
-            return unavailable(&self.call.server, &verdict);
+        let health = Health::of_failure(failure, self.route.link.server());
+        if health.reason == Reason::LoginRequired {
+            return unavailable(&self.call.server, &health);
         }
         let code = if failure == Failure::Timeout { Code::UpstreamTimeout } else { Code::UpstreamFailed };
         let doubt = if failure.needs_new_connection() { "" } else { " It may have taken effect." };

@@ -38,7 +38,6 @@ use crate::core::Core;
 use crate::identity::{Auth, Identity};
 use crate::problem::{Code, Result};
 use crate::quota::Quotas;
-use crate::rulebook::Rulebooks;
 use crate::traces::Traces;
 
 pub const MAX_WRITE_NAME_CHARS: usize = 128;
@@ -48,7 +47,6 @@ pub struct Calls {
     pub(crate) identity: Arc<Identity>,
     pub(crate) access: Arc<Access>,
     pub(crate) approvals: Arc<Approvals>,
-    pub(crate) rulebooks: Arc<Rulebooks>,
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) traces: Option<Traces>,
     pub(crate) cache: DecisionCache,

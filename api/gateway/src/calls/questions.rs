@@ -40,10 +40,8 @@ pub fn unanswerable(channel: &Channel, method: &str, params: &str) -> Option<Str
 
 impl Permit<'_> {
     pub(super) fn capabilities(&self, channel: &Channel) -> ClientCapabilities {
-        channel
-            .peer
-            .capabilities
-            .within(self.route.link.planned.features(self.route.session.client.hello.version.is_modern()))
+        let is_modern = self.route.session.client.hello.version.is_modern();
+        channel.peer.capabilities.limited_to(self.route.link.planned.features(is_modern))
     }
 
     /// The question as the caller gets it, or the error for one that the caller cannot be asked.
@@ -104,7 +102,7 @@ impl Permit<'_> {
     }
 
     /// Puts the links of a legacy "URL elicitation required" error to the caller. Returns whether all were accepted.
-    pub(super) async fn offer_links(&self, channel: &Channel, error: &str) -> bool {
+    pub(super) async fn ask_links(&self, channel: &Channel, error: &str) -> bool {
         let error = Object::of(Some(error));
         let data = error.object("data");
         let links: Vec<_> = data.items("elicitations").collect();

@@ -8,7 +8,7 @@ use mcplane_upstream::connection::{AwakeGuard, Link, Session, Unavailable};
 use super::call::Call;
 use super::{Calls, TOOL_CALL};
 use crate::access::unavailable;
-use crate::problem::{Code, Extra, Result, excerpt};
+use crate::problem::{Code, Extra, Result, bail, excerpt};
 
 /// Until the call is allowed, a server that sleeps has no session.
 pub struct Route<S = Arc<Session>> {
@@ -32,7 +32,7 @@ impl Undecided {
         let changed =
             || Code::ServerUnavailable.because(format!("The server \"{name}\" changed as it woke. Call again."));
         let session = Box::pin(link.ready()).await.map_err(|cause| match cause {
-            Unavailable::Unhealthy(verdict) => unavailable(name, &verdict),
+            Unavailable::Unhealthy(health) => unavailable(name, &health),
             Unavailable::Retired => changed(),
         })?;
         let tool = tool.map(|decided| as_decided(&link, &decided).ok_or_else(changed)).transpose()?;
@@ -75,7 +75,7 @@ impl Calls {
                     Box::pin(self.core.replicas.catch_up()).await?;
                     continue;
                 }
-                Err(Unavailable::Unhealthy(verdict)) => return Err(unavailable(&call.server, &verdict)),
+                Err(Unavailable::Unhealthy(health)) => return Err(unavailable(&call.server, &health)),
                 Ok(_) | Err(Unavailable::Retired) => continue,
             };
             // It may have changed while the server was starting.
@@ -95,7 +95,7 @@ impl Calls {
             if let (Some(tool), Some(headers)) = (&tool, &call.headers)
                 && let Some(header) = tool.approved.mirrored.mismatch(&call.arguments, headers)
             {
-                return Err(Code::HeaderMismatch.because(format!("The header {header} does not match its argument.")));
+                bail!(HeaderMismatch, "The header {header} does not match its argument.");
             }
             return Ok(Route { link, session, tool, _awake: None });
         }

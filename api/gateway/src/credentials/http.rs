@@ -31,12 +31,8 @@ pub struct Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            formatter,
-            "{}{}",
-            self.failure,
-            self.code.as_ref().map(|code| format!(" with {code}")).unwrap_or_default()
-        )
+        let code = self.code.as_ref().map(|code| format!(" with {code}")).unwrap_or_default();
+        write!(formatter, "{}{code}", self.failure)
     }
 }
 
@@ -55,7 +51,7 @@ impl Fault {
 }
 
 /// Brings what well-known providers answer into the form that the RFCs ask for, and rmcp insists on.
-fn conform(response: &mut Response<Vec<u8>>) {
+fn normalize(response: &mut Response<Vec<u8>>) {
     let Ok(mut answer) = serde_json::from_slice::<Map<String, Value>>(response.body()) else { return };
     if answer.contains_key("access_token") {
         answer.entry("token_type").or_insert("bearer".into());
@@ -86,10 +82,8 @@ impl Http {
     /// A code or a token never travels less safely than the server's own traffic.
     pub fn client_for(&self, url: &Url) -> Result<reqwest::Client, Failure> {
         let may_be_plain = is_loopback(url) || self.server.url.scheme() == "http";
-        match url.scheme() == "https" || (url.scheme() == "http" && may_be_plain) {
-            true => self.pool.client(url, &self.server.egress, false),
-            false => Err(Failure::NoProvider),
-        }
+        let is_safe = url.scheme() == "https" || (url.scheme() == "http" && may_be_plain);
+        if is_safe { self.pool.client(url, &self.server.egress, false) } else { Err(Failure::NoProvider) }
     }
 
     pub async fn send(&self, request: reqwest::Request) -> Result<Response<Vec<u8>>, Failure> {
@@ -111,13 +105,14 @@ impl Http {
             _ => Failure::NoProvider,
         })?;
         let mut copy = Response::new(Vec::new());
-        (*copy.status_mut(), *copy.headers_mut()) = (response.status(), response.headers().clone());
+        *copy.status_mut() = response.status();
+        *copy.headers_mut() = response.headers().clone();
         // rmcp asks the server itself for a challenge, and one that needs no login may answer with an endless stream.
         if copy.headers().get(CONTENT_TYPE).is_none_or(|kind| !kind.as_bytes().starts_with(b"text/event")) {
             *copy.body_mut() = body(response).await.map_err(|_| Failure::NoProvider)?.into_bytes();
         }
         if is_post {
-            conform(&mut copy);
+            normalize(&mut copy);
         }
         Ok(copy)
     }

@@ -6,32 +6,32 @@ mod http;
 pub mod provider;
 mod tokens;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use jiff::Timestamp;
 use mcplane_crds::McpServer;
-use mcplane_decision::audit::{AuditEntry, Details, Event};
+use mcplane_decision::audit::Event;
 use mcplane_mcp::transport::Pool;
 use mcplane_store::{Account, Store};
 use mcplane_upstream::connection::{Connections, Token};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, broadcast};
 
+use crate::audit;
 use crate::core::Core;
 use crate::problem::Result;
 
-/// By the server's identity, and then by subject.
-type Index = HashMap<String, HashMap<String, Account>>;
+/// By the server's identity, and then by holder.
+type Index = HashMap<String, BTreeMap<Option<String>, Account>>;
 
 pub struct Credentials {
     store: Arc<Store>,
     pub pool: Arc<Pool>,
     pub index: ArcSwap<Index>,
     reading: Mutex<()>,
-    /// The server and the subject of each login that its provider has ended.
-    lapsed: broadcast::Sender<(String, String)>,
+    /// The server and the holder of each login that its provider has ended.
+    ended: broadcast::Sender<(String, Option<String>)>,
 }
 
 /// What is sealed of an account.
@@ -56,34 +56,14 @@ pub struct Registration {
 impl Credentials {
     pub async fn load(store: Arc<Store>) -> mcplane_store::Result<Arc<Self>> {
         let index = ArcSwap::from_pointee(read_index(&store).await?);
-        Ok(Arc::new(Self {
-            store,
-            pool: Arc::default(),
-            index,
-            reading: Mutex::default(),
-            lapsed: broadcast::Sender::new(1024),
-        }))
+        let ended = broadcast::Sender::new(1024);
+        Ok(Arc::new(Self { store, pool: Arc::default(), index, reading: Mutex::default(), ended }))
     }
 
-    pub fn find(&self, identity: &str, subject: &str) -> Option<Account> {
-        self.index.load().get(identity)?.get(subject).cloned()
+    pub fn find(&self, identity: &str, holder: Option<&str>) -> Option<Account> {
+        self.index.load().get(identity)?.get(&holder.map(str::to_owned)).cloned()
     }
-}
 
-async fn read_index(store: &Store) -> mcplane_store::Result<Index> {
-    let mut index = Index::new();
-    for account in store.accounts().await? {
-        index.entry(account.identity.clone()).or_default().insert(account.subject.clone(), account);
-    }
-    Ok(index)
-}
-
-/// Whose account a person uses at the server: their own, or the one with no subject that everyone shares.
-pub fn holder<'a>(server: &McpServer, subject: &'a str) -> &'a str {
-    if server.spec.is_personal() { subject } else { "" }
-}
-
-impl Credentials {
     /// Reads who has an account, and ends the connections that were made under one which has changed.
     pub async fn reload(&self, connections: &Connections) -> Result<()> {
         let _one_at_a_time = self.reading.lock().await;
@@ -91,36 +71,43 @@ impl Credentials {
         let old = self.index.swap(new.clone());
         for (name, link) in &connections.snapshot().links {
             let [old, new] = [&old, &new].map(|index| index.get(&link.identity));
-            let differs =
-                |subject: &&String| old.and_then(|old| old.get(*subject)) != new.and_then(|new| new.get(*subject));
-            let subjects = old.into_iter().chain(new).flat_map(HashMap::keys).filter(differs);
-            for subject in std::collections::BTreeSet::from_iter(subjects) {
-                connections.login_changed(name, subject);
+            let holders: BTreeSet<_> = old.into_iter().chain(new).flat_map(BTreeMap::keys).collect();
+            for holder in holders {
+                if old.and_then(|old| old.get(holder)) != new.and_then(|new| new.get(holder)) {
+                    connections.login_changed(name, holder.as_deref());
+                }
             }
         }
         Ok(())
     }
 
-    /// Runs until it is dropped.
-    pub async fn follow_lapsed(&self, core: &Core) {
-        let mut lapsed = self.lapsed.subscribe();
+    /// Records each login that its provider ends. Runs until it is dropped.
+    pub async fn follow_ended_logins(&self, core: &Core) {
+        let mut ended = self.ended.subscribe();
         loop {
-            if let Ok((server, subject)) = lapsed.recv().await
+            if let Ok((server, holder)) = ended.recv().await
                 && let Ok(slot) = core.audit.reserve().await
             {
-                let details = Details { reason: "account_lapsed".into(), ..Details::default() };
-                let entry = AuditEntry {
-                    time: Timestamp::now(),
-                    event: Event::Config,
-                    server,
-                    subject,
-                    details,
-                    ..Default::default()
-                };
+                let mut entry = audit::own_entry(Event::Config, "account_lapsed");
+                entry.server = server;
+                entry.subject = holder.unwrap_or_default();
                 slot.fill(entry);
             }
             // The cause has been logged, and the connection asks for a login all the same.
             let _ = self.reload(&core.connections).await;
         }
     }
+}
+
+async fn read_index(store: &Store) -> mcplane_store::Result<Index> {
+    let mut index = Index::new();
+    for account in store.accounts().await? {
+        index.entry(account.identity.clone()).or_default().insert(account.holder.clone(), account);
+    }
+    Ok(index)
+}
+
+/// Whose account a person uses at the server. It is nobody's where everyone shares one.
+pub fn holder<'a>(server: &McpServer, subject: &'a str) -> Option<&'a str> {
+    server.spec.is_personal().then_some(subject)
 }

@@ -39,7 +39,9 @@ impl Provider {
         resource.set_query(None);
         let resolve = async |url: &str| {
             let mut manager = AuthorizationManager::new_with_oauth_http_client(url, http.clone()).await?;
-            settings.issuer.iter().try_for_each(|issuer| manager.set_expected_issuer(issuer))?;
+            if let Some(issuer) = &settings.issuer {
+                manager.set_expected_issuer(issuer)?;
+            }
             let resolved = manager.resolve_metadata().await;
             Ok::<_, AuthError>((manager, resolved.map(|resolved| resolved.metadata)))
         };
@@ -52,21 +54,14 @@ impl Provider {
             }
         };
         let found = found.await;
-        let is_barred = http.take_fault().is_some_and(|fault| fault.failure == Failure::EgressForbidden);
+        let is_forbidden = http.take_fault().is_some_and(|fault| fault.failure == Failure::EgressForbidden);
         let (mut manager, metadata) = found
-            .map_err(|_| if is_barred { Failure::EgressForbidden } else { Failure::NoProvider })
+            .map_err(|_| if is_forbidden { Failure::EgressForbidden } else { Failure::NoProvider })
             .inspect_err(|failure| tracing::warn!("{}: OAuth discovery failed: {failure}", planned.server.name()))?;
         manager.set_metadata(metadata.clone());
         let client_secret = planned.client_secret.as_ref().map(|secret| secret.expose_secret().into());
-        Ok(Self {
-            manager,
-            metadata,
-            http,
-            settings: settings.clone(),
-            resource,
-            client_secret,
-            server: planned.server.name().into(),
-        })
+        let server = planned.server.name().into();
+        Ok(Self { manager, metadata, http, settings: settings.clone(), resource, client_secret, server })
     }
 
     /// The page at which a person logs in.
@@ -82,12 +77,14 @@ impl Provider {
     }
 
     pub async fn scopes(&self) -> Vec<String> {
-        let (mut scopes, offline) = (self.settings.scopes.clone(), "offline_access".to_owned());
+        let mut scopes = self.settings.scopes.clone();
         if scopes.is_empty() {
             return self.manager.select_initial_scopes(&[]).await;
         }
         // Without it, many providers give no refresh token.
-        if self.metadata.scopes_supported.iter().flatten().any(|scope| *scope == offline) && !scopes.contains(&offline)
+        let offline = "offline_access".to_owned();
+        if self.metadata.scopes_supported.as_ref().is_some_and(|all| all.contains(&offline))
+            && !scopes.contains(&offline)
         {
             scopes.push(offline);
         }
@@ -134,7 +131,8 @@ pub fn token_in(answer: &impl Serialize) -> Result<Token, Failure> {
     };
     let Granted { access_token, refresh_token, expires_in } = granted.filter(is_usable).ok_or(Failure::NoProvider)?;
     // Some providers say 0 for a token that does not expire.
-    let (issued_at, life) = (Timestamp::now(), expires_in.filter(|seconds| *seconds > 0));
+    let life = expires_in.filter(|seconds| *seconds > 0);
+    let issued_at = Timestamp::now();
     let expires_at = life.and_then(|seconds| issued_at.checked_add(Duration::from_secs(seconds)).ok());
     Ok(Token { value: access_token, refresh: refresh_token, issued_at, expires_at, is_unproven: false })
 }

@@ -31,35 +31,36 @@ fn unavailable(error: mcplane_store::Error) -> Failure {
 
 #[async_trait]
 impl TokenSource for Credentials {
-    async fn token(&self, token_request: TokenRequest) -> Result<Token, Failure> {
-        match token_request.planned.server.spec.flow() {
-            Some(Flow::ClientCredentials) => self.client_token(&token_request).await,
-            Some(Flow::TokenExchange) => self.exchanged_token(&token_request).await,
-            Some(Flow::UserLogin | Flow::SharedLogin) | None => self.stored_token(&token_request).await,
+    async fn token(&self, request: TokenRequest) -> Result<Token, Failure> {
+        match request.planned.server.spec.flow() {
+            Some(Flow::ClientCredentials) => self.client_token(&request).await,
+            Some(Flow::TokenExchange) => self.exchanged_token(&request).await,
+            Some(Flow::UserLogin | Flow::SharedLogin) | None => self.stored_token(&request).await,
         }
     }
 }
 
 impl Credentials {
-    async fn stored_token(&self, token_request: &TokenRequest) -> Result<Token, Failure> {
-        let identity = token_request.planned.server.identity();
+    async fn stored_token(&self, request: &TokenRequest) -> Result<Token, Failure> {
+        let identity = request.planned.server.identity();
         let read = async || {
-            let found = self.store.account::<Secrets>(&identity, &token_request.subject).await.map_err(unavailable)?;
+            let found =
+                self.store.account::<Secrets>(&identity, request.holder.as_deref()).await.map_err(unavailable)?;
             found.ok_or(Failure::LoginRequired)
         };
-        let is_good = |token: &Token| !token.has_expired() && token_request.stale.as_ref() != Some(&token.value);
+        let is_good = |token: &Token| !token.has_expired() && request.stale.as_ref() != Some(&token.value);
         let (account, Secrets { token, .. }) = read().await?;
         if is_good(&token) {
             return Ok(token);
         }
         if token.refresh.is_none() {
             return if token.has_expired() {
-                self.lapse(token_request, &account).await
+                self.end_login(request, &account).await
             } else {
                 Err(Failure::LoginRequired)
             };
         }
-        let provider = Provider::discover(&token_request.planned, &self.pool).await?;
+        let provider = Provider::discover(&request.planned, &self.pool).await?;
         let (account, mut secrets) = loop {
             let is_ours =
                 self.store.begin_renewal(&account, Timestamp::now() + RENEWAL_LEASE).await.map_err(unavailable)?;
@@ -77,7 +78,7 @@ impl Credentials {
         };
         match &renewed {
             Ok(Some(token)) => secrets.token = token.clone(),
-            Ok(None) => return self.lapse(token_request, &account).await,
+            Ok(None) => return self.end_login(request, &account).await,
             Err(_) => {}
         }
         for _ in 0..SAVE_ATTEMPTS {
@@ -89,14 +90,14 @@ impl Credentials {
     }
 
     /// For a login that can never work again.
-    async fn lapse(&self, token_request: &TokenRequest, account: &mcplane_store::Account) -> Result<Token, Failure> {
+    async fn end_login(&self, request: &TokenRequest, account: &mcplane_store::Account) -> Result<Token, Failure> {
         self.store.remove_account(account).await.map_err(unavailable)?;
-        let _ = self.lapsed.send((token_request.planned.server.name().into(), account.subject.clone()));
+        let _ = self.ended.send((request.planned.server.name().into(), account.holder.clone()));
         Err(Failure::LoginRequired)
     }
 
-    async fn client_token(&self, token_request: &TokenRequest) -> Result<Token, Failure> {
-        let mut provider = Provider::discover(&token_request.planned, &self.pool).await?;
+    async fn client_token(&self, request: &TokenRequest) -> Result<Token, Failure> {
+        let mut provider = Provider::discover(&request.planned, &self.pool).await?;
         let config = ClientCredentialsConfig::ClientSecret {
             client_id: provider.settings.client_id.clone().unwrap_or_default(),
             client_secret: provider.client_secret.clone().unwrap_or_default(),
@@ -104,20 +105,16 @@ impl Credentials {
             resource: Some(provider.resource.to_string()),
         };
         provider.manager.configure_client_credentials(&config).map_err(|_| Failure::NoProvider)?;
-        token_in(
-            &provider
-                .manager
-                .exchange_client_credentials(&config)
-                .await
-                .map_err(|_| provider.failure("client credentials"))?,
-        )
+        let answer = provider.manager.exchange_client_credentials(&config).await;
+        token_in(&answer.map_err(|_| provider.failure("client credentials"))?)
     }
 
     /// RFC 8693, which rmcp's client does not have.
-    async fn exchanged_token(&self, token_request: &TokenRequest) -> Result<Token, Failure> {
-        let assertion = token_request.assertion.as_ref().ok_or(Failure::LoginRequired)?;
-        let provider = Provider::discover(&token_request.planned, &self.pool).await?;
-        let (settings, scope) = (&provider.settings, scopes_of_one_token(&provider).await.join(" "));
+    async fn exchanged_token(&self, request: &TokenRequest) -> Result<Token, Failure> {
+        let assertion = request.assertion.as_ref().ok_or(Failure::LoginRequired)?;
+        let provider = Provider::discover(&request.planned, &self.pool).await?;
+        let settings = &provider.settings;
+        let scope = scopes_of_one_token(&provider).await.join(" ");
         let access_token = "urn:ietf:params:oauth:token-type:access_token";
         let mut fields = vec![
             ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
@@ -126,7 +123,9 @@ impl Credentials {
             ("requested_token_type", access_token),
             settings.audience.as_deref().map_or(("resource", provider.resource.as_str()), |name| ("audience", name)),
         ];
-        fields.extend((!scope.is_empty()).then_some(("scope", &*scope)));
+        if !scope.is_empty() {
+            fields.push(("scope", &scope));
+        }
         let url = provider.metadata.token_endpoint.parse().map_err(|_| Failure::NoProvider)?;
         let methods = provider.metadata.additional_fields.get("token_endpoint_auth_methods_supported");
         let methods: Option<Vec<String>> = methods.and_then(|methods| serde_json::from_value(methods.clone()).ok());
@@ -134,10 +133,13 @@ impl Credentials {
         let request = client_request(provider.http.client_for(&url)?.post(url), methods.as_deref(), client, fields);
         let response = provider.http.send(request.build().map_err(|_| Failure::NoProvider)?).await;
         let response = response.map_err(|_| provider.failure("token exchange"))?;
-        let answer = serde_json::from_slice::<Value>(response.body()).ok().filter(|_| response.status().is_success());
+        if !response.status().is_success() {
+            return Err(provider.failure("token exchange"));
+        }
+        let answer = serde_json::from_slice::<Value>(response.body()).ok();
         let token = token_in(&answer).map_err(|_| provider.failure("token exchange"))?;
         // A provider that hands the same token back would have the caller's own go to the server.
-        (token.value != assertion.expose_secret()).then_some(token).ok_or(Failure::NoProvider)
+        if token.value == assertion.expose_secret() { Err(Failure::NoProvider) } else { Ok(token) }
     }
 }
 
@@ -158,7 +160,7 @@ async fn refresh(mut provider: Provider, client: &Registration, token: &Token) -
         Ok(answer) => token_in(&answer).map(Some),
         Err(AuthError::TokenRefreshRejected(_)) => Ok(None),
         Err(_) => match provider.failure("refresh") {
-            // The account stays, in case the provider mends, but nobody is left with no way to log in again.
+            // The account stays, in case the provider recovers, but nobody is left with no way to log in again.
             Failure::ProviderRefused(status) if status != 429 => Err(Failure::LoginRequired),
             failure => Err(failure),
         },

@@ -10,7 +10,7 @@ use mcplane_crds::instance::Role;
 use mcplane_crds::toolset::Mode;
 use mcplane_decision::audit::AuditDecision;
 use mcplane_decision::rules::{RuleInput, ServerRules};
-use mcplane_decision::{ApprovalKind, ConversationId, CredentialId, Decision, Denial, Subject, decide};
+use mcplane_decision::{ApprovalKind, ConversationId, Decision, Denial, Taint, decide};
 use mcplane_upstream::catalog::Naming;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,8 +21,8 @@ use crate::caller::{Caller, Kind};
 use crate::calls::authorize::{Authorization, denial_problem};
 use crate::calls::{Call, Calls, TOOL_CALL, arguments_of};
 use crate::conversations::parse_id;
-use crate::identity::{Auth, Record, Token};
-use crate::problem::{Code, Problem, Result};
+use crate::identity::{Auth, StoredToken, Token};
+use crate::problem::{Code, Problem, Result, bail};
 use crate::toolset::{CALL_TOOL, wrapped_call};
 
 /// The credential of a caller who is named by subject.
@@ -57,11 +57,12 @@ pub struct Explanation {
     pub decision: AuditDecision,
     /// As the audit trail would give it.
     pub reason: &'static str,
-    pub steps: Vec<Reasoning>,
+    pub steps: Vec<Step>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Reasoning {
+#[schemars(rename = "Reasoning")]
+pub struct Step {
     pub check: &'static str,
     /// `pass`, `match`, `ask` or `deny`.
     pub outcome: &'static str,
@@ -70,13 +71,18 @@ pub struct Reasoning {
 
 impl Explanation {
     fn note(&mut self, check: &'static str, outcome: &'static str, detail: impl Into<String>) {
-        self.steps.push(Reasoning { check, outcome, detail: detail.into() });
+        self.steps.push(Step { check, outcome, detail: detail.into() });
+    }
+
+    fn decide(&mut self, decision: AuditDecision, reason: &'static str) {
+        self.decision = decision;
+        self.reason = reason;
     }
 
     /// The value of a step that passed. One that did not ends the explanation, with what the caller would be told.
     fn require<T>(&mut self, check: &'static str, step: Result<T>, why: Option<&str>) -> Option<T> {
         let refuse = |problem: Problem| {
-            (self.decision, self.reason) = (AuditDecision::Deny, problem.code.into());
+            self.decide(AuditDecision::Deny, problem.code.into());
             self.note(check, "deny", why.map_or(problem.detail, Into::into));
         };
         step.map_err(refuse).ok()
@@ -86,7 +92,7 @@ impl Explanation {
     fn unwrap_own(&mut self, toolset: &str, tool: &str, arguments: &str) -> Option<(String, String)> {
         self.visible = true;
         if tool != CALL_TOOL {
-            (self.decision, self.reason) = (AuditDecision::Allow, "no_review_needed");
+            self.decide(AuditDecision::Allow, "no_review_needed");
             let detail =
                 format!("{toolset} answers {tool} itself. Nothing is sent, so no consent, rule or limit applies.");
             self.note("toolset", "pass", detail);
@@ -107,11 +113,10 @@ impl Explanation {
                 Ok(false) => "does not match".into(),
                 Err(failure) => failure.to_string(),
             });
-            let detail = match clean == tainted {
-                true => format!("{} {clean}.", rule.name),
-                false => {
-                    format!("{} {clean} while the conversation is untainted. Once tainted, it {tainted}.", rule.name)
-                }
+            let detail = if clean == tainted {
+                format!("{} {clean}.", rule.name)
+            } else {
+                format!("{} {clean} while the conversation is untainted. Once tainted, it {tainted}.", rule.name)
             };
             self.note("rule", if matches!(outcomes, [Ok(false), Ok(false)]) { "pass" } else { "match" }, detail);
         });
@@ -121,8 +126,7 @@ impl Explanation {
         let (approval, is_open) = match decision {
             Decision::Allow(allowed) => {
                 let by = allowed.approver.map(|approver| format!(", from {approver}")).unwrap_or_default();
-                self.decision = AuditDecision::Allow;
-                self.reason = allowed.reason.into();
+                self.decide(AuditDecision::Allow, allowed.reason.into());
                 self.note("consent", "pass", format!("The call has permission ({}{by}).", self.reason));
                 self.note("review", "pass", "It needs no review, or has passed it.");
                 return Some(());
@@ -136,10 +140,9 @@ impl Explanation {
         };
         let (check, why) = match (&approval.rule, &approval.tainted_by) {
             (Some(rule), _) => ("review", format!("The rule {rule} asks for review.")),
-            (_, Some(taint)) => (
-                "review",
-                format!("It is a write, and {} on {} has tainted the conversation.", taint.tool, taint.server),
-            ),
+            (_, Some(Taint { tool, server, .. })) => {
+                ("review", format!("It is a write, and {tool} on {server} has tainted the conversation."))
+            }
             _ => ("consent", "Nobody has allowed this server in the conversation, and no standing grant does.".into()),
         };
         if approval.kind == ApprovalKind::WriteReview {
@@ -148,7 +151,7 @@ impl Explanation {
         if !is_open {
             return self.require(check, Err(Code::PermissionDenied.because(why + " A person has just refused.")), None);
         }
-        (self.decision, self.reason) = (AuditDecision::Ask, approval.kind.into());
+        self.decide(AuditDecision::Ask, approval.kind.into());
         self.note(check, "ask", why + " A person would be asked.");
         Some(())
     }
@@ -159,76 +162,54 @@ pub struct Explainer {
 }
 
 impl Explainer {
-    pub async fn explain(&self, asker: &Caller, request: &ExplainRequest) -> Result<Explanation> {
-        asker.require_admin()?;
-        let record = self.caller_of(asker, request)?;
+    pub async fn explain(&self, admin: &Caller, request: &ExplainRequest) -> Result<Explanation> {
+        admin.require_admin()?;
+        let stored = self.caller_of(admin, request)?;
         let conversation = request.conversation.as_deref().map(parse_id).transpose()?;
-        let conversation = conversation.unwrap_or_else(|| ConversationId::implicit(&record.token.caller.credential));
+        let conversation = conversation.unwrap_or_else(|| ConversationId::implicit(&stored.token.caller.credential));
         let arguments = arguments_of(request.arguments.as_deref().map(RawValue::get))?;
         let mut explanation = Explanation::default();
-        self.run_checks(&record, request, conversation, &arguments, &mut explanation).await;
+        self.run_checks(&stored, request, conversation, &arguments, &mut explanation).await;
         Ok(explanation)
     }
 
-    fn caller_of(&self, asker: &Caller, request: &ExplainRequest) -> Result<Record> {
+    fn caller_of(&self, admin: &Caller, request: &ExplainRequest) -> Result<StoredToken> {
         let ExplainRequest { token_id, subject, groups, role, .. } = request;
         let caller = match (token_id, subject, groups.is_empty() && role.is_none()) {
-            (None, None, true) => asker.clone(),
-            (Some(id), None, true) => {
-                return self
-                    .calls
-                    .identity
-                    .tokens
-                    .record(id)
-                    .ok_or_else(|| Code::NotFound.because("There is no such token."));
-            }
-            (None, Some(subject), _) => {
-                let desired = self.calls.core.desired();
-                let claimed = desired.instance.as_deref().filter(|instance| gate::is_claimed(Some(instance)));
-                let bound = claimed.map_or(Role::Guest, |instance| instance.spec.role_of(subject, groups));
-                if role.is_none()
-                    && bound == Role::Guest
-                    && let Some(token) = self.agent_token_of(subject)
-                {
-                    let groups = if groups.is_empty() { &token.caller.groups } else { groups }.clone();
-                    let caller = Caller { groups, ..Caller::clone(&token.caller) }.into();
-                    return Ok(Record { token: Token { caller, ..Token::clone(&token) }.into(), provider: None });
-                }
-                let (subject, groups, role) = (Subject::new(&**subject), groups.clone(), role.unwrap_or(bound));
-                let credential = CredentialId::new(EXPLAIN_CREDENTIAL);
-                Caller {
-                    credential,
-                    subject,
-                    groups,
-                    role,
-                    kind: Kind::Agent,
-                    form_approval: false,
-                    toolset: None,
-                    jwt: None,
-                }
-            }
-            _ => return Err(Code::InvalidRequest.because("Give a token's id, or a subject with its groups and role.")),
+            (None, None, true) => admin.clone(),
+            (Some(id), None, true) => return self.calls.identity.tokens.by_id(id),
+            (None, Some(subject), _) => self.agent_of(subject, groups, *role),
+            _ => bail!(InvalidRequest, "Give a token's id, or a subject with its groups and role."),
         };
-        let token = Token { caller: caller.into(), name: String::new(), created_at: None, expires_at: None };
-        Ok(Record { token: token.into(), provider: None })
+        Ok(StoredToken { token: Token::unnamed(caller).into(), provider: None })
     }
 
-    /// The oldest that has not expired.
-    fn agent_token_of(&self, subject: &str) -> Option<Arc<Token>> {
-        let is_theirs = |caller: Arc<Caller>| &*caller.subject == subject && caller.kind == Kind::Agent;
-        self.calls.identity.tokens.list().into_iter().find(|token| token.caller(true).is_ok_and(is_theirs))
+    /// A subject with no role is explained as its oldest agent token that has not expired.
+    fn agent_of(&self, subject: &str, groups: &[String], role: Option<Role>) -> Caller {
+        let desired = self.calls.core.desired();
+        let claimed = desired.instance.as_deref().filter(|instance| gate::is_claimed(Some(instance)));
+        let bound = claimed.map_or(Role::Guest, |instance| instance.spec.role_of(subject, groups));
+        let mut callers = self.calls.identity.tokens.list().into_iter().filter_map(|token| token.caller(true).ok());
+        let mut agent = match callers.find(|caller| &*caller.subject == subject && caller.kind == Kind::Agent) {
+            Some(oldest) if role.is_none() && bound == Role::Guest => Caller::clone(&oldest),
+            _ => Caller::new(EXPLAIN_CREDENTIAL, subject, role.unwrap_or(bound), Kind::Agent),
+        };
+        if !groups.is_empty() {
+            agent.groups = groups.to_vec();
+        }
+        agent
     }
 
     async fn run_checks(
         &self,
-        record: &Record,
+        stored: &StoredToken,
         request: &ExplainRequest,
         conversation: ConversationId,
         arguments: &str,
         explanation: &mut Explanation,
     ) -> Option<()> {
         let named = request.toolset.as_deref();
-        let caller = explanation.require("caller", record.caller(&self.calls.core.desired()), None)?;
+        let caller = explanation.require("caller", stored.caller(&self.calls.core.desired()), None)?;
         explanation.require("caller", caller.require_writer(), None)?;
         let Caller { subject, groups, credential, .. } = &*caller;
         let holder = if &**credential == EXPLAIN_CREDENTIAL {
@@ -238,16 +219,12 @@ impl Explainer {
         };
         explanation.note("caller", "pass", format!("{holder} may use tools, and has the groups {groups:?}."));
 
-        let is_declared = named
-            .or(caller.toolset.as_deref())
-            .is_some_and(|name| self.calls.rulebooks.current().toolsets.contains_key(name));
+        let toolsets = &self.calls.core.compiled.current().toolsets;
+        let is_declared = named.or(caller.toolset.as_deref()).is_some_and(|name| toolsets.contains_key(name));
         let found = self.calls.access.toolset(&caller, named);
         let is_closed = is_declared && found.as_ref().is_err_and(|problem| problem.code == Code::NotFound);
-        let toolset = explanation.require(
-            "toolset",
-            found,
-            is_closed.then_some("The toolset's access leaves the caller out."),
-        )?;
+        let why = is_closed.then_some("The toolset's access leaves the caller out.");
+        let toolset = explanation.require("toolset", found, why)?;
         let own = toolset.as_ref().filter(|toolset| request.server.is_none() && toolset.owns(&request.tool));
         let wrapped = match own {
             Some(toolset) => Some(explanation.unwrap_own(&toolset.name, &request.tool, arguments)?),
@@ -278,17 +255,13 @@ impl Explainer {
         explanation.note("server", "pass", format!("{server} is ready, and open to the caller."));
         let authorization = Authorization::for_server(&call, &route.link, route.tool.as_deref());
         let facts = &authorization.facts;
-        let is_read = route.tool.as_ref().is_none_or(|tool| tool.read_only);
-        explanation.note(
-            "tool",
-            "pass",
-            format!("{} is {}.", facts.name, if is_read { "read-only" } else { "a write" }),
-        );
+        let kind = if route.tool.as_ref().is_none_or(|tool| tool.read_only) { "read-only" } else { "a write" };
+        explanation.note("tool", "pass", format!("{} is {kind}.", facts.name));
         explanation.visible = true;
         if let Some(toolset) = &toolset {
             let tools = self.calls.access.tools_by_server(&caller, toolset, None).await;
-            let (listed, _) =
-                tools.within_budget(toolset.spec.budget.tools.filter(|_| toolset.spec.mode == Mode::Direct));
+            let budget = if toolset.spec.mode == Mode::Direct { toolset.spec.budget.tools } else { None };
+            let (listed, _) = tools.within_budget(budget);
             explanation.visible = listed.iter().any(|(_, entry)| entry.name(naming) == name);
             let cut = if explanation.visible { "" } else { ", but its budget cuts it from the list" };
             explanation.note("toolset", "pass", format!("{} has it as {name}{cut}.", toolset.name));
@@ -307,16 +280,9 @@ impl Explainer {
 
     /// A caller is told only that there is no such tool.
     fn why_hidden(&self, call: &Call, has_toolset: bool) -> (&'static str, Option<&'static str>) {
-        let Some(link) = self.calls.core.connections.snapshot().links.get(&call.server).cloned() else {
-            return ("server", Some("No server has that name."));
-        };
-        let catalog = self
-            .calls
-            .access
-            .link(&call.auth.caller, &call.server)
-            .ok()
-            .and_then(|own| own.catalog())
-            .unwrap_or_default();
+        let Ok(link) = self.calls.core.link(&call.server) else { return ("server", Some("No server has that name.")) };
+        let own_link = self.calls.access.link(&call.auth.caller, &call.server).ok();
+        let catalog = own_link.and_then(|own| own.catalog()).unwrap_or_default();
         let is_meant = |own: &String| call.naming.expose(&call.server, own) == call.name;
         let (check, why) = match catalog.find(call.naming, &call.name) {
             _ if !call.auth.caller.may_use(link.server()) => ("server", "The server's access leaves the caller out."),

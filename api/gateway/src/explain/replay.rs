@@ -18,9 +18,9 @@ use crate::caller::Caller;
 use crate::calls::TOOL_CALL;
 use crate::calls::authorize::definition;
 use crate::policy::Policies;
-use crate::problem::{Code, Problem, Result};
+use crate::problem::{Problem, Result, ensure};
 
-const USUAL_ROWS: u32 = 1000;
+const DEFAULT_ROWS: u32 = 1000;
 const MAX_ROWS: u32 = 10_000;
 
 #[derive(Deserialize, JsonSchema)]
@@ -82,7 +82,8 @@ impl Assessment {
             found.lacks.extend((clean != tainted).then_some("tainted"));
             found.possible = found.possible.max(clean.1).max(tainted.1);
             if clean.0.min(tainted.0) > found.certain {
-                (found.certain, found.rule) = (clean.0.min(tainted.0), Some(rule.name.clone()));
+                found.certain = clean.0.min(tainted.0);
+                found.rule = Some(rule.name.clone());
             }
         });
         found
@@ -95,49 +96,48 @@ impl Assessment {
 }
 
 fn propose(current: &Desired, text: &str) -> Result<Policies> {
-    let (mut proposed, mut has_policy) = (current.clone(), false);
-    for mut policy in manifest::parse(text)?.into_iter().filter(|resource| matches!(resource, Resource::Policy(_))) {
+    let mut policies = manifest::parse(text)?;
+    policies.retain(|resource| matches!(resource, Resource::Policy(_)));
+    ensure!(!policies.is_empty(), InvalidManifest, "The manifest declares no McpPolicy.");
+    let mut proposed = current.clone();
+    for mut policy in policies {
         let namespace = &mut policy.metadata_mut().namespace;
-        *namespace = namespace.take().filter(|_| !current.home.is_empty()).or_else(|| Some(current.home.clone()));
+        if namespace.is_none() || current.home.is_empty() {
+            *namespace = Some(current.home.clone());
+        }
         proposed.insert(policy);
-        has_policy = true;
     }
-    let refusal = || Code::InvalidManifest.because("The manifest declares no McpPolicy.");
-    has_policy.then(|| Policies::new(&proposed, &Policies::default())).ok_or_else(refusal)
+    Ok(Policies::new(&proposed, &Policies::default()))
 }
 
 impl Explainer {
-    pub async fn replay(self: Arc<Self>, asker: &Caller, proposal: Proposal) -> Result<Replay> {
-        asker.require_admin()?;
+    pub async fn replay(self: Arc<Self>, admin: &Caller, proposal: Proposal) -> Result<Replay> {
+        admin.require_admin()?;
         let Proposal { manifest, since, subject, server, limit } = proposal;
-        let limit = Some(limit.unwrap_or(USUAL_ROWS)).filter(|limit| (1..=MAX_ROWS).contains(limit));
-        let limit =
-            limit.ok_or_else(|| Code::InvalidRequest.because(format!("limit must be from 1 to {MAX_ROWS}.")))?;
+        let limit = limit.unwrap_or(DEFAULT_ROWS);
+        ensure!((1..=MAX_ROWS).contains(&limit), InvalidRequest, "limit must be from 1 to {MAX_ROWS}.");
         self.calls.core.audit.flush().await;
         let filter = AuditFilter { event: Some(Event::Call), since, subject, server, ..Default::default() };
-        let entries = self.calls.core.scan(asker, self.calls.core.store.audit(&filter, i64::MAX, false, limit)).await?;
+        let entries = self.calls.core.scan(admin, self.calls.core.store.audit(&filter, i64::MAX, false, limit)).await?;
         let compare = move || {
-            let (proposed, mut replay) = (propose(&self.calls.core.desired(), &manifest)?, Replay::default());
-            // The others never came before a rule.
-            let was_routed = |entry: &AuditEntry| {
-                entry.details.external.is_some()
-                    || entry.decision != AuditDecision::Deny
-                    || entry.details.rule.is_some()
-            };
-            entries
-                .into_iter()
-                .rev()
-                .filter(was_routed)
-                .for_each(|entry| self.replay_one(entry, &proposed, &mut replay));
+            let proposed = propose(&self.calls.core.desired(), &manifest)?;
+            let mut replay = Replay::default();
+            for entry in entries.into_iter().rev() {
+                let was_routed = entry.details.external.is_some() || entry.decision != AuditDecision::Deny;
+                // No rule was evaluated for the others.
+                if was_routed || entry.details.rule.is_some() {
+                    self.replay_one(entry, &proposed, &mut replay);
+                }
+            }
             Ok(replay)
         };
         tokio::task::spawn_blocking(compare).await.map_err(|error| Problem::unavailable(&error))?
     }
 
     fn replay_one(&self, entry: AuditEntry, proposed: &Policies, replay: &mut Replay) {
-        let link = self.calls.core.connections.snapshot().links.get(&entry.server).cloned();
+        let link = self.calls.core.link(&entry.server).ok();
         let server = link.as_ref().map(|link| link.server());
-        let both = [&self.calls.rulebooks.current().policies, proposed]
+        let both = [&self.calls.core.compiled.current().policies, proposed]
             .map(|policies| policies.for_server(server, &entry.server));
         let [old, new] = both
             .each_ref()
@@ -145,7 +145,7 @@ impl Explainer {
         let method = entry.details.method.as_deref().unwrap_or(TOOL_CALL);
         let is_own = entry.details.external.is_none();
         let tool = link.as_ref().and_then(|link| link.catalog()?.find(Naming::Own, &entry.tool).cloned());
-        let token = self.calls.identity.tokens.by_id(&entry.details.credential);
+        let token = self.calls.identity.tokens.by_id(&entry.details.credential).ok().map(|stored| stored.token);
         let arguments = entry.details.arguments.as_ref().map(|arguments| arguments.get());
         let called = if method == TOOL_CALL || is_own { &*entry.tool } else { "" };
         let input = RuleInput {
@@ -163,9 +163,12 @@ impl Explainer {
         };
         let [before, after] = both.each_ref().map(|policy| Assessment::of(&policy.rules, &input));
         replay.replayed += 1;
-        let (was, is) = (before.decision(), after.decision());
+        let [was, is] = [&before, &after].map(Assessment::decision);
+        if old == new || (was.is_some() && was == is) {
+            replay.unchanged += 1;
+            return;
+        }
         let (rows, lacks) = match (was, is) {
-            _ if old == new || (was.is_some() && was == is) => return replay.unchanged += 1,
             (Some(_), Some(_)) => (&mut replay.changed, BTreeSet::new()),
             _ => (&mut replay.undetermined, &before.lacks | &after.lacks),
         };

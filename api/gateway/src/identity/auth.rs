@@ -8,7 +8,7 @@ use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
 use mcplane_plan::keys::TOKEN_PREFIX;
 
-use super::{Identity, Verified};
+use super::Identity;
 use crate::caller::{Caller, Kind};
 use crate::problem::{Code, Problem, Result};
 use crate::traces::TRACEPARENT;
@@ -65,15 +65,15 @@ impl Identity {
         if let Some(issued) = self.tokens.find(token) {
             return issued.caller(desired);
         }
-        let is_claimed = gate::is_claimed(desired.instance.as_deref());
-        let Some(instance) = desired.instance.as_ref().filter(|_| is_claimed && token.contains('.')) else {
-            return Err(unknown());
+        let instance = match desired.instance.as_deref() {
+            Some(instance) if gate::is_claimed(Some(instance)) && token.contains('.') => instance,
+            _ => return Err(unknown()),
         };
         for verifier in &self.verifiers {
             if let Some(verified) = verifier.verify(token, &instance.spec).await? {
                 // An MCP client holds its user's token, so a bearer JWT never stands for the person.
                 let role = instance.spec.role_of(&verified.subject, &verified.groups).min(Role::Writer);
-                let agent = Verified::clone(&verified).into_caller(role, Kind::Agent);
+                let agent = verified.to_caller(role, Kind::Agent);
                 return Ok(Caller { jwt: Some(token.into()), ..agent }.into());
             }
         }

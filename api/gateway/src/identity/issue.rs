@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
+use mcplane_decision::CredentialId;
 use mcplane_decision::audit::{AuditEntry, Event};
-use mcplane_decision::{CredentialId, Subject};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -15,7 +14,7 @@ use super::login::{LOGIN_LIFE, Login, Purpose};
 use super::{Identity, Token};
 use crate::audit;
 use crate::caller::{Caller, FIRST_SUBJECT, Kind};
-use crate::problem::{Code, Result, not_found};
+use crate::problem::{Code, Result, bail, ensure, not_found};
 use crate::signer::{challenge, random_id};
 
 const MAX_TEXT_BYTES: usize = 256;
@@ -54,28 +53,29 @@ impl Identity {
         caller.require_admin()?;
         let TokenRequest { subject, role, kind, groups, name, expires_in, form_approval, toolset } = request;
         let subject = subject.unwrap_or_else(|| caller.subject.to_string());
-        let (role, kind) = (role.unwrap_or(Role::Writer), kind.unwrap_or(Kind::Agent));
+        let role = role.unwrap_or(Role::Writer);
+        let kind = kind.unwrap_or(Kind::Agent);
         let is_plain =
             |text: &String| text.len() <= MAX_TEXT_BYTES && !text.contains(char::is_control) && text.trim() == text;
         if subject.is_empty() || ![&subject, &name].into_iter().chain(&groups).all(is_plain) {
-            return Err(Code::InvalidRequest.because(format!(
+            bail!(
+                InvalidRequest,
                 "A subject, group or name has at most {MAX_TEXT_BYTES} bytes, no control characters and no outer spaces, \
                  and a subject is not empty."
-            )));
+            );
         }
-        if role == Role::Admin && kind == Kind::Agent {
-            return Err(Code::InvalidRequest.because("Only a person can be admin."));
+        if kind == Kind::Agent {
+            ensure!(role != Role::Admin, InvalidRequest, "Only a person can be admin.");
+        } else {
+            ensure!(toolset.is_none(), InvalidRequest, "Only an agent's token can be confined to a toolset.");
         }
-        if toolset.is_some() && kind == Kind::Person {
-            return Err(Code::InvalidRequest.because("Only an agent's token can be confined to a toolset."));
-        }
-        if let Some(missing) = toolset.as_ref().filter(|name| !self.rulebooks.current().toolsets.contains_key(*name)) {
+        if let Some(missing) =
+            toolset.as_ref().filter(|name| !self.core.compiled.current().toolsets.contains_key(*name))
+        {
             return Err(not_found(mcplane_crds::Kind::McpToolset, missing));
         }
-        if subject != FIRST_SUBJECT && !gate::is_claimed(self.core.desired().instance.as_deref()) {
-            return Err(
-                Code::Conflict.because(format!("Until it is claimed, this instance has one subject: {FIRST_SUBJECT}."))
-            );
+        if subject != FIRST_SUBJECT && !self.core.is_claimed() {
+            bail!(Conflict, "Until it is claimed, this instance has one subject: {FIRST_SUBJECT}.");
         }
         let now = Timestamp::now();
         let expiry = |text: String| {
@@ -85,45 +85,29 @@ impl Identity {
         };
         let is_own_agent = subject == FIRST_SUBJECT && kind == Kind::Agent;
         let form_approval = form_approval.unwrap_or(self.tokens.trusts_own_forms && is_own_agent);
-        let holder = Caller {
-            credential: CredentialId::new(random_id()),
-            subject: Subject::new(subject),
-            role,
-            kind,
-            groups,
-            form_approval,
-            toolset,
-            jwt: None,
-        };
-        let token = Token {
-            caller: holder.into(),
-            name,
-            created_at: Some(now),
-            expires_at: expires_in.map(expiry).transpose()?,
-        };
+        let holder = Caller { groups, form_approval, toolset, ..Caller::new(&random_id(), &subject, role, kind) };
+        let expires_at = expires_in.map(expiry).transpose()?;
+        let token = Token { caller: holder.into(), name, created_at: Some(now), expires_at };
         let mut entry = entry(caller, "created", &token.caller.credential);
         entry.details.note = Some(format!("{kind:?} {:?}, {role:?}", &*token.caller.subject));
         self.core.audit.flush().await;
-        let secret = self.tokens.issue(&token, None, entry).await?;
-        Ok((secret, token))
+        Ok((self.tokens.issue(&token, None, entry).await?, token))
     }
 
     /// A token for the person who confirmed a terminal's login in the console.
     pub async fn log_terminal_in(&self, code: &str, verifier: &str) -> Result<(String, Token)> {
         let login = self.spend_ticket(Purpose::Terminal(&challenge(verifier)), code).await?;
-        let refusal = "The code has expired, has been used or is another terminal's. Log in again.";
         let Some(login @ Login::Provider { rules, .. }) = &login else {
-            return Err(Code::Unauthenticated.because(refusal));
+            bail!(Unauthenticated, "The code has expired, has been used or is another terminal's. Log in again.");
         };
         let person = self.person(login)?;
-        let (now, holder) =
-            (Timestamp::now(), Caller { credential: CredentialId::new(random_id()), ..Caller::clone(&person) });
+        let holder = Caller { credential: CredentialId::new(random_id()), ..Caller::clone(&person) };
         let entry = entry(&person, "created", &holder.credential);
-        let (created_at, expires_at) = (Some(now), Some(now + LOGIN_LIFE));
-        let token = Token { caller: holder.into(), name: "mcplane login".into(), created_at, expires_at };
+        let now = Timestamp::now();
+        let expires_at = Some(now + LOGIN_LIFE);
+        let token = Token { caller: holder.into(), name: "mcplane login".into(), created_at: Some(now), expires_at };
         self.core.audit.flush().await;
-        let secret = self.tokens.issue(&token, Some(rules.clone()), entry).await?;
-        Ok((secret, token))
+        Ok((self.tokens.issue(&token, Some(rules.clone()), entry).await?, token))
     }
 
     /// Oldest first.

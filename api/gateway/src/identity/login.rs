@@ -17,7 +17,7 @@ use crate::problem::{Code, Result};
 pub const LOGIN_LIFE: SignedDuration = SignedDuration::from_hours(12);
 const CODE_LIFE: SignedDuration = SignedDuration::from_mins(2);
 
-/// What a person proved. It is judged anew at each use, so that it ends with what it rests on.
+/// What a person proved. It is checked again at each use, so that it ends with what it rests on.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Login {
     Token { id: String },
@@ -41,7 +41,7 @@ fn rules(provider: &IdentityProvider) -> String {
 }
 
 /// The instance's settings, if it still lists a provider with these [`rules`].
-pub(super) fn still_trusting<'a>(desired: &'a Desired, known: &str) -> Result<&'a McpInstanceSpec> {
+pub(super) fn instance_with_provider<'a>(desired: &'a Desired, known: &str) -> Result<&'a McpInstanceSpec> {
     let is_listed = desired.identity_providers().iter().any(|provider| rules(provider) == known);
     let instance = desired.instance.as_ref().filter(|_| is_listed).map(|instance| &instance.spec);
     instance.ok_or_else(|| Code::Unauthenticated.because("The identity provider has been changed or removed."))
@@ -61,13 +61,13 @@ impl Identity {
         let desired = self.core.desired();
         match login {
             Login::Token { id } => {
-                let revoked = || Code::Unauthenticated.because("The token has been revoked.");
-                let caller = self.tokens.record(id).ok_or_else(revoked)?.caller(&desired)?;
+                let revoked = |_| Code::Unauthenticated.because("The token has been revoked.");
+                let caller = self.tokens.by_id(id).map_err(revoked)?.caller(&desired)?;
                 caller.require_person().map(|()| caller)
             }
             Login::Provider { rules, verified } => {
-                let role = still_trusting(&desired, rules)?.role_of(&verified.subject, &verified.groups);
-                Ok(verified.clone().into_caller(role, Kind::Person).into())
+                let role = instance_with_provider(&desired, rules)?.role_of(&verified.subject, &verified.groups);
+                Ok(verified.to_caller(role, Kind::Person).into())
             }
         }
     }

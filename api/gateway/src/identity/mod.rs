@@ -21,16 +21,13 @@ pub(crate) use self::oidc::client_request;
 pub use self::provider_login::{LOGIN_CALLBACK, OAuthCallback, PublicProvider};
 pub use self::session::{Browser, Session};
 pub use self::tokens::Token;
-pub(crate) use self::tokens::{Record, Tokens};
+pub(crate) use self::tokens::{StoredToken, Tokens};
 pub use self::verifier::{Verified, Verifier};
-use crate::caller::FIRST_SUBJECT;
 use crate::core::Core;
-use crate::rulebook::Rulebooks;
 use crate::signer::Signer;
 
 pub struct Identity {
     core: Arc<Core>,
-    rulebooks: Arc<Rulebooks>,
     pub(crate) tokens: Tokens,
     providers: Arc<Providers>,
     verifiers: Vec<Arc<dyn Verifier>>,
@@ -42,14 +39,13 @@ impl Identity {
     /// Identity providers are asked first, and then the backend's own verifiers.
     pub(crate) fn new(
         core: Arc<Core>,
-        rulebooks: Arc<Rulebooks>,
         tokens: Tokens,
         mut verifiers: Vec<Arc<dyn Verifier>>,
         key: SecretString,
     ) -> Self {
         let providers = Arc::new(Providers::default());
         verifiers.insert(0, providers.clone());
-        Self { core, rulebooks, tokens, providers, verifiers, key }
+        Self { core, tokens, providers, verifiers, key }
     }
 
     /// Signs the ids of MCP sessions, which grant nothing.

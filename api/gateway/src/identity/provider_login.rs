@@ -5,7 +5,7 @@ use mcplane_plan::desired::Desired;
 use serde::{Deserialize, Serialize};
 
 use super::login::Login;
-use super::oidc::Attempt;
+use super::oidc::LoginFlow;
 use super::{Browser, Identity};
 use crate::escape::escape_invisible;
 use crate::problem::{Code, Result, excerpt};
@@ -13,7 +13,7 @@ use crate::signer::{Signer, derive, random_id};
 
 pub const LOGIN_CALLBACK: &str = "/login/callback";
 /// How long a person may take at their provider.
-const ATTEMPT_LIFE: SignedDuration = SignedDuration::from_mins(15);
+const PENDING_LOGIN_LIFE: SignedDuration = SignedDuration::from_mins(15);
 
 /// What anybody may know of an identity provider.
 pub struct PublicProvider {
@@ -32,7 +32,7 @@ pub struct OAuthCallback {
     pub error: String,
 }
 
-/// Travels to the provider and back as `state`, signed for the browser that set out.
+/// Travels to the provider and back as `state`, signed for the browser that began the login.
 #[derive(Serialize, Deserialize)]
 struct LoginState {
     issuer: String,
@@ -56,12 +56,12 @@ impl Identity {
         Signer::new(&self.key, "console journey")
     }
 
-    fn attempt<'a>(&self, desired: &'a Desired, browser: &Browser, state: &LoginState) -> Result<Attempt<'a>> {
+    fn flow<'a>(&self, desired: &'a Desired, browser: &Browser, state: &LoginState) -> Result<LoginFlow<'a>> {
         let mut providers = desired.identity_providers().iter().filter(|provider| provider.issuer == state.issuer);
         let found =
             providers.find_map(|provider| Some((desired.instance.as_ref()?, provider, provider.login.as_ref()?)));
         let (instance, provider, login) = found.ok_or_else(|| Code::NotFound.because("There is no such provider."))?;
-        Ok(Attempt {
+        Ok(LoginFlow {
             instance: &instance.spec,
             provider,
             login,
@@ -75,7 +75,7 @@ impl Identity {
         let state = LoginState { issuer, next, id: random_id(), since: Timestamp::now() };
         let signed = self.state_signer().sign(&browser.key, &serde_json::to_vec(&state).expect("it is plain data"));
         let desired = self.core.desired();
-        Ok(self.providers.begin_login(&self.attempt(&desired, browser, &state)?, &signed).await?.into())
+        Ok(self.providers.begin_login(&self.flow(&desired, browser, &state)?, &signed).await?.into())
     }
 
     /// Returns the page that the browser wanted, and the value of the session's cookie.
@@ -83,7 +83,7 @@ impl Identity {
         let state = self.state_signer().open(&browser.key, callback.state.as_bytes());
         let state = state.and_then(|json| serde_json::from_slice::<LoginState>(&json).ok()).filter(|state| {
             let is_from_there = callback.iss.as_ref().is_none_or(|issuer| *issuer == state.issuer);
-            is_from_there && Timestamp::now() < state.since + ATTEMPT_LIFE
+            is_from_there && Timestamp::now() < state.since + PENDING_LOGIN_LIFE
         });
         let Some(state) = state else {
             let refusal = "That login took too long, or was begun in another browser.";
@@ -96,8 +96,8 @@ impl Identity {
         let refused = || format!("The provider did not sign you in ({}).", escape_invisible(&excerpt(&callback.error)));
         let code = callback.code.as_ref().ok_or_else(|| Code::Unauthenticated.because(refused()))?;
         let desired = self.core.desired();
-        let attempt = self.attempt(&desired, browser, state)?;
-        let verified = self.providers.finish_login(&attempt, code, &desired).await?;
-        self.sign_in(browser, &Login::at(attempt.provider, verified)).await
+        let flow = self.flow(&desired, browser, state)?;
+        let verified = self.providers.finish_login(&flow, code, &desired).await?;
+        self.sign_in(browser, &Login::at(flow.provider, verified)).await
     }
 }

@@ -7,7 +7,7 @@ use super::login::{Login, Purpose};
 use super::{Auth, Identity};
 use crate::audit;
 use crate::caller::{Caller, Kind};
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Result, bail, ensure};
 use crate::signer::{Signer, derive};
 
 /// A request from the console's own script, signed in or not.
@@ -31,12 +31,13 @@ impl Session {
 
     /// A token that was made from another would outlive its revocation.
     pub fn require_provider(&self) -> Result<()> {
-        let refusal =
-            "You signed in with a token. Give the terminal that token, or sign out and sign in with your provider.";
-        match self.login {
-            Login::Provider { .. } => Ok(()),
-            Login::Token { .. } => Err(Code::Forbidden.because(refusal)),
+        if let Login::Token { .. } = self.login {
+            bail!(
+                Forbidden,
+                "You signed in with a token. Give the terminal that token, or sign out and sign in with your provider."
+            );
         }
+        Ok(())
     }
 }
 
@@ -53,11 +54,8 @@ impl Identity {
     /// Returns the value of the session's cookie.
     pub async fn sign_in_with_token(&self, browser: &Browser, token: &str) -> Result<String> {
         let caller = self.verify(token).await?;
-        if caller.kind != Kind::Person {
-            return Err(
-                Code::Forbidden.because("This is an agent's token, and only a person can sign in. Use your own.")
-            );
-        }
+        let is_person = caller.kind == Kind::Person;
+        ensure!(is_person, Forbidden, "This is an agent's token, and only a person can sign in. Use your own.");
         self.sign_in(browser, &Login::Token { id: caller.credential.to_string() }).await
     }
 

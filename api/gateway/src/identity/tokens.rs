@@ -8,19 +8,17 @@ use jiff::Timestamp;
 use mcplane_crds::gate;
 use mcplane_crds::instance::Role;
 use mcplane_decision::audit::AuditEntry;
-use mcplane_decision::{CredentialId, Subject};
 use mcplane_plan::desired::Desired;
-use mcplane_plan::keys;
-use mcplane_plan::keys::Keys;
+use mcplane_plan::keys::{self, Keys};
 use mcplane_store::Store;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, watch};
 
-use super::login::still_trusting;
+use super::login::instance_with_provider;
 use crate::caller::{Caller, FIRST_SUBJECT, Kind};
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Result, bail, ensure};
 
 type Hash = [u8; 32];
 
@@ -40,34 +38,36 @@ pub struct Token {
 }
 
 impl Token {
+    pub(crate) fn unnamed(caller: Caller) -> Self {
+        Self { caller: caller.into(), name: String::new(), created_at: None, expires_at: None }
+    }
+
     /// Whom the token stands for, if it is good now.
     pub(crate) fn caller(&self, is_claimed: bool) -> Result<Arc<Caller>> {
-        if self.expires_at.is_some_and(|expiry| expiry <= Timestamp::now()) {
-            return Err(Code::Unauthenticated.because("The token has expired."));
-        }
-        if !is_claimed && &*self.caller.subject != FIRST_SUBJECT {
-            return Err(Code::Unauthenticated.because("This instance has one user until an admin claims it."));
-        }
+        let has_expired = self.expires_at.is_some_and(|expiry| expiry <= Timestamp::now());
+        ensure!(!has_expired, Unauthenticated, "The token has expired.");
+        let may_act = is_claimed || &*self.caller.subject == FIRST_SUBJECT;
+        ensure!(may_act, Unauthenticated, "This instance has one user until an admin claims it.");
         Ok(self.caller.clone())
     }
 }
 
 /// A token as it is stored.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Record {
+pub struct StoredToken {
     #[serde(flatten)]
     pub token: Arc<Token>,
-    /// For a terminal's token, the rules of the provider that vouched for its holder.
+    /// For a terminal's token, the rules of the provider at which its holder logged in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider: Option<String>,
 }
 
-impl Record {
-    /// Whom it stands for, if it is good now. A terminal's token is judged as the login that it came from.
+impl StoredToken {
+    /// Whom it stands for, if it is good now. A terminal's token is checked as the login that it came from.
     pub(crate) fn caller(&self, desired: &Desired) -> Result<Arc<Caller>> {
         let caller = self.token.caller(gate::is_claimed(desired.instance.as_deref()))?;
         let Some(rules) = &self.provider else { return Ok(caller) };
-        let role = still_trusting(desired, rules)?.role_of(&caller.subject, &caller.groups);
+        let role = instance_with_provider(desired, rules)?.role_of(&caller.subject, &caller.groups);
         Ok(Caller { role, ..Caller::clone(&caller) }.into())
     }
 }
@@ -77,7 +77,7 @@ pub struct Tokens {
     keys: watch::Receiver<Keys>,
     /// Whether the first subject's agents may approve by form unless told otherwise.
     pub trusts_own_forms: bool,
-    table: ArcSwap<HashMap<Hash, Record>>,
+    table: ArcSwap<HashMap<Hash, StoredToken>>,
     reloading: Mutex<()>,
 }
 
@@ -94,7 +94,7 @@ impl Tokens {
 
     pub async fn reload(&self) -> Result<()> {
         let _one_at_a_time = self.reloading.lock().await;
-        let stored = self.store.tokens::<Record>().await?.into_iter();
+        let stored = self.store.tokens::<StoredToken>().await?.into_iter();
         let stored = stored.filter_map(|(hash, token)| Some((hex::decode(hash).ok()?.try_into().ok()?, token)));
         let keys = self.keys.borrow().clone();
         let [admin, agent, _] = keys.expose();
@@ -104,40 +104,27 @@ impl Tokens {
             (agent, keys::AGENT_TOKEN, Role::Writer, Kind::Agent),
         ];
         let first = first.map(|(token, name, role, kind)| {
-            let form_approval = self.trusts_own_forms && kind == Kind::Agent;
-            let credential = CredentialId::new(hex::encode(&Sha256::digest(hash(token))[..12]));
-            let caller = Caller {
-                credential,
-                subject: Subject::new(FIRST_SUBJECT),
-                role,
-                kind,
-                groups: vec![],
-                form_approval,
-                toolset: None,
-                jwt: None,
-            };
-            let first = Token { caller: caller.into(), name: name.into(), created_at: None, expires_at: None };
-            (hash(token), Record { token: first.into(), provider: None })
+            let mut caller = Caller::new(&hex::encode(&Sha256::digest(hash(token))[..12]), FIRST_SUBJECT, role, kind);
+            caller.form_approval = self.trusts_own_forms && kind == Kind::Agent;
+            let first = Token { name: name.into(), ..Token::unnamed(caller) };
+            (hash(token), StoredToken { token: first.into(), provider: None })
         });
         self.table.store(Arc::new(stored.chain(first).collect()));
         Ok(())
     }
 
-    pub fn find(&self, token: &str) -> Option<Record> {
+    pub fn find(&self, token: &str) -> Option<StoredToken> {
         self.table.load().get(&hash(token)).cloned()
     }
 
-    pub fn by_id(&self, id: &str) -> Option<Arc<Token>> {
-        self.record(id).map(|record| record.token)
-    }
-
-    pub fn record(&self, id: &str) -> Option<Record> {
-        self.table.load().values().find(|record| &*record.token.caller.credential == id).cloned()
+    pub fn by_id(&self, id: &str) -> Result<StoredToken> {
+        let found = self.table.load().values().find(|stored| &*stored.token.caller.credential == id).cloned();
+        found.ok_or_else(|| Code::NotFound.because("There is no such token."))
     }
 
     /// Oldest first.
     pub fn list(&self) -> Vec<Arc<Token>> {
-        let mut tokens: Vec<_> = self.table.load().values().map(|record| record.token.clone()).collect();
+        let mut tokens: Vec<_> = self.table.load().values().map(|stored| stored.token.clone()).collect();
         tokens.sort_by_cached_key(|token| (token.created_at, token.name.clone()));
         tokens
     }
@@ -145,23 +132,26 @@ impl Tokens {
     /// Returns the token itself, which cannot be had again.
     pub async fn issue(&self, token: &Token, provider: Option<String>, entry: AuditEntry) -> Result<String> {
         // Nobody looks after terminals' tokens, and each login makes another.
-        let (table, now) = (self.table.load_full(), Some(Timestamp::now()));
-        for spent in table.values().filter(|record| record.provider.is_some() && record.token.expires_at <= now) {
-            self.store.remove_token(&spent.token.caller.credential).await?;
+        let table = self.table.load_full();
+        let now = Some(Timestamp::now());
+        for expired in table.values().filter(|stored| stored.provider.is_some() && stored.token.expires_at <= now) {
+            self.store.remove_token(&expired.token.caller.credential).await?;
         }
-        let (secret, record) = (keys::new_token(), Record { token: token.clone().into(), provider });
-        self.store.add_token(&token.caller.credential, &hex::encode(hash(&secret)), &record, entry).await?;
+        let secret = keys::new_token();
+        let stored = StoredToken { token: token.clone().into(), provider };
+        self.store.add_token(&token.caller.credential, &hex::encode(hash(&secret)), &stored, entry).await?;
         self.reload().await?;
         Ok(secret)
     }
 
     pub async fn revoke(&self, id: &str) -> Result<()> {
-        let token = self.by_id(id).ok_or_else(|| Code::NotFound.because("There is no such token."))?;
+        let StoredToken { token, .. } = self.by_id(id)?;
         if token.created_at.is_none() {
             let name = &token.name;
-            return Err(Code::Conflict.because(format!(
+            bail!(
+                Conflict,
                 "To replace this token, delete {name} from the data directory or from the Secret mcplane-tokens."
-            )));
+            );
         }
         self.store.remove_token(id).await?;
         self.reload().await
@@ -189,10 +179,10 @@ mod tests {
             ("last", future, None),
         ] {
             let holder = Verified { subject: "ann".into(), groups: Vec::new(), credential: id.into() };
-            let caller = holder.into_caller(Role::Writer, Kind::Person).into();
+            let caller = holder.to_caller(Role::Writer, Kind::Person).into();
             let token = Token { caller, name: String::new(), created_at: Some(past), expires_at: Some(expiry) };
             tokens.issue(&token, provider.map(Into::into), AuditEntry::default()).await.unwrap();
         }
-        assert_eq!(["old", "issued", "new"].map(|id| tokens.by_id(id).is_some()), [false, true, true]);
+        assert_eq!(["old", "issued", "new"].map(|id| tokens.by_id(id).is_ok()), [false, true, true]);
     }
 }

@@ -51,13 +51,16 @@ impl Limit {
         if calls.len() >= self.spec.calls as usize {
             return Err(calls.front().map_or(self.spec.window.get(), left));
         }
-        calls.extend(counts.then_some(now));
+        if counts {
+            calls.push_back(now);
+        }
         Ok(())
     }
 }
 
 pub fn admit(limits: &[Arc<Limit>], input: &RuleInput, counts: bool) -> Result<Admission> {
-    let (mut admission, mut longest) = (Admission::default(), None::<(Duration, &Limit)>);
+    let mut admission = Admission::default();
+    let mut longest = None::<(Duration, &Limit)>;
     for (limit, key) in limits.iter().filter_map(|limit| Some((limit, limit.key(input)?))) {
         let now = Instant::now();
         match limit.take(&key, now, counts && longest.is_none()) {
@@ -69,7 +72,8 @@ pub fn admit(limits: &[Arc<Limit>], input: &RuleInput, counts: bool) -> Result<A
     let Some((wait, Limit { policy, spec: RateLimit { calls, window, per, .. }, .. })) = longest else {
         return Ok(admission);
     };
-    let (seconds, per) = (wait.as_secs_f64().ceil() as u64, format!("{per:?}").to_lowercase());
+    let seconds = wait.as_secs_f64().ceil() as u64;
+    let per = format!("{per:?}").to_lowercase();
     let detail = format!(
         "Nothing was sent: the policy {policy} limits calls to {calls} in {window} for each {per}. \
              Try again in {seconds} s."

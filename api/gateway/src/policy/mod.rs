@@ -118,7 +118,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::rulebook::declare;
+    use crate::compiled::declare;
 
     #[test]
     fn a_rule_that_does_not_compile_denies_within_its_namespace_alone() {

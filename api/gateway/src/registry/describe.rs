@@ -9,11 +9,11 @@ use mcplane_registry::{Connection, Entry, Kind, Obstacle, Status, Summary, names
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::lookup::{Answered, FRESH_FOR};
+use super::lookup::{FRESH_FOR, Lookup};
 use super::mirror::Progress;
 use super::{Registries, Source};
 use crate::caller::Caller;
-use crate::problem::{Code, Result, excerpt};
+use crate::problem::{Code, Result, bail, excerpt};
 use crate::spec::{invocation, settings};
 
 pub struct Found {
@@ -60,9 +60,10 @@ pub struct ConnectionView {
 }
 
 impl Registries {
-    pub(crate) fn place(&self) -> mcplane_registry::Capabilities {
-        let runs_images = self.core.connections.planner.host.isolation == gate::Isolation::Pod;
-        mcplane_registry::Capabilities { stdio: self.core.stdio_gate(), runs_images }
+    pub(crate) fn capabilities(&self) -> mcplane_registry::Capabilities {
+        let runs_images = self.core.host().isolation == gate::Isolation::Pod;
+        let stdio = if self.core.is_claimed() { Err(gate::REFUSAL) } else { Ok(()) };
+        mcplane_registry::Capabilities { stdio, runs_images }
     }
 
     pub async fn describe(
@@ -76,7 +77,7 @@ impl Registries {
         caller.require_unconfined()?;
         let Found { source, entry, stale } = self.find_entry(source, name, version).await?;
         let view = |connection: &Connection| {
-            let recipe = connection.recipe(self.place());
+            let recipe = connection.recipe(self.capabilities());
             let usable = recipe.as_ref().ok();
             let sample =
                 usable.and_then(|recipe| recipe.build("server", &recipe.with_placeholders(&Answers::new())).ok());
@@ -95,18 +96,11 @@ impl Registries {
                 obstacle: recipe.err(),
             }
         };
-        let (server, connections) = (names::for_entry(name), entry.connections.iter().map(view).collect());
+        let connections = entry.connections.iter().map(view).collect();
+        let server = names::for_entry(name);
         let Entry { summary, status_message, website, repository, .. } = entry;
-        Ok(Description {
-            source: source.name,
-            summary,
-            status_message,
-            website,
-            repository,
-            server,
-            connections,
-            stale,
-        })
+        let source = source.name;
+        Ok(Description { source, summary, status_message, website, repository, server, connections, stale })
     }
 
     /// With no source, the first registry that has the name. One that fails ends the search: the next may have
@@ -115,12 +109,14 @@ impl Registries {
         let version = version.filter(|version| !matches!(*version, "" | "latest"));
         let is_usable =
             |text: &str| !matches!(text, "" | "." | "..") && text.len() < 256 && !text.contains(char::is_control);
-        let sources = self.sources_named(source)?;
-        for source in sources.into_iter().filter(|_| is_usable(name) && version.is_none_or(is_usable)) {
+        let mut sources = self.sources_named(source)?;
+        if !is_usable(name) || !version.is_none_or(is_usable) {
+            sources.clear();
+        }
+        for source in sources {
             match self.entry_in(&source, name, version).await? {
                 Ok((entry, _)) if entry.summary.status == Status::Deleted => {
-                    let (name, source) = (excerpt(name), source.name);
-                    return Err(Code::NotFound.because(format!("{name:?} was deleted from the registry {source}.")));
+                    bail!(NotFound, "{:?} was deleted from the registry {}.", excerpt(name), source.name);
                 }
                 Ok((entry, failure)) => {
                     return Ok(Found { stale: failure.map(|error| source.explain(error)), source, entry });
@@ -141,19 +137,18 @@ impl Registries {
         version: Option<&str>,
     ) -> Result<Result<(Entry, Option<Error>), Error>> {
         let registry = source.access.url.as_str();
-        let mirrored =
-            self.core.store.mirrored_document(registry, name).await?.and_then(|text| official::entry(&text).ok());
-        let mut mirrored = mirrored
-            .filter(|_| source.r#type == RegistryType::Official)
-            .filter(|entry| version.is_none_or(|version| entry.summary.version == version));
+        let document = self.core.store.mirrored_document(registry, name).await?;
+        let mirrored = document.and_then(|text| official::entry(&text).ok()).filter(|entry| {
+            source.r#type == RegistryType::Official && version.is_none_or(|version| entry.summary.version == version)
+        });
         let is_fresh = self.core.store.mirror_progress(registry).await?.as_ref().is_some_and(Progress::is_fresh);
-        if let Some(entry) = mirrored.take_if(|_| is_fresh) {
+        if is_fresh && let Some(entry) = mirrored {
             return Ok(Ok((entry, None)));
         }
         Ok(match (self.live_entry(source, name, version, FRESH_FOR).await?, mirrored) {
             (Err(Error::NotFound), _) => Err(Error::NotFound),
-            (Err(error) | Ok(Answered { failure: Some(error), .. }), Some(entry)) => Ok((entry, Some(error))),
-            (outcome, _) => outcome.map(|answered| (answered.value, answered.failure)),
+            (Err(error) | Ok(Lookup { failure: Some(error), .. }), Some(entry)) => Ok((entry, Some(error))),
+            (outcome, _) => outcome.map(|lookup| (lookup.value, lookup.failure)),
         })
     }
 
@@ -163,7 +158,7 @@ impl Registries {
         name: &str,
         version: Option<&str>,
         max_age: SignedDuration,
-    ) -> Result<Result<Answered<Entry>, Error>> {
+    ) -> Result<Result<Lookup<Entry>, Error>> {
         let base = &source.access.url;
         match source.r#type {
             RegistryType::Official => {

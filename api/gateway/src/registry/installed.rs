@@ -7,11 +7,11 @@ use jiff::SignedDuration;
 use mcplane_crds::{McpServer, digest};
 use mcplane_registry::client::Error;
 use mcplane_registry::{Entry, Status};
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use super::lookup::Lookup;
 use super::mirror::REFRESH_AFTER;
 use super::{Registries, Source};
 use crate::caller::Caller;
@@ -39,7 +39,7 @@ pub struct Installation {
 /// What the registry last said of the installed version.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct News {
+pub struct EntryStatus {
     pub status: Status,
     /// The registry's own words.
     pub status_message: String,
@@ -50,15 +50,12 @@ pub struct News {
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "RegistryStanding")]
-pub struct Standing {
+pub struct InstallStatus {
     #[serde(flatten)]
     pub installation: Installation,
     #[serde(flatten)]
-    pub entry: News,
+    pub entry: EntryStatus,
 }
-
-#[derive(Default)]
-pub struct Standings(Mutex<BTreeMap<String, News>>);
 
 impl Installation {
     pub fn of(server: &McpServer) -> Option<Self> {
@@ -75,20 +72,25 @@ impl Installation {
     }
 }
 
-impl News {
+impl EntryStatus {
     fn of(entry: &Entry) -> Self {
         Self { status: entry.summary.status, status_message: entry.status_message.clone(), latest_version: None }
     }
 }
 
+/// The entry as the registry has it now, if it has one. An old copy counts as a failure.
+fn if_current(lookup: Result<Lookup<Entry>, Error>) -> Result<Option<Entry>, Error> {
+    match lookup {
+        Ok(Lookup { value, failure: None, .. }) => Ok(Some(value)),
+        Err(Error::NotFound) => Ok(None),
+        Ok(Lookup { failure: Some(error), .. }) | Err(error) => Err(error),
+    }
+}
+
 impl Registries {
     pub(crate) fn installations(&self) -> Vec<(Arc<McpServer>, Installation)> {
-        self.core
-            .desired()
-            .servers
-            .values()
-            .filter_map(|server| Some((server.clone(), Installation::of(server)?)))
-            .collect()
+        let desired = self.core.desired();
+        desired.servers.values().filter_map(|server| Some((server.clone(), Installation::of(server)?))).collect()
     }
 
     /// The servers that were installed from an entry, as far as the caller may know of them.
@@ -100,27 +102,28 @@ impl Registries {
     }
 
     /// It asks no registry.
-    pub(crate) fn standing(&self, server: &McpServer) -> Option<Standing> {
+    pub(crate) fn install_status(&self, server: &McpServer) -> Option<InstallStatus> {
         let installation = Installation::of(server)?;
-        let news = self.standings.0.lock().get(&installation.key()).cloned().unwrap_or_default();
-        Some(Standing { installation, entry: news })
+        let status = self.statuses.lock().get(&installation.key()).cloned().unwrap_or_default();
+        Some(InstallStatus { installation, entry: status })
     }
 
     /// Records what an install has just read.
     pub(crate) async fn note_installed(&self, installation: &Installation, entry: &Entry) -> Result<()> {
-        let known = self.standings.0.lock().get(&installation.key()).cloned().unwrap_or_default();
-        self.record(installation, News { latest_version: known.latest_version, ..News::of(entry) }).await
+        let known = self.statuses.lock().get(&installation.key()).cloned().unwrap_or_default();
+        self.record(installation, EntryStatus { latest_version: known.latest_version, ..EntryStatus::of(entry) }).await
     }
 
-    async fn record(&self, installation: &Installation, news: News) -> Result<()> {
+    async fn record(&self, installation: &Installation, status: EntryStatus) -> Result<()> {
         let installed: Vec<_> = self.installations().iter().map(|(_, installation)| installation.key()).collect();
         let json = {
-            let mut standings = self.standings.0.lock();
-            if standings.insert(installation.key(), news.clone()).unwrap_or_default() == news {
+            let mut statuses = self.statuses.lock();
+            let previous = statuses.insert(installation.key(), status.clone());
+            if previous.unwrap_or_default() == status {
                 return Ok(());
             }
-            standings.retain(|key, _| installed.contains(key));
-            serde_json::to_string(&*standings).expect("its keys are strings")
+            statuses.retain(|key, _| installed.contains(key));
+            serde_json::to_string(&*statuses).expect("its keys are strings")
         };
         Ok(self.core.store.set(SETTING, &json).await?)
     }
@@ -128,26 +131,19 @@ impl Registries {
     /// Asks one registry about what was installed from it. While it fails, what it last said stands.
     pub(super) async fn check_installed(&self, source: &Source) -> Result<()> {
         for (_, installed) in self.installations().iter().filter(|(_, installed)| installed.source == source.name) {
-            let fetch = async |version| {
-                Ok::<_, crate::problem::Problem>(
-                    match self.live_entry(source, &installed.name, version, SignedDuration::ZERO).await? {
-                        Ok(answered) if answered.failure.is_none() => Some(Some(answered.value)),
-                        Err(Error::NotFound) => Some(None),
-                        _ => None,
-                    },
-                )
-            };
-            let Some(latest) = fetch(None).await? else { continue };
+            let fetch = async |version| self.live_entry(source, &installed.name, version, SignedDuration::ZERO).await;
+            let Ok(latest) = if_current(fetch(None).await?) else { continue };
             let is_own = |entry: &Entry| entry.summary.version == installed.version;
             let own = match latest.clone().filter(is_own) {
-                Some(own) => Some(Some(own)),
-                None if installed.version.is_empty() => Some(None),
-                None => fetch(Some(&installed.version)).await?,
+                None if !installed.version.is_empty() => if_current(fetch(Some(&installed.version)).await?),
+                own => Ok(own),
             };
-            let Some(own) = own else { continue };
-            let news = own.as_ref().map_or(News { status: Status::Deleted, ..News::default() }, News::of);
+            let Ok(own) = own else { continue };
+            let status =
+                own.as_ref().map_or(EntryStatus { status: Status::Deleted, ..EntryStatus::default() }, EntryStatus::of);
             let newer = latest.filter(|latest| !is_own(latest) && latest.summary.status != Status::Deleted);
-            self.record(installed, News { latest_version: newer.map(|newer| newer.summary.version), ..news }).await?;
+            self.record(installed, EntryStatus { latest_version: newer.map(|newer| newer.summary.version), ..status })
+                .await?;
         }
         Ok(())
     }
@@ -157,7 +153,7 @@ impl Registries {
         if !self.installations().is_empty()
             && let Ok(Some(json)) = self.core.store.setting(SETTING).await
         {
-            self.standings.0.lock().extend(serde_json::from_str::<BTreeMap<_, _>>(&json).unwrap_or_default());
+            self.statuses.lock().extend(serde_json::from_str::<BTreeMap<_, _>>(&json).unwrap_or_default());
         }
         loop {
             sleep(REFRESH_AFTER.unsigned_abs()).await;

@@ -12,14 +12,14 @@ use crate::problem::Result;
 
 pub const FRESH_FOR: SignedDuration = SignedDuration::from_mins(10);
 /// Someone is waiting.
-const PATIENCE: Duration = Duration::from_secs(8);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a registry that failed is left alone, so that each search does not wait for it again.
-pub const REST: Duration = Duration::from_secs(30);
+pub const OUTAGE_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_CACHED_BYTES: usize = 1 << 20;
 
 pub struct Outage(Error, Instant);
 
-pub struct Answered<T> {
+pub struct Lookup<T> {
     pub value: T,
     pub time: Timestamp,
     /// Why this is an old answer.
@@ -34,21 +34,22 @@ impl Registries {
         url: Url,
         max_age: SignedDuration,
         read: impl Fn(&str) -> Result<T, Error>,
-    ) -> Result<Result<Answered<T>, Error>> {
-        let (registry, now) = (source.fingerprint(), Timestamp::now());
+    ) -> Result<Result<Lookup<T>, Error>> {
+        let registry = source.fingerprint();
+        let now = Timestamp::now();
         let request = digest(&(&registry, url.as_str()));
         let cached = self.core.store.registry_answer(&request).await?;
-        let cached = cached.and_then(|(text, time)| Some(Answered { value: read(&text).ok()?, time, failure: None }));
+        let cached = cached.and_then(|(text, time)| Some(Lookup { value: read(&text).ok()?, time, failure: None }));
         let cached = match cached {
             Some(fresh) if now.duration_since(fresh.time).abs() < max_age => return Ok(Ok(fresh)),
             stale => stale,
         };
         let outages = &self.outages;
-        outages.lock().retain(|_, Outage(_, since)| since.elapsed() < REST);
-        let known = outages.lock().get(&registry).map(|Outage(error, _)| *error).filter(|_| !max_age.is_zero());
+        outages.lock().retain(|_, Outage(_, since)| since.elapsed() < OUTAGE_BACKOFF);
+        let known = outages.lock().get(&registry).map(|Outage(error, _)| *error);
         let fetched = match known {
-            Some(error) => Err(error),
-            None => self.client.get(&source.access, url, PATIENCE).await,
+            Some(error) if !max_age.is_zero() => Err(error),
+            _ => self.client.get(&source.access, url, REQUEST_TIMEOUT).await,
         };
         match fetched.and_then(|fetched| Ok((read(&fetched.text)?, fetched.text))) {
             Ok((value, text)) => {
@@ -56,7 +57,7 @@ impl Registries {
                 if text.len() <= MAX_CACHED_BYTES {
                     self.core.store.put_registry_answer(&request, &text, now).await?;
                 }
-                Ok(Ok(Answered { value, time: now, failure: None }))
+                Ok(Ok(Lookup { value, time: now, failure: None }))
             }
             Err(Error::NotFound) => Ok(Err(Error::NotFound)),
             Err(error) => {
@@ -64,7 +65,7 @@ impl Registries {
                 if error.is_outage() {
                     outages.lock().entry(registry).or_insert_with(|| Outage(error, Instant::now()));
                 }
-                Ok(cached.map(|stale| Answered { failure: Some(error), ..stale }).ok_or(error))
+                Ok(cached.map(|stale| Lookup { failure: Some(error), ..stale }).ok_or(error))
             }
         }
     }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::sleep;
 
-use super::lookup::REST;
+use super::lookup::OUTAGE_BACKOFF;
 use super::{Registries, Source};
 use crate::problem::{Code, Result};
 
@@ -27,7 +27,7 @@ use crate::problem::{Code, Result};
 pub const REFRESH_AFTER: SignedDuration = SignedDuration::from_hours(1);
 /// Covers a change that was dated before a sync began, and committed after.
 const OVERLAP: SignedDuration = SignedDuration::from_mins(1);
-const PAGE_PATIENCE: Duration = Duration::from_secs(60);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRIES: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const THROTTLED_FOR: Duration = Duration::from_secs(20);
@@ -87,7 +87,7 @@ impl Mirror {
         Ok(())
     }
 
-    async fn keep(&self, store: &Store, registry: &str, page: Page, progress: Progress) -> Result<()> {
+    async fn store_page(&self, store: &Store, registry: &str, page: Page, progress: Progress) -> Result<()> {
         let mut versions = BTreeMap::new();
         let mut entries = page.entries;
         // An older version matters only while it is the one that is held: it may have been deleted.
@@ -105,7 +105,10 @@ impl Mirror {
         self.rows
             .write()
             .extend(entries.into_iter().map(|entry| (entry.summary.name.clone(), Row::new(entry.summary))));
-        self.state.send_modify(|state| (state.progress, state.skipped) = (progress, state.skipped + page.skipped));
+        self.state.send_modify(|state| {
+            state.progress = progress;
+            state.skipped += page.skipped;
+        });
         Ok(())
     }
 }
@@ -116,10 +119,11 @@ impl Registries {
         let mirror = self.mirrors.lock().entry(source.access.url.clone()).or_default().clone();
         mirror.loaded.get_or_try_init(|| mirror.load(&self.core.store, source.access.url.as_str())).await?;
         let starts = mirror.state.send_if_modified(|state| {
-            let is_resting =
-                |(_, time, settings): &(_, Instant, String)| time.elapsed() < REST && *settings == source.fingerprint();
+            let is_backing_off = |(_, time, settings): &(_, Instant, String)| {
+                time.elapsed() < OUTAGE_BACKOFF && *settings == source.fingerprint()
+            };
             let is_due = (!state.progress.is_fresh() || state.failure.is_some())
-                && !state.failure.as_ref().is_some_and(is_resting);
+                && !state.failure.as_ref().is_some_and(is_backing_off);
             let starts = !state.is_syncing && (refresh || is_due);
             state.is_syncing |= starts;
             starts
@@ -129,10 +133,13 @@ impl Registries {
             let source = source.clone();
             let mirror = mirror.clone();
             tokio::spawn(self.core.stopping.clone().run_until_cancelled_owned(async move {
-                let failure = registries.sync(&source, &mirror).await.err().map(|problem| problem.detail);
-                failure.as_ref().inspect(|failure| tracing::warn!("{failure}"));
-                let failure = failure.map(|failure| (failure, Instant::now(), source.fingerprint()));
-                mirror.state.send_modify(|state| (state.is_syncing, state.failure) = (false, failure));
+                let synced = registries.sync(&source, &mirror).await;
+                let failure =
+                    synced.inspect_err(|problem| tracing::warn!("{problem}")).err().map(|problem| problem.detail);
+                mirror.state.send_modify(|state| {
+                    state.is_syncing = false;
+                    state.failure = failure.map(|failure| (failure, Instant::now(), source.fingerprint()));
+                });
             }));
         }
         Ok(mirror)
@@ -163,9 +170,9 @@ impl Registries {
             match page.next_cursor.clone() {
                 next if next.is_some() && (next == cursor || mirror.rows.read().len() > MAX_ENTRIES) => break,
                 Some(next) => progress.under_way = Some((began, next)),
-                None => (progress.synced_at, progress.since) = (Some(Timestamp::now()), Some(began)),
+                None => progress = Progress { synced_at: Some(Timestamp::now()), since: Some(began), under_way: None },
             }
-            mirror.keep(&self.core.store, registry, page, progress.clone()).await?;
+            mirror.store_page(&self.core.store, registry, page, progress.clone()).await?;
             if progress.under_way.is_none() {
                 return self.check_installed(&source).await;
             }
@@ -182,7 +189,7 @@ impl Registries {
         let mut attempt = 0;
         loop {
             let url = official::list_url(&source.access.url, selection, cursor);
-            match self.client.get(&source.access, url, PAGE_PATIENCE).await {
+            match self.client.get(&source.access, url, PAGE_TIMEOUT).await {
                 Err(error) if attempt == RETRIES || !error.is_transient() => return Err(error),
                 Err(Error::Throttled(wait)) => sleep(wait.unwrap_or(THROTTLED_FOR).min(LONGEST_WAIT)).await,
                 Err(_) => sleep(FIRST_RETRY * (1 << attempt)).await,
@@ -195,9 +202,8 @@ impl Registries {
     async fn drop_unused_mirrors(&self) -> Result<()> {
         let used: Vec<_> = self.sources()?.into_iter().map(|source| source.access.url).collect();
         self.mirrors.lock().retain(|url, _| used.contains(url));
-        for unused in
-            self.core.store.mirrors().await?.iter().filter(|url| !used.iter().any(|used| used.as_str() == *url))
-        {
+        let stored = self.core.store.mirrors().await?;
+        for unused in stored.iter().filter(|url| !used.iter().any(|used| used.as_str() == *url)) {
             self.core.store.remove_mirror(unused).await?;
         }
         Ok(())

@@ -7,7 +7,7 @@ mod mirror;
 mod search;
 mod source;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use mcplane_registry::client::Client;
@@ -16,7 +16,7 @@ use url::Url;
 
 pub(crate) use self::describe::Found;
 pub use self::describe::{ConnectionView, Description};
-pub use self::installed::{Installation, Standing};
+pub use self::installed::{InstallStatus, Installation};
 use self::lookup::Outage;
 use self::mirror::Mirror;
 pub use self::search::{Hit, Results, Search, SourceState};
@@ -31,7 +31,8 @@ pub struct Registries {
     mirrors: Mutex<HashMap<Url, Arc<Mirror>>>,
     /// By the registry and key that met them.
     outages: Mutex<HashMap<String, Outage>>,
-    standings: installed::Standings,
+    /// By [`Installation::key`].
+    statuses: Mutex<BTreeMap<String, installed::EntryStatus>>,
 }
 
 impl Registries {
@@ -42,7 +43,7 @@ impl Registries {
             client: Client::default(),
             mirrors: Mutex::default(),
             outages: Mutex::default(),
-            standings: Default::default(),
+            statuses: Default::default(),
         }
     }
 }

@@ -17,11 +17,11 @@ use super::lookup::FRESH_FOR;
 use super::mirror::Mirror;
 use super::{Registries, Source};
 use crate::caller::Caller;
-use crate::problem::{Code, Problem, Result};
+use crate::problem::{Problem, Result, ensure};
 
 const MAX_QUERY_BYTES: usize = 256;
 /// Long enough for a small registry to be copied, or a large one refreshed.
-const USUAL_WAIT: Duration = Duration::from_secs(2);
+const DEFAULT_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Search {
@@ -77,7 +77,7 @@ pub struct Results {
 
 /// What one registry contributes.
 #[derive(Default)]
-struct Share {
+struct SourceResults {
     state: SourceState,
     mirror: Option<Arc<Mirror>>,
     live: Vec<Row>,
@@ -87,37 +87,38 @@ impl Registries {
     pub async fn search(self: &Arc<Self>, caller: &Caller, search: Search) -> Result<Results> {
         if search.refresh { caller.require_admin() } else { caller.require_writer() }?;
         caller.require_unconfined()?;
-        if search.query.len() > MAX_QUERY_BYTES {
-            return Err(Code::InvalidRequest.because(format!("A query has at most {MAX_QUERY_BYTES} bytes.")));
-        }
+        ensure!(search.query.len() <= MAX_QUERY_BYTES, InvalidRequest, "A query has at most {MAX_QUERY_BYTES} bytes.");
         let sources = self.sources_named(search.source.as_deref())?;
-        let shares = try_join_all(sources.iter().map(|source| self.share(source, &search)).collect::<Vec<_>>()).await?;
+        let parts =
+            try_join_all(sources.iter().map(|source| self.search_source(source, &search)).collect::<Vec<_>>()).await?;
         // Off the threads that serve calls.
-        let ranked = tokio::task::spawn_blocking(move || rank(shares, &search)).await;
+        let ranked = tokio::task::spawn_blocking(move || rank(parts, &search)).await;
         let mut results = ranked.map_err(|error| Problem::unavailable(&error))?;
         for (server, installation) in self.installations() {
             let is_its = |hit: &&mut Hit| hit.source == installation.source && hit.summary.name == installation.name;
-            if let Some(hit) = results.items.iter_mut().find(is_its).filter(|_| self.access.sees(caller, &server)) {
+            if let Some(hit) = results.items.iter_mut().find(is_its)
+                && self.access.sees(caller, &server)
+            {
                 hit.installed.push(server.name().into());
             }
         }
         Ok(results)
     }
 
-    async fn share(self: &Arc<Self>, source: &Source, search: &Search) -> Result<Share> {
-        let mut share = match source.r#type {
-            RegistryType::Official => self.mirrored_share(source, search).await?,
-            RegistryType::Smithery => self.live_share(source, search).await?,
+    async fn search_source(self: &Arc<Self>, source: &Source, search: &Search) -> Result<SourceResults> {
+        let mut part = match source.r#type {
+            RegistryType::Official => self.search_mirror(source, search).await?,
+            RegistryType::Smithery => self.search_live(source, search).await?,
         };
-        share.state.name.clone_from(&source.name);
-        Ok(share)
+        part.state.name.clone_from(&source.name);
+        Ok(part)
     }
 
-    async fn mirrored_share(self: &Arc<Self>, source: &Source, search: &Search) -> Result<Share> {
+    async fn search_mirror(self: &Arc<Self>, source: &Source, search: &Search) -> Result<SourceResults> {
         let mirror = self.mirror(source, search.refresh).await?;
         let mut states = mirror.state.subscribe();
         let is_needed = search.refresh || states.borrow().progress.synced_at.is_none();
-        if let Some(wait) = search.wait.or(is_needed.then_some(USUAL_WAIT)) {
+        if let Some(wait) = search.wait.or(is_needed.then_some(DEFAULT_WAIT)) {
             let synced = async { states.wait_for(|state| !state.is_syncing).await.is_ok() };
             self.core.stopping.run_until_cancelled(timeout(wait, synced)).await;
         }
@@ -125,7 +126,10 @@ impl Registries {
         let mut live = Vec::new();
         // The first copy takes minutes, and comes in the order of names. Meanwhile the registry can match a name.
         let longest = search::terms(&search.query).into_iter().max_by_key(String::len);
-        if let Some(word) = longest.filter(|_| now.is_syncing && now.progress.synced_at.is_none()) {
+        if now.is_syncing
+            && now.progress.synced_at.is_none()
+            && let Some(word) = longest
+        {
             let url = official::list_url(&source.access.url, Selection::Named(&word), None);
             let page = self.look_up(source, url, FRESH_FOR, official::page).await?;
             live.extend(page.into_iter().flat_map(|page| page.value.entries).map(|entry| Row::new(entry.summary)));
@@ -141,41 +145,39 @@ impl Registries {
             error: now.failure.map(|(failure, ..)| failure),
             ..SourceState::default()
         };
-        Ok(Share { state, mirror: Some(mirror), live })
+        Ok(SourceResults { state, mirror: Some(mirror), live })
     }
 
-    async fn live_share(&self, source: &Source, search: &Search) -> Result<Share> {
+    async fn search_live(&self, source: &Source, search: &Search) -> Result<SourceResults> {
         let url = smithery::search_url(&source.access.url, search.query.trim());
         let max_age = if search.refresh { SignedDuration::ZERO } else { FRESH_FOR };
-        let mut share = Share::default();
+        let mut part = SourceResults::default();
         let failure = match self.look_up(source, url, max_age, smithery::results).await? {
-            Ok(answered) => {
-                share.live = answered.value.into_iter().map(Row::remote_match).collect();
-                (share.state.stale, share.state.updated_at) = (answered.failure.is_some(), Some(answered.time));
-                answered.failure
+            Ok(lookup) => {
+                part.live = lookup.value.into_iter().map(Row::remote_match).collect();
+                part.state.stale = lookup.failure.is_some();
+                part.state.updated_at = Some(lookup.time);
+                lookup.failure
             }
             Err(error) => Some(error),
         };
-        share.state.error = failure.map(|error| source.explain(error));
-        Ok(share)
+        part.state.error = failure.map(|error| source.explain(error));
+        Ok(part)
     }
 }
 
-fn rank(shares: Vec<Share>, search: &Search) -> Results {
+fn rank(parts: Vec<SourceResults>, search: &Search) -> Results {
     // Two names for one URL share a mirror, whose lock this then takes twice.
-    let mirrored: Vec<_> = shares.iter().map(|share| Some(share.mirror.as_ref()?.rows.read_recursive())).collect();
-    let rows = shares.iter().zip(&mirrored).flat_map(|(share, mirrored)| {
+    let mirrored: Vec<_> = parts.iter().map(|part| Some(part.mirror.as_ref()?.rows.read_recursive())).collect();
+    let rows = parts.iter().zip(&mirrored).flat_map(|(part, mirrored)| {
         let is_new = |row: &&Row| mirrored.as_ref().is_none_or(|rows| !rows.contains_key(&row.summary.name));
-        let rows = mirrored.iter().flat_map(|rows| rows.values()).chain(share.live.iter().filter(is_new));
-        rows.map(|row| (&share.state.name, row))
+        let rows = mirrored.iter().flat_map(|rows| rows.values()).chain(part.live.iter().filter(is_new));
+        rows.map(|row| (&part.state.name, row))
     });
     let (total, best) = search::rank(&search.query, rows, search.skip.saturating_add(search.limit));
-    let hit = |(source, row): (&String, &Row)| Hit {
-        source: source.clone(),
-        summary: row.summary.clone(),
-        installed: Vec::new(),
-    };
-    let items = best.into_iter().skip(search.skip).map(hit).collect();
+    let hit =
+        |source: &String, row: &Row| Hit { source: source.clone(), summary: row.summary.clone(), installed: vec![] };
+    let items = best.into_iter().skip(search.skip).map(|(source, row)| hit(source, row)).collect();
     drop(mirrored);
-    Results { items, total, sources: shares.into_iter().map(|share| share.state).collect() }
+    Results { items, total, sources: parts.into_iter().map(|part| part.state).collect() }
 }

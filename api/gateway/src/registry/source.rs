@@ -15,7 +15,7 @@ use url::Url;
 
 use super::Registries;
 use crate::caller::Caller;
-use crate::problem::{Code, Result, excerpt};
+use crate::problem::{Result, bail, ensure, excerpt};
 
 const REQUESTS_PER_MINUTE: u32 = 150;
 
@@ -65,11 +65,9 @@ impl Source {
         let fallback = variable(&format!("{prefix}_URL")).or((registry.name == usual_name).then(|| public_url.into()));
         let text = registry.url.as_deref().or(fallback.as_deref()).unwrap_or(public_url);
         let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
-        let url = Url::parse(text).ok().filter(is_plain).ok_or_else(|| {
-            let name = &registry.name;
-            Code::Unavailable
-                .because(format!("The registry {name} has no valid URL. Correct its url, or {prefix}_URL."))
-        })?;
+        let Some(url) = Url::parse(text).ok().filter(is_plain) else {
+            bail!(Unavailable, "The registry {} has no valid URL. Correct its url, or {prefix}_URL.", registry.name);
+        };
         let is_same_host = |other: &str| Url::parse(other.trim()).is_ok_and(|other| other.origin() == url.origin());
         // Otherwise the URL may have come through the API, which must not be a way to read a key or to reach inside.
         let is_hosts_own = origin::file(&instance.metadata).is_some() || fallback.as_deref().is_some_and(is_same_host);
@@ -77,16 +75,19 @@ impl Source {
         let secret =
             desired.secrets.get(&desired.key(&key_secret(&registry.name))).filter(|secret| secret.is_labelled());
         let stored = |key| str::from_utf8(secret?.values.get(key)?).ok();
-        let set = stored("key").filter(|_| stored("url").is_some_and(is_same_host));
-        let inherited = variable(&format!("{prefix}_KEY"))
-            .or_else(|| variable("SMITHERY_API_KEY").filter(|_| registry.name == "smithery"))
-            .filter(|_| is_hosts_own);
-        let key =
-            set.map(|key| (key.into(), KeyOrigin::Setting)).or(inherited.map(|key| (key, KeyOrigin::Environment)));
-        let egress = match gate::is_claimed(Some(instance)) && !is_hosts_own {
-            true => Egress::PublicAnd(instance.spec.private_destinations.clone()),
-            false => Egress::Open,
+        let set = if stored("url").is_some_and(is_same_host) { stored("key") } else { None };
+        let mut inherited = variable(&format!("{prefix}_KEY"));
+        if registry.name == "smithery" {
+            inherited = inherited.or_else(|| variable("SMITHERY_API_KEY"));
+        }
+        let (key, key_origin) = match (set, &inherited) {
+            (Some(key), _) => (Some(key.trim().into()), Some(KeyOrigin::Setting)),
+            (None, Some(key)) if is_hosts_own => (Some(key.trim().into()), Some(KeyOrigin::Environment)),
+            _ => (None, None),
         };
+        let is_restricted = gate::is_claimed(Some(instance)) && !is_hosts_own;
+        let egress =
+            if is_restricted { Egress::PublicAnd(instance.spec.private_destinations.clone()) } else { Egress::Open };
         let requests_per_minute =
             registry.requests_per_minute.map_or(REQUESTS_PER_MINUTE, |rate| rate.max(1).unsigned_abs());
         Ok(Self {
@@ -94,18 +95,17 @@ impl Source {
             r#type: registry.r#type,
             url: text.into(),
             requests_per_minute,
-            key: key.as_ref().map(|(_, origin)| *origin),
-            access: Access {
-                url,
-                key: key.map(|(key, _): (String, _)| key.trim().into()),
-                egress,
-                interval: Duration::from_secs(60) / requests_per_minute,
-            },
+            key: key_origin,
+            access: Access { url, key, egress, interval: Duration::from_secs(60) / requests_per_minute },
         })
     }
 
     pub fn url(&self) -> &Url {
         &self.access.url
+    }
+
+    pub(crate) fn has_smithery_key_for(&self, server: &Url) -> bool {
+        self.r#type == RegistryType::Smithery && self.key.is_some() && smithery::owns(self.url(), server)
     }
 
     /// Changes with whatever could change the registry's answers.
@@ -144,11 +144,11 @@ impl Registries {
     /// The one with this name, or with none all.
     pub(crate) fn sources_named(&self, name: Option<&str>) -> Result<Vec<Source>> {
         let mut sources = self.sources()?;
-        sources.retain(|source| name.is_none_or(|name| source.name == name));
-        match name.filter(|_| sources.is_empty()) {
-            Some(name) => Err(Code::NotFound.because(format!("There is no registry {:?}.", excerpt(name)))),
-            None => Ok(sources),
+        if let Some(name) = name {
+            sources.retain(|source| source.name == name);
+            ensure!(!sources.is_empty(), NotFound, "There is no registry {:?}.", excerpt(name));
         }
+        Ok(sources)
     }
 }
 

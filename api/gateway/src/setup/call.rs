@@ -43,7 +43,7 @@ impl Setup {
         let outcome = async {
             call.auth.caller.require_writer()?;
             call.auth.caller.require_unconfined()?;
-            if let Some(reason) = self.core.connections.planner.host.switched_off_reason(&self.core.desired()) {
+            if let Some(reason) = self.core.host().switched_off_reason(&self.core.desired()) {
                 return Err(Code::Disabled.because(reason));
             }
             let allowed = self.calls.authorize(Authorization::without_server(call, Target::Setup)).await?;

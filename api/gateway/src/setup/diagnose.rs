@@ -17,18 +17,17 @@ pub fn last_lines(log: &[String]) -> &[String] {
 
 pub async fn diagnose(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let ServerName { server: name } = read(call)?;
-    let link = setup.core.connections.snapshot().links.get(&name).cloned();
-    let link =
-        link.filter(|link| call.auth.caller.may_use(link.server())).ok_or_else(|| not_found(Kind::McpServer, &name))?;
+    let link = setup.core.link(&name)?;
+    if !call.auth.caller.may_use(link.server()) {
+        return Err(not_found(Kind::McpServer, &name));
+    }
     let outcome = setup.admin.outcome(&name)?;
     // A log is an admin's to read. Until the instance is claimed, every agent is that admin's own.
-    let log = match !outcome.ready && setup.core.stdio_gate().is_ok() {
-        true => setup.core.connections.logs(&link).await.unwrap_or_default(),
-        false => Vec::new(),
-    };
-    let standing = setup.registries.standing(&setup.core.planned(&name)?.server).map(|mut standing| {
-        standing.installation.inputs.clear();
-        standing
+    let shows_log = !outcome.ready && !setup.core.is_claimed();
+    let log = if shows_log { setup.core.connections.logs(&link).await.unwrap_or_default() } else { Vec::new() };
+    let status = setup.admin.registries.install_status(&setup.core.planned(&name)?.server).map(|mut status| {
+        status.installation.inputs.clear();
+        status
     });
     let advice = match link.health().reason {
         Reason::Connected | Reason::Sleeping => "It works.",
@@ -41,5 +40,5 @@ pub async fn diagnose(setup: &Setup, call: &Call) -> Result<ToolOutput> {
         }
         _ => "Tell the user what the message says. It takes an admin, or the server's owner, to put right.",
     };
-    Ok(output(advice, json!({"server": name, "outcome": outcome, "registry": standing, "log": last_lines(&log)})))
+    Ok(output(advice, json!({"server": name, "outcome": outcome, "registry": status, "log": last_lines(&log)})))
 }

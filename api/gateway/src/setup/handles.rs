@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::Setup;
 use crate::audit;
 use crate::caller::Caller;
-use crate::problem::{Code, Problem, Result};
+use crate::problem::{Code, Problem, Result, ensure};
 
-const LIFETIME: SignedDuration = SignedDuration::from_mins(30);
+pub const LIFETIME: SignedDuration = SignedDuration::from_mins(30);
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -49,20 +49,10 @@ fn gone() -> Problem {
     Code::NotFound.because("There is no such handle. It has expired, has been used, or is someone else's.")
 }
 
-impl Handle {
-    pub fn expiry() -> Timestamp {
-        Timestamp::now() + LIFETIME
-    }
-}
-
 impl Setup {
-    async fn put_handle(&self, handle: Handle, value: Option<String>) -> Result<()> {
-        let (id, expires_at) = (ticket(&handle.id, handle.filled), handle.expires_at);
-        Ok(self.core.store.add_ticket(&id, expires_at, &Ticket { handle, value }).await?)
-    }
-
-    pub(super) async fn open_handle(&self, handle: Handle) -> Result<()> {
-        self.put_handle(handle, None).await
+    pub(super) async fn put_handle(&self, handle: Handle, value: Option<String>) -> Result<()> {
+        let id = ticket(&handle.id, handle.filled);
+        Ok(self.core.store.add_ticket(&id, handle.expires_at, &Ticket { handle, value }).await?)
     }
 
     async fn find_handle(&self, id: &str, subject: Option<&str>) -> Result<Ticket> {
@@ -84,15 +74,11 @@ impl Setup {
     /// For the person whose agent asked, or an admin.
     pub async fn fill_handle(&self, caller: &Caller, id: &str, value: SecretString) -> Result<Handle> {
         caller.require_person()?;
-        let (handle, value) = (Handle { filled: true, ..self.handle(caller, id).await? }, value.expose_secret().trim());
-        if value.is_empty() || value.len() > MAX_VALUE_BYTES || value.contains('\0') {
-            return Err(
-                Code::InvalidRequest.because(format!("A secret is text of 1 byte to {} KiB.", MAX_VALUE_BYTES >> 10))
-            );
-        }
-        if holds_token(value) {
-            return Err(Code::InvalidRequest.because("That is a token for mcplane, which no server may have."));
-        }
+        let handle = Handle { filled: true, ..self.handle(caller, id).await? };
+        let value = value.expose_secret().trim();
+        let is_text = (1..=MAX_VALUE_BYTES).contains(&value.len()) && !value.contains('\0');
+        ensure!(is_text, InvalidRequest, "A secret is text of 1 byte to {} KiB.", MAX_VALUE_BYTES >> 10);
+        ensure!(!holds_token(value), InvalidRequest, "That is a token for mcplane, which no server may have.");
         let slot = self.core.audit.reserve().await?;
         let open = self.core.store.take_ticket::<Ticket>(&ticket(id, false)).await?;
         open.ok_or_else(|| Code::Conflict.because("This secret has been entered already. Have the agent ask anew."))?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use mcplane_crds::instance::Role;
 use mcplane_crds::{McpServerSpec, digest};
 use mcplane_decision::CredentialId;
@@ -14,16 +15,18 @@ use tokio::time::timeout;
 
 use super::call::ToolOutput;
 use super::diagnose::last_lines;
+use super::handles::LIFETIME;
 use super::{Handle, Setup, output, read};
 use crate::admin::{Effect, InstallPlan, InstallRequest};
 use crate::caller::{Caller, Kind};
 use crate::calls::Call;
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Result, bail, ensure};
 use crate::signer::random_id;
 use crate::spec::invocation;
 
 /// Clients give up on a call after a minute.
-const START_PATIENCE: Duration = Duration::from_secs(45);
+const START_TIMEOUT: Duration = Duration::from_secs(45);
+const FOREIGN_HANDLE: &str = "A handle is for another server, input or destination. Request a new one.";
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Choice {
@@ -54,7 +57,7 @@ pub struct SecretRequest {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Attempt {
+pub struct InstallArguments {
     #[serde(flatten)]
     choice: Choice,
     /// The handles from request_secret, by the key of their input.
@@ -86,19 +89,17 @@ async fn plan(
     // Models often send a number or a boolean where a string is asked for.
     let text = |value: Value| (!value.is_null()).then(|| value.as_str().map_or(value.to_string(), Into::into).into());
     let inputs = inputs.into_iter().map(|(key, value)| (key, text(value))).collect();
-    let (name, enabled) = (Some(name), Some(true));
-    let request =
-        InstallRequest { name, source, version, connection, server, inputs, secrets, enabled, ..Default::default() };
+    let name = Some(name);
+    let request = InstallRequest { name, source, version, connection, server, inputs, secrets, ..Default::default() };
+    let request = InstallRequest { enabled: Some(true), ..request };
     let plan = setup.admin.plan_unchecked(&request).await?;
-    if plan.existing.as_ref().is_some_and(|existing| !caller.may_use(existing)) {
-        return Err(Code::Conflict.because("A server that you may not use has this name. Choose another."));
-    }
+    let may_use = plan.existing.as_ref().is_none_or(|existing| caller.may_use(existing));
+    ensure!(may_use, Conflict, "A server that you may not use has this name. Choose another.");
     let is_secret = |key: &&String| request.inputs[*key].is_some() && plan.secret_keys.contains(*key);
-    match request.inputs.keys().find(is_secret) {
-        Some(key) => Err(Code::InvalidRequest
-            .because(format!("{key} is secret, so its value is not taken from an agent. Use request_secret."))),
-        None => Ok(plan),
+    if let Some(key) = request.inputs.keys().find(is_secret) {
+        bail!(InvalidRequest, "{key} is secret, so its value is not taken from an agent. Use request_secret.");
     }
+    Ok(plan)
 }
 
 pub async fn request_secret(setup: &Setup, call: &Call) -> Result<ToolOutput> {
@@ -112,7 +113,7 @@ pub async fn request_secret(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let open: Vec<_> =
         plan.missing.iter().filter(|other| **other != key && !plan.secret_keys.contains(*other)).cloned().collect();
     if !open.is_empty() && plan.manifest.spec.remote.is_some() {
-        return Err(Code::InvalidRequest.because(format!("Give these inputs too: {}.", open.join(", "))));
+        bail!(InvalidRequest, "Give these inputs too: {}.", open.join(", "));
     }
     let handle = Handle {
         id: random_id(),
@@ -123,7 +124,7 @@ pub async fn request_secret(setup: &Setup, call: &Call) -> Result<ToolOutput> {
         description: input.description.clone(),
         recipient: recipient(&plan.manifest.spec),
         filled: false,
-        expires_at: Handle::expiry(),
+        expires_at: Timestamp::now() + LIFETIME,
     };
     let url = link(setup, call, &handle.id);
     let data = json!({"handle": handle.id, "key": handle.key, "url": url, "expiresAt": handle.expires_at});
@@ -131,7 +132,7 @@ pub async fn request_secret(setup: &Setup, call: &Call) -> Result<ToolOutput> {
         "Show the user this link, where they enter the secret: {url} When they have, pass the handle {} in `handles`.",
         handle.id
     );
-    setup.open_handle(handle).await.map(|()| output(advice, data))
+    setup.put_handle(handle, None).await.map(|()| output(advice, data))
 }
 
 fn link(setup: &Setup, call: &Call, handle: &str) -> String {
@@ -140,22 +141,22 @@ fn link(setup: &Setup, call: &Call, handle: &str) -> String {
 
 /// The plan, with the secrets of the handles in it, and the handles' ids.
 async fn prepare(setup: &Setup, call: &Call) -> Result<(InstallPlan, Vec<String>)> {
-    let Attempt { choice, handles: given } = read(call)?;
-    let foreign =
-        || Code::Forbidden.because("A handle is for another server, input or destination. Request a new one.");
-    let (mut handles, mut secrets) = (Vec::new(), BTreeMap::new());
+    let InstallArguments { choice, handles: given } = read(call)?;
+    let mut handles = Vec::new();
+    let mut secrets = BTreeMap::new();
     for (key, id) in given {
         let (handle, value) = setup.peek_handle(&call.auth.caller, &id).await?;
-        let unfilled =
-            || Code::Conflict.because(format!("The user has yet to enter a secret at {}", link(setup, call, &id)));
-        secrets.insert(Some(key).filter(|key| *key == handle.key).ok_or_else(foreign)?, value.ok_or_else(unfilled)?);
+        ensure!(key == handle.key, Forbidden, "{FOREIGN_HANDLE}");
+        let Some(value) = value else {
+            bail!(Conflict, "The user has yet to enter a secret at {}", link(setup, call, &id))
+        };
+        secrets.insert(key, value);
         handles.push(handle);
     }
     let plan = plan(setup, &call.auth.caller, choice, secrets).await?;
     let bound = (&plan.server, &entry(&plan), &recipient(&plan.manifest.spec));
-    if handles.iter().any(|handle| (&handle.server, &handle.entry, &handle.recipient) != bound) {
-        return Err(foreign());
-    }
+    let is_bound = |handle: &Handle| (&handle.server, &handle.entry, &handle.recipient) == bound;
+    ensure!(handles.iter().all(is_bound), Forbidden, "{FOREIGN_HANDLE}");
     // No admin is asked about what could not be done anyway.
     setup.admin.check_install(&plan)?;
     Ok((plan, handles.into_iter().map(|handle| handle.id).collect()))
@@ -163,7 +164,8 @@ async fn prepare(setup: &Setup, call: &Call) -> Result<(InstallPlan, Vec<String>
 
 /// The admin who has approved the plan, as the caller of what follows.
 async fn approver(setup: &Setup, call: &Call, plan: &InstallPlan, handles: &[String], is_test: bool) -> Result<Caller> {
-    let (caller, spec) = (&*call.auth.caller, &plan.manifest.spec);
+    let caller = &*call.auth.caller;
+    let spec = &plan.manifest.spec;
     let kept: Vec<_> = plan.secret_keys.iter().filter(|key| !plan.secrets.contains_key(*key)).collect();
     let replaces = plan.existing.as_ref().map(|existing| invocation(&existing.spec));
     let mut shown = json!({"stdio": spec.stdio, "remote": spec.remote, "notes": plan.notes, "replaces": replaces, "keepsSecrets": kept});
@@ -180,19 +182,16 @@ pub async fn test(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let admin = approver(setup, call, &plan, &handles, true).await?;
     let dry_run = setup.admin.test_server(&admin, &plan.server, Some(json!(plan.manifest.spec)), plan.secrets).await?;
     let Some(dry_run) = dry_run else {
-        return Ok(output(
-            "It is valid, but a cluster starts a program only once it is installed.",
-            json!({"ok": true}),
-        ));
+        let advice = "It is valid, but a cluster starts a program only once it is installed.";
+        return Ok(output(advice, json!({"ok": true})));
     };
-    let (ok, verdict) = (dry_run.health.is_good(), dry_run.health);
+    let health = dry_run.health;
+    let ok = health.is_good();
     let tools: Vec<_> = dry_run.listed.tools.iter().map(|tool| &tool.name).collect();
     let log = if ok { &[] } else { last_lines(&dry_run.log) };
     let advice = if ok { "It works. Call install_server with the same arguments." } else { "It does not work yet." };
-    Ok(output(
-        advice,
-        json!({"ok": ok, "reason": verdict.reason, "message": verdict.message, "tools": tools, "log": log}),
-    ))
+    let data = json!({"ok": ok, "reason": health.reason, "message": health.message, "tools": tools, "log": log});
+    Ok(output(advice, data))
 }
 
 pub async fn install(setup: &Setup, call: &Call) -> Result<ToolOutput> {
@@ -204,13 +203,12 @@ pub async fn install(setup: &Setup, call: &Call) -> Result<ToolOutput> {
         }
         setup.admin.apply_install(&admin, &plan).await?;
     }
-    let _ = timeout(START_PATIENCE, setup.admin.await_start(&plan.server)).await;
+    let _ = timeout(START_TIMEOUT, setup.admin.await_start(&plan.server)).await;
     let outcome = setup.admin.outcome(&plan.server)?;
-    let advice = match outcome.ready {
-        true => {
-            "It is installed and connected. Its tools are at mcplane's /mcp endpoint, where the first call asks for consent."
-        }
-        false => "It is installed, but not ready. Call diagnose_server to see why, or whether it has started since.",
+    let advice = if outcome.ready {
+        "It is installed and connected. Its tools are at mcplane's /mcp endpoint, where the first call asks for consent."
+    } else {
+        "It is installed, but not ready. Call diagnose_server to see why, or whether it has started since."
     };
     Ok(output(advice, json!({"server": plan.server, "effect": plan.effect, "runs": plan.runs, "outcome": outcome})))
 }

@@ -21,20 +21,20 @@ use serde_json::json;
 
 use self::call::ToolOutput;
 pub use self::handles::Handle;
-use self::install::{Attempt, SecretRequest};
+use self::install::{InstallArguments, SecretRequest};
 use crate::admin::Admin;
 use crate::caller::Caller;
 use crate::calls::{Call, CallHandle, Calls, Peer};
 use crate::core::Core;
-use crate::problem::{Code, Result, excerpt};
-use crate::registry::{Registries, Search};
+use crate::problem::{Code, Result, bail, excerpt};
+use crate::registry::Search;
 
 /// Its name in labels, taints and the audit trail. No `McpServer` can have it.
 pub const NAME: &str = "mcplane:setup";
 pub const INSTRUCTIONS: &str = "These tools add MCP servers to mcplane. Search, describe the entry that the user \
     picks, request each secret that it needs, then test or install it. Never ask the user to tell you a secret: give \
     them the link from request_secret. An admin has to approve what will run, by a link too.";
-const USUAL_HITS: usize = 8;
+const DEFAULT_HITS: usize = 8;
 const MAX_HITS: usize = 30;
 
 #[derive(Deserialize, JsonSchema)]
@@ -87,12 +87,12 @@ static TOOLS: LazyLock<String> = LazyLock::new(|| {
             false,
             "Get a link on which the user enters one secret input, and a handle that stands for it. You never see the value.",
         ),
-        tool::<Attempt>(
+        tool::<InstallArguments>(
             "test_server",
             false,
             "Start or dial a server once, list its tools, and keep nothing. It needs an admin's approval, which also covers installing the same.",
         ),
-        tool::<Attempt>(
+        tool::<InstallArguments>(
             "install_server",
             false,
             "Install a server and connect to it. It needs an admin's approval. For an installed server, it changes inputs or, with the version latest, upgrades.",
@@ -115,7 +115,6 @@ pub struct Setup {
     pub(crate) core: Arc<Core>,
     pub(crate) calls: Arc<Calls>,
     pub(crate) admin: Arc<Admin>,
-    pub(crate) registries: Arc<Registries>,
 }
 
 impl Setup {
@@ -137,7 +136,7 @@ impl Setup {
             "test_server" => install::test(self, call).boxed(),
             "install_server" => install::install(self, call).boxed(),
             "diagnose_server" => diagnose::diagnose(self, call).boxed(),
-            other => return Err(Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(other)))),
+            other => bail!(ToolNotFound, "There is no tool {:?}.", excerpt(other)),
         };
         self.run(call, work).await
     }
@@ -145,19 +144,21 @@ impl Setup {
 
 async fn search(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let Query { query, source, limit } = read(call)?;
-    let limit = limit.unwrap_or(USUAL_HITS).clamp(1, MAX_HITS);
+    let limit = limit.unwrap_or(DEFAULT_HITS).clamp(1, MAX_HITS);
     let results =
-        setup.registries.search(&call.auth.caller, Search { query, source, limit, ..Search::default() }).await?;
-    let advice = match results.sources.iter().any(|source| source.syncing && source.updated_at.is_none()) {
-        true => "A registry is still being copied. If nothing here fits, search again in a minute.",
-        false => "Anyone can publish an entry, so tell the user whose each is. Describe the one that they pick.",
+        setup.admin.registries.search(&call.auth.caller, Search { query, source, limit, ..Search::default() }).await?;
+    let advice = if results.sources.iter().any(|source| source.syncing && source.updated_at.is_none()) {
+        "A registry is still being copied. If nothing here fits, search again in a minute."
+    } else {
+        "Anyone can publish an entry, so tell the user whose each is. Describe the one that they pick."
     };
     Ok(output(advice, results))
 }
 
 async fn describe(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let EntryName { name, source, version } = read(call)?;
-    let entry = setup.registries.describe(&call.auth.caller, source.as_deref(), &name, version.as_deref()).await?;
+    let entry =
+        setup.admin.registries.describe(&call.auth.caller, source.as_deref(), &name, version.as_deref()).await?;
     let advice = "The first connection with no obstacle is used, unless you name another. Ask the user for its required \
         inputs that are not secret, and call request_secret for each that is.";
     Ok(output(advice, entry))

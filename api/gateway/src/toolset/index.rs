@@ -27,7 +27,10 @@ pub struct Posting {
 
 /// The names and descriptions of the parameters, nested ones included.
 fn parameters(schema: &Object, depth: usize, text: &mut String) {
-    for (name, parameter) in schema.object("properties").members().filter(|_| depth < MAX_SCHEMA_DEPTH) {
+    if depth == MAX_SCHEMA_DEPTH {
+        return;
+    }
+    for (name, parameter) in schema.object("properties").members() {
         let parameter = Object::of(Some(parameter));
         text.extend([&name, " ", &parameter.text("description").unwrap_or_default(), " "]);
         parameters(&parameter, depth + 1, text);
@@ -36,7 +39,9 @@ fn parameters(schema: &Object, depth: usize, text: &mut String) {
 }
 
 fn weights(server: &str, name: &str, entry: &Entry) -> HashMap<Term, f32> {
-    let (fields, description, mut inputs) = (entry.tool.approved.fields(), entry.description(), String::new());
+    let fields = entry.tool.approved.fields();
+    let description = entry.description();
+    let mut inputs = String::new();
     parameters(&fields.object("inputSchema"), 0, &mut inputs);
     let heading = format!("{server} {name} {}", fields.text("title").unwrap_or_default());
     // The first sentence says what the tool is for.

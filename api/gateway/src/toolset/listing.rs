@@ -23,8 +23,8 @@ pub struct Entry {
 
 /// What one server contributes.
 pub struct ServerTools {
-    /// Keeps the offer's address from being used again.
-    offer: Weak<ToolCatalog>,
+    /// Keeps the catalog's address from being used again.
+    catalog: Weak<ToolCatalog>,
     pub server: String,
     pub entries: Vec<Entry>,
     pub(super) index: OnceLock<Index>,
@@ -73,42 +73,40 @@ impl Entry {
 }
 
 impl Toolset {
-    pub(crate) fn shelf(&self, link: &Link) -> Option<Arc<ServerTools>> {
-        let (member, offer, server) = (self.member(link.server())?, link.catalog()?, link.server().name());
-        let place = Arc::as_ptr(&offer).addr();
-        if let Some(shelf) = member.shelves.read().get(&place) {
-            return Some(shelf.clone());
+    pub(crate) fn tools_of(&self, link: &Link) -> Option<Arc<ServerTools>> {
+        let member = self.member(link.server())?;
+        let catalog = link.catalog()?;
+        let server = link.server().name();
+        let address = Arc::as_ptr(&catalog).addr();
+        if let Some(tools) = member.cache.read().get(&address) {
+            return Some(tools.clone());
         }
-        let entries = offer.tools.iter().filter_map(|tool| {
+        let entries = catalog.tools.iter().filter_map(|tool| {
             let chosen = self.presentation(server, &tool.approved.name);
-            let (alias, description) =
-                chosen.map(|chosen| (chosen.name.clone(), chosen.description.clone())).unwrap_or_default();
+            let alias = chosen.and_then(|chosen| chosen.name.clone());
+            let description = chosen.and_then(|chosen| chosen.description.clone());
             let entry = Entry { tool: tool.clone(), alias, description };
             // What is listed is exactly what a call by that name would reach.
-            let reached = self.find(link.server(), &offer, Naming::Full, entry.name(Naming::Full))?;
+            let reached = self.find(link.server(), &catalog, Naming::Full, entry.name(Naming::Full))?;
             Arc::ptr_eq(&reached, tool).then_some(entry)
         });
         let entries = entries.collect();
-        let shelf = Arc::new(ServerTools {
-            offer: Arc::downgrade(&offer),
-            server: server.into(),
-            entries,
-            index: OnceLock::new(),
-        });
-        let mut shelves = member.shelves.write();
-        shelves.retain(|_, shelf| shelf.offer.strong_count() > 0);
-        shelves.insert(place, shelf.clone());
-        Some(shelf)
+        let catalog = Arc::downgrade(&catalog);
+        let tools = Arc::new(ServerTools { catalog, server: server.into(), entries, index: OnceLock::new() });
+        let mut cache = member.cache.write();
+        cache.retain(|_, tools| tools.catalog.strong_count() > 0);
+        cache.insert(address, tools.clone());
+        Some(tools)
     }
 }
 
 impl ToolsByServer {
     pub fn count(&self) -> usize {
-        self.servers.iter().map(|(_, shelf)| shelf.entries.len()).sum()
+        self.servers.iter().map(|(_, tools)| tools.entries.len()).sum()
     }
 
     pub fn find(&self, naming: Naming, name: &str) -> Option<&Entry> {
-        self.servers.iter().flat_map(|(_, shelf)| &shelf.entries).find(|entry| entry.name(naming) == name)
+        self.servers.iter().flat_map(|(_, tools)| &tools.entries).find(|entry| entry.name(naming) == name)
     }
 
     /// The tools that the toolset's budget admits to a list, and how many of each server's it leaves out.
@@ -118,20 +116,19 @@ impl ToolsByServer {
 
     /// The tools that fit, and how many of each server's do not. Servers take turns, so none crowds another out.
     pub(crate) fn within_budget(&self, budget: Option<u32>) -> (Vec<Found<'_>>, BTreeMap<String, usize>) {
-        let each = self.servers.iter().enumerate();
-        let mut turns: Vec<_> =
-            each.flat_map(|(at, (_, shelf))| (0..shelf.entries.len()).map(move |turn| (turn, at))).collect();
-        let mut omitted = BTreeMap::new();
-        if let Some(budget) = budget.map(|budget| budget as usize).filter(|budget| *budget < turns.len()) {
-            turns.sort_unstable();
-            turns
-                .drain(budget..)
-                .for_each(|(_, at)| *omitted.entry(self.servers[at].1.server.clone()).or_default() += 1);
-            turns.sort_unstable_by_key(|(turn, at)| (*at, *turn));
+        let mut order = Vec::new();
+        for (server, (_, tools)) in self.servers.iter().enumerate() {
+            order.extend((0..tools.entries.len()).map(|rank| (rank, server)));
         }
-        (
-            turns.into_iter().map(|(turn, at)| (&self.servers[at].0, &self.servers[at].1.entries[turn])).collect(),
-            omitted,
-        )
+        let mut omitted = BTreeMap::new();
+        if let Some(budget) = budget.map(|budget| budget as usize).filter(|budget| *budget < order.len()) {
+            order.sort_unstable();
+            for (_, server) in order.drain(budget..) {
+                *omitted.entry(self.servers[server].1.server.clone()).or_default() += 1;
+            }
+            order.sort_unstable_by_key(|(rank, server)| (*server, *rank));
+        }
+        let found = order.into_iter().map(|(rank, at)| (&self.servers[at].0, &self.servers[at].1.entries[rank]));
+        (found.collect(), omitted)
     }
 }

@@ -1,4 +1,4 @@
-//! Toolsets: which tools one holds, and under which names. The pipeline holds calls to it.
+//! Toolsets: which tools one holds, and under which names.
 
 mod index;
 mod listing;
@@ -32,8 +32,8 @@ struct Member {
     namespace: Option<String>,
     include: Vec<WildMatch>,
     exclude: Vec<WildMatch>,
-    /// Its selected tools, by the address of the offer. Each user may have their own.
-    shelves: RwLock<HashMap<usize, Arc<ServerTools>>>,
+    /// Its selected tools, by the address of the catalog. Each user may have their own.
+    cache: RwLock<HashMap<usize, Arc<ServerTools>>>,
 }
 
 impl Member {
@@ -41,7 +41,8 @@ impl Member {
         let has_label = |(key, value): (&String, &String)| {
             server.metadata.labels.as_ref().and_then(|labels| labels.get(key)) == Some(value)
         };
-        let (mut include, mut exclude) = (Vec::new(), Vec::new());
+        let mut include = Vec::new();
+        let mut exclude = Vec::new();
         for selector in selectors {
             if selector.server.as_ref().is_none_or(|pattern| WildMatch::new(pattern).matches(server.name()))
                 && selector.labels.iter().all(has_label)
@@ -53,16 +54,12 @@ impl Member {
         }
         let is_left_out = include.is_empty() || exclude.contains(&WildMatch::new("*"));
         let namespace = server.metadata.namespace.clone();
-        (!is_left_out).then(|| Self { namespace, include, exclude, shelves: RwLock::default() })
+        (!is_left_out).then(|| Self { namespace, include, exclude, cache: RwLock::default() })
     }
 
     fn selects(&self, tool: &str) -> bool {
         let matches = |pattern: &WildMatch| pattern.matches(tool);
         self.include.iter().any(matches) && !self.exclude.iter().any(matches)
-    }
-
-    fn rule(&self) -> impl PartialEq {
-        (&self.namespace, &self.include, &self.exclude)
     }
 }
 
@@ -89,19 +86,18 @@ impl Toolset {
             let members =
                 reached.filter_map(|server| Some((server.name().to_owned(), Member::of(server, &toolset.spec.tools)?)));
             let new = Self { name: name.clone(), spec: toolset.spec.clone(), members: members.collect() };
-            all.insert(
-                name.clone(),
-                old.get(name).filter(|old| old.equals(&new)).cloned().unwrap_or_else(|| new.into()),
-            );
+            let unchanged = old.get(name).filter(|old| old.equals(&new)).cloned();
+            all.insert(name.clone(), unchanged.unwrap_or_else(|| new.into()));
         }
         all
     }
 
     fn equals(&self, other: &Self) -> bool {
-        let members = self.members.values().zip(other.members.values());
-        self.spec == other.spec
-            && self.servers().eq(other.servers())
-            && members.into_iter().all(|(one, other)| one.rule() == other.rule())
+        self.spec == other.spec && self.selection().eq(other.selection())
+    }
+
+    fn selection(&self) -> impl Iterator<Item = impl PartialEq> {
+        self.members.iter().map(|(name, member)| (name, &member.namespace, &member.include, &member.exclude))
     }
 
     pub fn servers(&self) -> impl Iterator<Item = &String> {
@@ -135,12 +131,13 @@ impl Toolset {
     }
 
     /// The tool that has this name in the toolset.
-    pub fn find(&self, server: &McpServer, offer: &ToolCatalog, naming: Naming, name: &str) -> Option<Arc<Tool>> {
+    pub fn find(&self, server: &McpServer, catalog: &ToolCatalog, naming: Naming, name: &str) -> Option<Arc<Tool>> {
         let tool = match self.renamed(name) {
-            Some(chosen) => offer.find(Naming::Own, &chosen.tool).filter(|_| chosen.server == server.name()),
-            None => offer.find(naming, name).filter(|tool| self.alias(server.name(), &tool.approved.name).is_none()),
+            Some(chosen) if chosen.server != server.name() => None,
+            Some(chosen) => catalog.find(Naming::Own, &chosen.tool),
+            None => catalog.find(naming, name).filter(|tool| self.alias(server.name(), &tool.approved.name).is_none()),
         }?;
-        (self.member(server)?.selects(&tool.approved.name) || offer.is_placeholder).then(|| tool.clone())
+        (self.member(server)?.selects(&tool.approved.name) || catalog.is_placeholder).then(|| tool.clone())
     }
 }
 
@@ -149,7 +146,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::rulebook::declare;
+    use crate::compiled::declare;
 
     #[test]
     fn a_toolset_of_another_namespace_has_only_its_servers_and_takes_no_name_from_home() {

@@ -4,7 +4,7 @@ use mcplane_crds::toolset::Mode;
 use mcplane_mcp::json::Object;
 
 use super::Toolset;
-use crate::problem::{Code, Result, excerpt};
+use crate::problem::{Code, Result, bail, excerpt};
 
 pub const CALL_TOOL: &str = "call_tool";
 pub const SEARCH_TOOLS: &str = "search_tools";
@@ -21,7 +21,7 @@ pub fn wrapped_call(arguments: &str) -> Result<(String, Option<String>)> {
     let given = Object::of(Some(arguments));
     // Dropping them would make another call than the one that was meant.
     if let Some((key, _)) = given.members().find(|(key, _)| key != "name" && key != "arguments") {
-        return Err(Code::InvalidRequest.because(format!("Put {:?} inside arguments.", excerpt(&key))));
+        bail!(InvalidRequest, "Put {:?} inside arguments.", excerpt(&key));
     }
     let name = given.text("name").ok_or_else(|| Code::InvalidRequest.because("name must be a string."))?;
     Ok((name.into_owned(), given.get("arguments").map(Into::into)))

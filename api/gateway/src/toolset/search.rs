@@ -18,15 +18,15 @@ const NAME_BONUS: f32 = 0.6;
 /// What it gains if the query names its server.
 const SERVER_BONUS: f32 = 0.5;
 
-/// How well a tool fits the query, or one word of it.
+/// How well a tool matches the query, or one word of it.
 #[derive(Clone, Copy, Default)]
-struct Fit {
+struct Score {
     weight: f32,
     words: f32,
     share_of_name: f32,
 }
 
-impl Fit {
+impl Score {
     fn add(&mut self, other: Self) {
         self.weight += other.weight;
         self.words += other.words;
@@ -34,7 +34,7 @@ impl Fit {
     }
 
     /// Several words of a task say more than one rare word does.
-    fn score(self) -> f32 {
+    fn total(self) -> f32 {
         self.weight * self.words.sqrt() * (1.0 + NAME_BONUS * self.share_of_name.min(1.0).powi(2))
     }
 }
@@ -46,22 +46,23 @@ impl ServerTools {
 }
 
 impl ToolsByServer {
-    /// Each with the tool's place among those of all shelves.
+    /// Each with the tool's place among those of all servers.
     fn postings(&self, term: Term) -> impl Iterator<Item = (usize, &Posting)> {
         let mut end = 0;
-        self.servers.iter().flat_map(move |(_, shelf)| {
+        self.servers.iter().flat_map(move |(_, server)| {
             let start = end;
-            end += shelf.entries.len();
-            shelf.index().postings(term).iter().map(move |posting| (start + posting.tool, posting))
+            end += server.entries.len();
+            server.index().postings(term).iter().map(move |posting| (start + posting.tool, posting))
         })
     }
 
-    /// One for each tool, in the order of the shelves.
-    fn fits(&self, query: &str) -> Vec<Fit> {
+    /// One for each tool, in the order of the servers.
+    fn scores(&self, query: &str) -> Vec<Score> {
         let tools = self.count();
-        let (mut fits, mut best) = (vec![Fit::default(); tools], vec![Fit::default(); tools]);
+        let mut scores = vec![Score::default(); tools];
+        let mut best = scores.clone();
         let rarity = |term| {
-            let holders: usize = self.servers.iter().map(|(_, shelf)| shelf.index().postings(term).len()).sum();
+            let holders: usize = self.servers.iter().map(|(_, server)| server.index().postings(term).len()).sum();
             ((tools as f32 + 1.0) / (holders as f32 + 0.5)).ln()
         };
         let words = query_terms(query);
@@ -72,40 +73,45 @@ impl ToolsByServer {
             let mut is_found = false;
             for (term, share, rarity) in others.chain([(word, 1.0, own)]) {
                 self.postings(term).for_each(|(at, &Posting { weight, share_of_name, .. })| {
-                    let fit =
-                        Fit { weight: share * rarity * weight, words: share, share_of_name: share * share_of_name };
-                    if fit.weight > best[at].weight {
-                        (best[at], is_found) = (fit, true);
+                    let score =
+                        Score { weight: share * rarity * weight, words: share, share_of_name: share * share_of_name };
+                    if score.weight > best[at].weight {
+                        best[at] = score;
+                        is_found = true;
                     }
                 });
             }
             if is_found {
-                fits.iter_mut().zip(&mut best).for_each(|(fit, best)| fit.add(std::mem::take(best)));
+                scores.iter_mut().zip(&mut best).for_each(|(score, best)| score.add(std::mem::take(best)));
             }
         }
-        let mut rest = fits.iter_mut();
-        for (_, shelf) in &self.servers {
-            let is_named = !shelf.index().of_server.is_disjoint(&words);
-            let own = rest.by_ref().take(shelf.entries.len());
-            own.for_each(|fit| fit.weight *= if is_named { 1.0 + SERVER_BONUS } else { 1.0 });
+        let mut rest = scores.iter_mut();
+        for (_, server) in &self.servers {
+            let is_named = !server.index().of_server.is_disjoint(&words);
+            let own = rest.by_ref().take(server.entries.len());
+            own.for_each(|score| score.weight *= if is_named { 1.0 + SERVER_BONUS } else { 1.0 });
         }
-        fits
+        scores
     }
 
     /// How many tools match, and the best of them. One whose name is the query comes first.
     pub async fn search(&self, query: &str, naming: Naming, wanted: usize) -> (usize, Vec<Found<'_>>) {
-        for (_, shelf) in self.servers.iter().filter(|(_, shelf)| shelf.index.get().is_none()) {
+        for (_, server) in self.servers.iter().filter(|(_, server)| server.index.get().is_none()) {
             // Off the threads that serve calls.
-            let shelf = shelf.clone();
-            let _ = tokio::task::spawn_blocking(move || _ = shelf.index()).await;
+            let server = server.clone();
+            let _ = tokio::task::spawn_blocking(move || {
+                server.index();
+            })
+            .await;
         }
-        let (mut matches, name) = (Vec::new(), query.trim());
-        let tools = self.servers.iter().flat_map(|(link, shelf)| shelf.entries.iter().map(move |entry| (link, entry)));
-        for ((link, entry), fit) in
-            tools.zip(self.fits(&clip(query, MAX_QUERY_CHARS))).filter(|(_, fit)| fit.words > 0.0)
-        {
+        let name = query.trim();
+        let mut matches = Vec::new();
+        let tools =
+            self.servers.iter().flat_map(|(link, server)| server.entries.iter().map(move |entry| (link, entry)));
+        let scores = self.scores(&clip(query, MAX_QUERY_CHARS));
+        for ((link, entry), score) in tools.zip(scores).filter(|(_, score)| score.words > 0.0) {
             let is_named = entry.name(naming) == name || entry.tool.approved.name == name;
-            matches.push((if is_named { f32::MAX } else { fit.score() }, matches.len(), link, entry));
+            matches.push((if is_named { f32::MAX } else { score.total() }, matches.len(), link, entry));
         }
         let order = |a: &(f32, usize, _, _), b: &(f32, usize, _, _)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
         let count = matches.len();

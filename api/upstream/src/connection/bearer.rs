@@ -58,13 +58,14 @@ impl Token {
 pub struct User {
     pub subject: String,
     /// Set where a caller's own token is exchanged, since another token of the same subject may allow more.
-    pub credential: String,
+    pub credential: Option<String>,
 }
 
 #[derive(Clone)]
 pub struct TokenRequest {
     pub planned: Arc<Planned>,
-    pub subject: String,
+    /// Whose login to use. Absent for the one that everyone shares.
+    pub holder: Option<String>,
     /// The caller's own token, where that is exchanged.
     pub assertion: Option<SecretString>,
     /// The token that needs replacing.
@@ -108,13 +109,14 @@ pub(super) fn header_for(spec: &McpServerSpec, token: &str) -> Option<(HeaderNam
 }
 
 impl Bearer {
-    pub fn new(planned: &Arc<Planned>, subject: &str, context: &Context, suffixes: Option<Arc<TokenSuffixes>>) -> Self {
-        let request = Mutex::new(TokenRequest {
-            planned: planned.clone(),
-            subject: subject.into(),
-            assertion: None,
-            stale: None,
-        });
+    pub fn new(
+        planned: &Arc<Planned>,
+        holder: Option<&str>,
+        context: &Context,
+        suffixes: Option<Arc<TokenSuffixes>>,
+    ) -> Self {
+        let holder = holder.map(Into::into);
+        let request = Mutex::new(TokenRequest { planned: planned.clone(), holder, assertion: None, stale: None });
         Self { request, tokens: context.tokens.clone(), suffixes, current: None.into(), renewals: Arc::default() }
     }
 

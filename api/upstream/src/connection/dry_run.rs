@@ -38,8 +38,8 @@ impl Connections {
         if spec.oauth().is_none() && spec.user_key().is_none() {
             return self.probe(planned, Auth::default()).await;
         }
-        let subject = if spec.is_personal() { subject } else { "" };
-        let bearer = Some(Bearer::new(planned, subject, &self.context, None).into());
+        let holder = spec.is_personal().then_some(subject);
+        let bearer = Some(Bearer::new(planned, holder, &self.context, None).into());
         let with_token = self.probe(planned, Auth { bearer, ..Auth::default() }).await?;
         if with_token.health.reason != Reason::LoginRequired {
             return Some(with_token);

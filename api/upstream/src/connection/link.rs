@@ -79,7 +79,7 @@ impl Link {
         let spec = &planned.server.spec;
         let kind = if spec.is_personal() { LinkKind::Parent(Users::default()) } else { LinkKind::Shared };
         let has_token = spec.oauth().is_some() && !spec.is_personal();
-        let bearer = has_token.then(|| Bearer::new(planned, "", context, None).into());
+        let bearer = has_token.then(|| Bearer::new(planned, None, context, None).into());
         Self::build(planned, context, kind, bearer, CancellationToken::new())
     }
 

@@ -106,12 +106,12 @@ impl Connections {
         }
     }
 
-    /// Ends the connections that a new, replaced or removed login affects. The subject of a shared login is empty.
-    pub fn login_changed(&self, server: &str, subject: &str) {
+    /// Ends the connections that a new, replaced or removed login affects. A shared login has no holder.
+    pub fn login_changed(&self, server: &str, holder: Option<&str>) {
         let Some(link) = self.snapshot().links.get(server).cloned() else { return };
         if link.users().is_some() {
-            link.disconnect_users(Some(subject));
-            let change = Change::List(link.planned.server.clone(), List::Tools, Some(subject.into()));
+            link.disconnect_users(holder);
+            let change = Change::List(link.planned.server.clone(), List::Tools, holder.map(Into::into));
             let _ = self.context.changes.send(change);
         } else {
             self.update_links(Some(server));

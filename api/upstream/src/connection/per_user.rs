@@ -59,7 +59,7 @@ impl Link {
                 return link.clone();
             }
         }
-        let bearer = Bearer::new(&self.planned, &user.subject, &self.context, Some(users.token_suffixes.clone()));
+        let bearer = Bearer::new(&self.planned, Some(&user.subject), &self.context, Some(users.token_suffixes.clone()));
         bearer.set_assertion(assertion);
         let kind = LinkKind::User(user.clone(), Arc::downgrade(self));
         let link = Self::build(&self.planned, &self.context, kind, Some(bearer.into()), self.retired.child_token());

@@ -24,8 +24,8 @@ impl Given {
         self.plain
             .retain(|key, value| recipe.input(key).is_some_and(|input| !input.secret && input.check(value).is_ok()));
         let inputs = request.inputs.iter().map(|(key, value)| (key, value.as_ref(), false));
-        for (key, value, is_secret) in inputs.chain(request.secrets.iter().map(|(key, value)| (key, Some(value), true)))
-        {
+        let secrets = request.secrets.iter().map(|(key, value)| (key, Some(value), true));
+        for (key, value, is_secret) in inputs.chain(secrets) {
             let was_secret = self.kept.remove(key);
             // It can be cleared even if the entry no longer has it.
             if was_secret && value.is_none() {
@@ -36,9 +36,10 @@ impl Given {
             let Some(value) = value else { continue };
             let text = value.expose_secret();
             input.check(text).map_err(|flaw| Code::InvalidRequest.because(format!("The input {key} {flaw}.")))?;
-            match is_secret || was_secret || input.secret || (!recipe.is_in_host(key) && holds_credential(text)) {
-                true => drop(self.secrets.insert(key.clone(), value.clone())),
-                false => drop(self.plain.insert(key.clone(), text.into())),
+            if is_secret || was_secret || input.secret || (!recipe.is_in_host(key) && holds_credential(text)) {
+                self.secrets.insert(key.clone(), value.clone());
+            } else {
+                self.plain.insert(key.clone(), text.into());
             }
         }
         self.kept.retain(|key| recipe.input(key).is_some());

@@ -6,7 +6,8 @@ mod plan;
 use std::collections::BTreeMap;
 
 use mcplane_crds::McpServer;
-use mcplane_crds::server::{READY, Reason};
+use mcplane_crds::server::READY;
+use mcplane_crds::server::Reason::{Connected, Disabled, Sleeping, Starting};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use super::SecretChanges;
 use super::edit::Edit;
 use crate::admin::Admin;
 use crate::caller::Caller;
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Result, ensure};
 
 /// For a server that is installed already, what is left out stays as it is.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -71,9 +72,8 @@ impl Admin {
         if request.dry_run {
             return Ok(Installed { plan, outcome: None });
         }
-        if request.digest.is_some_and(|digest| digest != plan.digest) {
-            return Err(Code::Conflict.because("The entry or the server has changed since the dry run. Look again."));
-        }
+        let is_current = request.digest.is_none_or(|digest| digest == plan.digest);
+        ensure!(is_current, Conflict, "The entry or the server has changed since the dry run. Look again.");
         self.apply_install(caller, &plan).await?;
         self.await_start(&plan.server).await;
         Ok(Installed { outcome: Some(self.outcome(&plan.server)?), plan })
@@ -89,20 +89,17 @@ impl Admin {
         let applied = self.edit(admin, |edit| write(edit, plan)).await?;
         self.registries.note_installed(&plan.installation, &plan.entry).await?;
         if !applied.iter().any(|applied| applied.is_change())
-            && let Some(link) = self.core.connections.snapshot().links.get(&plan.server)
-            && !matches!(
-                link.health().reason,
-                Reason::Connected | Reason::Sleeping | Reason::Starting | Reason::Disabled
-            )
+            && let Ok(link) = self.core.link(&plan.server)
+            && !matches!(link.health().reason, Connected | Sleeping | Starting | Disabled)
         {
             link.reconnect().await;
         }
         Ok(())
     }
 
-    /// Returns once the server is ready, has failed or has had its time.
+    /// Returns once the server is ready, has failed or has timed out.
     pub(crate) async fn await_start(&self, server: &str) {
-        if let Some(link) = self.core.connections.snapshot().links.get(server) {
+        if let Ok(link) = self.core.link(server) {
             // The status says why, if it fails.
             let _ = link.ready().await;
         }
@@ -124,12 +121,9 @@ fn write(edit: &mut Edit, plan: &InstallPlan) -> Result<()> {
     if let Some(loss) = &plan.loss {
         return Err(Code::InvalidRequest.because(loss));
     }
-    if !plan.missing.is_empty() {
-        return Err(Code::InvalidRequest.because(format!("These inputs need a value: {}.", plan.missing.join(", "))));
-    }
+    ensure!(plan.missing.is_empty(), InvalidRequest, "These inputs need a value: {}.", plan.missing.join(", "));
     let state = |server: &McpServer| (server.metadata.uid.clone(), server.spec.clone());
-    if edit.server(&plan.server).as_deref().map(state) != plan.existing.as_deref().map(state) {
-        return Err(Code::Conflict.because(format!("McpServer/{} was changed meanwhile. Try again.", plan.server)));
-    }
+    let is_unchanged = edit.server(&plan.server).as_deref().map(state) == plan.existing.as_deref().map(state);
+    ensure!(is_unchanged, Conflict, "McpServer/{} was changed meanwhile. Try again.", plan.server);
     edit.put_server(plan.manifest.clone(), plan.secrets.clone())
 }

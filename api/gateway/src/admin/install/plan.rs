@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mcplane_crds::instance::RegistryType;
 use mcplane_crds::server::Setting;
 use mcplane_crds::{McpServer, digest, origin};
 use mcplane_registry::recipe::{DATE_INPUT, Input, Recipe, VERSION_INPUT};
@@ -14,10 +13,10 @@ use serde::Serialize;
 
 use super::InstallRequest;
 use super::answers::Given;
-use crate::admin::merge_on_upgrade::{keep_additions, keep_admin_settings, yield_to_login};
+use crate::admin::merge_on_upgrade::{keep_additions, keep_admin_settings, without_authorization};
 use crate::admin::{Admin, SecretChanges, decode_server, own_keys, without_scheme};
 use crate::caller::Caller;
-use crate::problem::{Code, Problem, Result, excerpt};
+use crate::problem::{Code, Problem, Result, bail, ensure, excerpt};
 use crate::registry::{Found, Installation};
 use crate::spec::{invocation, settings};
 
@@ -55,7 +54,7 @@ pub struct InstallPlan {
     pub digest: String,
     #[serde(skip)]
     pub secrets: SecretChanges,
-    /// Why it cannot be carried out: it would delete stored secrets that the request does not mention.
+    /// Why it cannot be applied: it would delete stored secrets that the request does not mention.
     #[serde(skip)]
     pub loss: Option<String>,
     #[serde(skip)]
@@ -72,7 +71,7 @@ impl Admin {
 
     /// It checks no caller, and a plan holds what only admins may read.
     pub(crate) async fn plan_unchecked(&self, request: &InstallRequest) -> Result<InstallPlan> {
-        let (server, existing) = self.destined(request)?;
+        let (server, existing) = self.target_server(request)?;
         let earlier = existing.as_deref().and_then(Installation::of);
         let or_earlier = |given: &Option<String>, field: fn(&Installation) -> &String| {
             given.clone().or_else(|| earlier.as_ref().map(field).cloned())
@@ -91,14 +90,15 @@ impl Admin {
         let Found { source, entry, stale } =
             found.map_err(|problem| self.with_advice(problem, &name, existing.as_deref()))?;
 
-        let is_offered =
+        let is_usable =
             |id: &String| request.connection.is_some() || entry.connections.iter().any(|known| known.id == *id);
-        let wanted = or_earlier(&request.connection, |earlier| &earlier.connection).filter(is_offered);
-        let (connection, recipe) = entry.choose(wanted.as_deref(), self.registries.place()).map_err(|obstacle| {
-            let code =
-                if obstacle.cause == Cause::StdioForbidden { Code::StdioForbidden } else { Code::InvalidRequest };
-            code.because(format!("{:?} cannot be installed. {obstacle}", excerpt(&name)))
-        })?;
+        let wanted = or_earlier(&request.connection, |earlier| &earlier.connection).filter(is_usable);
+        let (connection, recipe) =
+            entry.choose(wanted.as_deref(), self.registries.capabilities()).map_err(|obstacle| {
+                let code =
+                    if obstacle.cause == Cause::StdioForbidden { Code::StdioForbidden } else { Code::InvalidRequest };
+                code.because(format!("{:?} cannot be installed. {obstacle}", excerpt(&name)))
+            })?;
         let mut notes = recipe.notes.clone();
         notes.extend(stale.map(|why| format!("This is an old copy of the entry. {why}")));
         if entry.summary.status == Status::Deprecated {
@@ -112,7 +112,7 @@ impl Admin {
             earlier.inputs.retain(|key, value| key != VERSION_INPUT && (key != DATE_INPUT || value == "false"));
         }
         let keys = earlier.inputs.keys().chain(&stored).chain(request.inputs.keys()).chain(request.secrets.keys());
-        let recipe = &yield_to_login(recipe.with_extras(keys), existing.as_ref().map(|existing| &existing.spec));
+        let recipe = &without_authorization(recipe.with_extras(keys), existing.as_ref().map(|existing| &existing.spec));
         let given =
             Given { plain: earlier.inputs, kept: stored.clone(), ..Given::default() }.update(recipe, request)?;
         let (given, mut manifest) = self.complete(recipe, &server, given, existing.as_deref(), &mut notes)?;
@@ -156,10 +156,10 @@ impl Admin {
         });
         notes.extend(loss.clone());
         let dropped = stored.difference(&secret_keys).map(|key| (key.clone(), None));
-        let brought = given.secrets.into_iter().filter(|(key, _)| secret_keys.contains(key));
-        let brought = brought.map(|(key, value)| {
-            (key.clone(), Some(without_scheme(&manifest.spec, &key, value.expose_secret()).into()))
-        });
+        let brought =
+            given.secrets.iter().filter(|(key, _)| secret_keys.contains(*key)).map(|(key, value)| {
+                (key.clone(), Some(without_scheme(&manifest.spec, key, value.expose_secret()).into()))
+            });
         let secrets: SecretChanges = dropped.chain(brought).collect();
         let effect = match &existing {
             None => Effect::Create,
@@ -202,7 +202,7 @@ impl Admin {
     }
 
     /// The server's name, and the server if there is one by that name.
-    fn destined(&self, request: &InstallRequest) -> Result<(String, Option<Arc<McpServer>>)> {
+    fn target_server(&self, request: &InstallRequest) -> Result<(String, Option<Arc<McpServer>>)> {
         let is_from_entry = |installed: &Installation| {
             Some(&installed.name) == request.name.as_ref()
                 && request.source.as_ref().is_none_or(|source| *source == installed.source)
@@ -212,30 +212,24 @@ impl Admin {
         let name = match (&request.server, &installed[..]) {
             (Some(name), _) | (None, [name]) => name.clone(),
             (None, []) => names::for_entry(request.name.as_deref().unwrap_or_default()),
-            (None, _) => {
-                return Err(Code::Conflict.because("Several servers are from this entry. Name the one to change."));
-            }
+            (None, _) => bail!(Conflict, "Several servers are from this entry. Name the one to change."),
         };
-        if name != names::slug(&name) && self.core.planned(&name).is_err() {
-            return Err(Code::InvalidRequest
-                .because("A server's name has at most 32 lowercase letters, digits and inner hyphens."));
-        }
         let existing = self.core.planned(&name).ok().map(|planned| planned.server.clone());
+        let is_valid = existing.is_some() || name == names::slug(&name);
+        ensure!(
+            is_valid,
+            InvalidRequest,
+            "A server's name has at most 32 lowercase letters, digits and inner hyphens."
+        );
         Ok((name, existing))
-    }
-
-    fn own_secret(&self, server: &McpServer) -> Option<Arc<mcplane_crds::Secret>> {
-        let desired = self.core.desired();
-        desired.secrets.get(&desired.key(server.name())).filter(|secret| origin::may_read(server, secret)).cloned()
     }
 
     /// The keys that the server reads from its own Secret, and that are set.
     fn stored_keys(&self, server: &McpServer) -> BTreeSet<String> {
-        let secret = self.own_secret(server);
-        keys_of(server)
-            .into_iter()
-            .filter(|key| secret.as_ref().is_some_and(|secret| secret.values.contains_key(key)))
-            .collect()
+        let desired = self.core.desired();
+        let secret = desired.secrets.get(&desired.key(server.name())).filter(|secret| origin::may_read(server, secret));
+        let is_set = |key: &String| secret.is_some_and(|secret| secret.values.contains_key(key));
+        keys_of(server).into_iter().filter(is_set).collect()
     }
 
     /// Builds the server, without the stored secrets if it now points elsewhere, and with the Smithery key if it is due.
@@ -261,12 +255,11 @@ impl Admin {
         if recipe.authenticates_with(smithery::KEY_INPUT)
             && !given.answers().contains_key(smithery::KEY_INPUT)
             && let Some(url) = server.spec.remote.as_ref().and_then(|remote| remote.url.parse().ok())
-            && let Some((key, source)) = self.registries.sources()?.into_iter().find_map(|source| {
-                let is_its = source.r#type == RegistryType::Smithery && smithery::owns(&source.access.url, &url);
-                Some((source.access.key.filter(|_| is_its)?, source.name))
-            })
+            && let Some(source) =
+                self.registries.sources()?.into_iter().find(|source| source.has_smithery_key_for(&url))
+            && let Some(key) = source.access.key
         {
-            notes.push(format!("It signs in to Smithery with the key of the registry {source}."));
+            notes.push(format!("It signs in to Smithery with the key of the registry {}.", source.name));
             given.secrets.insert(smithery::KEY_INPUT.into(), key);
             server = build(&given)?;
         }

@@ -5,8 +5,9 @@ use mcplane_crds::{McpInstanceSpec, digest};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::identity::{FIRST_SUBJECT, Verified};
-use crate::problem::{Code, Result};
+use crate::caller::FIRST_SUBJECT;
+use crate::identity::Verified;
+use crate::problem::{Result, bail, ensure};
 
 const MAX_NAME_BYTES: usize = 256;
 /// The prefix of Kubernetes' own users and groups.
@@ -54,18 +55,16 @@ impl Claims {
     }
 
     pub fn identify(&self, provider: &IdentityProvider, instance: &McpInstanceSpec) -> Result<Verified> {
-        let refuse = |cause: String| Err(Code::Unauthenticated.because(cause));
         let claim = &provider.subject_claim;
-        if self.get("cnf").is_some() {
-            return refuse("The token is bound to a key, and mcplane takes only bearer tokens.".into());
-        }
-        let Some(name) = self.text(claim) else { return refuse(format!("The token has no claim {claim}.")) };
+        let is_bearer = self.get("cnf").is_none();
+        ensure!(is_bearer, Unauthenticated, "The token is bound to a key, and mcplane takes only bearer tokens.");
+        let Some(name) = self.text(claim) else { bail!(Unauthenticated, "The token has no claim {claim}.") };
         // Amazon Cognito spells it as a string.
         if claim == "email" && !self.get("email_verified").is_some_and(|flag| *flag == true || *flag == "true") {
-            return refuse("The token does not say that its email address is verified.".into());
+            bail!(Unauthenticated, "The token does not say that its email address is verified.");
         }
         let Some(subject) = qualify(name, provider, instance).filter(|subject| subject != FIRST_SUBJECT) else {
-            return refuse(format!("The token's {claim} is not a name that this provider's users can have."));
+            bail!(Unauthenticated, "The token's {claim} is not a name that this provider's users can have.");
         };
         let groups = self.list(&provider.groups_claim).filter_map(|group| qualify(group, provider, instance)).collect();
         let client = CLIENT_CLAIMS.into_iter().find_map(|claim| self.text(claim));

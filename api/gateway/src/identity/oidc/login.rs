@@ -20,7 +20,7 @@ use super::claims::Claims;
 use super::client_auth::{auth_type, client_secret};
 use super::issuer::{Discovery, Issuer, read};
 use crate::identity::Verified;
-use crate::problem::{Code, Result};
+use crate::problem::{Result, bail};
 use crate::signer::challenge;
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -35,7 +35,7 @@ type Client<E = BasicErrorResponse> =
     oauth2::Client<E, Tokens, BasicTokenIntrospectionResponse, StandardRevocableToken, E>;
 
 /// The parameters of one login. Both of its steps must be given the same.
-pub struct Attempt<'a> {
+pub struct LoginFlow<'a> {
     pub instance: &'a McpInstanceSpec,
     pub provider: &'a IdentityProvider,
     pub login: &'a ProviderLogin,
@@ -44,7 +44,7 @@ pub struct Attempt<'a> {
     pub verifier: String,
 }
 
-impl Attempt<'_> {
+impl LoginFlow<'_> {
     fn nonce(&self) -> String {
         challenge(&format!("nonce:{}", self.verifier))
     }
@@ -105,24 +105,24 @@ async fn send_token_request(post: reqwest::RequestBuilder, request: HttpRequest)
 
 impl Providers {
     /// Where to send the browser.
-    pub async fn begin_login(&self, attempt: &Attempt<'_>, state: &str) -> Result<Url> {
-        let issuer = self.issuer(attempt.provider, attempt.instance);
-        let metadata = issuer.metadata(attempt.instance).await?;
-        attempt.authorize_url(&issuer, &metadata.discovery, state).map_err(|cause| issuer.unusable(&cause))
+    pub async fn begin_login(&self, flow: &LoginFlow<'_>, state: &str) -> Result<Url> {
+        let issuer = self.issuer(flow.provider, flow.instance);
+        let metadata = issuer.metadata(flow.instance).await?;
+        flow.authorize_url(&issuer, &metadata.discovery, state).map_err(|cause| issuer.unusable(&cause))
     }
 
     /// Who logged in, given the code that the browser came back with.
-    pub async fn finish_login(&self, attempt: &Attempt<'_>, code: &str, desired: &Desired) -> Result<Verified> {
-        let Attempt { instance, provider, login, .. } = attempt;
+    pub async fn finish_login(&self, flow: &LoginFlow<'_>, code: &str, desired: &Desired) -> Result<Verified> {
+        let LoginFlow { instance, provider, login, .. } = flow;
         let issuer = self.issuer(provider, instance);
         let unusable = |cause: String| issuer.unusable(&cause);
         let discovery = &issuer.metadata(instance).await?.discovery;
-        let tokens = attempt.exchange(&issuer, discovery, code, desired).await.map_err(unusable)?;
+        let tokens = flow.exchange(&issuer, discovery, code, desired).await.map_err(unusable)?;
 
         let (mut claims, _) = issuer.verify(&tokens.extra_fields().id_token, &login.client_id, instance).await?;
         let is_for_another_client = claims.text("azp").is_some_and(|client| client != login.client_id);
-        if claims.text("nonce") != Some(&attempt.nonce()) || is_for_another_client {
-            return Err(Code::Unauthenticated.because("The provider's answer belongs to another login."));
+        if claims.text("nonce") != Some(&flow.nonce()) || is_for_another_client {
+            bail!(Unauthenticated, "The provider's answer belongs to another login.");
         }
         // A provider may leave everything but the subject's id out of the ID token.
         let is_complete = claims.get(&provider.subject_claim).is_some() && claims.get(&provider.groups_claim).is_some();
@@ -134,8 +134,7 @@ impl Providers {
             let request = issuer.request(Method::GET, location, &instance.private_destinations).map_err(unusable)?;
             let user: Claims = read("the user's claims", request.bearer_auth(access_token)).await.map_err(unusable)?;
             if user.text("sub").is_none_or(|subject| Some(subject) != claims.text("sub")) {
-                let detail = "The provider described another user than the one who logged in.";
-                return Err(Code::Unauthenticated.because(detail));
+                bail!(Unauthenticated, "The provider described another user than the one who logged in.");
             }
             claims.add_missing(user);
         }

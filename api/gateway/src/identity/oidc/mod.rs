@@ -21,7 +21,7 @@ use sha2::{Digest, Sha256};
 use self::claims::Claims;
 pub use self::client_auth::client_request;
 use self::issuer::{Issuer, Metadata};
-pub use self::login::Attempt;
+pub use self::login::LoginFlow;
 use super::{Verified, Verifier};
 use crate::problem::Result;
 

@@ -13,32 +13,33 @@ use crate::policy::Policies;
 use crate::toolset::Toolset;
 
 #[derive(Default)]
-pub struct Rulebook {
+pub struct CompiledConfig {
     source: Arc<Desired>,
     pub policies: Policies,
     pub toolsets: BTreeMap<String, Arc<Toolset>>,
 }
 
-pub struct Rulebooks {
+pub struct ConfigCompiler {
     connections: Arc<Connections>,
-    current: ArcSwap<Rulebook>,
+    current: ArcSwap<CompiledConfig>,
     compiling: Mutex<()>,
 }
 
-impl Rulebooks {
+impl ConfigCompiler {
     pub fn new(connections: Arc<Connections>) -> Self {
         Self { connections, current: ArcSwap::default(), compiling: Mutex::default() }
     }
 
     /// Never older than the snapshot at the time of the call.
-    pub fn current(&self) -> Arc<Rulebook> {
-        let is_for = |book: &Rulebook, snapshot: &Snapshot| Arc::ptr_eq(&book.source, &snapshot.plan.desired);
-        let book = self.current.load_full();
-        if is_for(&book, &self.connections.snapshot()) {
-            return book;
+    pub fn current(&self) -> Arc<CompiledConfig> {
+        let is_for = |config: &CompiledConfig, snapshot: &Snapshot| Arc::ptr_eq(&config.source, &snapshot.plan.desired);
+        let config = self.current.load_full();
+        if is_for(&config, &self.connections.snapshot()) {
+            return config;
         }
         let _one_at_a_time = self.compiling.lock();
-        let (old, snapshot) = (self.current.load_full(), self.connections.snapshot());
+        let old = self.current.load_full();
+        let snapshot = self.connections.snapshot();
         if is_for(&old, &snapshot) {
             return old;
         }
@@ -46,11 +47,11 @@ impl Rulebooks {
         // A link keeps its own copy of the server through a change of labels.
         let named = snapshot.plan.servers.values().filter(|planned| planned.owns_name());
         let servers = Vec::from_iter(named.map(|planned| &*planned.server));
-        let (policies, toolsets) =
-            (Policies::new(&source, &old.policies), Toolset::all(&source, &servers, &old.toolsets));
-        let book = Arc::new(Rulebook { source, policies, toolsets });
-        self.current.store(book.clone());
-        book
+        let policies = Policies::new(&source, &old.policies);
+        let toolsets = Toolset::all(&source, &servers, &old.toolsets);
+        let config = Arc::new(CompiledConfig { source, policies, toolsets });
+        self.current.store(config.clone());
+        config
     }
 
     /// Compiles ahead of the first call, so that faults are logged at once, and tells clients of changed toolsets.
@@ -58,16 +59,15 @@ impl Rulebooks {
         let mut known = self.current();
         while desired.changed().await.is_ok() {
             self.connections.reconcile();
-            let book = self.current();
-            for (one, other) in [(&known, &book), (&book, &known)] {
-                let is_kept =
-                    |name, toolset| other.toolsets.get::<String>(name).is_some_and(|kept| Arc::ptr_eq(kept, toolset));
-                let changed = one.toolsets.iter().filter(|(name, toolset)| !is_kept(name, toolset));
-                changed
-                    .flat_map(|(_, toolset)| toolset.servers())
-                    .for_each(|name| self.connections.announce_tools(name));
+            let config = self.current();
+            for (one, other) in [(&known, &config), (&config, &known)] {
+                for (name, toolset) in &one.toolsets {
+                    if other.toolsets.get(name).is_none_or(|kept| !Arc::ptr_eq(kept, toolset)) {
+                        toolset.servers().for_each(|server| self.connections.announce_tools(server));
+                    }
+                }
             }
-            known = book;
+            known = config;
         }
     }
 }
