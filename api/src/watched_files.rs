@@ -18,17 +18,19 @@ const SETTLE: Duration = Duration::from_millis(150);
 /// For changes that no event announces, as behind a symbolic link or on a network drive.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
+type Reading = Result<Texts, String>;
+
 pub struct Files {
     paths: Vec<PathBuf>,
     /// What was last read, whether or not it was valid.
-    seen: Result<Texts, String>,
+    seen: Option<Reading>,
 }
 
 impl Files {
     pub fn open(paths: Vec<PathBuf>) -> Result<(Self, Vec<Resource>)> {
         let texts = read(&paths)?;
         let resources = parse(&texts)?;
-        Ok((Self { paths, seen: Ok(texts) }, resources))
+        Ok((Self { paths, seen: Some(Ok(texts)) }, resources))
     }
 
     /// Runs until it is dropped.
@@ -45,21 +47,21 @@ impl Files {
             let _ = timeout(POLL_INTERVAL, touched.notified()).await;
             let first = read(&self.paths);
             sleep(SETTLE).await;
-            if first == self.seen || first != read(&self.paths) {
+            if self.seen.as_ref() == Some(&first) || first != read(&self.paths) {
                 continue;
             }
-            self.seen = first;
-            if let Err(error) = self.reload(resources, gateway).await {
+            self.seen = Some(first.clone());
+            if let Err(error) = self.reload(first, resources, gateway).await {
                 tracing::error!("keeping the last good manifests: {error:#}");
             }
         }
     }
 
-    async fn reload(&mut self, resources: &LocalResources, gateway: &Gateway) -> Result<()> {
-        let texts = self.seen.clone().map_err(anyhow::Error::msg)?;
+    async fn reload(&mut self, texts: Reading, resources: &LocalResources, gateway: &Gateway) -> Result<()> {
+        let texts = texts.map_err(anyhow::Error::msg)?;
         let declared = tokio::task::spawn_blocking(move || parse(&texts)).await??;
         // Forgotten, so that a failure to store is tried again.
-        gateway.declare(resources, declared).await.inspect_err(|_| self.seen = Err(String::new()))
+        gateway.declare(resources, declared).await.inspect_err(|_| self.seen = None)
     }
 
     /// Watches directories, because editors replace a file by renaming another onto it.

@@ -123,7 +123,7 @@ impl Access {
         let is_open = |toolset: &Arc<Toolset>| {
             toolset.spec.access.is_empty() || toolset.spec.access.include(&caller.subject, &caller.groups)
         };
-        let found = self.core.compiled.current().toolsets.get(name).cloned().filter(is_open);
+        let found = self.core.config().toolsets.get(name).cloned().filter(is_open);
         found.map(Some).ok_or_else(|| Code::NotFound.because(format!("There is no toolset {:?}.", excerpt(name))))
     }
 

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::audit::Audit;
 use crate::caller::Caller;
-use crate::compiled::ConfigCompiler;
+use crate::compiled::{CompiledConfig, ConfigCompiler};
 use crate::problem::{Result, not_found};
 use crate::replicas::Replicas;
 use crate::site::Site;
@@ -34,6 +34,10 @@ pub struct Core {
 impl Core {
     pub fn desired(&self) -> Arc<Desired> {
         self.connections.snapshot().plan.desired.clone()
+    }
+
+    pub fn config(&self) -> Arc<CompiledConfig> {
+        self.compiled.current()
     }
 
     pub fn is_claimed(&self) -> bool {

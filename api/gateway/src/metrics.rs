@@ -124,12 +124,8 @@ impl Collector for Scrape {
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
         let gauges: [(_, _, Vec<Series>); 6] = [
             ("build_info", "Always 1.", vec![(version, 1)]),
-            (
-                "database_current",
-                "0 while a shared database is out of reach.",
-                unlabelled(self.is_database_current.into()),
-            ),
-            ("audit_backlog", "Calls under way, and entries that wait to be written.", unlabelled(self.audit_backlog)),
+            ("database_current", "0 while a shared database is out of reach.", single(self.is_database_current.into())),
+            ("audit_backlog", "Calls under way, and entries that wait to be written.", single(self.audit_backlog)),
             ("server_ready", "Whether the server is ready, and why.", each(&ready)),
             ("server_tools", "Tools that callers can see.", each(&tools)),
             ("server_unreviewed_definitions", "Changed and new definitions that wait for an admin.", each(&unreviewed)),
@@ -145,7 +141,7 @@ impl Collector for Scrape {
     }
 }
 
-fn unlabelled(value: usize) -> Vec<Series> {
+fn single(value: usize) -> Vec<Series> {
     vec![(Vec::new(), value)]
 }
 

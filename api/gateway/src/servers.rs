@@ -19,8 +19,7 @@ use crate::problem::{Code, Result, not_found};
 use crate::registry::{InstallStatus, Registries};
 
 #[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "McpServer")]
+#[serde(rename = "McpServer", rename_all = "camelCase")]
 pub struct ServerView {
     pub api_version: &'static str,
     pub kind: Kind,

@@ -7,7 +7,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderValue};
 use url::Url;
 
-use crate::problem::{Result, bail, ensure, excerpt};
+use crate::problem::{Result, bail, excerpt};
 
 pub struct Site {
     pub public_url: Option<Url>,
@@ -29,13 +29,8 @@ impl Site {
             let remedy = "Name it in --public-url or --allowed-host.";
             bail!(HostForbidden, "This instance does not answer to the host {:?}. {remedy}", show(host));
         }
-        if let Some(origin) = headers.get(ORIGIN) {
-            ensure!(
-                self.serves(origin, host),
-                HostForbidden,
-                "Pages from {:?} may not call this instance.",
-                show(origin)
-            );
+        if let Some(origin) = headers.get(ORIGIN).filter(|origin| !self.serves(origin, host)) {
+            bail!(HostForbidden, "Pages from {:?} may not call this instance.", show(origin));
         }
         Ok(host)
     }

@@ -37,8 +37,7 @@ pub enum AccountKind {
 }
 
 #[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "Account")]
+#[serde(rename = "Account", rename_all = "camelCase")]
 pub struct AccountView {
     pub server: String,
     /// Absent for a login that everyone shares.

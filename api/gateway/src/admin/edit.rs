@@ -65,12 +65,8 @@ impl Edit {
                 Resource::Instance(instance) => self.check_instance(instance)?,
                 Resource::Secret(secret) => {
                     let name = resource.name();
-                    ensure!(
-                        secret.is_labelled(),
-                        InvalidManifest,
-                        "Secret/{name} needs the label {}: \"true\".",
-                        Secret::LABEL
-                    );
+                    let label = Secret::LABEL;
+                    ensure!(secret.is_labelled(), InvalidManifest, "Secret/{name} needs the label {label}: \"true\".");
                     self.sent.insert(name.to_owned());
                 }
                 Resource::Server(server) => self.check_server(server)?,
@@ -91,7 +87,8 @@ impl Edit {
     pub fn put_server(&mut self, mut server: McpServer, secrets: SecretChanges) -> Result<()> {
         self.check_server(&server)?;
         if let Some(existing) = self.server(server.name()) {
-            let given = std::mem::replace(&mut server.metadata, existing.metadata.clone()).annotations;
+            let given = server.metadata.annotations.take();
+            server.metadata = existing.metadata.clone();
             server.metadata.annotations.get_or_insert_default().extend(given.into_iter().flatten());
         }
         self.put(Resource::Server(server.clone().into()))?;
@@ -171,7 +168,7 @@ impl Edit {
         Ok(())
     }
 
-    /// Takes the resource on as the API's own. Of its metadata, only labels and annotations come from the request.
+    /// Marks the resource as managed by the API. Of its metadata, only labels and annotations come from the request.
     pub(super) fn put(&mut self, mut resource: Resource) -> Result<Resource> {
         let kind = resource.kind();
         let name = resource.name().to_owned();

@@ -14,8 +14,7 @@ use crate::caller::Caller;
 use crate::problem::Result;
 
 #[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "Instance")]
+#[serde(rename = "Instance", rename_all = "camelCase")]
 pub struct InstanceView {
     pub claimed: bool,
     /// Whether the API takes stdio servers.

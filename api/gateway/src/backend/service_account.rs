@@ -36,7 +36,7 @@ pub struct ServiceAccounts {
     reviewing: Semaphore,
 }
 
-/// Unverified. It decides who is asked, and can only shorten what they grant.
+/// These are unverified. They only choose the verifier, and can only shorten a token's life.
 #[derive(Deserialize)]
 struct Claims {
     iss: String,

@@ -39,7 +39,7 @@ impl Lease {
         if link.needs_login() {
             return Err(unavailable(&self.server, &Health::login_required(link.server())));
         }
-        let policy = calls.core.compiled.current().policies.for_server(Some(link.server()), &self.server);
+        let policy = calls.core.config().policies.for_server(Some(link.server()), &self.server);
         let standing = policy.standing_grants(&caller, None);
         let is_consented = self.consent_is_spent
             || standing.consent

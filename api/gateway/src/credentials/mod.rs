@@ -42,7 +42,7 @@ pub struct Secrets {
     pub client: Option<Registration>,
 }
 
-/// Who mcplane is to a provider.
+/// mcplane's registration as an OAuth client.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Registration {
     /// The only provider that may be sent the refresh token.

@@ -219,7 +219,7 @@ impl Explainer {
         };
         explanation.note("caller", "pass", format!("{holder} may use tools, and has the groups {groups:?}."));
 
-        let toolsets = &self.calls.core.compiled.current().toolsets;
+        let toolsets = &self.calls.core.config().toolsets;
         let is_declared = named.or(caller.toolset.as_deref()).is_some_and(|name| toolsets.contains_key(name));
         let found = self.calls.access.toolset(&caller, named);
         let is_closed = is_declared && found.as_ref().is_err_and(|problem| problem.code == Code::NotFound);

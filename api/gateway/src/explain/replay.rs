@@ -137,8 +137,8 @@ impl Explainer {
     fn replay_one(&self, entry: AuditEntry, proposed: &Policies, replay: &mut Replay) {
         let link = self.calls.core.link(&entry.server).ok();
         let server = link.as_ref().map(|link| link.server());
-        let both = [&self.calls.core.compiled.current().policies, proposed]
-            .map(|policies| policies.for_server(server, &entry.server));
+        let both =
+            [&self.calls.core.config().policies, proposed].map(|policies| policies.for_server(server, &entry.server));
         let [old, new] = both
             .each_ref()
             .map(|policy| Vec::from_iter(policy.rules.iter().map(|rule| (&rule.spec.when, rule.spec.action))));

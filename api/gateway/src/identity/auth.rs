@@ -17,7 +17,7 @@ use crate::traces::TRACEPARENT;
 pub struct Auth {
     pub caller: Arc<Caller>,
     /// Kept so that a response which stays open can check that the token still holds.
-    pub(crate) authorization: HeaderValue,
+    pub(crate) authorization: Option<HeaderValue>,
     pub host: Option<HeaderValue>,
     pub(crate) traceparent: Option<HeaderValue>,
 }
@@ -29,7 +29,7 @@ fn no_token() -> Problem {
 impl Auth {
     /// With no bearer token, nothing that has to renew one can be done.
     pub(crate) fn without_token(caller: Arc<Caller>, host: Option<HeaderValue>) -> Self {
-        Self { caller, authorization: HeaderValue::from_static(""), host, traceparent: None }
+        Self { caller, authorization: None, host, traceparent: None }
     }
 }
 
@@ -37,18 +37,18 @@ impl Identity {
     /// Checks a request's host, origin and bearer token.
     pub async fn authenticate(&self, headers: &HeaderMap) -> Result<Auth> {
         let host = self.core.site.check(headers)?.cloned();
-        let authorization = headers.get(AUTHORIZATION).ok_or_else(no_token)?.clone();
-        let caller = self.bearer(&authorization).await?;
+        let authorization = headers.get(AUTHORIZATION).cloned();
+        let caller = self.bearer(authorization.as_ref()).await?;
         Ok(Auth { caller, authorization, host, traceparent: headers.get(TRACEPARENT).cloned() })
     }
 
     /// The caller as things stand now.
     pub async fn renew(&self, auth: &Auth) -> Result<Arc<Caller>> {
-        self.bearer(&auth.authorization).await
+        self.bearer(auth.authorization.as_ref()).await
     }
 
-    async fn bearer(&self, authorization: &HeaderValue) -> Result<Arc<Caller>> {
-        let parts = authorization.to_str().ok().and_then(|value| value.split_once(' '));
+    async fn bearer(&self, authorization: Option<&HeaderValue>) -> Result<Arc<Caller>> {
+        let parts = authorization.and_then(|value| value.to_str().ok()?.split_once(' '));
         let (_, token) = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(no_token)?;
         // A token may have been issued by another replica a moment ago.
         let is_new =

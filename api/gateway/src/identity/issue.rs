@@ -69,9 +69,7 @@ impl Identity {
         } else {
             ensure!(toolset.is_none(), InvalidRequest, "Only an agent's token can be confined to a toolset.");
         }
-        if let Some(missing) =
-            toolset.as_ref().filter(|name| !self.core.compiled.current().toolsets.contains_key(*name))
-        {
+        if let Some(missing) = toolset.as_ref().filter(|name| !self.core.config().toolsets.contains_key(*name)) {
             return Err(not_found(mcplane_crds::Kind::McpToolset, missing));
         }
         if subject != FIRST_SUBJECT && !self.core.is_claimed() {

@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Identity, Verified};
 use crate::caller::{Caller, Kind};
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Result, bail};
 
 /// How long a session lasts, and a terminal's token.
 pub const LOGIN_LIFE: SignedDuration = SignedDuration::from_hours(12);
 const CODE_LIFE: SignedDuration = SignedDuration::from_mins(2);
 
-/// What a person proved. It is checked again at each use, so that it ends with what it rests on.
+/// How a person logged in. It is checked at each use, so that it ends when its token or its provider does.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Login {
     Token { id: String },
@@ -43,8 +43,10 @@ fn rules(provider: &IdentityProvider) -> String {
 /// The instance's settings, if it still lists a provider with these [`rules`].
 pub(super) fn instance_with_provider<'a>(desired: &'a Desired, known: &str) -> Result<&'a McpInstanceSpec> {
     let is_listed = desired.identity_providers().iter().any(|provider| rules(provider) == known);
-    let instance = desired.instance.as_ref().filter(|_| is_listed).map(|instance| &instance.spec);
-    instance.ok_or_else(|| Code::Unauthenticated.because("The identity provider has been changed or removed."))
+    match &desired.instance {
+        Some(instance) if is_listed => Ok(&instance.spec),
+        _ => bail!(Unauthenticated, "The identity provider has been changed or removed."),
+    }
 }
 
 impl Login {

@@ -131,7 +131,7 @@ impl Tokens {
 
     /// Returns the token itself, which cannot be had again.
     pub async fn issue(&self, token: &Token, provider: Option<String>, entry: AuditEntry) -> Result<String> {
-        // Nobody looks after terminals' tokens, and each login makes another.
+        // Each login of a terminal makes a token, so the expired ones are removed here.
         let table = self.table.load_full();
         let now = Some(Timestamp::now());
         for expired in table.values().filter(|stored| stored.provider.is_some() && stored.token.expires_at <= now) {

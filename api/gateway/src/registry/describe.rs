@@ -24,8 +24,7 @@ pub struct Found {
 }
 
 #[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "RegistryEntry")]
+#[serde(rename = "RegistryEntry", rename_all = "camelCase")]
 pub struct Description {
     pub source: String,
     #[serde(flatten)]

@@ -128,7 +128,7 @@ impl Registries {
         Ok(self.core.store.set(SETTING, &json).await?)
     }
 
-    /// Asks one registry about what was installed from it. While it fails, what it last said stands.
+    /// Asks one registry about what was installed from it. While it fails, the last status is kept.
     pub(super) async fn check_installed(&self, source: &Source) -> Result<()> {
         for (_, installed) in self.installations().iter().filter(|(_, installed)| installed.source == source.name) {
             let fetch = async |version| self.live_entry(source, &installed.name, version, SignedDuration::ZERO).await;

@@ -11,7 +11,7 @@ use super::{Registries, Source};
 use crate::problem::Result;
 
 pub const FRESH_FOR: SignedDuration = SignedDuration::from_mins(10);
-/// Someone is waiting.
+/// It is short, because a person is waiting.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a registry that failed is left alone, so that each search does not wait for it again.
 pub const OUTAGE_BACKOFF: Duration = Duration::from_secs(30);
@@ -61,7 +61,7 @@ impl Registries {
             }
             Err(Error::NotFound) => Ok(Err(Error::NotFound)),
             Err(error) => {
-                // What one odd request provokes is no reason to refuse the others.
+                // An error that is particular to this request must not block the others.
                 if error.is_outage() {
                     outages.lock().entry(registry).or_insert_with(|| Outage(error, Instant::now()));
                 }

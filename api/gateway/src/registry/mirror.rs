@@ -32,7 +32,7 @@ const RETRIES: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const THROTTLED_FOR: Duration = Duration::from_secs(20);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-/// Ten times the official registry. With the next, it ends a list that goes round or on for ever.
+/// Ten times the official registry. This and `MAX_PAGES` stop a list that loops or never ends.
 const MAX_ENTRIES: usize = 250_000;
 const MAX_PAGES: usize = 10_000;
 

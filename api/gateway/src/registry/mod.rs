@@ -29,7 +29,7 @@ pub struct Registries {
     access: Arc<Access>,
     client: Client,
     mirrors: Mutex<HashMap<Url, Arc<Mirror>>>,
-    /// By the registry and key that met them.
+    /// By [`Source::fingerprint`].
     outages: Mutex<HashMap<String, Outage>>,
     /// By [`Installation::key`].
     statuses: Mutex<BTreeMap<String, installed::EntryStatus>>,

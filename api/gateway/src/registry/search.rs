@@ -47,8 +47,7 @@ pub struct Hit {
 }
 
 #[derive(Default, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "RegistryState")]
+#[serde(rename = "RegistryState", rename_all = "camelCase")]
 pub struct SourceState {
     pub name: String,
     /// Whether its copy is being made or refreshed. Until `updatedAt` is set, results are incomplete.

@@ -20,8 +20,7 @@ use crate::problem::{Result, bail, ensure, excerpt};
 const REQUESTS_PER_MINUTE: u32 = 150;
 
 #[derive(Clone, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "RegistrySettings")]
+#[serde(rename = "RegistrySettings", rename_all = "camelCase")]
 pub struct Source {
     pub name: String,
     pub r#type: RegistryType,

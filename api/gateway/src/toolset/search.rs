@@ -67,7 +67,7 @@ impl ToolsByServer {
         };
         let words = query_terms(query);
         for &word in &words {
-            // A word counts once, by the best of itself and its synonyms. A rare synonym makes it no more telling.
+            // A word counts once, by the best of itself and its synonyms. A rare synonym does not make it count for more.
             let own = rarity(word);
             let others = synonyms(word).map(|term| (term, SYNONYM_SHARE, rarity(term).min(own)));
             let mut is_found = false;

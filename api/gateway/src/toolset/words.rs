@@ -16,7 +16,7 @@ pub type Term = u64;
 #[derive(Default)]
 struct Words;
 
-/// Identifiers fall into their words too.
+/// Also splits identifiers into their words.
 fn split(text: &str) -> Vec<String> {
     text.to_snake_case().split('_').filter(|word| !word.is_empty()).map(Into::into).collect()
 }
@@ -25,8 +25,8 @@ impl Tokenizer for Words {
     fn tokenize(&self, text: &str) -> Vec<String> {
         static STOPS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| STOP_WORDS.split_whitespace().collect());
         let stemmer = Stemmer::create(Algorithm::English);
-        let telling = split(text).into_iter().filter(|word| !STOPS.contains(word.as_str()));
-        telling.map(|word| stemmer.stem(&word).into_owned()).collect()
+        let significant = split(text).into_iter().filter(|word| !STOPS.contains(word.as_str()));
+        significant.map(|word| stemmer.stem(&word).into_owned()).collect()
     }
 }
 
@@ -51,7 +51,9 @@ pub fn synonyms(word: Term) -> impl Iterator<Item = Term> {
         let mut all: HashMap<_, BTreeSet<_>> = HashMap::new();
         for line in include_str!("synonyms.txt").lines().filter(|line| !line.starts_with('#')) {
             let (words, meanings) = line.split_once(':').unwrap_or((line, line));
-            terms(words).into_iter().for_each(|word| all.entry(word).or_default().extend(terms(meanings)));
+            for word in terms(words) {
+                all.entry(word).or_default().extend(terms(meanings));
+            }
         }
         all
     });

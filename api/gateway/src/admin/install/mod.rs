@@ -48,8 +48,7 @@ pub struct InstallRequest {
 }
 
 #[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "InstallOutcome")]
+#[serde(rename = "InstallOutcome", rename_all = "camelCase")]
 pub struct Outcome {
     pub ready: bool,
     pub reason: String,

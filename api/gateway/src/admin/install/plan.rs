@@ -16,13 +16,12 @@ use super::answers::Given;
 use crate::admin::merge_on_upgrade::{keep_additions, keep_admin_settings, without_authorization};
 use crate::admin::{Admin, SecretChanges, decode_server, own_keys, without_scheme};
 use crate::caller::Caller;
-use crate::problem::{Code, Problem, Result, bail, ensure, excerpt};
+use crate::problem::{Code, Problem, Result, bail, excerpt};
 use crate::registry::{Found, Installation};
 use crate::spec::{invocation, settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "InstallEffect")]
+#[serde(rename = "InstallEffect", rename_all = "camelCase")]
 pub enum Effect {
     Create,
     Update,
@@ -93,12 +92,12 @@ impl Admin {
         let is_usable =
             |id: &String| request.connection.is_some() || entry.connections.iter().any(|known| known.id == *id);
         let wanted = or_earlier(&request.connection, |earlier| &earlier.connection).filter(is_usable);
-        let (connection, recipe) =
-            entry.choose(wanted.as_deref(), self.registries.capabilities()).map_err(|obstacle| {
-                let code =
-                    if obstacle.cause == Cause::StdioForbidden { Code::StdioForbidden } else { Code::InvalidRequest };
-                code.because(format!("{:?} cannot be installed. {obstacle}", excerpt(&name)))
-            })?;
+        let chosen = entry.choose(wanted.as_deref(), self.registries.capabilities());
+        let (connection, recipe) = chosen.map_err(|obstacle| {
+            let code =
+                if obstacle.cause == Cause::StdioForbidden { Code::StdioForbidden } else { Code::InvalidRequest };
+            code.because(format!("{:?} cannot be installed. {obstacle}", excerpt(&name)))
+        })?;
         let mut notes = recipe.notes.clone();
         notes.extend(stale.map(|why| format!("This is an old copy of the entry. {why}")));
         if entry.summary.status == Status::Deprecated {
@@ -140,12 +139,12 @@ impl Admin {
 
         let secret_keys = keys_of(&manifest);
         let moves = existing.as_ref().is_some_and(|existing| existing.spec.program() != manifest.spec.program());
-        let is_settled = |key: &&String| {
+        let is_handled = |key: &&String| {
             request.inputs.contains_key(*key)
                 || given.secrets.contains_key(*key)
                 || (!moves && secret_keys.contains(*key))
         };
-        let lost: Vec<_> = stored.iter().filter(|key| !is_settled(key)).map(String::as_str).collect();
+        let lost: Vec<_> = stored.iter().filter(|key| !is_handled(key)).map(String::as_str).collect();
         let loss = (!lost.is_empty()).then(|| {
             format!(
                 "{}, so these stored secrets would be discarded: {}. Give each again if it is still needed, or clear \
@@ -156,11 +155,11 @@ impl Admin {
         });
         notes.extend(loss.clone());
         let dropped = stored.difference(&secret_keys).map(|key| (key.clone(), None));
-        let brought =
+        let added =
             given.secrets.iter().filter(|(key, _)| secret_keys.contains(*key)).map(|(key, value)| {
                 (key.clone(), Some(without_scheme(&manifest.spec, key, value.expose_secret()).into()))
             });
-        let secrets: SecretChanges = dropped.chain(brought).collect();
+        let secrets: SecretChanges = dropped.chain(added).collect();
         let effect = match &existing {
             None => Effect::Create,
             Some(existing) if existing.spec != manifest.spec => Effect::Update,
@@ -188,7 +187,7 @@ impl Admin {
         })
     }
 
-    /// Adds what may have been meant, where the entry of this name cannot be used.
+    /// Suggests another command, where the entry of this name cannot be used.
     fn with_advice(&self, mut problem: Problem, name: &str, installed: Option<&McpServer>) -> Problem {
         if let Some(server) = installed.filter(|server| !keys_of(server).is_empty()) {
             let server = server.name();
@@ -215,12 +214,9 @@ impl Admin {
             (None, _) => bail!(Conflict, "Several servers are from this entry. Name the one to change."),
         };
         let existing = self.core.planned(&name).ok().map(|planned| planned.server.clone());
-        let is_valid = existing.is_some() || name == names::slug(&name);
-        ensure!(
-            is_valid,
-            InvalidRequest,
-            "A server's name has at most 32 lowercase letters, digits and inner hyphens."
-        );
+        if existing.is_none() && name != names::slug(&name) {
+            bail!(InvalidRequest, "A server's name has at most 32 lowercase letters, digits and inner hyphens.");
+        }
         Ok((name, existing))
     }
 
