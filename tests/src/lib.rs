@@ -8,6 +8,7 @@ mod postgres;
 pub mod registry;
 mod sdk;
 pub mod shell;
+pub mod sqlite;
 mod upstream;
 
 use std::path::{Path, PathBuf};

@@ -1,12 +1,11 @@
 //! What several subjects set up in the same way.
 
 use std::fs;
-use std::process::{Command, Stdio};
 
+pub use mcplane_tests::sqlite::{execute, lock_database};
 use mcplane_tests::{Api, Instance, Reply, Upstream, eventually, repository, resource, server};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
 
 pub const CONSENT: &str = "external_tools";
 pub const REVIEW: &str = "write_review";
@@ -165,25 +164,6 @@ pub fn descendants(instance: &Instance) -> Vec<(i64, String)> {
     let root = i64::from(instance.pid().as_raw_nonzero().get());
     let is_under = |pid: i64| std::iter::successors(parent_of(pid), |pid| parent_of(*pid)).any(|pid| pid == root);
     processes().filter(|(pid, _)| is_under(*pid)).collect()
-}
-
-/// Runs statements on the instance's SQLite database, beside it.
-pub fn execute(instance: &Instance, sql: &str) {
-    let script =
-        "import sqlite3, sys; db = sqlite3.connect(sys.argv[1], timeout=60); db.executescript(sys.argv[2]); db.close()";
-    let status = Command::new("python3").args(["-c", script]).arg(instance.path("data/mcplane.db")).arg(sql).status();
-    assert!(status.unwrap().success());
-}
-
-/// The lock on the instance's SQLite database lasts until the child is waited for.
-pub async fn lock_database(instance: &Instance) -> tokio::process::Child {
-    let script = "import sqlite3, sys; held = sqlite3.connect(sys.argv[1], timeout=60); \
-        held.execute('BEGIN EXCLUSIVE'); print(flush=True); sys.stdin.read()";
-    let mut python = tokio::process::Command::new("python3");
-    python.args(["-c", script]).arg(instance.path("data/mcplane.db"));
-    let mut holder = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    BufReader::new(holder.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-    holder
 }
 
 /// One of the figures in KiB that the kernel keeps of the instance's memory, such as `RssAnon`.
