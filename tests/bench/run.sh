@@ -51,5 +51,9 @@ postgres() {
 trap 'postgres pg_ctl stop --silent -D "$database"; rm -rf "$database"' EXIT
 postgres initdb --auth=trust --username=mcplane --encoding=UTF8 --no-locale "$database" >/dev/null
 postgres pg_ctl start --silent -D "$database" -l "$database/log" -o "-c listen_addresses= -k $database"
-"$release/mcplane-bench" --database-url "postgres:///postgres?user=mcplane&host=$database" \
-  --nginx "$nginx" --peer "$CACHE/peer/bin/mcp-proxy" "$@"
+url="postgres:///postgres?user=mcplane&host=$database"
+if [[ ${1:-} == database ]]; then
+  "$release/mcplane-bench" database --database-url "$url" "${@:2}"
+else
+  "$release/mcplane-bench" --database-url "$url" --nginx "$nginx" --peer "$CACHE/peer/bin/mcp-proxy" "$@"
+fi

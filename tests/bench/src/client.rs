@@ -7,6 +7,7 @@ use crate::http::{self, Connection, Message};
 use crate::upstream::{BLOB_BYTES, BLOB_END, code};
 use crate::workload::Workload;
 
+const IDS_PER_CLIENT: usize = 10_000_000;
 const HELLO: &str =
     r#"{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"mcplane-bench","version":"1"}}"#;
 const MODERN_META: &str = concat!(
@@ -29,6 +30,8 @@ pub enum Call {
     Echo,
     /// An echo that begins a conversation.
     FirstEcho,
+    /// An echo in the next of so many conversations, which are the client's own.
+    EchoAmong(usize),
     /// An echo with an argument of so many bytes beside its text.
     Upload(usize),
     Blob,
@@ -85,7 +88,7 @@ impl Client {
             _ => String::new(),
         };
         let mut client =
-            Self { connection, head, call, dialect, tool, ballast, id: number * 10_000_000, tool_calls: 0 };
+            Self { connection, head, call, dialect, tool, ballast, id: number * IDS_PER_CLIENT, tool_calls: 0 };
         if dialect == Dialect::Legacy {
             client.handshake().await?;
         }
@@ -133,6 +136,10 @@ impl Client {
             Call::FirstEcho => {
                 self.connection.exchange(&format!("{}X-Conversation-Id: {}\r\n", self.head, self.id), body).await?
             }
+            Call::EchoAmong(count) => {
+                let conversation = format!("{}-{}", self.id / IDS_PER_CLIENT, self.id % count);
+                self.connection.exchange(&format!("{}X-Conversation-Id: {conversation}\r\n", self.head), body).await?
+            }
             _ => self.connection.exchange(&self.head, body).await?,
         };
         ensure!(reply.is_success(), "refused: {}", reply.excerpt());
@@ -145,7 +152,7 @@ fn is_right(call: Call, marker: &str, body: &[u8]) -> bool {
     let holds = |needle: &str| memmem::find(body, needle.as_bytes()).is_some();
     let succeeded = || !holds(r#""isError":true"#) && !holds(r#""error":{"#);
     match call {
-        Call::Echo | Call::FirstEcho | Call::Upload(_) => holds(marker) && succeeded(),
+        Call::Echo | Call::FirstEcho | Call::EchoAmong(_) | Call::Upload(_) => holds(marker) && succeeded(),
         Call::Blob => body.len() >= BLOB_BYTES && holds(BLOB_END) && succeeded(),
         Call::List { at_least } => memmem::find_iter(body, r#""inputSchema""#).count() >= at_least,
     }

@@ -5,6 +5,7 @@
 
 mod client;
 mod control;
+mod database;
 mod driver;
 mod fronts;
 mod gateway;
@@ -42,6 +43,8 @@ enum Command {
     Registry(registry::Options),
     /// Measure what rules add to a call, and search over 5,000 tools.
     Policy(policy::Options),
+    /// Measure decisions and cached calls with PostgreSQL 2 ms away.
+    Database(database::Options),
     /// Measure the sidecar, starting and waking, and the reconciler with 100 and 1,000 servers.
     Control(control::Options),
 }
@@ -58,6 +61,7 @@ async fn main() -> Result<()> {
             Some(Command::Fronts(options)) => fronts::run(options).await,
             Some(Command::Registry(options)) => registry::run(options).await,
             Some(Command::Policy(options)) => policy::run(options).await,
+            Some(Command::Database(options)) => database::run(options).await,
             Some(Command::Control(options)) => control::run(options).await,
             _ => Ok(report::markdown(&cli.options, &driver::run(&cli.options).await?)),
         }

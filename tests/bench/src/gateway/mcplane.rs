@@ -43,6 +43,8 @@ pub struct Variant<'a> {
     pub database_url: Option<&'a str>,
     /// What each server has besides its transport.
     pub spec: Value,
+    /// More of the manifest.
+    pub resources: &'a str,
 }
 
 pub async fn start(program: &Path, servers: &Servers) -> Result<Gateway> {
@@ -81,7 +83,7 @@ async fn serve(program: &Path, servers: &Servers, variant: &Variant<'_>) -> Resu
     let dir = tempfile::tempdir()?;
     fs::write(
         dir.path().join("servers.yaml"),
-        manifest(servers, variant.spec.clone(), variant.setup) + &settings(servers, variant.setup)?,
+        manifest(servers, variant.spec.clone(), variant.setup) + &settings(servers, variant.setup)? + variant.resources,
     )?;
     let start = Instant::now();
     let mut args = vec!["serve", "-f", "servers.yaml", "--listen", "127.0.0.1:0", "--data-dir", "data"];
@@ -162,7 +164,7 @@ async fn all_ready(port: u16, admin: &str, servers: &Servers) -> Result<()> {
     let reply = request("GET", port, "/v1/servers?limit=1000", admin, "").await?;
     let list: Value = serde_json::from_slice(&reply.body).with_context(|| reply.excerpt())?;
     let items = list["items"].as_array().with_context(|| reply.excerpt())?;
-    ensure!(items.len() == servers.count, "{} of {} servers are listed", items.len(), servers.count);
+    ensure!(items.len() >= servers.count, "{} of {} servers are listed", items.len(), servers.count);
     for server in items {
         let mut conditions = server["status"]["conditions"].as_array().into_iter().flatten();
         let ready = conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
@@ -172,7 +174,7 @@ async fn all_ready(port: u16, admin: &str, servers: &Servers) -> Result<()> {
 }
 
 /// Insists on the refusal, so that the figures cannot come from a gateway whose consent check is off.
-async fn consent(Endpoint { port, tool_prefix, headers, .. }: &Endpoint, admin: &str) -> Result<()> {
+pub async fn consent(Endpoint { port, tool_prefix, headers, .. }: &Endpoint, admin: &str) -> Result<()> {
     let path = format!("/v1/tools/{tool_prefix}echo/call");
     let refusal = request("POST", *port, &path, headers, r#"{"arguments":{"text":"hello"}}"#).await?;
     let problem: Value = serde_json::from_slice(&refusal.body).unwrap_or_default();
@@ -209,6 +211,6 @@ pub fn authorization(process: &Process, file: &str) -> Result<String> {
     Ok(format!("Authorization: Bearer {}\r\n", token.trim()))
 }
 
-async fn request(method: &str, port: u16, path: &str, headers: &str, body: &str) -> Result<Message> {
+pub async fn request(method: &str, port: u16, path: &str, headers: &str, body: &str) -> Result<Message> {
     Connection::open(port).await?.exchange(&http::head(method, port, path, headers), body).await
 }

@@ -86,7 +86,7 @@ pub enum Transport {
 }
 
 impl Transport {
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         match self {
             Self::Http { port } => format!("http://127.0.0.1:{port}/mcp"),
             Self::Https { port, .. } => format!("https://127.0.0.1:{port}/mcp"),
