@@ -5,6 +5,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::eventually;
 
@@ -50,6 +51,28 @@ impl Postgres {
     /// Runs statements beside the gateways.
     pub fn execute(&self, sql: &str) {
         assert!(program("psql").args([&self.url, "--command", sql]).status().unwrap().success(), "{sql}");
+    }
+
+    /// The one number that the query gives.
+    pub fn number(&self, sql: &str) -> u64 {
+        let mut psql = program("psql");
+        let output = psql.args([&self.url, "--tuples-only", "--command", sql]).stdout(Stdio::piped()).output().unwrap();
+        String::from_utf8(output.stdout).unwrap().trim().parse().expect(sql)
+    }
+
+    /// Runs a statement that takes a lock. The lock lasts until the child is waited for or dropped.
+    pub async fn lock(&self, sql: &str) -> tokio::process::Child {
+        let mut psql = tokio::process::Command::from(program("psql"));
+        psql.args([&self.url, "--output=/dev/null", "--set=ON_ERROR_STOP=1"]);
+        let mut holder = psql.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let script = format!("BEGIN; {sql};\n\\echo locked\n");
+        holder.stdin.as_mut().unwrap().write_all(script.as_bytes()).await.unwrap();
+        BufReader::new(holder.stdout.as_mut().unwrap()).lines().next_line().await.unwrap().expect(sql);
+        holder
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.directory.path().join(".s.PGSQL.5432")
     }
 
     /// The schema and every row, as statements that [`execute`](Self::execute) can run.

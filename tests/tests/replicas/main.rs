@@ -1,8 +1,15 @@
-//! Two gateways on one PostgreSQL, with no sticky routing.
+//! Two gateways on one PostgreSQL, with no sticky routing. What must hold on either database is also tested here on both.
 
+mod audit;
 mod decisions;
 mod feed;
+mod independence;
+mod paused;
 mod protocol;
+mod proxy;
+mod puppet;
+mod relay;
+mod scene;
 mod storage;
 
 use mcplane_tests::{Instance, Postgres, Setup, manifest};
