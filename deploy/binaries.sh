@@ -8,7 +8,10 @@ out=$(realpath -m "${2:?$usage}")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 built=${CARGO_TARGET_DIR:-target}/${profile/#dev/debug}
 
-cargo build --locked --profile "$profile" --workspace --bin mcplane --bin mcplane-operator
+# A debug build shares what the tests have compiled. Any other gets none of the features that only tests need.
+packages=(--package mcplane --package mcplane-operator)
+[[ $profile != dev ]] || packages=(--workspace)
+cargo build --locked --profile "$profile" "${packages[@]}" --bin mcplane --bin mcplane-operator
 install -D --strip --target-directory "$out" "$built"/mcplane{,-operator}
 deploy/sidecar.sh "$profile" "$out"
 cp LICENSE "$out/"

@@ -18,6 +18,8 @@ use crate::seal::Seal;
 
 /// How long to wait for a connection.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the reads or the writes of a decision may take. It allows for a wait for a connection and one for a lock.
+pub const DECISION_TIMEOUT: Duration = Duration::from_secs(15);
 /// A connection that was used more recently than this is not pinged first, which would cost a round trip.
 const PING_AFTER: Duration = Duration::from_secs(1);
 /// A replica that stalls while it holds a lock must not stall the others.

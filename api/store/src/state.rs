@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use mcplane_decision::{CredentialTaint, Digest, State, StateKey, TaintKey};
 use sqlx::{AnyConnection, AssertSqlSafe, Row, query, query_as};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use crate::columns::{grant_at, open_approvals, taint_at, taint_name};
-use crate::database::Database;
+use crate::database::{DECISION_TIMEOUT, Database};
 use crate::error::{Error, Result, reply_to_all};
 use crate::sql::{padded, placeholders, time};
 
@@ -27,7 +28,7 @@ impl StateReader {
             async move {
                 let (keys, replies): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
                 let states = async { read(&db, &mut *db.state.acquire().await?, &keys).await };
-                reply_to_all(replies, states.await);
+                reply_to_all(replies, timeout(DECISION_TIMEOUT, states).await.unwrap_or(Err(Error::Busy)));
             }
         }));
         Self(sender)

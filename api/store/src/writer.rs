@@ -11,14 +11,16 @@ use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use mcplane_decision::Subject;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::database::Database;
+use crate::database::{DECISION_TIMEOUT, Database};
 use crate::error::{Error, Result};
 use crate::group_commit::{self, LockedDecision, NewTaint};
 
 /// A job that has waited this long is dropped without being started.
 const MAX_WAIT: Duration = Duration::from_secs(10);
+/// A job is given up after this long. A connection whose packets are dropped would otherwise block its lane.
+const MAX_RUN: Duration = Duration::from_secs(120);
 /// This bounds how long other jobs wait for one group commit.
 const MAX_GROUP: usize = 64;
 
@@ -73,13 +75,15 @@ impl Writer {
 
 async fn run_jobs(db: Arc<Database>, mut receiver: mpsc::UnboundedReceiver<(Instant, Job)>) {
     let concurrency = db.writer.options().get_max_connections() as usize;
-    let mut waiting = VecDeque::new();
+    let mut waiting = VecDeque::<(Instant, Job)>::new();
     let mut busy = HashSet::new();
     let mut running = FuturesUnordered::new();
     loop {
+        let oldest = waiting.front().map(|(queued, _)| *queued);
         tokio::select! {
             Some(job) = receiver.recv() => waiting.push_back(job),
             Some(lane) = running.next() => busy.retain(|other| Some(other) != Option::as_ref(&lane)),
+            () = sleep_until(oldest.unwrap_or_else(Instant::now) + MAX_WAIT), if oldest.is_some() => {}
             else => return,
         }
         waiting.extend(std::iter::from_fn(|| receiver.try_recv().ok()));
@@ -88,10 +92,11 @@ async fn run_jobs(db: Arc<Database>, mut receiver: mpsc::UnboundedReceiver<(Inst
             && let Some(index) = waiting.iter().position(|(_, job)| job.lane().is_none_or(|lane| !busy.contains(&lane)))
         {
             let lane = waiting[index].1.lane();
+            let limit = if matches!(waiting[index].1, Job::Run(..)) { MAX_RUN } else { DECISION_TIMEOUT };
             busy.extend(lane.clone());
             // A job that panics must not end the task.
             let work = std::panic::AssertUnwindSafe(take_group(&db, &mut waiting, index)).catch_unwind();
-            running.push(work.map(|_| lane));
+            running.push(timeout(limit, work).map(|_| lane));
         }
     }
 }
@@ -130,7 +135,7 @@ mod tests {
     use crate::{Location, Store};
 
     #[tokio::test]
-    async fn a_job_outlasts_its_caller_and_one_that_waits_ten_seconds_never_starts() {
+    async fn a_job_outlasts_its_caller_but_waits_and_runs_for_a_limited_time() {
         let directory = tempfile::tempdir().unwrap();
         let store = Store::open(Location::File(&directory.path().join("db")), &[0; 32]).await.unwrap();
         tokio::time::pause();
@@ -148,5 +153,12 @@ mod tests {
         assert!(store.writer.run(None, async { panic!("a faulty job") }).await.is_err());
         job("later", 0).await.unwrap();
         assert_eq!(Vec::from_iter(std::iter::from_fn(|| log.try_recv().ok())), ["abandoned", "second", "later"]);
+
+        let start = Instant::now();
+        let (stuck, behind) =
+            tokio::join!(job("stuck", 3600), job("behind", 0).map(|outcome| (outcome, start.elapsed())));
+        assert!(matches!(behind, (Err(Error::Busy), waited) if waited.as_secs() == 10));
+        assert!(matches!(stuck, Err(Error::Busy)) && start.elapsed().as_secs() == 120);
+        job("last", 0).await.unwrap();
     }
 }

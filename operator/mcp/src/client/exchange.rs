@@ -198,3 +198,47 @@ fn drain(mut response: Frames) {
         runtime.spawn(tokio::time::timeout(DRAIN_TIMEOUT, async move { while is_message(&response.next().await) {} }));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::stream;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::client::{Owner, Timeouts};
+    use crate::json::Object;
+    use crate::transport::Transport;
+
+    /// A server that reports progress every 20 seconds, so many times, and never replies.
+    struct Progressing(usize);
+
+    impl Transport for Progressing {
+        fn send(&self, message: Outgoing) -> Frames {
+            let request: serde_json::Value = serde_json::from_str(&message.body).unwrap();
+            let params = format!(r#"{{"progressToken":{},"progress":1}}"#, request["id"]);
+            let reports = stream::repeat(rpc::notification("notifications/progress", &params)).take(self.0);
+            let reports = reports.then(|text| sleep(Duration::from_secs(20)).map(|()| Ok(Frame::Message(text))));
+            reports.chain(stream::pending()).boxed()
+        }
+    }
+
+    fn call(reports: usize) -> Exchange {
+        let timeouts = Timeouts { silence: Duration::from_secs(30), total: Duration::from_secs(610) };
+        let request = Request { owner: Some(Owner(1)), ..Request::own("tools/call", Object::default(), timeouts) };
+        Exchange::start(Connection::open(Box::new(Progressing(reports)), None), None, request)
+    }
+
+    async fn seconds_until_timeout<T>(waiting: impl Future<Output = Result<T, Failure>>) -> u64 {
+        let start = Instant::now();
+        assert_eq!(waiting.await.err(), Some(Failure::Timeout));
+        start.elapsed().as_secs()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn progress_restarts_the_limit_on_silence_but_not_the_total() {
+        assert_eq!(seconds_until_timeout(call(0).reply()).await, 30);
+        assert_eq!(seconds_until_timeout(call(3).reply()).await, 90);
+        assert_eq!(seconds_until_timeout(call(100).reply()).await, 610);
+        assert_eq!(seconds_until_timeout(call(0).next_ignoring_silence()).await, 610);
+    }
+}
