@@ -15,7 +15,8 @@ use crate::puppet::{self, ANSWER, Puppet, answer_first, question, script};
 const MIB: u64 = 1 << 20;
 
 async fn start() -> (Pair, Puppet) {
-    let puppet = Puppet::start(json!({"tools": [Upstream::tool("run", true).to_string()]})).await;
+    let puppet =
+        Puppet::start(json!({"tools": [Upstream::tool("run", true).to_string()], "sharedSession": "both"})).await;
     let postgres = Postgres::start().await;
     let mut setup =
         Setup { manifest: manifest(&[puppet.server(), standing_grant(&["puppet"])]), ..Setup::on(&postgres) };
