@@ -27,7 +27,7 @@ impl Store {
     pub async fn add_taint(&self, key: &StateKey, taint: Taint) -> Result<bool> {
         let name = taint_name(&TaintKey::Conversation(key.conversation.clone()));
         let row = TaintRow { subject: key.subject.clone(), name, taint };
-        self.writer.submit(|reply| Job::AddTaint(NewTaint { row, reply })).await?
+        self.writer.submit(|reply| Job::AddTaint(NewTaint { row, credential: key.credential.clone(), reply })).await?
     }
 
     /// Reads the whole state under the subject's lock, decides, and stores the effects in the same transaction.

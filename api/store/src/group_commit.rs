@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use mcplane_decision::{Decision, Digest, Effects, State, StateKey, Subject, Taint};
+use mcplane_decision::{CredentialId, Decision, Digest, Effects, State, StateKey, Subject, Taint};
 use sqlx::{AnyConnection, AssertSqlSafe, query_as};
 use tokio::sync::oneshot;
 
@@ -26,6 +26,7 @@ pub struct LockedDecision {
 
 pub struct NewTaint {
     pub row: TaintRow,
+    pub credential: CredentialId,
     pub reply: oneshot::Sender<Result<bool>>,
 }
 

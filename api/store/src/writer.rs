@@ -2,14 +2,14 @@
 //!
 //! It runs one job at a time on SQLite, and several on PostgreSQL. Decisions that wait together are stored together.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
-use mcplane_decision::Subject;
+use mcplane_decision::{CredentialId, Subject};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -48,6 +48,15 @@ impl Job {
             Self::AddTaint(_) => Some(Lane::Taints),
         }
     }
+
+    /// The credential that waits for a decision. Other jobs share no commit.
+    fn credential(&self) -> Option<&CredentialId> {
+        match self {
+            Self::Run(..) => None,
+            Self::Decide(job) => Some(&job.key.credential),
+            Self::AddTaint(job) => Some(&job.credential),
+        }
+    }
 }
 
 impl Writer {
@@ -75,19 +84,20 @@ impl Writer {
 
 async fn run_jobs(db: Arc<Database>, mut receiver: mpsc::UnboundedReceiver<(Instant, Job)>) {
     let concurrency = db.writer.options().get_max_connections() as usize;
-    let mut waiting = VecDeque::<(Instant, Job)>::new();
+    let mut waiting = Vec::<(Instant, Job)>::new();
     let mut busy = HashSet::new();
     let mut running = FuturesUnordered::new();
     loop {
-        let oldest = waiting.front().map(|(queued, _)| *queued);
+        let oldest = waiting.iter().map(|(queued, _)| *queued).min();
         tokio::select! {
-            Some(job) = receiver.recv() => waiting.push_back(job),
+            Some(job) = receiver.recv() => waiting.push(job),
             Some(lane) = running.next() => busy.retain(|other| Some(other) != Option::as_ref(&lane)),
             () = sleep_until(oldest.unwrap_or_else(Instant::now) + MAX_WAIT), if oldest.is_some() => {}
             else => return,
         }
         waiting.extend(std::iter::from_fn(|| receiver.try_recv().ok()));
-        while waiting.pop_front_if(|(queued, _)| queued.elapsed() >= MAX_WAIT).is_some() {}
+        let now = Instant::now();
+        waiting.retain(|(queued, _)| now < *queued + MAX_WAIT);
         while running.len() < concurrency
             && let Some(index) = waiting.iter().position(|(_, job)| job.lane().is_none_or(|lane| !busy.contains(&lane)))
         {
@@ -101,25 +111,33 @@ async fn run_jobs(db: Arc<Database>, mut receiver: mpsc::UnboundedReceiver<(Inst
     }
 }
 
-/// Takes the job at `index` out of the queue, with the jobs that can share its commit.
-fn take_group(db: &Arc<Database>, waiting: &mut VecDeque<(Instant, Job)>, index: usize) -> BoxFuture<'static, ()> {
+/// Takes the job at `index` out of the queue, with the jobs that can share its commit. Credentials take turns in the
+/// group, and those that do not fit go to the back. So nobody waits behind all of another's decisions.
+fn take_group(db: &Arc<Database>, waiting: &mut Vec<(Instant, Job)>, index: usize) -> BoxFuture<'static, ()> {
+    let lane = waiting[index].1.lane();
+    let mut candidates = Vec::new();
+    if waiting[index].1.credential().is_none() {
+        candidates.push((0, waiting.remove(index)));
+    } else {
+        let mut turns = HashMap::new();
+        for entry in waiting.extract_if(.., |(_, job)| job.credential().is_some() && job.lane() == lane) {
+            let turn = turns.entry(entry.1.credential().cloned()).or_insert(0);
+            *turn += 1;
+            candidates.push((*turn, entry));
+        }
+        candidates.sort_by_key(|(turn, _)| *turn);
+    }
+    let mut candidates = candidates.into_iter().map(|(_, entry)| entry);
     let mut decisions = Vec::new();
     let mut taints = Vec::new();
-    let (_, first) = waiting.remove(index).expect("the index is that of a waiting job");
-    let lane = first.lane();
-    match first {
-        Job::Run(_, work) => return work,
-        Job::Decide(job) => decisions.push(*job),
-        Job::AddTaint(job) => taints.push(job),
-    }
-    for (queued, job) in std::mem::take(waiting) {
-        let joins = decisions.len() + taints.len() < MAX_GROUP && job.lane() == lane;
+    for (_, job) in candidates.by_ref().take(MAX_GROUP) {
         match job {
-            Job::Decide(job) if joins => decisions.push(*job),
-            Job::AddTaint(job) if joins => taints.push(job),
-            other => waiting.push_back((queued, other)),
+            Job::Run(_, work) => return work,
+            Job::Decide(job) => decisions.push(*job),
+            Job::AddTaint(job) => taints.push(job),
         }
     }
+    waiting.extend(candidates);
     if taints.is_empty() {
         group_commit::decide_all(db.clone(), decisions).boxed()
     } else {

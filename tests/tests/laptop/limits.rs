@@ -255,27 +255,29 @@ async fn backlog(instance: &Instance) -> usize {
 }
 
 #[tokio::test]
-async fn a_caller_waits_behind_one_of_anothers_decisions_and_not_behind_all() {
+async fn a_caller_waits_behind_one_commit_of_anothers_decisions_and_not_behind_all() {
     let Scene { instance, web, .. } = &Scene::with(&[standing_grant(&["web"])]).await;
     instance.admin.ready("web").await;
-    // Credentials share a few hundred queues, so one of these two could be in the noisy caller's.
-    let quiet = [instance.admin.issue(json!({})).await, instance.admin.issue(json!({})).await];
+    let quiet = instance.admin.issue(json!({})).await;
     let call = |number| {
         let meta = json!({"dev.mcplane/conversationId": format!("chat-{number}")});
         message("tools/call", json!({"name": "mcp__web__read", "_meta": meta}))
     };
     until("the trail is written", async || backlog(instance).await == 0).await;
     let (mut lock, mut calls) = (lock_database(instance).await, JoinSet::new());
-    calls.spawn(Reply::to(posting(&instance.agent, "/mcp").json(&Vec::from_iter((0..100).map(call)))));
-    until("the noisy calls wait", async || backlog(instance).await == 100).await;
-    for agent in quiet {
-        calls.spawn(async move { agent.call("web", "read", json!({"is": "quiet"})).await });
+    // The first call's commit waits for the lock, and the others queue behind it.
+    for numbers in [0..1, 1..100, 100..200] {
+        let waiting = numbers.end;
+        calls.spawn(Reply::to(posting(&instance.agent, "/mcp").json(&Vec::from_iter(numbers.map(call)))));
+        until("the noisy calls wait", async || backlog(instance).await == waiting).await;
     }
-    until("the quiet calls wait", async || backlog(instance).await == 102).await;
+    calls.spawn(async move { quiet.call("web", "read", json!({"is": "quiet"})).await });
+    until("the quiet call waits", async || backlog(instance).await == 201).await;
     lock.wait().await.unwrap();
     calls.join_all().await;
     let place = web.calls().iter().position(|call| call["arguments"]["is"] == "quiet").unwrap();
-    assert!(place < 10 && web.calls().len() > 50, "{place} of {}", web.calls().len());
+    // A commit holds up to 64 calls, which then leave in any order. In a plain queue the place would be above 190.
+    assert!(place < 150 && web.calls().len() > 190, "{place} of {}", web.calls().len());
 }
 
 #[tokio::test]
