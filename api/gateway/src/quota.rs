@@ -89,10 +89,9 @@ impl<H: Eq + Hash> QuotaGuard<H> {
     fn release(&mut self, amount: usize) {
         self.amount -= amount;
         let mut used = self.quota.used.lock();
-        if let Some((holder, total)) = used.remove_entry(&self.holder)
-            && total > amount
-        {
-            used.insert(holder, total - amount);
+        match used.get_mut(&self.holder) {
+            Some(total) if *total > amount => *total -= amount,
+            _ => drop(used.remove(&self.holder)),
         }
     }
 

@@ -169,22 +169,20 @@ async fn other_target(mcp: &McpService, request: &Request, params: &mut Object<'
         request.method == "prompts/get" || (is_completion && reference.text("type").as_deref() == Some("ref/prompt"));
     let key = if is_prompt { "name" } else { "uri" };
     let exposed = required(&reference, key)?.into_owned();
-    let (server, own) = match is_prompt {
-        true => {
-            let unknown = || Code::InvalidRequest.because(format!("There is no prompt {:?}.", excerpt(&exposed)));
-            (
-                context.endpoint.server_of(&exposed).to_owned(),
-                lists::find_prompt(gateway, context, &exposed).await.ok_or_else(unknown)?,
-            )
-        }
-        false => resources::locate(mcp, context, &exposed).await?,
+    let (server, own) = if is_prompt {
+        let unknown = || Code::InvalidRequest.because(format!("There is no prompt {:?}.", excerpt(&exposed)));
+        let own = lists::find_prompt(gateway, context, &exposed).await.ok_or_else(unknown)?;
+        (context.endpoint.server_of(&exposed).to_owned(), own)
+    } else {
+        resources::locate(mcp, context, &exposed).await?
     };
-    match is_completion {
-        true => params.edit("ref", |reference| reference.set(key, json::quote(&own))),
-        false => params.set(key, json::quote(&own)),
+    if is_completion {
+        params.edit("ref", |reference| reference.set(key, json::quote(&own)));
+    } else {
+        params.set(key, json::quote(&own));
     }
     let mut shown = params.clone();
     shown.retain(|key, _| !matches!(key, "_meta" | "inputResponses" | "requestState"));
-    let (name, uri) = if is_prompt { (own, None) } else { (String::new(), Some(own)) };
-    Ok(Target { server: server.into(), name: name.into(), arguments: shown.to_json().into(), uri })
+    let target = Target { server: server.into(), name: "".into(), arguments: shown.to_json().into(), uri: None };
+    Ok(if is_prompt { Target { name: own.into(), ..target } } else { Target { uri: Some(own), ..target } })
 }
