@@ -141,6 +141,8 @@ fn from_row((id, at, event, subject, conversation, server, tool, decision, detai
     fn parse<T: DeserializeOwned>(word: String) -> serde_json::Result<T> {
         T::deserialize(word.into_deserializer())
     }
-    let (event, decision, details) = (parse(event)?, parse(decision)?, serde_json::from_str(&details)?);
+    let event = parse(event)?;
+    let decision = parse(decision)?;
+    let details = serde_json::from_str(&details)?;
     Ok(AuditEntry { id: Some(id), time: time(at), event, subject, conversation, server, tool, decision, details })
 }

@@ -67,7 +67,10 @@ async fn insert_taints(
 
 /// The jobs are all of one subject.
 pub async fn decide_all(db: Arc<Database>, jobs: Vec<LockedDecision>) {
-    let (mut keys, mut questions, mut deciders, mut replies) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut keys = Vec::new();
+    let mut questions = Vec::new();
+    let mut deciders = Vec::new();
+    let mut replies = Vec::new();
     // A call that was cancelled while it waited must not spend an approval.
     for job in jobs.into_iter().filter(|job| !job.reply.is_closed()) {
         keys.push(job.key);

@@ -17,7 +17,8 @@ impl Seal {
 
     /// `place` names the row, so that a sealed value cannot be moved to another.
     pub fn close(&self, place: &str, value: &impl Serialize) -> Result<String> {
-        let (nonce, json) = (XNonce::generate(), serde_json::to_vec(value)?);
+        let nonce = XNonce::generate();
+        let json = serde_json::to_vec(value)?;
         let sealed = self.0.encrypt(&nonce, Payload { msg: &json, aad: place.as_bytes() });
         let sealed = sealed.expect("values are far below the cipher's limit");
         Ok(BASE64_STANDARD.encode([nonce.as_slice(), &sealed].concat()))

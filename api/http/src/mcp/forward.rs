@@ -161,7 +161,7 @@ fn tool_target<'a>(request: &Request, name: Cow<'a, str>, arguments: Option<&'a 
 
 /// Finds the prompt or the resource, and puts the server's own name for it into `params`.
 async fn other_target(mcp: &McpService, request: &Request, params: &mut Object<'_>) -> Result<Target<'static>> {
-    let (gateway, context) = (&*mcp.gateway, &*request.context);
+    let context = &*request.context;
     context.endpoint.require_more_than_tools()?;
     let is_completion = request.method == "completion/complete";
     let reference = if is_completion { params.object("ref") } else { params.clone() };
@@ -171,7 +171,7 @@ async fn other_target(mcp: &McpService, request: &Request, params: &mut Object<'
     let exposed = required(&reference, key)?.into_owned();
     let (server, own) = if is_prompt {
         let unknown = || Code::InvalidRequest.because(format!("There is no prompt {:?}.", excerpt(&exposed)));
-        let own = lists::find_prompt(gateway, context, &exposed).await.ok_or_else(unknown)?;
+        let own = lists::find_prompt(&mcp.gateway, context, &exposed).await.ok_or_else(unknown)?;
         (context.endpoint.server_of(&exposed).to_owned(), own)
     } else {
         resources::locate(mcp, context, &exposed).await?
