@@ -52,7 +52,7 @@ impl Revocations {
         versions.by_subject.clear();
     }
 
-    fn has_any_since(&self, version: u64, subject: &Subject) -> bool {
+    pub fn has_any_since(&self, version: u64, subject: &Subject) -> bool {
         let versions = self.0.read();
         *versions.by_subject.get(subject).unwrap_or(&versions.of_everybody) > version
     }

@@ -47,9 +47,9 @@ pub enum Target {
     Server { is_untrusted: bool, write: Option<Digest> },
     /// A write that an application makes by itself. It needs no consent.
     Application,
-    /// The setup server. It needs no consent, but it passes on what strangers have written.
+    /// The setup server. It needs no consent, but its results hold untrusted text from registries.
     Setup,
-    /// A command or a URL that an agent wants to run or dial. A test leaves its approval for the install.
+    /// A command or a URL that an agent wants to run or dial. A test run does not spend the approval.
     Install { plan: Digest, is_test: bool },
 }
 

@@ -54,19 +54,19 @@ pub struct Effects {
 
 impl Effects {
     pub fn is_empty(&self) -> bool {
-        self.taints.is_empty() && self.only_taints()
+        self.taints.is_empty() && !self.has_more_than_taints()
     }
 
     /// The taint, if all that changes is that the conversation becomes tainted.
     pub fn sole_taint(&self) -> Option<&Taint> {
         match &self.taints[..] {
-            [(TaintKey::Conversation(_), taint)] if self.only_taints() => Some(taint),
+            [(TaintKey::Conversation(_), taint)] if !self.has_more_than_taints() => Some(taint),
             _ => None,
         }
     }
 
-    fn only_taints(&self) -> bool {
-        self.activity.is_none() && self.approvals.is_empty() && self.audit.is_empty()
+    fn has_more_than_taints(&self) -> bool {
+        self.activity.is_some() || !self.approvals.is_empty() || !self.audit.is_empty()
     }
 }
 

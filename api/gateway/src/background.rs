@@ -91,7 +91,7 @@ async fn report_changes(core: &Core, mut changes: Receiver<Change>) {
 async fn prune(gateway: &Gateway) {
     let mut desired = gateway.admin.resources.watch();
     loop {
-        // With no instance, nobody has said what may go.
+        // With no instance there is no retention period, so the audit trail is kept whole.
         let settings = desired.borrow_and_update().instance.as_ref().map(|instance| instance.spec.audit.clone());
         let pruned = async {
             if let Some(settings) = &settings {
@@ -157,12 +157,12 @@ async fn poll(gateway: &Gateway, known: Counters) -> Result<Counters> {
     Ok(counters)
 }
 
-/// Tells listeners of the entries that any replica has stored. With SQLite no count ever comes.
+/// Tells listeners of the entries that any replica has stored. With SQLite nothing polls, so this waits for ever.
 async fn relay_audit(core: &Core) {
     let mut relayed = -1;
     let mut last_id = i64::MAX;
     loop {
-        let count = core.replicas.count_above(Topic::Audit, relayed).await;
+        let count = core.replicas.changed_count(Topic::Audit, relayed).await;
         match core.store.relay_audit(&mut last_id).await {
             Ok(()) => relayed = count,
             Err(_) => sleep(Duration::from_secs(1)).await,

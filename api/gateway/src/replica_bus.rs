@@ -82,11 +82,16 @@ impl ReplicaBus {
     /// Runs until it is dropped. The next messages are read only when these have been delivered.
     pub async fn receive<T: DeserializeOwned>(&self, mut deliver: impl FnMut(T)) {
         let replicas = &self.core.replicas;
-        let mut last = replicas.count_above(Topic::Messages, -1).await;
+        let mut known = replicas.changed_count(Topic::Messages, -1).await;
+        let mut last = known;
         loop {
-            let newest = replicas.count_above(Topic::Messages, last).await;
             match self.core.store.messages(&self.replica, last).await {
-                Ok(page) if page.is_empty() => last = newest,
+                Ok(page) if page.is_empty() => {
+                    let count = replicas.changed_count(Topic::Messages, known).await;
+                    // The numbers of a restored database start again from its count.
+                    last = if count < known { count } else { last.max(known) };
+                    known = count;
+                }
                 Ok(page) => {
                     for (number, message) in page {
                         last = number;

@@ -55,11 +55,11 @@ impl Replicas {
         }
     }
 
-    /// The topic's count, once a poll has found it to be above `known`.
-    pub async fn count_above(&self, topic: Topic, known: i64) -> i64 {
+    /// The topic's count, once a poll has found it to differ from `known`. It falls if the database is restored.
+    pub async fn changed_count(&self, topic: Topic, known: i64) -> i64 {
         let count = |poll: &Option<(Instant, Counters)>| Some(*poll.as_ref()?.1.get(&topic).unwrap_or(&0));
         let mut polls = self.last_poll.subscribe();
-        let poll = polls.wait_for(|poll| count(poll) > Some(known)).await;
+        let poll = polls.wait_for(|poll| count(poll).is_some_and(|count| count != known)).await;
         poll.ok().and_then(|poll| count(&poll)).expect("this holds the sender")
     }
 

@@ -10,12 +10,12 @@ use sqlx::{AssertSqlSafe, Row, query, query_scalar};
 use crate::Store;
 use crate::columns::{taint_at, taint_name};
 use crate::error::Result;
-use crate::sql::time;
+use crate::sql::{placeholders, time};
 use crate::transaction::Transaction;
 
 const RESERVED: &str = ConversationId::RESERVED_PREFIX;
 /// How many conversations one transaction forgets, so that calls get their turn in between.
-const FORGOTTEN_AT_ONCE: u64 = 2000;
+const FORGOTTEN_AT_ONCE: usize = 2000;
 
 impl Transaction {
     /// For a credential's own conversation, this also clears the taint that follows the credential.
@@ -30,6 +30,25 @@ impl Transaction {
         }
         self.revoked = Some(subject.clone());
         Ok(())
+    }
+
+    /// The taints go first and name the grants, since a first call can add a taint between the two statements.
+    async fn forget_some_conversations(&mut self, subject: &Subject, before: Timestamp) -> Result<usize> {
+        let sql = format!(
+            "DELETE FROM taints WHERE subject = $1 AND conversation IN (SELECT conversation FROM taints \
+            WHERE subject = $1 AND tainted_at < $2 AND conversation NOT LIKE '{RESERVED}%' \
+            ORDER BY conversation LIMIT {FORGOTTEN_AT_ONCE}) RETURNING conversation"
+        );
+        let delete = query_scalar(AssertSqlSafe(sql)).bind(&**subject).bind(before.as_millisecond());
+        let ids: Vec<String> = delete.fetch_all(self.connection()).await?;
+        if !ids.is_empty() {
+            let list = placeholders(1, ids.len(), true);
+            let sql = format!("DELETE FROM grants WHERE conversation IN {list} AND subject = ${}", ids.len() + 1);
+            let delete = ids.iter().fold(query(AssertSqlSafe(sql)), |delete, id| delete.bind(id));
+            self.execute(delete.bind(&**subject).persistent(false)).await?;
+            self.revoked = Some(subject.clone());
+        }
+        Ok(ids.len())
     }
 
     /// Records a use of the conversation that is not a decision.
@@ -114,20 +133,10 @@ impl Store {
     /// Removes the subject's conversations that were tainted before that time, each with its grants, so that none is
     /// left clean and allowed. The taint that follows a credential stays.
     pub async fn forget_conversations(&self, subject: &Subject, before: Timestamp) -> Result<()> {
-        let old = format!(
-            "subject = $1 AND conversation IN (SELECT conversation FROM taints WHERE subject = $1 AND tainted_at < $2 \
-            AND conversation NOT LIKE '{RESERVED}%' ORDER BY conversation LIMIT {FORGOTTEN_AT_ONCE})"
-        );
         loop {
-            let [grants, taints] = ["grants", "taints"].map(|table| {
-                let delete = query(AssertSqlSafe(format!("DELETE FROM {table} WHERE {old}")));
-                delete.bind(&**subject).bind(before.as_millisecond())
-            });
-            let revoked = Some(subject.clone());
+            let owner = subject.clone();
             let forget = async move |mut transaction: Transaction| {
-                transaction.revoked = revoked;
-                transaction.execute(grants).await?;
-                let removed = transaction.execute(taints).await?;
+                let removed = transaction.forget_some_conversations(&owner, before).await?;
                 transaction.commit().await.map(|()| removed)
             };
             if self.write(Some(subject.clone()), forget).await? < FORGOTTEN_AT_ONCE {

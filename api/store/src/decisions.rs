@@ -35,7 +35,7 @@ impl Store {
         &self,
         key: StateKey,
         questions: Vec<Digest>,
-        decide: impl FnOnce(&State, Timestamp) -> (Decision, Effects) + Send + 'static,
+        decide: impl Fn(&State, Timestamp) -> (Decision, Effects) + Send + Sync + 'static,
     ) -> Result<Decision> {
         let decide = Box::new(decide);
         self.writer.submit(|reply| Job::Decide(LockedDecision { key, questions, decide, reply }.into())).await?

@@ -15,7 +15,7 @@ use crate::sql::{padded, placeholders, without_nul};
 use crate::state;
 use crate::transaction::Transaction;
 
-type Decide = Box<dyn FnOnce(&State, Timestamp) -> (Decision, Effects) + Send>;
+type Decide = Box<dyn Fn(&State, Timestamp) -> (Decision, Effects) + Send + Sync>;
 
 pub struct LockedDecision {
     pub key: StateKey,
@@ -71,24 +71,26 @@ pub async fn decide_all(db: Arc<Database>, jobs: Vec<LockedDecision>) {
     let mut questions = Vec::new();
     let mut deciders = Vec::new();
     let mut replies = Vec::new();
-    // A call that was cancelled while it waited must not spend an approval.
-    for job in jobs.into_iter().filter(|job| !job.reply.is_closed()) {
+    for job in jobs {
         keys.push(job.key);
         questions.extend(job.questions);
         deciders.push(job.decide);
         replies.push(job.reply);
     }
-    if !keys.is_empty() {
-        reply_to_all(replies, decide_in_order(&db, &keys, &questions, deciders).await);
+    loop {
+        if let Some(outcomes) = decide_in_order(&db, &keys, &questions, &deciders).await.transpose() {
+            return reply_to_all(replies, outcomes);
+        }
     }
 }
 
+/// Stores and returns nothing if a call that needs no lock has tainted one of the conversations since they were read.
 async fn decide_in_order(
     db: &Arc<Database>,
     keys: &[StateKey],
     questions: &[Digest],
-    deciders: Vec<Decide>,
-) -> Result<Vec<Decision>> {
+    deciders: &[Decide],
+) -> Result<Option<Vec<Decision>>> {
     let subject = &keys[0].subject;
     let mut transaction = Transaction::begin(db, &db.writer, Some(subject)).await?;
     let now = Timestamp::now();
@@ -97,7 +99,7 @@ async fn decide_in_order(
 
     let mut decisions = Vec::new();
     let mut all = Effects::default();
-    for (index, decide) in deciders.into_iter().enumerate() {
+    for (index, decide) in deciders.iter().enumerate() {
         let (decision, effects) = decide(&states[index], now);
         for (state, key) in states.iter_mut().zip(keys).skip(index + 1) {
             state.apply(key, &keys[index], &effects, now);
@@ -113,10 +115,13 @@ async fn decide_in_order(
 
     if !all.taints.is_empty() {
         let row = |(key, taint)| TaintRow { subject: subject.clone(), name: taint_name(&key), taint };
-        insert_taints(db, transaction.connection(), &Vec::from_iter(all.taints.into_iter().map(row))).await?;
+        let rows = Vec::from_iter(all.taints.into_iter().map(row));
+        if insert_taints(db, transaction.connection(), &rows).await?.len() < rows.len() {
+            return Ok(None);
+        }
     }
     transaction.put_approvals(&all.approvals).await?;
     transaction.append_audit(&all.audit).await?;
     transaction.commit().await?;
-    Ok(decisions)
+    Ok(Some(decisions))
 }

@@ -37,15 +37,25 @@ pub enum Job {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Lane {
     Subject(Subject),
-    Taints,
+    /// On PostgreSQL a subject's count of taints may be locked, so each subject has its own. On SQLite all share one.
+    Taints(Option<Subject>),
 }
 
 impl Job {
-    fn lane(&self) -> Option<Lane> {
+    fn lane(&self, db: &Database) -> Option<Lane> {
         match self {
             Self::Run(subject, _) => subject.clone().map(Lane::Subject),
             Self::Decide(job) => Some(Lane::Subject(job.key.subject.clone())),
-            Self::AddTaint(_) => Some(Lane::Taints),
+            Self::AddTaint(job) => Some(Lane::Taints(db.is_shared.then(|| job.row.subject.clone()))),
+        }
+    }
+
+    /// A decision whose call was cancelled is not stored, so it spends no approval and holds no memory.
+    fn is_cancelled(&self) -> bool {
+        match self {
+            Self::Run(..) => false,
+            Self::Decide(job) => job.reply.is_closed(),
+            Self::AddTaint(job) => job.reply.is_closed(),
         }
     }
 
@@ -97,11 +107,12 @@ async fn run_jobs(db: Arc<Database>, mut receiver: mpsc::UnboundedReceiver<(Inst
         }
         waiting.extend(std::iter::from_fn(|| receiver.try_recv().ok()));
         let now = Instant::now();
-        waiting.retain(|(queued, _)| now < *queued + MAX_WAIT);
+        waiting.retain(|(queued, job)| now < *queued + MAX_WAIT && !job.is_cancelled());
         while running.len() < concurrency
-            && let Some(index) = waiting.iter().position(|(_, job)| job.lane().is_none_or(|lane| !busy.contains(&lane)))
+            && let Some(index) =
+                waiting.iter().position(|(_, job)| job.lane(&db).is_none_or(|lane| !busy.contains(&lane)))
         {
-            let lane = waiting[index].1.lane();
+            let lane = waiting[index].1.lane(&db);
             let limit = if matches!(waiting[index].1, Job::Run(..)) { MAX_RUN } else { DECISION_TIMEOUT };
             busy.extend(lane.clone());
             // A job that panics must not end the task.
@@ -114,13 +125,13 @@ async fn run_jobs(db: Arc<Database>, mut receiver: mpsc::UnboundedReceiver<(Inst
 /// Takes the job at `index` out of the queue, with the jobs that can share its commit. Credentials take turns in the
 /// group, and those that do not fit go to the back. So nobody waits behind all of another's decisions.
 fn take_group(db: &Arc<Database>, waiting: &mut Vec<(Instant, Job)>, index: usize) -> BoxFuture<'static, ()> {
-    let lane = waiting[index].1.lane();
+    let lane = waiting[index].1.lane(db);
     let mut candidates = Vec::new();
     if waiting[index].1.credential().is_none() {
         candidates.push((0, waiting.remove(index)));
     } else {
         let mut turns = HashMap::new();
-        for entry in waiting.extract_if(.., |(_, job)| job.credential().is_some() && job.lane() == lane) {
+        for entry in waiting.extract_if(.., |(_, job)| job.credential().is_some() && job.lane(db) == lane) {
             let turn = turns.entry(entry.1.credential().cloned()).or_insert(0);
             *turn += 1;
             candidates.push((*turn, entry));

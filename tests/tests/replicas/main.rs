@@ -8,6 +8,7 @@ mod paused;
 mod protocol;
 mod proxy;
 mod puppet;
+mod races;
 mod relay;
 mod scene;
 mod storage;

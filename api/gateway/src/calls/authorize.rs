@@ -71,9 +71,9 @@ impl<'a> Authorization<'a> {
         }
     }
 
-    /// The policies' part in the decision. This refuses what they refuse whatever is stored. With `counts`, the call
-    /// takes its place under the rate limits.
-    pub fn apply_policy(&self, policy: &ServerPolicy, counts: bool) -> Result<(Rules, Admission)> {
+    /// Evaluates the policies. A call that they deny with or without taint is refused here, before any state is read.
+    /// With `is_real`, the call counts against the rate limits.
+    pub fn apply_policy(&self, policy: &ServerPolicy, is_real: bool) -> Result<(Rules, Admission)> {
         let input = self.rule_input();
         let outcome = policy.rules.evaluate_rules(&input);
         if let RuleAction::Deny(rule, failure) = &outcome.clean
@@ -82,7 +82,7 @@ impl<'a> Authorization<'a> {
             return Err(denial_problem(&Denial::Rule(rule.clone(), failure.clone())));
         }
         let standing = policy.standing_grants(&self.call.auth.caller, self.facts.tool());
-        Ok((Rules { standing, outcome }, policy.admit(&input, counts)?))
+        Ok((Rules { standing, outcome }, policy.admit(&input, is_real)?))
     }
 
     /// Adds what only an approval's card shows. Most calls never need it.
@@ -162,7 +162,8 @@ impl Calls {
             Some(taint) => store.add_taint(&facts.key, taint.clone()).await?,
             None => effects.is_empty(),
         };
-        if !is_stored {
+        // A revocation may have been stored while this call waited for the database.
+        if !is_stored || store.revocations().has_any_since(version, &facts.key.subject) {
             let facts = authorization.into_displayable();
             let rules = rules.clone();
             let questions = facts.questions(&rules).into();

@@ -108,12 +108,12 @@ impl Permit<'_> {
                 self.route.tool = Some(tool);
                 continue;
             }
-            // The search spares nearly every result a second reading.
-            let may_go_on = match &reply {
+            // A text search rules out nearly every result, which then need not be parsed here.
+            let may_need_another_round = match &reply {
                 Ok(result) => is_modern && result.contains("input_required"),
                 Err(error) => channel.peer.is_modern && rpc::code_of(error) == code::LEGACY_URL_ELICITATION_REQUIRED,
             };
-            let last = if may_go_on {
+            let last = if may_need_another_round {
                 timeout_at(deadline, Box::pin(self.next_round(reply, &mut params, channel))).await
             } else {
                 Ok(Some(reply))

@@ -106,7 +106,10 @@ pub(crate) struct Channel {
 impl Channel {
     /// Returns once the front has taken the event, so that a slow client slows its call and fills no queue.
     pub async fn tell(&self, event: CallEvent) {
-        let _ = self.events.clone().send(event).await;
+        if self.events.clone().send(event).await.is_err() {
+            // The handle is gone, so the task has been aborted. That takes effect only once the task waits.
+            std::future::pending().await
+        }
     }
 
     pub async fn ask(&self, key: &str, method: &str, params: &str, prompt: Option<&str>) -> Option<Reply> {
@@ -121,5 +124,20 @@ impl Channel {
         }))
         .await;
         answered.await.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_question_of_a_cancelled_call_waits_so_that_asking_again_cannot_loop() {
+        let (events, receiver) = mpsc::channel(0);
+        drop(receiver);
+        let channel = Channel { peer: Peer::default(), events };
+        assert!(channel.ask("key", "elicitation/create", "{}", None).now_or_never().is_none());
     }
 }

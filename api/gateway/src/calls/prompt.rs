@@ -1,5 +1,5 @@
-//! Asks the user through their client, for an approval or for a login. An approval is a form where the client's word
-//! is taken, and otherwise a link.
+//! Asks the user through their client, for an approval or for a login. An approval is a form if the
+//! credential may approve by form, and otherwise a link.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -32,7 +32,7 @@ const MAX_FORM_BYTES: usize = 8000;
 pub struct Prompts(Mutex<HashMap<String, Weak<DropGuard>>>);
 
 impl Prompts {
-    /// The right to prompt until it is dropped. If another call has that right, the error says when it is done.
+    /// Marks the prompt as open until the guard is dropped. If another call has it open, the error signals its end.
     fn open(&self, approval: &str) -> Result<Arc<DropGuard>, CancellationToken> {
         let mut open = self.0.lock();
         open.retain(|_, prompt| prompt.strong_count() > 0);
@@ -98,11 +98,11 @@ impl Calls {
 
         let state_within =
             async |limit| self.approvals.wait(caller, &link.id, limit).await.map(|approval| approval.state);
-        // A modern client is not there to wait for another call's prompt. The right to prompt is kept to the end, so
-        // that the others go on only once the answer is stored.
-        let right = (!peer.is_modern).then(|| self.prompts.open(&link.id));
+        // A modern client's request ends with its prompt, so it shares none. The guard is kept to the end, so that the
+        // other calls go on only once the answer is stored.
+        let guard = (!peer.is_modern).then(|| self.prompts.open(&link.id));
         let prompt = async {
-            if let Some(Err(other)) = &right {
+            if let Some(Err(other)) = &guard {
                 other.cancelled().await;
                 return None;
             }

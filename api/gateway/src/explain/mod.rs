@@ -101,7 +101,7 @@ impl Explanation {
         let wrapped =
             wrapped_call(arguments).and_then(|(name, given)| Ok((name, arguments_of(given.as_deref())?.into())));
         let (name, arguments) = self.require("toolset", wrapped, None)?;
-        self.note("toolset", "pass", format!("{toolset} has {tool}, which is judged as a call of {name}."));
+        self.note("toolset", "pass", format!("{toolset} has {tool}, which counts as a call of {name}."));
         self.visible = false;
         Some((name, arguments))
     }
