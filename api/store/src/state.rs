@@ -48,7 +48,7 @@ const JOINS: &str = "AS wanted \
     LEFT JOIN taints any_call ON any_call.subject = column2 AND any_call.conversation = column5 \
     LEFT JOIN taints unasked ON unasked.subject = column2 AND unasked.conversation = column6 \
     LEFT JOIN activity ON activity.subject = column2 AND activity.conversation = column3 \
-    LEFT JOIN taint_counts ON taint_counts.subject = column2";
+    LEFT JOIN conversation_counts ON conversation_counts.subject = column2";
 const COLUMNS: &str = "column1, active_at, conversations, own.server, own.tool, own.tainted_at, \
     any_call.server, any_call.tool, any_call.tainted_at, unasked.server, unasked.tool, unasked.tainted_at, grants.*";
 const FIRST_GRANT_COLUMN: usize = 12;

@@ -15,7 +15,8 @@ impl Store {
     pub async fn copy_to(&self, target: &Store) -> Result<u64> {
         // Triggers count the taints again as they are copied.
         let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' \
-            AND name NOT IN ('_sqlx_migrations', 'sqlite_sequence', 'changes', 'mail', 'revocations', 'taint_counts')";
+            AND name NOT IN ('_sqlx_migrations', 'sqlite_sequence', 'changes', 'mail', 'revocations') \
+            AND name NOT IN ('taint_counts', 'conversation_counts')";
         let tables: Vec<String> = query_scalar(sql).fetch_all(&self.db.reader).await?;
         let mut transaction = Transaction::begin(&target.db, &target.db.appender, None).await?;
         let mut copied = 0;

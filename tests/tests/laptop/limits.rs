@@ -355,7 +355,7 @@ async fn a_client_that_stalls_is_dropped_and_one_that_waits_is_not() {
 async fn at_the_limit_of_conversations_no_taint_is_dropped_until_a_person_forgets_it_with_its_consent() {
     let scene = Scene::start().await;
     let (instance, old) = (&scene.instance, scene.tainted("old").await);
-    execute(instance, "UPDATE taints SET tainted_at = 1000; UPDATE taint_counts SET conversations = 999999");
+    execute(instance, "UPDATE taints SET tainted_at = 1000; UPDATE conversation_counts SET conversations = 999999");
     let (last, beyond) = (scene.tainted("last").await, instance.agent.in_conversation("beyond"));
     decide(&instance.admin, &read(&beyond, "web").await.asks(CONSENT), "call").await.ok();
     for _ in 0..2 {

@@ -6,7 +6,7 @@ use tokio::task::JoinHandle;
 
 use crate::scene::*;
 
-const LOCK_OWNERS_COUNT: &str = "SELECT 1 FROM taint_counts WHERE subject = 'owner' FOR UPDATE";
+const LOCK_OWNERS_COUNT: &str = "SELECT 1 FROM conversation_counts WHERE subject = 'owner' FOR UPDATE";
 
 /// Starts a call, and returns once one of its statements waits for a lock.
 async fn start_blocked(postgres: &Postgres, agent: Api, tool: &'static str) -> JoinHandle<Reply> {
