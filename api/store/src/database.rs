@@ -21,7 +21,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the reads or the writes of a decision may take. It allows for a wait for a connection and one for a lock.
 pub const DECISION_TIMEOUT: Duration = Duration::from_secs(15);
 /// A connection that was used more recently than this is not pinged first, which would cost a round trip.
-const PING_AFTER: Duration = Duration::from_secs(1);
+/// It is shorter than a restart of the database, so that no connection from before one is used.
+const PING_AFTER: Duration = Duration::from_millis(50);
 /// A replica that stalls while it holds a lock must not stall the others.
 const POSTGRES_LIMITS: &str = "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '5s'; \
     SET statement_timeout = '60s'; SET default_transaction_isolation = 'read committed';";
