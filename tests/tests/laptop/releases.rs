@@ -216,3 +216,27 @@ async fn the_postgresql_dump_of_each_release_opens_whole() {
         opens_whole(&place(&release, "postgres"), Some(&Postgres::start().await)).await;
     }
 }
+
+#[tokio::test]
+async fn moving_a_released_data_directory_to_postgresql_leaves_it_as_it_was() {
+    for release in released() {
+        let directory = tempfile::tempdir().unwrap();
+        let data = directory.path().join("data");
+        copy_data(&place(&release, "sqlite").join("data"), &data);
+        let database_files = || {
+            let files = fs::read_dir(&data).unwrap().map(|entry| entry.unwrap().path());
+            let files = files.filter(|path| path.is_dir() || path.to_string_lossy().contains("mcplane.db"));
+            Vec::from_iter(files.map(|path| fs::read(path).ok()))
+        };
+        let before = database_files();
+        let postgres = Postgres::start().await;
+        let mut migrate = std::process::Command::new(mcplane_tests::binary("mcplane"));
+        let output =
+            migrate.args(["migrate", "--database-url", &postgres.url, "--data-dir"]).arg(&data).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(database_files() == before);
+        let tainted = postgres.number("SELECT COUNT(*) FROM taints WHERE conversation NOT LIKE 'carried:%'");
+        assert!(tainted > 0);
+        assert_eq!(postgres.number("SELECT SUM(conversations) FROM conversation_counts"), tainted);
+    }
+}

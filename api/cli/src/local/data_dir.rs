@@ -155,9 +155,19 @@ impl DataDir {
 
     /// Copies the SQLite database into PostgreSQL, and leaves it as it is. Returns the number of records.
     pub async fn copy_to_postgres(&self, key: &SecretString) -> Result<u64> {
-        ensure!(self.path.join(DATABASE).exists(), "{} holds no database", self.path.display());
+        ensure!(self.has_data(), "{} holds no database", self.path.display());
         ensure!(self.uses_postgres(), "the database URL is empty");
-        Ok(self.open_file(key).await?.copy_to(&self.open_store(key).await?).await?)
+        // Opening a database migrates it, so a copy is opened. Its last changes may still be in the log.
+        let copy = tempfile::tempdir_in(&self.path)?;
+        for name in [DATABASE.to_owned(), format!("{DATABASE}-wal")] {
+            if self.path.join(&name).exists() {
+                fs::copy(self.path.join(&name), copy.path().join(&name))
+                    .with_context(|| format!("cannot copy {name}"))?;
+            }
+        }
+        let source = Store::open(Location::File(&copy.path().join(DATABASE)), &signer::derive(key, "store")).await;
+        let source = source.with_context(|| format!("cannot open {}", self.path.join(DATABASE).display()))?;
+        Ok(source.copy_to(&self.open_store(key).await?).await?)
     }
 
     /// Reads the key, or makes one if nothing has been stored yet.
