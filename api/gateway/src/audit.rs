@@ -87,6 +87,16 @@ impl Audit {
         permit.map(Slot).ok_or_else(|| Code::Unavailable.because(refusal))
     }
 
+    /// For a revocation, which must never be refused. If the queue is full, the entry goes to the log instead.
+    pub fn queue_or_log(&self, entry: AuditEntry) {
+        match self.queue.try_reserve() {
+            Ok(permit) => permit.send(Item::Entry(entry.into())),
+            Err(_) => {
+                tracing::error!(entry = %serde_json::json!(entry), "the audit trail has no room for a revocation")
+            }
+        }
+    }
+
     /// Returns once the entry is on disk, after those that are queued.
     pub async fn store_now(&self, entry: AuditEntry) -> Result<()> {
         self.flush().await;

@@ -109,14 +109,14 @@ impl Conversations {
         let id = parse_id(id)?;
         let is_person = caller.kind == Kind::Person;
         let entry = approval_entry(caller, "consent_revoked", &subject, &id, AuditDecision::Deny);
-        let slot = self.core.audit.reserve().await?;
+        let core = self.core.clone();
         let revoke = self.core.store.write(Some(subject.clone()), async move |mut transaction| {
             transaction.end_consent(&subject, &id).await?;
             if is_person {
                 transaction.expire_approvals(&subject, &id, ApprovalState::Denied).await?;
             }
             transaction.commit().await?;
-            slot.fill(entry);
+            core.audit.queue_or_log(entry);
             Ok(())
         });
         revoke.await
@@ -125,7 +125,7 @@ impl Conversations {
     pub async fn revoke_grant(&self, caller: &Caller, id: &str) -> Result<()> {
         let caller = caller.clone();
         let id = id.to_owned();
-        let slot = self.core.audit.reserve().await?;
+        let core = self.core.clone();
         let revoke = self.core.store.write(None, async move |mut transaction| {
             let grant = transaction.remove_grant(caller.listing_for(None)?, &id).await?;
             let grant =
@@ -135,7 +135,7 @@ impl Conversations {
             let mut entry = approval_entry(&caller, "grant_revoked", &grant.subject, conversation, AuditDecision::Deny);
             entry.tool = grant.permission.tool().unwrap_or_default().into();
             entry.server = grant.server;
-            slot.fill(entry);
+            core.audit.queue_or_log(entry);
             Ok(())
         });
         revoke.await

@@ -127,6 +127,7 @@ impl Gateway {
             cache: DecisionCache::new(core.store.revocations().clone()),
             approvals: approvals.clone(),
             prompts: Default::default(),
+            tasks: Default::default(),
         });
         Ok(Arc::new(Self {
             conversations: Conversations { core: core.clone() },
@@ -169,8 +170,9 @@ impl Gateway {
         Scrape { metrics: audit.metrics.clone(), is_database_current, audit_backlog: audit.backlog() }.into_text()
     }
 
-    /// Closes the connections to servers, lets the backend clean up, and then writes what is left to the store.
+    /// Cancels the calls, closes the connections to servers, lets the backend clean up, and stores what is left.
     pub async fn shut_down(&self, clean_up: impl Future<Output = ()>) {
+        self.calls.tasks.cancel_all().await;
         self.core.connections.shut_down();
         clean_up.await;
         self.past_secrets.save().await;

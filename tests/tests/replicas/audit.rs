@@ -1,9 +1,11 @@
 //! Nothing that a person permits takes effect unless the audit trail has it.
 
-use mcplane_tests::{Api, Upstream, resource, sqlite, standing_grant};
+use mcplane_tests::{Api, Reply, Upstream, resource, sqlite, standing_grant};
+use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::puppet::{self, Puppet, question, script};
 use crate::scene::*;
 
 fn break_audit(scene: &Scene) {
@@ -157,4 +159,37 @@ async fn consent_is_revoked_even_while_that_cannot_be_recorded(database: Databas
     read(&agent, "web").await.asks(CONSENT);
     assert_eq!(web.calls().len(), 1);
     assert_eq!(entries(&scene, "consent_revoked").await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_revocation_works_when_the_queue_of_the_trail_is_full_and_is_logged_instead() {
+    let web = Upstream::start().await;
+    let scene = Scene::start(Database::Sqlite, &[web.server("web")]).await;
+    let admin = &scene.instance.admin;
+    let issued = admin.post("/v1/tokens", json!({})).await.ok();
+    let agent = admin.with_token(issued["token"].as_str().unwrap()).in_conversation("chat");
+    admin.allow(&read(&agent, "web").await.asks(CONSENT)).await;
+
+    break_audit(&scene);
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "mcp__none__read"}});
+    let batch = || Reply::to(agent.request(Method::POST, "/mcp").json(&vec![&call; 100]));
+    while !batch().await.ok().to_string().contains("The audit trail cannot keep up") {}
+
+    admin.delete("/v1/conversations/chat").await.ok();
+    assert_eq!(admin.get("/v1/conversations/chat").await.ok()["grants"], json!([]));
+    admin.delete(&format!("/v1/tokens/{}", issued["id"].as_str().unwrap())).await.ok();
+    agent.get("/v1/whoami").await.refused(401, "unauthenticated");
+    assert!(scene.instance.log().contains("consent_revoked"), "{}", scene.instance.log());
+}
+
+#[tokio::test]
+async fn a_call_that_a_shutdown_cuts_off_has_an_entry() {
+    let puppet = Puppet::start(json!({"tools": [Upstream::tool("run", true).to_string()]})).await;
+    let mut scene = Scene::start(Database::Sqlite, &[puppet.server(), standing_grant(&["puppet"])]).await;
+    let paused = puppet::call(&scene.instance.agent, &script(json!([{"ask": question()}]))).await;
+    assert_eq!(paused["result"]["resultType"], "input_required", "{paused}");
+
+    scene.instance.restart(Signal::TERM).await;
+    let calls = entries(&scene, "standing_grant").await;
+    assert_eq!(Vec::from_iter(calls.iter().map(|entry| &entry["outcome"])), ["cancelled"]);
 }

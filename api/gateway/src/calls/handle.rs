@@ -4,7 +4,9 @@ use futures::channel::{mpsc, oneshot};
 use futures::{SinkExt, StreamExt};
 use mcplane_mcp::rpc::Reply;
 use serde::{Deserialize, Serialize};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::future::FutureExt as _;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::capabilities::ClientCapabilities;
 use crate::problem::{Code, Result};
@@ -67,25 +69,42 @@ pub enum Step<T> {
 /// Dropping it cancels the call. While nobody polls it, the call holds its memory budget and nothing else.
 pub struct CallHandle<T> {
     events: mpsc::Receiver<CallEvent>,
-    task: AbortOnDropHandle<Result<T>>,
+    task: AbortOnDropHandle<Option<Result<T>>>,
 }
 
-impl<T: Send + 'static> CallHandle<T> {
-    pub(crate) fn spawn<F>(peer: Peer, work: impl FnOnce(Channel) -> F) -> Self
+/// The tasks of all calls.
+#[derive(Default)]
+pub(crate) struct CallTasks {
+    tracker: TaskTracker,
+    cancelled: CancellationToken,
+}
+
+impl CallTasks {
+    pub fn spawn<T: Send + 'static, F>(&self, peer: Peer, work: impl FnOnce(Channel) -> F) -> CallHandle<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let (sender, events) = mpsc::channel(0);
-        Self { events, task: AbortOnDropHandle::new(tokio::spawn(work(Channel { peer, events: sender }))) }
+        let work = work(Channel { peer, events: sender }).with_cancellation_token_owned(self.cancelled.clone());
+        CallHandle { events, task: AbortOnDropHandle::new(self.tracker.spawn(work)) }
     }
 
+    /// Returns once every call has ended, and so has queued its audit entry.
+    pub async fn cancel_all(&self) {
+        self.cancelled.cancel();
+        self.tracker.close();
+        self.tracker.wait().await;
+    }
+}
+
+impl<T> CallHandle<T> {
     /// It must not be called again after [`Step::Done`]. Dropping this future loses no step.
     pub async fn next(&mut self) -> Step<Result<T>> {
         if let Some(event) = self.events.next().await {
             return Step::Event(event);
         }
-        let failure = "mcplane failed during the call, which may have taken effect. Its log says why.";
-        Step::Done((&mut self.task).await.unwrap_or_else(|_| Err(Code::Unavailable.because(failure))))
+        let failure = "mcplane stopped or failed during the call, which may have taken effect. Its log says why.";
+        Step::Done((&mut self.task).await.ok().flatten().unwrap_or_else(|| Err(Code::Unavailable.because(failure))))
     }
 
     /// Waits for the result, and ignores all else.

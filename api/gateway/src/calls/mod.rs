@@ -27,6 +27,7 @@ pub use self::answer::{Answer, text_of};
 use self::authorize::Authorization;
 pub use self::call::{Call, arguments_of, check_json};
 pub use self::capabilities::ClientCapabilities;
+use self::handle::CallTasks;
 pub use self::handle::{CallEvent, CallHandle, LogLevel, Peer, Question, ResumedAnswer, Step};
 pub use self::prompt::APPROVAL_KEY;
 use self::prompt::Prompts;
@@ -51,13 +52,14 @@ pub struct Calls {
     pub(crate) traces: Option<Traces>,
     pub(crate) cache: DecisionCache,
     pub(crate) prompts: Prompts,
+    pub(crate) tasks: CallTasks,
 }
 
 impl Calls {
     /// `params` is the request's JSON object. A tool's name and arguments in it are replaced by those of the call.
     pub fn start(self: &Arc<Self>, call: Call, params: String, peer: Peer) -> CallHandle<Answer> {
         let calls = self.clone();
-        CallHandle::spawn(peer, async move |channel| {
+        self.tasks.spawn(peer, async move |channel| {
             calls.permit(&call, &channel).await?.send(Object::of(Some(&params)), &channel).await
         })
     }
@@ -65,7 +67,7 @@ impl Calls {
     /// Has the server announce updates to the resource that it knows by this URI.
     pub fn subscribe(self: &Arc<Self>, call: Call, uri: String, peer: Peer) -> CallHandle<Subscription> {
         let calls = self.clone();
-        CallHandle::spawn(peer, async move |channel| {
+        self.tasks.spawn(peer, async move |channel| {
             Subscription::start(calls.clone(), calls.permit(&call, &channel).await?, uri).await
         })
     }

@@ -123,10 +123,9 @@ impl Identity {
 
     pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<()> {
         caller.require_admin()?;
-        let slot = self.core.audit.reserve().await?;
         self.core.replicas.catch_up().await?;
         self.tokens.revoke(id).await?;
-        slot.fill(entry(caller, "deleted", id));
+        self.core.audit.queue_or_log(entry(caller, "deleted", id));
         Ok(())
     }
 }

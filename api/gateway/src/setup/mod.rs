@@ -125,7 +125,7 @@ impl Setup {
 
     pub fn start(self: &Arc<Self>, call: Call) -> CallHandle<Reply> {
         let setup = self.clone();
-        CallHandle::spawn(Peer::default(), |_| async move { setup.dispatch(&call).await })
+        self.calls.tasks.spawn(Peer::default(), |_| async move { setup.dispatch(&call).await })
     }
 
     async fn dispatch(&self, call: &Call) -> Result<Reply> {
