@@ -176,7 +176,7 @@ async fn a_revocation_works_when_the_queue_of_the_trail_is_full_and_is_logged_in
     while !batch().await.ok().to_string().contains("The audit trail cannot keep up") {}
 
     admin.delete("/v1/conversations/chat").await.ok();
-    assert_eq!(admin.get("/v1/conversations/chat").await.ok()["grants"], json!([]));
+    assert_eq!(admin.get("/v1/conversations/chat").await.ok()["consents"], json!([]));
     admin.delete(&format!("/v1/tokens/{}", issued["id"].as_str().unwrap())).await.ok();
     agent.get("/v1/whoami").await.refused(401, "unauthenticated");
     assert!(scene.instance.log().contains("consent_revoked"), "{}", scene.instance.log());
