@@ -21,7 +21,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Each name also stands for its family: `sqlx` covers `sqlx-core`.
-FORBIDDEN_AT_ANY_DEPTH = {"mcplane-decision": ["hyper", "reqwest", "sqlx", "tokio"]}
+FORBIDDEN_AT_ANY_DEPTH = {
+    "mcplane-decision": ["hyper", "reqwest", "sqlx", "tokio"],
+    "mcplane-profiles": ["hyper", "reqwest", "sqlx", "tokio"],
+}
 FORBIDDEN_DIRECTLY = {
     "mcplane-gateway": ["axum", "hyper"],
     "mcplane-http": ["mcplane-store", "sqlx"],

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::Fault;
 use crate::Resource;
 use crate::condition::Language;
+use crate::server::ToolOverride;
 
 pub fn check(resource: &Resource) -> Vec<Fault> {
     match resource {
@@ -17,9 +18,14 @@ pub fn check(resource: &Resource) -> Vec<Fault> {
             });
             uncompiled.chain(duplicates("rules", "name", rules.iter().map(|rule| Some(&rule.name)))).collect()
         }
-        Resource::Server(server) if let Some(stdio) = &server.spec.stdio => {
-            let spelled = stdio.try_expand(stdio.command.iter().flatten().chain(&stdio.args));
-            spelled.err().map(|error| Fault::at("spec.stdio", error.to_string())).into_iter().collect()
+        Resource::Server(server) => {
+            let mut faults = malformed_destinations(&server.spec.tool_overrides);
+            if let Some(stdio) = &server.spec.stdio
+                && let Err(error) = stdio.try_expand(stdio.command.iter().flatten().chain(&stdio.args))
+            {
+                faults.push(Fault::at("spec.stdio", error.to_string()));
+            }
+            faults
         }
         Resource::Toolset(toolset) => {
             let overrides = || toolset.spec.overrides.iter();
@@ -28,6 +34,20 @@ pub fn check(resource: &Resource) -> Vec<Fault> {
         }
         _ => Vec::new(),
     }
+}
+
+/// Kubernetes checks this with the schema's pattern. A CEL rule on a list of any length would be over its cost limit.
+fn malformed_destinations(overrides: &[ToolOverride]) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for (entry_index, entry) in overrides.iter().enumerate() {
+        for (index, path) in entry.destinations.iter().enumerate() {
+            if path.split('.').any(str::is_empty) {
+                let field = format!("spec.toolOverrides[{entry_index}].destinations[{index}]");
+                faults.push(Fault::at(field, "must be an argument's name, or a dotted path such as message.to"));
+            }
+        }
+    }
+    faults
 }
 
 fn duplicates<T: Ord>(list: &str, field: &str, values: impl Iterator<Item = Option<T>>) -> impl Iterator<Item = Fault> {

@@ -62,7 +62,7 @@ pub struct McpServerSpec {
     /// Who may see and call the server. By default, every writer.
     #[serde(default, skip_serializing_if = "Principals::is_empty")]
     pub access: Principals,
-    /// Corrections to what the server says about its tools.
+    /// Labels for the server's tools. An entry replaces the whole label that a profile gives the tool.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_overrides: Vec<ToolOverride>,
     /// What happens when the server changes a tool's definition or its instructions.
@@ -114,8 +114,16 @@ impl Default for Timeouts {
 pub struct ToolOverride {
     /// The server's own name for the tool.
     pub name: String,
-    /// Whether the tool is exempt from write review, whatever its `readOnlyHint` says.
-    pub read_only: bool,
+    /// Whether the tool is exempt from write review. By default, what its `readOnlyHint` says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_only: Option<bool>,
+    /// The arguments that say where a call sends data or what it changes: names, or dotted paths such as `message.to`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(max = 256), regex(pattern = r"^[^.]+([.][^.]+)*$")))]
+    pub destinations: Vec<String>,
+    /// Whether the tool returns credentials or the like. After a call to it, calls that leave the machine are reviewed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sensitive: bool,
 }
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -47,7 +47,7 @@ fn facts(call: &Call, identity: ServerIdentity, target: Target, name: &str) -> D
 
 impl<'a> Authorization<'a> {
     pub fn for_server(call: &'a Call, link: &'a Link, tool: Option<&'a Tool>) -> Self {
-        let write = tool.filter(|tool| !tool.read_only).map(|tool| Digest::new(&*tool.approved.digest));
+        let write = tool.filter(|tool| !tool.label.read_only).map(|tool| Digest::new(&*tool.approved.digest));
         let target = Target::Server { is_untrusted: link.server().spec.trust == Trust::Untrusted, write };
         let name = tool.map_or(&call.name, |tool| &tool.approved.name);
         Self { call, link: Some(link), tool, facts: facts(call, ServerIdentity::new(&*link.identity), target, name) }
@@ -94,7 +94,7 @@ impl<'a> Authorization<'a> {
                 destination.truncate(destination.find('?').unwrap_or(destination.len()));
             }
             self.facts.display.destination = destination;
-            for tool in link.catalog().iter().flat_map(|catalog| &catalog.tools).filter(|tool| tool.read_only) {
+            for tool in link.catalog().iter().flat_map(|catalog| &catalog.tools).filter(|tool| tool.label.read_only) {
                 self.facts.display.read_only_tools.push(tool.approved.name.clone());
             }
         }
@@ -103,7 +103,7 @@ impl<'a> Authorization<'a> {
 }
 
 pub fn definition(tool: &Tool) -> Definition<'_> {
-    Definition { read_only: tool.read_only, digest: &tool.approved.digest, json: &tool.approved.json }
+    Definition { read_only: tool.label.read_only, digest: &tool.approved.digest, json: &tool.approved.json }
 }
 
 impl Calls {

@@ -43,7 +43,7 @@ impl Undecided {
 /// The tool as the server lists it now, if the decision still holds for it.
 pub fn as_decided(link: &Link, decided: &Tool) -> Option<Arc<Tool>> {
     let tool = link.catalog()?.find(Naming::Own, &decided.approved.name).cloned();
-    tool.filter(|tool| tool.read_only || !decided.read_only)
+    tool.filter(|tool| tool.label.read_only || !decided.label.read_only)
 }
 
 impl Calls {

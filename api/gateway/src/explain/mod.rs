@@ -255,7 +255,7 @@ impl Explainer {
         explanation.note("server", "pass", format!("{server} is ready, and open to the caller."));
         let authorization = Authorization::for_server(&call, &route.link, route.tool.as_deref());
         let facts = &authorization.facts;
-        let kind = if route.tool.as_ref().is_none_or(|tool| tool.read_only) { "read-only" } else { "a write" };
+        let kind = if route.tool.as_ref().is_none_or(|tool| tool.label.read_only) { "read-only" } else { "a write" };
         explanation.note("tool", "pass", format!("{} is {kind}.", facts.name));
         explanation.visible = true;
         if let Some(toolset) = &toolset {

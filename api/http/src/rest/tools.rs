@@ -96,7 +96,7 @@ fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
         title: fields.text("title").map(Into::into),
         description: clip(&full_description, description_chars),
         full_description,
-        read_only: tool.read_only,
+        read_only: tool.label.read_only,
         external: link.server().spec.trust == Trust::Untrusted,
         input_schema: part("inputSchema"),
         output_schema: part("outputSchema"),

@@ -1,6 +1,7 @@
 //! A server's tools as callers see them, after validation, pinning and naming.
 
 mod definition;
+mod label;
 mod names;
 mod pins;
 mod store;
@@ -14,6 +15,7 @@ use mcplane_crds::McpServer;
 use mcplane_crds::server::WithheldTool;
 use mcplane_mcp::headers::ParamHeaders;
 use mcplane_mcp::json::{self, Object};
+use mcplane_profiles::{Label, Profile};
 
 pub use self::definition::{Definition, digest_of};
 pub use self::names::Naming;
@@ -33,8 +35,7 @@ pub struct ListedTools {
 pub struct Tool {
     /// The definition that callers see.
     pub approved: Definition,
-    /// Whether the tool is exempt from write review.
-    pub read_only: bool,
+    pub label: Label,
     /// The arguments that the live definition wants in headers too.
     pub mirrored: Arc<ParamHeaders>,
     names: [String; 3],
@@ -70,6 +71,7 @@ pub struct ToolCatalog {
     pub withheld: Vec<WithheldTool>,
     /// Whether it holds only [`LOGIN_TOOL`], in place of tools that cannot be known yet.
     pub is_placeholder: bool,
+    pub profile: Option<&'static Profile>,
     by_name: [HashMap<String, Arc<Tool>>; 3],
     listings: [[OnceLock<String>; 2]; 3],
 }
@@ -81,7 +83,8 @@ impl ToolCatalog {
         let live = Pins::of(&listed);
         let (instructions, instructions_changed) = policy.instructions(&live, &pinned);
         let withheld = listed.withheld;
-        let mut catalog = Self { instructions, instructions_changed, live, withheld, ..Self::default() };
+        let profile = Profile::of(&server.spec);
+        let mut catalog = Self { instructions, instructions_changed, live, withheld, profile, ..Self::default() };
         for live in listed.tools {
             match policy.approved_digest(&live.name, &pinned) {
                 None => catalog.new.push(live.name),
@@ -126,9 +129,8 @@ impl ToolCatalog {
             self.withheld.push(WithheldTool { name: approved.name, reason: "another tool has its name".into() });
             return;
         }
-        let manual = server.spec.tool_overrides.iter().find(|manual| manual.name == approved.name);
-        let read_only = manual.map_or(approved.read_only && live.read_only, |manual| manual.read_only);
-        let tool = Arc::new(Tool { approved, read_only, mirrored: live.mirrored, names });
+        let label = label::label_of(&server.spec, &approved, &live);
+        let tool = Arc::new(Tool { approved, label, mirrored: live.mirrored, names });
         for (name, table) in tool.names.iter().zip(&mut self.by_name) {
             table.insert(name.clone(), tool.clone());
         }

@@ -18,7 +18,7 @@ fn descriptions(catalog: &ToolCatalog) -> Vec<(String, bool)> {
     catalog
         .tools
         .iter()
-        .map(|tool| (tool.approved.fields().text("description").unwrap().into(), tool.read_only))
+        .map(|tool| (tool.approved.fields().text("description").unwrap().into(), tool.label.read_only))
         .collect()
 }
 
