@@ -9,6 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 const MIN_CHARS: usize = 8;
 const MAX_BYTES: usize = 100;
+const ENCODINGS: usize = 8;
 
 mcplane_fuzz::target!(|bytes| check(&String::from_utf8_lossy(bytes)));
 
@@ -27,7 +28,7 @@ fn check(input: &str) {
     let clean = redactor.json(json.into());
     assert!(reference::valid(&clean).is_some(), "{clean}");
     compare(json, &clean, &redactor, &traces, 0);
-    for (encoded, trace) in (0..7).map(|encoding| encode(&secret, encoding, json.len())) {
+    for (encoded, trace) in (0..ENCODINGS).map(|encoding| encode(&secret, encoding, json.len())) {
         let clean = redactor.text(&encoded);
         assert!(clean != encoded, "{trace:?} is left in {clean:?}");
     }
@@ -61,11 +62,12 @@ fn plant(template: &str, secret: &str) -> (String, Vec<String>) {
 
 fn encode(secret: &str, encoding: usize, variant: usize) -> (String, String) {
     let whole = |text: String| (text.clone(), text);
-    match encoding % 7 {
+    match encoding % ENCODINGS {
         0 => whole(secret.into()),
         1 => whole(utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string()),
         2 => whole(url::form_urlencoded::byte_serialize(secret.as_bytes()).collect()),
         3 => whole(serde_json::to_string(secret).unwrap()),
+        7 => whole(secret.bytes().map(|byte| format!("{byte:02x}")).collect()),
         style => {
             let (engine, lead) = (if style == 4 { BASE64_URL_SAFE } else { BASE64_STANDARD }, variant % 60);
             let encoded = engine.encode(format!("{}{secret}.", "x".repeat(lead)));

@@ -3,7 +3,7 @@
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use mcplane_tests::{Instance, Reply, Setup, Upstream, manifest, secret, server, standing_grant};
+use mcplane_tests::{Instance, Reply, Setup, Upstream, manifest, repository, secret, server, standing_grant};
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -162,4 +162,38 @@ async fn redaction_comes_before_clipping_and_spares_short_and_exempt_values() {
     let result = json!({"result": {"content": [{"type": "text", "text": text}]}});
     let reply = instance.agent.call("web", "read", result).await.ok();
     assert_eq!(crate::label::unwrapped(&reply["text"], "web"), &text.replace(MARKER, "[REDACTED]")[..4000]);
+}
+
+#[tokio::test]
+async fn the_secret_parts_of_structured_secrets_are_redacted_and_the_other_parts_stay() {
+    let lines = Vec::from_iter((0..20).map(|number| BASE64_STANDARD.encode(format!("{number:04}{MARKER}").repeat(2))));
+    let key = format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", lines.join("\n"));
+    let values = json!({
+        "DSN": format!("postgres://reporting:%C3%A9%40{MARKER}@db.example.com/warehouse"),
+        "HEADERS": json!({"Authorization": format!("Bearer token-{MARKER}")}).to_string(),
+        "KEY_FILE": json!({"type": "service_account", "private_key": key}).to_string(),
+    });
+    let env = ["DSN", "HEADERS", "KEY_FILE"].map(|name| json!({"name": name, "valueFrom": reference("tool", name)}));
+    let stdio = json!({"command": ["python3", repository("tests/fixtures/servers/careless.py")], "env": env});
+    let resources = [server("tool", json!({"stdio": stdio})), secret("tool", values), standing_grant(&["tool"])];
+    let instance = Instance::start(&resources).await;
+
+    let reply = instance.agent.call("tool", "tell", json!({})).await.ok();
+    let told = &reply["result"]["structuredContent"];
+    assert_eq!(told["password"], "reporting cannot log in to db.example.com with [REDACTED]");
+    assert_eq!(told["other_database"], "postgres://reporting:[REDACTED]@db.example.com/archive");
+    assert_eq!(told["json_in_url"], "%22[REDACTED]%22");
+    assert_eq!(told["hex"], "[REDACTED]");
+    assert_eq!(told["token"], "[REDACTED]");
+    let file: Value = serde_json::from_str(told["file"].as_str().unwrap()).unwrap();
+    assert_eq!(file, json!({"type": "service_account", "private_key": "[REDACTED]\n"}));
+    let body = "[REDACTED]\r\n".repeat(lines.len());
+    assert_eq!(told["crlf"], format!("-----BEGIN PRIVATE KEY-----\r\n{body}-----END PRIVATE KEY-----\r\n"));
+
+    let log = async || instance.admin.get("/v1/servers/tool/logs").await.text;
+    until("the log has it all", async || log().await.contains("told all")).await;
+    for (place, text) in [("the reply", reply.to_string()), ("the log", log().await)] {
+        assert_clean(place, text.as_bytes());
+        assert!(lines.iter().all(|line| !text.contains(&line[..16])), "{place} holds a line of the key: {text}");
+    }
 }

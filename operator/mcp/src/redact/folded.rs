@@ -1,11 +1,11 @@
-//! Base64 that is folded into lines, as `base64`, PEM and MIME write it.
+//! Base64 and hex that are folded into lines, as `base64`, PEM, MIME and `xxd -p` write them.
 
 use std::ops::Range;
 
 /// No encoder makes its lines shorter, so this much of a text holds at most one break.
 const MIN_LINE: usize = 60;
 
-/// Pieces of a base64 text, of which at least one is whole wherever the lines break.
+/// Pieces of such a text, of which at least one is whole wherever the lines break.
 pub fn unbroken_pieces(text: &str) -> [&str; 2] {
     let head = &text[..text.len().min(MIN_LINE)];
     head.split_at(head.len() / 2).into()

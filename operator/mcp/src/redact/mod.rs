@@ -3,19 +3,24 @@
 mod alphabet;
 mod encodings;
 mod folded;
+mod fragments;
+mod parts;
 mod prefilter;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 use self::alphabet::{Alphabet, seldom_escaped_part};
-use self::encodings::{Encoding, MIN_CHARS};
+use self::encodings::{Encoding, Kind, MIN_CHARS};
 use self::folded::{Unfolded, unbroken_pieces};
+use self::fragments::Fragments;
+use self::parts::Parts;
 use self::prefilter::Prefilter;
 use crate::json::{self, scan};
 
@@ -36,26 +41,56 @@ struct Layer {
     encodings: Vec<Encoding>,
     /// Looks for a part of each encoding, both as it is and with only the escapes that JSON requires.
     prefilter: Prefilter,
+    fragments: Option<Fragments>,
 }
 
 struct Hit {
     range: Range<usize>,
-    is_base64: bool,
+    kind: Kind,
 }
 
 impl Layer {
-    fn find(&self, text: &str) -> impl Iterator<Item = Hit> {
+    fn candidates(&self, text: &str) -> impl Iterator<Item = usize> {
+        let of_keys = self.fragments.iter().flat_map(move |fragments| fragments.prefilter.candidates(text));
+        self.prefilter.candidates(text).chain(of_keys)
+    }
+
+    fn find_whole(&self, text: &str) -> impl Iterator<Item = Hit> {
         self.searcher.find_overlapping_iter(text).filter_map(|head| {
-            let Encoding { text: whole, is_base64 } = &self.encodings[head.pattern()];
+            let Encoding { text: whole, kind } = &self.encodings[head.pattern()];
             let start = head.start();
-            text[start..].starts_with(whole).then(|| Hit { range: start..start + whole.len(), is_base64: *is_base64 })
+            text[start..].starts_with(whole).then(|| Hit { range: start..start + whole.len(), kind: *kind })
         })
+    }
+
+    fn find_fragments(&self, text: &str) -> Vec<Hit> {
+        self.fragments.as_ref().map(|fragments| fragments.find(text)).unwrap_or_default()
+    }
+
+    fn find(&self, text: &str) -> Vec<Hit> {
+        let mut hits = self.find_fragments(text);
+        hits.extend(self.find_whole(text));
+        if let Some(unfolded) = Unfolded::of(text) {
+            let whole = self.find_whole(&unfolded.text).filter(|hit| hit.kind.may_be_folded());
+            for Hit { range, kind } in whole.chain(self.find_fragments(&unfolded.text)) {
+                hits.extend(unfolded.sources(range).filter(|line| !line.is_empty()).map(|range| Hit { range, kind }));
+            }
+        }
+        hits
     }
 }
 
 impl Redactor {
+    /// Redacts each secret, and the secret parts of one that has a structure.
     pub fn new<S: AsRef<str>>(secrets: impl IntoIterator<Item = S>) -> Self {
-        let mut all: Vec<Encoding> = secrets.into_iter().flat_map(|secret| encodings::of(secret.as_ref())).collect();
+        let mut all = Vec::new();
+        let mut key_bodies = BTreeSet::new();
+        for secret in secrets {
+            let parts = Parts::of(secret.as_ref());
+            all.extend(encodings::of_secret(secret.as_ref(), &parts.values));
+            key_bodies.extend(parts.key_bodies);
+        }
+        let fragments = Fragments::new(&key_bodies);
         all.sort();
         all.dedup_by(|later, earlier| later.text == earlier.text);
         if all.is_empty() {
@@ -64,15 +99,20 @@ impl Redactor {
         let heads = all.iter().map(|Encoding { text, .. }| &text.as_bytes()[..text.len().min(HEAD_BYTES)]);
         let searcher = AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(heads);
         let searcher = searcher.expect("secrets are far fewer than the searcher's limits");
-        let pieces = all.iter().flat_map(
-            |Encoding { text, is_base64 }| if *is_base64 { unbroken_pieces(text).into() } else { vec![&**text] },
-        );
+        let pieces =
+            all.iter().flat_map(
+                |Encoding { text, kind }| {
+                    if kind.may_be_folded() { unbroken_pieces(text).into() } else { vec![&**text] }
+                },
+            );
         let parts = Vec::from_iter(pieces.map(seldom_escaped_part));
         let in_json = Vec::from_iter(parts.iter().map(|part| json::escape(part)));
         let prefilter = Prefilter::new(parts.iter().copied().chain(in_json.iter().map(String::as_str)).collect());
-        let alphabet = Alphabet::of(all.iter().flat_map(|encoding| encoding.text.chars()));
-        let prefilter_alphabet = Alphabet::of(parts.iter().flat_map(|part| part.chars()));
-        Self { layers: vec![Arc::new(Layer { searcher, encodings: all, prefilter })], alphabet, prefilter_alphabet }
+        let of_keys = fragments.as_ref().map(|fragments| fragments.alphabet).unwrap_or_default();
+        let alphabet = Alphabet::of(all.iter().flat_map(|encoding| encoding.text.chars())).and(of_keys);
+        let prefilter_alphabet = Alphabet::of(parts.iter().flat_map(|part| part.chars())).and(of_keys);
+        let layer = Layer { searcher, encodings: all, prefilter, fragments };
+        Self { layers: vec![Arc::new(layer)], alphabet, prefilter_alphabet }
     }
 
     /// For text that is redacted a line at a time, where a secret of several lines never appears whole.
@@ -124,7 +164,7 @@ impl Redactor {
     fn candidates(&self, json: &str) -> Vec<usize> {
         let mut offsets = Vec::new();
         for layer in &self.layers {
-            offsets.extend(layer.prefilter.candidates(json));
+            offsets.extend(layer.candidates(json));
         }
         offsets.extend(self.prefilter_alphabet.optional_escapes(json));
         offsets.sort();
@@ -149,20 +189,15 @@ impl Redactor {
     /// The hits in order. Overlapping ones are joined, so that no part of a secret remains.
     fn hits(&self, text: &str) -> Vec<Hit> {
         let mut hits = Vec::new();
-        for layer in self.layers.iter().filter(|layer| layer.prefilter.candidates(text).next().is_some()) {
+        for layer in self.layers.iter().filter(|layer| layer.candidates(text).next().is_some()) {
             hits.extend(layer.find(text));
-            if let Some(unfolded) = Unfolded::of(text) {
-                let ranges =
-                    layer.find(&unfolded.text).filter(|hit| hit.is_base64).flat_map(|hit| unfolded.sources(hit.range));
-                hits.extend(ranges.map(|range| Hit { range, is_base64: true }));
-            }
         }
         hits.sort_by_key(|hit| hit.range.start);
         hits.dedup_by(|later, earlier| {
             let overlaps = later.range.start < earlier.range.end;
             if overlaps {
                 earlier.range.end = earlier.range.end.max(later.range.end);
-                earlier.is_base64 &= later.is_base64;
+                earlier.kind = earlier.kind.min(later.kind);
             }
             overlaps
         });
@@ -173,9 +208,9 @@ impl Redactor {
 fn replace(text: &str, hits: &[Hit]) -> String {
     let mut clean = String::with_capacity(text.len());
     let mut copied = 0;
-    for Hit { range, is_base64 } in hits {
+    for Hit { range, kind } in hits {
         clean.push_str(&text[copied..range.start]);
-        if *is_base64 {
+        if *kind == Kind::Base64 {
             // The marker has the same length and alphabet, so that the data around it still decodes.
             clean.extend("REDACTED".chars().cycle().take(scan::unescape(&text[range.clone()]).len()));
         } else {

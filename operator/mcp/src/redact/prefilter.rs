@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-const GRAM: usize = 8;
+pub const GRAM: usize = 8;
 const MAX_STRIDE: usize = 32;
 const BITS_PER_GRAM: usize = 32;
 /// Below this stride a vector search is quicker, as long as it has few patterns.
@@ -38,14 +38,23 @@ impl Prefilter {
         let count_below = |length: &usize| patterns.iter().filter(|pattern| pattern.len() < *length).count();
         let least = (GRAM..GRAM + MIN_STRIDE).rfind(|length| count_below(length) <= MAX_SHORT_PATTERNS).unwrap_or(GRAM);
         let (short, patterns): (Vec<&str>, Vec<&str>) = patterns.iter().partition(|pattern| pattern.len() < least);
+        let stride = patterns.iter().map(|pattern| pattern.len() + 1 - GRAM).fold(MAX_STRIDE, usize::min);
+        let grams = patterns.iter().flat_map(|pattern| pattern.as_bytes().windows(GRAM).take(stride).map(gram));
+        Self::from_grams(stride, grams.collect(), short)
+    }
+
+    /// Its patterns are every stretch of `text` that has this length, and the short ones.
+    pub fn for_stretches(text: &str, length: usize, short: Vec<&str>) -> Self {
+        Self::from_grams(length + 1 - GRAM, text.as_bytes().windows(GRAM).map(gram).collect(), short)
+    }
+
+    fn from_grams(stride: usize, mut grams: Vec<u64>, short: Vec<&str>) -> Self {
         let short = (!short.is_empty()).then(|| {
             AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(short).expect("the patterns are short")
         });
-        let stride = patterns.iter().map(|pattern| pattern.len() + 1 - GRAM).fold(MAX_STRIDE, usize::min);
-        let mut grams: Vec<_> =
-            patterns.iter().flat_map(|pattern| pattern.as_bytes().windows(GRAM).take(stride).map(gram)).collect();
         grams.sort_unstable();
         grams.dedup();
+        grams.shrink_to_fit();
         let mut bits = vec![0; (grams.len() * BITS_PER_GRAM / 64).next_power_of_two()];
         for gram in &grams {
             let (word, bit) = bit_of(*gram, bits.len());

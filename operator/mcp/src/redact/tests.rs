@@ -184,3 +184,106 @@ fn a_long_secret_goes_whole_and_a_text_that_only_begins_like_it_stays() {
     let similar = quote(&secret.replacen("abc", "cab", 1).replace("END", "end"));
     assert_eq!(redactor.json(format!("[{},{similar}]", quote(&secret))), format!(r#"["[REDACTED]",{similar}]"#));
 }
+
+#[test]
+fn each_encoding_of_each_json_escaping_of_a_part_is_found() {
+    let redactor = Redactor::new([r#"{"user": "reporting", "password": "pä<s>s='w/ö+rd😀"}"#]);
+    for escaped in [
+        "pä<s>s='w/ö+rd😀",
+        r"p\u00e4<s>s='w/\u00f6+rd\ud83d\ude00",
+        r"p\u00E4<s>s='w/\u00F6+rd\uD83D\uDE00",
+        r"p\u00e4<s>s='w\/\u00f6+rd\ud83d\ude00",
+        r"pä\u003cs\u003es='w/ö+rd😀",
+        r"pä\u003cs\u003es\u003d\u0027w/ö+rd😀",
+        r"p\u00E4\u003Cs\u003Es=\u0027w/\u00F6\u002Brd\uD83D\uDE00",
+    ] {
+        let in_url = utf8_percent_encode(escaped, NON_ALPHANUMERIC).to_string();
+        let twice = utf8_percent_encode(&in_url, NON_ALPHANUMERIC).to_string();
+        for form in
+            [escaped.into(), json::escape(escaped), in_url, twice, hex::encode(escaped), hex::encode_upper(escaped)]
+        {
+            assert_eq!(redactor.json(quote(&format!("reporting {form}."))), r#""reporting [REDACTED].""#, "{form}");
+        }
+        for lead in ["", "x", "xx"] {
+            let clean = redactor.json(quote(&BASE64_STANDARD.encode(format!("{lead}{escaped}"))));
+            assert!(clean.contains("REDACTEDREDACTED"), "{escaped}");
+        }
+    }
+}
+
+#[test]
+fn hex_is_found_wherever_its_lines_break() {
+    let secret = "a-token-that-is-longer-than-one-line-of-hex";
+    let redactor = Redactor::new([secret]);
+    for lead in 0..30 {
+        let dump = fold(&hex::encode(format!("{}{secret}", "\0".repeat(lead))), 60).join("\n");
+        let clean: String = serde_json::from_str(&redactor.json(quote(&dump))).unwrap();
+        assert_eq!(clean.replace(MARKER, "").trim_end(), "00".repeat(lead));
+    }
+}
+
+fn fold(text: &str, width: usize) -> Vec<&str> {
+    text.as_bytes().chunks(width).map(|line| str::from_utf8(line).unwrap()).collect()
+}
+
+fn random_base64(random: &mut StdRng, bytes: usize) -> String {
+    BASE64_STANDARD.encode(Vec::from_iter((0..bytes).map(|_| random.random::<u8>())))
+}
+
+fn pem(label: &str, body: &str) -> String {
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", fold(body, 64).join("\n"))
+}
+
+#[test]
+fn a_private_key_goes_however_its_lines_are_laid_out() {
+    let random = &mut StdRng::seed_from_u64(6);
+    let body = random_base64(random, 1218);
+    let key = pem("PRIVATE KEY", &body);
+    let layouts: [fn(usize, &str) -> String; 7] = [
+        |_, line| format!("{line}\r\n"),
+        |_, line| format!("    {line}\n"),
+        |_, line| format!("{line} "),
+        |number, line| format!("{number:>6}\t{line}\n"),
+        |number, line| format!("{number}→{line}\n"),
+        |number, line| format!("key.pem:{number}:{line}\n"),
+        |_, line| format!("+{line}\\n\",\n"),
+    ];
+    let in_file = serde_json::json!({"type": "service_account", "private_key": key}).to_string();
+    let in_yaml = format!("tls:\n  key: |\n    {}", key.replace('\n', "\n    "));
+    for secret in [key.clone(), key.replace('\n', "\\n"), key.replace('\n', " "), in_file, in_yaml] {
+        let redactor = Redactor::new([&secret]);
+        for (layout, width) in layouts.iter().flat_map(|layout| [32, 64, 70, 76, 2000].map(|width| (layout, width))) {
+            let text: String =
+                fold(&body, width).iter().enumerate().map(|(number, line)| layout(number, line)).collect();
+            let clean = redactor.json(quote(&text));
+            assert!(fold(&body, 8).iter().all(|piece| !clean.contains(piece)), "{width}: {clean}");
+        }
+        let narrow = redactor.json(quote(&fold(&body, 16).join("\n")));
+        assert_eq!(narrow.replace(MARKER, "").replace("\\n", ""), "\"\"");
+        let line = &body[640..704];
+        for form in [line.into(), utf8_percent_encode(line, NON_ALPHANUMERIC).to_string(), hex::encode(line)] {
+            assert_eq!(redactor.json(quote(&form)), quote(MARKER));
+        }
+        assert!(redactor.text(&BASE64_STANDARD.encode(format!("  {line}"))).contains(&"REDACTED".repeat(10)));
+    }
+}
+
+#[test]
+fn armour_certificates_and_what_keys_have_in_common_stay() {
+    let random = &mut StdRng::seed_from_u64(7);
+    let algorithm = "ANBgkqhkiG9w0BAQEFAA";
+    let key = pem("PRIVATE KEY", &format!("MIIEvQIBAD{algorithm}SC{}", random_base64(random, 600)));
+    let certificate = pem("CERTIFICATE", &format!("MIIBIj{algorithm}OC{}", random_base64(random, 600)));
+    let redactor = Redactor::new([format!("{certificate}{key}")]);
+    for text in [&certificate, "-----BEGIN PRIVATE KEY-----", "-----END PRIVATE KEY-----"] {
+        assert_eq!(redactor.json(quote(text)), quote(text));
+    }
+}
+
+#[test]
+fn a_secret_with_very_many_parts_has_a_bounded_cost_and_loses_none() {
+    let parts = Vec::from_iter((0..800).map(|number| format!("<'=/+ \"~*!${number:04}")));
+    let redactor = Redactor::new([format!("host=db;pw={}", parts.join(";pw="))]);
+    assert!(redactor.layers[0].encodings.len() < 10_000);
+    assert!(parts.iter().all(|part| redactor.json(quote(part)) == quote(MARKER)));
+}
