@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use memchr::memmem;
 
+use crate::destinations::Destinations;
 use crate::http::{self, Connection, Message};
 use crate::upstream::{BLOB_BYTES, BLOB_END, code};
 use crate::workload::Workload;
@@ -34,6 +35,8 @@ pub enum Call {
     EchoAmong(usize),
     /// An echo with an argument of so many bytes beside its text.
     Upload(usize),
+    /// A write to the next of these destinations.
+    Send(Destinations),
     Blob,
     List {
         at_least: usize,
@@ -74,7 +77,12 @@ impl Client {
 
     pub async fn open(endpoint: &Endpoint, call: Call, dialect: Dialect, number: usize) -> Result<Self> {
         let Endpoint { port, path, tool_prefix, headers } = endpoint;
-        let tool = format!("{tool_prefix}{}", if matches!(call, Call::Blob) { "blob" } else { "echo" });
+        let name = match call {
+            Call::Blob => "blob",
+            Call::Send(_) => "send",
+            _ => "echo",
+        };
+        let tool = format!("{tool_prefix}{name}");
         let mut head = match dialect {
             Dialect::Rest => http::head("POST", *port, &format!("/v1/tools/{tool}/call"), headers),
             _ => http::head("POST", *port, path, headers) + "Accept: application/json, text/event-stream\r\n",
@@ -118,6 +126,9 @@ impl Client {
 
     async fn call_tool(&mut self, text: &str) -> Result<Message> {
         self.tool_calls += 1;
+        if let Call::Send(destinations) = self.call {
+            self.ballast = format!(r#","{}":"{}""#, destinations.argument(), destinations.allowed(self.id));
+        }
         let arguments = format!(r#""arguments":{{"text":"{text}"{}}}"#, self.ballast);
         let meta = match self.dialect {
             Dialect::Rest => return self.post(&format!("{{{arguments}}}")).await,
@@ -152,7 +163,9 @@ fn is_right(call: Call, marker: &str, body: &[u8]) -> bool {
     let holds = |needle: &str| memmem::find(body, needle.as_bytes()).is_some();
     let succeeded = || !holds(r#""isError":true"#) && !holds(r#""error":{"#);
     match call {
-        Call::Echo | Call::FirstEcho | Call::EchoAmong(_) | Call::Upload(_) => holds(marker) && succeeded(),
+        Call::Echo | Call::FirstEcho | Call::EchoAmong(_) | Call::Upload(_) | Call::Send(_) => {
+            holds(marker) && succeeded()
+        }
         Call::Blob => body.len() >= BLOB_BYTES && holds(BLOB_END) && succeeded(),
         Call::List { at_least } => memmem::find_iter(body, r#""inputSchema""#).count() >= at_least,
     }

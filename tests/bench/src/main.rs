@@ -6,6 +6,7 @@
 mod client;
 mod control;
 mod database;
+mod destinations;
 mod driver;
 mod fronts;
 mod gateway;

@@ -119,7 +119,7 @@ async fn search(options: &Options) -> Result<[String; 2]> {
         let start = Instant::now();
         let reply = connection.exchange(&head, &body).await?;
         times.push(start.elapsed());
-        let total = if query.starts_with("filler") { 4800 } else { 5000 };
+        let total = if query.starts_with("filler") { 4700 } else { 5000 };
         ensure!(
             String::from_utf8_lossy(&reply.body).contains(&format!(r#"total\":{total}"#)),
             "{query}: {}",

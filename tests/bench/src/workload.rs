@@ -1,13 +1,14 @@
 //! What is measured, and on which gateways.
 
 use crate::client::{Call, Dialect};
+use crate::destinations::Destinations;
 use crate::gateway::Kind;
 use crate::gateway::mcplane::Setup;
 use crate::upstream::{BLOB_BYTES, Manner, Payload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Workload {
-    /// A small call to a remote server; also gives resident memory. It is the baseline of those down to `conversations`.
+    /// A small call to a remote server; also gives resident memory. It is the baseline of those down to `write`.
     Remote,
     /// The same through REST.
     Rest,
@@ -31,9 +32,13 @@ pub enum Workload {
     Threads,
     /// The same with a new conversation for each call, under a standing grant.
     Conversations,
-    /// A small call to a stdio server. It is the baseline of the next.
+    /// A write in a tainted conversation, to one of many allowed addresses.
+    Write,
+    /// A small call to a stdio server. It is the baseline of the next two.
     Stdio,
-    /// The same through a sidecar, as in a cluster. The time is that of both processes.
+    /// A write in a tainted conversation, to one of many files in an allowed folder.
+    FileWrite,
+    /// The small call through a sidecar, as in a cluster. The time is that of both processes.
     Sidecar,
     /// A 256 KiB text result. It is the baseline of the next two.
     Large,
@@ -70,8 +75,8 @@ use Workload::*;
 impl Workload {
     /// Workloads whose figures are compared with the first's, and which therefore take turns.
     pub const GROUPS: &[&[Self]] = &[
-        &[Remote, Rest, Bridged, BridgedBack, Modern, Events, Jwt, Postgres, Crowd, Tls, Threads, Conversations],
-        &[Stdio, Sidecar],
+        &[Remote, Rest, Bridged, BridgedBack, Modern, Events, Jwt, Postgres, Crowd, Tls, Threads, Conversations, Write],
+        &[Stdio, FileWrite, Sidecar],
         &[Large, LargeRest, Huge],
         &[Quoted],
         &[Escaped],
@@ -117,7 +122,11 @@ impl Workload {
     }
 
     pub fn tools_per_server(self) -> usize {
-        if self.baseline() == List { 50 } else { 2 }
+        match self {
+            List | LongList => 50,
+            Write | FileWrite => 3,
+            _ => 2,
+        }
     }
 
     pub fn call(self) -> Call {
@@ -126,6 +135,8 @@ impl Workload {
             Upload => Call::Upload(BLOB_BYTES),
             HugeUpload => Call::Upload(10 * BLOB_BYTES),
             Conversations => Call::FirstEcho,
+            Write => Call::Send(Destinations::Addresses),
+            FileWrite => Call::Send(Destinations::Files),
             List | LongList => Call::List { at_least: self.servers() * self.tools_per_server() },
             _ => Call::Echo,
         }
@@ -166,6 +177,8 @@ impl Workload {
             Markup => Setup::MoreSecrets,
             Threads => Setup::TwoThreads,
             Conversations => Setup::StandingGrant,
+            Write => Setup::Allowed(Destinations::Addresses),
+            FileWrite => Setup::Allowed(Destinations::Files),
             _ => Setup::Plain,
         }
     }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::sidecar::ONLY_REVISION;
 use super::{Gateway, Servers, Transport};
 use crate::client::Endpoint;
+use crate::destinations::Destinations;
 use crate::http::{self, Connection, Message};
 use crate::issuer;
 use crate::process::Process;
@@ -35,6 +36,8 @@ pub enum Setup {
     Jwt,
     /// Calls name no conversation, and need no consent.
     StandingGrant,
+    /// The conversation is tainted, `send` is a write, and a person has allowed these.
+    Allowed(Destinations),
 }
 
 #[derive(Default)]
@@ -63,6 +66,10 @@ pub async fn start_with(program: &Path, servers: &Servers, variant: Variant<'_>)
     if variant.setup != Setup::StandingGrant {
         endpoint.headers += "X-Conversation-Id: bench\r\n";
         consent(&endpoint, &admin).await?;
+    }
+    if let Setup::Allowed(destinations) = variant.setup {
+        destinations.create(&process)?;
+        allow_destinations(&endpoint, &admin, destinations).await?;
     }
     Ok(Gateway { endpoint, process: Some(process) })
 }
@@ -100,7 +107,9 @@ async fn serve(program: &Path, servers: &Servers, variant: &Variant<'_>) -> Resu
 
 fn settings(servers: &Servers, setup: Setup) -> Result<String> {
     let (kind, spec) = match setup {
-        Setup::Plain | Setup::Postgres | Setup::TwoThreads | Setup::MoreSecrets => return Ok(String::new()),
+        Setup::Plain | Setup::Postgres | Setup::TwoThreads | Setup::MoreSecrets | Setup::Allowed(_) => {
+            return Ok(String::new());
+        }
         Setup::StandingGrant => {
             ("McpPolicy", json!({"standingGrants": [{"subjects": ["owner"], "servers": [Servers::FIRST]}]}))
         }
@@ -132,6 +141,9 @@ fn manifest(servers: &Servers, mut spec: Value, setup: Setup) -> String {
             spec["stdio"] =
                 json!({"command": [program], "args": args, "env": [{"name": "TOKEN", "valueFrom": reference}]});
         }
+    }
+    if let Setup::Allowed(destinations) = setup {
+        spec["toolOverrides"] = json!([{"name": "send", "readOnly": false, "destinations": [destinations.argument()]}]);
     }
     let mut values = json!({"token": SECRET});
     if setup == Setup::MoreSecrets {
@@ -181,6 +193,30 @@ pub async fn consent(Endpoint { port, tool_prefix, headers, .. }: &Endpoint, adm
     let id = problem["approval"]["id"].as_str();
     let id = id.with_context(|| format!("the first call did not ask for consent: {}", refusal.excerpt()))?;
     allow(*port, admin, id).await
+}
+
+/// Insists on a review before and on one for another destination after, so that the figures are those of a check.
+async fn allow_destinations(endpoint: &Endpoint, admin: &str, destinations: Destinations) -> Result<()> {
+    let Endpoint { port, tool_prefix, headers, .. } = endpoint;
+    let call = async |tool: &str, arguments: Value| {
+        let path = format!("/v1/tools/{tool_prefix}{tool}/call");
+        request("POST", *port, &path, headers, &json!({"arguments": arguments}).to_string()).await
+    };
+    let review_of = async |destination: &str| {
+        let refusal = call("send", json!({destinations.argument(): destination})).await?;
+        let problem: Value = serde_json::from_slice(&refusal.body).unwrap_or_default();
+        let id = problem["approval"]["id"].as_str().map(String::from);
+        id.with_context(|| format!("a write to {destination} was not held: {}", refusal.excerpt()))
+    };
+    let read = call("echo", json!({"text": "This taints the conversation."})).await?;
+    ensure!(read.is_success(), "cannot read: {}", read.excerpt());
+    for destination in destinations.to_allow() {
+        let path = format!("/v1/approvals/{}", review_of(&destination).await?);
+        let reply = request("POST", *port, &path, admin, r#"{"decision":"allow","scope":"destinations"}"#).await?;
+        ensure!(reply.is_success(), "cannot allow {destination}: {}", reply.excerpt());
+    }
+    review_of(destinations.not_allowed()).await?;
+    Ok(())
 }
 
 /// Fails unless redaction and the label are at work, and the audit trail has an entry for each of the calls made.
