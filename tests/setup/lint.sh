@@ -32,6 +32,9 @@ check on_tracked '*.js' "$CACHE/node/node_modules/.bin/tsc" --noEmit --strict --
 check on_tracked 'deploy/*.py' "$CACHE/linters/mypy/bin/mypy" --strict --cache-dir "$CACHE/mypy" \
   --python-executable "$CACHE/python/bin/python"
 check on_tracked 'tests/setup/*.py' "$CACHE/linters/mypy/bin/mypy" --strict --cache-dir "$CACHE/mypy"
+# The recorder's imports are installed only by the benchmark's own script.
+check on_tracked 'tests/agentdojo/*.py' "$CACHE/linters/mypy/bin/mypy" --strict --cache-dir "$CACHE/mypy" \
+  --ignore-missing-imports
 check python3 -B tests/setup/layers_test.py
 check python3 tests/setup/layers.py
 check on_tracked '.github/workflows/*' "$CACHE/linters/bin/actionlint"
