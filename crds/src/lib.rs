@@ -4,6 +4,7 @@
 //! [`manifest`] evaluates the same rules everywhere else.
 
 pub mod condition;
+pub mod destination;
 mod digest;
 pub mod gate;
 pub mod instance;
