@@ -34,7 +34,7 @@ pub async fn start(arguments: &Kubernetes, directory: &DataDir) -> anyhow::Resul
         resources,
         keys,
         verifiers: vec![Arc::new(accounts)],
-        trusts_own_forms: false,
+        local_files: None,
         own_secrets: Default::default(),
     };
     Ok(Backend {

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures::FutureExt;
 use mcplane_cli::local::LastStart;
 use mcplane_cli::local::data_dir::DataDir;
 use mcplane_cli::serve::Arguments;
 use mcplane_crds::gate::Isolation;
+use mcplane_destinations::ProtectedPaths;
 use mcplane_gateway::backend::local_resources::LocalResources;
+use mcplane_gateway::calls::LocalFiles;
 use mcplane_gateway::gateway::{Gateway, Parts};
 use mcplane_operator::Processes;
 use mcplane_plan::desired::Resources;
@@ -42,7 +45,10 @@ pub async fn start(arguments: &Arguments, directory: Arc<DataDir>) -> anyhow::Re
         workloads: processes.clone(),
         keys: keys.subscribe(),
         verifiers: Vec::new(),
-        trusts_own_forms: true,
+        local_files: Some(LocalFiles {
+            working_directory: std::env::current_dir().context("cannot read the working directory")?,
+            protected: ProtectedPaths::of_laptop(&directory.path, &arguments.files),
+        }),
         own_secrets,
     };
     Ok(Backend {

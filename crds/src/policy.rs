@@ -33,7 +33,8 @@ pub struct PolicyRule {
     #[schemars(length(max = 63))]
     #[x_kube(validation = Rule::new("self.matches('^[A-Za-z0-9._-]+$')").message("must be letters, digits, dots, hyphens and underscores"))]
     pub name: String,
-    /// CEL over caller, groups, server, tool, method, annotations, readOnly, arguments and tainted.
+    /// CEL over caller, groups, server, tool, method, annotations, readOnly, arguments, destinations, tainted and
+    /// sensitive.
     #[schemars(length(max = 4096))]
     #[x_kube(validation = Rule::new(r#"!self.contains("'mcp__") && !self.contains('"mcp__')"#).message("tool is the server's own name for it, with no mcp__ prefix"))]
     pub when: String,
@@ -102,6 +103,11 @@ pub struct StandingGrant {
     /// Tools of those servers, under the servers' own names, that need no review in a tainted conversation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<String>,
+    /// Where those servers may send data with no review: hosts, `*.example.com`, absolute folders, names and
+    /// `*@example.com`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024), inner(length(min = 1, max = 1024)))]
+    pub destinations: Vec<String>,
     /// Whether a new conversation id starts untainted. Set it only where code, never the model, picks the ids.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trust_conversation_ids: bool,

@@ -7,8 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conversation::Taint;
-use crate::grant::{Grant, GrantScope, Permission};
+use crate::destinations::{CallDestination, Coverage, Destinations, Obstacle, Status};
+use crate::grant::{Denied, Grant, GrantScope, Permission};
 use crate::ids::{ApprovalId, ConversationId, CredentialId, Digest, GrantId, ServerIdentity, Subject};
+use crate::review::ReviewCause;
 
 /// How long a question waits for its answer.
 pub(crate) const PENDING_FOR: SignedDuration = SignedDuration::from_mins(15);
@@ -23,7 +25,7 @@ const DENIED_FOR: SignedDuration = SignedDuration::from_mins(5);
 pub enum ApprovalKind {
     /// Consent to a server.
     ExternalTools,
-    /// A write in a tainted conversation.
+    /// A write, or a read that has destinations, in a tainted conversation.
     WriteReview,
     /// A command or a URL that an agent wants to test or install. Only an admin decides it, and never by form.
     Install,
@@ -45,6 +47,8 @@ pub enum ApprovalState {
 #[strum(serialize_all = "snake_case")]
 pub enum Scope {
     Call,
+    /// The call's destinations, for the subject and the server, until they are revoked.
+    Destinations,
     Conversation,
     Always,
 }
@@ -55,6 +59,13 @@ pub enum Resolution {
     /// With no scope, consent is for the conversation and a review is for the one call.
     Allow(Option<Scope>),
     Deny,
+}
+
+/// One of a call's destinations, and what held for it when the question was asked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShownDestination {
+    pub found: CallDestination,
+    pub status: Status,
 }
 
 /// It is stored as JSON, so the names of its fields are part of the database's format.
@@ -72,15 +83,25 @@ pub struct Approval {
     pub call: Digest,
     pub server: String,
     pub identity: ServerIdentity,
-    /// Where the data would go: a URL or a command line.
+    /// The server: its URL or its command line.
     pub destination: String,
     pub tool: String,
-    /// The tool's definition, which a grant is bound to. It is read only for the review of a write.
+    /// The tool's definition, which a grant is bound to. It is empty if the tool cannot be granted.
     pub definition: Digest,
     /// JSON text.
     pub arguments: Arc<str>,
+    #[serde(default)]
+    pub is_read: bool,
+    #[serde(default)]
+    pub destinations: Vec<ShownDestination>,
+    #[serde(default)]
+    pub obstacles: Vec<Obstacle>,
     pub exempt_tools: Vec<String>,
+    /// It is read only for a review.
+    #[serde(default)]
+    pub cause: ReviewCause,
     pub tainted_by: Option<Taint>,
+    pub sensitive_by: Option<Taint>,
     /// The rule that asks for this review, with its message. Such a review allows one call only.
     pub rule: Option<String>,
     pub state: ApprovalState,
@@ -92,7 +113,68 @@ pub struct Approval {
 }
 
 impl Approval {
-    /// The approval once a person has answered it.
+    /// The scopes that a person can choose from. The first is the default.
+    pub fn scopes(&self) -> Vec<Scope> {
+        match self.kind {
+            ApprovalKind::ExternalTools => vec![Scope::Conversation, Scope::Call, Scope::Always],
+            ApprovalKind::WriteReview if self.rule.is_none() && self.cause != ReviewCause::Sensitive => {
+                let mut scopes = vec![Scope::Call];
+                if self.can_allow_destinations() {
+                    scopes.push(Scope::Destinations);
+                }
+                if !self.definition.is_empty() {
+                    scopes.extend([Scope::Conversation, Scope::Always]);
+                }
+                scopes
+            }
+            ApprovalKind::WriteReview | ApprovalKind::Install => vec![Scope::Call],
+        }
+    }
+
+    /// A form's answer is only a client's word. So it settles no rule's review, and grants no tool for always.
+    pub fn scopes_by_form(&self) -> Vec<Scope> {
+        match self.kind {
+            ApprovalKind::ExternalTools => self.scopes(),
+            ApprovalKind::WriteReview if self.rule.is_none() => {
+                self.scopes().into_iter().filter(|scope| *scope != Scope::Always).collect()
+            }
+            ApprovalKind::WriteReview | ApprovalKind::Install => Vec::new(),
+        }
+    }
+
+    /// Whether there is something to allow, and the call would then go ahead.
+    fn can_allow_destinations(&self) -> bool {
+        let found = self.destinations.iter().map(|shown| shown.found.clone()).collect();
+        Destinations { found, obstacles: self.obstacles.clone() }.can_pass(!self.is_read)
+            && self.not_yet_allowed().next().is_some()
+            && self.destinations.iter().all(|shown| shown.status != Status::Protected)
+    }
+
+    /// Each once, though several files can share a folder.
+    pub fn destination_values(&self) -> Vec<String> {
+        let mut values = Vec::new();
+        for shown in &self.destinations {
+            if !values.contains(&shown.found.destination.value) {
+                values.push(shown.found.destination.value.clone());
+            }
+        }
+        values
+    }
+
+    fn not_yet_allowed(&self) -> impl Iterator<Item = &CallDestination> {
+        self.destinations.iter().filter(|shown| shown.status != Status::Allowed).map(|shown| &shown.found)
+    }
+
+    /// What a denial goes on refusing, and what an answer of Allow frees of earlier denials.
+    pub fn deniable(&self) -> Vec<Denied> {
+        let mut denied = vec![Denied::call(&self.call)];
+        if self.kind == ApprovalKind::WriteReview {
+            denied.extend(self.not_yet_allowed().map(|found| Denied::destination(&found.destination)));
+        }
+        denied
+    }
+
+    /// The approval once a person has answered it. A scope that it does not offer allows the one call.
     pub fn resolve(self, resolution: Resolution, by: &Subject, now: Timestamp) -> Self {
         let decided_by = Some(by.clone());
         let Resolution::Allow(wanted) = resolution else {
@@ -104,48 +186,59 @@ impl Approval {
                 ..self
             };
         };
-        let scope = match self.kind {
-            ApprovalKind::ExternalTools => wanted.unwrap_or(Scope::Conversation),
-            ApprovalKind::WriteReview if self.rule.is_none() => wanted.unwrap_or(Scope::Call),
-            ApprovalKind::WriteReview | ApprovalKind::Install => Scope::Call,
-        };
+        let scopes = self.scopes();
+        let wanted = wanted.unwrap_or(scopes[0]);
+        let scope = if scopes.contains(&wanted) { wanted } else { Scope::Call };
         Self { state: ApprovalState::Allowed, scope: Some(scope), decided_by, expires_at: now + ALLOWED_FOR, ..self }
     }
 
-    /// What a resolved approval grants, if it allows more than one call.
-    pub fn grant(&self, id: GrantId, now: Timestamp) -> Option<Grant> {
-        let scope = match self.scope? {
-            Scope::Call => return None,
-            Scope::Conversation => GrantScope::Conversation(self.conversation.clone()),
-            Scope::Always => GrantScope::Always,
+    /// What a resolved approval grants beyond one call.
+    pub fn grants(&self, mut new_id: impl FnMut() -> GrantId, now: Timestamp) -> Vec<Grant> {
+        let (Some(scope), Some(granted_by)) = (self.scope, &self.decided_by) else { return Vec::new() };
+        let destination = |found: &CallDestination| Permission::Destination(found.destination.clone(), found.access);
+        let (scope, permissions) = match scope {
+            Scope::Call => return Vec::new(),
+            Scope::Destinations => (GrantScope::Always, self.not_yet_allowed().map(destination).collect()),
+            Scope::Conversation => (GrantScope::Conversation(self.conversation.clone()), vec![self.permission()]),
+            Scope::Always => (GrantScope::Always, vec![self.permission()]),
         };
-        Some(Grant {
-            id,
+        let grant = |permission| Grant {
+            id: new_id(),
             subject: self.subject.clone(),
-            scope,
+            scope: scope.clone(),
             server: self.server.clone(),
             identity: self.identity.clone(),
-            permission: self.permission()?,
-            granted_by: self.decided_by.clone()?,
+            permission,
+            granted_by: granted_by.clone(),
             granted_at: now,
+        };
+        permissions.into_iter().map(grant).collect()
+    }
+
+    /// Whether these grants of the subject, which were made with this scope, make the question needless.
+    pub fn is_answered_by(&self, grants: &[Grant], scope: Scope) -> bool {
+        if !self.scopes().contains(&scope) || self.cause == ReviewCause::Denial {
+            return false;
+        }
+        let holds = |grant: &&Grant| {
+            grant.identity == self.identity && grant.scope.conversation().is_none_or(|id| *id == self.conversation)
+        };
+        let permissions = || grants.iter().filter(holds).map(|grant| &grant.permission);
+        if scope != Scope::Destinations {
+            return permissions().any(|permission| *permission == self.permission());
+        }
+        self.not_yet_allowed().all(|found| {
+            permissions().any(|permission| {
+                matches!(permission, Permission::Destination(allowed, access) if found.under_grant(allowed, *access) == Coverage::Covered)
+            })
         })
     }
 
-    /// Whether one of the subject's grants makes this question needless.
-    pub fn is_answered_by(&self, grant: &Grant) -> bool {
-        grant.identity == self.identity
-            && grant.scope.conversation().is_none_or(|id| *id == self.conversation)
-            && self.permission().as_ref() == Some(&grant.permission)
-    }
-
-    /// No grant can answer a rule's review or an install.
-    fn permission(&self) -> Option<Permission> {
+    /// What the scopes `conversation` and `always` grant.
+    fn permission(&self) -> Permission {
         match self.kind {
-            ApprovalKind::ExternalTools => Some(Permission::Consent),
-            ApprovalKind::WriteReview if self.rule.is_none() => {
-                Some(Permission::Write { tool: self.tool.clone(), definition: self.definition.clone() })
-            }
-            ApprovalKind::WriteReview | ApprovalKind::Install => None,
+            ApprovalKind::ExternalTools => Permission::Consent,
+            _ => Permission::Write { tool: self.tool.clone(), definition: self.definition.clone() },
         }
     }
 

@@ -1,4 +1,7 @@
-//! Decisions that hold until something is revoked, so that a repeat call waits for no database.
+//! The states that recent decisions have read, so that a conversation's next call waits for no database.
+//!
+//! Whatever makes a call need review that did not before is announced as a revocation, except for a new taint. So a
+//! cached state allows a call only if it is tainted already, or if the call would also pass with a taint.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,19 +10,23 @@ use std::sync::atomic::{AtomicI64, AtomicU8};
 
 use jiff::Timestamp;
 use parking_lot::RwLock;
+use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use crate::conversation::{ACTIVITY_INTERVAL, IDLE_LIMIT};
-use crate::decide::Allowed;
+use crate::decide::{Allowed, Decision, decide_while_active};
 use crate::ids::Subject;
-use crate::input::{DecisionInput, StateKey, Target};
-use crate::rules::{Rules, StandingGrants};
+use crate::input::{DecisionInput, StateKey};
+use crate::rules::Rules;
+use crate::state::State;
 
 const CAPACITY: usize = 20_000;
-/// Nothing says when a conversation is over, so a decision goes once it has been unused for this many sweeps.
+/// A state with many grants counts as several.
+const RECORDS_PER_ENTRY: usize = 4;
+/// Nothing says when a conversation is over, so a state goes once it has been unused for this many sweeps.
 const MAX_UNUSED_SWEEPS: u8 = 5;
 
-/// When each subject last lost a grant or a taint. One subject's revocation leaves the others' decisions alone.
+/// When each subject's cached states last became void. One subject's revocation leaves the others' alone.
 #[derive(Default)]
 pub struct Revocations(RwLock<Versions>);
 
@@ -59,13 +66,21 @@ impl Revocations {
 }
 
 pub struct DecisionCache {
-    /// The key has all that a spec or a policy contributes, so that an edit of either is a miss.
-    entries: Cache<(StateKey, Target, StandingGrants), Arc<Entry>>,
+    entries: Cache<StateKey, Arc<Entry>, BySize>,
     revocations: Arc<Revocations>,
 }
 
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<StateKey, Arc<Entry>> for BySize {
+    fn weight(&self, _: &StateKey, entry: &Arc<Entry>) -> u64 {
+        (1 + (entry.state.grants.len() + entry.state.denials.len()) / RECORDS_PER_ENTRY) as u64
+    }
+}
+
 struct Entry {
-    allowed: Allowed,
+    state: State,
     version: u64,
     /// When the store was last told that the conversation is active, in seconds.
     active_at: AtomicI64,
@@ -80,14 +95,18 @@ pub struct CacheHit {
 
 impl DecisionCache {
     pub fn new(revocations: Arc<Revocations>) -> Self {
-        Self { entries: Cache::new(CAPACITY), revocations }
+        Self { entries: Cache::with_weighter(CAPACITY, CAPACITY as u64, BySize), revocations }
     }
 
     pub fn get(&self, facts: &DecisionInput, rules: &Rules, now: Timestamp) -> Option<CacheHit> {
-        let entry = self.entries.get(&(facts.key.clone(), facts.target.clone(), rules.standing))?;
-        if !rules.outcome.always_passes() || self.revocations.has_any_since(entry.version, &facts.key.subject) {
+        let entry = self.entries.get(&facts.key)?;
+        if self.revocations.has_any_since(entry.version, &facts.key.subject) {
             return None;
         }
+        let allowed = match decide_while_active(facts, &entry.state, rules, now) {
+            (Decision::Allow(allowed), effects) if allowed.is_repeatable && effects.is_empty() => allowed,
+            _ => return None,
+        };
         let mut is_activity_due = false;
         if facts.key.conversation.credential().is_some() {
             let age = now.as_second() - entry.active_at.load(Relaxed);
@@ -101,20 +120,18 @@ impl DecisionCache {
             }
         }
         entry.unused_sweeps.store(0, Relaxed);
-        Some(CacheHit { allowed: entry.allowed.clone(), is_activity_due })
+        Some(CacheHit { allowed, is_activity_due })
     }
 
-    /// The decision's effects must have been stored. `version` is that of the revocations before its state was read.
-    pub fn insert(&self, facts: &DecisionInput, rules: &Rules, allowed: &Allowed, version: u64, now: Timestamp) {
-        // The other targets are rare, and their decisions depend on more than the key holds.
-        if allowed.is_repeatable && matches!(facts.target, Target::Server { .. }) {
-            let entry =
-                Entry { allowed: allowed.clone(), version, active_at: now.as_second().into(), unused_sweeps: 0.into() };
-            self.entries.insert((facts.key.clone(), facts.target.clone(), rules.standing), entry.into());
-        }
+    /// `state` has the effects of a decision, which must have been stored. `version` is that of the revocations before
+    /// it was read.
+    pub fn insert(&self, key: StateKey, state: State, version: u64, now: Timestamp) {
+        let state = State { approvals: Vec::new(), ..state };
+        let entry = Entry { state, version, active_at: now.as_second().into(), unused_sweeps: 0.into() };
+        self.entries.insert(key, entry.into());
     }
 
-    /// Removes the decisions that have gone unused for several sweeps.
+    /// Removes the states that have gone unused for several sweeps.
     pub fn sweep(&self) {
         self.entries.retain(|_, entry| entry.unused_sweeps.fetch_add(1, Relaxed) < MAX_UNUSED_SWEEPS);
     }

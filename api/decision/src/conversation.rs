@@ -16,17 +16,34 @@ pub(crate) const ACTIVITY_INTERVAL: SignedDuration = SignedDuration::from_mins(1
 pub struct Conversation {
     pub subject: Subject,
     pub id: ConversationId,
+    /// The taint that holds in it, which may come from a credential.
     pub taint: Option<Taint>,
+    pub sensitive: Option<Taint>,
     /// Its own grants, and then those that hold in all of the subject's conversations.
     pub grants: Vec<Grant>,
 }
 
-/// The first call that went to an untrusted server.
+/// The first call that went to an untrusted server, or that read sensitive data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Taint {
+    /// This and `tool` are empty if the conversation was forgotten, and only the fact was kept.
     pub server: String,
     pub tool: String,
     pub time: Timestamp,
+    /// Set if the call was made in another conversation, and counts in all that use this credential.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credential: Option<CredentialId>,
+}
+
+impl Taint {
+    /// Says where it came from, to end a sentence.
+    pub fn source(&self) -> String {
+        match &self.credential {
+            _ if self.server.is_empty() => "a call that is too old to be named".into(),
+            None => format!("{} on {}", self.tool, self.server),
+            Some(_) => format!("{} on {}, in a conversation that uses the same token", self.tool, self.server),
+        }
+    }
 }
 
 /// What a taint is stored for, among a subject's records.
@@ -35,7 +52,7 @@ pub enum TaintKey {
     Conversation(ConversationId),
     /// Any call of the credential.
     Credential(CredentialId),
-    /// A call of the credential that only a standing grant allowed.
+    /// A call of the credential that was made while a new conversation id needed no consent.
     UnaskedCredential(CredentialId),
 }
 

@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::approval::{Approval, ApprovalKind, ApprovalState, PENDING_FOR, Scope};
+use crate::approval::{Approval, ApprovalKind, ApprovalState, PENDING_FOR, Scope, ShownDestination};
 use crate::audit::{AuditEntry, Details, Event};
 use crate::conversation::{Activity, Taint, TaintKey};
+use crate::destinations::CallDestination;
 use crate::grant::{Grant, GrantScope, Permission};
 use crate::ids::{ApprovalId, Digest, Subject};
 use crate::input::{DecisionInput, StateKey, TOOL_CALL, Target};
+use crate::review::{Review, ReviewCause};
 use crate::rules::{Rule, RuleAction, RuleFailure, Rules, StandingGrants};
-use crate::state::{Effects, State};
+use crate::state::{Effects, Exposure, State};
 
 const MAX_PENDING_OF_CREDENTIAL: i64 = 100;
 /// This is larger, so that an agent in a loop does not keep its user's other agents from asking.
 const MAX_PENDING_OF_SUBJECT: i64 = 1000;
-/// For each subject. An id can come back at any time, so no taint may expire, and new ones are refused instead.
-const MAX_TAINTED_CONVERSATIONS: i64 = 1_000_000;
 
 pub enum Decision {
     Allow(Allowed),
@@ -37,7 +37,7 @@ pub struct Allowed {
     pub rule: Option<String>,
     /// Whether consent was for this call alone.
     pub consent_is_spent: bool,
-    /// Whether the same call will be allowed again, with no effects, until something is revoked.
+    /// Whether it used no approval, and would stand if another call had tainted the conversation meanwhile.
     pub is_repeatable: bool,
 }
 
@@ -58,15 +58,24 @@ pub enum Denial {
     /// Each of these holds the limit that was reached.
     CredentialHasTooManyPending(i64),
     SubjectHasTooManyPending(i64),
-    TooManyTaintedConversations(i64),
 }
 
 /// Nobody may act on the decision until its effects are stored. `explain` drops them.
 pub fn decide(facts: &DecisionInput, state: &State, rules: &Rules, now: Timestamp) -> (Decision, Effects) {
-    let activity = facts.key.conversation.activity(state.last_active, now);
-    let mut effects = Effects { activity, ..Effects::default() };
-    let context = Context { facts, state: &in_force(&facts.key, state, now), rules, now };
-    let decision = match context.check(&mut effects) {
+    let (decision, effects) = decide_while_active(facts, &in_force(&facts.key, state, now), rules, now);
+    (decision, Effects { activity: facts.key.conversation.activity(state.last_active, now), ..effects })
+}
+
+/// The decision for a conversation that is known not to have been idle.
+pub(crate) fn decide_while_active(
+    facts: &DecisionInput,
+    state: &State,
+    rules: &Rules,
+    now: Timestamp,
+) -> (Decision, Effects) {
+    let mut effects = Effects::default();
+    let exposure = &state.exposure(&facts.key.conversation, rules.standing.carries_taint);
+    let decision = match (Context { facts, state, rules, exposure, now }).check(&mut effects) {
         Ok(allowed) => Decision::Allow(allowed),
         Err(refusal) => refusal,
     };
@@ -95,38 +104,42 @@ struct Context<'a> {
     facts: &'a DecisionInput,
     state: &'a State,
     rules: &'a Rules,
+    exposure: &'a Exposure<'a>,
     now: Timestamp,
 }
 
 impl Context<'_> {
     /// The error is the decision that holds the call back.
     fn check(&self, effects: &mut Effects) -> Result<Allowed, Decision> {
-        let Self { facts, state, rules, now } = *self;
-        let taint = self.effective_taint();
-        let action = if taint.is_some() { &rules.outcome.tainted } else { &rules.outcome.clean };
-        let rule = match action {
+        let Self { facts, state, rules, exposure, .. } = *self;
+        let is_tainted = exposure.taint().is_some();
+        let is_sensitive = exposure.sensitive().next().is_some();
+        let rule = match rules.outcome.action(is_tainted, is_sensitive) {
             RuleAction::Deny(rule, failure) => return Err(Decision::Deny(Denial::Rule(rule.clone(), failure.clone()))),
             RuleAction::Review(rule) => Some(&**rule),
             RuleAction::Pass => None,
         };
 
         let mut used = Vec::new();
-        let lacks_consent =
-            matches!(facts.target, Target::Server { .. }) && !has_consent(&facts.key, state, rules.standing, now);
+        let lacks_consent = matches!(facts.target, Target::Server { .. })
+            && !rules.standing.consent
+            && consents(state).next().is_none();
         if lacks_consent {
-            used.push(self.find_or_create_approval(ApprovalKind::ExternalTools, None, effects)?);
+            used.push(self.find_or_create_approval(self.new_approval(ApprovalKind::ExternalTools, None), effects)?);
         }
         // One review of the exact call serves both the rule and the taint.
-        let is_unexempted_write = self.is_unexempted_write();
-        let needs_review = rule.is_some() || (is_unexempted_write && taint.is_some());
+        let needs_review = rule.is_some() || self.review().cause(is_tainted).is_some();
         if needs_review {
-            used.push(self.find_or_create_approval(ApprovalKind::WriteReview, rule, effects)?);
+            used.push(self.find_or_create_approval(self.new_review(rule), effects)?);
         }
         if matches!(facts.target, Target::Install { .. }) {
-            used.push(self.find_or_create_approval(ApprovalKind::Install, None, effects)?);
+            used.push(self.find_or_create_approval(self.new_approval(ApprovalKind::Install, None), effects)?);
         }
-        effects.taints = self.new_taints()?;
+        self.add_marks(effects);
 
+        let passes_if_tainted = || {
+            matches!(rules.outcome.action(true, is_sensitive), RuleAction::Pass) && self.review().cause(true).is_none()
+        };
         let approver = match used.last() {
             Some(approval) => approval.decided_by.clone(),
             None => consents(state).next().map(|grant| grant.granted_by.clone()),
@@ -137,7 +150,7 @@ impl Context<'_> {
             approval: used.last().map(|approval| approval.id.clone()),
             rule: rule.map(|rule| rule.name.clone()),
             consent_is_spent: lacks_consent,
-            is_repeatable: used.is_empty() && !is_unexempted_write && rules.outcome.always_passes(),
+            is_repeatable: used.is_empty() && (is_tainted || passes_if_tainted()),
         };
         // Approvals are spent last, so that consent to one call is still there if its review or a limit holds it up.
         if !used.is_empty() && !matches!(facts.target, Target::Install { is_test: true, .. }) {
@@ -147,28 +160,8 @@ impl Context<'_> {
         Ok(allowed)
     }
 
-    /// Whether a new conversation id needs no new consent. A model could then get rid of its taint by picking one.
-    fn has_standing_consent(&self) -> bool {
-        match self.facts.target {
-            Target::Server { .. } => {
-                self.rules.standing.carries_taint || consents(self.state).any(|grant| grant.scope == GrantScope::Always)
-            }
-            // With no conversation named, the request could be about any of the credential's.
-            _ => self.facts.key.conversation.credential().is_some(),
-        }
-    }
-
-    fn effective_taint(&self) -> Option<&Taint> {
-        let credential = &self.state.credential_taint;
-        let carried = if self.has_standing_consent() { &credential.any } else { &credential.unasked };
-        self.state.taint.as_ref().or(carried.as_ref())
-    }
-
-    /// Whether the call needs review once its conversation is tainted.
-    fn is_unexempted_write(&self) -> bool {
-        let Some(write) = self.facts.write() else { return false };
-        let mut granted = self.state.grants.iter().filter_map(|grant| grant.permission.definition());
-        !self.rules.standing.exempts_write && !granted.any(|definition| **definition == *write)
+    fn review(&self) -> Review<'_> {
+        Review { facts: self.facts, state: self.state, rules: self.rules, exposure: self.exposure }
     }
 
     fn reason_without_review(&self) -> AllowReason {
@@ -181,41 +174,40 @@ impl Context<'_> {
         }
     }
 
-    fn new_taints(&self) -> Result<Vec<(TaintKey, Taint)>, Decision> {
-        let Self { facts, state, .. } = *self;
-        let is_unasked = match facts.target {
-            Target::Server { is_untrusted: true, .. } => {
-                self.has_standing_consent() && consents(state).all(|grant| grant.scope == GrantScope::Always)
-            }
-            Target::Setup => true,
-            Target::Server { .. } | Target::Application | Target::Install { .. } => return Ok(Vec::new()),
+    fn add_marks(&self, effects: &mut Effects) {
+        let Self { facts, state, rules, .. } = *self;
+        let StateKey { conversation, credential, .. } = &facts.key;
+        let mark = |key: TaintKey| {
+            let credential = (!matches!(key, TaintKey::Conversation(_))).then(|| credential.clone());
+            let tool = facts.tool().unwrap_or(&facts.method).into();
+            (key, Taint { server: facts.server.clone(), tool, time: self.now, credential })
         };
-        let mut keys = Vec::new();
-        if state.taint.is_none() {
-            if state.tainted_conversations >= MAX_TAINTED_CONVERSATIONS {
-                return Err(Decision::Deny(Denial::TooManyTaintedConversations(MAX_TAINTED_CONVERSATIONS)));
+        if facts.target.taints() {
+            if state.conversation.taint.is_none() {
+                effects.taints.push(mark(TaintKey::Conversation(conversation.clone())));
             }
-            keys.push(TaintKey::Conversation(facts.key.conversation.clone()));
+            if state.credential.taint.is_none() {
+                effects.taints.push(mark(TaintKey::Credential(credential.clone())));
+            }
+            let is_unasked = facts.target == Target::Setup || state.has_standing_consent(rules.standing.carries_taint);
+            if is_unasked && !state.has_unasked_taint {
+                effects.taints.push(mark(TaintKey::UnaskedCredential(credential.clone())));
+                effects.voids_cache = !state.credential.sensitive.is_empty();
+            }
         }
-        if state.credential_taint.any.is_none() {
-            keys.push(TaintKey::Credential(facts.key.credential.clone()));
+        if facts.is_sensitive {
+            if state.conversation.lacks_sensitive(&facts.server) {
+                effects.sensitive.push(mark(TaintKey::Conversation(conversation.clone())));
+            }
+            if state.credential.lacks_sensitive(&facts.server) {
+                effects.sensitive.push(mark(TaintKey::Credential(credential.clone())));
+            }
+            effects.voids_cache |= !effects.sensitive.is_empty();
         }
-        if is_unasked && state.credential_taint.unasked.is_none() {
-            keys.push(TaintKey::UnaskedCredential(facts.key.credential.clone()));
-        }
-        let tool = facts.tool().unwrap_or(&facts.method);
-        let taint = || Taint { server: facts.server.clone(), tool: tool.into(), time: self.now };
-        Ok(keys.into_iter().map(|key| (key, taint())).collect())
     }
 
     /// The approval that allows this one call. If there is none, the question is asked, unless it already has been.
-    fn find_or_create_approval(
-        &self,
-        kind: ApprovalKind,
-        rule: Option<&Rule>,
-        effects: &mut Effects,
-    ) -> Result<Approval, Decision> {
-        let new = self.new_approval(kind, rule);
+    fn find_or_create_approval(&self, new: Approval, effects: &mut Effects) -> Result<Approval, Decision> {
         let live = self.state.approvals.iter().filter(|it| it.question == new.question && it.expires_at > self.now);
         let in_state = |state| live.clone().filter(move |approval| approval.state == state);
         let allows_call = |approval: &&Approval| approval.scope == Some(Scope::Call) && approval.call == new.call;
@@ -236,10 +228,23 @@ impl Context<'_> {
         })
     }
 
+    fn new_review(&self, rule: Option<&Rule>) -> Approval {
+        let tainted_by = self.exposure.taint().cloned();
+        Approval {
+            cause: self.review().cause(tainted_by.is_some()).unwrap_or_default(),
+            tainted_by,
+            sensitive_by: self.exposure.sensitive().next().cloned(),
+            exempt_tools: Vec::new(),
+            ..self.new_approval(ApprovalKind::WriteReview, rule)
+        }
+    }
+
     fn new_approval(&self, kind: ApprovalKind, rule: Option<&Rule>) -> Approval {
         let facts = self.facts;
         let is_review = kind == ApprovalKind::WriteReview;
         let call = facts.call_digest();
+        let shown =
+            |found: &CallDestination| ShownDestination { found: found.clone(), status: self.review().status(found) };
         Approval {
             id: ApprovalId::new(hex::encode(facts.random)),
             kind,
@@ -252,10 +257,15 @@ impl Context<'_> {
             identity: facts.key.identity.clone(),
             destination: facts.display.destination.clone(),
             tool: facts.tool().unwrap_or(&facts.method).into(),
-            definition: Digest::new(facts.write().unwrap_or_default()),
+            definition: Digest::new(facts.definition().unwrap_or_default()),
             arguments: facts.arguments.clone(),
-            exempt_tools: if is_review { Vec::new() } else { facts.display.read_only_tools.clone() },
-            tainted_by: if is_review { self.effective_taint().cloned() } else { None },
+            is_read: facts.write().is_none(),
+            destinations: facts.destinations.found.iter().map(shown).collect(),
+            obstacles: facts.destinations.obstacles.clone(),
+            exempt_tools: facts.display.read_only_tools.clone(),
+            cause: ReviewCause::default(),
+            tainted_by: None,
+            sensitive_by: None,
             rule: rule.map(Rule::caption),
             state: ApprovalState::Pending,
             scope: None,
@@ -273,6 +283,7 @@ impl Context<'_> {
             credential: facts.key.credential.to_string(),
             method: (facts.method != TOOL_CALL).then(|| facts.method.clone()),
             arguments: facts.display.recorded_arguments.clone(),
+            destinations: facts.display.recorded_destinations.clone(),
             ..Details::default()
         };
         allowed.describe(&mut details);

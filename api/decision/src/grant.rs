@@ -1,7 +1,9 @@
-//! What a person has allowed beyond one call.
+//! What a person has allowed beyond one call, and what they have denied.
 
 use jiff::Timestamp;
+use mcplane_crds::destination::Destination;
 
+use crate::destinations::Access;
 use crate::ids::{ConversationId, Digest, GrantId, ServerIdentity, Subject};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +32,22 @@ pub enum Permission {
     Consent,
     /// The tool needs no review, for as long as its definition stays the same.
     Write { tool: String, definition: Digest },
+    /// Calls there need no review.
+    Destination(Destination, Access),
+}
+
+/// A call or a destination that a person has denied. No grant of a whole tool passes it, so they are asked again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Denied(pub String);
+
+impl Denied {
+    pub(crate) fn call(digest: &Digest) -> Self {
+        Self(format!("call:{digest}"))
+    }
+
+    pub(crate) fn destination(destination: &Destination) -> Self {
+        Self([destination.kind.into(), ":", &destination.value].concat())
+    }
 }
 
 impl GrantScope {
@@ -44,14 +62,14 @@ impl GrantScope {
 impl Permission {
     pub fn tool(&self) -> Option<&str> {
         match self {
-            Self::Consent => None,
+            Self::Consent | Self::Destination(..) => None,
             Self::Write { tool, .. } => Some(tool),
         }
     }
 
     pub fn definition(&self) -> Option<&Digest> {
         match self {
-            Self::Consent => None,
+            Self::Consent | Self::Destination(..) => None,
             Self::Write { definition, .. } => Some(definition),
         }
     }

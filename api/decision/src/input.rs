@@ -5,6 +5,7 @@ use std::sync::Arc;
 use mcplane_crds::digest;
 use serde_json::value::RawValue;
 
+use crate::destinations::Destinations;
 use crate::ids::{ConversationId, CredentialId, Digest, ServerIdentity, Subject};
 use crate::rules::{RuleAction, Rules};
 
@@ -36,6 +37,13 @@ pub struct DecisionInput {
     pub name: String,
     /// JSON text. An approval of one call is bound to it.
     pub arguments: Arc<str>,
+    pub destinations: Destinations,
+    /// What a grant of the tool is bound to, if the call is a read that has destinations.
+    pub read_definition: Option<Digest>,
+    /// Whether the call reads sensitive data.
+    pub is_sensitive: bool,
+    /// Whether what is sent can leave the machine.
+    pub has_network: bool,
     /// Random bytes for the id of an approval, should the decision open one.
     pub random: [u8; 12],
     pub display: DisplayDetails,
@@ -53,6 +61,13 @@ pub enum Target {
     Install { plan: Digest, is_test: bool },
 }
 
+impl Target {
+    /// Whether what comes back is untrusted.
+    pub(crate) fn taints(&self) -> bool {
+        matches!(self, Self::Server { is_untrusted: true, .. } | Self::Setup)
+    }
+}
+
 /// What is copied into an approval or an audit entry. It never changes a decision.
 #[derive(Clone, Default)]
 pub struct DisplayDetails {
@@ -61,6 +76,7 @@ pub struct DisplayDetails {
     pub read_only_tools: Vec<String>,
     /// The redacted arguments, if the instance records them.
     pub recorded_arguments: Option<Box<RawValue>>,
+    pub recorded_destinations: Vec<String>,
 }
 
 impl DecisionInput {
@@ -79,7 +95,12 @@ impl DecisionInput {
         }
     }
 
-    pub(crate) fn call_digest(&self) -> Digest {
+    /// What a grant of the whole tool is bound to.
+    pub(crate) fn definition(&self) -> Option<&str> {
+        self.write().or(self.read_definition.as_deref())
+    }
+
+    pub fn call_digest(&self) -> Digest {
         match &self.target {
             Target::Install { plan, .. } => plan.clone(),
             _ => {
@@ -92,17 +113,30 @@ impl DecisionInput {
     pub(crate) fn question(&self, review: Option<(&Digest, Option<&str>)>) -> Digest {
         match &self.target {
             Target::Install { plan, .. } => plan.clone(),
-            _ => Digest::new(digest(&(&self.key.subject, &self.key.conversation, &self.key.identity, review))),
+            _ => {
+                let StateKey { subject, conversation, identity, .. } = &self.key;
+                let question = (subject, conversation, identity, review);
+                // The same arguments can lead elsewhere later, through a link or after a navigation.
+                let found = &self.destinations.found;
+                Digest::new(if review.is_none() || found.is_empty() {
+                    digest(&question)
+                } else {
+                    digest(&(question, found))
+                })
+            }
         }
     }
 
     /// Every question that the decision could ask. Their approvals belong in its state.
-    pub fn questions(&self, rules: &Rules) -> [Digest; 3] {
+    pub fn questions(&self, rules: &Rules) -> Vec<Digest> {
         let call = self.call_digest();
         let review = |action: &RuleAction| match action {
             RuleAction::Review(rule) => self.question(Some((&call, Some(&rule.name)))),
             RuleAction::Pass | RuleAction::Deny(..) => self.question(Some((&call, None))),
         };
-        [self.question(None), review(&rules.outcome.clean), review(&rules.outcome.tainted)]
+        let mut questions = vec![self.question(None)];
+        questions.extend(rules.outcome.actions().map(review));
+        questions.dedup();
+        questions
     }
 }

@@ -8,20 +8,24 @@ pub mod audit;
 mod cache;
 mod conversation;
 mod decide;
+mod destinations;
 mod grant;
 mod ids;
 mod input;
+mod review;
 pub mod rules;
 mod state;
 #[cfg(test)]
 mod tests;
 
-pub use self::approval::{Approval, ApprovalKind, ApprovalState, Resolution, Scope};
+pub use self::approval::{Approval, ApprovalKind, ApprovalState, Resolution, Scope, ShownDestination};
 pub use self::cache::{CacheHit, DecisionCache, Revocations};
 pub use self::conversation::{Activity, Conversation, IDLE_LIMIT, Taint, TaintKey};
 pub use self::decide::{AllowReason, Allowed, Decision, Denial, decide, has_consent};
-pub use self::grant::{Grant, GrantScope, Permission};
+pub use self::destinations::{Access, CallDestination, Destinations, FilePath, Obstacle, Origin, Status};
+pub use self::grant::{Denied, Grant, GrantScope, Permission};
 pub use self::ids::{ApprovalId, ConversationId, CredentialId, Digest, GrantId, ServerIdentity, Subject};
 pub use self::input::{DecisionInput, DisplayDetails, StateKey, TOOL_CALL, Target};
+pub use self::review::ReviewCause;
 pub use self::rules::Rules;
-pub use self::state::{CredentialTaint, Effects, PendingCounts, State};
+pub use self::state::{Effects, Exposure, Marks, PendingCounts, State};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mcplane_decision::audit::{AuditDecision, AuditEntry, Event};
-use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Grant, GrantId, Resolution};
+use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Grant, GrantId, Resolution, Scope};
 use mcplane_store::{Topic, Transaction};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -119,12 +119,14 @@ impl Approvals {
             if kind == ApprovalKind::Install && (!caller.is_admin() || channel == Channel::Form) {
                 return Err(Code::Forbidden.because("Only an admin decides what may be installed, and never by form."));
             }
+            check_offered(&approval, resolution, channel)?;
             let now = Timestamp::now();
             let approval = approval.resolve(resolution, &caller.subject, now);
             transaction.note_activity(&approval.subject, &approval.conversation, now).await?;
             transaction.put_approvals(std::slice::from_ref(&approval)).await?;
-            if let Some(grant) = approval.grant(GrantId::new(random_id()), now) {
-                add_grant(&mut transaction, &grant, resolution).await?;
+            transaction.update_denials(&approval, now).await?;
+            if let Some(scope) = approval.scope {
+                add_grants(&mut transaction, &approval.grants(|| GrantId::new(random_id()), now), scope).await?;
             }
             transaction.announce(Topic::Decisions).await?;
             transaction.append_audit(&[entry(&caller, &approval, channel)]).await?;
@@ -136,12 +138,30 @@ impl Approvals {
     }
 }
 
-/// Also answers the questions that the grant covers. Else the person would be asked for what they have just granted.
-async fn add_grant(transaction: &mut Transaction, grant: &Grant, resolution: Resolution) -> Result<()> {
-    transaction.add_grant(grant).await?;
-    for id in transaction.pending_in(&grant.subject, &grant.scope, grant.granted_at).await? {
-        if let Some(other) = transaction.approval(&id).await?.filter(|other| other.is_answered_by(grant)) {
-            transaction.put_approvals(&[other.resolve(resolution, &grant.granted_by, grant.granted_at)]).await?;
+/// A person's `conversation` or `always` is narrowed to the one call where it is not offered.
+fn check_offered(approval: &Approval, resolution: Resolution, channel: Channel) -> Result<()> {
+    let Resolution::Allow(Some(scope)) = resolution else { return Ok(()) };
+    if channel == Channel::Form && !approval.scopes_by_form().contains(&scope) {
+        return Err(Code::Forbidden.because("A form cannot allow that."));
+    }
+    if scope == Scope::Destinations && !approval.scopes().contains(&scope) {
+        let offered = Vec::from_iter(approval.scopes().iter().map(<&str>::from)).join(", ");
+        let detail = format!("Allowing its destinations would not pass this call. Its scopes are: {offered}.");
+        return Err(Code::InvalidRequest.because(detail));
+    }
+    Ok(())
+}
+
+/// Also answers the questions that the grants cover. Else the person would be asked for what they have just granted.
+async fn add_grants(transaction: &mut Transaction, grants: &[Grant], scope: Scope) -> Result<()> {
+    let Some(first) = grants.first() else { return Ok(()) };
+    for grant in grants {
+        transaction.add_grant(grant).await?;
+    }
+    for id in transaction.pending_in(&first.subject, &first.scope, first.granted_at).await? {
+        if let Some(other) = transaction.approval(&id).await?.filter(|other| other.is_answered_by(grants, scope)) {
+            let answered = other.resolve(Resolution::Allow(Some(scope)), &first.granted_by, first.granted_at);
+            transaction.put_approvals(&[answered]).await?;
         }
     }
     Ok(())
@@ -156,5 +176,6 @@ fn entry(by: &Caller, approval: &Approval, channel: Channel) -> AuditEntry {
     entry.details.rule = approval.rule_name();
     entry.details.approval = Some(approval.id.to_string());
     entry.details.scope = approval.scope;
+    entry.details.destinations = approval.destination_values();
     entry
 }

@@ -25,11 +25,16 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 const FEED_KEPT: SignedDuration = SignedDuration::from_mins(2);
 /// How long an approval's link still shows how it ended.
 const APPROVALS_KEPT: SignedDuration = SignedDuration::from_hours(24);
+/// How long a denied call or destination is asked about again, whatever tool is granted.
+const DENIALS_KEPT: SignedDuration = SignedDuration::from_hours(24);
+const CLEARED_KEPT: SignedDuration = SignedDuration::from_hours(24 * 90);
+/// For each subject. Of older conversations it is kept only that they were marked.
+const CONVERSATIONS_KEPT: i64 = 100_000;
 /// Well past the idle time that ends consent.
 const ACTIVITY_KEPT: SignedDuration = SignedDuration::from_hours(24);
 /// How many days each outlasts its server. One that comes back without its pins is trusted anew, so they stay longest.
-const SERVER_RECORDS_KEPT: [(ServerRecords, i64); 3] =
-    [(ServerRecords::Accounts, 7), (ServerRecords::Listings, 7), (ServerRecords::Pins, 180)];
+const SERVER_RECORDS_KEPT: [(ServerRecords, i64); 4] =
+    [(ServerRecords::Accounts, 7), (ServerRecords::Listings, 7), (ServerRecords::Pages, 7), (ServerRecords::Pins, 180)];
 
 impl Gateway {
     /// Starts connecting to the servers at once. The future does the background work until it is dropped.
@@ -106,6 +111,9 @@ async fn prune(gateway: &Gateway) {
                 gateway.core.store.prune_undeclared(table, is_declared, limit).await?;
             }
             gateway.core.store.prune_activity(Timestamp::now() - ACTIVITY_KEPT).await?;
+            gateway.core.store.prune_denials(Timestamp::now() - DENIALS_KEPT).await?;
+            gateway.core.store.prune_cleared(Timestamp::now() - CLEARED_KEPT).await?;
+            gateway.core.store.forget_beyond(CONVERSATIONS_KEPT).await?;
             gateway.core.store.prune_feed(Timestamp::now() - FEED_KEPT).await?;
             gateway.core.store.prune_approvals(Timestamp::now() - APPROVALS_KEPT).await
         };

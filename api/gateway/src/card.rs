@@ -1,14 +1,20 @@
-//! What a person is shown of an approval, in a form, at a terminal or on a page.
+//! What a person is shown of an approval, in a form, at a terminal or on a page. It leads with where the data goes.
 
 use std::sync::Arc;
 
-use mcplane_decision::{Approval, ApprovalKind, ConversationId, Scope, Subject, Taint};
-use serde::{Deserialize, Deserializer};
+use mcplane_crds::destination::DestinationKind;
+use mcplane_decision::{
+    Access, Approval, ApprovalKind, ConversationId, Obstacle, Origin, ReviewCause, Scope, Status, Subject, Taint,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use crate::escape::{escape_invisible, pretty_json};
 
 const MAX_EXEMPT_SHOWN: usize = 60;
+/// How many destinations the question names. The facts have them all.
+const MAX_IN_QUESTION: usize = 3;
 
 /// All of its text has passed through [`escape_invisible`].
 pub struct Card {
@@ -20,101 +26,272 @@ pub struct Card {
     pub scopes: Vec<(Scope, &'static str)>,
 }
 
-/// What a card is made from: a stored approval, or the REST API's view of one.
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DestinationDetail {
+    pub value: String,
+    pub kind: DestinationKind,
+    pub access: Access,
+    pub origin: Origin,
+    /// What held for it when the question was asked.
+    pub status: Status,
+}
+
+/// What a card is made from. The REST API's view of an approval includes it.
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CardData {
     kind: ApprovalKind,
     subject: Subject,
     conversation: ConversationId,
+    /// Empty for a host application's own write.
     server: String,
+    /// The server's URL or command line. Empty for an agent, unless it proposed it.
     destination: String,
+    /// Where the call sends data: hosts, folders and names.
+    destinations: Vec<String>,
+    destination_details: Vec<DestinationDetail>,
+    /// Why the call cannot pass by its destinations.
+    obstacles: Vec<String>,
+    /// The scopes that it can be allowed with. The first is the default.
+    scopes: Vec<Scope>,
+    /// The server's own name for the tool, or the MCP method if it is not a tool call.
     tool: String,
-    #[serde(deserialize_with = "json_text")]
+    #[serde(serialize_with = "to_json", deserialize_with = "from_json")]
+    #[schemars(with = "serde_json::Value")]
     arguments: Arc<str>,
+    /// For consent: the server's tools that only read.
     exempt_tools: Vec<String>,
+    /// For a review that no rule asks for: why it is needed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<ReviewCause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     tainted_by: Option<Taint>,
+    /// The first read of sensitive data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sensitive_by: Option<Taint>,
+    /// The rule that asks for this review. It can be allowed for one call only.
+    #[serde(skip_serializing_if = "Option::is_none")]
     rule: Option<String>,
 }
 
-fn json_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<str>, D::Error> {
+fn to_json<S: serde::Serializer>(json: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serde_json::from_str::<&RawValue>(json).map_err(serde::ser::Error::custom)?.serialize(serializer)
+}
+
+fn from_json<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<str>, D::Error> {
     Box::<RawValue>::deserialize(deserializer).map(|json| json.get().into())
 }
 
 impl From<&Approval> for CardData {
     fn from(approval: &Approval) -> Self {
-        let approval = approval.clone();
+        let mut destination_details = Vec::new();
+        for shown in &approval.destinations {
+            let found = &shown.found;
+            let value = found.destination.value.clone();
+            let kind = found.destination.kind;
+            let detail =
+                DestinationDetail { value, kind, access: found.access, origin: found.origin, status: shown.status };
+            // Several files can share a folder.
+            if !destination_details.contains(&detail) {
+                destination_details.push(detail);
+            }
+        }
+        let obstacle = |obstacle: &Obstacle| match obstacle {
+            Obstacle::Unreadable(why) => why.clone(),
+            Obstacle::Reviewed(argument) => format!("it has the argument {argument}"),
+        };
+        let has_cause = approval.kind == ApprovalKind::WriteReview && approval.rule.is_none();
         Self {
             kind: approval.kind,
-            subject: approval.subject,
-            conversation: approval.conversation,
-            server: approval.server,
-            destination: approval.destination,
-            tool: approval.tool,
-            arguments: approval.arguments,
-            exempt_tools: approval.exempt_tools,
-            tainted_by: approval.tainted_by,
-            rule: approval.rule,
+            subject: approval.subject.clone(),
+            conversation: approval.conversation.clone(),
+            server: approval.server.clone(),
+            destination: approval.destination.clone(),
+            destinations: approval.destination_values(),
+            destination_details,
+            obstacles: approval.obstacles.iter().map(obstacle).collect(),
+            scopes: approval.scopes(),
+            tool: approval.tool.clone(),
+            arguments: approval.arguments.clone(),
+            exempt_tools: approval.exempt_tools.clone(),
+            cause: has_cause.then_some(approval.cause),
+            tainted_by: approval.tainted_by.clone(),
+            sensitive_by: approval.sensitive_by.clone(),
+            rule: approval.rule.clone(),
         }
     }
 }
 
-pub fn question(kind: ApprovalKind, server: &str, is_by_rule: bool) -> String {
-    escape_invisible(&match kind {
-        ApprovalKind::Install => format!("Allow the agent to test and install the MCP server \"{server}\"?"),
-        ApprovalKind::ExternalTools => format!("Allow the agent to use the MCP server \"{server}\"?"),
-        ApprovalKind::WriteReview if server.is_empty() => "Allow this write by the application?".to_owned(),
-        ApprovalKind::WriteReview if is_by_rule => format!("Allow this call to the MCP server \"{server}\"?"),
-        ApprovalKind::WriteReview => format!("Allow this write on the MCP server \"{server}\"?"),
-    })
+impl DestinationDetail {
+    /// A name is quoted, since it can hold words that would pass for ours.
+    fn label(&self) -> String {
+        match self.kind {
+            DestinationKind::Host => self.value.clone(),
+            DestinationKind::Folder | DestinationKind::Name => mcplane_mcp::json::quote(&self.value),
+        }
+    }
+
+    fn news(&self) -> &'static str {
+        match (self.status, self.kind) {
+            (Status::Allowed, _) => "already allowed",
+            (Status::New, DestinationKind::Host) => "a new host",
+            (Status::New, DestinationKind::Folder) => "a new folder",
+            (Status::New, DestinationKind::Name) => "new",
+            (Status::ReadsOnly, _) => "so far allowed only for reads",
+            (Status::Denied, _) => "denied before",
+            (Status::Protected, _) => "protected, as it can run or steer something",
+        }
+    }
+
+    fn describe(&self) -> String {
+        let origin = match self.origin {
+            Origin::Label => "",
+            Origin::Link => "; a link in the arguments",
+            Origin::Page => "; the page last navigated to",
+        };
+        let is_foreign = !self.value.is_ascii() || self.value.contains("xn--");
+        let letters =
+            if is_foreign && self.kind != DestinationKind::Folder { "; it has letters outside ASCII" } else { "" };
+        format!("{} ({}{origin}{letters})", self.label(), self.news())
+    }
 }
 
-impl Card {
-    pub fn of(approval: impl Into<CardData>) -> Self {
-        let approval = &approval.into();
-        let CardData { server, tool, destination, conversation, exempt_tools, .. } = approval;
-        let conversation = match conversation.credential() {
-            Some(_) => "all that use this token, until it is idle for 30 minutes",
-            None => conversation,
-        };
-        let mut facts = vec![("Data goes to", destination.clone()), ("For", approval.subject.to_string())];
-        facts.extend([("Conversation", conversation.into()), ("Tool", tool.clone())]);
-        facts.extend(approval.rule.clone().map(|rule| ("Required by the rule", rule)));
-        if let Some(taint) = &approval.tainted_by {
-            let why = format!("the agent has read untrusted content, first from {} on {}", taint.tool, taint.server);
-            facts.push(("Why you are asked", why));
+impl CardData {
+    pub fn question(&self) -> String {
+        let Self { server, tool, .. } = self;
+        escape_invisible(&match self.kind {
+            ApprovalKind::Install => format!("Allow the agent to test and install the MCP server \"{server}\"?"),
+            ApprovalKind::ExternalTools => format!("Allow the agent to use the MCP server \"{server}\"?"),
+            ApprovalKind::WriteReview if server.is_empty() => "Allow this write by the application?".to_owned(),
+            ApprovalKind::WriteReview if let Some(places) = self.places() => {
+                format!("Allow data to go to {places}, by {tool} on the MCP server \"{server}\"?")
+            }
+            ApprovalKind::WriteReview if self.cause != Some(ReviewCause::Taint) => {
+                format!("Allow this call to the MCP server \"{server}\"?")
+            }
+            ApprovalKind::WriteReview => format!("Allow this write on the MCP server \"{server}\"?"),
+        })
+    }
+
+    /// Why a review is needed, in whole sentences.
+    pub(crate) fn summary(&self) -> String {
+        let places = self.places().map(|places| format!("Data would go to {places}. ")).unwrap_or_default();
+        let unclear: String =
+            self.obstacles.iter().map(|why| format!("No allowed destination covers it, since {why}. ")).collect();
+        format!("{places}{unclear}It needs review, since {}.", self.reason())
+    }
+
+    /// The destinations for the question, those that are not yet allowed first.
+    fn places(&self) -> Option<String> {
+        let mut details = Vec::from_iter(&self.destination_details);
+        details.sort_by_key(|detail| detail.status == Status::Allowed);
+        let mut places = Vec::from_iter(details.iter().map(|detail| format!("{} ({})", detail.label(), detail.news())));
+        if !self.obstacles.is_empty() {
+            places.insert(0, "a place that mcplane cannot tell".into());
         }
-        if approval.kind == ApprovalKind::Install {
+        (!places.is_empty()).then(|| first_of(&places, MAX_IN_QUESTION))
+    }
+
+    fn reason(&self) -> String {
+        let taint = self.tainted_by.as_ref().map(|taint| format!("untrusted content, first from {}", taint.source()));
+        match (self.cause, taint, &self.sensitive_by) {
+            (Some(ReviewCause::Denial), ..) => "this call, or one to the same place, was recently denied".into(),
+            (Some(ReviewCause::Sensitive), Some(taint), Some(sensitive)) => format!(
+                "the agent has read sensitive data, from {}, and {taint}. No grant passes such a call until the \
+                 conversation's taint is cleared",
+                sensitive.source()
+            ),
+            (_, Some(taint), _) => format!("the agent has read {taint}"),
+            (_, None, _) => String::new(),
+        }
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let Self { tool, destination, .. } = self;
+        let subject = ("For", self.subject.to_string());
+        if self.kind == ApprovalKind::Install {
             let warning = if destination.starts_with("https://") || destination.starts_with("http://") {
                 "this host gets its secrets and what is sent to its tools, and every writer can ask to use it"
             } else {
                 "a program runs with all the rights of mcplane's user, and every writer can ask to use it"
             };
-            facts = vec![("Runs or dials", destination.clone()), ("Entry", tool.clone())];
-            facts.extend([("For", approval.subject.to_string()), ("Bear in mind", warning.into())]);
-        } else if approval.kind == ApprovalKind::ExternalTools {
-            let mut exempt = exempt_tools[..exempt_tools.len().min(MAX_EXEMPT_SHOWN)].join(", ");
-            if exempt_tools.len() > MAX_EXEMPT_SHOWN {
-                exempt += &format!(" and {} more", exempt_tools.len() - MAX_EXEMPT_SHOWN);
-            }
-            facts.push(("Tools that never need review", if exempt.is_empty() { "none".into() } else { exempt }));
+            return vec![
+                ("Runs or dials", destination.clone()),
+                ("Entry", tool.clone()),
+                subject,
+                ("Bear in mind", warning.into()),
+            ];
         }
-        let once = (Scope::Call, "this one call");
-        let scopes = match approval.kind {
-            ApprovalKind::WriteReview if approval.rule.is_some() => vec![once],
-            ApprovalKind::WriteReview => vec![
-                once,
-                (Scope::Conversation, "this tool, in this conversation"),
-                (Scope::Always, "this tool, always"),
-            ],
-            ApprovalKind::Install => vec![(Scope::Call, "to test it, and to install it once")],
-            ApprovalKind::ExternalTools => {
-                vec![(Scope::Conversation, "in this conversation"), once, (Scope::Always, "always")]
-            }
+        let conversation = match self.conversation.credential() {
+            Some(_) => "all that use this token, until it is idle for 30 minutes",
+            None => &self.conversation,
         };
-        facts.retain(|(_, value)| !value.is_empty());
-        let facts = facts.into_iter().map(|(name, value)| (name, escape_invisible(&value))).collect();
-        let question = question(approval.kind, server, approval.rule.is_some());
-        Self { question, facts, arguments: pretty_json(&approval.arguments), scopes }
+        let conversation = ("Conversation", conversation.to_owned());
+        let places = Vec::from_iter(self.destination_details.iter().map(DestinationDetail::describe)).join(", ");
+        if self.kind == ApprovalKind::ExternalTools {
+            let covers = "the whole server: all its tools, with any arguments, and not only one call";
+            let readers = if self.exempt_tools.is_empty() {
+                "none".into()
+            } else {
+                first_of(&self.exempt_tools, MAX_EXEMPT_SHOWN)
+            };
+            let mut facts =
+                vec![("Covers", covers.into()), ("Data goes to", destination.clone()), subject, conversation];
+            facts.extend([
+                ("First call", tool.clone()),
+                ("It sends data to", places),
+                ("Tools that only read", readers),
+            ]);
+            return facts;
+        }
+        let mut facts = if places.is_empty() && self.obstacles.is_empty() {
+            vec![("Data goes to", destination.clone())]
+        } else {
+            vec![("Data goes to", places), ("Unclear", self.obstacles.join("; ")), ("Through", destination.clone())]
+        };
+        facts.extend([subject, conversation, ("Tool", tool.clone())]);
+        facts.extend([
+            ("Required by the rule", self.rule.clone().unwrap_or_default()),
+            ("Why you are asked", self.reason()),
+        ]);
+        if self.destination_details.iter().any(|detail| detail.origin == Origin::Page) {
+            let warning = "a click or a redirect can have taken the browser to another host. Only a network that is \
+                limited to Hosts makes this exact";
+            facts.push(("Bear in mind", warning.into()));
+        }
+        facts
+    }
+
+    fn meaning(&self, scope: Scope) -> &'static str {
+        match (self.kind, scope) {
+            (ApprovalKind::Install, _) => "to test it, and to install it once",
+            (_, Scope::Call) => "this one call",
+            (_, Scope::Destinations) if self.destination_details.iter().all(|it| it.access == Access::Read) => {
+                "reads at these destinations by this server, from now on"
+            }
+            (_, Scope::Destinations) => "these destinations for this server, from now on",
+            (ApprovalKind::ExternalTools, Scope::Conversation) => "the whole server, in this conversation",
+            (ApprovalKind::ExternalTools, Scope::Always) => "the whole server, always",
+            (_, Scope::Conversation) => "this tool, to any destination, in this conversation",
+            (_, Scope::Always) => "this tool, to any destination, always",
+        }
+    }
+}
+
+fn first_of(items: &[String], limit: usize) -> String {
+    let shown = items[..items.len().min(limit)].join(", ");
+    if items.len() > limit { format!("{shown} and {} more", items.len() - limit) } else { shown }
+}
+
+impl Card {
+    pub fn of(approval: impl Into<CardData>) -> Self {
+        let data = approval.into();
+        let facts = data.facts().into_iter().filter(|(_, value)| !value.is_empty());
+        Self {
+            question: data.question(),
+            facts: facts.map(|(name, value)| (name, escape_invisible(&value))).collect(),
+            arguments: pretty_json(&data.arguments),
+            scopes: data.scopes.iter().map(|scope| (*scope, data.meaning(*scope))).collect(),
+        }
     }
 }

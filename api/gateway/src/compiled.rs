@@ -47,7 +47,7 @@ impl ConfigCompiler {
         // A link keeps its own copy of the server through a change of labels.
         let named = snapshot.plan.servers.values().filter(|planned| planned.owns_name());
         let servers = Vec::from_iter(named.map(|planned| &*planned.server));
-        let policies = Policies::new(&source, &old.policies);
+        let policies = Policies::new(&source, self.connections.planner.host.isolation, &old.policies);
         let toolsets = Toolset::all(&source, &servers, &old.toolsets);
         let config = Arc::new(CompiledConfig { source, policies, toolsets });
         self.current.store(config.clone());

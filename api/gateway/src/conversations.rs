@@ -1,23 +1,29 @@
 //! Naming conversations, and inspecting and ending their consent, taint and grants. A caller reaches only their own,
 //! unless they are an admin.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::HeaderMap;
 use jiff::Timestamp;
 use mcplane_crds::McpInstanceSpec;
 use mcplane_decision::audit::AuditDecision;
-use mcplane_decision::{ApprovalState, Conversation, ConversationId, Grant, IDLE_LIMIT, ServerIdentity, Subject};
+use mcplane_decision::{
+    Conversation, ConversationId, CredentialId, Grant, IDLE_LIMIT, Permission, ServerIdentity, StateKey, Subject,
+};
 use mcplane_mcp::json::{self, Object};
 pub use mcplane_store::ConversationFilter;
 
 use crate::audit::approval_entry;
 use crate::caller::{Caller, Kind};
 use crate::core::Core;
+use crate::identity::Identity;
 use crate::problem::{Code, Result};
 
 pub const CONVERSATION_HEADER: &str = "x-conversation-id";
 const MAX_ID_BYTES: usize = 256;
+/// How many credentials are looked at for a mark that holds in one conversation.
+const MAX_CREDENTIALS_SHOWN: usize = 32;
 
 fn invalid(detail: impl Into<String>) -> Result<ConversationId> {
     Err(Code::InvalidRequest.because(detail))
@@ -53,6 +59,7 @@ fn parse_chosen_id(id: &str) -> Result<ConversationId> {
 
 pub struct Conversations {
     pub(crate) core: Arc<Core>,
+    pub(crate) identity: Arc<Identity>,
 }
 
 impl Conversations {
@@ -79,14 +86,14 @@ impl Conversations {
     pub async fn get(&self, caller: &Caller, subject: Option<&str>, id: &str) -> Result<Conversation> {
         let subject = Subject::new(caller.acting_on(subject)?);
         let found = self.core.store.conversation(&subject, &parse_id(id)?, Timestamp::now() - IDLE_LIMIT).await?;
-        Ok(self.in_force(found))
+        Ok(self.complete(caller, vec![found]).await?.remove(0))
     }
 
     pub async fn list(&self, caller: &Caller, filter: ConversationFilter<'_>) -> Result<Vec<Conversation>> {
         let filter = ConversationFilter { subject: caller.listing_for(filter.subject)?, ..filter };
         let found =
             self.core.scan(caller, self.core.store.conversations(filter, Timestamp::now() - IDLE_LIMIT)).await?;
-        Ok(found.into_iter().map(|conversation| self.in_force(conversation)).collect())
+        self.complete(caller, found).await
     }
 
     /// The grants that hold in every conversation.
@@ -94,12 +101,53 @@ impl Conversations {
         Ok(self.core.store.standing_grants(caller.listing_for(subject)?).await?)
     }
 
-    /// Keeps the grants whose server is still the one that they were made for.
-    fn in_force(&self, mut conversation: Conversation) -> Conversation {
+    /// Keeps the grants whose server is still the one that they were made for, and adds the marks that hold. Those come
+    /// from the same state and the same rule as a call's decision.
+    async fn complete(&self, caller: &Caller, mut conversations: Vec<Conversation>) -> Result<Vec<Conversation>> {
+        let mut keys = Vec::new();
+        let mut owners = Vec::new();
+        for subject in BTreeSet::from_iter(conversations.iter().map(|conversation| &conversation.subject)) {
+            let theirs = conversations.iter().enumerate().filter(|(_, conversation)| conversation.subject == *subject);
+            let (indexes, ids): (Vec<_>, Vec<_>) =
+                theirs.map(|(index, conversation)| (index, &conversation.id)).unzip();
+            let used = self.core.store.credentials_in(subject, &ids).await?;
+            for ((index, id), mut credentials) in indexes.into_iter().zip(ids).zip(used) {
+                // An agent is shown what holds for its own calls.
+                if credentials.is_empty() || (caller.kind == Kind::Agent && id.credential().is_none()) {
+                    credentials = vec![caller.credential.clone()];
+                }
+                for credential in credentials.into_iter().take(MAX_CREDENTIALS_SHOWN) {
+                    let identity = ServerIdentity::host();
+                    keys.push(StateKey { subject: subject.clone(), credential, conversation: id.clone(), identity });
+                    owners.push(index);
+                }
+            }
+        }
+        let states = self.core.store.states_to_show(keys.clone()).await?;
+        for ((index, key), state) in owners.into_iter().zip(keys).zip(states) {
+            let by_policy = self.has_policy_consent(caller, &key.subject, &key.credential);
+            let exposure = state.exposure(&key.conversation, by_policy);
+            let conversation = &mut conversations[index];
+            conversation.taint = conversation.taint.take().or(exposure.taint().cloned());
+            conversation.sensitive = conversation.sensitive.take().or(exposure.sensitive().next().cloned());
+        }
         let links = &self.core.connections.snapshot().links;
         let is_same = |grant: &Grant| links.get(&grant.server).is_some_and(|link| *link.identity == *grant.identity);
-        conversation.grants.retain(|grant| grant.identity == ServerIdentity::host() || is_same(grant));
-        conversation
+        for conversation in &mut conversations {
+            conversation.grants.retain(|grant| grant.identity == ServerIdentity::host() || is_same(grant));
+        }
+        Ok(conversations)
+    }
+
+    /// The groups of a provider's token are known only while it is presented, so the viewer's own stand in for them.
+    fn has_policy_consent(&self, viewer: &Caller, subject: &Subject, credential: &CredentialId) -> bool {
+        let stored = self.identity.tokens.by_id(credential).ok();
+        let groups = match &stored {
+            Some(stored) => &stored.token.caller.groups[..],
+            None if viewer.subject == *subject => &viewer.groups,
+            None => &[],
+        };
+        self.core.config().policies.standing_consent.includes(subject, groups)
     }
 
     /// Ends all that was allowed in a conversation. Its taint stays. A person also takes back their denials.
@@ -113,7 +161,7 @@ impl Conversations {
         let revoke = self.core.store.write(Some(subject.clone()), async move |mut transaction| {
             transaction.end_consent(&subject, &id).await?;
             if is_person {
-                transaction.expire_approvals(&subject, &id, ApprovalState::Denied).await?;
+                transaction.take_back_denials(&subject, &id).await?;
             }
             transaction.commit().await?;
             core.audit.queue_or_log(entry);
@@ -134,6 +182,9 @@ impl Conversations {
             let conversation = grant.scope.conversation().map_or("", |id| id);
             let mut entry = approval_entry(&caller, "grant_revoked", &grant.subject, conversation, AuditDecision::Deny);
             entry.tool = grant.permission.tool().unwrap_or_default().into();
+            if let Permission::Destination(destination, _) = grant.permission {
+                entry.details.destinations.push(destination.value);
+            }
             entry.server = grant.server;
             core.audit.queue_or_log(entry);
             Ok(())
@@ -141,14 +192,16 @@ impl Conversations {
         revoke.await
     }
 
+    /// Clears all the marks that hold in the conversation, and so also those that reach it from a credential.
     pub async fn clear_taint(&self, caller: &Caller, subject: Option<&str>, id: &str) -> Result<()> {
         let subject = Subject::new(caller.acting_on(subject)?);
         let id = parse_id(id)?;
         caller.require_person()?;
         let entry = approval_entry(caller, "taint_cleared", &subject, &id, AuditDecision::Allow);
         self.core.audit.flush().await;
+        let credentials = self.core.store.credentials_in(&subject, &[&id]).await?.remove(0);
         let clear = self.core.store.write(Some(subject.clone()), async move |mut transaction| {
-            transaction.clear_taint(&subject, &id).await?;
+            transaction.clear_marks(&subject, &id, credentials, Timestamp::now()).await?;
             transaction.append_audit(&[entry]).await?;
             transaction.commit().await
         });

@@ -28,7 +28,7 @@ use crate::audit::Audit;
 use crate::backend::local_resources::LocalResources;
 use crate::backend::past_secrets::PastSecrets;
 use crate::backend::pins::StoredPins;
-use crate::calls::Calls;
+use crate::calls::{Calls, LocalFiles};
 use crate::compiled::ConfigCompiler;
 use crate::conversations::Conversations;
 use crate::core::Core;
@@ -59,7 +59,7 @@ pub struct Parts {
     pub keys: watch::Receiver<Keys>,
     pub own_secrets: OwnSecrets,
     pub verifiers: Vec<Arc<dyn Verifier>>,
-    pub trusts_own_forms: bool,
+    pub local_files: Option<LocalFiles>,
 }
 
 pub struct Gateway {
@@ -88,13 +88,13 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn start(parts: Parts, site: Site, traces_url: Option<Url>) -> anyhow::Result<Arc<Self>> {
-        let Parts { store, resources, planner, workloads, keys, own_secrets, verifiers, trusts_own_forms } = parts;
+        let Parts { store, resources, planner, workloads, keys, own_secrets, verifiers, local_files } = parts;
         own_secrets.store(Redactor::new(keys.borrow().expose()).into());
         let key = keys.borrow().key.clone();
         let past_secrets = PastSecrets::load(store.clone(), planner.clone()).await?;
         let pins = Arc::new(StoredPins { store: store.clone(), key: key.clone() });
         let credentials = Credentials::load(store.clone()).await?;
-        let tokens = Tokens::load(store.clone(), keys.clone(), trusts_own_forms).await?;
+        let tokens = Tokens::load(store.clone(), keys.clone()).await?;
         let connections = Connections::new(planner, workloads, pins, credentials.clone(), own_secrets.clone());
         let connections = Arc::new(connections);
         let core = Arc::new(Core {
@@ -126,11 +126,12 @@ impl Gateway {
             traces: traces_url.map(Traces::start).transpose()?,
             cache: DecisionCache::new(core.store.revocations().clone()),
             approvals: approvals.clone(),
+            local_files,
             prompts: Default::default(),
             tasks: Default::default(),
         });
         Ok(Arc::new(Self {
-            conversations: Conversations { core: core.clone() },
+            conversations: Conversations { core: core.clone(), identity: identity.clone() },
             activity: Arc::new(Activity { core: core.clone(), identity: identity.clone(), access: access.clone() }),
             accounts: Accounts { core: core.clone(), access: access.clone() },
             servers: Servers { core: core.clone(), access: access.clone(), registries: registries.clone() },

@@ -2,7 +2,7 @@
 
 use mcplane_crds::Kind;
 use mcplane_crds::manifest::Fault;
-use mcplane_decision::ApprovalKind;
+use mcplane_decision::{ApprovalKind, Digest};
 use mcplane_plan::desired::WriteError;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -93,6 +93,9 @@ pub struct ApprovalLink {
     pub kind: ApprovalKind,
     /// The page on which a person decides.
     pub url: String,
+    /// The digest of the call that was refused. Another may have opened the approval.
+    #[serde(skip)]
+    pub call: Digest,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

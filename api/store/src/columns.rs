@@ -1,9 +1,12 @@
 //! How grants, taints and approvals are written in columns.
 //!
 //! No key may be NULL. So a grant's conversation is empty if it holds always, and its tool is empty if it is consent.
+//! An allowed destination has its value for a tool, and `to:ACCESS:KIND:VALUE` for a definition.
 
+use mcplane_crds::destination::Destination;
 use mcplane_decision::{
-    Approval, ConversationId, Digest, Grant, GrantId, GrantScope, Permission, ServerIdentity, Subject, Taint, TaintKey,
+    Approval, ConversationId, CredentialId, Digest, Grant, GrantId, GrantScope, Permission, ServerIdentity, Subject,
+    Taint, TaintKey,
 };
 use sqlx::Row;
 use sqlx::any::AnyRow;
@@ -12,11 +15,42 @@ use crate::database::Database;
 use crate::error::Result;
 use crate::sql::time;
 
+pub const DESTINATION_PREFIX: &str = "to:";
+/// Begins the name of the marks of all of a credential's calls.
+pub const CREDENTIAL_PREFIX: &str = "carried:any:";
+pub const UNASKED_PREFIX: &str = "carried:unasked:";
+
+/// The columns `tool` and `definition`.
+pub fn permission_columns(permission: &Permission) -> (&str, String) {
+    match permission {
+        Permission::Consent => ("", String::new()),
+        Permission::Write { tool, definition } => (tool, definition.to_string()),
+        Permission::Destination(Destination { kind, value }, access) => {
+            (value, [DESTINATION_PREFIX, access.into(), ":", kind.into(), ":", value].concat())
+        }
+    }
+}
+
+fn permission(tool: String, definition: &str) -> Permission {
+    let destination = || {
+        let (access, rest) = definition.strip_prefix(DESTINATION_PREFIX)?.split_once(':')?;
+        let (kind, value) = rest.split_once(':').filter(|(_, value)| *value == tool)?;
+        Some(Permission::Destination(
+            Destination { kind: kind.parse().ok()?, value: value.into() },
+            access.parse().ok()?,
+        ))
+    };
+    if definition.is_empty() {
+        return Permission::Consent;
+    }
+    // An application's write has its name for both columns, so no name can be taken for a destination.
+    destination().unwrap_or(Permission::Write { tool, definition: Digest::new(definition) })
+}
+
 /// Reads the columns of `grants`, from the column `first` on.
 pub fn grant_at(row: &AnyRow, first: usize) -> Result<Grant> {
     let text = |column: usize| row.try_get::<String, _>(first + column);
     let conversation = text(2)?;
-    let definition = text(6)?;
     Ok(Grant {
         id: GrantId::new(text(0)?),
         subject: Subject::new(text(1)?),
@@ -26,10 +60,7 @@ pub fn grant_at(row: &AnyRow, first: usize) -> Result<Grant> {
         },
         server: text(3)?,
         identity: ServerIdentity::new(text(4)?),
-        permission: match &*definition {
-            "" => Permission::Consent,
-            digest => Permission::Write { tool: text(5)?, definition: Digest::new(digest) },
-        },
+        permission: permission(text(5)?, &text(6)?),
         granted_by: Subject::new(text(7)?),
         granted_at: time(row.try_get(first + 8)?),
     })
@@ -43,15 +74,15 @@ pub fn scope_column(scope: &GrantScope) -> &str {
 pub fn taint_name(key: &TaintKey) -> String {
     match key {
         TaintKey::Conversation(id) => id.to_string(),
-        TaintKey::Credential(id) => [ConversationId::RESERVED_PREFIX, "any:", id].concat(),
-        TaintKey::UnaskedCredential(id) => [ConversationId::RESERVED_PREFIX, "unasked:", id].concat(),
+        TaintKey::Credential(id) => [CREDENTIAL_PREFIX, id].concat(),
+        TaintKey::UnaskedCredential(id) => [UNASKED_PREFIX, id].concat(),
     }
 }
 
-/// Reads a server, a tool and a time, which an outer join may have left NULL.
-pub fn taint_at(row: &AnyRow, first: usize) -> Result<Option<Taint>> {
-    let Some(server) = row.try_get(first)? else { return Ok(None) };
-    Ok(Some(Taint { server, tool: row.try_get(first + 1)?, time: time(row.try_get(first + 2)?) }))
+/// A row of `taints` or `sensitive_reads`.
+pub fn mark(name: &str, server: String, tool: String, milliseconds: i64) -> Taint {
+    let credential = name.strip_prefix(CREDENTIAL_PREFIX).map(CredentialId::new);
+    Taint { server, tool, time: time(milliseconds), credential }
 }
 
 pub fn open_approvals(db: &Database, rows: Vec<(String, String)>) -> Result<Vec<Approval>> {

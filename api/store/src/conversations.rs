@@ -1,56 +1,20 @@
-//! What is known of a conversation: its taint, and when it was last active.
+//! Lists conversations with their grants, and keeps when each was last active.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use mcplane_decision::{Activity, Conversation, ConversationId, CredentialId, GrantScope, StateKey, Subject, TaintKey};
+use mcplane_decision::{Activity, Conversation, ConversationId, GrantScope, StateKey, Subject};
 use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, Row, query, query_scalar};
+use sqlx::{Row, query, query_scalar};
 
 use crate::Store;
-use crate::columns::{taint_at, taint_name};
 use crate::error::Result;
-use crate::sql::{placeholders, time};
+use crate::sql::time;
 use crate::transaction::Transaction;
 
 const RESERVED: &str = ConversationId::RESERVED_PREFIX;
-/// How many conversations one transaction forgets, so that calls get their turn in between.
-const FORGOTTEN_AT_ONCE: usize = 2000;
 
 impl Transaction {
-    /// For a credential's own conversation, this also clears the taint that follows the credential.
-    pub async fn clear_taint(&mut self, subject: &Subject, id: &ConversationId) -> Result<()> {
-        let mut keys = vec![TaintKey::Conversation(id.clone())];
-        if let Some(credential) = id.credential().map(CredentialId::new) {
-            keys.extend([TaintKey::Credential(credential.clone()), TaintKey::UnaskedCredential(credential)]);
-        }
-        for key in &keys {
-            let delete = query("DELETE FROM taints WHERE subject = $1 AND conversation = $2");
-            self.execute(delete.bind(&**subject).bind(taint_name(key))).await?;
-        }
-        self.revoked = Some(subject.clone());
-        Ok(())
-    }
-
-    /// The taints go first and name the grants, since a first call can add a taint between the two statements.
-    async fn forget_some_conversations(&mut self, subject: &Subject, before: Timestamp) -> Result<usize> {
-        let sql = format!(
-            "DELETE FROM taints WHERE subject = $1 AND conversation IN (SELECT conversation FROM taints \
-            WHERE subject = $1 AND tainted_at < $2 AND conversation NOT LIKE '{RESERVED}%' \
-            ORDER BY conversation LIMIT {FORGOTTEN_AT_ONCE}) RETURNING conversation"
-        );
-        let delete = query_scalar(AssertSqlSafe(sql)).bind(&**subject).bind(before.as_millisecond());
-        let ids: Vec<String> = delete.fetch_all(self.connection()).await?;
-        if !ids.is_empty() {
-            let list = placeholders(1, ids.len(), true);
-            let sql = format!("DELETE FROM grants WHERE conversation IN {list} AND subject = ${}", ids.len() + 1);
-            let delete = ids.iter().fold(query(AssertSqlSafe(sql)), |delete, id| delete.bind(id));
-            self.execute(delete.bind(&**subject).persistent(false)).await?;
-            self.revoked = Some(subject.clone());
-        }
-        Ok(ids.len())
-    }
-
     /// Records a use of the conversation that is not a decision.
     pub async fn note_activity(&mut self, subject: &Subject, id: &ConversationId, now: Timestamp) -> Result<()> {
         let select = query_scalar("SELECT active_at FROM activity WHERE subject = $1 AND conversation = $2");
@@ -111,14 +75,14 @@ const LIST: &str = concat!(
     "), latest AS (\
         SELECT subject, conversation, MAX(at) AS at \
         FROM (SELECT * FROM by_taint UNION ALL SELECT * FROM by_grant) AS seen GROUP BY subject, conversation) \
-    SELECT subject, conversation, active_at, server, tool, tainted_at FROM latest \
-    LEFT JOIN taints USING (subject, conversation) LEFT JOIN activity USING (subject, conversation) \
+    SELECT subject, conversation, active_at FROM latest \
+    LEFT JOIN activity USING (subject, conversation) \
     ORDER BY at DESC, subject, conversation LIMIT $5 OFFSET $6"
 );
 
-const ONE: &str = "SELECT subject, conversation, active_at, server, tool, tainted_at \
+const ONE: &str = "SELECT subject, conversation, active_at \
     FROM (SELECT $1 AS subject, $2 AS conversation) AS wanted \
-    LEFT JOIN taints USING (subject, conversation) LEFT JOIN activity USING (subject, conversation)";
+    LEFT JOIN activity USING (subject, conversation)";
 
 impl Store {
     /// Records a use of the conversation whose decision came from the cache.
@@ -130,21 +94,6 @@ impl Store {
         note.await
     }
 
-    /// Removes the subject's conversations that were tainted before that time, each with its grants, so that none is
-    /// left clean and allowed. The taint that follows a credential stays.
-    pub async fn forget_conversations(&self, subject: &Subject, before: Timestamp) -> Result<()> {
-        loop {
-            let owner = subject.clone();
-            let forget = async move |mut transaction: Transaction| {
-                let removed = transaction.forget_some_conversations(&owner, before).await?;
-                transaction.commit().await.map(|()| removed)
-            };
-            if self.write(Some(subject.clone()), forget).await? < FORGOTTEN_AT_ONCE {
-                return Ok(());
-            }
-        }
-    }
-
     /// Removes the activity from before that time, and the grants that ended with it. Taint stays.
     pub async fn prune_activity(&self, before: Timestamp) -> Result<()> {
         let grants = "DELETE FROM grants \
@@ -153,7 +102,8 @@ impl Store {
         self.execute_all(deletes.map(|sql| query(sql).bind(before.as_millisecond())).into(), None).await
     }
 
-    /// A conversation that was last active at `idle` or before holds no grant of its own.
+    /// A conversation that was last active at `idle` or before holds no grant of its own. Its marks depend on the
+    /// policies, so they are left for the caller to fill in.
     pub async fn conversation(&self, subject: &Subject, id: &ConversationId, idle: Timestamp) -> Result<Conversation> {
         let row = query(ONE).bind(&**subject).bind(&**id).fetch_one(&self.db.reader).await?;
         Ok(self.with_grants(vec![row], idle).await?.remove(0))
@@ -178,7 +128,7 @@ impl Store {
             if row.try_get::<Option<i64>, _>(2)?.is_none_or(|active_at| time(active_at) > idle) {
                 grants.insert((subject.clone(), GrantScope::Conversation(id.clone())), Vec::new());
             }
-            conversations.push(Conversation { subject, id, taint: taint_at(&row, 3)?, grants: Vec::new() });
+            conversations.push(Conversation { subject, id, taint: None, sensitive: None, grants: Vec::new() });
         }
         for grant in self.grants_of(grants.keys().cloned().collect()).await? {
             grants.entry((grant.subject.clone(), grant.scope.clone())).or_default().push(grant);

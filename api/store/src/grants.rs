@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use mcplane_decision::{ApprovalState, ConversationId, Grant, GrantScope, Subject};
+use mcplane_decision::{ApprovalState, ConversationId, Grant, GrantScope, Permission, Subject};
 use sqlx::{AssertSqlSafe, query};
 
 use crate::Store;
-use crate::columns::{grant_at, scope_column};
+use crate::columns::{DESTINATION_PREFIX, grant_at, permission_columns, scope_column};
 use crate::error::Result;
 use crate::sql::placeholders;
 use crate::transaction::Transaction;
@@ -19,13 +19,14 @@ impl Store {
         query(sql).bind(subject).fetch_all(&self.db.reader).await?.iter().map(|row| grant_at(row, 0)).collect()
     }
 
-    /// The grants that were made for these subjects and scopes, oldest first.
+    /// The grants that were made for these subjects and scopes, oldest first. It leaves out allowed destinations.
     pub(crate) async fn grants_of(&self, keys: BTreeSet<(Subject, GrantScope)>) -> Result<Vec<Grant>> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
         let sql = format!(
             "SELECT grants.* FROM (VALUES {}) AS wanted JOIN grants ON subject = column1 AND conversation = column2 \
+            WHERE definition NOT LIKE '{DESTINATION_PREFIX}%' OR definition = tool \
             ORDER BY granted_at, id",
             placeholders(keys.len(), 2, self.db.is_shared)
         );
@@ -40,9 +41,12 @@ impl Store {
 impl Transaction {
     pub async fn add_grant(&mut self, grant: &Grant) -> Result<()> {
         let Grant { id, subject, scope, server, identity, permission, granted_by, granted_at } = grant;
-        let tool = permission.tool().unwrap_or_default();
-        let definition = permission.definition().map_or("", |digest| digest);
-        let texts: [&str; 8] = [id, subject, scope_column(scope), server, identity, tool, definition, granted_by];
+        // With such consent, the marks of the subject's credentials begin to hold in all their conversations.
+        if *scope == GrantScope::Always && *permission == Permission::Consent {
+            self.revoked = Some(subject.clone());
+        }
+        let (tool, definition) = permission_columns(permission);
+        let texts: [&str; 8] = [id, subject, scope_column(scope), server, identity, tool, &definition, granted_by];
         let insert = query("INSERT INTO grants VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING");
         let insert = texts.into_iter().fold(insert, |insert, text| insert.bind(text));
         self.execute(insert.bind(granted_at.as_millisecond())).await.map(drop)

@@ -12,6 +12,7 @@ pub enum ServerRecords {
     Accounts,
     Pins,
     Listings,
+    Pages,
 }
 
 impl Store {

@@ -5,19 +5,28 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::channel::mpsc;
 use jiff::Timestamp;
-use mcplane_decision::{CredentialTaint, Digest, State, StateKey, TaintKey};
+use mcplane_decision::{ConversationId, Denied, Digest, State, StateKey, TaintKey};
+use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row, query, query_as};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::columns::{grant_at, open_approvals, taint_at, taint_name};
+use crate::columns::{CREDENTIAL_PREFIX, UNASKED_PREFIX, grant_at, mark, open_approvals, taint_name};
 use crate::database::{DECISION_TIMEOUT, Database};
 use crate::error::{Error, Result, reply_to_all};
+use crate::forgetting::FilterPlace;
 use crate::sql::{padded, placeholders, time};
 
-const MAX_BATCH: usize = 64;
+pub const MAX_BATCH: usize = 64;
 
-pub struct StateReader(mpsc::UnboundedSender<(StateKey, oneshot::Sender<Result<State>>)>);
+#[derive(Clone)]
+pub struct StateRequest {
+    pub key: StateKey,
+    /// A subject may have allowed many destinations, and most calls have none.
+    pub with_destinations: bool,
+}
+
+pub struct StateReader(mpsc::UnboundedSender<(StateRequest, oneshot::Sender<Result<State>>)>);
 
 impl StateReader {
     pub fn start(db: Arc<Database>) -> Self {
@@ -34,55 +43,98 @@ impl StateReader {
         Self(sender)
     }
 
-    pub async fn read(&self, key: &StateKey) -> Result<State> {
+    pub async fn read(&self, request: StateRequest) -> Result<State> {
         let (reply, replied) = oneshot::channel();
-        let _ = self.0.unbounded_send((key.clone(), reply));
+        let _ = self.0.unbounded_send((request, reply));
         replied.await.map_err(|_| Error::Busy)?
     }
 }
 
-/// Each key has one row for each of its grants, or a single row if it has none.
-const JOINS: &str = "AS wanted \
-    LEFT JOIN grants ON grants.subject = column2 AND grants.conversation IN ('', column3) AND identity = column4 \
-    LEFT JOIN taints own ON own.subject = column2 AND own.conversation = column3 \
-    LEFT JOIN taints any_call ON any_call.subject = column2 AND any_call.conversation = column5 \
-    LEFT JOIN taints unasked ON unasked.subject = column2 AND unasked.conversation = column6 \
-    LEFT JOIN activity ON activity.subject = column2 AND activity.conversation = column3 \
-    LEFT JOIN conversation_counts ON conversation_counts.subject = column2";
-const COLUMNS: &str = "column1, active_at, conversations, own.server, own.tool, own.tainted_at, \
-    any_call.server, any_call.tool, any_call.tainted_at, unasked.server, unasked.tool, unasked.tainted_at, grants.*";
-const FIRST_GRANT_COLUMN: usize = 12;
+/// Each row has the number of its request, the kind of record, eight texts and three numbers. The columns of `wanted`
+/// are that number, the subject, the conversation, the identity, the names of the credential's two taints, the bucket of
+/// the filters, and whether destinations are read.
+const RECORDS: &str = "\
+    SELECT column1, 'grant', id, subject, conversation, server, identity, tool, definition, granted_by, granted_at, \
+        column1, column1 \
+    FROM wanted JOIN grants ON subject = column2 AND conversation IN ('', column3) AND identity = column4 \
+    WHERE column8 = 1 OR substr(definition, 1, 3) <> 'to:' OR definition = tool \
+    UNION ALL SELECT column1, 'always', '', '', '', '', '', '', '', '', 0, 0, 0 \
+    FROM wanted WHERE EXISTS (SELECT 1 FROM grants WHERE conversation = '' AND subject = column2 AND definition = '') \
+    UNION ALL SELECT column1, 'taint', conversation, server, tool, '', '', '', '', '', tainted_at, 0, 0 \
+    FROM wanted JOIN taints ON subject = column2 AND conversation IN (column3, column5, column6) \
+    UNION ALL SELECT column1, 'sensitive', conversation, server, tool, '', '', '', '', '', tainted_at, 0, 0 \
+    FROM wanted JOIN sensitive_reads ON subject = column2 AND conversation IN (column3, column5) \
+    UNION ALL SELECT column1, 'forgotten', '', '', '', '', '', '', '', '', latest_at, taint_bits, sensitive_bits \
+    FROM wanted JOIN forgotten ON subject = column2 AND bucket = column7 \
+    WHERE NOT EXISTS (SELECT 1 FROM cleared WHERE cleared.subject = column2 AND conversation = column3) \
+    UNION ALL SELECT column1, 'denial', denied, conversation, '', '', '', '', '', '', 0, 0, 0 \
+    FROM wanted JOIN denials ON subject = column2 AND identity = column4 \
+    UNION ALL SELECT column1, 'activity', '', '', '', '', '', '', '', '', active_at, 0, 0 \
+    FROM wanted JOIN activity ON subject = column2 AND conversation = column3";
+const FIRST_TEXT: usize = 2;
+const FIRST_NUMBER: usize = 10;
 
-/// One state for each key, without approvals.
-pub async fn read(db: &Database, connection: &mut AnyConnection, keys: &[StateKey]) -> Result<Vec<State>> {
-    let rows = padded(keys);
-    let values = placeholders(rows.len(), 6, db.is_shared);
-    let mut select = query(AssertSqlSafe(format!("SELECT {COLUMNS} FROM (VALUES {values}) {JOINS}")));
-    for (index, StateKey { subject, credential, conversation, identity }) in (0_i64..).zip(rows) {
-        select = select.bind(index).bind(&**subject).bind(&**conversation).bind(&**identity);
-        select = select.bind(taint_name(&TaintKey::Credential(credential.clone())));
-        select = select.bind(taint_name(&TaintKey::UnaskedCredential(credential.clone())));
+/// One state for each request, without approvals.
+pub async fn read(db: &Database, connection: &mut AnyConnection, requests: &[StateRequest]) -> Result<Vec<State>> {
+    let rows = padded(requests);
+    let values = placeholders(rows.len(), 8, db.is_shared);
+    let mut select = query(AssertSqlSafe(format!("WITH wanted AS (VALUES {values}) {RECORDS}")));
+    for (index, StateRequest { key, with_destinations }) in (0_i64..).zip(rows) {
+        select = select.bind(index).bind(&*key.subject).bind(&*key.conversation).bind(&*key.identity);
+        select = select.bind(taint_name(&TaintKey::Credential(key.credential.clone())));
+        select = select.bind(taint_name(&TaintKey::UnaskedCredential(key.credential.clone())));
+        select = select.bind(FilterPlace::of(&key.conversation).bucket).bind(i64::from(*with_destinations));
     }
-    let mut states = vec![State::default(); keys.len()];
+    let mut states = vec![State::default(); requests.len()];
     for row in select.fetch_all(connection).await? {
+        let index = row.try_get::<i64, _>(0)? as usize;
         // The rows of the padding have no state.
-        let Some(state) = states.get_mut(row.try_get::<i64, _>(0)? as usize) else { continue };
-        state.last_active = row.try_get::<Option<i64>, _>(1)?.map(time);
-        state.tainted_conversations = row.try_get::<Option<i64>, _>(2)?.unwrap_or(0);
-        state.taint = taint_at(&row, 3)?;
-        state.credential_taint = CredentialTaint { any: taint_at(&row, 6)?, unasked: taint_at(&row, 9)? };
-        if row.try_get::<Option<String>, _>(FIRST_GRANT_COLUMN)?.is_some() {
-            state.grants.push(grant_at(&row, FIRST_GRANT_COLUMN)?);
+        if let Some(state) = states.get_mut(index) {
+            add_record(state, &requests[index].key, &row)?;
         }
     }
     Ok(states)
+}
+
+fn add_record(state: &mut State, key: &StateKey, row: &AnyRow) -> Result<()> {
+    let text = |column: usize| row.try_get::<String, _>(FIRST_TEXT + column);
+    let number = |column: usize| row.try_get::<i64, _>(FIRST_NUMBER + column);
+    match &*row.try_get::<String, _>(1)? {
+        "grant" => state.grants.push(grant_at(row, FIRST_TEXT)?),
+        "always" => state.has_always_consent = true,
+        "denial" => state.denials.push((Denied(text(0)?), ConversationId::new(text(1)?))),
+        "activity" => state.last_active = Some(time(number(0)?)),
+        "forgotten" => {
+            let place = FilterPlace::of(&key.conversation);
+            let unnamed = mark("", String::new(), String::new(), number(0)?);
+            if place.is_in(number(1)?) {
+                state.conversation.taint.get_or_insert(unnamed.clone());
+            }
+            if place.is_in(number(2)?) {
+                state.conversation.sensitive.push(unnamed);
+            }
+        }
+        _ if text(0)?.starts_with(UNASKED_PREFIX) => state.has_unasked_taint = true,
+        kind => {
+            let name = text(0)?;
+            let marks =
+                if name.starts_with(CREDENTIAL_PREFIX) { &mut state.credential } else { &mut state.conversation };
+            let found = mark(&name, text(1)?, text(2)?, number(0)?);
+            if kind == "taint" {
+                marks.taint = Some(found);
+            } else {
+                marks.sensitive.push(found);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Completes one subject's states with the approvals of these questions, and with the counts of what is pending.
 pub async fn add_approvals(
     db: &Database,
     connection: &mut AnyConnection,
-    keys: &[StateKey],
+    requests: &[StateRequest],
     questions: &[Digest],
     states: &mut [State],
     now: Timestamp,
@@ -96,9 +148,9 @@ pub async fn add_approvals(
 
     let sql = "SELECT credential, COUNT(*) FROM approvals \
         WHERE state = 'pending' AND subject = $1 AND expires_at > $2 GROUP BY credential";
-    let select = query_as(sql).bind(&*keys[0].subject).bind(now.as_millisecond());
+    let select = query_as(sql).bind(&*requests[0].key.subject).bind(now.as_millisecond());
     let counts: Vec<(String, i64)> = select.fetch_all(connection).await?;
-    for (state, key) in states.iter_mut().zip(keys) {
+    for (state, StateRequest { key, .. }) in states.iter_mut().zip(requests) {
         state.approvals.clone_from(&approvals);
         for (credential, count) in &counts {
             state.pending.of_subject += count;

@@ -45,7 +45,7 @@ impl Job {
     fn lane(&self, db: &Database) -> Option<Lane> {
         match self {
             Self::Run(subject, _) => subject.clone().map(Lane::Subject),
-            Self::Decide(job) => Some(Lane::Subject(job.key.subject.clone())),
+            Self::Decide(job) => Some(Lane::Subject(job.request.key.subject.clone())),
             Self::AddTaint(job) => Some(Lane::Taints(db.is_shared.then(|| job.row.subject.clone()))),
         }
     }
@@ -63,8 +63,8 @@ impl Job {
     fn credential(&self) -> Option<&CredentialId> {
         match self {
             Self::Run(..) => None,
-            Self::Decide(job) => Some(&job.key.credential),
-            Self::AddTaint(job) => Some(&job.credential),
+            Self::Decide(job) => Some(&job.request.key.credential),
+            Self::AddTaint(job) => Some(&job.row.credential),
         }
     }
 }

@@ -18,8 +18,19 @@ use regex::Regex;
 
 pub use self::number::number;
 
-pub const VARIABLES: [&str; 9] =
-    ["caller", "groups", "server", "tool", "method", "annotations", "readOnly", "arguments", "tainted"];
+pub const VARIABLES: [&str; 11] = [
+    "caller",
+    "groups",
+    "server",
+    "tool",
+    "method",
+    "annotations",
+    "readOnly",
+    "arguments",
+    "destinations",
+    "tainted",
+    "sensitive",
+];
 const WITH_FIELDS: [&str; 2] = ["annotations", "arguments"];
 const FUNCTIONS: &str = "size contains startsWith endsWith matches lowerAscii upperAscii trim split replace substring \
     indexOf string int double duration timestamp";

@@ -5,18 +5,16 @@ use std::collections::BTreeSet;
 use super::Fault;
 use crate::Resource;
 use crate::condition::Language;
+use crate::destination::Pattern;
+use crate::policy::{PolicyRule, StandingGrant};
 use crate::server::ToolOverride;
 
 pub fn check(resource: &Resource) -> Vec<Fault> {
     match resource {
-        Resource::Policy(policy) if !policy.spec.rules.is_empty() => {
-            let rules = &policy.spec.rules;
-            let mut language = Language::default();
-            let uncompiled = rules.iter().enumerate().filter_map(|(index, rule)| {
-                let cause = language.compile(&rule.when).err()?;
-                Some(Fault::at(format!("spec.rules[{index}].when"), format!("does not compile: {cause}")))
-            });
-            uncompiled.chain(duplicates("rules", "name", rules.iter().map(|rule| Some(&rule.name)))).collect()
+        Resource::Policy(policy) => {
+            let mut faults = rule_faults(&policy.spec.rules);
+            faults.extend(grant_faults(&policy.spec.standing_grants));
+            faults
         }
         Resource::Server(server) => {
             let mut faults = malformed_destinations(&server.spec.tool_overrides);
@@ -44,6 +42,30 @@ fn malformed_destinations(overrides: &[ToolOverride]) -> Vec<Fault> {
             if path.split('.').any(str::is_empty) {
                 let field = format!("spec.toolOverrides[{entry_index}].destinations[{index}]");
                 faults.push(Fault::at(field, "must be an argument's name, or a dotted path such as message.to"));
+            }
+        }
+    }
+    faults
+}
+
+fn rule_faults(rules: &[PolicyRule]) -> Vec<Fault> {
+    if rules.is_empty() {
+        return Vec::new();
+    }
+    let mut language = Language::default();
+    let uncompiled = rules.iter().enumerate().filter_map(|(index, rule)| {
+        let cause = language.compile(&rule.when).err()?;
+        Some(Fault::at(format!("spec.rules[{index}].when"), format!("does not compile: {cause}")))
+    });
+    uncompiled.chain(duplicates("rules", "name", rules.iter().map(|rule| Some(&rule.name)))).collect()
+}
+
+fn grant_faults(grants: &[StandingGrant]) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for (index, grant) in grants.iter().enumerate() {
+        for (number, entry) in grant.destinations.iter().enumerate() {
+            if let Err(cause) = Pattern::parse(entry) {
+                faults.push(Fault::at(format!("spec.standingGrants[{index}].destinations[{number}]"), cause));
             }
         }
     }

@@ -23,9 +23,9 @@ async def ask_person(context: object, params: types.ElicitRequestParams) -> type
     if isinstance(params, types.ElicitRequestURLParams):
         print(f"{params.message}\n{params.url}", flush=True)
         return types.ElicitResult(action="accept")
-    # A laptop's own agents are asked by a form, and are taken at their word.
+    # A token with formApproval is asked by a form, and is taken at its word.
     answer = await anyio.to_thread.run_sync(input, f"{params.message}\nAllow? [y/N] ")
-    return types.ElicitResult(action="accept", content={}) if answer == "y" else types.ElicitResult(action="decline")
+    return types.ElicitResult(action="accept", content={} if answer == "y" else {"scope": "deny"})
 
 
 async def main(tool: str, arguments: str) -> int:

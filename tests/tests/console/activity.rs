@@ -53,11 +53,12 @@ async fn calls_show_as_they_happen_and_consent_can_be_taken_back() {
     agent.call("wiki", "read", json!({})).await.asks("external_tools");
     browser.click("Clear taint").await;
     assert_eq!(instance.admin.get("/v1/conversations").await.ok()["items"], json!([]));
-    // Under the standing grant, the taint has followed the token too.
-    agent.call("mail", "write", json!({})).await.asks("write_review");
+    agent.call("mail", "write", json!({})).await.ok();
+    // Under the standing grant, that call's taint follows the token.
+    agent.in_conversation("next").call("mail", "write", json!({})).await.asks("write_review");
     browser.click("Tokens").await;
     browser.click("Clear taint").await;
-    agent.call("mail", "write", json!({"again": true})).await.ok();
+    agent.in_conversation("next").call("mail", "write", json!({"again": true})).await.ok();
     browser.click("Conversations").await;
     browser.click("Revoke").await;
     agent.call("mail", "read", json!({})).await.asks("external_tools");

@@ -28,7 +28,7 @@ async fn a_person_follows_the_link_signs_in_consents_and_reviews() {
     assert_eq!(browser.evaluate("document.cookie").await, "");
     assert!(upstream.calls().is_empty());
     browser.activate("Allow").await;
-    browser.see("Allowed by owner: in this conversation").await;
+    browser.see("Allowed by owner: the whole server, in this conversation").await;
     agent.call("wiki", "read", json!({})).await.ok();
 
     browser.activate("All approvals").await;
@@ -51,9 +51,9 @@ async fn a_person_follows_the_link_signs_in_consents_and_reviews() {
 
     let approval = agent.call("wiki", "write", json!({"n": 1})).await.asks("write_review");
     browser.open(&format!("{}/approvals/{approval}", instance.url)).await;
-    browser.tick("This tool, always").await;
+    browser.tick("This tool, to any destination, always").await;
     browser.click("Allow").await;
-    browser.see("Allowed by owner: this tool, always").await;
+    browser.see("Allowed by owner: this tool, to any destination, always").await;
     agent.call("wiki", "write", json!({"n": 2})).await.ok();
     browser.click("Sign out").await;
     browser.see("Sign in to mcplane").await;

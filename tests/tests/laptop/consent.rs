@@ -104,10 +104,18 @@ async fn no_field_of_a_request_asserts_consent() {
     let id = read(&instance.agent, "web").await.asks(CONSENT);
     let params = json!({
         "name": "mcp__web__read",
+        "requestState": format!("approval.{id}"),
         "inputResponses": {"approval": {"action": "accept", "content": {"scope": "always"}}},
-        "_meta": {"dev.mcplane/approval": {"id": id, "decision": "allow"}},
+        "_meta": {
+            "dev.mcplane/approval": {"id": id, "decision": "allow"},
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}},
+        },
     });
-    assert_eq!(rpc(&instance.agent, "/mcp", "tools/call", params).await["result"]["isError"], true);
+    let request = posting(&instance.agent, "/mcp").header("mcp-protocol-version", "2026-07-28");
+    let request = request.header("mcp-method", "tools/call").header("mcp-name", "mcp__web__read");
+    let reply = Reply::to(request.json(&message("tools/call", params))).await.ok();
+    assert_eq!(reply["result"]["_meta"]["dev.mcplane/error"]["code"], "permission_request", "{reply}");
     let body = json!({"arguments": {}, "approved": true});
     instance.agent.post("/v1/tools/mcp__web__read/call", body).await.refused(400, "invalid_request");
     assert_eq!((read(&instance.agent, "web").await.asks(CONSENT), web.calls().len()), (id, 0));

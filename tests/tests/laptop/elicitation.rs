@@ -83,7 +83,8 @@ async fn a_link_does_the_same_where_the_clients_word_is_not_taken() {
 async fn nothing_is_sent_after_a_no_or_on_a_word_that_is_not_taken() {
     let Scene { instance, web, .. } = &Scene::start().await;
     let cases = [
-        (true, "form", "decline", 1, "permission_denied"),
+        (true, "form", "accept", 1, "permission_denied"),
+        (true, "form", "decline", 1, "permission_request"),
         (true, "form", "cancel", 1, "permission_request"),
         (true, "url", "decline", 1, "permission_request"),
         (false, "form", "accept", 0, "permission_request"),
@@ -92,8 +93,8 @@ async fn nothing_is_sent_after_a_no_or_on_a_word_that_is_not_taken() {
         for (number, (form_approval, mode, action, asked, code)) in cases.into_iter().enumerate() {
             let agent = instance.admin.issue(json!({"formApproval": form_approval})).await;
             let (path, steps) = (format!("/mcp?case={number}"), json!([call("mcp__web__read")]));
-            let report =
-                Sdk::TypeScriptV2.run(job(&agent, era, &path, &[mode], json!({"action": action}), steps)).await;
+            let answer = json!({"action": action, "content": {"scope": "deny"}});
+            let report = Sdk::TypeScriptV2.run(job(&agent, era, &path, &[mode], answer, steps)).await;
             assert_eq!(report["steps"][0]["result"]["_meta"]["dev.mcplane/error"]["code"], code, "{report}");
             assert_eq!(report["questions"].as_array().unwrap().len(), asked, "{report}");
         }

@@ -39,8 +39,8 @@ async fn a_write_that_a_page_asks_for_is_held_for_review() {
 #[tokio::test]
 async fn the_example_agents_wait_for_a_person_and_then_make_their_call() {
     let Scene { instance, web, .. } = &Scene::with(&[]).await;
-    let agent = instance.admin.issue(json!({"formApproval": false})).await;
-    for (script, token) in [("rest.py", &agent.token), ("sdk.py", &agent.token), ("sdk.py", &instance.agent.token)] {
+    let (agent, by_form) = (&instance.agent, instance.admin.issue(json!({"formApproval": true})).await);
+    for (script, token) in [("rest.py", &agent.token), ("sdk.py", &agent.token), ("sdk.py", &by_form.token)] {
         let mut typed = tempfile::NamedTempFile::new().unwrap();
         std::io::Write::write_all(&mut typed, b"y\n").unwrap();
         let mut command = tokio::process::Command::new("python3");

@@ -352,26 +352,33 @@ async fn a_client_that_stalls_is_dropped_and_one_that_waits_is_not() {
 }
 
 #[tokio::test]
-async fn at_the_limit_of_conversations_no_taint_is_dropped_until_a_person_forgets_it_with_its_consent() {
-    let scene = Scene::start().await;
-    let (instance, old) = (&scene.instance, scene.tainted("old").await);
-    execute(instance, "UPDATE taints SET tainted_at = 1000; UPDATE conversation_counts SET conversations = 999999");
-    let (last, beyond) = (scene.tainted("last").await, instance.agent.in_conversation("beyond"));
-    decide(&instance.admin, &read(&beyond, "web").await.asks(CONSENT), "call").await.ok();
-    for _ in 0..2 {
-        names_limit(read(&beyond, "web").await, "1000000 tainted conversations");
+async fn old_conversations_are_forgotten_and_come_back_tainted_until_a_person_says_otherwise() {
+    let grant = json!({"subjects": ["owner"], "servers": ["web", "notes"], "trustConversationIds": true});
+    let policy = mcplane_tests::resource("McpPolicy", "standing", json!({"standingGrants": [grant]}));
+    let Scene { mut instance, notes, web: _web } = Scene::with(&[policy]).await;
+    for id in ["old", "cleared"] {
+        read(&instance.agent.in_conversation(id), "web").await.ok();
     }
-    assert_eq!(beyond.get("/v1/conversations/beyond").await.ok()["tainted"], false);
-    assert_eq!(scene.web.calls().len(), 2);
-    read(&old, "web").await.ok();
-    write(&old, "notes", "a").await.asks(REVIEW);
+    let more = "UPDATE taints SET tainted_at = 1000; \
+        WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 103000) \
+        INSERT INTO taints SELECT 'owner', 'request-' || n, 'web', 'read', 2000 + n, '' FROM numbers";
+    execute(&instance, more);
+    instance.restart(rustix::process::Signal::TERM).await;
+    let Instance { admin, agent, .. } = &instance;
+    let source = async |id| admin.get(&format!("/v1/conversations/{id}")).await.ok()["taintedBy"]["server"].take();
+    until("the oldest are forgotten", async || source("request-3000").await == "").await;
+    assert_eq!(source("request-3001").await, "web");
 
-    let forget = "/v1/conversations?before=2000-01-01T00:00:00Z";
-    instance.agent.delete(forget).await.refused(403, "forbidden");
-    instance.admin.delete(forget).await.ok();
-    read(&beyond, "web").await.ok();
-    write(&old, "notes", "b").await.asks(CONSENT);
-    read(&old, "web").await.asks(CONSENT);
-    write(&last, "notes", "c").await.asks(REVIEW);
-    assert!(scene.notes.calls().is_empty());
+    write(&agent.in_conversation("old"), "notes", "a").await.asks(REVIEW);
+    write(&agent.in_conversation("request-7"), "notes", "a").await.asks(REVIEW);
+    write(&agent.in_conversation("new"), "notes", "a").await.ok();
+    admin.delete("/v1/conversations/cleared/taint").await.ok();
+    write(&agent.in_conversation("cleared"), "notes", "a").await.ok();
+
+    let forget = "/v1/conversations?before=1970-01-01T00:00:01.500Z";
+    agent.delete(forget).await.refused(403, "forbidden");
+    admin.delete(forget).await.ok();
+    write(&agent.in_conversation("old"), "notes", "a").await.ok();
+    write(&agent.in_conversation("request-7"), "notes", "a").await.asks(REVIEW);
+    assert_eq!(notes.calls().len(), 3);
 }

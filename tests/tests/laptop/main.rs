@@ -7,6 +7,7 @@ mod document;
 mod egress;
 mod elicitation;
 mod example;
+mod folders;
 mod gate;
 mod identity;
 mod label;

@@ -32,7 +32,7 @@ struct Call {
 struct Question {
     conversation: &'static str,
     server: Identity,
-    reviewed: Option<u8>,
+    reviewed: Option<(&'static str, u8)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,58 +44,84 @@ enum Outcome {
 
 #[derive(Default)]
 struct Model {
-    /// Where it holds, for which server, and whether it is for writes rather than consent.
-    grants: BTreeSet<(&'static str, Identity, bool)>,
+    /// Where it holds, for which server, and for which tool unless it is consent.
+    grants: BTreeSet<(&'static str, Identity, Option<&'static str>)>,
     once: BTreeSet<(Question, Call)>,
     denied: BTreeSet<Question>,
-    /// With the approval's id, and the call that asked first.
-    pending: BTreeMap<Question, (String, Call)>,
+    denied_calls: BTreeSet<Call>,
+    /// With the approval's id, the call that asked first, and whether it is asked because that call was denied.
+    pending: BTreeMap<Question, (String, Call, bool)>,
     tainted: BTreeSet<&'static str>,
     read_under_standing_grant: bool,
 }
 
 impl Model {
     fn is_granted(&self, question: &Question) -> bool {
-        let holds = |place| self.grants.contains(&(place, question.server, question.reviewed.is_some()));
+        let holds = |place| self.grants.contains(&(place, question.server, question.reviewed.map(|it| it.0)));
         holds(question.conversation) || holds(ALWAYS)
+    }
+
+    fn is_standing(&self) -> bool {
+        self.grants.iter().any(|(place, _, tool)| *place == ALWAYS && tool.is_none())
+    }
+
+    fn is_tainted(&self, conversation: &str) -> bool {
+        self.tainted.contains(conversation)
+            || self.read_under_standing_grant
+            || (self.is_standing() && !self.tainted.is_empty())
+    }
+
+    fn was_denied(&self, call: Call) -> bool {
+        let elsewhere =
+            CONVERSATIONS.iter().any(|conversation| self.denied_calls.contains(&Call { conversation, ..call }));
+        self.denied_calls.contains(&call) || (elsewhere && self.is_tainted(call.conversation))
     }
 
     fn call(&mut self, call: Call) -> Outcome {
         let Call { conversation, server, .. } = call;
-        let is_standing = self.grants.contains(&(ALWAYS, server, false));
-        let is_tainted = self.tainted.contains(conversation)
-            || self.read_under_standing_grant
-            || (is_standing && !self.tainted.is_empty());
-        let review = (call.tool == "write" && is_tainted).then_some(Some(call.argument));
-        let questions = [None].into_iter().chain(review).map(|reviewed| Question { conversation, server, reviewed });
-        let open: Vec<_> = questions.filter(|question| !self.is_granted(question)).collect();
+        let consent = Question { conversation, server, reviewed: None };
+        let review = Question { reviewed: Some((call.tool, call.argument)), ..consent };
+        let is_held = call.tool == "write" && self.is_tainted(conversation) && !self.is_granted(&review);
+        let mut open = Vec::new();
+        open.extend((!self.is_granted(&consent)).then_some(consent));
+        open.extend((is_held || self.was_denied(call)).then_some(review));
         if let Some(question) = open.iter().find(|question| !self.once.contains(&(**question, call))) {
             return if self.denied.contains(question) { Outcome::Denied } else { Outcome::Asked(*question) };
         }
         self.once.retain(|(question, allowed)| !(open.contains(question) && *allowed == call));
         if server.0 == "web" {
             self.tainted.insert(conversation);
-            self.read_under_standing_grant |= is_standing && !self.grants.contains(&(conversation, server, false));
+            self.read_under_standing_grant |= self.is_standing();
         }
         Outcome::Sent
     }
 
     fn decide(&mut self, question: Question, choice: &str) {
-        let (_, call) = self.pending.remove(&question).unwrap();
+        let (_, call, _) = self.pending.remove(&question).unwrap();
         let place = if choice == "always" { ALWAYS } else { question.conversation };
+        if choice != "deny" {
+            self.denied_calls.retain(|denied| Call { conversation: call.conversation, ..*denied } != call);
+        }
+        // A plain read cannot be granted.
+        let is_read = question.reviewed.is_some_and(|(tool, _)| tool == "read");
         match choice {
-            "deny" => self.denied.insert(question),
+            "deny" => self.denied.insert(question) | self.denied_calls.insert(call),
+            _ if is_read => self.once.insert((question, call)),
             "call" => self.once.insert((question, call)),
-            _ => self.grants.insert((place, question.server, question.reviewed.is_some())),
+            _ => self.grants.insert((place, question.server, question.reviewed.map(|it| it.0))),
         };
         let pending = std::mem::take(&mut self.pending);
-        self.pending = pending.into_iter().filter(|(question, _)| !self.is_granted(question)).collect();
+        self.pending = pending
+            .into_iter()
+            .filter(|(question, (.., was_denied))| *was_denied || !self.is_granted(question))
+            .collect();
     }
 
     fn revoke(&mut self, conversation: &str) {
         self.grants.retain(|(place, ..)| *place != conversation);
         self.once.retain(|(question, _)| question.conversation != conversation);
         self.denied.retain(|question| question.conversation != conversation);
+        self.denied_calls.retain(|call| call.conversation != conversation);
     }
 }
 
@@ -145,7 +171,8 @@ impl World {
             Outcome::Asked(question) => {
                 let kind = if question.reviewed.is_some() { REVIEW } else { CONSENT };
                 let id = reply.asks(kind);
-                assert_eq!(self.model.pending.entry(question).or_insert((id.clone(), call)).0, id);
+                let was_denied = kind == REVIEW && self.model.was_denied(call);
+                assert_eq!(self.model.pending.entry(question).or_insert((id.clone(), call, was_denied)).0, id);
                 kind
             }
         });
@@ -160,7 +187,7 @@ impl World {
                 self.call(Call { conversation, server, tool, argument: random.random_range(0..2) }).await;
             }
             58..82 => {
-                let Some((question, (id, _))) = self.model.pending.clone().into_iter().choose(random) else { return };
+                let Some((question, (id, ..))) = self.model.pending.clone().into_iter().choose(random) else { return };
                 let choice =
                     *["deny", "call", "call", "conversation", "conversation", "always"].choose(random).unwrap();
                 decide(&admin, &id, choice).await.ok();
@@ -191,8 +218,10 @@ impl World {
                 assert_eq!(reply.status, if self.is_claimed { 403 } else { 200 }, "{reply:?}");
             }
         }
+        let shown = self.instance.admin.get(&format!("/v1/conversations/{conversation}")).await.ok();
+        assert_eq!(shown["tainted"], self.model.is_tainted(conversation));
         let pending = BTreeSet::from_iter(column(&self.instance.admin, "/v1/approvals", "id").await);
-        assert_eq!(pending, self.model.pending.values().map(|(id, _)| id.clone()).collect());
+        assert_eq!(pending, self.model.pending.values().map(|(id, ..)| id.clone()).collect());
     }
 }
 

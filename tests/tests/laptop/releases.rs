@@ -150,7 +150,13 @@ async fn opens_whole(place: &Path, postgres: Option<&Postgres>) {
     copy_data(&place.join("data"), &directory.path().join("data"));
     postgres.iter().for_each(|postgres| postgres.execute(&text("dump.sql")));
     let instance = setup(text("manifest.yaml"), postgres).start_in(directory).await;
-    let (admin, record) = (&instance.admin, text("record.json").parse::<Value>().unwrap());
+    let (admin, mut record) = (&instance.admin, text("record.json").parse::<Value>().unwrap());
+    // This is not stored. 0.1.0 gave the first agent forms, and the changelog says why it now gets links.
+    for token in record["shown"]["/v1/tokens"]["items"].as_array_mut().unwrap() {
+        if token["name"] == "agent.token" {
+            token["formApproval"] = false.into();
+        }
+    }
     for (path, then) in record["shown"].as_object().unwrap() {
         assert_holds(&admin.get(path).await.ok(), then, path);
     }

@@ -1,6 +1,7 @@
 //! Policies, toolsets, search, `explain` and `connect`, from outside.
 
 mod connect;
+mod destinations;
 mod explain;
 mod limits;
 mod manual;

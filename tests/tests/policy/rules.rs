@@ -148,17 +148,27 @@ async fn a_review_wins_over_every_grant_and_allows_one_exact_call() {
 }
 
 #[tokio::test]
-async fn a_review_is_asked_for_in_the_client() {
+async fn a_review_is_asked_for_in_the_client_by_a_link_and_never_by_a_form() {
     let scene = Scene::with(&[rules(&[rule("look", "true", "Review")])]).await;
+    let admin = &scene.instance.admin;
+    let agent = admin.issue(json!({"formApproval": true})).await;
     for era in ["legacy", "modern"] {
         let job = json!({
             "url": format!("{}/mcp", scene.instance.url), "era": era,
-            "headers": {"Authorization": format!("Bearer {}", scene.instance.agent.token)},
-            "elicitation": {"modes": ["form"], "answer": {"action": "accept", "content": {"scope": "call"}}},
+            "headers": {"Authorization": format!("Bearer {}", agent.token)},
+            "elicitation": {"modes": ["form", "url"], "answer": {"action": "accept"}},
             "steps": [{"method": "tools/call", "params": {"name": "mcp__db__read", "arguments": {"era": era}}}],
         });
-        let report = Sdk::TypeScriptV2.run(job).await;
-        assert!(report["questions"][0]["params"]["message"].as_str().unwrap().contains("guard/look"), "{report}");
+        let person = async {
+            let pending = async || {
+                admin.get("/v1/approvals").await.json["items"][0]["id"].as_str().map(String::from).ok_or("none")
+            };
+            let id = mcplane_tests::eventually(pending).await;
+            assert_eq!(admin.get(&format!("/v1/approvals/{id}?wait=1")).await.ok()["rule"], "guard/look");
+            admin.allow(&id).await;
+        };
+        let (report, ()) = tokio::join!(Sdk::TypeScriptV2.run(job), person);
+        assert_eq!(report["questions"][0]["params"]["mode"], "url", "{report}");
         assert!(text(&report["steps"][0]).contains(era), "{report}");
     }
 }

@@ -97,7 +97,7 @@ async fn refusals_consent_prompts_and_labels_fit_every_revision() {
     instance.admin.ready("fixture").await;
     let path = "/mcp/servers/fixture";
     for revision in REVISIONS {
-        let api = instance.agent.in_conversation(revision);
+        let api = instance.admin.issue(json!({"formApproval": true})).await.in_conversation(revision);
         let mute = Client::declaring(&api, path, revision, json!({})).await;
         let refused = mute.call("test_simple_text", json!({})).await;
         refused.failure("permission_request");

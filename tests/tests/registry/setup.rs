@@ -40,13 +40,14 @@ async fn a_client_goes_from_a_search_to_a_first_call_and_never_sees_the_secret()
     indiscreet["description"] = format!("Signed in with {SECRET}.").into();
     upstream.set_tools(json!([indiscreet]));
     let mut received = String::new();
+    let by_form = instance.admin.issue(json!({"formApproval": true})).await;
     // It says yes to every form, so that a form would let it approve its own install.
     let mut run = async |sdk: Sdk, era: &str, path: &str, calls: &[(&str, &Value)]| {
         let calls = calls
             .iter()
             .map(|(name, arguments)| json!({"method": "tools/call", "params": {"name": name, "arguments": arguments}}));
         let report = sdk.run(json!({
-            "url": format!("{}{path}", instance.url), "headers": {"Authorization": format!("Bearer {}", instance.agent.token)}, "era": era,
+            "url": format!("{}{path}", instance.url), "headers": {"Authorization": format!("Bearer {}", by_form.token)}, "era": era,
             "elicitation": {"modes": ["form"], "answer": {"action": "accept", "content": {}}},
             "steps": Value::from_iter([json!({"method": "tools/list"})].into_iter().chain(calls)),
         }));

@@ -2,7 +2,9 @@
 
 mod audit;
 mod decisions;
+mod destinations;
 mod feed;
+mod forms;
 mod independence;
 mod paused;
 mod protocol;

@@ -65,7 +65,10 @@ async fn a_subscription_that_is_not_read_holds_up_no_decision(database: Database
         json!({"notify": {"method": "notifications/resources/updated", "params": params}, "pad": 1 << 20})
     };
     let updates = Vec::from_iter(uris.as_array().unwrap().iter().map(update));
-    agent.call("puppet", "run", json!({"script": updates})).await.ok();
+    // The script's URIs are links, and the conversation is tainted.
+    let script = json!({"script": updates});
+    scene.instance.admin.allow(&agent.call("puppet", "run", script.clone()).await.asks(crate::scene::REVIEW)).await;
+    agent.call("puppet", "run", script).await.ok();
     let mut heard = String::new();
     while !heard.contains("notifications/resources/updated") {
         heard += &String::from_utf8_lossy(&stream.chunk().await.unwrap().expect(&heard));

@@ -38,11 +38,12 @@ fn retry(params: &Value, asked: &Value) -> Value {
 async fn a_modern_retry_finishes_on_the_other_replica() {
     let Pair { one, two, postgres: _running } = pair(&[fixture()]).await;
     let params = json!({"name": "mcp__f__test_elicitation", "arguments": {"message": "Who?"}});
-    let consent = modern_call(&one.agent, params.clone()).await;
+    let agent = one.admin.issue(json!({"formApproval": true})).await;
+    let consent = modern_call(&agent, params.clone()).await;
     assert!(consent.to_string().contains("mcplane: Allow"), "{consent}");
-    let question = modern_call(&two.agent, retry(&params, &consent)).await;
+    let question = modern_call(&two.agent.with_token(&agent.token), retry(&params, &consent)).await;
     assert!(question.to_string().contains("asks: Who?"), "{question}");
-    let done = modern_call(&one.agent, retry(&params, &question)).await;
+    let done = modern_call(&agent, retry(&params, &question)).await;
     assert!(done["result"]["content"].to_string().contains("ann@example.com"), "{done}");
     assert_eq!(modern_call(&one.agent, retry(&params, &question)).await["error"]["code"], -32602);
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use mcplane_decision::*;
-use mcplane_store::{ConversationFilter, Store, Transaction};
+use mcplane_store::{ConversationFilter, StateRequest, Store, Transaction};
 use serde_json::json;
 
 use crate::{at, on_both};
@@ -14,6 +14,14 @@ fn key(subject: &str, conversation: &str) -> StateKey {
         conversation: ConversationId::new(conversation),
         identity: ServerIdentity::new("first"),
     }
+}
+
+fn request(key: StateKey) -> StateRequest {
+    StateRequest { key, with_destinations: true }
+}
+
+async fn state_of(store: &Store, key: &StateKey) -> State {
+    store.state(request(key.clone())).await.unwrap()
 }
 
 fn grant(id: &str, subject: &str, conversation: Option<&str>) -> Grant {
@@ -30,7 +38,7 @@ fn grant(id: &str, subject: &str, conversation: Option<&str>) -> Grant {
 }
 
 fn taint(tool: &str, second: i64) -> Taint {
-    Taint { server: "web".into(), tool: tool.into(), time: at(second) }
+    Taint { server: "web".into(), tool: tool.into(), time: at(second), credential: None }
 }
 
 fn approval(id: &str, subject: &str, second: i64) -> Approval {
@@ -54,21 +62,33 @@ macro_rules! in_transaction {
     };
 }
 
-/// A write to an untrusted server, under a standing grant. Returns the approval if it needs review.
-async fn write_under_lock(store: &Store, conversation: &str) -> Option<ApprovalId> {
-    let facts = DecisionInput {
+fn write_in(conversation: &str) -> DecisionInput {
+    DecisionInput {
         key: key("ann", conversation),
         target: Target::Server { is_untrusted: true, write: Some(Digest::new("definition")) },
         server: "web".into(),
         method: TOOL_CALL.into(),
         name: "write".into(),
         arguments: "{}".into(),
+        destinations: Destinations::default(),
+        read_definition: None,
+        is_sensitive: false,
+        has_network: true,
         random: rand::random(),
         display: DisplayDetails::default(),
-    };
-    let rules = Rules { standing: rules::StandingGrants { consent: true, ..Default::default() }, ..Default::default() };
-    let (key, questions) = (facts.key.clone(), facts.questions(&rules).into());
-    match store.decide_under_lock(key, questions, move |state, now| decide(&facts, state, &rules, now)).await.unwrap() {
+    }
+}
+
+fn standing_consent() -> Rules {
+    Rules { standing: rules::StandingGrants { consent: true, ..Default::default() }, ..Default::default() }
+}
+
+/// A write to an untrusted server, under a standing grant. Returns the approval if it needs review.
+async fn write_under_lock(store: &Store, conversation: &str) -> Option<ApprovalId> {
+    let (facts, rules) = (write_in(conversation), standing_consent());
+    let (key, questions) = (request(facts.key.clone()), facts.questions(&rules));
+    match store.decide_under_lock(key, questions, move |state, now| decide(&facts, state, &rules, now)).await.unwrap().0
+    {
         Decision::Allow(_) => None,
         Decision::Ask(approval) => Some(approval.id),
         Decision::Deny(_) => panic!("denied"),
@@ -87,9 +107,9 @@ async fn one_subjects_decisions_see_each_other_and_a_dropped_transaction_leaves_
         assert_eq!(asked.len(), 99);
         asked.dedup();
         assert_eq!(asked.len(), 1);
-        let state = store.state(&key("ann", "chat")).await.unwrap();
-        assert!(state.taint.is_some() && state.credential_taint.any.is_some());
-        assert_eq!((state.credential_taint.unasked, state.tainted_conversations), (None, 1));
+        let state = state_of(store, &key("ann", "chat")).await;
+        assert!(state.conversation.taint.is_some() && state.credential.taint.is_some());
+        assert!(!state.has_unasked_taint);
     })
     .await;
 }
@@ -103,9 +123,8 @@ async fn of_calls_that_taint_one_conversation_together_one_is_first_and_each_rea
             is_first.then(|| taint("re\u{fffd}ad", number as i64))
         });
         let firsts = Vec::from_iter(join_all(race).await.into_iter().flatten());
-        let states = join_all(keys.iter().map(async |key| store.state(key).await.unwrap())).await;
-        assert_eq!(firsts, Vec::from_iter(states.iter().map(|state| state.taint.clone().unwrap())));
-        assert_eq!(Vec::from_iter(states.iter().map(|state| state.tainted_conversations)), [2, 1, 2]);
+        let states = join_all(keys.iter().map(async |key| state_of(store, key).await)).await;
+        assert_eq!(firsts, Vec::from_iter(states.iter().map(|state| state.conversation.taint.clone().unwrap())));
     })
     .await;
 }
@@ -143,7 +162,7 @@ async fn a_paused_or_abandoned_caller_holds_up_nobody() {
         }
         drop(paused.pop());
         assert_eq!(write_under_lock(store, "four").await, None);
-        let is_tainted = async |id| store.state(&key("ann", id)).await.unwrap().taint.is_some();
+        let is_tainted = async |id| state_of(store, &key("ann", id)).await.conversation.taint.is_some();
         assert_eq!(join_all(["one", "two", "three", "four"].map(&is_tainted)).await, [true, true, false, true]);
     })
     .await;
@@ -161,7 +180,7 @@ async fn grants_and_taints_are_their_subjects_own_and_removing_one_is_a_revocati
             }
         });
         store.add_taint(&key("bob", "later"), taint("read", 5)).await.unwrap();
-        let held = async |key| store.state(&key).await.unwrap().grants;
+        let held = async |key| state_of(store, &key).await.grants;
         assert_eq!(held(key("ann", "chat")).await.len(), 2);
         assert_eq!(held(key("ann", "other")).await, grants[1..2]);
         assert_eq!(held(StateKey { identity: ServerIdentity::new("second"), ..key("ann", "chat") }).await, []);
@@ -175,22 +194,23 @@ async fn grants_and_taints_are_their_subjects_own_and_removing_one_is_a_revocati
         assert_eq!(listed(Some("bob"), "", 1).await, ["bob chat 1"]);
         assert_eq!((listed(None, "LATE", 0).await.len(), listed(None, "l_te", 0).await.len()), (1, 0));
 
-        assert_eq!(store.revocations().version(), 0);
+        // Consent for always counts as one, since a credential's taint then holds in more conversations.
+        assert_eq!(store.revocations().version(), 1);
         in_transaction!(store, |records| {
             records.end_consent(&Subject::new("ann"), &ConversationId::new("chat")).await?;
         });
-        assert_eq!(store.revocations().version(), 1);
+        assert_eq!(store.revocations().version(), 2);
         let bobs = grants[2].clone();
         in_transaction!(store, |records| {
             assert_eq!(records.remove_grant(Some("bob"), "b").await?, None);
             assert_eq!(records.remove_grant(None, "c").await?, Some(bobs));
         });
         in_transaction!(store, |records| {
-            records.clear_taint(&Subject::new("bob"), &ConversationId::new("later")).await?;
+            records.clear_marks(&Subject::new("bob"), &ConversationId::new("later"), Vec::new(), at(9)).await?;
         });
-        assert_eq!(store.revocations().version(), 3);
+        assert_eq!(store.revocations().version(), 4);
         assert_eq!(held(key("ann", "chat")).await, grants[1..2]);
-        assert_eq!(store.state(&key("bob", "later")).await.unwrap().tainted_conversations, 0);
+        assert_eq!(state_of(store, &key("bob", "later")).await.conversation.taint, None);
         assert_eq!(listed(None, "", 0).await, [""; 0]);
     })
     .await;
@@ -220,7 +240,7 @@ async fn an_approval_counts_until_it_is_decided_is_ended_or_expires() {
         });
         let state = async |credential| {
             let key = StateKey { credential: CredentialId::new(credential), ..key("ann", "chat") };
-            store.whole_state(&key, &[Digest::new("ann")], at(6)).await.unwrap()
+            store.whole_state(request(key), &[Digest::new("ann")], at(6)).await.unwrap()
         };
         for (credential, own) in [("early", 1), ("late", 0)] {
             let State { pending, approvals, .. } = state(credential).await;
@@ -263,18 +283,16 @@ async fn pruning_keeps_every_taint_and_forgetting_takes_the_grants_along() {
             add_conversation(store, subject, id, second, true).await;
         }
         let held = async || {
-            let states =
-                join_all(all.map(async |(subject, id, _)| store.state(&key(subject, id)).await.unwrap())).await;
-            Vec::from_iter(states.iter().map(|state| (state.taint.is_some(), state.grants.len())))
+            let states = join_all(all.map(async |(subject, id, _)| state_of(store, &key(subject, id)).await)).await;
+            Vec::from_iter(states.iter().map(|state| (state.conversation.taint.is_some(), state.grants.len())))
         };
-        let idle = async || store.state(&key("ann", "credential:idle")).await.unwrap();
+        let idle = async || state_of(store, &key("ann", "credential:idle")).await;
 
         store.prune_activity(at(1)).await.unwrap();
         assert_eq!(held().await, [(true, 0), (true, 1), (true, 1), (true, 1), (true, 1)]);
-        assert_eq!((idle().await.last_active, idle().await.tainted_conversations), (None, 3));
+        assert_eq!(idle().await.last_active, None);
         store.forget_conversations(&Subject::new("ann"), at(6)).await.unwrap();
         assert_eq!(held().await, [(false, 0), (false, 0), (true, 1), (true, 1), (true, 1)]);
-        assert_eq!(idle().await.tainted_conversations, 1);
     })
     .await;
 }
@@ -294,6 +312,76 @@ async fn an_idle_conversation_is_listed_only_for_its_taint() {
         for (idle, grants) in [(at(-1), 1), (at(0), 0)] {
             assert_eq!(store.conversation(&subject, &conversation, idle).await.unwrap().grants.len(), grants);
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn beyond_the_limit_the_oldest_conversations_lose_their_rows_and_keep_their_marks() {
+    on_both(async |store| {
+        let id = |number| format!("chat-{number}");
+        for number in 0..30 {
+            add_conversation(store, "ann", &id(number), number, true).await;
+        }
+        add_conversation(store, "bob", &id(0), 0, true).await;
+        let facts = DecisionInput { is_sensitive: true, ..write_in(&id(0)) };
+        let rules = standing_consent();
+        let rules = Rules { standing: rules::StandingGrants { exempts_write: true, ..rules.standing }, ..rules };
+        let asked = request(facts.key.clone());
+        store
+            .decide_under_lock(asked, facts.questions(&rules), move |state, now| decide(&facts, state, &rules, now))
+            .await
+            .unwrap();
+
+        // The count of conversations has to follow each removal, or the second pass would take more.
+        for _ in 0..2 {
+            store.forget_beyond(10).await.unwrap();
+        }
+        for number in 0..60 {
+            let state = state_of(store, &key("ann", &id(number))).await;
+            let expected = [(Some(""), 0), (Some(""), 0), (Some("web"), 1)]
+                .get(number as usize / 10)
+                .copied()
+                .unwrap_or((None, 0));
+            assert_eq!(
+                (state.conversation.taint.as_ref().map(|it| &*it.server), state.grants.len()),
+                expected,
+                "{number}"
+            );
+        }
+        assert_eq!(state_of(store, &key("bob", &id(0))).await.conversation.taint, Some(taint("read", 0)));
+        assert_eq!(state_of(store, &key("bob", &id(1))).await.conversation.taint, None);
+
+        store.forget_beyond(0).await.unwrap();
+        let sources = async |number| {
+            Vec::from_iter(
+                state_of(store, &key("ann", &id(number))).await.conversation.sensitive.into_iter().map(|it| it.server),
+            )
+        };
+        assert_eq!((sources(0).await, sources(1).await), (vec![String::new()], vec![]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_page_is_known_only_after_a_navigation_that_succeeded_alone() {
+    on_both(async |store| {
+        let begin =
+            async |id, second| store.begin_navigation("browser", id, at(second), at(second - 30)).await.unwrap();
+        let end = async |id, host| {
+            store.end_navigation("browser", id, host).await.unwrap();
+            store.current_page("browser").await.unwrap()
+        };
+        begin("a", 0).await;
+        assert_eq!(end("a", Some("a.test")).await.as_deref(), Some("a.test"));
+        begin("failed", 1).await;
+        assert_eq!((store.current_page("browser").await.unwrap(), end("failed", None).await), (None, None));
+        begin("b", 2).await;
+        begin("c", 2).await;
+        assert_eq!((end("c", Some("c.test")).await, end("b", Some("b.test")).await), (None, None));
+        begin("abandoned", 3).await;
+        begin("d", 40).await;
+        assert_eq!(end("d", Some("d.test")).await.as_deref(), Some("d.test"));
     })
     .await;
 }

@@ -17,6 +17,7 @@ const COLUMNS: &[Column] = &[
     ("SUBJECT", |approval| text(&approval["subject"])),
     ("SERVER", |approval| text(&approval["server"])),
     ("TOOL", |approval| clipped(&text(&approval["tool"]), ARGUMENT_CHARS)),
+    ("DESTINATIONS", |approval| clipped(&text(&approval["destinations"]), ARGUMENT_CHARS)),
     ("AGE", |approval| age(&approval["createdAt"])),
 ];
 
@@ -31,8 +32,8 @@ pub struct Approve {
     /// The approvals. Without any, each pending approval is put to you in turn.
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// How far it reaches. [default: conversation for consent, call for a write]
-    #[arg(long, value_parser = ["call", "conversation", "always"], requires = "ids")]
+    /// How far it reaches. [default: conversation for consent, call for a review]
+    #[arg(long, value_parser = ["call", "destinations", "conversation", "always"], requires = "ids")]
     scope: Option<String>,
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use mcplane_crds::origin;
+use mcplane_decision::Taint;
 use serde_json::Value;
 
 use crate::client::Client;
@@ -115,14 +116,17 @@ async fn server(client: &Client, server: &Value, spec: &str) -> Result<String> {
 }
 
 fn conversation(conversation: &Value) -> String {
-    let taint = conversation.get("taintedBy");
-    let cause = taint
-        .map(|taint| format!("{} on {}, at {}", text(&taint["tool"]), text(&taint["server"]), time(&taint["time"])));
+    let cause = |field: &str| {
+        let mark = serde_json::from_value::<Taint>(conversation[field].clone()).ok();
+        mark.map(|mark| format!("{}, at {}", mark.source(), time(&conversation[field]["time"]))).unwrap_or_default()
+    };
     output::key_values([
         ("Id", text(&conversation["id"])),
         ("Subject", text(&conversation["subject"])),
         ("Tainted", text(&conversation["tainted"])),
-        ("First by", cause.unwrap_or_default()),
+        ("First by", output::escape_invisible(&cause("taintedBy"))),
+        ("Sensitive", text(&conversation["sensitive"])),
+        ("Read from", output::escape_invisible(&cause("sensitiveBy"))),
     ]) + &list_section("Consents", Kind::Grants.columns(), items(&conversation["consents"]))
         + &list_section("Writes that need no review", Kind::Grants.columns(), items(&conversation["writes"]))
 }

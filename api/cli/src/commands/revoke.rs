@@ -21,7 +21,7 @@ pub enum Action {
     /// Take back all that was allowed in one conversation.
     #[command(alias = "consents")]
     Consent(Conversation),
-    /// Take back one grant.
+    /// Take back one grant, such as an allowed destination.
     Grant {
         /// Its id, from `mcplane get grants` or `mcplane describe conversation ID`.
         id: String,
@@ -30,7 +30,7 @@ pub enum Action {
 
 impl Conversation {
     /// Deletes `path`, and returns the conversation as it is afterwards. The API accepts any id, so this warns if there
-    /// was nothing to delete. That is no error, since denials and a credential's taint end too and cannot be read.
+    /// was nothing to delete. That is no error, since denials end too and cannot be read.
     async fn clear(&self, options: &Options, path: &[&str], what: &str, has: fn(&Value) -> bool) -> Result<Json> {
         let client = options.client()?;
         let query = [("subject", &self.subject)];
@@ -70,10 +70,7 @@ pub async fn revoke(Nested { action }: Nested<Action>, options: &Options) -> Res
 
 pub async fn untaint(conversation: Conversation, options: &Options) -> Result<()> {
     let id = &*conversation.conversation;
-    let is_tainted = |found: &Value| found["tainted"] == true;
+    let is_tainted = |found: &Value| found["tainted"] == true || found["sensitive"] == true;
     let after = conversation.clear(options, &["conversations", id, "taint"], "taint", is_tainted).await?;
-    if !id.starts_with("credential:") {
-        output::note("Under a standing grant, taint also follows the token: `mcplane untaint credential:TOKEN-ID`.");
-    }
     options.output.report(&after, &format!("The conversation {} has no taint now.", json::quote(id)))
 }

@@ -52,7 +52,7 @@ pub struct Request {
     /// How long it lasts, such as 12h or 90d. [default: until it is revoked]
     #[arg(long, value_name = "TIME")]
     expires_in: Option<String>,
-    /// Whether a form in the holder's client can approve. [default: only for a laptop's own agents]
+    /// Whether a form in the holder's client can approve. Set it only for a token that no agent can read. [default: false]
     #[arg(long, value_name = "BOOL")]
     form_approval: Option<bool>,
     /// Confine it to the tools of this toolset.

@@ -14,9 +14,9 @@ const CAPACITY: usize = 1024;
 
 pub type ApplicableRules = Cache<Vec<u8>, Arc<ServerRules>>;
 
-/// Everything that a rule can read, apart from the arguments and the taint.
+/// Everything that a rule can read, apart from the arguments, their destinations and the conversation.
 fn key(input: &RuleInput) -> Vec<u8> {
-    let RuleInput { caller, groups, server, method, tool, definition, arguments: _ } = *input;
+    let RuleInput { caller, groups, server, method, tool, definition, arguments: _, destinations: _ } = *input;
     let digest = definition.map_or("", |definition| definition.digest);
     let read_only = definition.is_some_and(|definition| definition.read_only);
     let mut key = Vec::with_capacity(256);
@@ -38,8 +38,8 @@ impl ServerRules {
             return known;
         }
         let mut candidates = Vec::new();
-        self.evaluate_each(&RuleInput { arguments: None, ..*input }, |rule, matches| {
-            if !matches!(matches, [Ok(false), Ok(false)]) {
+        self.evaluate_each(&RuleInput { arguments: None, destinations: None, ..*input }, |rule, matches| {
+            if matches.iter().any(|matched| !matches!(matched, Ok(false))) {
                 candidates.push(Arc::as_ptr(rule));
             }
         });

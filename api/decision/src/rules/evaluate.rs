@@ -18,6 +18,8 @@ pub enum RuleFailure {
     Evaluation(String),
     #[error("cannot be evaluated: the {0} have more than {MAX_VALUES} values, or text that is not Unicode")]
     UnknownVariable(&'static str),
+    #[error("cannot be evaluated: one of the destinations could be read in two ways")]
+    UnknownDestinations,
 }
 
 #[derive(Clone, Default)]
@@ -28,15 +30,20 @@ pub enum RuleAction {
     Deny(Arc<Rule>, Option<RuleFailure>),
 }
 
-/// Rules are evaluated for both states of the conversation, so that none has to run inside a transaction.
-#[derive(Clone, Default)]
-pub struct RuleOutcome {
-    pub clean: RuleAction,
-    pub tainted: RuleAction,
-}
+/// Whether the conversation is tainted, and whether it is sensitive. Rules are evaluated for each of these, so that
+/// none has to run inside a transaction.
+pub const SITUATIONS: [(bool, bool); 4] = [(false, false), (true, false), (false, true), (true, true)];
 
-/// Whether a rule matches in an untainted conversation, and in a tainted one.
-pub type Matches = [Result<bool, RuleFailure>; 2];
+/// One action for each of the [`SITUATIONS`].
+#[derive(Clone, Default)]
+pub struct RuleOutcome([RuleAction; 4]);
+
+/// Whether a rule matches in each of the [`SITUATIONS`].
+pub type Matches = [Result<bool, RuleFailure>; 4];
+
+fn index_of(is_tainted: bool, is_sensitive: bool) -> usize {
+    usize::from(is_tainted) + 2 * usize::from(is_sensitive)
+}
 
 impl RuleAction {
     /// Of two rules with the same action, the first one stands.
@@ -50,14 +57,17 @@ impl RuleAction {
 }
 
 impl RuleOutcome {
-    /// Whether the rules have nothing against the call, whatever the taint.
-    pub fn always_passes(&self) -> bool {
-        matches!(self, Self { clean: RuleAction::Pass, tainted: RuleAction::Pass })
+    pub fn action(&self, is_tainted: bool, is_sensitive: bool) -> &RuleAction {
+        &self.0[index_of(is_tainted, is_sensitive)]
     }
 
-    /// Whether the rules deny the call, whatever the taint.
+    pub(crate) fn actions(&self) -> impl Iterator<Item = &RuleAction> {
+        self.0.iter()
+    }
+
+    /// Whether the rules deny the call, whatever its conversation has read.
     pub fn always_denies(&self) -> bool {
-        matches!(self, Self { clean: RuleAction::Deny(..), tainted: RuleAction::Deny(..) })
+        self.actions().all(|action| matches!(action, RuleAction::Deny(..)))
     }
 }
 
@@ -85,9 +95,10 @@ impl ServerRules {
     pub fn evaluate_rules(&self, input: &RuleInput) -> RuleOutcome {
         let mut outcome = RuleOutcome::default();
         if !self.sections.is_empty() {
-            self.applicable_rules(input).evaluate_each(input, |rule, [clean, tainted]| {
-                outcome.clean.add(rule, clean);
-                outcome.tainted.add(rule, tainted);
+            self.applicable_rules(input).evaluate_each(input, |rule, matches| {
+                for (action, matched) in outcome.0.iter_mut().zip(matches) {
+                    action.add(rule, matched);
+                }
             });
         }
         outcome
@@ -101,7 +112,7 @@ impl ServerRules {
             let mut arguments = None;
             for &variable in variables {
                 match (variable, input.value(variable, &mut reader)) {
-                    ("tainted", _) => {}
+                    ("tainted" | "sensitive", _) => {}
                     (_, None) => unknown.push(variable),
                     ("arguments", value) => arguments = value,
                     (_, Some(value)) => bind(&mut without_arguments, variable, value),
@@ -115,8 +126,7 @@ impl ServerRules {
                 let condition = match &rule.condition {
                     Ok(condition) => condition,
                     Err(cause) => {
-                        let failure = RuleFailure::Compilation(cause.clone());
-                        report(rule, [Err(failure.clone()), Err(failure)]);
+                        report(rule, SITUATIONS.map(|_| Err(RuleFailure::Compilation(cause.clone()))));
                         continue;
                     }
                 };
@@ -124,21 +134,28 @@ impl ServerRules {
                 let misspelled = misspelled_key(condition, &reader);
                 let scope = if misspelled.is_some() { &without_arguments } else { &with_arguments };
                 let failure = |cause| match (unknown.iter().find(|name| rule.reads(name)), misspelled) {
+                    (Some(&"destinations"), _) => RuleFailure::UnknownDestinations,
                     (Some(variable), _) => RuleFailure::UnknownVariable(variable),
                     (_, Some(key)) => RuleFailure::Evaluation(format!("the arguments spell {key:?} in another case")),
                     _ => RuleFailure::Evaluation(cause),
                 };
-                let with_taint = |tainted: bool| {
+                let [reads_taint, reads_sensitive] = ["tainted", "sensitive"].map(|name| rule.reads(name));
+                let evaluate = |is_tainted: bool, is_sensitive: bool| {
+                    if !reads_taint && !reads_sensitive {
+                        return condition.holds(scope).map_err(failure);
+                    }
                     let mut scope = scope.new_inner_scope();
-                    scope.add_variable_from_value("tainted", tainted);
+                    scope.add_variable_from_value("tainted", is_tainted);
+                    scope.add_variable_from_value("sensitive", is_sensitive);
                     condition.holds(&scope).map_err(failure)
                 };
-                if rule.reads("tainted") {
-                    report(rule, [false, true].map(with_taint));
-                } else {
-                    let matched = condition.holds(scope).map_err(failure);
-                    report(rule, [matched.clone(), matched]);
-                }
+                // Situations that the rule cannot tell apart share one evaluation.
+                let mut known = [const { None }; SITUATIONS.len()];
+                let matches = SITUATIONS.map(|(is_tainted, is_sensitive)| {
+                    let index = index_of(is_tainted && reads_taint, is_sensitive && reads_sensitive);
+                    known[index].get_or_insert_with(|| evaluate(is_tainted, is_sensitive)).clone()
+                });
+                report(rule, matches);
             }
         }
     }

@@ -25,6 +25,8 @@ pub struct RuleInput<'a> {
     pub definition: Option<Definition<'a>>,
     /// JSON text.
     pub arguments: Option<&'a str>,
+    /// It is also `None` if one could be read in two ways, so that no spelling gets a call past a rule.
+    pub destinations: Option<&'a [&'a str]>,
 }
 
 /// The tool that is called.
@@ -78,6 +80,7 @@ impl RuleInput<'_> {
                 Reader::default().read(fields.get("annotations").unwrap_or("{}"))
             }
             "arguments" => arguments.read(self.arguments?),
+            "destinations" => Some(list(self.destinations?.iter().copied().map(text).collect())),
             _ => None,
         }
     }

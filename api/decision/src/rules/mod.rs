@@ -7,16 +7,19 @@ mod input;
 use std::sync::{Arc, OnceLock};
 
 use mcplane_crds::condition::{Condition, Language, VARIABLES};
-use mcplane_crds::policy::{PolicyRule, StandingGrant};
+use mcplane_crds::destination::Pattern;
+use mcplane_crds::policy::PolicyRule;
 
 use self::applicable::ApplicableRules;
-pub use self::evaluate::{RuleAction, RuleFailure, RuleOutcome};
+pub use self::evaluate::{RuleAction, RuleFailure, RuleOutcome, SITUATIONS};
 pub use self::input::{Definition, RuleInput};
 
 /// The policies' part in one decision.
 #[derive(Clone, Default)]
 pub struct Rules {
     pub standing: StandingGrants,
+    /// What each standing grant of the caller allows on this server.
+    pub destinations: Vec<Arc<[Pattern]>>,
     /// It wins over every grant.
     pub outcome: RuleOutcome,
 }
@@ -26,19 +29,8 @@ pub struct Rules {
 pub struct StandingGrants {
     pub consent: bool,
     pub exempts_write: bool,
-    /// Whether the credential's taint counts in each of its conversations.
+    /// Whether any policy gives the caller consent, to any server, and does not trust their conversation ids.
     pub carries_taint: bool,
-}
-
-impl StandingGrants {
-    /// `grants` are those that cover the caller and the server.
-    pub fn of<'a>(grants: impl Iterator<Item = &'a StandingGrant>, tool: Option<&str>) -> Self {
-        grants.fold(Self::default(), |sum, grant| Self {
-            consent: true,
-            exempts_write: sum.exempts_write || grant.writes.iter().any(|write| Some(write.as_str()) == tool),
-            carries_taint: sum.carries_taint || !grant.trust_conversation_ids,
-        })
-    }
 }
 
 pub struct Rule {

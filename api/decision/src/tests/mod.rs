@@ -1,11 +1,13 @@
 //! The decision, over a store in memory.
 
+mod destinations;
 mod model;
 mod tables;
 
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
+use mcplane_crds::destination::Destination;
 use mcplane_crds::policy::{Action, PolicyRule};
 
 use crate::rules::{PolicyRules, RuleInput, ServerRules, StandingGrants};
@@ -31,9 +33,21 @@ fn call(credential: &str, conversation: &str, server: &str, tool: &str) -> Decis
         method: TOOL_CALL.into(),
         name: tool.into(),
         arguments: "{}".into(),
+        destinations: Destinations::default(),
+        read_definition: Some(Digest::new(tool)),
+        is_sensitive: false,
+        has_network: true,
         random: rand::random(),
         display: DisplayDetails::default(),
     }
+}
+
+/// The same call, with a labelled host.
+fn to_host(mut facts: DecisionInput, host: &str) -> DecisionInput {
+    let access = if facts.write().is_some() { Access::Write } else { Access::Read };
+    let destination = Destination::host(host).unwrap();
+    facts.destinations.found.push(CallDestination { destination, access, origin: Origin::Label, file: None });
+    facts
 }
 
 /// Compiles each condition as a rule with that action.
@@ -49,8 +63,11 @@ fn compile(rules: &[(&str, Action)]) -> ServerRules {
 }
 
 fn evaluate(rules: &ServerRules, standing: StandingGrants, facts: &DecisionInput) -> Rules {
-    let input = RuleInput { tool: &facts.name, arguments: Some(&facts.arguments), ..RuleInput::default() };
-    Rules { standing, outcome: rules.evaluate_rules(&input) }
+    let values = Vec::from_iter(facts.destinations.values());
+    let destinations = (!facts.destinations.has_unreadable()).then_some(&values[..]);
+    let input =
+        RuleInput { destinations, tool: &facts.name, arguments: Some(&facts.arguments), ..RuleInput::default() };
+    Rules { standing, destinations: Vec::new(), outcome: rules.evaluate_rules(&input) }
 }
 
 fn summary(decision: &Decision) -> &'static str {
@@ -61,7 +78,6 @@ fn summary(decision: &Decision) -> &'static str {
         Decision::Deny(Denial::Rule(..)) => "forbidden",
         Decision::Deny(Denial::CredentialHasTooManyPending(_)) => "credential_full",
         Decision::Deny(Denial::SubjectHasTooManyPending(_)) => "subject_full",
-        Decision::Deny(Denial::TooManyTaintedConversations(_)) => "taints_full",
     }
 }
 
@@ -70,6 +86,8 @@ fn summary(decision: &Decision) -> &'static str {
 struct Records {
     grants: Vec<Grant>,
     taints: HashMap<TaintKey, Taint>,
+    sensitive: Vec<(TaintKey, Taint)>,
+    denials: Vec<(ServerIdentity, Denied, ConversationId)>,
     active: HashMap<ConversationId, Timestamp>,
     approvals: Vec<Approval>,
 }
@@ -82,15 +100,24 @@ impl Records {
         };
         let questions = facts.questions(rules);
         let pending = self.approvals.iter().filter(|it| it.state == ApprovalState::Pending && it.expires_at > now);
+        let marks = |key: TaintKey| Marks {
+            taint: self.taints.get(&key).cloned(),
+            sensitive: self.sensitive.iter().filter(|(of, _)| *of == key).map(|(_, read)| read.clone()).collect(),
+        };
+        let is_wanted = |grant: &&Grant| {
+            !matches!(grant.permission, Permission::Destination(..)) || !facts.destinations.found.is_empty()
+        };
+        let denials = self.denials.iter().filter(|(server, ..)| server == identity);
         State {
-            grants: self.grants.iter().filter(holds).cloned().collect(),
-            taint: self.taints.get(&TaintKey::Conversation(conversation.clone())).cloned(),
-            credential_taint: CredentialTaint {
-                any: self.taints.get(&TaintKey::Credential(credential.clone())).cloned(),
-                unasked: self.taints.get(&TaintKey::UnaskedCredential(credential.clone())).cloned(),
-            },
-            tainted_conversations: self.taints.keys().filter(|key| matches!(key, TaintKey::Conversation(_))).count()
-                as i64,
+            grants: self.grants.iter().filter(holds).filter(is_wanted).cloned().collect(),
+            has_always_consent: self
+                .grants
+                .iter()
+                .any(|it| it.scope == GrantScope::Always && it.permission == Permission::Consent),
+            denials: denials.map(|(_, denied, place)| (denied.clone(), place.clone())).collect(),
+            conversation: marks(TaintKey::Conversation(conversation.clone())),
+            credential: marks(TaintKey::Credential(credential.clone())),
+            has_unasked_taint: self.taints.contains_key(&TaintKey::UnaskedCredential(credential.clone())),
             last_active: self.active.get(conversation).copied(),
             approvals: self.approvals.iter().filter(|it| questions.contains(&it.question)).cloned().collect(),
             pending: PendingCounts {
@@ -126,6 +153,7 @@ impl Records {
         for (key, taint) in &effects.taints {
             assert!(self.taints.insert(key.clone(), taint.clone()).is_none(), "the first taint stands");
         }
+        self.sensitive.extend(effects.sensitive.clone());
         effects.approvals.iter().for_each(|approval| self.put(approval.clone()));
         (decision, effects)
     }
@@ -133,7 +161,14 @@ impl Records {
     fn resolve(&mut self, approval: Approval, resolution: Resolution, now: Timestamp) {
         self.note_activity(&approval.conversation, now);
         let resolved = approval.resolve(resolution, &Subject::new("ann"), now);
-        self.grants.extend(resolved.grant(GrantId::new(&*resolved.id), now));
+        self.grants.extend(resolved.grants(|| GrantId::new(&*resolved.id), now));
+        for denied in resolved.deniable() {
+            if resolved.state == ApprovalState::Denied {
+                self.denials.push((resolved.identity.clone(), denied, resolved.conversation.clone()));
+            } else {
+                self.denials.retain(|(server, known, _)| *server != resolved.identity || *known != denied);
+            }
+        }
         self.put(resolved);
     }
 }

@@ -19,6 +19,7 @@ struct Call {
     server: Name,
     tool: Name,
     argument: u8,
+    host: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,10 +27,13 @@ struct Policy {
     standing: StandingGrants,
     denies_write_2_if_tainted: bool,
     reviews_argument_1: bool,
+    denies_b_if_sensitive: bool,
 }
 
-/// The conversation and the server. A review also has the tool, the argument and whether a rule asks for it.
-type Question = (Name, Name, Option<(Name, u8, bool)>);
+/// The conversation and the server. A review also has what is sent, and whether a rule asks for it.
+type Question = (Name, Name, Option<(Sent, bool)>);
+/// The tool, the argument and the host.
+type Sent = (Name, u8, Option<Name>);
 
 #[derive(Default)]
 struct Model {
@@ -38,8 +42,17 @@ struct Model {
     tainted: HashSet<Name>,
     has_read: HashSet<Name>,
     has_read_unasked: HashSet<Name>,
-    /// A question, the tool and the argument that were allowed once, and until which minute.
-    allowed_once: Vec<(Question, (Name, u8), i64)>,
+    /// A conversation or a credential, and the server that it has read sensitive data from.
+    sensitive: HashSet<(Name, Name)>,
+    /// The server, the host and whether writes are allowed.
+    hosts: HashSet<(Name, Name, bool)>,
+    /// The server, what was denied and in which conversation.
+    denied_calls: HashSet<(Name, Sent, Name)>,
+    denied_hosts: HashSet<(Name, Name)>,
+    /// Whether the last call's review allows more than that call.
+    can_widen: bool,
+    /// A question, what was allowed once, and until which minute.
+    allowed_once: Vec<(Question, Sent, i64)>,
     denied_until: HashMap<Question, i64>,
     last_used: HashMap<Name, i64>,
 }
@@ -59,28 +72,41 @@ impl Model {
 
     /// "allow", "forbidden", "denied", or "ask" with the question.
     fn call(&mut self, call: Call, policy: Policy, now: i64) -> (Name, Option<Question>) {
-        let Call { credential, conversation, server, tool, argument } = call;
+        let Call { credential, conversation, server, tool, argument, host } = call;
+        let sent = (tool, argument, host);
         self.touch(conversation, now);
         let granted = |what| [conversation, "*"].map(|place| self.grants.contains(&(place, server, what)));
-        let [consent_here, consent_always] = granted("*");
-        let ids_cost_nothing = consent_always || policy.standing.carries_taint;
-        let tainted = self.tainted.contains(conversation)
-            || self.has_read_unasked.contains(credential)
-            || (ids_cost_nothing && self.has_read.contains(credential));
-        if policy.denies_write_2_if_tainted && tool == "write_2" && tainted {
+        let ids_cost_nothing =
+            policy.standing.carries_taint || self.grants.iter().any(|grant| (grant.0, grant.2) == ("*", "*"));
+        let follows =
+            ids_cost_nothing || conversation.starts_with("credential:") || self.has_read_unasked.contains(credential);
+        let tainted = self.tainted.contains(conversation) || (follows && self.has_read.contains(credential));
+        let holds = |mark: &&(Name, Name)| mark.0 == conversation || (follows && mark.0 == credential);
+        let sources = Vec::from_iter(self.sensitive.iter().filter(holds).map(|mark| mark.1));
+        let is_denied_by_rule = (policy.denies_write_2_if_tainted && tool == "write_2" && tainted)
+            || (policy.denies_b_if_sensitive && host == Some("b.test") && !sources.is_empty());
+        if is_denied_by_rule {
             return ("forbidden", None);
         }
         let mut needed = Vec::new();
-        if !consent_here && !consent_always && !policy.standing.consent {
+        if granted("*") == [false; 2] && !policy.standing.consent {
             needed.push((conversation, server, None));
         }
+        let is_write = tool.starts_with("write");
+        let leaks = tainted && sources.iter().any(|source| *source != server || is_write || host.is_some());
+        let was_denied =
+            self.denied_calls.iter().any(|it| (it.0, it.1) == (server, sent) && (tainted || it.2 == conversation));
+        let passes = if host.is_some() { self.new_host(call).is_none() } else { !is_write };
+        let is_granted = (policy.standing.exempts_write || granted(tool) != [false; 2])
+            && host.is_none_or(|host| !self.denied_hosts.contains(&(server, host)));
         let by_rule = policy.reviews_argument_1 && argument == 1;
-        if by_rule || (tool != "read" && tainted && !policy.standing.exempts_write && granted(tool) == [false; 2]) {
-            needed.push((conversation, server, Some((tool, argument, by_rule))));
+        if by_rule || leaks || was_denied || (tainted && !passes && !is_granted) {
+            needed.push((conversation, server, Some((sent, by_rule))));
         }
+        self.can_widen = !by_rule && !leaks;
         let mut remaining = self.allowed_once.clone();
         for question in needed {
-            match remaining.iter().position(|it| it.0 == question && it.1 == (tool, argument) && it.2 > now) {
+            match remaining.iter().position(|it| it.0 == question && it.1 == sent && it.2 > now) {
                 Some(index) => drop(remaining.remove(index)),
                 None if self.denied_until.get(&question).is_some_and(|until| *until > now) => return ("denied", None),
                 None => return ("ask", Some(question)),
@@ -90,24 +116,45 @@ impl Model {
         if server != "trusted" {
             self.tainted.insert(conversation);
             self.has_read.insert(credential);
-            if ids_cost_nothing && !consent_here {
+            if ids_cost_nothing {
                 self.has_read_unasked.insert(credential);
             }
+        }
+        if tool == "secret" {
+            self.sensitive.extend([(conversation, server), (credential, server)]);
         }
         ("allow", None)
     }
 
+    fn new_host(&self, call: Call) -> Option<Name> {
+        let is_allowed = |host, writes| self.hosts.contains(&(call.server, host, writes));
+        call.host.filter(|host| !is_allowed(host, true) && !is_allowed(host, call.tool.starts_with("write")))
+    }
+
     fn answer(&mut self, question: Question, call: Call, resolution: Resolution, now: i64) {
         let (conversation, server, review) = question;
-        let what = review.map_or("*", |review| review.0);
-        let is_by_rule = review.is_some_and(|review| review.2);
+        let sent = (call.tool, call.argument, call.host);
+        let what = if review.is_some() { call.tool } else { "*" };
+        let can_widen = review.is_none() || self.can_widen;
+        let new_host = review.and(self.new_host(call));
+        if let Resolution::Allow(_) = resolution {
+            self.denied_calls.retain(|it| (it.0, it.1) != (server, sent));
+            self.denied_hosts.retain(|it| (it.0, Some(it.1)) != (server, new_host));
+        }
         match resolution {
-            Resolution::Deny => drop(self.denied_until.insert(question, now + 5)),
-            Resolution::Allow(Some(Scope::Always)) if !is_by_rule => drop(self.grants.insert(("*", server, what))),
-            Resolution::Allow(Some(Scope::Conversation)) if !is_by_rule => {
+            Resolution::Deny => {
+                self.denied_until.insert(question, now + 5);
+                self.denied_calls.insert((server, sent, conversation));
+                self.denied_hosts.extend(new_host.map(|host| (server, host)));
+            }
+            Resolution::Allow(Some(Scope::Always)) if can_widen => drop(self.grants.insert(("*", server, what))),
+            Resolution::Allow(Some(Scope::Conversation)) if can_widen => {
                 self.grants.insert((conversation, server, what));
             }
-            Resolution::Allow(_) => self.allowed_once.push((question, (call.tool, call.argument), now + 15)),
+            Resolution::Allow(Some(Scope::Destinations)) if can_widen && let Some(host) = new_host => {
+                self.hosts.insert((server, host, call.tool.starts_with("write")));
+            }
+            Resolution::Allow(_) => self.allowed_once.push((question, sent, now + 15)),
         }
     }
 }
@@ -118,7 +165,12 @@ fn random_call(random: &mut StdRng) -> Call {
         credential,
         conversation: [own, own, "one", "two"].choose(random).unwrap(),
         server: ["web", "web", "trusted"].choose(random).unwrap(),
-        tool: ["read", "read", "write_1", "write_2"].choose(random).unwrap(),
+        tool: if random.random_bool(0.03) {
+            "secret"
+        } else {
+            ["read", "read", "write_1", "write_2"].choose(random).unwrap()
+        },
+        host: *[None, None, Some("a.test"), Some("b.test")].choose(random).unwrap(),
         argument: u8::from(random.random_bool(0.2)),
     }
 }
@@ -130,27 +182,36 @@ fn random_policy(random: &mut StdRng) -> Policy {
         exempts_write: consent && random.random_bool(0.3),
         carries_taint: consent && random.random_bool(0.6),
     };
-    Policy { standing, denies_write_2_if_tainted: random.random_bool(0.3), reviews_argument_1: random.random_bool(0.4) }
+    Policy {
+        standing,
+        denies_write_2_if_tainted: random.random_bool(0.3),
+        reviews_argument_1: random.random_bool(0.4),
+        denies_b_if_sensitive: random.random_bool(0.3),
+    }
 }
 
 fn rules_of(policy: Policy) -> ServerRules {
     let rules = [
         (policy.denies_write_2_if_tainted, ("tainted && tool == 'write_2'", Action::Deny)),
         (policy.reviews_argument_1, ("arguments.n == 1", Action::Review)),
+        (policy.denies_b_if_sensitive, ("sensitive && 'b.test' in destinations", Action::Deny)),
     ];
     // A rule keeps its place and so its name, which is part of its question.
     compile(&rules.map(|(is_on, (when, action))| (if is_on { when } else { "false" }, action)))
 }
 
 fn facts_of(from: Call) -> DecisionInput {
-    let arguments = format!(r#"{{"n":{}}}"#, from.argument).into();
-    DecisionInput { arguments, ..call(from.credential, from.conversation, from.server, from.tool) }
+    let arguments = format!(r#"{{"n":{},"url":"{}"}}"#, from.argument, from.host.unwrap_or_default()).into();
+    let is_sensitive = from.tool == "secret";
+    let facts =
+        DecisionInput { arguments, is_sensitive, ..call(from.credential, from.conversation, from.server, from.tool) };
+    from.host.into_iter().fold(facts, to_host)
 }
 
 #[test]
 fn the_decision_and_its_cache_agree_with_a_simple_model() {
     let mut seen = BTreeMap::<Name, usize>::new();
-    for seed in 0..150 {
+    for seed in 0..250 {
         let random = &mut StdRng::seed_from_u64(seed);
         let revocations = Arc::new(Revocations::default());
         let cache = DecisionCache::new(revocations.clone());
@@ -176,13 +237,19 @@ fn the_decision_and_its_cache_agree_with_a_simple_model() {
                 }
                 11..13 => {
                     model.grants.retain(|grant| grant.0 != "*");
+                    model.hosts.clear();
                     records.grants.retain(|grant| grant.scope != GrantScope::Always);
                     revocations.revoke(&ann);
                 }
                 13..19 => {
                     model.tainted.remove(call.conversation);
                     records.taints.remove(&TaintKey::Conversation(id.clone()));
-                    if id.credential().is_some() {
+                    model.sensitive.retain(|mark| mark.0 != call.conversation);
+                    records.sensitive.retain(|(key, _)| *key != TaintKey::Conversation(id.clone()));
+                    if random.random() {
+                        let own = TaintKey::Credential(CredentialId::new(call.credential));
+                        model.sensitive.retain(|mark| mark.0 != call.credential);
+                        records.sensitive.retain(|(key, _)| *key != own);
                         model.has_read.remove(call.credential);
                         model.has_read_unasked.remove(call.credential);
                         records.taints.remove(&TaintKey::Credential(CredentialId::new(call.credential)));
@@ -210,7 +277,7 @@ fn the_decision_and_its_cache_agree_with_a_simple_model() {
                 let version = revocations.version();
                 let before = records.clone();
                 let (decision, effects) = records.decide(&facts, &rules, minute(now));
-                if effects.activity == Some(Activity::ResumedAfterIdle) {
+                if effects.activity == Some(Activity::ResumedAfterIdle) || effects.voids_cache {
                     revocations.revoke(&ann);
                 }
                 let actual = match &decision {
@@ -227,18 +294,32 @@ fn the_decision_and_its_cache_agree_with_a_simple_model() {
                 batched.apply(&next.key, &facts.key, &effects, minute(now));
                 let [in_batch, alone] = [batched, records.state(&next, &next_rules, minute(now))].map(|state| {
                     let (decision, effects) = decide(&next, &state, &next_rules, minute(now));
-                    (summary(&decision), effects.activity, effects.taints, effects.approvals.len())
+                    (summary(&decision), effects.activity, effects.taints, effects.sensitive, effects.approvals.len())
                 });
                 assert_eq!(in_batch, alone, "{context}");
 
                 match (decision, question) {
-                    (Decision::Allow(allowed), _) => cache.insert(&facts, &rules, &allowed, version, minute(now)),
+                    (Decision::Allow(_), _) => {
+                        cache.insert(
+                            facts.key.clone(),
+                            records.state(&facts, &rules, minute(now)),
+                            version,
+                            minute(now),
+                        );
+                    }
                     (Decision::Ask(approval), Some(question)) => {
                         assert_eq!(approval.kind == ApprovalKind::WriteReview, question.2.is_some(), "{context}");
-                        let scope = [Scope::Call, Scope::Call, Scope::Conversation, Scope::Always].choose(random);
+                        let scope =
+                            [Scope::Call, Scope::Destinations, Scope::Conversation, Scope::Always].choose(random);
                         let allow = Resolution::Allow(scope.copied());
                         let resolution = if random.random_bool(0.15) { Resolution::Deny } else { allow };
                         model.answer(question, call, resolution, now);
+                        // As the store does.
+                        if matches!(resolution, Resolution::Deny)
+                            || (question.2.is_none() && scope == Some(&Scope::Always))
+                        {
+                            revocations.revoke(&ann);
+                        }
                         records.resolve(*approval, resolution, minute(now));
                     }
                     _ => {}

@@ -1,13 +1,13 @@
 use super::*;
 
 const OWN: &str = "credential:a";
-const CONSENT: StandingGrants = StandingGrants { consent: true, exempts_write: false, carries_taint: true };
+pub const CONSENT: StandingGrants = StandingGrants { consent: true, exempts_write: false, carries_taint: true };
 
 fn taint() -> Option<Taint> {
-    Some(Taint { server: "web".into(), tool: "read".into(), time: minute(0) })
+    Some(Taint { server: "web".into(), tool: "read".into(), time: minute(0), credential: None })
 }
 
-fn grant(scope: GrantScope, permission: Permission) -> Grant {
+pub fn grant(scope: GrantScope, permission: Permission) -> Grant {
     Grant {
         id: GrantId::new("grant"),
         subject: Subject::new("ann"),
@@ -21,20 +21,28 @@ fn grant(scope: GrantScope, permission: Permission) -> Grant {
 }
 
 /// The state that the words describe.
-fn state(words: &str) -> State {
+pub fn state(words: &str) -> State {
     let here = || GrantScope::Conversation(ConversationId::new("chat"));
     let write = |definition| Permission::Write { tool: "write".into(), definition: Digest::new(definition) };
     let mut state = State::default();
     for word in words.split_whitespace() {
         match word {
             "consent" => state.grants.push(grant(here(), Permission::Consent)),
-            "always" => state.grants.push(grant(GrantScope::Always, Permission::Consent)),
+            "always" => {
+                state.grants.push(grant(GrantScope::Always, Permission::Consent));
+                state.has_always_consent = true;
+            }
+            "always-elsewhere" => state.has_always_consent = true,
             "granted" => state.grants.push(grant(here(), write("write"))),
             "granted-before-a-change" => state.grants.push(grant(here(), write("older"))),
-            "tainted" => state.taint = taint(),
-            "credential" => state.credential_taint.any = taint(),
-            "unasked" => state.credential_taint.unasked = taint(),
-            "full" => state.tainted_conversations = 1_000_000,
+            "tainted" => state.conversation.taint = taint(),
+            "credential" => state.credential.taint = taint(),
+            "unasked" => {
+                state.credential.taint = taint();
+                state.has_unasked_taint = true;
+            }
+            "sensitive" => state.conversation.sensitive.extend(taint()),
+            "sensitive-credential" => state.credential.sensitive.extend(taint()),
             "100-pending" => state.pending = PendingCounts { of_subject: 100, of_credential: 100 },
             "999-pending" => state.pending = PendingCounts { of_subject: 999, of_credential: 99 },
             "1000-pending" => state.pending = PendingCounts { of_subject: 1000, of_credential: 0 },
@@ -53,7 +61,7 @@ fn new_taints(effects: &Effects) -> String {
     effects.taints.iter().map(word).collect::<Vec<_>>().join(" ")
 }
 
-fn ask(records: &mut Records, facts: &DecisionInput, rules: &Rules, now: Timestamp) -> Approval {
+pub fn ask(records: &mut Records, facts: &DecisionInput, rules: &Rules, now: Timestamp) -> Approval {
     match records.decide(facts, rules, now).0 {
         Decision::Ask(approval) => *approval,
         other => panic!("nobody was asked: {}", summary(&other)),
@@ -71,7 +79,7 @@ fn consent_grants_and_taint() {
         ("web", "read", "consent", none, "consent", "tainted credential"),
         ("web", "read", "consent tainted credential", none, "consent", ""),
         ("web", "read", "always", none, "standing_grant", "tainted credential unasked"),
-        ("web", "read", "always consent", none, "standing_grant", "tainted credential"),
+        ("web", "read", "always consent", none, "standing_grant", "tainted credential unasked"),
         ("web", "read", "", CONSENT, "standing_grant", "tainted credential unasked"),
         ("web", "read", "", trusting, "standing_grant", "tainted credential"),
         ("trusted", "read", "consent", none, "consent", ""),
@@ -83,12 +91,10 @@ fn consent_grants_and_taint() {
         ("web", "write", "tainted credential unasked", exempting, "standing_grant", ""),
         ("web", "write", "consent credential", none, "consent", "tainted"),
         ("web", "write", "consent unasked", none, "write_review", ""),
+        ("web", "write", "consent always-elsewhere credential", none, "write_review", ""),
         ("web", "write", "always credential", none, "write_review", ""),
         ("web", "write", "credential", CONSENT, "write_review", ""),
         ("web", "write", "credential", trusting, "standing_grant", "tainted"),
-        ("web", "read", "consent full", none, "taints_full", ""),
-        ("web", "read", "consent full tainted credential", none, "consent", ""),
-        ("trusted", "read", "consent full", none, "consent", ""),
         ("web", "read", "100-pending", none, "credential_full", ""),
         ("web", "read", "999-pending", none, "external_tools", ""),
         ("web", "read", "1000-pending", none, "subject_full", ""),
@@ -135,7 +141,6 @@ fn applications_the_setup_server_and_installs() {
         (Target::Application, OWN, "credential", "write_review", ""),
         (Target::Setup, "chat", "", "setup", "tainted credential unasked"),
         (Target::Setup, "chat", "tainted credential", "setup", "unasked"),
-        (Target::Setup, "chat", "full", "taints_full", ""),
         (install, "chat", "always granted", "install", ""),
     ];
     for (target, conversation, words, expected, taints) in rows {
@@ -211,17 +216,16 @@ fn a_revocation_ends_only_its_own_subjects_cached_decisions() {
     let rules = Rules { standing: CONSENT, ..Rules::default() };
     let ann = call("a", "chat", "web", "read");
     let bob = DecisionInput { key: StateKey { subject: Subject::new("bob"), ..ann.key.clone() }, ..ann.clone() };
-    let (Decision::Allow(allowed), _) = decide(&ann, &State::default(), &rules, minute(0)) else { panic!() };
     let hits = || [&ann, &bob].map(|facts| cache.get(facts, &rules, minute(0)).is_some());
 
     // Ann's decision was under way during her revocation.
     let version = revocations.version();
     revocations.revoke(&ann.key.subject);
     for facts in [&ann, &bob] {
-        cache.insert(facts, &rules, &allowed, version, minute(0));
+        cache.insert(facts.key.clone(), state("tainted unasked"), version, minute(0));
     }
     assert_eq!(hits(), [false, true]);
-    cache.insert(&ann, &rules, &allowed, revocations.version(), minute(0));
+    cache.insert(ann.key.clone(), state("tainted unasked"), revocations.version(), minute(0));
     assert_eq!(hits(), [true, true]);
     revocations.revoke_all();
     assert_eq!(hits(), [false, false]);

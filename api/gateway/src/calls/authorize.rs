@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use mcplane_crds::server::Trust;
 use mcplane_decision::rules::{Definition, RuleAction, RuleInput};
 use mcplane_decision::{
-    Allowed, Approval, ApprovalKind, Decision, DecisionInput, Denial, Digest, DisplayDetails, Rules, ServerIdentity,
-    StateKey, Target, decide,
+    Allowed, Approval, ApprovalKind, Decision, DecisionInput, Denial, Destinations, Digest, DisplayDetails,
+    ReviewCause, Rules, ServerIdentity, StateKey, Target, decide,
 };
+use mcplane_store::StateRequest;
 use mcplane_upstream::catalog::Tool;
 use mcplane_upstream::connection::Link;
 
@@ -40,13 +41,17 @@ fn facts(call: &Call, identity: ServerIdentity, target: Target, name: &str) -> D
         method: call.method.clone(),
         name: name.into(),
         arguments: call.arguments.clone(),
+        destinations: Destinations::default(),
+        read_definition: None,
+        is_sensitive: false,
+        has_network: true,
         random: rand::random(),
         display: DisplayDetails::default(),
     }
 }
 
 impl<'a> Authorization<'a> {
-    pub fn for_server(call: &'a Call, link: &'a Link, tool: Option<&'a Tool>) -> Self {
+    fn for_server(call: &'a Call, link: &'a Link, tool: Option<&'a Tool>) -> Self {
         let write = tool.filter(|tool| !tool.label.read_only).map(|tool| Digest::new(&*tool.approved.digest));
         let target = Target::Server { is_untrusted: link.server().spec.trust == Trust::Untrusted, write };
         let name = tool.map_or(&call.name, |tool| &tool.approved.name);
@@ -57,7 +62,8 @@ impl<'a> Authorization<'a> {
         Self { call, link: None, tool: None, facts: facts(call, ServerIdentity::host(), target, &call.name) }
     }
 
-    pub fn rule_input(&self) -> RuleInput<'_> {
+    /// `destinations` are the values of the call's own.
+    pub fn rule_input<'b>(&'b self, destinations: &'b [&'b str]) -> RuleInput<'b> {
         let caller = &self.call.auth.caller;
         let tool = self.facts.tool();
         RuleInput {
@@ -68,21 +74,26 @@ impl<'a> Authorization<'a> {
             tool: tool.unwrap_or_default(),
             definition: Some(self.tool.map_or(Definition::unlisted(tool.is_none()), definition)),
             arguments: Some(&self.facts.arguments),
+            destinations: (!self.facts.destinations.has_unreadable()).then_some(destinations),
         }
     }
 
     /// Evaluates the policies. A call that they deny with or without taint is refused here, before any state is read.
     /// With `is_real`, the call counts against the rate limits.
     pub fn apply_policy(&self, policy: &ServerPolicy, is_real: bool) -> Result<(Rules, Admission)> {
-        let input = self.rule_input();
+        let destinations = Vec::from_iter(self.facts.destinations.values());
+        let input = self.rule_input(&destinations);
         let outcome = policy.rules.evaluate_rules(&input);
-        if let RuleAction::Deny(rule, failure) = &outcome.clean
+        if let RuleAction::Deny(rule, failure) = outcome.action(false, false)
             && outcome.always_denies()
         {
             return Err(denial_problem(&Denial::Rule(rule.clone(), failure.clone())));
         }
-        let standing = policy.standing_grants(&self.call.auth.caller, self.facts.tool());
-        Ok((Rules { standing, outcome }, policy.admit(&input, is_real)?))
+        Ok((policy.with_grants(outcome, &self.call.auth.caller, self.facts.tool()), policy.admit(&input, is_real)?))
+    }
+
+    pub fn state_request(&self) -> StateRequest {
+        StateRequest { key: self.facts.key.clone(), with_destinations: !self.facts.destinations.found.is_empty() }
     }
 
     /// Adds what only an approval's card shows. Most calls never need it.
@@ -107,6 +118,27 @@ pub fn definition(tool: &Tool) -> Definition<'_> {
 }
 
 impl Calls {
+    /// The facts of a call to a server, with its destinations.
+    pub(crate) async fn authorization<'a>(
+        &self,
+        call: &'a Call,
+        link: &'a Link,
+        tool: Option<&'a Tool>,
+    ) -> Result<Authorization<'a>> {
+        let (analysis, has_network) = self.analyse(call, link, tool).await?;
+        let mut authorization = Authorization::for_server(call, link, tool);
+        let facts = &mut authorization.facts;
+        if !analysis.destinations.is_empty() {
+            // A grant of a read must not pass the tool if it is later labelled a write.
+            let definition = tool.map_or(&call.method, |tool| &tool.approved.digest);
+            facts.read_definition = Some(Digest::new(format!("read:{definition}")));
+        }
+        facts.destinations = analysis.destinations;
+        facts.is_sensitive = analysis.names_credential_file || tool.is_some_and(|tool| tool.label.sensitive);
+        facts.has_network = has_network;
+        Ok(authorization)
+    }
+
     pub(crate) fn policy_for(&self, authorization: &Authorization) -> Arc<ServerPolicy> {
         self.core
             .compiled
@@ -154,7 +186,8 @@ impl Calls {
         let call = authorization.call;
         let facts = authorization.facts.clone();
         let version = store.revocations().version();
-        let state = store.state(&facts.key).await?;
+        let request = authorization.state_request();
+        let mut state = store.state(request.clone()).await?;
         let now = Timestamp::now();
         let (mut decision, effects) = decide(&facts, &state, &rules, now);
         let is_stored = match effects.sole_taint() {
@@ -162,22 +195,26 @@ impl Calls {
             Some(taint) => store.add_taint(&facts.key, taint.clone()).await?,
             None => effects.is_empty(),
         };
+        state.apply(&facts.key, &facts.key, &effects, now);
         // A revocation may have been stored while this call waited for the database.
         if !is_stored || store.revocations().has_any_since(version, &facts.key.subject) {
             let facts = authorization.into_displayable();
             let rules = rules.clone();
-            let questions = facts.questions(&rules).into();
-            let key = facts.key.clone();
-            decision =
-                store.decide_under_lock(key, questions, move |state, now| decide(&facts, state, &rules, now)).await?;
+            let questions = facts.questions(&rules);
+            let decide = move |state: &_, now| decide(&facts, state, &rules, now);
+            (decision, state) = store.decide_under_lock(request, questions, decide).await?;
         }
         match decision {
             Decision::Allow(allowed) => {
-                self.cache.insert(&facts, &rules, &allowed, version, now);
+                if facts.is_sensitive {
+                    // Until then another replica could send the result on, by a state that it has cached.
+                    self.core.replicas.wait_for_others().await;
+                }
+                self.cache.insert(facts.key, state, version, now);
                 Ok(allowed)
             }
             Decision::Ask(approval) => {
-                let link = self.approval_link(call, &approval);
+                let link = self.approval_link(call, &facts, &approval);
                 let detail = format!(
                     "Nothing was sent: the user has to approve {}. Show them this link: {} \
                      When they have approved, make the same call again.",
@@ -188,7 +225,7 @@ impl Calls {
             }
             Decision::Deny(denial) => Err(match &denial {
                 Denial::Person(approval) => {
-                    denial_problem(&denial).with(Extra::Approval(self.approval_link(call, approval)))
+                    denial_problem(&denial).with(Extra::Approval(self.approval_link(call, &facts, approval)))
                 }
                 _ => denial_problem(&denial),
             }),
@@ -196,9 +233,9 @@ impl Calls {
     }
 
     /// A model gets a link to show and never a command, which it might run itself.
-    fn approval_link(&self, call: &Call, approval: &Approval) -> ApprovalLink {
+    fn approval_link(&self, call: &Call, facts: &DecisionInput, approval: &Approval) -> ApprovalLink {
         let url = self.core.site.approval_url(call.auth.host.as_ref(), &approval.id);
-        ApprovalLink { id: approval.id.to_string(), kind: approval.kind, url }
+        ApprovalLink { id: approval.id.to_string(), kind: approval.kind, url, call: facts.call_digest() }
     }
 }
 
@@ -207,6 +244,15 @@ fn subject_matter(approval: &Approval) -> String {
         ApprovalKind::ExternalTools => format!("using the MCP server \"{}\" in this conversation", approval.server),
         ApprovalKind::WriteReview if let Some(rule) = &approval.rule => {
             format!("this call, because of the rule {rule}")
+        }
+        ApprovalKind::WriteReview if approval.cause == ReviewCause::Sensitive => {
+            "this call, because the conversation has read both sensitive data and untrusted content".to_owned()
+        }
+        ApprovalKind::WriteReview if approval.cause == ReviewCause::Denial => {
+            "this call, because they have recently denied it or one to the same place".to_owned()
+        }
+        ApprovalKind::WriteReview if approval.is_read || !approval.destinations.is_empty() => {
+            "where this call sends data, because the conversation has read untrusted content".to_owned()
         }
         ApprovalKind::WriteReview => "this write, because the conversation has read untrusted content".to_owned(),
         ApprovalKind::Install => format!("what the server \"{}\" would run or dial (as an admin)", approval.server),
@@ -235,9 +281,5 @@ pub fn denial_problem(denial: &Denial) -> Problem {
         }
         Denial::CredentialHasTooManyPending(limit) => too_many_pending(limit, "this credential"),
         Denial::SubjectHasTooManyPending(limit) => too_many_pending(limit, "the user's credentials"),
-        Denial::TooManyTaintedConversations(limit) => Code::TooManyRequests.because(format!(
-            "Nothing was sent: the subject has {limit} tainted conversations, which is the limit. \
-             A person can forget old ones with DELETE /v1/conversations?before=TIME."
-        )),
     }
 }

@@ -57,6 +57,10 @@ impl Permit<'_> {
             self.record.span = traces.join(&mut params, header).map(Box::new);
         }
         let outcome = self.exchange_rounds(params, channel).await;
+        if let Some(plan) = &self.navigation {
+            let has_succeeded = outcome.as_ref().is_ok_and(|answer| !answer.is_error);
+            Box::pin(self.calls.end_navigation(&self.route.link, plan, has_succeeded)).await;
+        }
         let outcome =
             outcome.map_err(|problem| self.calls.access.with_login_link(problem, &self.call.auth, &self.call.server));
         self.record.finished(match &outcome {

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use mcplane_decision::rules::RuleOutcome;
 use mcplane_decision::{ServerIdentity, StateKey, has_consent};
 use mcplane_plan::Health;
+use mcplane_store::StateRequest;
 use mcplane_upstream::connection::Link;
 
 use super::Calls;
@@ -40,10 +42,11 @@ impl Lease {
             return Err(unavailable(&self.server, &Health::login_required(link.server())));
         }
         let policy = calls.core.config().policies.for_server(Some(link.server()), &self.server);
-        let standing = policy.standing_grants(&caller, None);
+        let standing = policy.with_grants(RuleOutcome::default(), &caller, None).standing;
+        let request = StateRequest { key: self.key.clone(), with_destinations: false };
         let is_consented = self.consent_is_spent
             || standing.consent
-            || has_consent(&self.key, &calls.core.store.state(&self.key).await?, standing, Timestamp::now());
+            || has_consent(&self.key, &calls.core.store.state(request).await?, standing, Timestamp::now());
         if !is_consented || *link.identity != *self.key.identity {
             return Err(Code::PermissionDenied.because("Consent to this server ended while the request was open."));
         }

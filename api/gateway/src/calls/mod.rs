@@ -6,7 +6,9 @@ mod answer;
 pub(crate) mod authorize;
 mod call;
 mod capabilities;
+mod destinations;
 mod dispatch;
+mod form;
 mod handle;
 mod lease;
 mod permit;
@@ -27,6 +29,7 @@ pub use self::answer::{Answer, text_of};
 use self::authorize::Authorization;
 pub use self::call::{Call, arguments_of, check_json};
 pub use self::capabilities::ClientCapabilities;
+pub use self::destinations::LocalFiles;
 use self::handle::CallTasks;
 pub use self::handle::{CallEvent, CallHandle, LogLevel, Peer, Question, ResumedAnswer, Step};
 pub use self::prompt::APPROVAL_KEY;
@@ -51,6 +54,8 @@ pub struct Calls {
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) traces: Option<Traces>,
     pub(crate) cache: DecisionCache,
+    /// A gateway in a cluster has none.
+    pub(crate) local_files: Option<LocalFiles>,
     pub(crate) prompts: Prompts,
     pub(crate) tasks: CallTasks,
 }

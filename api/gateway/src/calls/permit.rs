@@ -3,8 +3,8 @@
 use mcplane_decision::Allowed;
 
 use super::Calls;
-use super::authorize::Authorization;
 use super::call::Call;
+use super::destinations::NavigationPlan;
 use super::handle::Channel;
 use super::record::Record;
 use super::route::Route;
@@ -16,6 +16,7 @@ pub struct Permit<'a> {
     pub(super) call: &'a Call,
     pub(super) route: Route,
     pub(super) allowed: Allowed,
+    pub(super) navigation: Option<NavigationPlan>,
     pub(super) record: Record,
 }
 
@@ -43,13 +44,19 @@ impl Calls {
             record.count_at_server(self, call)?;
             let routed = self.route(call).await;
             let route = routed.map_err(|problem| self.access.with_login_link(problem, &call.auth, &call.server))?;
-            let mut authorization = Authorization::for_server(call, &route.link, route.tool.as_deref());
-            authorization.facts.display.recorded_arguments = record.routed(&route, &self.core.desired(), call);
-            self.authorize(authorization).await.map(|allowed| (allowed, route))
+            let mut authorization = self.authorization(call, &route.link, route.tool.as_deref()).await?;
+            record.routed(&route, &self.core.desired(), &mut authorization.facts);
+            let navigation =
+                route.tool.as_ref().and_then(|tool| NavigationPlan::of(tool, &authorization.facts.destinations));
+            self.authorize(authorization).await.map(|allowed| (allowed, route, navigation))
         };
-        let (allowed, route) = decided.await.inspect_err(|problem| record.refused(problem))?;
+        let (allowed, route, navigation) = decided.await.inspect_err(|problem| record.refused(problem))?;
         record.allowed(&allowed);
         let route = route.open().await.inspect_err(|problem| record.finished(problem.code.into()))?;
-        Ok(Permit { calls: self, call, route, allowed, record })
+        if let Some(plan) = &navigation {
+            let begun = Box::pin(self.begin_navigation(&route.link, plan)).await;
+            begun.inspect_err(|problem| record.finished(problem.code.into()))?;
+        }
+        Ok(Permit { calls: self, call, route, allowed, navigation, record })
     }
 }

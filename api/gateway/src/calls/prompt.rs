@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Resolution};
+use mcplane_decision::ApprovalState;
 use mcplane_mcp::json::Object;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -15,8 +15,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Calls;
 use super::call::Call;
 use super::capabilities::ClientCapabilities;
+use super::form::Form;
 use super::handle::{CallEvent, Channel};
-use crate::card::Card;
+use crate::card::CardData;
 use crate::problem::{Code, Problem, Result};
 
 /// The key of a prompt among a modern client's input requests.
@@ -24,8 +25,6 @@ pub const APPROVAL_KEY: &str = "approval";
 /// How long a call stays open for a person who has been sent to a link. Clients give up after a minute.
 const LINK_TIMEOUT: Duration = Duration::from_secs(50);
 const LOGIN_POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// A form that cannot show the whole of a write is not used to review it.
-const MAX_FORM_BYTES: usize = 8000;
 
 /// The approvals that some client is asking its user about, so that calls which arrive together share one prompt.
 #[derive(Default)]
@@ -57,25 +56,6 @@ fn link_params(id: &str, url: &str, message: &str) -> Value {
     json!({"mode": "url", "url": url, "elicitationId": id, "message": format!("mcplane: {message}")})
 }
 
-fn form_params(approval: &Approval) -> Option<Value> {
-    let card = Card::of(approval);
-    let fits = card.arguments.len() <= MAX_FORM_BYTES;
-    if !fits && approval.kind == ApprovalKind::WriteReview {
-        return None;
-    }
-    let arguments = if fits { &*card.arguments } else { "(too long to show here)" };
-    let facts: String = card.facts.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
-    let scope = json!({
-        "type": "string",
-        "title": "Allow",
-        "enum": card.scopes.iter().map(|(scope, _)| scope).collect::<Vec<_>>(),
-        "enumNames": card.scopes.iter().map(|(_, meaning)| meaning).collect::<Vec<_>>(),
-        "default": card.scopes[0].0,
-    });
-    let message = format!("mcplane: {}\n\n{facts}Arguments: {arguments}", card.question);
-    Some(json!({"message": message, "requestedSchema": {"type": "object", "properties": {"scope": scope}}}))
-}
-
 impl Calls {
     /// Returns once the approval is decided, either way. If it is not, the refusal stands.
     pub(super) async fn ask_for_approval(&self, call: &Call, channel: &Channel, refusal: Problem) -> Result<()> {
@@ -88,13 +68,15 @@ impl Calls {
             return Err(refusal);
         }
         let approval = self.approvals.find(caller, &link.id).await?;
-        let form = if takes_forms { form_params(&approval) } else { None };
-        let is_form = form.is_some();
-        let params = match form {
-            Some(form) => form,
-            None if takes_links => link_params(&link.id, &link.url, &Card::of(&approval).question),
+        let form = if takes_forms { Form::of(&approval, &link.call) } else { None };
+        let params = match &form {
+            Some(form) => form.params.clone(),
+            None if takes_links => link_params(&link.id, &link.url, &CardData::from(&approval).question()),
             None => return Err(refusal),
         };
+        // A modern client brings this back with its answer. It proves that this prompt was sent, for this call.
+        let sent = json!([caller.credential, link.call, form.is_some()]).to_string();
+        let prompt_id = self.identity.prompt_signer().sign(&sent, link.id.as_bytes());
 
         let state_within =
             async |limit| self.approvals.wait(caller, &link.id, limit).await.map(|approval| approval.state);
@@ -106,7 +88,7 @@ impl Calls {
                 other.cancelled().await;
                 return None;
             }
-            elicit(channel, &link.id, &params).await
+            elicit(channel, &prompt_id, &params).await
         };
         let lifetime = approval.created_at.duration_until(approval.expires_at).unsigned_abs();
         let answer = tokio::select! {
@@ -114,14 +96,10 @@ impl Calls {
             _ = state_within(lifetime), if !peer.is_modern => None,
         };
         let answer = Object::of(answer.as_deref());
-        let resolution = match answer.text("action").as_deref() {
-            Some("accept") if is_form => serde_json::from_str(answer.object("content").get("scope").unwrap_or("null"))
-                .ok()
-                .map(Resolution::Allow),
-            Some("accept") => state_within(LINK_TIMEOUT).await.map(|_| None)?,
-            Some("decline") if is_form => Some(Resolution::Deny),
-            _ => None,
-        };
+        let resolution = form.as_ref().and_then(|form| form.resolution(&answer));
+        if form.is_none() && answer.text("action").as_deref() == Some("accept") {
+            state_within(LINK_TIMEOUT).await?;
+        }
 
         self.check_again(call).await?;
         // A conflict means that it was decided elsewhere meanwhile.
@@ -134,7 +112,7 @@ impl Calls {
         if matches!(state_within(Duration::ZERO).await?, ApprovalState::Pending | ApprovalState::Expired) {
             return Err(refusal);
         }
-        if !is_form {
+        if form.is_none() {
             channel.tell(CallEvent::LinkDone(link.id.clone())).await;
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use mcplane_crds::server::Trust;
 use mcplane_decision::audit::{AuditDecision, AuditEntry, Event};
-use mcplane_decision::{Allowed, TOOL_CALL};
+use mcplane_decision::{Allowed, DecisionInput, TOOL_CALL};
 use mcplane_mcp::json;
 use mcplane_plan::desired::Desired;
 use serde_json::value::RawValue;
@@ -19,6 +19,8 @@ use crate::quota::QuotaGuard;
 use crate::traces::Span;
 
 const MAX_ARGUMENT_BYTES: usize = 16 << 10;
+/// Stands for the destinations that could be read in two ways. No name is spelled with a capital.
+pub const UNREADABLE_DESTINATION: &str = "Unclear";
 const CANCELLED: &str = "cancelled";
 
 pub struct Record {
@@ -63,20 +65,31 @@ impl Record {
         Ok(())
     }
 
-    /// Returns the arguments as they are recorded, if the instance records them.
-    pub(super) fn routed(&mut self, route: &Undecided, desired: &Desired, call: &Call) -> Option<Box<RawValue>> {
+    /// Also gives `facts` the destinations and the arguments as they are recorded, for the entry of an approval's use.
+    pub(super) fn routed(&mut self, route: &Undecided, desired: &Desired, facts: &mut DecisionInput) {
         if let Some(tool) = &route.tool {
             self.entry.tool.clone_from(&tool.approved.name);
         }
         self.entry.details.external = Some(route.link.server().spec.trust == Trust::Untrusted);
         if desired.instance.as_ref().is_some_and(|instance| instance.spec.audit.record_arguments) {
-            let arguments = match call.arguments.len() {
-                ..=MAX_ARGUMENT_BYTES => route.link.redactor().json(json::compact(&call.arguments)),
+            let arguments = match facts.arguments.len() {
+                ..=MAX_ARGUMENT_BYTES => route.link.redactor().json(json::compact(&facts.arguments)),
                 bytes => format!("\"{bytes} bytes, too long to record\""),
             };
             self.entry.details.arguments = RawValue::from_string(arguments).ok();
         }
-        self.entry.details.arguments.clone()
+        let details = &mut self.entry.details;
+        for value in facts.destinations.values() {
+            let value = route.link.redactor().text(value).into_owned();
+            if !details.destinations.contains(&value) {
+                details.destinations.push(value);
+            }
+        }
+        if facts.destinations.has_unreadable() {
+            details.destinations.push(UNREADABLE_DESTINATION.into());
+        }
+        facts.display.recorded_destinations.clone_from(&details.destinations);
+        facts.display.recorded_arguments.clone_from(&details.arguments);
     }
 
     pub fn refused(&mut self, problem: &Problem) {

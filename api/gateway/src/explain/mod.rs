@@ -10,7 +10,7 @@ use mcplane_crds::instance::Role;
 use mcplane_crds::toolset::Mode;
 use mcplane_decision::audit::AuditDecision;
 use mcplane_decision::rules::{RuleInput, ServerRules};
-use mcplane_decision::{ApprovalKind, ConversationId, Decision, Denial, Taint, decide};
+use mcplane_decision::{ApprovalKind, ConversationId, Decision, DecisionInput, Denial, ReviewCause, decide};
 use mcplane_upstream::catalog::Naming;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,8 +18,9 @@ use serde_json::value::RawValue;
 
 pub use self::replay::{Proposal, Replay};
 use crate::caller::{Caller, Kind};
-use crate::calls::authorize::{Authorization, denial_problem};
+use crate::calls::authorize::denial_problem;
 use crate::calls::{Call, Calls, TOOL_CALL, arguments_of};
+use crate::card::CardData;
 use crate::conversations::parse_id;
 use crate::identity::{Auth, StoredToken, Token};
 use crate::problem::{Code, Problem, Result, bail};
@@ -57,6 +58,8 @@ pub struct Explanation {
     pub decision: AuditDecision,
     /// As the audit trail would give it.
     pub reason: &'static str,
+    /// Where the call would send data.
+    pub destinations: Vec<String>,
     pub steps: Vec<Step>,
 }
 
@@ -108,18 +111,37 @@ impl Explanation {
 
     fn note_rules(&mut self, rules: &ServerRules, input: &RuleInput) {
         rules.evaluate_each(input, |rule, outcomes| {
-            let [clean, tainted] = outcomes.each_ref().map(|outcome| match outcome {
+            let words = outcomes.each_ref().map(|outcome| match outcome {
                 Ok(true) => format!("matches, with the action {:?}", rule.spec.action),
                 Ok(false) => "does not match".into(),
                 Err(failure) => failure.to_string(),
             });
-            let detail = if clean == tainted {
-                format!("{} {clean}.", rule.name)
+            let [clean, tainted, sensitive, both] = &words;
+            let name = &rule.name;
+            let mut detail = if clean == tainted {
+                format!("{name} {clean}.")
             } else {
-                format!("{} {clean} while the conversation is untainted. Once tainted, it {tainted}.", rule.name)
+                format!("{name} {clean} while the conversation is untainted. Once tainted, it {tainted}.")
             };
-            self.note("rule", if matches!(outcomes, [Ok(false), Ok(false)]) { "pass" } else { "match" }, detail);
+            if sensitive == both && (clean, tainted) != (sensitive, both) {
+                detail += &format!(" Once sensitive, it {sensitive}.");
+            } else if (clean, tainted) != (sensitive, both) {
+                detail += &format!(" Once sensitive, it {sensitive}, and with taint as well it {both}.");
+            }
+            let can_match = outcomes.iter().any(|outcome| !matches!(outcome, Ok(false)));
+            self.note("rule", if can_match { "match" } else { "pass" }, detail);
         });
+    }
+
+    fn note_destinations(&mut self, facts: &DecisionInput) {
+        self.destinations = facts.destinations.values().map(Into::into).collect();
+        self.destinations.dedup();
+        if !self.destinations.is_empty() {
+            self.note("destinations", "pass", format!("It sends data to {}.", self.destinations.join(", ")));
+        }
+        if facts.is_sensitive {
+            self.note("sensitive", "match", "It reads sensitive data, and so would mark the conversation.");
+        }
     }
 
     fn conclude(&mut self, decision: Decision) -> Option<()> {
@@ -140,9 +162,14 @@ impl Explanation {
         };
         let (check, why) = match (&approval.rule, &approval.tainted_by) {
             (Some(rule), _) => ("review", format!("The rule {rule} asks for review.")),
-            (_, Some(Taint { tool, server, .. })) => {
-                ("review", format!("It is a write, and {tool} on {server} has tainted the conversation."))
+            (_, Some(taint))
+                if approval.cause == ReviewCause::Taint
+                    && approval.destinations.is_empty()
+                    && approval.obstacles.is_empty() =>
+            {
+                ("review", format!("It is a write, and {} has tainted the conversation.", taint.source()))
             }
+            _ if approval.kind == ApprovalKind::WriteReview => ("review", CardData::from(&*approval).summary()),
             _ => ("consent", "Nobody has allowed this server in the conversation, and no standing grant does.".into()),
         };
         if approval.kind == ApprovalKind::WriteReview {
@@ -253,10 +280,12 @@ impl Explainer {
         let needs_login = routed.as_ref().is_err_and(|problem| problem.code == Code::LoginRequired);
         let route = explanation.require(if needs_login { "login" } else { check }, routed, why)?;
         explanation.note("server", "pass", format!("{server} is ready, and open to the caller."));
-        let authorization = Authorization::for_server(&call, &route.link, route.tool.as_deref());
+        let authorization = self.calls.authorization(&call, &route.link, route.tool.as_deref()).await;
+        let authorization = explanation.require("server", authorization, None)?;
         let facts = &authorization.facts;
         let kind = if route.tool.as_ref().is_none_or(|tool| tool.label.read_only) { "read-only" } else { "a write" };
         explanation.note("tool", "pass", format!("{} is {kind}.", facts.name));
+        explanation.note_destinations(facts);
         explanation.visible = true;
         if let Some(toolset) = &toolset {
             let tools = self.calls.access.tools_by_server(&caller, toolset, None).await;
@@ -268,11 +297,12 @@ impl Explainer {
         }
 
         let policy = self.calls.policy_for(&authorization);
-        explanation.note_rules(&policy.rules, &authorization.rule_input());
+        explanation.note_rules(&policy.rules, &authorization.rule_input(&Vec::from_iter(facts.destinations.values())));
         let (rules, _) = explanation.require("policy", authorization.apply_policy(&policy, false), None)?;
         explanation.note("policy", "pass", "No rule denies it outright, and no rate limit is reached.");
         let now = Timestamp::now();
-        let state = self.calls.core.store.whole_state(&facts.key, &facts.questions(&rules), now).await;
+        let state =
+            self.calls.core.store.whole_state(authorization.state_request(), &facts.questions(&rules), now).await;
         let state = explanation.require("consent", state.map_err(Into::into), None)?;
         let (decision, _effects) = decide(facts, &state, &rules, now);
         explanation.conclude(decision)

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use mcplane_crds::gate::Isolation;
 use mcplane_crds::policy::Action;
 use mcplane_crds::{Resource, manifest};
 use mcplane_decision::audit::{AuditDecision, AuditEntry, AuditFilter, Event};
@@ -17,6 +18,7 @@ use super::Explainer;
 use crate::caller::Caller;
 use crate::calls::TOOL_CALL;
 use crate::calls::authorize::definition;
+use crate::calls::record::UNREADABLE_DESTINATION;
 use crate::policy::Policies;
 use crate::problem::{Problem, Result, ensure};
 
@@ -67,22 +69,34 @@ struct Assessment {
 }
 
 impl Assessment {
-    fn of(rules: &ServerRules, input: &RuleInput) -> Self {
+    /// `is_unreadable` says that the destinations are missing because the call had one that could be read in two ways.
+    fn of(rules: &ServerRules, input: &RuleInput, is_unreadable: bool) -> Self {
         let mut found = Self::default();
         rules.evaluate_each(input, |rule, outcomes| {
-            let [clean, tainted] = outcomes.map(|outcome| match outcome {
+            let ranges = outcomes.map(|outcome| match outcome {
                 Err(RuleFailure::UnknownVariable(variable)) => {
                     found.lacks.insert(variable);
+                    (0, 2)
+                }
+                Err(RuleFailure::UnknownDestinations) if !is_unreadable => {
+                    found.lacks.insert("destinations");
                     (0, 2)
                 }
                 Ok(false) => (0, 0),
                 Ok(true) if rule.spec.action == Action::Review => (1, 1),
                 _ => (2, 2),
             });
-            found.lacks.extend((clean != tainted).then_some("tainted"));
-            found.possible = found.possible.max(clean.1).max(tainted.1);
-            if clean.0.min(tainted.0) > found.certain {
-                found.certain = clean.0.min(tainted.0);
+            let [clean, tainted, sensitive, both] = ranges;
+            if clean != tainted || sensitive != both {
+                found.lacks.insert("tainted");
+            }
+            if clean != sensitive || tainted != both {
+                found.lacks.insert("sensitive");
+            }
+            found.possible = ranges.iter().map(|(_, most)| *most).fold(found.possible, u8::max);
+            let least = ranges.iter().map(|(least, _)| *least).min().unwrap_or_default();
+            if least > found.certain {
+                found.certain = least;
                 found.rule = Some(rule.name.clone());
             }
         });
@@ -95,7 +109,7 @@ impl Assessment {
     }
 }
 
-fn propose(current: &Desired, text: &str) -> Result<Policies> {
+fn propose(current: &Desired, isolation: Isolation, text: &str) -> Result<Policies> {
     let mut policies = manifest::parse(text)?;
     policies.retain(|resource| matches!(resource, Resource::Policy(_)));
     ensure!(!policies.is_empty(), InvalidManifest, "The manifest declares no McpPolicy.");
@@ -107,7 +121,7 @@ fn propose(current: &Desired, text: &str) -> Result<Policies> {
         }
         proposed.insert(policy);
     }
-    Ok(Policies::new(&proposed, &Policies::default()))
+    Ok(Policies::new(&proposed, isolation, &Policies::default()))
 }
 
 impl Explainer {
@@ -120,7 +134,7 @@ impl Explainer {
         let filter = AuditFilter { event: Some(Event::Call), since, subject, server, ..Default::default() };
         let entries = self.calls.core.scan(admin, self.calls.core.store.audit(&filter, i64::MAX, false, limit)).await?;
         let compare = move || {
-            let proposed = propose(&self.calls.core.desired(), &manifest)?;
+            let proposed = propose(&self.calls.core.desired(), self.calls.core.host().isolation, &manifest)?;
             let mut replay = Replay::default();
             for entry in entries.into_iter().rev() {
                 let was_routed = entry.details.external.is_some() || entry.decision != AuditDecision::Deny;
@@ -148,7 +162,11 @@ impl Explainer {
         let token = self.calls.identity.tokens.by_id(&entry.details.credential).ok().map(|stored| stored.token);
         let arguments = entry.details.arguments.as_ref().map(|arguments| arguments.get());
         let called = if method == TOOL_CALL || is_own { &*entry.tool } else { "" };
+        let destinations = Vec::from_iter(entry.details.destinations.iter().map(String::as_str));
+        let is_unreadable = destinations.contains(&UNREADABLE_DESTINATION);
+        let is_redacted = destinations.iter().any(|value| value.contains(mcplane_mcp::REDACTED));
         let input = RuleInput {
+            destinations: (!is_unreadable && !is_redacted).then_some(&destinations),
             caller: &entry.subject,
             groups: token.as_ref().map(|token| &token.caller.groups[..]),
             server: &entry.server,
@@ -161,7 +179,7 @@ impl Explainer {
             },
             arguments: arguments.filter(|json| json.starts_with('{') && !json.contains(mcplane_mcp::REDACTED)),
         };
-        let [before, after] = both.each_ref().map(|policy| Assessment::of(&policy.rules, &input));
+        let [before, after] = both.each_ref().map(|policy| Assessment::of(&policy.rules, &input, is_unreadable));
         replay.replayed += 1;
         let [was, is] = [&before, &after].map(Assessment::decision);
         if old == new || (was.is_some() && was == is) {

@@ -35,7 +35,7 @@ pub struct TokenRequest {
     pub name: String,
     /// How long it lasts, such as `12h` or `90d`. By default, until it is revoked.
     pub expires_in: Option<String>,
-    /// Whether a form in the holder's client can approve. By default only for a laptop's own agents.
+    /// Whether a form in the holder's client can approve. Set it only for a token that no agent can read.
     pub form_approval: Option<bool>,
     /// Confines an agent to the tools of this toolset.
     pub toolset: Option<String>,
@@ -81,8 +81,7 @@ impl Identity {
             let expiry = lifetime.and_then(|lifetime| now.checked_add(lifetime).ok());
             expiry.ok_or_else(|| Code::InvalidRequest.because("expiresIn must be a length of time such as 12h or 90d."))
         };
-        let is_own_agent = subject == FIRST_SUBJECT && kind == Kind::Agent;
-        let form_approval = form_approval.unwrap_or(self.tokens.trusts_own_forms && is_own_agent);
+        let form_approval = form_approval.unwrap_or(false);
         let holder = Caller { groups, form_approval, toolset, ..Caller::new(&random_id(), &subject, role, kind) };
         let expires_at = expires_in.map(expiry).transpose()?;
         let token = Token { caller: holder.into(), name, created_at: Some(now), expires_at };

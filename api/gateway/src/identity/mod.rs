@@ -52,4 +52,8 @@ impl Identity {
     pub fn mcp_session_signer(&self) -> Signer {
         Signer::new(&self.key, "session")
     }
+
+    pub(crate) fn prompt_signer(&self) -> Signer {
+        Signer::new(&self.key, "prompt")
+    }
 }

@@ -75,8 +75,6 @@ impl StoredToken {
 pub struct Tokens {
     store: Arc<Store>,
     keys: watch::Receiver<Keys>,
-    /// Whether the first subject's agents may approve by form unless told otherwise.
-    pub trusts_own_forms: bool,
     table: ArcSwap<HashMap<Hash, StoredToken>>,
     reloading: Mutex<()>,
 }
@@ -86,8 +84,8 @@ fn hash(token: &str) -> Hash {
 }
 
 impl Tokens {
-    pub async fn load(store: Arc<Store>, keys: watch::Receiver<Keys>, trusts_own_forms: bool) -> Result<Self> {
-        let tokens = Self { store, keys, trusts_own_forms, table: ArcSwap::default(), reloading: Mutex::default() };
+    pub async fn load(store: Arc<Store>, keys: watch::Receiver<Keys>) -> Result<Self> {
+        let tokens = Self { store, keys, table: ArcSwap::default(), reloading: Mutex::default() };
         tokens.reload().await?;
         Ok(tokens)
     }
@@ -104,8 +102,7 @@ impl Tokens {
             (agent, keys::AGENT_TOKEN, Role::Writer, Kind::Agent),
         ];
         let first = first.map(|(token, name, role, kind)| {
-            let mut caller = Caller::new(&hex::encode(&Sha256::digest(hash(token))[..12]), FIRST_SUBJECT, role, kind);
-            caller.form_approval = self.trusts_own_forms && kind == Kind::Agent;
+            let caller = Caller::new(&hex::encode(&Sha256::digest(hash(token))[..12]), FIRST_SUBJECT, role, kind);
             let first = Token { name: name.into(), ..Token::unnamed(caller) };
             (hash(token), StoredToken { token: first.into(), provider: None })
         });
@@ -170,7 +167,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let store = Store::open(Location::File(&directory.path().join("db")), &[0; 32]).await.unwrap();
         let keys = Keys { admin_token: "admin".into(), agent_token: "agent".into(), key: "key".into() };
-        let tokens = Tokens::load(store.into(), watch::channel(keys).1, false).await.unwrap();
+        let tokens = Tokens::load(store.into(), watch::channel(keys).1).await.unwrap();
         let (past, future) = (Timestamp::UNIX_EPOCH, Timestamp::MAX);
         for (id, expiry, provider) in [
             ("old", past, Some("rules")),

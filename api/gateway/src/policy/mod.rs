@@ -1,15 +1,17 @@
 //! The policies that reach each server: their rules, standing grants and rate limits.
 
+mod grants;
 mod limits;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use mcplane_crds::policy::StandingGrant;
+use mcplane_crds::gate::Isolation;
 use mcplane_crds::{McpPolicy, McpServer};
-use mcplane_decision::rules::{PolicyRules, RuleInput, ServerRules, StandingGrants, covers};
+use mcplane_decision::rules::{PolicyRules, RuleInput, RuleOutcome, Rules, ServerRules, StandingGrants, covers};
 use mcplane_plan::desired::{Desired, Key};
 
+use self::grants::{CompiledGrant, StandingConsent};
 pub use self::limits::Admission;
 use self::limits::Limit;
 use crate::caller::Caller;
@@ -18,7 +20,7 @@ use crate::problem::Result;
 struct Policy {
     source: Arc<McpPolicy>,
     rules: Arc<PolicyRules>,
-    grants: Vec<Arc<StandingGrant>>,
+    grants: Vec<Arc<CompiledGrant>>,
     limits: Vec<Arc<Limit>>,
 }
 
@@ -26,6 +28,7 @@ struct Policy {
 pub struct Policies {
     home: String,
     all: BTreeMap<Key, Arc<Policy>>,
+    pub standing_consent: Arc<StandingConsent>,
     /// By a server's name, with its namespace. So a call pays nothing for what is about other servers.
     by_server: Arc<HashMap<String, (String, Arc<ServerPolicy>)>>,
 }
@@ -33,14 +36,25 @@ pub struct Policies {
 /// What all policies say about one server.
 pub struct ServerPolicy {
     pub rules: ServerRules,
-    grants: Vec<Arc<StandingGrant>>,
+    standing_consent: Arc<StandingConsent>,
+    grants: Vec<Arc<CompiledGrant>>,
     limits: Vec<Arc<Limit>>,
 }
 
 impl ServerPolicy {
-    pub fn standing_grants(&self, caller: &Caller, tool: Option<&str>) -> StandingGrants {
-        let own = self.grants.iter().filter(|grant| grant.is_for(&caller.subject, &caller.groups));
-        StandingGrants::of(own.map(Arc::as_ref), tool)
+    /// What the standing grants give the caller, together with the outcome of the rules.
+    pub fn with_grants(&self, outcome: RuleOutcome, caller: &Caller, tool: Option<&str>) -> Rules {
+        let carries_taint = self.standing_consent.includes(&caller.subject, &caller.groups);
+        let standing = StandingGrants { carries_taint, ..StandingGrants::default() };
+        let mut rules = Rules { standing, destinations: Vec::new(), outcome };
+        for grant in self.grants.iter().filter(|grant| grant.spec.is_for(&caller.subject, &caller.groups)) {
+            rules.standing.consent = true;
+            rules.standing.exempts_write |= grant.spec.writes.iter().any(|write| Some(write.as_str()) == tool);
+            if !grant.destinations.is_empty() {
+                rules.destinations.push(grant.destinations.clone());
+            }
+        }
+        rules
     }
 
     /// Without `counts`, this only checks that the rate limits have a place for the call.
@@ -51,7 +65,7 @@ impl ServerPolicy {
 
 impl Policy {
     /// A limit that has not changed keeps its counts.
-    fn new(key: &Key, source: &Arc<McpPolicy>, home: &str, old: Option<&Arc<Self>>) -> Arc<Self> {
+    fn new(key: &Key, source: &Arc<McpPolicy>, home: &str, isolation: Isolation, old: Option<&Arc<Self>>) -> Arc<Self> {
         if let Some(old) = old.filter(|old| old.source.spec == source.spec) {
             return old.clone();
         }
@@ -68,17 +82,25 @@ impl Policy {
                 Some(index) => counted.swap_remove(index),
                 None => Arc::new(Limit::new(&name, spec)),
             });
-        let grants = source.spec.standing_grants.iter().cloned().map(Arc::new).collect();
+        let grants = source
+            .spec
+            .standing_grants
+            .iter()
+            .map(|spec| CompiledGrant::new(&name, spec, isolation == Isolation::Process).into())
+            .collect();
         Arc::new(Self { source: source.clone(), limits: limits.collect(), grants, rules })
     }
 }
 
 impl Policies {
-    pub fn new(desired: &Desired, old: &Self) -> Self {
-        let compile =
-            |(key, source): (&Key, _)| (key.clone(), Policy::new(key, source, &desired.home, old.all.get(key)));
+    pub fn new(desired: &Desired, isolation: Isolation, old: &Self) -> Self {
+        let compile = |(key, source): (&Key, _)| {
+            (key.clone(), Policy::new(key, source, &desired.home, isolation, old.all.get(key)))
+        };
         let all = desired.policies.iter().map(compile).collect();
-        let mut policies = Self { home: desired.home.clone(), all, by_server: old.by_server.clone() };
+        let grants = desired.policies.values().flat_map(|policy| &policy.spec.standing_grants);
+        let standing_consent = Arc::new(StandingConsent::of(grants));
+        let mut policies = Self { home: desired.home.clone(), all, standing_consent, by_server: old.by_server.clone() };
         let is_known = |key: &Key| old.by_server.get(&key.name).is_some_and(|(known, _)| *known == key.namespace);
         let is_unchanged = policies.all.values().map(Arc::as_ptr).eq(old.all.values().map(Arc::as_ptr))
             && desired.servers.len() == old.by_server.len()
@@ -106,7 +128,8 @@ impl Policies {
         let limits = policies.clone().flat_map(|policy| &policy.limits);
         Arc::new(ServerPolicy {
             rules: ServerRules::new(policies.map(|policy| &policy.rules), server),
-            grants: grants.filter(|grant| grant.servers.iter().any(|named| named == server)).cloned().collect(),
+            standing_consent: self.standing_consent.clone(),
+            grants: grants.filter(|grant| grant.spec.servers.iter().any(|named| named == server)).cloned().collect(),
             limits: limits.filter(|limit| covers(&limit.spec.servers, server)).cloned().collect(),
         })
     }
@@ -129,9 +152,14 @@ mod tests {
         let rule = |when, action| json!({"rules": [{"name": "r", "when": when, "action": action}]});
         declare(&mut desired, "McpPolicy", "team", "broken", rule("tool ==", "Review"));
         declare(&mut desired, "McpPolicy", "home", "wide", rule("true", "Review"));
-        let policies = Policies::new(&desired, &Policies::default());
+        let policies = Policies::new(&desired, Isolation::Pod, &Policies::default());
         let found = desired.servers.values().map(|server| {
-            match policies.for_server(Some(server), server.name()).rules.evaluate_rules(&RuleInput::default()).clean {
+            match policies
+                .for_server(Some(server), server.name())
+                .rules
+                .evaluate_rules(&RuleInput::default())
+                .action(false, false)
+            {
                 RuleAction::Deny(rule, Some(RuleFailure::Compilation(_))) => format!("deny {}", rule.name),
                 RuleAction::Review(rule) => format!("review {}", rule.name),
                 _ => "neither".into(),

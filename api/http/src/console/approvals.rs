@@ -2,8 +2,8 @@
 
 use askama::Template;
 use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Resolution, Scope};
-use mcplane_gateway::card::Card;
-use mcplane_gateway::{card, escape};
+use mcplane_gateway::card::{Card, CardData};
+use mcplane_gateway::escape;
 use serde::Deserialize;
 
 use super::conversations::Names;
@@ -23,6 +23,7 @@ fn title(approval: &Approval) -> &'static str {
     match approval.kind {
         ApprovalKind::ExternalTools => "Consent",
         ApprovalKind::WriteReview if approval.rule.is_some() => "Policy review",
+        ApprovalKind::WriteReview if approval.is_read => "Read review",
         ApprovalKind::WriteReview => "Write review",
         ApprovalKind::Install => "Install",
     }
@@ -33,7 +34,7 @@ fn tone(approval: &Approval) -> &'static str {
 }
 
 fn question(approval: &Approval) -> String {
-    card::question(approval.kind, &approval.server, approval.rule.is_some())
+    CardData::from(approval).question()
 }
 
 impl CardView {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use askama::Template;
-use mcplane_decision::{Conversation, ConversationId, Grant, GrantScope};
+use mcplane_decision::{Access, Conversation, ConversationId, Grant, GrantScope, Permission};
 use mcplane_gateway::conversations::ConversationFilter;
 use mcplane_gateway::{Caller, Gateway};
 use serde::Deserialize;
@@ -33,10 +33,12 @@ struct Conversations {
 }
 
 fn granted(grant: &Grant) -> String {
-    match (grant.permission.tool(), &*grant.server) {
-        (None, server) => server.into(),
-        (Some(tool), "") => format!("{tool} without review"),
-        (Some(tool), server) => format!("{tool} on {server} without review"),
+    match (&grant.permission, &*grant.server) {
+        (Permission::Consent, server) => server.into(),
+        (Permission::Write { tool, .. }, "") => format!("{tool} without review"),
+        (Permission::Write { tool, .. }, server) => format!("{tool} on {server} without review"),
+        (Permission::Destination(allowed, Access::Read), server) => format!("Reads at {} by {server}", allowed.value),
+        (Permission::Destination(allowed, Access::Write), server) => format!("Writes to {} by {server}", allowed.value),
     }
 }
 

@@ -4,16 +4,13 @@ use std::time::Duration;
 
 use axum::Json;
 use jiff::Timestamp;
-use mcplane_decision::{
-    Approval, ApprovalId, ApprovalKind, ApprovalState, ConversationId, Resolution, Scope, Subject, Taint,
-};
+use mcplane_decision::{Approval, ApprovalId, ApprovalState, Resolution, Scope, Subject};
+use mcplane_gateway::card::CardData;
 use mcplane_gateway::{Auth, Code, Gateway};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::page::{Page, PageResult, Paging};
-use super::tools::raw;
 use crate::server::{ApiResult, Bearer, Body, Id, Path, Query};
 
 const PAGE_APPROVALS: u32 = 100;
@@ -24,26 +21,10 @@ const MAX_WAIT: Duration = Duration::from_secs(300);
 #[schemars(rename = "Approval")]
 pub struct ApprovalView {
     id: ApprovalId,
-    kind: ApprovalKind,
     state: ApprovalState,
     url: String,
-    subject: Subject,
-    conversation: ConversationId,
-    /// Empty for a host application's own write.
-    server: String,
-    /// Where the data would go: a URL or a command line. Empty for an agent, unless it proposed it.
-    destination: String,
-    /// The server's own name for the tool, or the MCP method if it is not a tool call.
-    tool: String,
-    #[schemars(with = "serde_json::Value")]
-    arguments: Box<RawValue>,
-    /// For consent: the server's tools that never need review.
-    exempt_tools: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tainted_by: Option<Taint>,
-    /// The rule that asks for this review. It can be allowed for one call only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rule: Option<String>,
+    #[serde(flatten)]
+    card: CardData,
     #[serde(skip_serializing_if = "Option::is_none")]
     scope: Option<Scope>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,18 +36,9 @@ pub struct ApprovalView {
 fn view(gateway: &Gateway, auth: &Auth, approval: Approval) -> ApprovalView {
     ApprovalView {
         url: gateway.site.approval_url(auth.host.as_ref(), &approval.id),
+        card: CardData::from(&approval),
         id: approval.id,
-        kind: approval.kind,
         state: approval.state,
-        subject: approval.subject,
-        conversation: approval.conversation,
-        server: approval.server,
-        destination: approval.destination,
-        tool: approval.tool,
-        arguments: raw(approval.arguments.to_string()),
-        exempt_tools: approval.exempt_tools,
-        tainted_by: approval.tainted_by,
-        rule: approval.rule,
         scope: approval.scope,
         decided_by: approval.decided_by,
         created_at: approval.created_at,
@@ -110,7 +82,7 @@ enum Decision {
 #[serde(deny_unknown_fields)]
 pub struct DecisionRequest {
     decision: Decision,
-    /// Defaults to `conversation` for consent, and to `call` for a review.
+    /// One of the approval's `scopes`. Defaults to `conversation` for consent, and to `call` for a review.
     scope: Option<Scope>,
 }
 

@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::response::NoContent;
 use jiff::Timestamp;
-use mcplane_decision::{Conversation, ConversationId, Grant, GrantId, Subject, Taint};
+use mcplane_crds::destination::DestinationKind;
+use mcplane_decision::{Access, Conversation, ConversationId, Grant, GrantId, Permission, Subject, Taint};
 use mcplane_gateway::Code;
 use mcplane_gateway::conversations::ConversationFilter;
 use schemars::JsonSchema;
@@ -28,9 +29,14 @@ pub struct SubjectQuery {
 pub struct ConversationView {
     id: ConversationId,
     subject: Subject,
+    /// Whether a taint holds here: its own, or that of a credential.
     tainted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     tainted_by: Option<Taint>,
+    /// Whether it has read sensitive data.
+    sensitive: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sensitive_by: Option<Taint>,
     /// The servers that a person has allowed, here or always. Those that a policy grants are not listed.
     consents: Vec<GrantView>,
     /// The tools that a person has exempted from review, here or always.
@@ -47,9 +53,17 @@ pub struct GrantView {
     #[serde(skip_serializing_if = "String::is_empty", default)]
     conversation: String,
     server: String,
-    /// The tool that needs no review. Absent for consent to the server.
+    /// The tool that needs no review. Absent for consent to the server, and for a destination.
     #[serde(skip_serializing_if = "String::is_empty", default)]
     tool: String,
+    /// The host, the folder or the name that is allowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    destination: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    destination_kind: Option<DestinationKind>,
+    /// What is allowed at the destination. `write` includes reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    access: Option<Access>,
     granted_by: Subject,
     granted_at: Timestamp,
 }
@@ -57,12 +71,25 @@ pub struct GrantView {
 fn grant_view(Grant { id, subject, scope, server, permission, granted_by, granted_at, .. }: Grant) -> GrantView {
     let conversation = scope.conversation().map(ToString::to_string).unwrap_or_default();
     let tool = permission.tool().unwrap_or_default().into();
-    GrantView { id, subject, conversation, server, tool, granted_by, granted_at }
+    let (destination, destination_kind, access) = match permission {
+        Permission::Destination(allowed, access) => (Some(allowed.value), Some(allowed.kind), Some(access)),
+        Permission::Consent | Permission::Write { .. } => (None, None, None),
+    };
+    GrantView { id, subject, conversation, server, tool, destination, destination_kind, access, granted_by, granted_at }
 }
 
-fn view(Conversation { subject, id, taint, grants }: Conversation) -> ConversationView {
+fn view(Conversation { subject, id, taint, sensitive, grants }: Conversation) -> ConversationView {
     let (consents, writes) = grants.into_iter().map(grant_view).partition(|grant| grant.tool.is_empty());
-    ConversationView { id, subject, tainted: taint.is_some(), tainted_by: taint, consents, writes }
+    ConversationView {
+        id,
+        subject,
+        tainted: taint.is_some(),
+        tainted_by: taint,
+        sensitive: sensitive.is_some(),
+        sensitive_by: sensitive,
+        consents,
+        writes,
+    }
 }
 
 pub async fn list(

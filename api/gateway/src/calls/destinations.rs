@@ -1,0 +1,106 @@
+//! Gathers what is known of a server, so that `mcplane-destinations` can read a call's arguments.
+
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use mcplane_crds::destination::DestinationKind;
+use mcplane_decision::{Destinations, Origin};
+use mcplane_destinations::{Analysis, FileSystem, ProtectedPaths, Request, analyse, real_path};
+use mcplane_mcp::process::Launch;
+use mcplane_plan::plan::Target;
+use mcplane_profiles::{DestinationSource, Navigation, Profile};
+use mcplane_upstream::catalog::Tool;
+use mcplane_upstream::connection::Link;
+
+use super::Calls;
+use super::call::Call;
+use crate::problem::Result;
+use crate::signer::random_id;
+
+/// The files of a laptop, which its stdio servers share with mcplane.
+pub struct LocalFiles {
+    pub working_directory: PathBuf,
+    pub protected: ProtectedPaths,
+}
+
+/// A call that moves a server's browser.
+pub struct NavigationPlan {
+    id: String,
+    /// Where the browser is if the call succeeds.
+    host: Option<String>,
+}
+
+impl NavigationPlan {
+    pub fn of(tool: &Tool, destinations: &Destinations) -> Option<Self> {
+        let navigation = tool.label.navigation.as_ref()?;
+        let mut named = destinations.found.iter().filter(|found| found.origin == Origin::Label);
+        let host = match (navigation, named.next(), named.next()) {
+            (Navigation::ToDestination, Some(only), None) if destinations.obstacles.is_empty() => {
+                Some(&only.destination)
+            }
+            _ => None,
+        };
+        let host = host.filter(|host| host.kind == DestinationKind::Host).map(|host| host.value.clone());
+        Some(Self { id: random_id(), host })
+    }
+}
+
+fn profile(link: &Link) -> Option<&'static Profile> {
+    link.catalog()?.profile
+}
+
+/// The filesystem server resolves a relative path against the first of its folders, and its older versions against its
+/// working directory. It gives nothing where those two could disagree on a path that the server accepts.
+fn first_served_folder(launch: &Launch, working_directory: Option<&Path>) -> Option<PathBuf> {
+    let working_directory = real_path(working_directory?);
+    let named = launch.argv.iter().skip(1).filter(|argument| !argument.starts_with(['-', '@']));
+    let folders = Vec::from_iter(named.map(|argument| real_path(&working_directory.join(argument))));
+    let first = folders.first().filter(|first| first.is_dir())?;
+    let is_clear = *first == working_directory || (folders.len() == 1 && !working_directory.starts_with(first));
+    is_clear.then(|| first.clone())
+}
+
+impl Calls {
+    /// Also says whether the server has a network.
+    pub(super) async fn analyse(&self, call: &Call, link: &Link, tool: Option<&Tool>) -> Result<(Analysis, bool)> {
+        let label = tool.map(|tool| &tool.label);
+        let acts_on_page = |source: &DestinationSource| matches!(source, DestinationSource::CurrentPage);
+        let mut current_page = None;
+        if label.is_some_and(|label| label.destinations.iter().any(acts_on_page)) {
+            current_page = Box::pin(self.core.store.current_page(&link.identity)).await?;
+        }
+        let files = self.file_system(link);
+        let has_network = files.is_none() || profile(link).is_none_or(Profile::has_network);
+        let request =
+            Request { arguments: &call.arguments, label, has_network, files, current_page: current_page.as_deref() };
+        Ok((analyse(&request), has_network))
+    }
+
+    fn file_system(&self, link: &Link) -> Option<FileSystem<'_>> {
+        let Ok(Target::Stdio(launch)) = &link.planned.target else { return None };
+        let declared = launch.directory.as_deref().map(Path::new);
+        let local = self.local_files.as_ref();
+        let mut base = match local {
+            Some(local) => Some(local.working_directory.join(declared.unwrap_or(Path::new("")))),
+            None => declared.filter(|directory| directory.has_root()).map(Into::into),
+        };
+        if profile(link).is_some_and(Profile::resolves_paths_in_arguments) {
+            base = local.and_then(|_| first_served_folder(launch, base.as_deref()));
+        }
+        Some(FileSystem { base, local: local.map(|local| &local.protected) })
+    }
+
+    /// From here on the page is unknown, until the navigation has succeeded. One that fails leaves the old page open.
+    pub(super) async fn begin_navigation(&self, link: &Link, plan: &NavigationPlan) -> Result<()> {
+        let now = Timestamp::now();
+        let abandoned = now.saturating_sub(link.server().spec.timeouts.call.get()).unwrap_or_default();
+        Ok(self.core.store.begin_navigation(&link.identity, &plan.id, now, abandoned).await?)
+    }
+
+    pub(super) async fn end_navigation(&self, link: &Link, plan: &NavigationPlan, has_succeeded: bool) {
+        let host = plan.host.as_deref().filter(|_| has_succeeded);
+        if let Err(error) = self.core.store.end_navigation(&link.identity, &plan.id, host).await {
+            tracing::warn!(error = &error as &dyn std::error::Error, "cannot store which page a browser is on");
+        }
+    }
+}
