@@ -72,6 +72,8 @@ impl Servers {
             metadata.annotations = None;
             status.new_tools = Default::default();
             status.withheld_tools = Default::default();
+            // These quote the spec.
+            status.override_problems = Default::default();
         }
         let names = server.spec.secret_references().map(|reference| &*reference.name);
         let names = names.chain(origin::is_from_api(&server.metadata).then(|| server.name()));

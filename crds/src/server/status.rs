@@ -39,6 +39,9 @@ pub struct McpServerStatus {
     /// Tools left out because their definition is unusable.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld_tools: Vec<WithheldTool>,
+    /// The parts of `toolOverrides` that have no effect, such as a destination that names no argument of its tool.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub override_problems: Vec<String>,
 }
 
 impl McpServerStatus {

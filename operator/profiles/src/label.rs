@@ -17,6 +17,30 @@ pub struct Label {
     pub origin: LabelOrigin,
 }
 
+impl Label {
+    /// Where its destinations are found, in words for a person.
+    pub fn described_destinations(&self) -> Vec<String> {
+        let describe = |source: &DestinationSource| match source {
+            DestinationSource::Argument { path, kind: None } => Some(path.clone()),
+            DestinationSource::Argument { path, kind: Some(kind) } => Some(format!("{path} ({kind})")),
+            DestinationSource::Joined(parts) => Some(format!("{} ({})", parts.join("/"), ArgumentKind::Name)),
+            DestinationSource::OwnState => Some("its own state".into()),
+            DestinationSource::CurrentPage => Some("the current page".into()),
+            DestinationSource::Reviewed(_) => None,
+        };
+        self.destinations.iter().filter_map(describe).collect()
+    }
+
+    /// The arguments that keep a call from passing by destination.
+    pub fn reviewed_arguments(&self) -> Vec<String> {
+        let path = |source: &DestinationSource| match source {
+            DestinationSource::Reviewed(path) => Some(path.clone()),
+            _ => None,
+        };
+        self.destinations.iter().filter_map(path).collect()
+    }
+}
+
 /// Where the destination of a call is found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DestinationSource {
@@ -28,11 +52,12 @@ pub enum DestinationSource {
     OwnState,
     /// The host that the browser was last navigated to.
     CurrentPage,
-    /// A call that has this top-level argument, other than null, false or empty, never passes by destination.
+    /// A call that has this argument or dotted path, other than null, false or empty, never passes by destination.
     Reviewed(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum ArgumentKind {
     Host,
     Folder,
@@ -48,7 +73,8 @@ pub enum Navigation {
     Elsewhere,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum LabelOrigin {
     /// An entry in the spec's `toolOverrides`.
     Override,

@@ -37,8 +37,12 @@ async fn a_remote_server_is_tested_added_edited_and_uninstalled() {
     browser.see("The read tool.").await;
     browser.inspect("server").await;
     let mut spec = instance.admin.ready("wiki").await["spec"].take();
-    spec["toolOverrides"] = json!([{"name": "write", "readOnly": true}]);
+    spec["toolOverrides"] = json!([{"name": "write", "readOnly": true, "destinations": ["<i>to"]}]);
     instance.admin.put("/v1/servers/wiki", json!({"spec": spec})).await.ok();
+    browser.see("Label from toolOverrides. Destinations: <i>to.").await;
+    browser.see("Label from the server's own hints.").await;
+    browser.see(r#"The tool "write" has no argument "<i>to""#).await;
+    browser.inspect("server-labels").await;
 
     browser.click("Edit").await;
     let form = browser.html().await;

@@ -19,6 +19,7 @@ mod model;
 mod network;
 mod pinning;
 mod processes;
+mod profiles;
 mod published;
 mod redaction;
 mod releases;

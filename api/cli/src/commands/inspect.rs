@@ -17,6 +17,14 @@ const TOOLS: &[Column] = &[
     ("READ-ONLY", |tool| text(&tool["readOnly"])),
     ("DESCRIPTION", |tool| clipped(&text(&tool["description"]), DESCRIPTION_CHARS)),
 ];
+const LABELLED_TOOLS: &[Column] = &[
+    ("NAME", |tool| text(&tool["name"])),
+    ("READ-ONLY", |tool| text(&tool["readOnly"])),
+    ("SENSITIVE", |tool| text(&tool["label"]["sensitive"])),
+    ("LABEL FROM", |tool| label_origin(&tool["label"])),
+    ("DESTINATIONS", |tool| text(&tool["label"]["destinations"])),
+    ("REVIEWED WITH", |tool| text(&tool["label"]["reviewed"])),
+];
 const CONDITIONS: &[Column] = &[
     ("TYPE", |condition| text(&condition["type"])),
     ("STATUS", |condition| text(&condition["status"])),
@@ -79,6 +87,14 @@ fn label(heading: &str) -> String {
     heading[..1].to_owned() + &heading[1..].to_lowercase().replace('-', " ")
 }
 
+fn label_origin(label: &Value) -> String {
+    match label["origin"].as_str() {
+        Some("override") => "toolOverrides".into(),
+        Some("profile") => format!("profile {}", text(&label["profile"])),
+        _ => text(&label["origin"]),
+    }
+}
+
 fn section(title: &str, body: &str) -> String {
     if body.is_empty() { String::new() } else { format!("{title}:\n{}", indented(body)) }
 }
@@ -92,6 +108,9 @@ async fn server(client: &Client, server: &Value, spec: &str) -> Result<String> {
     let metadata = &server["metadata"];
     let status = &server["status"];
     let tools = if readiness::is_ready(server) { client.tools(Some(&name)).await? } else { Vec::new() };
+    let tools: Vec<_> = tools.iter().map(Json::value).collect();
+    let override_problems: String =
+        items(&status["overrideProblems"]).iter().map(|problem| text(problem) + "\n").collect();
     let facts = output::key_values([
         ("Name", name),
         ("Namespace", text(&metadata["namespace"])),
@@ -109,7 +128,9 @@ async fn server(client: &Client, server: &Value, spec: &str) -> Result<String> {
         facts,
         spec.into(),
         list_section("Conditions", CONDITIONS, items(&status["conditions"])),
-        list_section("Tools", TOOLS, &tools.iter().map(Json::value).collect::<Vec<_>>()),
+        list_section("Tools", TOOLS, &tools),
+        list_section("Labels", LABELLED_TOOLS, &tools),
+        section("Problems in toolOverrides", &override_problems),
         list_section("Withheld tools", WITHHELD, items(&status["withheldTools"])),
     ]
     .concat())

@@ -11,6 +11,7 @@ use mcplane_gateway::conversations::parse_id;
 use mcplane_gateway::schema::{resolve, takes_text};
 use mcplane_gateway::{Code, Result, excerpt};
 use mcplane_mcp::json::{self, Object};
+use mcplane_profiles::LabelOrigin;
 use mcplane_upstream::catalog::{Naming, Tool, ToolCatalog};
 use serde::Deserialize;
 use serde_json::Value;
@@ -55,6 +56,15 @@ impl ToolRow {
         let end = [". ", "\n", " "].iter().find_map(|gap| start[..limit].rfind(gap)).map_or(limit, |gap| gap + 1);
         let rest = start.split_off(end);
         (start, rest.trim().into())
+    }
+
+    /// Where its label comes from.
+    pub fn label_origin(&self) -> String {
+        match &self.tool.label.origin {
+            LabelOrigin::Override => "toolOverrides".into(),
+            LabelOrigin::Profile(name) => format!("the profile {name}"),
+            LabelOrigin::Server => "the server's own hints".into(),
+        }
     }
 
     fn schema(&self) -> String {

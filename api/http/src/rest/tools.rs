@@ -9,6 +9,7 @@ use mcplane_gateway::Code;
 use mcplane_gateway::calls::{MAX_WRITE_NAME_CHARS, arguments_of};
 use mcplane_gateway::toolset::{Entry, clip};
 use mcplane_mcp::json::Object;
+use mcplane_profiles::{Label, LabelOrigin};
 use mcplane_upstream::catalog::Naming;
 use mcplane_upstream::connection::Link;
 use schemars::JsonSchema;
@@ -72,6 +73,7 @@ pub struct ToolView {
     full_description: String,
     /// Whether it is exempt from write review.
     read_only: bool,
+    label: LabelView,
     /// Whether its server is untrusted.
     external: bool,
     #[schemars(with = "Value")]
@@ -82,6 +84,40 @@ pub struct ToolView {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Value>")]
     annotations: Option<Raw>,
+}
+
+/// What mcplane takes a tool to do with its arguments.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ToolLabel")]
+struct LabelView {
+    /// Whether it comes from the spec's `toolOverrides`, from a profile or from the server's own hints.
+    #[schemars(extend("enum" = ["override", "profile", "server"]))]
+    origin: &'static str,
+    /// The name of that profile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<String>,
+    /// Whether the tool returns credentials or the like.
+    sensitive: bool,
+    /// Where the destinations of a call are found, in words for a person.
+    destinations: Vec<String>,
+    /// A call that has one of these arguments never passes by destination.
+    reviewed: Vec<String>,
+}
+
+impl LabelView {
+    fn of(label: &Label) -> Self {
+        let profile = match &label.origin {
+            LabelOrigin::Profile(name) => Some(name.clone()),
+            LabelOrigin::Override | LabelOrigin::Server => None,
+        };
+        Self {
+            origin: (&label.origin).into(),
+            profile,
+            sensitive: label.sensitive,
+            destinations: label.described_destinations(),
+            reviewed: label.reviewed_arguments(),
+        }
+    }
 }
 
 fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
@@ -97,6 +133,7 @@ fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
         description: clip(&full_description, description_chars),
         full_description,
         read_only: tool.label.read_only,
+        label: LabelView::of(&tool.label),
         external: link.server().spec.trust == Trust::Untrusted,
         input_schema: part("inputSchema"),
         output_schema: part("outputSchema"),

@@ -1,57 +1,63 @@
-//! A tool's label, from the spec's overrides or the server's own hints.
+//! A tool's label: from the spec's overrides, else from the server's profile, else from the server's own hints.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use mcplane_crds::server::McpServerSpec;
-use mcplane_profiles::{DestinationSource, Label, LabelOrigin};
-use serde_json::Value;
+use mcplane_crds::server::{McpServerSpec, ToolOverride};
+use mcplane_profiles::{DestinationSource, Label, LabelOrigin, Profile, ToolDefinition};
 
 use super::definition::Definition;
 
-const URL_FORMATS: [&str; 10] =
-    ["uri", "url", "iri", "uri-reference", "iri-reference", "uri-template", "hostname", "idn-hostname", "ipv4", "ipv6"];
+fn parsed(definition: &Definition) -> ToolDefinition {
+    ToolDefinition::new(serde_json::from_str(&definition.json).unwrap_or_default())
+}
 
-/// Callers see the approved definition and the server acts on the live one, so a hint counts only if both have it.
-pub fn label_of(spec: &McpServerSpec, approved: &Definition, live: &Definition) -> Label {
-    let definitions =
-        [approved, live].map(|definition| serde_json::from_str::<Value>(&definition.json).unwrap_or_default());
-    let mut url_arguments = BTreeSet::new();
-    for definition in &definitions {
-        find_url_arguments(&definition["inputSchema"], None, &mut url_arguments);
-    }
+pub fn label_of(spec: &McpServerSpec, profile: Option<&Profile>, approved: &Definition, live: &Definition) -> Label {
+    let definitions = [approved, live].map(parsed);
+    let url_arguments: BTreeSet<_> = definitions.iter().flat_map(ToolDefinition::url_arguments).collect();
+    // Callers see the approved definition and the server acts on the live one, so a hint counts only if both have it.
     let hinted = Label {
         read_only: approved.read_only && live.read_only,
-        is_closed_world: definitions.iter().all(|definition| definition["annotations"]["openWorldHint"] == false),
-        url_arguments: url_arguments.into_iter().collect(),
+        is_closed_world: definitions.iter().all(|definition| definition.hint("openWorldHint") == Some(false)),
+        url_arguments: url_arguments.into_iter().map(Into::into).collect(),
         ..Label::default()
     };
-    let Some(entry) = spec.tool_overrides.iter().find(|entry| entry.name == approved.name) else { return hinted };
-    let destinations =
-        entry.destinations.iter().map(|path| DestinationSource::Argument { path: path.clone(), kind: None });
+    let entry = spec.tool_overrides.iter().find(|entry| entry.name == approved.name);
+    match (entry, profile) {
+        (Some(entry), _) => overridden(entry, profile, hinted),
+        (None, Some(profile)) => profile.label(hinted, &definitions[0], &definitions[1]),
+        (None, None) => hinted,
+    }
+}
+
+fn overridden(entry: &ToolOverride, profile: Option<&Profile>, hinted: Label) -> Label {
+    let argument = |path: &String| DestinationSource::Argument { path: path.clone(), kind: None };
     Label {
         read_only: entry.read_only.unwrap_or(hinted.read_only),
         sensitive: entry.sensitive,
-        destinations: destinations.collect(),
+        destinations: entry.destinations.iter().map(argument).collect(),
+        navigation: profile.and_then(|profile| profile.navigation_without_entry(&entry.name)),
         origin: LabelOrigin::Override,
         ..hinted
     }
 }
 
-fn find_url_arguments(schema: &Value, property: Option<&str>, found: &mut BTreeSet<String>) {
-    if schema["format"].as_str().is_some_and(|format| URL_FORMATS.contains(&format)) {
-        found.extend(property.map(str::to_owned));
-    }
-    for branch in schema.as_array().into_iter().flatten() {
-        find_url_arguments(branch, property, found);
-    }
-    for (keyword, value) in schema.as_object().into_iter().flatten() {
-        match value.as_object() {
-            Some(properties) if keyword == "properties" => {
-                for (name, inner) in properties {
-                    find_url_arguments(inner, Some(name), found);
-                }
-            }
-            _ => find_url_arguments(value, property, found),
+/// The parts of the spec's overrides that have no effect on the listed tools, in a sentence each.
+pub fn override_problems(spec: &McpServerSpec, listed: &[Definition]) -> Vec<String> {
+    let mut problems = Vec::new();
+    let mut seen = HashSet::new();
+    for ToolOverride { name, destinations, .. } in &spec.tool_overrides {
+        if !seen.insert(name) {
+            problems.push(format!("The tool {name:?} has several entries, and only the first counts."));
+            continue;
+        }
+        let Some(definition) = listed.iter().find(|definition| definition.name == *name).map(parsed) else {
+            problems.push(format!("The server lists no tool {name:?}."));
+            continue;
+        };
+        for path in destinations.iter().filter(|path| !definition.has_argument(path)) {
+            problems
+                .push(format!("The tool {name:?} has no argument {path:?}, so the one that was meant is not checked."));
         }
     }
+    problems
 }

@@ -72,6 +72,8 @@ pub struct ToolCatalog {
     /// Whether it holds only [`LOGIN_TOOL`], in place of tools that cannot be known yet.
     pub is_placeholder: bool,
     pub profile: Option<&'static Profile>,
+    /// The parts of `toolOverrides` that have no effect, in a sentence each.
+    pub override_problems: Vec<String>,
     by_name: [HashMap<String, Arc<Tool>>; 3],
     listings: [[OnceLock<String>; 2]; 3],
 }
@@ -85,6 +87,7 @@ impl ToolCatalog {
         let withheld = listed.withheld;
         let profile = Profile::of(&server.spec);
         let mut catalog = Self { instructions, instructions_changed, live, withheld, profile, ..Self::default() };
+        catalog.override_problems = label::override_problems(&server.spec, &listed.tools);
         for live in listed.tools {
             match policy.approved_digest(&live.name, &pinned) {
                 None => catalog.new.push(live.name),
@@ -129,7 +132,7 @@ impl ToolCatalog {
             self.withheld.push(WithheldTool { name: approved.name, reason: "another tool has its name".into() });
             return;
         }
-        let label = label::label_of(&server.spec, &approved, &live);
+        let label = label::label_of(&server.spec, self.profile, &approved, &live);
         let tool = Arc::new(Tool { approved, label, mirrored: live.mirrored, names });
         for (name, table) in tool.names.iter().zip(&mut self.by_name) {
             table.insert(name.clone(), tool.clone());

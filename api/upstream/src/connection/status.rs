@@ -32,6 +32,7 @@ pub fn of(planned: &Planned, link: Option<&Link>, workload: Option<Condition>) -
         new_tools: catalog.new.iter().take(MAX_NAMES).map(clip).collect(),
         instructions_changed: catalog.instructions_changed,
         withheld_tools: withheld.take(MAX_NAMES).collect(),
+        override_problems: catalog.override_problems.iter().take(MAX_NAMES).cloned().collect(),
         ..status
     }
 }

@@ -1,0 +1,12 @@
+# The reference server that keeps a model's thoughts in memory.
+matches:
+  npm: ["@modelcontextprotocol/server-sequential-thinking"]
+  images: [mcp/sequentialthinking]
+checkedAgainst:
+  - command: [npx, -y, "@modelcontextprotocol/server-sequential-thinking@2026.8.31"]
+sandbox: {network: None}
+tools:
+  sequentialthinking:
+    readOnly: true
+    other: [thought, nextThoughtNeeded, thoughtNumber, totalThoughts, isRevision, revisesThought, branchFromThought,
+      branchId, needsMoreThoughts]
