@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use mcplane_crds::McpServerStatus;
 use mcplane_crds::server::{READY, Reason, Timeouts};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -25,12 +26,16 @@ pub fn is_ready(server: &Value) -> bool {
     condition(server)["status"] == "True"
 }
 
+/// Whether a change of its definitions waits for an admin.
+pub fn has_unreviewed(server: &Value) -> bool {
+    serde_json::from_value::<McpServerStatus>(server["status"].clone()).is_ok_and(|status| status.has_unreviewed())
+}
+
 /// What its admin should know or do, if anything.
 pub fn advice(server: &Value) -> String {
-    let change_fields = ["changedTools", "newTools", "instructionsChanged"];
     if !is_ready(server) || awaits_login(server) {
         text(&condition(server)["message"])
-    } else if change_fields.iter().any(|field| server["status"].get(field).is_some()) {
+    } else if has_unreviewed(server) {
         format!("Its definitions have changed. See `mcplane diff {}`.", output::name(server))
     } else {
         registry_notice(server)

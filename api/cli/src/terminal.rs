@@ -41,11 +41,15 @@ pub fn read_secret(what: &str) -> Result<String> {
     Ok(secret.context("cannot read the secret")?.trim().to_owned())
 }
 
+pub fn agrees(question: &str) -> Result<bool> {
+    Ok(matches!(&*ask(&format!("{question} [y/N]"))?.to_lowercase(), "y" | "yes"))
+}
+
 /// Fails unless the person says yes, now or beforehand with `--yes`.
 pub fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
     if !is_confirmed {
         ensure!(can_ask(), "nothing was changed: there is no terminal to confirm at, so give --yes");
-        ensure!(matches!(&*ask(&format!("{question} [y/N]"))?.to_lowercase(), "y" | "yes"), "nothing was changed");
+        ensure!(agrees(question)?, "nothing was changed");
     }
     Ok(())
 }

@@ -169,13 +169,23 @@ impl Context<'_> {
         match self.facts.target {
             Target::Server { .. } if is_granted_always || self.rules.standing.consent => AllowReason::StandingGrant,
             Target::Server { .. } => AllowReason::Consent,
-            Target::Application => AllowReason::NoReviewNeeded,
+            Target::Application | Target::Listing => AllowReason::NoReviewNeeded,
             Target::Setup | Target::Install { .. } => AllowReason::Setup,
         }
     }
 
+    /// Whether the untrusted text could reach another of the credential's conversations with nobody asked.
+    fn is_unasked(&self) -> bool {
+        let facts = self.facts;
+        // A client that lists with no conversation named may hand the list to any of its conversations.
+        let is_shared_list = facts.target == Target::Listing && facts.key.conversation.credential().is_some();
+        is_shared_list
+            || facts.target == Target::Setup
+            || self.state.has_standing_consent(self.rules.standing.carries_taint)
+    }
+
     fn add_marks(&self, effects: &mut Effects) {
-        let Self { facts, state, rules, .. } = *self;
+        let Self { facts, state, .. } = *self;
         let StateKey { conversation, credential, .. } = &facts.key;
         let mark = |key: TaintKey| {
             let credential = (!matches!(key, TaintKey::Conversation(_))).then(|| credential.clone());
@@ -189,8 +199,7 @@ impl Context<'_> {
             if state.credential.taint.is_none() {
                 effects.taints.push(mark(TaintKey::Credential(credential.clone())));
             }
-            let is_unasked = facts.target == Target::Setup || state.has_standing_consent(rules.standing.carries_taint);
-            if is_unasked && !state.has_unasked_taint {
+            if self.is_unasked() && !state.has_unasked_taint {
                 effects.taints.push(mark(TaintKey::UnaskedCredential(credential.clone())));
                 effects.voids_cache = !state.credential.sensitive.is_empty();
             }

@@ -57,6 +57,8 @@ pub enum Target {
     Application,
     /// The setup server. It needs no consent, but its results hold untrusted text from registries.
     Setup,
+    /// A list with an untrusted server's unpinned text. It needs no consent, and only taints.
+    Listing,
     /// A command or a URL that an agent wants to run or dial. A test run does not spend the approval.
     Install { plan: Digest, is_test: bool },
 }
@@ -64,7 +66,7 @@ pub enum Target {
 impl Target {
     /// Whether what comes back is untrusted.
     pub(crate) fn taints(&self) -> bool {
-        matches!(self, Self::Server { is_untrusted: true, .. } | Self::Setup)
+        matches!(self, Self::Server { is_untrusted: true, .. } | Self::Setup | Self::Listing)
     }
 }
 
@@ -80,9 +82,9 @@ pub struct DisplayDetails {
 }
 
 impl DecisionInput {
-    /// The tool that is called. A prompt or a resource is none.
+    /// The tool that is called. A prompt or a resource is none, and the answer to a sampling request counts as one.
     pub fn tool(&self) -> Option<&str> {
-        let is_tool = self.method == TOOL_CALL || !matches!(self.target, Target::Server { .. });
+        let is_tool = self.method == TOOL_CALL || !matches!(self.target, Target::Server { write: None, .. });
         is_tool.then_some(&self.name)
     }
 
@@ -91,7 +93,7 @@ impl DecisionInput {
         match &self.target {
             Target::Server { write, .. } => write.as_deref(),
             Target::Application => Some(&self.name),
-            Target::Setup | Target::Install { .. } => None,
+            Target::Setup | Target::Listing | Target::Install { .. } => None,
         }
     }
 

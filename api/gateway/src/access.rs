@@ -10,7 +10,7 @@ use mcplane_crds::server::{Flow, OAuth, Reason};
 use mcplane_mcp::Failure;
 use mcplane_mcp::client::List;
 use mcplane_plan::Health;
-use mcplane_upstream::connection::{Change, Link, Listing, User};
+use mcplane_upstream::connection::{Change, Items, Link, Listing, User};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use tokio::sync::broadcast::Receiver;
@@ -29,8 +29,8 @@ const GATHER: Duration = Duration::from_millis(50);
 /// How long a listing of several servers waits for the slowest.
 const LISTING_LIMIT: Duration = Duration::from_millis(2900);
 
-/// One server's prompts, resources or templates, each as JSON text.
-pub type Listed = (Arc<Link>, Result<Arc<[String]>, Failure>);
+/// One server's prompts, resources or templates.
+pub type Listed = (Arc<Link>, Result<Items, Failure>);
 
 pub struct Access {
     pub(crate) core: Arc<Core>,
@@ -58,6 +58,7 @@ impl Access {
     }
 
     /// One list from each visible server that is connected or asleep. A toolset has nothing but tools.
+    /// The items are not labelled, so a caller is given them only through `Calls::list`.
     pub async fn listings(
         &self,
         caller: &Caller,

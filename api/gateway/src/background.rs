@@ -103,8 +103,13 @@ async fn prune(gateway: &Gateway) {
                 let before = Timestamp::now().saturating_sub(settings.retention.get()).unwrap_or_default();
                 gateway.core.store.prune_audit(before, settings.max_entries).await?;
             }
-            let declared: HashSet<_> =
-                gateway.core.desired().servers.values().map(|server| server.identity()).collect();
+            let declared: HashSet<_> = gateway
+                .core
+                .desired()
+                .servers
+                .values()
+                .flat_map(|server| [server.identity(), server.pins_id()])
+                .collect();
             let is_declared = |identity: &str| declared.contains(identity);
             for (table, days) in SERVER_RECORDS_KEPT {
                 let limit = Timestamp::now() - SignedDuration::from_hours(24 * days);

@@ -154,8 +154,6 @@ fn tools(link: &Link) -> Series {
 }
 
 fn unreviewed(link: &Link) -> Series {
-    let count = link
-        .catalog()
-        .map(|catalog| catalog.changed.len() + catalog.new.len() + usize::from(catalog.instructions_changed));
+    let count = link.catalog().map(|catalog| catalog.unreviewed_count());
     (vec![server(link)], count.unwrap_or_default())
 }

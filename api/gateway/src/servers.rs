@@ -71,6 +71,8 @@ impl Servers {
             // `kubectl apply` copies the spec into an annotation, and these names are a server's unreviewed words.
             metadata.annotations = None;
             status.new_tools = Default::default();
+            status.changed_prompts = Default::default();
+            status.changed_templates = Default::default();
             status.withheld_tools = Default::default();
             // These quote the spec.
             status.override_problems = Default::default();

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::{query, query_scalar};
+use sqlx::{query, query_as, query_scalar};
 
 use crate::{Result, Store, Topic};
 
@@ -11,6 +11,19 @@ impl Store {
         let select = query_scalar("SELECT definitions FROM pins WHERE identity = $1 AND version = $2");
         let json: Option<String> = select.bind(identity).bind(version).fetch_optional(&self.db.reader).await?;
         Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+    }
+
+    /// All pins under an identity, each with its version.
+    pub async fn pins_by_version<T: DeserializeOwned>(&self, identity: &str) -> Result<Vec<(String, T)>> {
+        let select = query_as("SELECT version, definitions FROM pins WHERE identity = $1").bind(identity);
+        let rows: Vec<(String, String)> = select.fetch_all(&self.db.reader).await?;
+        rows.into_iter().map(|(version, json)| Ok((version, serde_json::from_str(&json)?))).collect()
+    }
+
+    /// Changes pins that are there, and tells no other gateway.
+    pub async fn update_pins(&self, identity: &str, version: &str, pins: &impl Serialize) -> Result<()> {
+        let update = query("UPDATE pins SET definitions = $3 WHERE identity = $1 AND version = $2");
+        self.execute(update.bind(identity).bind(version).bind(serde_json::to_string(pins)?)).await.map(drop)
     }
 
     /// Leaves pins that are there alone.

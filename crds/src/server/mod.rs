@@ -65,11 +65,11 @@ pub struct McpServerSpec {
     /// Labels for the server's tools. An entry replaces the whole label that a profile gives the tool.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_overrides: Vec<ToolOverride>,
-    /// What happens when the server changes a tool's definition or its instructions.
+    /// What happens when the server changes a tool, a prompt, a resource template or its instructions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinning: Option<Pinning>,
-    /// What the server may ask of its callers. By default `Elicitation` and `Sampling`, and `Roots` only if it speaks
-    /// 2026-07-28 or later: an older server remembers one caller's roots and applies them to all.
+    /// What the server may ask of its callers. By default `Elicitation`, `Sampling` only if it is `Trusted`, and
+    /// `Roots` only if it speaks 2026-07-28 or later: an older server remembers one caller's roots and applies them to all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client_features: Option<Vec<ClientFeature>>,
 }
@@ -129,6 +129,7 @@ pub struct ToolOverride {
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[x_kube(validation = Rule::new("!(has(self.follow) && self.follow && has(self.tools))").message("set follow or tools, not both"))]
 #[x_kube(validation = Rule::new("has(self.tools) || !has(self.instructions)").message("instructions needs tools"))]
+#[x_kube(validation = Rule::new("has(self.tools) || !(has(self.prompts) || has(self.templates))").message("prompts and templates need tools"))]
 pub struct Pinning {
     /// Take every change without review, as for a `Trusted` server.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -139,6 +140,13 @@ pub struct Pinning {
     /// The digest of the approved instructions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
+    /// The digest of each approved prompt, by name. Any other is withheld. Without this field, a locked server's list
+    /// of prompts is labelled and taints the conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompts: Option<BTreeMap<String, String>>,
+    /// The same for resource templates, by URI template.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub templates: Option<BTreeMap<String, String>>,
 }
 
 impl McpServerSpec {
@@ -191,7 +199,13 @@ impl McpServer {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    /// What consent and pins are bound to. It changes when the server is recreated or points somewhere else.
+    /// What pins are bound to. It outlasts edits, since definitions reach a model without consent. Only a change to or
+    /// from a connection for each user replaces it, so that one user's definitions are never shown to the others.
+    pub fn pins_id(&self) -> String {
+        digest(&("pins", &self.metadata.uid, self.spec.is_personal()))[..32].to_owned()
+    }
+
+    /// What consent is bound to. It changes when the server is recreated or points somewhere else.
     pub fn identity(&self) -> String {
         digest(&(&self.metadata.uid, self.spec.program()))[..32].to_owned()
     }

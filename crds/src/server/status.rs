@@ -33,6 +33,12 @@ pub struct McpServerStatus {
     /// Tools that appeared after pinning. They are hidden until an admin accepts them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub new_tools: Vec<String>,
+    /// Prompts that changed or appeared after pinning. Callers see the pinned ones until an admin accepts the change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed_prompts: Vec<String>,
+    /// The same for resource templates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed_templates: Vec<String>,
     /// Whether the server's instructions differ from the pinned ones.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub instructions_changed: bool,
@@ -45,6 +51,12 @@ pub struct McpServerStatus {
 }
 
 impl McpServerStatus {
+    /// Whether a change of the server's definitions waits for an admin.
+    pub fn has_unreviewed(&self) -> bool {
+        let names = [&self.changed_tools, &self.new_tools, &self.changed_prompts, &self.changed_templates];
+        self.instructions_changed || names.iter().any(|names| !names.is_empty())
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }

@@ -111,6 +111,15 @@ impl<'a> Object<'a> {
         self.members.retain(|(raw, value)| keep(&scan::unescape(raw), value));
     }
 
+    /// Replaces each value for which `replacement`, given the key and the value, returns JSON.
+    pub fn replace_values(&mut self, mut replacement: impl FnMut(&str, &str) -> Option<String>) {
+        for (raw, value) in &mut self.members {
+            if let Some(json) = replacement(&scan::unescape(raw), value) {
+                *value = json.into();
+            }
+        }
+    }
+
     /// Changes the object under a key. It is created if need be, and left out if it ends up empty.
     pub fn edit(&mut self, key: &'static str, change: impl FnOnce(&mut Object<'_>)) {
         let mut inner = self.object(key);

@@ -37,9 +37,6 @@ fn transitions(before: &McpServerStatus, after: &McpServerStatus) -> Vec<(EventT
         let is_intended = |ready| matches!(Reason::of(ready), Some(Reason::Starting | Reason::Disabled));
         status.condition(READY).is_some_and(|ready| ready.status == "False" && !is_intended(ready))
     };
-    let is_unreviewed = |status: &McpServerStatus| {
-        !status.changed_tools.is_empty() || !status.new_tools.is_empty() || status.instructions_changed
-    };
     let mut events = Vec::new();
     if let Some(ready) = after.condition(READY)
         && before.condition(READY).is_none_or(|earlier| earlier.reason != ready.reason)
@@ -48,7 +45,7 @@ fn transitions(before: &McpServerStatus, after: &McpServerStatus) -> Vec<(EventT
         let type_ = if is_fault(after) { EventType::Warning } else { EventType::Normal };
         events.push((type_, ready.reason.clone(), ready.message.clone()));
     }
-    if is_unreviewed(after) && !is_unreviewed(before) {
+    if after.has_unreviewed() && !before.has_unreviewed() {
         let note = "The server's definitions differ from the pinned ones. Review them with `mcplane diff`.";
         events.push((EventType::Warning, "DefinitionsChanged".into(), note.into()));
     }

@@ -22,7 +22,7 @@ fn lock(text: &str, server: &McpServer, tools: &str, mark: String) {
     let pinning = |digest: &str| Pinning {
         tools: Some(tools.split_terminator(',').map(|tool| (tool.into(), digest.into())).collect()),
         instructions: tools.ends_with(',').then(|| digest.into()),
-        follow: false,
+        ..Pinning::default()
     };
     let [old, new] = ["0", "1"].map(|first| format!("sha256:{first}{mark}"));
     let Ok(locked) = with_pinning(text, server.name(), &pinning(&old)) else { return };

@@ -81,3 +81,18 @@ async fn lock_refuses_the_digests_of_another_server_with_that_name() {
     admin(&instance, &["lock", "-f", "other.yaml", "absent"]).await.fails("no server named");
     assert!(!fs::read_to_string(instance.path("other.yaml")).unwrap().contains("pinning"));
 }
+
+#[tokio::test]
+async fn lock_adds_prompts_to_a_lock_that_has_only_tools() {
+    let (instance, upstream) = (Instance::start(&[]).await, Upstream::start().await.with_prompt_and_resource());
+    upstream.set_tools(json!([]));
+    let mut server = upstream.server("web");
+    server["spec"]["pinning"] = json!({"tools": {}});
+    write(&instance, "web.yaml", &[server]);
+    admin(&instance, &["apply", "-f", "web.yaml"]).await.ok("ready");
+    admin(&instance, &["lock", "-f", "web.yaml"]).await.fails("new prompt greet").says("--yes");
+    admin(&instance, &["lock", "-f", "web.yaml", "--yes"]).await.ok("web locked");
+    admin(&instance, &["apply", "-f", "web.yaml"]).await.ok("configured");
+    assert!(instance.admin.ready("web").await["spec"]["pinning"]["prompts"]["greet"].is_string());
+    admin(&instance, &["diff", "web"]).await.ok("as pinned");
+}

@@ -78,6 +78,16 @@ pub fn script(actions: Value) -> Value {
     json!({"name": "run", "arguments": {"script": actions}, "_meta": {"progressToken": "mine"}})
 }
 
+/// The text inside an untrusted server's label.
+#[track_caller]
+pub fn unlabelled(text: &Value) -> &str {
+    let inside = text.as_str().and_then(|text| text.strip_prefix("<<<UNTRUSTED ")?.split_once(">>>\n"));
+    inside
+        .and_then(|(_, rest)| rest.rsplit_once("\n<<<END UNTRUSTED "))
+        .unwrap_or_else(|| panic!("{text} has no label"))
+        .0
+}
+
 /// One member of each item.
 pub fn each<'a>(items: &'a Value, key: &str) -> Vec<&'a str> {
     items.as_array().unwrap().iter().map(|item| item[key].as_str().unwrap()).collect()

@@ -37,6 +37,13 @@ pub fn trusted(kind: &str, transport: Value) -> Value {
     json!({kind: transport, "trust": "Trusted", "clientFeatures": ["Elicitation", "Sampling", "Roots"]})
 }
 
+/// The same server, with the default trust and features.
+pub fn untrusted(spec: &Value) -> Value {
+    let mut spec = spec.clone();
+    spec.as_object_mut().unwrap().retain(|key, _| key != "trust" && key != "clientFeatures");
+    spec
+}
+
 /// A fixture server. The gateway runs one that speaks stdio, and the test any other.
 pub struct Fixture {
     pub spec: Value,

@@ -58,3 +58,42 @@ async fn a_person_is_asked_for_what_is_missing_and_shown_what_will_be_dialled() 
     running.finish().await.ok(&upstream.url).says("X-Team=Ops");
     assert_eq!(upstream.last_header("authorization").unwrap(), format!("Bearer {SECRET}"));
 }
+
+#[tokio::test]
+async fn an_upgrade_shows_changed_definitions_and_accepts_them_only_when_told_to() {
+    let first = Upstream::start().await;
+    let registry = Registry::start(vec![entry(NOTES, remote(&first.url, json!([])))]).await;
+    let instance = registry.instance().await;
+    admin(&instance, &["install", NOTES, "--yes"]).await.ok("notes is ready").never_says("accept");
+    let publish = async |version: &str| {
+        let upstream = Upstream::start().await;
+        let mut read = Upstream::tool("read", true);
+        read["description"] = format!("Says {version}.").into();
+        upstream.set_tools(json!([read]));
+        let mut fields = remote(&upstream.url, json!([]));
+        fields["version"] = version.into();
+        registry.publish(entry(NOTES, fields));
+        upstream
+    };
+    let shows = async |description| agent(&instance, &["tools"]).await.ok(description);
+
+    let _second = publish("2.0.0").await;
+    let upgraded = admin(&instance, &["upgrade", "notes", "--version=2.0.0", "--yes"]).await;
+    upgraded.ok("+ \"description\": \"Says 2.0.0.\"").says("until you run `mcplane accept notes`");
+    shows("The read tool.").await;
+    let again = instance.admin.post("/v1/registry/install", json!({"server": "notes"})).await.ok();
+    assert_eq!(again["outcome"]["definitionsChanged"], true);
+
+    let _third = publish("3.0.0").await;
+    let mut refusing = terminal(&instance, &["upgrade", "notes", "--version=3.0.0"]);
+    refusing.answers("Go on?", "y").await.answers("Accept these changes?", "n").await.sees("until you run").await;
+    refusing.finish().await.ok("Says 3.0.0.");
+    shows("The read tool.").await;
+    let mut agreeing = terminal(&instance, &["upgrade", "notes", "--version=3.0.0"]);
+    agreeing.answers("Accept these changes?", "y").await.sees("are accepted").await;
+    shows("Says 3.0.0.").await;
+
+    let _fourth = publish("4.0.0").await;
+    admin(&instance, &["upgrade", "notes", "--version=4.0.0", "--yes", "--accept-changes"]).await.ok("are accepted");
+    shows("Says 4.0.0.").await;
+}

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use crate::client::Client;
 use crate::options::{Options, ServerName};
 use crate::output::{self, Json, escape_invisible, items, text};
-use crate::terminal;
+use crate::{readiness, terminal};
+
+const QUESTION: &str = "Accept these changes?";
 
 #[derive(clap::Args)]
 pub struct Accept {
@@ -28,8 +30,8 @@ pub async fn read(client: &Client, server: &str) -> Result<Json> {
 /// Describes the changes. It is empty if there are none.
 pub fn changes(server: &str, definitions: &Value) -> String {
     let show = |change: &Value| {
-        let what =
-            change.get("tool").map_or("instructions".into(), |tool| format!("tool {}", escape_invisible(&text(tool))));
+        let named = |kind| Some(format!("{kind} {}", escape_invisible(&text(change.get(kind)?))));
+        let what = ["tool", "prompt", "template"].into_iter().find_map(named).unwrap_or("instructions".into());
         format!("{server}: {} {what}\n{}\n", text(&change["change"]), output::indented(&text(&change["diff"])))
     };
     items(&definitions["changes"]).iter().map(show).collect()
@@ -45,16 +47,44 @@ pub async fn diff(ServerName { server }: ServerName, options: &Options) -> Resul
 pub async fn accept(Accept { server, yes, digest }: Accept, options: &Options) -> Result<()> {
     let client = options.client()?;
     let current = client.server(&server).await?;
-    let is_locked = current.value()["spec"]["pinning"].get("tools").is_some();
-    ensure!(!is_locked, "the digests of {server} are in its manifest; update them with `mcplane lock -f FILE`");
+    ensure!(
+        !is_locked(&current.value()),
+        "the digests of {server} are in its manifest; update them with `mcplane lock -f FILE`"
+    );
     let definitions = read(&client, &server).await?.value();
     let changes = changes(&server, &definitions);
     if changes.is_empty() {
         return options.output.show(&current, |_| format!("The definitions of {server} are as pinned."));
     }
     output::note(&changes);
-    terminal::confirm("Accept these changes?", yes || digest.is_some())?;
-    let body = json!({"digest": digest.unwrap_or_else(|| text(&definitions["digest"]))});
-    let accepted = client.post(&["servers", &server, "definitions"]).json(&body).send().await?;
+    terminal::confirm(QUESTION, yes || digest.is_some())?;
+    let accepted = send_acceptance(&client, &server, &digest.unwrap_or_else(|| text(&definitions["digest"]))).await?;
     options.output.show(&accepted, |_| format!("The definitions of {server} are accepted."))
+}
+
+/// Shows the changes that wait after an upgrade. They are accepted if `is_accepted`, or if `may_ask` and the person agrees.
+pub async fn review_upgrade(client: &Client, server: &str, is_accepted: bool, may_ask: bool) -> Result<()> {
+    let current = client.server(server).await?.value();
+    if !readiness::has_unreviewed(&current) {
+        return Ok(());
+    }
+    let definitions = read(client, server).await?.value();
+    output::note(&changes(server, &definitions));
+    if is_locked(&current) {
+        output::note("Its digests are in its manifest. Agents see the changes once `mcplane lock` has updated those.");
+    } else if is_accepted || (may_ask && terminal::can_ask() && terminal::agrees(QUESTION)?) {
+        send_acceptance(client, server, &text(&definitions["digest"])).await?;
+        output::note(&format!("The definitions of {server} are accepted."));
+    } else {
+        output::note(&format!("Agents see the pinned definitions until you run `mcplane accept {server}`."));
+    }
+    Ok(())
+}
+
+fn is_locked(server: &Value) -> bool {
+    server["spec"]["pinning"].get("tools").is_some()
+}
+
+async fn send_acceptance(client: &Client, server: &str, digest: &str) -> Result<Json> {
+    client.post(&["servers", server, "definitions"]).json(&json!({"digest": digest})).send().await
 }

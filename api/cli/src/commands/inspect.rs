@@ -121,6 +121,8 @@ async fn server(client: &Client, server: &Value, spec: &str) -> Result<String> {
         ("Secret keys", text(&server["secretKeys"])),
         ("Changed tools", text(&status["changedTools"])),
         ("New tools", text(&status["newTools"])),
+        ("Changed prompts", text(&status["changedPrompts"])),
+        ("Changed templates", text(&status["changedTemplates"])),
         ("Instructions changed", text(&status["instructionsChanged"])),
         ("To do", readiness::advice(server)),
     ]);

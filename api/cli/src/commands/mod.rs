@@ -95,7 +95,7 @@ enum Command {
     Revoke(With<Nested<revoke::Action>>),
     /// Clear a conversation's taint, so that its next write needs no review.
     Untaint(With<revoke::Conversation>),
-    /// Show how a server's tool definitions differ from the pinned ones.
+    /// Show how a server's definitions differ from the pinned ones.
     Diff(With<ServerName>),
     /// Review and accept a server's changed tool definitions.
     Accept(With<definitions::Accept>),

@@ -139,6 +139,8 @@ fn applications_the_setup_server_and_installs() {
         (Target::Application, "chat", "credential", "no_review_needed", ""),
         (Target::Application, "chat", "unasked", "write_review", ""),
         (Target::Application, OWN, "credential", "write_review", ""),
+        (Target::Listing, "chat", "", "no_review_needed", "tainted credential"),
+        (Target::Listing, OWN, "", "no_review_needed", "tainted credential unasked"),
         (Target::Setup, "chat", "", "setup", "tainted credential unasked"),
         (Target::Setup, "chat", "tainted credential", "setup", "unasked"),
         (install, "chat", "always granted", "install", ""),

@@ -1,4 +1,4 @@
-//! Reviewing and accepting changes to a server's tool definitions and instructions.
+//! Reviewing and accepting changes to a server's tools, prompts, resource templates and instructions.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mcplane_crds::digest;
 use mcplane_crds::server::Pinning;
-use mcplane_upstream::catalog::{PinPolicy, Pins, ToolCatalog, digest_of};
+use mcplane_upstream::catalog::{Entries, PinPolicy, Pins, ToolCatalog, digest_of};
 use mcplane_upstream::connection::{Link, Unavailable};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -30,43 +30,70 @@ pub struct Definitions {
     pub lock: Pinning,
 }
 
-#[derive(Serialize, JsonSchema)]
+/// It is about the server's instructions if it names no tool, prompt or template.
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Change {
-    /// Absent for the server's instructions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
+    /// The URI template of a resource template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
     /// `new`, `changed` or `removed`.
     pub change: &'static str,
     /// A unified diff from the pinned text to the current one.
     pub diff: String,
 }
 
-fn change(tool: Option<&String>, pinned: Option<String>, live: Option<String>, deadline: Instant) -> Change {
-    let change = match (&pinned, &live) {
-        (None, _) => "new",
-        (_, None) => "removed",
-        _ => "changed",
-    };
-    let [pinned, live] = [pinned, live].map(|text| text.map(|text| text + "\n").unwrap_or_default());
-    let diff = TextDiff::configure().deadline(deadline).diff_lines(&pinned, &live);
-    let diff = diff.unified_diff().header("pinned", "current").to_string();
-    Change { tool: tool.cloned(), change, diff }
+impl Change {
+    fn between(pinned: Option<String>, live: Option<String>, deadline: Instant) -> Self {
+        let change = match (&pinned, &live) {
+            (None, _) => "new",
+            (_, None) => "removed",
+            _ => "changed",
+        };
+        let [pinned, live] = [pinned, live].map(|text| text.map(|text| text + "\n").unwrap_or_default());
+        let diff = TextDiff::configure().deadline(deadline).diff_lines(&pinned, &live);
+        let diff = diff.unified_diff().header("pinned", "current").to_string();
+        Self { change, diff, ..Self::default() }
+    }
+
+    pub fn heading(&self) -> String {
+        match self {
+            Self { tool: Some(name), .. } => name.clone(),
+            Self { prompt: Some(name), .. } => format!("Prompt {name}"),
+            Self { template: Some(uri), .. } => format!("Resource template {uri}"),
+            _ => "Instructions".into(),
+        }
+    }
+}
+
+/// The entries that differ between the pinned list and the live one, each with its name.
+fn changed_entries(lists: [Option<&Entries>; 2], deadline: Instant) -> impl Iterator<Item = (String, Change)> {
+    let names: BTreeSet<_> = lists.into_iter().flatten().flat_map(Entries::keys).collect();
+    names.into_iter().filter_map(move |name| {
+        let sides = lists.map(|entries| entries?.get(name));
+        let [before, after] = sides.map(|json| json.map(|json| digest_of(json)));
+        (before != after).then(|| {
+            let [pinned, live] = sides.map(|json| json.map(|json| pretty_json(json)));
+            (name.clone(), Change::between(pinned, live, deadline))
+        })
+    })
 }
 
 fn changes(pinned: &Pins, live: &Pins) -> Vec<Change> {
     let deadline = Instant::now() + DIFF_TIMEOUT;
-    let names: BTreeSet<_> = live.tools.keys().chain(pinned.tools.keys()).collect();
-    let tools = names.into_iter().filter_map(|name| {
-        let sides = [pinned, live].map(|pins| pins.tools.get(name));
-        let [before, after] = sides.map(|json| json.map(|json| digest_of(json)));
-        (before != after).then(|| {
-            let [pinned, live] = sides.map(|json| json.map(|json| pretty_json(json)));
-            change(Some(name), pinned, live, deadline)
-        })
-    });
-    let instructions = (live.instructions != pinned.instructions)
-        .then(|| change(None, pinned.instructions.clone(), live.instructions.clone(), deadline));
-    tools.chain(instructions).collect()
+    let tools = changed_entries([Some(&pinned.tools), Some(&live.tools)], deadline);
+    let prompts = changed_entries([pinned.prompts.as_ref(), live.prompts.as_ref()], deadline);
+    let templates = changed_entries([pinned.templates.as_ref(), live.templates.as_ref()], deadline);
+    let mut changes: Vec<_> = tools.map(|(name, change)| Change { tool: Some(name), ..change }).collect();
+    changes.extend(prompts.map(|(name, change)| Change { prompt: Some(name), ..change }));
+    changes.extend(templates.map(|(uri, change)| Change { template: Some(uri), ..change }));
+    if live.instructions != pinned.instructions {
+        changes.push(Change::between(pinned.instructions.clone(), live.instructions.clone(), deadline));
+    }
+    changes
 }
 
 impl Admin {

@@ -25,16 +25,21 @@ impl StoredPins {
 #[async_trait]
 impl CatalogStore for StoredPins {
     async fn get_or_insert_pins(&self, key: &PinKey, pins: &Pins) -> Result<Pins, CatalogStoreError> {
-        let PinKey { identity, version } = key;
-        if let Some(recorded) = self.store.pins(identity, version).await? {
+        let PinKey { server, holder, .. } = key;
+        if let Some(recorded) = self.store.pins(server, holder).await? {
             return Ok(recorded);
         }
-        self.store.add_pins(identity, version, pins).await?;
-        Ok(self.store.pins(identity, version).await?.ok_or("pins were gone as soon as they were recorded")?)
+        let inherited = key.inherit(self.store.pins_by_version(&key.identity).await?);
+        self.store.add_pins(server, holder, inherited.as_ref().unwrap_or(pins)).await?;
+        Ok(self.store.pins(server, holder).await?.ok_or("pins were gone as soon as they were recorded")?)
     }
 
-    async fn replace_pins(&self, PinKey { identity, version }: &PinKey, pins: &Pins) -> Result<(), CatalogStoreError> {
-        Ok(self.store.replace_pins(identity, version, pins).await?)
+    async fn update_pins(&self, key: &PinKey, pins: &Pins) -> Result<(), CatalogStoreError> {
+        Ok(self.store.update_pins(&key.server, &key.holder, pins).await?)
+    }
+
+    async fn accept_pins(&self, key: &PinKey, pins: &Pins) -> Result<(), CatalogStoreError> {
+        Ok(self.store.replace_pins(&key.server, &key.holder, pins).await?)
     }
 
     async fn save_listing(&self, planned: &Planned, listing: &CachedListing) -> Result<(), CatalogStoreError> {

@@ -58,6 +58,14 @@ impl<'a> Authorization<'a> {
         Self { call, link: Some(link), tool, facts: facts(call, ServerIdentity::new(&*link.identity), target, name) }
     }
 
+    /// The answer to a server's sampling request. It is a write, which grants name by its method.
+    pub fn for_sampling(call: &'a Call, link: &'a Link) -> Self {
+        let is_untrusted = link.server().spec.trust == Trust::Untrusted;
+        let target = Target::Server { is_untrusted, write: Some(Digest::new(&*call.method)) };
+        let facts = facts(call, ServerIdentity::new(&*link.identity), target, &call.method);
+        Self { call, link: Some(link), tool: None, facts }
+    }
+
     pub fn without_server(call: &'a Call, target: Target) -> Self {
         Self { call, link: None, tool: None, facts: facts(call, ServerIdentity::host(), target, &call.name) }
     }

@@ -3,6 +3,8 @@
 use mcplane_mcp::client::Features;
 use mcplane_mcp::json::Object;
 
+pub const SAMPLING_REQUEST: &str = "sampling/createMessage";
+
 /// The client capabilities that mcplane routes, as bits so that a session id can carry them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClientCapabilities(pub u8);
@@ -12,7 +14,7 @@ impl ClientCapabilities {
     pub const URL: Self = Self(2);
     const SAMPLING: Self = Self(4);
     const SAMPLING_TOOLS: Self = Self(8);
-    const SAMPLING_CONTEXT: Self = Self(16);
+    pub const SAMPLING_CONTEXT: Self = Self(16);
     const ROOTS: Self = Self(32);
 
     /// Each flag's capability and, where it has one, its member in that.
@@ -55,11 +57,15 @@ impl ClientCapabilities {
         match method {
             "elicitation/create" if params.text("mode").as_deref() == Some("url") => Some(Self::URL),
             "elicitation/create" => Some(Self::FORM),
-            "sampling/createMessage" if params.get("tools").is_some() => Some(Self::SAMPLING_TOOLS),
-            "sampling/createMessage" => Some(Self::SAMPLING),
+            SAMPLING_REQUEST if params.get("tools").is_some() => Some(Self::SAMPLING_TOOLS),
+            SAMPLING_REQUEST => Some(Self::SAMPLING),
             "roots/list" => Some(Self::ROOTS),
             _ => None,
         }
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     pub fn has(self, other: Self) -> bool {

@@ -56,7 +56,11 @@ impl Permit<'_> {
             let header = self.call.auth.traceparent.as_ref().and_then(|header| header.to_str().ok());
             self.record.span = traces.join(&mut params, header).map(Box::new);
         }
-        let outcome = self.exchange_rounds(params, channel).await;
+        let outcome = match self.exchange_rounds(params, channel).await {
+            // The server's failure would not tell the caller what to do about an answer that was held back.
+            Ok(answer) if answer.is_error => channel.take_withheld().map_or(Ok(answer), Err),
+            outcome => outcome,
+        };
         if let Some(plan) = &self.navigation {
             let has_succeeded = outcome.as_ref().is_ok_and(|answer| !answer.is_error);
             Box::pin(self.calls.end_navigation(&self.route.link, plan, has_succeeded)).await;
@@ -250,7 +254,7 @@ impl Permit<'_> {
         }
     }
 
-    fn untrusted(&self) -> bool {
+    pub(super) fn untrusted(&self) -> bool {
         self.route.link.server().spec.trust == Trust::Untrusted
     }
 

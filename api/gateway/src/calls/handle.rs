@@ -3,13 +3,14 @@
 use futures::channel::{mpsc, oneshot};
 use futures::{SinkExt, StreamExt};
 use mcplane_mcp::rpc::Reply;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::future::FutureExt as _;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::capabilities::ClientCapabilities;
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Problem, Result};
 
 /// What the caller's client can be told and asked. The default takes nothing but the result.
 #[derive(Default)]
@@ -55,7 +56,7 @@ pub struct Question {
     pub key: String,
     pub method: String,
     pub params: String,
-    /// The prompt's id, if it is mcplane that asks and not a server. Nothing has been sent yet in that case.
+    /// The prompt's id, if it is mcplane that asks and nothing has been sent yet.
     pub prompt: Option<String>,
     /// It is dropped if the caller comes back without an answer.
     pub answer: oneshot::Sender<Reply>,
@@ -85,7 +86,7 @@ impl CallTasks {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let (sender, events) = mpsc::channel(0);
-        let work = work(Channel { peer, events: sender }).with_cancellation_token_owned(self.cancelled.clone());
+        let work = work(Channel::new(peer, sender)).with_cancellation_token_owned(self.cancelled.clone());
         CallHandle { events, task: AbortOnDropHandle::new(self.tracker.spawn(work)) }
     }
 
@@ -120,9 +121,32 @@ impl<T> CallHandle<T> {
 pub(crate) struct Channel {
     pub peer: Peer,
     events: mpsc::Sender<CallEvent>,
+    /// Whether the call has reached its server, so that it cannot start over after a prompt.
+    is_under_way: bool,
+    /// Why an answer of the client's was not sent to the server.
+    withheld: Mutex<Option<Problem>>,
 }
 
 impl Channel {
+    fn new(peer: Peer, events: mpsc::Sender<CallEvent>) -> Self {
+        Self { peer, events, is_under_way: false, withheld: Mutex::default() }
+    }
+
+    /// The channel for mcplane's own prompts once the call has reached its server. An answer that the request brought
+    /// along was not given to any of those.
+    pub fn under_way(&self) -> Self {
+        let peer = Peer { resumed: None, ..self.peer };
+        Self { is_under_way: true, ..Self::new(peer, self.events.clone()) }
+    }
+
+    pub fn note_withheld(&self, cause: Problem) {
+        self.withheld.lock().get_or_insert(cause);
+    }
+
+    pub fn take_withheld(&self) -> Option<Problem> {
+        self.withheld.lock().take()
+    }
+
     /// Returns once the front has taken the event, so that a slow client slows its call and fills no queue.
     pub async fn tell(&self, event: CallEvent) {
         if self.events.clone().send(event).await.is_err() {
@@ -133,15 +157,13 @@ impl Channel {
 
     pub async fn ask(&self, key: &str, method: &str, params: &str, prompt: Option<&str>) -> Option<Reply> {
         let (answer, answered) = oneshot::channel();
-        let prompt = prompt.map(Into::into);
-        self.tell(CallEvent::Question(Question {
-            key: key.into(),
-            method: method.into(),
-            params: params.into(),
-            prompt,
-            answer,
-        }))
-        .await;
+        let (key, prompt) = match prompt {
+            // The call waits as it does for a server's question, of which one round can have several.
+            Some(prompt) if self.is_under_way => (format!("{key}-{prompt}"), None),
+            _ => (key.into(), prompt.map(Into::into)),
+        };
+        self.tell(CallEvent::Question(Question { key, method: method.into(), params: params.into(), prompt, answer }))
+            .await;
         answered.await.ok()
     }
 }
@@ -156,7 +178,7 @@ mod tests {
     fn a_question_of_a_cancelled_call_waits_so_that_asking_again_cannot_loop() {
         let (events, receiver) = mpsc::channel(0);
         drop(receiver);
-        let channel = Channel { peer: Peer::default(), events };
+        let channel = Channel::new(Peer::default(), events);
         assert!(channel.ask("key", "elicitation/create", "{}", None).now_or_never().is_none());
     }
 }

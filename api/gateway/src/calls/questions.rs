@@ -7,7 +7,7 @@ use mcplane_mcp::{json, rpc};
 use serde_json::{Value, json};
 
 use super::answer::OUR_KEYS;
-use super::capabilities::ClientCapabilities;
+use super::capabilities::{ClientCapabilities, SAMPLING_REQUEST};
 use super::handle::Channel;
 use super::lease::Lease;
 use super::permit::Permit;
@@ -41,7 +41,8 @@ pub fn unanswerable(channel: &Channel, method: &str, params: &str) -> Option<Str
 impl Permit<'_> {
     pub(super) fn capabilities(&self, channel: &Channel) -> ClientCapabilities {
         let is_modern = self.route.session.client.hello.version.is_modern();
-        channel.peer.capabilities.limited_to(self.route.link.planned.features(is_modern))
+        let allowed = channel.peer.capabilities.limited_to(self.route.link.planned.features(is_modern));
+        if self.untrusted() { allowed.without(ClientCapabilities::SAMPLING_CONTEXT) } else { allowed }
     }
 
     /// The question as the caller gets it, or the error for one that the caller cannot be asked.
@@ -51,9 +52,16 @@ impl Permit<'_> {
         let mut params = Object::of(Some(&redacted));
         match ClientCapabilities::needed_for(method, &params) {
             Some(needed) if self.capabilities(channel).has(needed) => {
+                if method == SAMPLING_REQUEST {
+                    self.prepare_sampling(&mut params);
+                }
                 attribute(&self.call.server, method, &mut params);
                 Ok(params.to_json())
             }
+            Some(needed) if channel.peer.capabilities.has(needed) => Err(rpc::error(
+                code::METHOD_NOT_FOUND,
+                format!("The server's spec.clientFeatures does not allow {method}."),
+            )),
             Some(needed) if channel.peer.is_modern && self.route.session.client.hello.version.is_modern() => {
                 Err(missing_capability(needed, method))
             }
@@ -67,12 +75,18 @@ impl Permit<'_> {
         Lease::of(self).renew(self.calls).await.map(drop).map_err(|problem| rpc::error(code::REFUSED, problem))
     }
 
+    /// What the server gets of an answer. A model wrote that to a sampling request, so it is decided like a call.
+    async fn release(&self, channel: &Channel, method: &str, answer: Reply) -> Reply {
+        if method == SAMPLING_REQUEST { Box::pin(self.release_sample(channel, answer)).await } else { answer }
+    }
+
     /// The answer to a legacy server's request.
     pub(super) async fn ask(&self, channel: &Channel, key: &str, method: &str, params: &str) -> Reply {
         let params = self.prepare(channel, method, params)?;
         loop {
             if let Some(answer) = channel.ask(key, method, &params, None).await {
-                return self.confirm().await.and(answer);
+                self.confirm().await?;
+                return self.release(channel, method, answer).await;
             }
         }
     }
@@ -93,9 +107,9 @@ impl Permit<'_> {
         let answers = join_all(questions.iter().map(ask).collect::<Vec<_>>()).await;
         self.confirm().await?;
         let mut responses = Object::default();
-        for ((key, ..), answer) in questions.iter().zip(answers) {
+        for ((key, method, _), answer) in questions.iter().zip(answers) {
             if let Some(answer) = answer {
-                responses.push(key, answer?);
+                responses.push(key, self.release(channel, method, answer).await?);
             }
         }
         Ok(responses.to_json())

@@ -21,6 +21,11 @@ pub struct Route<S = Arc<Session>> {
 pub type Undecided = Route<Option<Arc<Session>>>;
 
 impl Undecided {
+    /// The route of an answer, which goes to the server that asked.
+    pub(super) fn back_to(link: Arc<Link>) -> Self {
+        Self { link, session: None, tool: None, _awake: None }
+    }
+
     /// Wakes the server if it sleeps, and keeps it awake. Only for a call that has been allowed.
     pub(super) async fn open(self) -> Result<Route> {
         let Self { link, session, tool, .. } = self;

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Explainer;
 use crate::caller::Caller;
-use crate::calls::TOOL_CALL;
 use crate::calls::authorize::definition;
 use crate::calls::record::UNREADABLE_DESTINATION;
+use crate::calls::{SAMPLING_REQUEST, TOOL_CALL};
 use crate::policy::Policies;
 use crate::problem::{Problem, Result, ensure};
 
@@ -161,7 +161,7 @@ impl Explainer {
         let tool = link.as_ref().and_then(|link| link.catalog()?.find(Naming::Own, &entry.tool).cloned());
         let token = self.calls.identity.tokens.by_id(&entry.details.credential).ok().map(|stored| stored.token);
         let arguments = entry.details.arguments.as_ref().map(|arguments| arguments.get());
-        let called = if method == TOOL_CALL || is_own { &*entry.tool } else { "" };
+        let called = if matches!(method, TOOL_CALL | SAMPLING_REQUEST) || is_own { &*entry.tool } else { "" };
         let destinations = Vec::from_iter(entry.details.destinations.iter().map(String::as_str));
         let is_unreadable = destinations.contains(&UNREADABLE_DESTINATION);
         let is_redacted = destinations.iter().any(|value| value.contains(mcplane_mcp::REDACTED));

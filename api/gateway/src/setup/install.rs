@@ -205,7 +205,9 @@ pub async fn install(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     }
     let _ = timeout(START_TIMEOUT, setup.admin.await_start(&plan.server)).await;
     let outcome = setup.admin.outcome(&plan.server)?;
-    let advice = if outcome.ready {
+    let advice = if outcome.definitions_changed {
+        "It is installed, and its definitions have changed. Tell the user that an admin has to review and accept them."
+    } else if outcome.ready {
         "It is installed and connected. Its tools are at mcplane's /mcp endpoint, where the first call asks for consent."
     } else {
         "It is installed, but not ready. Call diagnose_server to see why, or whether it has started since."

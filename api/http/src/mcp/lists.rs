@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use mcplane_gateway::access::Listed;
-use mcplane_gateway::{Gateway, setup};
+use mcplane_gateway::{Gateway, Result, setup};
 use mcplane_mcp::client::implementation;
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::{self, Reply, code, meta};
@@ -12,7 +12,7 @@ use mcplane_upstream::connection::{Link, Listing};
 use serde_json::json;
 
 use super::request::{Request, RequestContext};
-use super::{resources, toolset};
+use super::{refusal, resources, toolset};
 
 pub static SERVER_INFO: LazyLock<String> = LazyLock::new(|| json!(implementation()).to_string());
 
@@ -92,15 +92,25 @@ pub async fn tools(gateway: &Gateway, request: &Request) -> String {
     finish(result, request)
 }
 
+/// The lists for finding the server of a URI. They are not for the caller.
 pub async fn gather(gateway: &Gateway, context: &RequestContext, listing: Listing) -> Vec<Listed> {
     let RequestContext { auth, endpoint, .. } = context;
     gateway.access.listings(&auth.caller, endpoint.toolset_name(), endpoint.server.as_deref(), listing).await
 }
 
+async fn list_for_caller(gateway: &Gateway, request: &Request, listing: Listing) -> Result<Vec<Listed>> {
+    let RequestContext { auth, endpoint, headers, .. } = &*request.context;
+    let conversation = gateway.conversations.id_of(&auth.caller, headers, &request.params().object("_meta"))?;
+    gateway.calls.list(auth, conversation, endpoint.toolset_name(), endpoint.server.as_deref(), listing).await
+}
+
 /// Prompts, resources or templates.
 pub async fn others(gateway: &Gateway, request: &Request, listing: Listing) -> Reply {
     let naming = request.context.endpoint.naming;
-    let listed = gather(gateway, &request.context, listing).await;
+    let listed = match list_for_caller(gateway, request, listing).await {
+        Ok(listed) => listed,
+        Err(problem) => return refusal::reply(&problem, request),
+    };
     if let (Naming::Own, Some((link, Err(failure)))) = (naming, listed.first()) {
         let server = link.server().name();
         return Err(rpc::error(code::INTERNAL, format!("The server \"{server}\" gave no list: {failure}.")));
@@ -108,7 +118,7 @@ pub async fn others(gateway: &Gateway, request: &Request, listing: Listing) -> R
     let shared = if listing == Listing::Prompts { Default::default() } else { resources::shared(&listed, listing) };
     let mut items = Vec::new();
     for (link, list) in &listed {
-        for mut item in list.iter().flat_map(|list| list.iter()).filter_map(|item| Object::parse(item)) {
+        for mut item in list.iter().flat_map(|list| list.items.iter()).filter_map(|item| Object::parse(item)) {
             // A client would refuse the whole list over one item that lacks either.
             let (Some(own), Some(_)) = (item.text(listing.identifier()), item.text("name")) else { continue };
             let exposed = match listing {
@@ -136,7 +146,7 @@ pub async fn find_prompt(gateway: &Gateway, context: &RequestContext, exposed: &
     if !link.is_asleep() {
         link.ready().await.ok()?;
     }
-    let prompts = link.list(Listing::Prompts, None).await?.ok()?;
-    let mut names = prompts.iter().filter_map(|prompt| Some(Object::parse(prompt)?.text("name")?.into_owned()));
+    let prompts = link.list(Listing::Prompts, None).await?.ok()?.items;
+    let mut names = prompts.iter().filter_map(|prompt| Listing::Prompts.identifier_of(prompt));
     names.find(|name| naming.expose(server, name) == exposed)
 }

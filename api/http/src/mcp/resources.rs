@@ -51,8 +51,8 @@ pub fn expose(server: &str, uri: &str, is_shared: bool) -> String {
 
 /// Each URI or template, with the server that lists it.
 fn identifiers(listed: &[Listed], listing: Listing) -> Vec<(&str, String)> {
-    let identifier = |item: &String| Some(Object::parse(item)?.text(listing.identifier())?.into_owned());
-    let lists = listed.iter().filter_map(|(link, items)| Some((link.server().name(), items.as_ref().ok()?)));
+    let identifier = |item: &String| listing.identifier_of(item);
+    let lists = listed.iter().filter_map(|(link, items)| Some((link.server().name(), &items.as_ref().ok()?.items)));
     lists.flat_map(|(server, items)| items.iter().filter_map(identifier).map(move |uri| (server, uri))).collect()
 }
 

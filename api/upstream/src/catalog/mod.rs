@@ -2,6 +2,7 @@
 
 mod definition;
 mod label;
+mod listing;
 mod names;
 mod pins;
 mod store;
@@ -18,18 +19,22 @@ use mcplane_mcp::json::{self, Object};
 use mcplane_profiles::{Label, Profile};
 
 pub use self::definition::{Definition, digest_of};
+pub use self::listing::Listing;
 pub use self::names::Naming;
-pub use self::pins::{PinPolicy, Pins};
+pub use self::pins::{Entries, PinPolicy, Pins};
 pub use self::store::{CachedListing, CatalogStore, CatalogStoreError, PinKey};
 
 pub const LOGIN_TOOL: &str = "log_in";
 
-/// The tools and instructions that a server listed, redacted.
+/// The definitions and instructions that a server listed, redacted.
 #[derive(Default)]
 pub struct ListedTools {
     pub tools: Vec<Definition>,
     pub instructions: Option<String>,
     pub withheld: Vec<WithheldTool>,
+    /// Each of these is absent if the server has not given that list in time.
+    pub prompts: Option<Entries>,
+    pub templates: Option<Entries>,
 }
 
 pub struct Tool {
@@ -68,6 +73,9 @@ pub struct ToolCatalog {
     pub changed: Vec<String>,
     pub new: Vec<String>,
     pub instructions_changed: bool,
+    /// These hold the new ones too.
+    pub changed_prompts: Vec<String>,
+    pub changed_templates: Vec<String>,
     pub withheld: Vec<WithheldTool>,
     /// Whether it holds only [`LOGIN_TOOL`], in place of tools that cannot be known yet.
     pub is_placeholder: bool,
@@ -82,12 +90,15 @@ impl ToolCatalog {
     /// `pinned` is what the store holds for this server, or the pins of `listed` if it follows changes.
     pub fn new(server: &McpServer, listed: ListedTools, pinned: Pins) -> Self {
         let policy = PinPolicy::of(&server.spec);
-        let live = Pins::of(&listed);
+        // A list that was not given counts as unchanged, so that accepting other changes keeps its pins.
+        let live = Pins::of(&listed).or_lists_of(&pinned);
         let (instructions, instructions_changed) = policy.instructions(&live, &pinned);
         let withheld = listed.withheld;
         let profile = Profile::of(&server.spec);
         let mut catalog = Self { instructions, instructions_changed, live, withheld, profile, ..Self::default() };
         catalog.override_problems = label::override_problems(&server.spec, &listed.tools);
+        catalog.changed_prompts = policy.unapproved(Listing::Prompts, &catalog.live, &pinned);
+        catalog.changed_templates = policy.unapproved(Listing::Templates, &catalog.live, &pinned);
         for live in listed.tools {
             match policy.approved_digest(&live.name, &pinned) {
                 None => catalog.new.push(live.name),
@@ -122,8 +133,10 @@ impl ToolCatalog {
         catalog
     }
 
-    pub fn has_unreviewed(&self) -> bool {
-        !self.changed.is_empty() || !self.new.is_empty() || self.instructions_changed
+    /// How many definitions wait for an admin.
+    pub fn unreviewed_count(&self) -> usize {
+        let names = [&self.changed, &self.new, &self.changed_prompts, &self.changed_templates];
+        names.into_iter().map(Vec::len).sum::<usize>() + usize::from(self.instructions_changed)
     }
 
     fn add(&mut self, server: &McpServer, approved: Definition, live: Definition) {
@@ -153,6 +166,12 @@ impl ToolCatalog {
 }
 
 impl ListedTools {
+    /// Takes the lists that are pinned, given in the order of [`Listing::PINNED`].
+    pub fn set_lists(&mut self, [prompts, templates]: [Option<&[String]>; 2]) {
+        self.prompts = prompts.map(|items| Listing::Prompts.entries(items));
+        self.templates = templates.map(|items| Listing::Templates.entries(items));
+    }
+
     /// Withholds the tools whose arguments cannot be put in headers. Only a modern server expects those headers.
     pub fn require_headers(&mut self) {
         for tool in self.tools.extract_if(.., |tool| tool.header_error.is_some()) {

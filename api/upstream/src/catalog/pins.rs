@@ -6,40 +6,120 @@ use mcplane_crds::server::{Pinning, Trust};
 use mcplane_crds::{McpServerSpec, digest};
 use serde::{Deserialize, Serialize};
 
-use super::{ListedTools, digest_of};
+use super::{ListedTools, Listing, digest_of};
+
+/// Redacted definitions as JSON text, by name or URI template.
+pub type Entries = BTreeMap<String, String>;
+type Digests = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pins {
-    /// Each tool's redacted definition, as JSON text.
-    pub tools: BTreeMap<String, String>,
+    pub tools: Entries,
     pub instructions: Option<String>,
+    /// Each of these is absent until the server has given that list.
+    pub prompts: Option<Entries>,
+    pub templates: Option<Entries>,
 }
 
 impl Pins {
     pub fn of(listed: &ListedTools) -> Self {
-        let tools = listed.tools.iter().map(|tool| (tool.name.clone(), tool.json.to_string())).collect();
-        Self { tools, instructions: listed.instructions.clone() }
+        Self {
+            tools: listed.tools.iter().map(|tool| (tool.name.clone(), tool.json.to_string())).collect(),
+            instructions: listed.instructions.clone(),
+            prompts: listed.prompts.clone(),
+            templates: listed.templates.clone(),
+        }
+    }
+
+    pub fn list(&self, listing: Listing) -> Option<&Entries> {
+        match listing {
+            Listing::Prompts => self.prompts.as_ref(),
+            Listing::Templates => self.templates.as_ref(),
+            Listing::Resources => None,
+        }
+    }
+
+    /// Takes from `other` the lists that are absent here.
+    pub(crate) fn or_lists_of(self, other: &Self) -> Self {
+        Self {
+            prompts: self.prompts.or_else(|| other.prompts.clone()),
+            templates: self.templates.or_else(|| other.templates.clone()),
+            ..self
+        }
+    }
+
+    /// The tools and instructions that both have in the same words.
+    pub(super) fn common_with(self, other: Self) -> Self {
+        Self {
+            tools: matching(&self.tools, &digests(&other.tools)).collect(),
+            instructions: if self.instructions == other.instructions { self.instructions } else { None },
+            ..Self::default()
+        }
     }
 
     /// Adds each part of `live` that an admin has `accepted` for another user.
     pub(crate) fn add_accepted(&mut self, live: &Self, accepted: &Self) {
-        let is_accepted = |(name, json): &(String, String)| {
-            accepted.tools.get(name).is_some_and(|accepted| digest_of(accepted) == digest_of(json))
-        };
-        self.tools.extend(live.tools.clone().into_iter().filter(is_accepted));
+        self.tools.extend(matching(&live.tools, &digests(&accepted.tools)));
         if live.instructions.is_some() && live.instructions == accepted.instructions {
             self.instructions.clone_from(&live.instructions);
+        }
+        for (own, listing) in [(&mut self.prompts, Listing::Prompts), (&mut self.templates, Listing::Templates)] {
+            if let (Some(own), Some(live), Some(accepted)) = (own, live.list(listing), accepted.list(listing)) {
+                own.extend(matching(live, &digests(accepted)));
+            }
         }
     }
 
     /// The manifest form, as `mcplane lock` writes it.
     pub fn lock(&self) -> Pinning {
-        let tools = self.tools.iter().map(|(name, json)| (name.clone(), digest_of(json))).collect();
-        Pinning { follow: false, tools: Some(tools), instructions: self.instructions_digest() }
+        let unless_empty = |listing| self.list(listing).filter(|entries| !entries.is_empty()).map(digests);
+        Pinning {
+            follow: false,
+            tools: Some(digests(&self.tools)),
+            instructions: self.instructions_digest(),
+            prompts: unless_empty(Listing::Prompts),
+            templates: unless_empty(Listing::Templates),
+        }
     }
 
     fn instructions_digest(&self) -> Option<String> {
         self.instructions.as_ref().map(|text| format!("sha256:{}", digest(text)))
+    }
+}
+
+fn digests(entries: &Entries) -> Digests {
+    entries.iter().map(|(name, json)| (name.clone(), digest_of(json))).collect()
+}
+
+/// The entries that have the digest which is given for their name.
+fn matching(entries: &Entries, digests: &Digests) -> impl Iterator<Item = (String, String)> {
+    let is_approved = |(name, json): &(&String, &String)| digests.get(*name) == Some(&digest_of(json));
+    entries.iter().filter(is_approved).map(|(name, json)| (name.clone(), json.clone()))
+}
+
+fn locked_list(lock: &Pinning, listing: Listing) -> Option<&Digests> {
+    match listing {
+        Listing::Prompts => lock.prompts.as_ref(),
+        Listing::Templates => lock.templates.as_ref(),
+        Listing::Resources => None,
+    }
+}
+
+/// Only what the lock approves is recorded, so that removing the lock approves nothing more.
+fn under_lock(lock: &Pinning, recorded: &Pins, live: &Pins) -> Pins {
+    let approved = |digests: &Digests, sources: [Option<&Entries>; 2]| -> Entries {
+        sources.into_iter().flatten().flat_map(|entries| matching(entries, digests)).collect()
+    };
+    let list = |listing| match locked_list(lock, listing) {
+        Some(digests) => approved(digests, [recorded.list(listing), live.list(listing)]),
+        None => recorded.list(listing).cloned().unwrap_or_default(),
+    };
+    let tools = lock.tools.as_ref().map(|digests| approved(digests, [Some(&recorded.tools), Some(&live.tools)]));
+    Pins {
+        tools: tools.unwrap_or_default(),
+        instructions: PinPolicy::Locked(lock).instructions(live, recorded).0,
+        prompts: Some(list(Listing::Prompts)),
+        templates: Some(list(Listing::Templates)),
     }
 }
 
@@ -64,17 +144,38 @@ impl<'a> PinPolicy<'a> {
         }
     }
 
-    /// The recorded pins, with the live definitions that the manifest now approves.
-    pub fn update(self, recorded: &Pins, live: &Pins) -> Pins {
-        let Self::Locked(lock) = self else { return recorded.clone() };
-        let mut updated = recorded.clone();
-        let is_approved =
-            |(name, json): &(String, String)| self.approved_digest(name, recorded) == Some(digest_of(json));
-        updated.tools.extend(live.tools.clone().into_iter().filter(is_approved));
-        if lock.instructions == live.instructions_digest() {
-            updated.instructions = live.instructions.clone();
+    /// What is recorded of a server that has no pins yet.
+    pub fn first(self, live: &Pins) -> Pins {
+        match self {
+            Self::Follow | Self::Recorded => live.clone(),
+            Self::Locked(lock) => under_lock(lock, &Pins::default(), live),
         }
-        updated
+    }
+
+    /// What is to be recorded from now on. Changes that are followed are recorded too, for when that ends.
+    pub fn update(self, recorded: &Pins, live: &Pins) -> Pins {
+        match self {
+            Self::Follow => live.clone().or_lists_of(recorded),
+            Self::Recorded => recorded.clone().or_lists_of(live),
+            Self::Locked(lock) => under_lock(lock, recorded, live),
+        }
+    }
+
+    /// The approved entries of a list, or nothing if nobody approves that list.
+    pub fn approved_list(self, listing: Listing, pinned: &Pins) -> Option<&Entries> {
+        match self {
+            Self::Locked(lock) if locked_list(lock, listing).is_none() => None,
+            _ => pinned.list(listing),
+        }
+    }
+
+    /// The identifiers of the live entries that are new or changed.
+    pub(super) fn unapproved(self, listing: Listing, live: &Pins, pinned: &Pins) -> Vec<String> {
+        let (Some(live), Some(approved)) = (live.list(listing), self.approved_list(listing, pinned)) else {
+            return Vec::new();
+        };
+        let unchanged: Entries = matching(live, &digests(approved)).collect();
+        live.keys().filter(|identifier| !unchanged.contains_key(*identifier)).cloned().collect()
     }
 
     pub(super) fn approved_digest(self, name: &str, pinned: &Pins) -> Option<String> {

@@ -9,15 +9,20 @@ use mcplane_plan::plan::Planned;
 use serde::{Deserialize, Serialize};
 
 use super::Pins;
+use super::pins::Entries;
 
 pub type CatalogStoreError = Box<dyn std::error::Error + Send + Sync>;
 
 #[async_trait]
 pub trait CatalogStore: Send + Sync {
-    /// Records the pins unless some are recorded already. Returns the recorded ones.
+    /// Records the pins unless some are recorded already, or can be [inherited](PinKey::inherit). Returns the recorded ones.
     async fn get_or_insert_pins(&self, key: &PinKey, pins: &Pins) -> Result<Pins, CatalogStoreError>;
 
-    async fn replace_pins(&self, key: &PinKey, pins: &Pins) -> Result<(), CatalogStoreError>;
+    /// For a change that each gateway works out by itself. Announcing it would have them all list every server again.
+    async fn update_pins(&self, key: &PinKey, pins: &Pins) -> Result<(), CatalogStoreError>;
+
+    /// Records what an admin has accepted, and tells the other gateways.
+    async fn accept_pins(&self, key: &PinKey, pins: &Pins) -> Result<(), CatalogStoreError>;
 
     async fn save_listing(&self, planned: &Planned, listing: &CachedListing) -> Result<(), CatalogStoreError>;
 
@@ -26,16 +31,37 @@ pub trait CatalogStore: Send + Sync {
 }
 
 pub struct PinKey {
+    pub server: String,
+    /// The user, or empty.
+    pub holder: String,
+    /// Release 0.1.0 stored pins under the server's identity, and apart for each version of a package.
     pub identity: String,
-    /// The package version, the user, or empty.
-    pub version: String,
+    package_version: Option<String>,
 }
 
 impl PinKey {
     /// A definition can hold data about its user, so each subject with a connection of their own has their own pins.
     pub(crate) fn new(server: &McpServer, subject: Option<&str>) -> Self {
-        let shared = || server.spec.package_version().unwrap_or_default().to_owned();
-        Self { identity: server.identity(), version: subject.map_or_else(shared, |subject| format!("user {subject}")) }
+        Self {
+            server: server.pins_id(),
+            holder: subject.map(|subject| format!("user {subject}")).unwrap_or_default(),
+            identity: server.identity(),
+            package_version: server.spec.package_version().map(Into::into),
+        }
+    }
+
+    /// The pins to start from, given what release 0.1.0 stored under the identity for each version or user.
+    ///
+    /// Those rows do not say which version ran last. So a version that has no row inherits what all rows agree on.
+    pub fn inherit(&self, mut stored: Vec<(String, Pins)>) -> Option<Pins> {
+        let own = self.package_version.as_ref().unwrap_or(&self.holder);
+        if let Some(index) = stored.iter().position(|(version, _)| version == own) {
+            return Some(stored.swap_remove(index).1);
+        }
+        self.package_version.as_ref()?;
+        let common = stored.into_iter().map(|(_, pins)| pins).reduce(Pins::common_with)?;
+        // The rows have no prompts or templates, and those of a version that was never seen must not be believed.
+        Some(Pins { prompts: Some(Entries::new()), templates: Some(Entries::new()), ..common })
     }
 }
 

@@ -50,6 +50,7 @@ pub(super) async fn restore(link: &Link) {
     let hello = Hello { version, result: cached.hello.as_str().into() };
     let mut listed = ListedTools::new(&cached.tools, hello.instructions());
     listed.withheld = cached.withheld.clone();
+    listed.set_lists(Listing::PINNED.map(|listing| cached.lists.get(listing as usize).map(|items| &**items)));
     if let Ok(catalog) = monitor::apply_pins(link, listed).await {
         *link.cached_listing.lock() = Some(cached);
         link.publish_catalog(Phase::Connecting, catalog, &hello, false);

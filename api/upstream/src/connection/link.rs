@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mcplane_crds::McpServer;
 use mcplane_crds::server::Reason;
+use mcplane_mcp::Redactor;
 use mcplane_mcp::client::{Hello, List};
 use mcplane_mcp::supervisor::Handle;
-use mcplane_mcp::{Failure, Redactor};
 use mcplane_plan::Health;
 use mcplane_plan::plan::Planned;
 use parking_lot::Mutex;
@@ -22,7 +22,7 @@ use super::per_user::{self, LinkKind, Users};
 use super::secrets::Secrets;
 use super::sleep::{self, AwakeGuard, Usage};
 use super::{Change, Context, Listing, Session, monitor};
-use crate::catalog::{CachedListing, CatalogStoreError, PinKey, ToolCatalog};
+use crate::catalog::{CachedListing, CatalogStoreError, PinKey, PinPolicy, ToolCatalog};
 
 /// How long after a server is declared a listing still waits for it.
 const LISTING_GRACE: Duration = Duration::from_millis(2900);
@@ -31,7 +31,7 @@ const RETRY_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Link {
     pub planned: Arc<Planned>,
-    /// What consent and pins are bound to.
+    /// What consent is bound to.
     pub identity: String,
     pub(super) context: Arc<Context>,
     pub(super) kind: LinkKind,
@@ -195,7 +195,15 @@ impl Link {
             return;
         }
         let digests = |all: &ToolCatalog| all.tools.iter().map(|tool| tool.approved.digest.clone()).collect::<Vec<_>>();
-        let tools_changed = old.as_deref().map(digests) != Some(digests(&new));
+        let mut changed = Vec::new();
+        if let Some(old) = &old {
+            changed.extend((digests(old) != digests(&new)).then_some(List::Tools));
+            // The clients of a server that is followed have been told by the server's own notification.
+            if PinPolicy::of(&self.server().spec) != PinPolicy::Follow {
+                let differs = |listing: &Listing| old.pinned.list(*listing) != new.pinned.list(*listing);
+                changed.extend(Listing::PINNED.into_iter().filter(differs).map(Listing::list));
+            }
+        }
         self.state.send_modify(|state| {
             state.set(health.clone(), phase);
             state.catalog = Some(Arc::new(new));
@@ -204,8 +212,8 @@ impl Link {
         self.announce_status(health);
         if is_first || old.is_none() {
             self.announce_lists(hello);
-        } else if tools_changed {
-            self.announce_list(List::Tools);
+        } else {
+            changed.into_iter().for_each(|list| self.announce_list(list));
         }
     }
 
@@ -247,14 +255,6 @@ impl Link {
 
     pub fn session(&self) -> Option<Arc<Session>> {
         self.state.borrow().session()
-    }
-
-    /// A list from the session or, for a server that sleeps, as it was last read. It never wakes the server.
-    pub async fn list(&self, listing: Listing, limit: Option<Duration>) -> Option<Result<Arc<[String]>, Failure>> {
-        match self.session() {
-            Some(session) => Some(session.list(listing, self.secrets.clone(), limit).await),
-            None => self.cached_listing.lock().as_ref()?.lists.get(listing as usize).cloned().map(Ok),
-        }
     }
 
     pub fn is_asleep(&self) -> bool {
@@ -334,7 +334,7 @@ impl Link {
 
     /// Records the catalog's live definitions as approved, and waits briefly for that to take effect.
     pub async fn accept(&self, catalog: &ToolCatalog) -> Result<(), CatalogStoreError> {
-        self.context.store.replace_pins(&PinKey::new(self.server(), None), &catalog.live).await?;
+        self.context.store.accept_pins(&PinKey::new(self.server(), None), &catalog.live).await?;
         self.accept_for_users(catalog).await?;
         self.refresh();
         let is_applied = |state: &State| {

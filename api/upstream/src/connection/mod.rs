@@ -5,6 +5,7 @@ mod bearer;
 mod cached_listing;
 mod dry_run;
 mod link;
+mod lists;
 mod monitor;
 mod per_user;
 mod secrets;
@@ -32,9 +33,11 @@ use tokio::sync::broadcast;
 pub use self::bearer::{Token, TokenRequest, TokenSource, User};
 pub use self::dry_run::DryRun;
 pub use self::link::{Link, Unavailable};
-pub use self::session::{Listing, Session};
+pub use self::lists::Items;
+pub use self::session::Session;
 pub use self::sleep::AwakeGuard;
 use crate::catalog::CatalogStore;
+pub use crate::catalog::Listing;
 
 /// Everything that a call needs to know, at one moment. It is replaced whole, never changed.
 #[derive(Default)]

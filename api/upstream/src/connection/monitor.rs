@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mcplane_crds::server::Reason;
+use mcplane_mcp::Failure;
 use mcplane_mcp::client::{List, Notice};
 use mcplane_mcp::supervisor::{State, delays};
 use mcplane_plan::Health;
@@ -13,12 +14,14 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::backend::Auth;
 use super::link::Phase;
 use super::{Link, Session, cached_listing};
-use crate::catalog::{CachedListing, CatalogStoreError, ListedTools, PinKey, PinPolicy, Pins, ToolCatalog};
+use crate::catalog::{CachedListing, CatalogStoreError, ListedTools, Listing, PinKey, PinPolicy, Pins, ToolCatalog};
 
 /// How often tools are listed again, for servers that change without saying so.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
 /// A burst of change notifications within this time causes one listing.
 const DEBOUNCE: Duration = Duration::from_millis(100);
+/// How long a server's tools wait for its prompts and templates. A slower list is pinned once a caller has got it.
+const LISTS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn run(link: &Link) {
     // A process can be stopped and started again between two plans that this link saw as equal.
@@ -57,7 +60,7 @@ async fn watch_supervisor(link: &Link) {
     }
 }
 
-/// Lists the tools, and again whenever they may have changed. Returns when the session has closed.
+/// Lists the definitions, and again whenever they may have changed. Returns when the session has closed.
 async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
     let mut notices = session.client.notices();
     let mut backoff = delays();
@@ -100,7 +103,8 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
                 () = sleep_until(due) => break,
             };
             for list in lists {
-                is_stale |= list == List::Tools || link.server().spec.idle().is_some();
+                // Resources can change all the time. A change of the templates is noticed when a caller lists them.
+                is_stale |= list != List::Resources || link.server().spec.idle().is_some();
                 if list != List::Tools && session.client.hello.offers(list.name()) {
                     session.invalidate(list);
                     link.announce_list(list);
@@ -111,37 +115,50 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
 }
 
 /// Also returns the listing to cache, if the server may sleep.
-async fn read_catalog(link: &Link, session: &Session) -> Result<(ToolCatalog, Option<CachedListing>), Health> {
-    let listed = session.list_tools(&link.planned, &link.secrets).await?;
+async fn read_catalog(link: &Link, session: &Arc<Session>) -> Result<(ToolCatalog, Option<CachedListing>), Health> {
+    let mut listed = session.list_tools(&link.planned, &link.secrets).await?;
+    let read = async |listing| match session.list(listing, link.secrets.clone(), Some(LISTS_TIMEOUT)).await {
+        // Otherwise the next version could list anything, and have it believed as the first listing.
+        Err(Failure::Rejected(_)) => Some(Arc::default()),
+        items => items.ok(),
+    };
+    let (prompts, templates) = tokio::join!(read(Listing::Prompts), read(Listing::Templates));
+    listed.set_lists([prompts.as_deref(), templates.as_deref()]);
     let may_sleep = link.server().spec.idle().is_some();
     let cached = may_sleep.then(|| cached_listing::with_tools(link, &session.client.hello, &listed));
     Ok((apply_pins(link, listed).await?, cached))
 }
 
 pub(super) async fn apply_pins(link: &Link, listed: ListedTools) -> Result<ToolCatalog, Health> {
-    let pinned = update_pins(link, Pins::of(&listed)).await.map_err(|error| {
+    let policy = PinPolicy::of(&link.server().spec);
+    let live = Pins::of(&listed);
+    let updated = update_pins(link, policy, &live).await;
+    if let Err(error) = &updated {
         tracing::error!(server = link.server().name(), error, "cannot read or record pins");
-        Health::new(Reason::StoreUnavailable, "The tool definitions could not be checked. Check the database.")
-    })?;
+    }
+    let pinned = match updated {
+        Ok(pinned) => pinned,
+        Err(_) if policy == PinPolicy::Follow => live,
+        Err(_) => {
+            let advice = "The tool definitions could not be checked. Check the database.";
+            return Err(Health::new(Reason::StoreUnavailable, advice));
+        }
+    };
     Ok(ToolCatalog::new(link.server(), listed, pinned))
 }
 
-async fn update_pins(link: &Link, live: Pins) -> Result<Pins, CatalogStoreError> {
-    let policy = PinPolicy::of(&link.server().spec);
-    if policy == PinPolicy::Follow {
-        return Ok(live);
-    }
+async fn update_pins(link: &Link, policy: PinPolicy<'_>, live: &Pins) -> Result<Pins, CatalogStoreError> {
     let store = &link.context.store;
     let key = PinKey::new(link.server(), link.subject());
-    let recorded = store.get_or_insert_pins(&key, &live).await?;
-    let mut updated = policy.update(&recorded, &live);
-    if link.subject().is_some() && policy == PinPolicy::Recorded && updated != live {
+    let recorded = store.get_or_insert_pins(&key, &policy.first(live)).await?;
+    let mut updated = policy.update(&recorded, live);
+    if link.subject().is_some() && policy == PinPolicy::Recorded && updated != *live {
         // The server's own record holds what an admin last accepted for any user.
         let accepted = store.get_or_insert_pins(&PinKey::new(link.server(), None), &Pins::default()).await?;
-        updated.add_accepted(&live, &accepted);
+        updated.add_accepted(live, &accepted);
     }
     if updated != recorded {
-        store.replace_pins(&key, &updated).await?;
+        store.update_pins(&key, &updated).await?;
     }
     Ok(updated)
 }

@@ -93,7 +93,7 @@ impl Link {
         let Some(users) = self.users() else { return Ok(()) };
         let pending = users.unreviewed.lock().clone();
         for (subject, _) in pending.iter().filter(|(_, theirs)| theirs.live == catalog.live) {
-            self.context.store.replace_pins(&PinKey::new(self.server(), Some(subject)), &catalog.live).await?;
+            self.context.store.accept_pins(&PinKey::new(self.server(), Some(subject)), &catalog.live).await?;
             users.unreviewed.lock().remove(subject);
         }
         self.announce_status(self.health());
@@ -105,7 +105,7 @@ impl Link {
         let LinkKind::User(user, parent) = &self.kind else { return };
         let Some((parent, catalog)) = parent.upgrade().zip(self.catalog()) else { return };
         let Some(users) = parent.users() else { return };
-        let has_changed = if catalog.has_unreviewed() {
+        let has_changed = if catalog.unreviewed_count() > 0 {
             users.unreviewed.lock().insert(user.subject.clone(), catalog).is_none()
         } else {
             users.unreviewed.lock().remove(&user.subject).is_some()

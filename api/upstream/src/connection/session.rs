@@ -17,43 +17,13 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::secrets::Secrets;
-use crate::catalog::ListedTools;
+use crate::catalog::{ListedTools, Listing};
 
 /// How long a list of prompts or resources is reused, for servers that change without saying so.
 const LISTING_TTL: Duration = Duration::from_secs(5);
 /// How long a caller waits for an expired list to be read again, if there is an older one or other servers to ask.
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// A list that is read on demand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listing {
-    Prompts,
-    Resources,
-    Templates,
-}
-
-impl Listing {
-    pub const ALL: [Self; 3] = [Self::Prompts, Self::Resources, Self::Templates];
-
-    pub fn method(self) -> &'static str {
-        ["prompts/list", "resources/list", "resources/templates/list"][self as usize]
-    }
-
-    /// The member of the result that holds the items.
-    pub fn key(self) -> &'static str {
-        ["prompts", "resources", "resourceTemplates"][self as usize]
-    }
-
-    /// The member of an item that identifies it.
-    pub fn identifier(self) -> &'static str {
-        ["name", "uri", "uriTemplate"][self as usize]
-    }
-
-    pub fn list(self) -> List {
-        if self == Self::Prompts { List::Prompts } else { List::Resources }
-    }
-}
 
 #[derive(Default)]
 struct ListCache {

@@ -30,6 +30,8 @@ pub fn of(planned: &Planned, link: Option<&Link>, workload: Option<Condition>) -
         protocol_version: state.hello.map(|hello| hello.version.to_string()),
         changed_tools: catalog.changed.iter().take(MAX_NAMES).map(clip).collect(),
         new_tools: catalog.new.iter().take(MAX_NAMES).map(clip).collect(),
+        changed_prompts: catalog.changed_prompts.iter().take(MAX_NAMES).map(clip).collect(),
+        changed_templates: catalog.changed_templates.iter().take(MAX_NAMES).map(clip).collect(),
         instructions_changed: catalog.instructions_changed,
         withheld_tools: withheld.take(MAX_NAMES).collect(),
         override_problems: catalog.override_problems.iter().take(MAX_NAMES).cloned().collect(),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 use mcplane_crds::gate::{self, Isolation};
-use mcplane_crds::server::{ClientFeature, Reason};
+use mcplane_crds::server::{ClientFeature, Reason, Trust};
 use mcplane_crds::{McpServer, digest};
 use mcplane_mcp::client::Features;
 use mcplane_mcp::process::{Launch, own_environment};
@@ -126,7 +126,7 @@ impl Planned {
         let has = |feature, default| chosen.map_or(default, |chosen| chosen.contains(&feature));
         Features {
             elicitation: has(ClientFeature::Elicitation, true),
-            sampling: has(ClientFeature::Sampling, true),
+            sampling: has(ClientFeature::Sampling, self.server.spec.trust == Trust::Trusted),
             roots: has(ClientFeature::Roots, modern),
         }
     }
@@ -181,7 +181,11 @@ fn plan_server<'a>(
     let egress =
         if let Ok(Target::Remote(endpoint)) = &target { format!("{:?}", endpoint.egress) } else { String::new() };
     let inputs = (&spec.stdio, &spec.remote, &spec.client_features, &spec.timeouts.startup);
-    let revision = digest(&(&server.metadata.uid, inputs, &secret, &plain, egress));
+    let mut revision = digest(&(&server.metadata.uid, inputs, &secret, &plain, egress));
+    // A process is told of sampling when it starts. Other revisions stay as they are, since stored listings name them.
+    if spec.stdio.is_some() && spec.client_features.is_none() && spec.trust == Trust::Trusted {
+        revision = digest(&(revision, ClientFeature::Sampling));
+    }
     let retired = earlier_secrets.filter(|value| !secret.contains(value) && !plain.contains(value));
     let secrets = secret.iter().cloned().chain(retired.take(secret.len() + RETIRED_SECRETS).cloned()).collect();
     Planned { server: server.clone(), target, revision, secrets, given_count: secret.len(), files, client_secret }

@@ -5,6 +5,7 @@ mod rotate;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use super::definitions;
 use crate::client::{Client, Code, has_code};
 use crate::options::{Options, assignments};
 use crate::output::{self, Column, Format, Json, clipped, escape_invisible, items, text};
@@ -65,9 +66,12 @@ struct Choices {
     /// Change nothing. With -o yaml or -o json, print the manifest, which holds no secret.
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask before it runs.
+    /// Do not ask before it runs. Changed definitions are shown, and left for `mcplane accept`.
     #[arg(short, long)]
     yes: bool,
+    /// Accept, without asking, whatever the server now defines differently from its pins.
+    #[arg(long)]
+    accept_changes: bool,
 }
 
 pub async fn install(Install { entry, source, server, disabled, choices }: Install, options: &Options) -> Result<()> {
@@ -127,8 +131,11 @@ async fn run(mut request: Value, choices: &Choices, options: &Options) -> Result
     let server = text(&plan["server"]);
     let installed = terminal::with_progress(|| format!("Starting {server}."), send(&client, &request)).await?;
     options.output.show(&installed, |_| format!("{server} is installed."))?;
-    let is_enabled = plan["manifest"]["spec"]["enabled"] == true;
-    if is_enabled { readiness::until_ready(&client, &[&server], None).await } else { Ok(()) }
+    if plan["manifest"]["spec"]["enabled"] != true {
+        return Ok(());
+    }
+    readiness::until_ready(&client, &[&server], None).await?;
+    definitions::review_upgrade(&client, &server, choices.accept_changes, !choices.yes).await
 }
 
 impl Choices {

@@ -107,11 +107,16 @@ async fn current(client: &Client, declared: &McpServer) -> Result<(Pinning, Stri
     );
     let lock: Pinning = serde_json::from_value(definitions["lock"].clone()).context("its digests cannot be read")?;
     let mut changes = definitions::changes(name, &definitions);
-    // The instance pins a new version when it first sees it, so only the manifest shows that it differs.
-    if let Some(Pinning { tools: Some(old), instructions, .. }) = declared.spec.pinning.as_ref() {
-        let differing = lock.tools.iter().flatten().filter(|(tool, digest)| old.get(*tool) != Some(digest));
-        let mut differing: Vec<_> = differing.map(|(tool, _)| format!("{tool:?}")).collect();
-        if *instructions != lock.instructions {
+    // The instance may run another edit of the manifest, so its diff need not show all that differs from this one.
+    if let Some(old @ Pinning { tools: Some(_), .. }) = declared.spec.pinning.as_ref() {
+        let mut differing = Vec::new();
+        for (old, new) in [(&old.tools, &lock.tools), (&old.prompts, &lock.prompts), (&old.templates, &lock.templates)]
+        {
+            let is_new =
+                |(name, digest): &(&String, &String)| old.as_ref().and_then(|old| old.get(*name)) != Some(digest);
+            differing.extend(new.iter().flatten().filter(is_new).map(|(name, _)| format!("{name:?}")));
+        }
+        if old.instructions != lock.instructions {
             differing.push("the instructions".into());
         }
         if !differing.is_empty() {

@@ -54,6 +54,8 @@ pub struct Outcome {
     pub reason: String,
     pub message: String,
     pub tool_count: i32,
+    /// Whether its definitions differ from the pinned ones. Callers see those until an admin accepts the change.
+    pub definitions_changed: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -112,6 +114,7 @@ impl Admin {
             reason: ready.map(|ready| ready.reason.clone()).unwrap_or_default(),
             message: ready.map(|ready| ready.message.clone()).unwrap_or_default(),
             tool_count: status.tool_count.unwrap_or_default(),
+            definitions_changed: status.has_unreviewed(),
         })
     }
 }

@@ -53,8 +53,7 @@ impl ServerRow {
     }
 
     fn has_changes(&self) -> bool {
-        let status = &self.view.status;
-        status.instructions_changed || !status.changed_tools.is_empty() || !status.new_tools.is_empty()
+        self.view.status.has_unreviewed()
     }
 
     fn needs_attention(&self) -> bool {
