@@ -1,5 +1,6 @@
 //! `mcplane serve` on a laptop, and the trust model, from outside.
 
+mod agentdojo;
 mod audit;
 mod consent;
 mod crashes;
