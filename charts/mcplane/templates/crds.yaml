@@ -406,9 +406,9 @@ spec:
                       - message: must be exact names of servers, not patterns; leave it out for all
                         rule: self.all(s, s.matches('^([-a-z0-9]*|mcplane:setup)$'))
                     when:
-                      description: >-
-                        CEL over caller, groups, server, tool, method, annotations, readOnly, arguments
-                        and tainted.
+                      description: |-
+                        CEL over caller, groups, server, tool, method, annotations, readOnly, arguments, destinations, tainted and
+                        sensitive.
                       maxLength: 4096
                       type: string
                       x-kubernetes-validations:
@@ -425,6 +425,16 @@ spec:
                 description: Consent in advance, for agents that run with nobody to ask.
                 items:
                   properties:
+                    destinations:
+                      description: |-
+                        Where those servers may send data with no review: hosts, `*.example.com`, absolute folders, names and
+                        `*@example.com`.
+                      items:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      maxItems: 1024
+                      type: array
                     groups:
                       description: Groups, matched exactly.
                       items:
@@ -531,8 +541,8 @@ spec:
                 type: object
               clientFeatures:
                 description: |-
-                  What the server may ask of its callers. By default `Elicitation` and `Sampling`, and `Roots` only if it speaks
-                  2026-07-28 or later: an older server remembers one caller's roots and applies them to all.
+                  What the server may ask of its callers. By default `Elicitation`, `Sampling` only if it is `Trusted`, and
+                  `Roots` only if it speaks 2026-07-28 or later: an older server remembers one caller's roots and applies them to all.
                 items:
                   enum:
                   - Elicitation
@@ -546,7 +556,9 @@ spec:
                 description: False stops the server, hides its tools and refuses calls to them.
                 type: boolean
               pinning:
-                description: What happens when the server changes a tool's definition or its instructions.
+                description: >-
+                  What happens when the server changes a tool, a prompt, a resource template or
+                  its instructions.
                 nullable: true
                 properties:
                   follow:
@@ -556,6 +568,20 @@ spec:
                     description: The digest of the approved instructions.
                     nullable: true
                     type: string
+                  prompts:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      The digest of each approved prompt, by name. Any other is withheld. Without this field, a locked server's list
+                      of prompts is labelled and taints the conversation.
+                    nullable: true
+                    type: object
+                  templates:
+                    additionalProperties:
+                      type: string
+                    description: The same for resource templates, by URI template.
+                    nullable: true
+                    type: object
                   tools:
                     additionalProperties:
                       type: string
@@ -570,6 +596,8 @@ spec:
                   rule: "!(has(self.follow) && self.follow && has(self.tools))"
                 - message: instructions needs tools
                   rule: has(self.tools) || !has(self.instructions)
+                - message: prompts and templates need tools
+                  rule: has(self.tools) || !(has(self.prompts) || has(self.templates))
               remote:
                 description: A Streamable HTTP or HTTP+SSE endpoint that mcplane dials.
                 nullable: true
@@ -1140,18 +1168,35 @@ spec:
                       rule: self.matches('^[1-9][0-9]*(ms|s|m|h|d)([0-9]+(ms|s|m|h))*$')
                 type: object
               toolOverrides:
-                description: Corrections to what the server says about its tools.
+                description: >-
+                  Labels for the server's tools. An entry replaces the whole label that a profile
+                  gives the tool.
                 items:
                   properties:
+                    destinations:
+                      description: "The arguments that say where a call sends data or what it changes: names, or dotted paths such as `message.to`."
+                      items:
+                        maxLength: 256
+                        pattern: ^[^.]+([.][^.]+)*$
+                        type: string
+                      maxItems: 32
+                      type: array
                     name:
                       description: The server's own name for the tool.
                       type: string
                     readOnly:
-                      description: Whether the tool is exempt from write review, whatever its `readOnlyHint` says.
+                      description: >-
+                        Whether the tool is exempt from write review. By default, what its
+                        `readOnlyHint` says.
+                      nullable: true
+                      type: boolean
+                    sensitive:
+                      description: >-
+                        Whether the tool returns credentials or the like. After a call to it, calls
+                        that leave the machine are reviewed.
                       type: boolean
                   required:
                   - name
-                  - readOnly
                   type: object
                 type: array
               trust:
@@ -1179,6 +1224,18 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              changedPrompts:
+                description: >-
+                  Prompts that changed or appeared after pinning. Callers see the pinned ones
+                  until an admin accepts the change.
+                items:
+                  type: string
+                type: array
+              changedTemplates:
+                description: The same for resource templates.
+                items:
+                  type: string
+                type: array
               changedTools:
                 description: >-
                   Tools whose definition changed. Callers see the pinned one until an admin
@@ -1250,6 +1307,13 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              overrideProblems:
+                description: >-
+                  The parts of `toolOverrides` that have no effect, such as a destination that
+                  names no argument of its tool.
+                items:
+                  type: string
+                type: array
               protocolVersion:
                 description: The MCP revision spoken with the server.
                 nullable: true

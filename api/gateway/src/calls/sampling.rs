@@ -61,7 +61,7 @@ impl Permit<'_> {
             check_json(&call.arguments)?;
             let route = Undecided::back_to(self.route.link.clone());
             let mut authorization = Authorization::for_sampling(call, &route.link);
-            authorization.facts.display.recorded_arguments = record.routed(&route, &self.calls.core.desired(), call);
+            record.routed(&route, &self.calls.core.desired(), &mut authorization.facts);
             self.calls.authorize(authorization).await
         };
         let allowed = decided.await.inspect_err(|problem| record.refused(problem))?;
