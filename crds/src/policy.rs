@@ -111,6 +111,10 @@ pub struct StandingGrant {
     /// Whether a new conversation id starts untainted. Set it only where code, never the model, picks the ids.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trust_conversation_ids: bool,
+    /// Makes the grant one for coding agents. It then holds only for tokens that were issued for `mcplane connect`, and
+    /// also allows writes inside the agent's project. Each of their chats is tainted from its first call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub coding_agents: bool,
 }
 
 impl StandingGrant {

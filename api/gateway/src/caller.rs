@@ -19,6 +19,16 @@ pub enum Kind {
     Person,
 }
 
+/// The command of mcplane that keeps a token. Such a token is believed on what only that command can know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum IssuedFor {
+    /// It names the project that its client works in.
+    Connect,
+    /// It reports what the user typed, and what the client's own tools have read.
+    Hook,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Caller {
@@ -35,6 +45,8 @@ pub struct Caller {
     /// The toolset outside which it reaches nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub toolset: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issued_for: Option<IssuedFor>,
     /// The bearer JWT, which its issuer may trade for a server's token.
     #[serde(skip)]
     pub jwt: Option<SecretString>,
@@ -45,7 +57,17 @@ impl Caller {
     pub(crate) fn new(credential: &str, subject: &str, role: Role, kind: Kind) -> Self {
         let credential = CredentialId::new(credential);
         let subject = Subject::new(subject);
-        Self { credential, subject, role, kind, groups: Vec::new(), form_approval: false, toolset: None, jwt: None }
+        Self {
+            credential,
+            subject,
+            role,
+            kind,
+            groups: Vec::new(),
+            form_approval: false,
+            toolset: None,
+            issued_for: None,
+            jwt: None,
+        }
     }
 
     pub fn is_admin(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod pod;
+mod sharing;
 mod status;
 mod templates;
 mod transport;
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 
 pub use self::credentials::{Flow, OAuth, UserKey};
 pub use self::pod::{Pod, Resources};
+pub use self::sharing::Sharing;
 pub use self::status::{McpServerStatus, READY, Reason, WORKLOAD_READY, WithheldTool};
 pub use self::templates::{MAX_FILLED_BYTES, TooLong, Variables, escape_for_url, fill};
 pub use self::transport::{Package, Remote, SecretKeyRef, Setting, Stdio, ValueSource};
@@ -62,6 +64,14 @@ pub struct McpServerSpec {
     /// Who may see and call the server. By default, every writer.
     #[serde(default, skip_serializing_if = "Principals::is_empty")]
     pub access: Principals,
+    /// Who shares one session, and for stdio one process: `Everyone`, each `User` (the default), each user's `Project`,
+    /// or each `Conversation`. A pod is shared by everyone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Sharing>,
+    /// Confines the server to agents that work in one of these folders, or beneath one. By default it serves all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(max = 1024), regex(pattern = "^/")))]
+    pub projects: Vec<String>,
     /// Labels for the server's tools. An entry replaces the whole label that a profile gives the tool.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_overrides: Vec<ToolOverride>,

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::login::{LOGIN_LIFE, Login, Purpose};
 use super::{Identity, Token};
 use crate::audit;
-use crate::caller::{Caller, FIRST_SUBJECT, Kind};
+use crate::caller::{Caller, FIRST_SUBJECT, IssuedFor, Kind};
 use crate::problem::{Code, Result, bail, ensure, not_found};
 use crate::signer::{challenge, random_id};
 
@@ -39,6 +39,8 @@ pub struct TokenRequest {
     pub form_approval: Option<bool>,
     /// Confines an agent to the tools of this toolset.
     pub toolset: Option<String>,
+    /// The command of mcplane that will keep an agent's token: `connect` or `hook`.
+    pub issued_for: Option<IssuedFor>,
 }
 
 fn entry(caller: &Caller, reason: &str, id: &str) -> AuditEntry {
@@ -51,7 +53,8 @@ impl Identity {
     /// Returns the token itself, and what is kept of it.
     pub async fn issue_token(&self, caller: &Caller, request: TokenRequest) -> Result<(String, Token)> {
         caller.require_admin()?;
-        let TokenRequest { subject, role, kind, groups, name, expires_in, form_approval, toolset } = request;
+        let TokenRequest { subject, role, kind, groups, name, expires_in, form_approval, toolset, issued_for } =
+            request;
         let subject = subject.unwrap_or_else(|| caller.subject.to_string());
         let role = role.unwrap_or(Role::Writer);
         let kind = kind.unwrap_or(Kind::Agent);
@@ -68,6 +71,7 @@ impl Identity {
             ensure!(role != Role::Admin, InvalidRequest, "Only a person can be admin.");
         } else {
             ensure!(toolset.is_none(), InvalidRequest, "Only an agent's token can be confined to a toolset.");
+            ensure!(issued_for.is_none(), InvalidRequest, "Only an agent's token can be issued for a command.");
         }
         if let Some(missing) = toolset.as_ref().filter(|name| !self.core.config().toolsets.contains_key(*name)) {
             return Err(not_found(mcplane_crds::Kind::McpToolset, missing));
@@ -82,7 +86,8 @@ impl Identity {
             expiry.ok_or_else(|| Code::InvalidRequest.because("expiresIn must be a length of time such as 12h or 90d."))
         };
         let form_approval = form_approval.unwrap_or(false);
-        let holder = Caller { groups, form_approval, toolset, ..Caller::new(&random_id(), &subject, role, kind) };
+        let holder =
+            Caller { groups, form_approval, toolset, issued_for, ..Caller::new(&random_id(), &subject, role, kind) };
         let expires_at = expires_in.map(expiry).transpose()?;
         let token = Token { caller: holder.into(), name, created_at: Some(now), expires_at };
         let mut entry = entry(caller, "created", &token.caller.credential);

@@ -60,6 +60,7 @@ pub async fn issue(Admin(gateway, auth): Admin, Form(form): Form<TokenForm>) -> 
         name: form.name.trim().into(),
         expires_in: non_empty(&form.lifetime).map(Into::into),
         form_approval: None,
+        issued_for: None,
         toolset: non_empty(&form.toolset).map(Into::into),
     };
     let (secret, _) = gateway.identity.issue_token(&auth.caller, request).await?;

@@ -76,7 +76,7 @@ async fn token_file(app: App, arguments: &Arguments, options: &Options) -> Resul
         client => client?,
     };
     // The token stays in a file that only `connect` reads, so a form's answer comes from the client and not its model.
-    let body = json!({"name": name, "toolset": arguments.toolset, "formApproval": true});
+    let body = json!({"name": name, "toolset": arguments.toolset, "formApproval": true, "issuedFor": "connect"});
     let issued = match client.post(&["tokens"]).json(&body).send().await {
         Err(error) if needs_login && has_code(&error, &[Code::Forbidden, Code::Unauthenticated]) => return Ok(None),
         issued => issued?.value(),
