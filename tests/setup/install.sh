@@ -6,6 +6,8 @@
 #   python/                a virtual environment with the packages of requirements.txt
 #   linters/               actionlint, cargo-deny, cargo-machete and mypy
 #   postgres/              a PostgreSQL server
+#   agents/                the agent programs of agents/package.json, and their servers
+#   agent-servers/         a virtual environment with the servers of agents/requirements.txt
 #   npm-cache/, uv-cache/  filled, so that npx and uvx start the reference servers with no network
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
@@ -51,6 +53,17 @@ install_node() {
 install_python() {
   uv venv --quiet --clear --python "$CACHE/tools/bin/python3" "$CACHE/python"
   uv pip sync --quiet --compile-bytecode --python "$CACHE/python/bin/python" requirements.txt
+}
+
+install_agents() {
+  mkdir -p "$CACHE/agents"
+  cp agents/package.json agents/package-lock.json "$CACHE/agents/"
+  (cd "$CACHE/agents" && npm ci --ignore-scripts --loglevel=error)
+}
+
+install_agent_servers() {
+  uv venv --quiet --clear --python "$CACHE/tools/bin/python3" "$CACHE/agent-servers"
+  uv pip sync --quiet --compile-bytecode --python "$CACHE/agent-servers/bin/python" agents/requirements.txt
 }
 
 # Running a server once is what fills a runner's cache. Each exits when its input ends.
@@ -112,3 +125,9 @@ step node package.json package-lock.json
 step python requirements.txt
 step npm-cache package.json
 step uv-cache requirements.in requirements.txt
+
+# These take 1.3 GB, so only the tests that need them ask for them.
+if [[ ${1:-} == agents ]]; then
+  step agents agents/package.json agents/package-lock.json
+  step agent-servers agents/requirements.txt
+fi

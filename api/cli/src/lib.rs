@@ -2,6 +2,7 @@
 //!
 //! [`commands`] has a module for each command. The other modules are what the commands share, and import none of them.
 
+pub mod apps;
 mod client;
 pub mod commands;
 pub mod files;

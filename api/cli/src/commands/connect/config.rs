@@ -3,26 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::ValueEnum;
 use mcplane_crds::digest;
 use serde_json::json;
 
 use super::login::{Login, Settings, flags};
 use super::{Arguments, autostart};
+use crate::apps::App;
 use crate::client::{Client, Code, has_code};
 use crate::files;
 use crate::local::data_dir;
 use crate::options::Options;
 use crate::output::{self, Format, text};
-
-#[derive(Clone, Copy, ValueEnum, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum App {
-    ClaudeDesktop,
-    ClaudeCode,
-    Vscode,
-    Cursor,
-}
 
 pub async fn print(app: App, arguments: &Arguments, options: &Options) -> Result<()> {
     let instance = &options.instance;
@@ -32,36 +23,48 @@ pub async fn print(app: App, arguments: &Arguments, options: &Options) -> Result
     let mut args = vec!["connect".into(), "--data-dir".into(), directory.display().to_string()];
     let token_file = token_file(app, arguments, options).await?;
     args.extend(flags([
+        ("--client", Some(app.name().into())),
         ("--url", instance.url()?.map(String::from)),
         ("--toolset", arguments.toolset.clone()),
         ("--names", (arguments.names != "short").then(|| arguments.names.clone())),
         ("--token-file", token_file.as_ref().map(|file| file.display().to_string())),
     ]));
-    let profile = arguments.settings.profile.clone().or_else(|| Some(<&str>::from(app).into()));
+    let profile = arguments.settings.profile.clone().or_else(|| Some(app.name().into()));
     let settings = Settings { profile, ..arguments.settings.clone() };
     if let (Some(login), None) = (Login::of(instance, &settings)?, token_file) {
         login.discover().await?;
         args.extend(settings.to_arguments());
         output::note(&format!("The client will open a browser for you to log in. To do that now, {}.", login.advice()));
     }
-    let mut entry = json!({"command": std::env::current_exe()?.display().to_string(), "args": args});
-    let (section, file) = match app {
-        App::ClaudeDesktop => ("mcpServers", "claude_desktop_config.json"),
-        App::ClaudeCode => ("mcpServers", ".mcp.json"),
-        App::Vscode => ("servers", ".vscode/mcp.json"),
-        App::Cursor => ("mcpServers", ".cursor/mcp.json"),
+    let program = std::env::current_exe()?.display().to_string();
+    let plain = json!({"command": program, "args": args});
+    let typed = json!({"type": "stdio", "command": program, "args": args});
+    let (file, section, entry) = match app {
+        App::ClaudeDesktop => ("claude_desktop_config.json", "mcpServers", plain),
+        App::ClaudeCode => (".mcp.json", "mcpServers", typed),
+        App::Codex => ("~/.codex/config.toml", "mcp_servers", plain),
+        App::Cursor => (".cursor/mcp.json", "mcpServers", plain),
+        App::Gemini => ("~/.gemini/settings.json", "mcpServers", plain),
+        App::Opencode => {
+            ("opencode.json", "mcp", json!({"type": "local", "command": ([vec![program], args].concat())}))
+        }
+        App::Vscode => (".vscode/mcp.json", "servers", typed),
     };
-    if matches!(app, App::ClaudeCode | App::Vscode) {
-        entry["type"] = "stdio".into();
-    }
     output::note(&format!("Merge this into {file}, and restart the client."));
+    if app == App::Codex {
+        // JSON's strings and arrays are also TOML's.
+        return output::print(&format!(
+            "[{section}.mcplane]\ncommand = {}\nargs = {}",
+            entry["command"], entry["args"]
+        ));
+    }
     Format::Json.report(&json!({section: {"mcplane": entry}}), "")
 }
 
 /// Reuses the client's token if it is valid, or issues one. Returns `None` for a remote user who cannot issue tokens.
 async fn token_file(app: App, arguments: &Arguments, options: &Options) -> Result<Option<PathBuf>> {
     let instance = &options.instance;
-    let name = <&str>::from(app);
+    let name = app.name();
     let key = digest(&(instance.url()?.map(String::from), &arguments.toolset));
     let file = instance.directory()?.join(data_dir::CLIENTS_DIR).join(format!("{name}-{}.token", &key[..8]));
     if file.exists() {

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use self::login::{Attempt, Login};
+use crate::apps::App;
 use crate::options::Options;
 use crate::output;
 
@@ -28,9 +29,12 @@ pub struct Arguments {
     /// A file that holds an agent's token. [default: the local agent's, or for another instance a login]
     #[arg(long, value_name = "FILE", conflicts_with = "print")]
     token_file: Option<PathBuf>,
+    /// The client that starts this command. Its chats are then told apart, as `mcplane hook` names them.
+    #[arg(long, value_name = "CLIENT", conflicts_with = "print")]
+    client: Option<App>,
     /// Issue a token for this client, print its configuration, and end.
     #[arg(long, value_name = "CLIENT")]
-    print: Option<config::App>,
+    print: Option<App>,
     /// Log in at the identity provider of the instance that --url names, and end.
     #[arg(long, conflicts_with_all = ["print", "token_file"])]
     login: bool,
