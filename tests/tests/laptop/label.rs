@@ -31,11 +31,12 @@ async fn text_cannot_close_its_label_and_structure_keeps_its_schema() {
 
     let reply = agent.call("web", "read", json!({"result": result})).await.ok();
     assert_eq!(unwrapped(&reply["text"], "web"), format!("{}\ninner", replayed.as_str().unwrap()));
+    assert_eq!(reply["result"]["structuredContent"], result["structuredContent"]);
     let params = json!({"name": "read", "arguments": {"result": result}});
     for labelled in [&reply["result"], &rpc(agent, "/mcp/servers/web", "tools/call", params).await["result"]] {
         assert_eq!(unwrapped(&labelled["content"][0]["text"], "web"), replayed);
         assert_eq!(unwrapped(&labelled["content"][1]["resource"]["text"], "web"), "inner");
-        assert_eq!(labelled["structuredContent"], result["structuredContent"]);
+        assert_eq!(labelled["structuredContent"]["title"], "as is");
         assert_eq!(labelled["_meta"], json!({"kept": 1, "dev.mcplane/untrusted": {"server": "web"}}));
     }
     let trusted = agent.call("notes", "read", json!({"result": result})).await.ok();

@@ -17,3 +17,4 @@ mod revisions;
 mod sampling;
 mod sdks;
 mod sharing;
+mod structures;

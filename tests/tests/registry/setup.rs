@@ -68,6 +68,8 @@ async fn a_client_goes_from_a_search_to_a_first_call_and_never_sees_the_secret()
     let steps = run(Sdk::TypeScriptV1, "legacy", "/mcp/setup", &steps).await;
     assert_eq!(steps[0]["tools"].as_array().unwrap().len(), 6);
     assert_eq!(steps[1]["structuredContent"]["items"][0]["name"], NOTES);
+    assert_eq!(steps[1]["structuredContent"]["dev.mcplane/advice"], steps[1]["content"][0]["text"]);
+    assert!(steps[1]["structuredContent"]["dev.mcplane/untrusted"].as_str().unwrap().starts_with("<<<UNTRUSTED "));
     assert_eq!(steps[2]["structuredContent"]["connections"][0]["inputs"][0]["secret"], true);
     let asked = &steps[3]["structuredContent"];
     let mut entering = Running::start(&mut as_admin(&instance, &["secret", asked["url"].as_str().unwrap()]));

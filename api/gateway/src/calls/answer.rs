@@ -6,12 +6,9 @@ use mcplane_mcp::json::{Object, Scanned};
 use mcplane_mcp::rpc::{Reply, code};
 use mcplane_mcp::{Redactor, json, rpc};
 
-use super::label::Label;
+use super::label::{Label, OUR_KEYS};
 use super::questions::attribute;
 use crate::quota::ReplyBudget;
-
-/// The prefix of the `_meta` keys that only mcplane may write.
-pub const OUR_KEYS: &str = "dev.mcplane/";
 
 pub struct Answer {
     reply: Result<Scanned, String>,
@@ -50,8 +47,18 @@ impl Answer {
         self.label.is_some()
     }
 
-    /// The labelled reply. `adapt` may change a result's form, and sees it before the label is put on.
+    /// The labelled reply for an MCP client. `adapt` may change a result's form, and sees it before the label is put on.
     pub fn reply(&self, adapt: impl FnOnce(&mut Object)) -> Reply {
+        self.reply_for_program(|result| {
+            adapt(result);
+            if let Some(label) = &self.label {
+                label.add_to_structure(result);
+            }
+        })
+    }
+
+    /// The same with `structuredContent` as the server gave it, for a caller that gives its model [`Self::text`].
+    pub fn reply_for_program(&self, adapt: impl FnOnce(&mut Object)) -> Reply {
         let mut result = self.reply.as_ref().map_err(|error| self.error(error))?.object();
         // The rounds are over. A question that got past here would not say which server asks.
         result.retain(|key, _| !matches!(key, "resultType" | "inputRequests" | "requestState"));
@@ -132,6 +139,8 @@ mod tests {
             Ok(r#"{"content":[{"type":"text","text":"RAW","text":null}]}"#),
             Ok(r#"{"content":[{"type":"text","text":"RAW"}],"content":null}"#),
             Ok(r#"{"content":[{"type":"resource","resource":{"text":"RAW"},"resource":1}]}"#),
+            Ok(r#"{"structuredContent":{"text":"RAW"},"structuredContent":null}"#),
+            Ok(r#"{"structuredContent":{"dev.m\u0063plane\/untrusted":"RAW"}}"#),
             Ok(r#"{"messages":[{"content":{"text":"RAW"}}],"messages":null}"#),
             Err(r#"{"code":1,"message":"no","data":"RAW","data":null}"#),
         ];

@@ -16,8 +16,9 @@ use mcplane_upstream::connection::{Session, Unavailable};
 use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::answer::{Answer, OUR_KEYS, mark};
+use super::answer::{Answer, mark};
 use super::handle::{CallEvent, Channel};
+use super::label::OUR_KEYS;
 use super::permit::Permit;
 use super::questions::unanswerable;
 use super::route::as_decided;

@@ -3,6 +3,10 @@
 //! What a program needs as it is stays unwrapped: URIs, names, and strings of one word in a structure.
 
 use mcplane_mcp::json::{self, Object};
+use mcplane_upstream::catalog::{LABEL_KEY, VALUE_KEY};
+
+/// The prefix of the keys that only mcplane may write, in `_meta` and in an untrusted `structuredContent`.
+pub const OUR_KEYS: &str = "dev.mcplane/";
 
 /// Longer text with spaces in it is not taken for a name.
 const MAX_NAME_CHARS: usize = 128;
@@ -19,6 +23,11 @@ fn is_name(json: &str) -> bool {
         let is_long = text.chars().count() > MAX_NAME_CHARS;
         !text.contains(|character: char| character.is_control() || (is_long && character.is_whitespace()))
     })
+}
+
+/// Whether the JSON could hold one of [`OUR_KEYS`], in any spelling. A search is much faster than reading its members.
+fn may_hold_our_keys(json: &str) -> bool {
+    ["mcplane", "\\u006", "\\u007"].into_iter().any(|part| json.contains(part))
 }
 
 /// The markers around untrusted text, spelled for the inside of a JSON string. They hold a number that is drawn
@@ -148,6 +157,29 @@ impl Label {
             result.edit("completion", |completion| self.wrap_completion(completion));
         }
         self.wrap_unknown(result, &RESULT_MEMBERS);
+    }
+
+    /// Some clients show a model `structuredContent` in place of the text, so it gets the label as its first member.
+    /// The other members stay as they are. No closing marker is needed, since no text inside can end the object.
+    pub fn add_to_structure(&self, result: &mut Object) {
+        result.keep_last("structuredContent");
+        let Some(structure) = result.get("structuredContent").filter(|structure| *structure != "null") else { return };
+        let notice = self.opening.trim_end_matches(">>>\\n");
+        let start = format!(r#"{{"{LABEL_KEY}":"{notice} This covers the rest of this object.>>>""#);
+        let join = |object: &str| {
+            let rest = object[1..].trim_start();
+            [&*start, if rest.starts_with('}') { "" } else { "," }, rest].concat()
+        };
+        let labelled = if !structure.starts_with('{') {
+            format!(r#"{start},"{VALUE_KEY}":{structure}}}"#)
+        } else if may_hold_our_keys(structure) {
+            let mut members = Object::of(Some(structure));
+            members.retain(|key, _| !key.starts_with(OUR_KEYS));
+            join(&members.to_json())
+        } else {
+            join(structure)
+        };
+        result.set("structuredContent", labelled);
     }
 
     /// The params of a sampling request. They must have passed [`json::check`].

@@ -6,9 +6,9 @@ use mcplane_mcp::rpc::{Reply, code, meta};
 use mcplane_mcp::{json, rpc};
 use serde_json::{Value, json};
 
-use super::answer::OUR_KEYS;
 use super::capabilities::{ClientCapabilities, SAMPLING_REQUEST};
 use super::handle::Channel;
+use super::label::OUR_KEYS;
 use super::lease::Lease;
 use super::permit::Permit;
 

@@ -13,6 +13,8 @@ use crate::calls::record::Record;
 use crate::calls::{Answer, Call};
 use crate::problem::{Code, Result};
 
+const ADVICE_KEY: &str = "dev.mcplane/advice";
+
 /// What a setup tool answers.
 pub struct ToolOutput {
     /// Our own words on what to do next. Nothing from a registry or a server may be in them.
@@ -29,8 +31,15 @@ impl ToolOutput {
         let result = json!({"content": content, "structuredContent": self.data, "isError": self.is_error});
         let answer = Answer::new(Ok(result.to_string()), &Redactor::default(), server, true);
         let labelled = answer.expect("the result is an object").reply(|_| {})?;
-        let advice = text(self.advice).to_string();
         let mut result = Object::of(Some(&labelled));
+        // Some clients show a model only this. The advice comes before the label, which covers the rest.
+        let mut structure = Object::default();
+        structure.set(ADVICE_KEY, json::quote(&self.advice));
+        for (key, value) in result.object("structuredContent").members() {
+            structure.push(&key, value.to_owned());
+        }
+        result.set("structuredContent", structure.to_json());
+        let advice = text(self.advice).to_string();
         result.set("content", json::array([&*advice].into_iter().chain(result.items("content"))));
         Ok(result.to_json())
     }

@@ -208,7 +208,7 @@ pub async fn call(
         Ok(answer) => {
             usage.hold_until_sent(reservation_of(&answer));
             let (text, is_cut) = answer.text(MAX_RESULT_CHARS);
-            let (Ok(whole) | Err(whole)) = answer.reply(|_| {});
+            let (Ok(whole) | Err(whole)) = answer.reply_for_program(|_| {});
             Outcome::Answered {
                 images: images(&whole),
                 whole: (whole.len() <= MAX_RESULT_CHARS).then(|| json::pretty(&whole)),

@@ -154,7 +154,7 @@ pub fn cut(answer: &Answer, request: &Request) -> Option<String> {
     let limit = request.context.endpoint.toolset.as_ref()?.spec.budget.result_chars?;
     let (text, true) = answer.text(limit as usize) else { return None };
     let note = format!("The result was cut to {limit} characters. Ask for less if you need the rest.");
-    let whole = answer.reply(|_| {}).ok()?;
+    let whole = answer.reply_for_program(|_| {}).ok()?;
     let mut result = Object::of(Some(&whole));
     result.retain(|key, _| matches!(key, "isError" | "_meta"));
     result.set("content", json!([{"type": "text", "text": text}, {"type": "text", "text": note}]).to_string());

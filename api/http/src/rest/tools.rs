@@ -211,7 +211,7 @@ pub async fn call(
     let toolset = gateway.access.toolset(&auth.caller, toolset.as_deref()).unwrap_or_default();
     let budget = toolset.and_then(|toolset| toolset.spec.budget.result_chars);
     let (text, truncated) = answer.text(budget.map_or(TEXT_CHARS, |chars| chars as usize));
-    let result = answer.reply(|_| {}).unwrap_or_else(|error| {
+    let result = answer.reply_for_program(|_| {}).unwrap_or_else(|error| {
         let message = Object::of(Some(&error)).text("message").unwrap_or_default().into_owned();
         let content = json!([{"type": "text", "text": message}]);
         format!(r#"{{"content":{content},"isError":true,"_meta":{{"dev.mcplane/serverError":{error}}}}}"#)

@@ -4,6 +4,7 @@ mod definition;
 mod label;
 mod listing;
 mod names;
+mod output_schema;
 mod pins;
 mod store;
 #[cfg(test)]
@@ -13,7 +14,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use mcplane_crds::McpServer;
-use mcplane_crds::server::WithheldTool;
+use mcplane_crds::server::{Trust, WithheldTool};
 use mcplane_mcp::headers::ParamHeaders;
 use mcplane_mcp::json::{self, Object};
 use mcplane_profiles::{Label, Profile};
@@ -21,6 +22,7 @@ use mcplane_profiles::{Label, Profile};
 pub use self::definition::{Definition, digest_of};
 pub use self::listing::Listing;
 pub use self::names::Naming;
+pub use self::output_schema::{LABEL_KEY, VALUE_KEY};
 pub use self::pins::{Entries, PinPolicy, Pins};
 pub use self::store::{CachedListing, CatalogStore, CatalogStoreError, PinKey};
 
@@ -44,6 +46,8 @@ pub struct Tool {
     /// The arguments that the live definition wants in headers too.
     pub mirrored: Arc<ParamHeaders>,
     names: [String; 3],
+    /// The schema of the results that an MCP client gets, which hold the label if the server is untrusted.
+    output_schema: Option<String>,
 }
 
 impl Tool {
@@ -56,8 +60,10 @@ impl Tool {
         let mut fields = self.approved.fields();
         fields.set("name", json::quote(self.name(naming)));
         // Legacy clients refuse a whole list over one output schema that is not an object's.
-        if !modern && fields.object("outputSchema").text("type").as_deref() != Some("object") {
-            fields.take("outputSchema");
+        let is_accepted = modern || fields.object("outputSchema").text("type").as_deref() == Some("object");
+        match &self.output_schema {
+            Some(schema) if is_accepted => fields.set("outputSchema", schema.as_str()),
+            _ => drop(fields.take("outputSchema")),
         }
         fields
     }
@@ -146,7 +152,11 @@ impl ToolCatalog {
             return;
         }
         let label = label::label_of(&server.spec, self.profile, &approved, &live);
-        let tool = Arc::new(Tool { approved, label, mirrored: live.mirrored, names });
+        let output_schema = approved.fields().get("outputSchema").and_then(|schema| match server.spec.trust {
+            Trust::Trusted => Some(schema.to_owned()),
+            Trust::Untrusted => output_schema::with_label(schema),
+        });
+        let tool = Arc::new(Tool { approved, label, mirrored: live.mirrored, names, output_schema });
         for (name, table) in tool.names.iter().zip(&mut self.by_name) {
             table.insert(name.clone(), tool.clone());
         }
