@@ -193,7 +193,7 @@ impl Workloads for Processes {
         Ok(log.map(|log| log.tail()).unwrap_or_default())
     }
 
-    fn start_dry_run(&self, planned: &Planned) -> Option<(Supervisor, Arc<Log>)> {
+    fn start_copy(&self, planned: &Planned) -> Option<(Supervisor, Arc<Log>)> {
         self.start(planned, None).map(|running| (running.supervisor, running.log))
     }
 

@@ -144,6 +144,9 @@ impl Kind {
             Self::Conversations => &[
                 ("ID", name),
                 ("SUBJECT", |conversation| text(&conversation["subject"])),
+                ("CLIENT", |conversation| text(&conversation["client"])),
+                ("PROJECT", |conversation| text(&conversation["project"])),
+                ("ACTIVE", |conversation| time(&conversation["activeAt"])),
                 ("TAINTED", |conversation| text(&conversation["tainted"])),
                 ("SENSITIVE", |conversation| text(&conversation["sensitive"])),
                 ("CONSENTS", |conversation| field_of_each(&conversation["consents"], "server")),

@@ -243,8 +243,21 @@ impl Approval {
     }
 
     /// Its expiry moves back to its creation and not to now, so that a replica with a slower clock agrees.
-    pub(crate) fn spent(self) -> Self {
+    pub fn spent(self) -> Self {
         Self { expires_at: self.created_at, ..self }
+    }
+
+    pub fn allowed_at(&self) -> Option<Timestamp> {
+        (self.state == ApprovalState::Allowed).then(|| self.expires_at - ALLOWED_FOR)
+    }
+
+    /// Whether this allows one call, is unspent, and showed its person what the other would show.
+    pub fn allows_same_call(&self, other: &Self, now: Timestamp) -> bool {
+        let question = |it: &Self| {
+            let found = Vec::from_iter(it.destinations.iter().map(|shown| shown.found.clone()));
+            (it.kind, it.credential.clone(), it.identity.clone(), it.call.clone(), it.rule.clone(), it.cause, found)
+        };
+        self.scope == Some(Scope::Call) && self.expires_at > now && question(self) == question(other)
     }
 
     /// The rule without its message.

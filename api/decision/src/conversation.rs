@@ -21,6 +21,17 @@ pub struct Conversation {
     pub sensitive: Option<Taint>,
     /// Its own grants, and then those that hold in all of the subject's conversations.
     pub grants: Vec<Grant>,
+    pub details: Option<ConversationDetails>,
+}
+
+/// What is known of a conversation that came through `mcplane connect`.
+#[derive(Clone, Debug)]
+pub struct ConversationDetails {
+    /// What the client calls itself. It may be empty.
+    pub client: String,
+    pub project: Option<String>,
+    /// When it last made a call, to a minute.
+    pub active_at: Timestamp,
 }
 
 /// The first call that went to an untrusted server, or that read sensitive data.
@@ -36,10 +47,19 @@ pub struct Taint {
 }
 
 impl Taint {
+    /// No server can have this name.
+    pub const CLIENT: &str = "mcplane:client";
+
+    /// What a coding agent has read without mcplane.
+    pub(crate) fn of_own_tools(time: Timestamp) -> Self {
+        Self { server: Self::CLIENT.into(), tool: String::new(), time, credential: None }
+    }
+
     /// Says where it came from, to end a sentence.
     pub fn source(&self) -> String {
         match &self.credential {
             _ if self.server.is_empty() => "a call that is too old to be named".into(),
+            _ if self.server == Self::CLIENT && self.tool.is_empty() => "the agent's own tools".into(),
             None => format!("{} on {}", self.tool, self.server),
             Some(_) => format!("{} on {}, in a conversation that uses the same token", self.tool, self.server),
         }

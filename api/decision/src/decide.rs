@@ -74,6 +74,13 @@ pub(crate) fn decide_while_active(
     now: Timestamp,
 ) -> (Decision, Effects) {
     let mut effects = Effects::default();
+    let mut state = Cow::Borrowed(state);
+    if rules.standing.is_coding_agent && state.conversation.taint.is_none() {
+        let own_tools = Taint::of_own_tools(now);
+        effects.taints.push((TaintKey::Conversation(facts.key.conversation.clone()), own_tools.clone()));
+        state.to_mut().conversation.taint = Some(own_tools);
+    }
+    let state = &*state;
     let exposure = &state.exposure(&facts.key.conversation, rules.standing.carries_taint);
     let decision = match (Context { facts, state, rules, exposure, now }).check(&mut effects) {
         Ok(allowed) => Decision::Allow(allowed),
@@ -192,10 +199,12 @@ impl Context<'_> {
             let tool = facts.tool().unwrap_or(&facts.method).into();
             (key, Taint { server: facts.server.clone(), tool, time: self.now, credential })
         };
-        if facts.target.taints() {
-            if state.conversation.taint.is_none() {
-                effects.taints.push(mark(TaintKey::Conversation(conversation.clone())));
-            }
+        // Each of a coding agent's chats is tainted anyway, and its model does not pick their ids.
+        let marks_credential = !self.rules.standing.is_coding_agent;
+        if facts.target.taints() && state.conversation.taint.is_none() {
+            effects.taints.push(mark(TaintKey::Conversation(conversation.clone())));
+        }
+        if facts.target.taints() && marks_credential {
             if state.credential.taint.is_none() {
                 effects.taints.push(mark(TaintKey::Credential(credential.clone())));
             }
@@ -208,7 +217,7 @@ impl Context<'_> {
             if state.conversation.lacks_sensitive(&facts.server) {
                 effects.sensitive.push(mark(TaintKey::Conversation(conversation.clone())));
             }
-            if state.credential.lacks_sensitive(&facts.server) {
+            if marks_credential && state.credential.lacks_sensitive(&facts.server) {
                 effects.sensitive.push(mark(TaintKey::Credential(credential.clone())));
             }
             effects.voids_cache |= !effects.sensitive.is_empty();

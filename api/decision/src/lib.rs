@@ -20,7 +20,7 @@ mod tests;
 
 pub use self::approval::{Approval, ApprovalKind, ApprovalState, Resolution, Scope, ShownDestination};
 pub use self::cache::{CacheHit, DecisionCache, Revocations};
-pub use self::conversation::{Activity, Conversation, IDLE_LIMIT, Taint, TaintKey};
+pub use self::conversation::{Activity, Conversation, ConversationDetails, IDLE_LIMIT, Taint, TaintKey};
 pub use self::decide::{AllowReason, Allowed, Decision, Denial, decide, has_consent};
 pub use self::destinations::{Access, CallDestination, Destinations, FilePath, Obstacle, Origin, Status};
 pub use self::grant::{Denied, Grant, GrantScope, Permission};

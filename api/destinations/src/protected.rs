@@ -82,6 +82,15 @@ impl ProtectedPaths {
             || (is_manifest(path) && is_directly_in(&self.manifest_folders))
     }
 
+    /// The real path of a folder that can be an agent's project. Such an agent may write anywhere beneath it.
+    pub fn project(&self, path: &Path) -> Option<PathBuf> {
+        let path = path.canonicalize().ok().filter(|_| path.is_absolute())?;
+        let is_hidden = path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+        let is_too_wide = path.parent().is_none() || self.holds_home(&path);
+        let is_ours = self.trees.iter().any(|tree| is_within(&path, tree));
+        (path.is_dir() && path.to_str().is_some() && !is_hidden && !is_too_wide && !is_ours).then_some(path)
+    }
+
     pub(crate) fn has_any_beneath(&self, path: &Path) -> bool {
         self.trees.iter().chain(&self.manifest_folders).chain(&self.program_folders).any(|it| is_within(it, path))
     }

@@ -22,6 +22,7 @@ use crate::core::Core;
 use crate::credentials::{Credentials, holder};
 use crate::identity::Auth;
 use crate::problem::{Code, Extra, LoginLink, Problem, Result, excerpt};
+use crate::sharing::start_copy;
 use crate::toolset::{ToolsByServer, Toolset};
 
 /// Gathers a burst of changes into one notification.
@@ -43,7 +44,7 @@ impl Access {
         let select = || {
             let snapshot = self.core.connections.snapshot();
             let is_visible = |link: &&Arc<Link>| link.planned.target.is_ok() && self.reaches(caller, link.server());
-            let own = |link: &Arc<Link>| self.own_link(caller, link.clone());
+            let own = |link: &Arc<Link>| self.listing_link(caller, link);
             match only {
                 Some(name) => snapshot.links.get(name).filter(is_visible).map(own).into_iter().collect(),
                 None => snapshot.links.values().filter(is_visible).map(own).collect::<Vec<_>>(),
@@ -54,7 +55,18 @@ impl Access {
             return links;
         }
         join_all(links.iter().map(|link| link.wait_for_first_listing())).await;
+        // A server that has failed meanwhile may now have a copy that is starting.
+        join_all(select().iter().map(|link| link.wait_for_first_listing())).await;
         select()
+    }
+
+    /// The link whose lists the caller gets. This starts a copy only for a server that works nowhere but in a project.
+    fn listing_link(&self, caller: &Caller, link: &Arc<Link>) -> Arc<Link> {
+        let Some(share) = self.core.share(caller, None, link) else { return self.own_link(caller, link.clone()) };
+        let is_needed = share.project.is_some() && link.has_failed() && link.catalog().is_none();
+        let started = || start_copy(link, &share, caller).ok().map(|(copy, _)| copy);
+        let running = link.running_copy(&share).filter(|copy| copy.session().is_some());
+        running.or_else(|| is_needed.then(started)?).unwrap_or_else(|| link.clone())
     }
 
     /// One list from each visible server that is connected or asleep. A toolset has nothing but tools.

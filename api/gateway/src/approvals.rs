@@ -153,7 +153,7 @@ fn check_offered(approval: &Approval, resolution: Resolution, channel: Channel) 
 }
 
 /// Also answers the questions that the grants cover. Else the person would be asked for what they have just granted.
-async fn add_grants(transaction: &mut Transaction, grants: &[Grant], scope: Scope) -> Result<()> {
+pub(crate) async fn add_grants(transaction: &mut Transaction, grants: &[Grant], scope: Scope) -> Result<()> {
     let Some(first) = grants.first() else { return Ok(()) };
     for grant in grants {
         transaction.add_grant(grant).await?;

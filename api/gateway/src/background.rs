@@ -28,6 +28,7 @@ const APPROVALS_KEPT: SignedDuration = SignedDuration::from_hours(24);
 /// How long a denied call or destination is asked about again, whatever tool is granted.
 const DENIALS_KEPT: SignedDuration = SignedDuration::from_hours(24);
 const CLEARED_KEPT: SignedDuration = SignedDuration::from_hours(24 * 90);
+const DETAILS_KEPT: SignedDuration = SignedDuration::from_hours(24 * 90);
 /// For each subject. Of older conversations it is kept only that they were marked.
 const CONVERSATIONS_KEPT: i64 = 100_000;
 /// Well past the idle time that ends consent.
@@ -118,6 +119,7 @@ async fn prune(gateway: &Gateway) {
             gateway.core.store.prune_activity(Timestamp::now() - ACTIVITY_KEPT).await?;
             gateway.core.store.prune_denials(Timestamp::now() - DENIALS_KEPT).await?;
             gateway.core.store.prune_cleared(Timestamp::now() - CLEARED_KEPT).await?;
+            gateway.core.store.prune_conversation_details(Timestamp::now() - DETAILS_KEPT).await?;
             gateway.core.store.forget_beyond(CONVERSATIONS_KEPT).await?;
             gateway.core.store.prune_feed(Timestamp::now() - FEED_KEPT).await?;
             gateway.core.store.prune_approvals(Timestamp::now() - APPROVALS_KEPT).await

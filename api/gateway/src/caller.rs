@@ -1,8 +1,12 @@
 //! Who is calling, and what their role allows.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use mcplane_crds::McpServer;
 use mcplane_crds::instance::Role;
 use mcplane_decision::{CredentialId, Subject};
+use mcplane_mcp::process::ProcessId;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -29,6 +33,16 @@ pub enum IssuedFor {
     Hook,
 }
 
+/// The client behind a request that came through `mcplane connect`.
+#[derive(Debug)]
+pub struct ClientFacts {
+    /// What the client calls itself. It is only shown.
+    pub name: String,
+    pub project: Option<Arc<Path>>,
+    /// The run of `connect`, if it is on this machine.
+    pub process: Option<ProcessId>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Caller {
@@ -47,6 +61,8 @@ pub struct Caller {
     pub toolset: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub issued_for: Option<IssuedFor>,
+    #[serde(skip)]
+    pub client: Option<Arc<ClientFacts>>,
     /// The bearer JWT, which its issuer may trade for a server's token.
     #[serde(skip)]
     pub jwt: Option<SecretString>,
@@ -66,8 +82,14 @@ impl Caller {
             form_approval: false,
             toolset: None,
             issued_for: None,
+            client: None,
             jwt: None,
         }
+    }
+
+    /// The folder that the caller's agent works in.
+    pub fn project(&self) -> Option<&Arc<Path>> {
+        self.client.as_ref()?.project.as_ref()
     }
 
     pub fn is_admin(&self) -> bool {
@@ -77,7 +99,9 @@ impl Caller {
     /// Whether the caller may see and call the server. Being an admin does not count here.
     pub(crate) fn may_use(&self, server: &McpServer) -> bool {
         let access = &server.spec.access;
-        self.role >= Role::Writer && (access.is_empty() || access.include(&self.subject, &self.groups))
+        self.role >= Role::Writer
+            && (access.is_empty() || access.include(&self.subject, &self.groups))
+            && server.spec.serves_project(self.project().map(Arc::as_ref))
     }
 
     /// The one subject whose records the caller may see, or none for an admin, who sees all.

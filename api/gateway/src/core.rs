@@ -1,10 +1,12 @@
 //! What nearly every service needs. It checks no caller, so it never leaves this crate.
 
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use mcplane_crds::{Kind, gate};
 use mcplane_decision::Subject;
+use mcplane_destinations::ProtectedPaths;
 use mcplane_plan::desired::Desired;
 use mcplane_plan::plan::{Host, Planned};
 use mcplane_store::Store;
@@ -20,6 +22,12 @@ use crate::problem::{Result, not_found};
 use crate::replicas::Replicas;
 use crate::site::Site;
 
+/// The files of a laptop, which its stdio servers share with mcplane.
+pub struct LocalFiles {
+    pub working_directory: PathBuf,
+    pub protected: ProtectedPaths,
+}
+
 pub struct Core {
     pub store: Arc<Store>,
     pub audit: Audit,
@@ -27,6 +35,8 @@ pub struct Core {
     pub connections: Arc<Connections>,
     pub compiled: ConfigCompiler,
     pub site: Arc<Site>,
+    /// A gateway in a cluster has none.
+    pub local_files: Option<LocalFiles>,
     pub stopping: CancellationToken,
     pub scans: Cache<Subject, Arc<Mutex<()>>>,
 }
@@ -41,7 +51,7 @@ impl Core {
     }
 
     pub fn is_claimed(&self) -> bool {
-        gate::is_claimed(self.desired().instance.as_deref())
+        gate::is_claimed(self.connections.snapshot().plan.desired.instance.as_deref())
     }
 
     pub fn host(&self) -> &Host {

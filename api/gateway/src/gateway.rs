@@ -28,10 +28,11 @@ use crate::audit::Audit;
 use crate::backend::local_resources::LocalResources;
 use crate::backend::past_secrets::PastSecrets;
 use crate::backend::pins::StoredPins;
-use crate::calls::{Calls, LocalFiles};
+use crate::calls::Calls;
 use crate::compiled::ConfigCompiler;
 use crate::conversations::Conversations;
 use crate::core::Core;
+pub use crate::core::LocalFiles;
 use crate::credentials::Credentials;
 use crate::explain::Explainer;
 use crate::identity::{Identity, Tokens, Verifier};
@@ -106,6 +107,7 @@ impl Gateway {
             stopping: CancellationToken::new(),
             store,
             connections,
+            local_files,
         });
         let identity = Arc::new(Identity::new(core.clone(), tokens, verifiers, key));
         let access = Arc::new(Access { core: core.clone(), credentials });
@@ -126,7 +128,7 @@ impl Gateway {
             traces: traces_url.map(Traces::start).transpose()?,
             cache: DecisionCache::new(core.store.revocations().clone()),
             approvals: approvals.clone(),
-            local_files,
+            runs: Default::default(),
             prompts: Default::default(),
             tasks: Default::default(),
         });

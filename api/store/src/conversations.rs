@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use mcplane_decision::{Activity, Conversation, ConversationId, GrantScope, StateKey, Subject};
+use mcplane_decision::{Activity, Conversation, ConversationDetails, ConversationId, GrantScope, StateKey, Subject};
 use sqlx::any::AnyRow;
 use sqlx::{Row, query, query_scalar};
 
@@ -75,14 +75,22 @@ const LIST: &str = concat!(
     "), latest AS (\
         SELECT subject, conversation, MAX(at) AS at \
         FROM (SELECT * FROM by_taint UNION ALL SELECT * FROM by_grant) AS seen GROUP BY subject, conversation) \
-    SELECT subject, conversation, active_at FROM latest \
+    SELECT subject, conversation, activity.active_at, client, project, details.active_at FROM latest \
     LEFT JOIN activity USING (subject, conversation) \
+    LEFT JOIN conversation_details AS details USING (subject, conversation) \
     ORDER BY at DESC, subject, conversation LIMIT $5 OFFSET $6"
 );
 
-const ONE: &str = "SELECT subject, conversation, active_at \
+const ONE: &str = "SELECT subject, conversation, activity.active_at, client, project, details.active_at \
     FROM (SELECT $1 AS subject, $2 AS conversation) AS wanted \
-    LEFT JOIN activity USING (subject, conversation)";
+    LEFT JOIN activity USING (subject, conversation) \
+    LEFT JOIN conversation_details AS details USING (subject, conversation)";
+
+fn details_in(row: &AnyRow) -> Result<Option<ConversationDetails>> {
+    let Some(active_at) = row.try_get::<Option<i64>, _>(5)? else { return Ok(None) };
+    let project = Some(row.try_get::<String, _>(4)?).filter(|project| !project.is_empty());
+    Ok(Some(ConversationDetails { client: row.try_get(3)?, project, active_at: time(active_at) }))
+}
 
 impl Store {
     /// Records a use of the conversation whose decision came from the cache.
@@ -92,6 +100,23 @@ impl Store {
             transaction.commit().await
         });
         note.await
+    }
+
+    pub async fn describe_conversation(
+        &self,
+        subject: &Subject,
+        id: &ConversationId,
+        details: &ConversationDetails,
+    ) -> Result<()> {
+        let sql = "INSERT INTO conversation_details VALUES ($1, $2, $3, $4, $5) \
+            ON CONFLICT (subject, conversation) DO UPDATE SET client = $3, project = $4, active_at = $5";
+        let upsert = query(sql).bind(&**subject).bind(&**id).bind(&details.client);
+        let upsert = upsert.bind(details.project.as_deref().unwrap_or_default());
+        self.execute(upsert.bind(details.active_at.as_millisecond())).await.map(drop)
+    }
+
+    pub async fn prune_conversation_details(&self, before: Timestamp) -> Result<u64> {
+        self.execute(query("DELETE FROM conversation_details WHERE active_at < $1").bind(before.as_millisecond())).await
     }
 
     /// Removes the activity from before that time, and the grants that ended with it. Taint stays.
@@ -128,7 +153,8 @@ impl Store {
             if row.try_get::<Option<i64>, _>(2)?.is_none_or(|active_at| time(active_at) > idle) {
                 grants.insert((subject.clone(), GrantScope::Conversation(id.clone())), Vec::new());
             }
-            conversations.push(Conversation { subject, id, taint: None, sensitive: None, grants: Vec::new() });
+            let details = details_in(&row)?;
+            conversations.push(Conversation { subject, id, taint: None, sensitive: None, grants: Vec::new(), details });
         }
         for grant in self.grants_of(grants.keys().cloned().collect()).await? {
             grants.entry((grant.subject.clone(), grant.scope.clone())).or_default().push(grant);

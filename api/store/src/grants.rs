@@ -39,6 +39,13 @@ impl Store {
 }
 
 impl Transaction {
+    /// The grants that hold only in this conversation.
+    pub async fn grants_in(&mut self, subject: &Subject, id: &ConversationId) -> Result<Vec<Grant>> {
+        let select =
+            query("SELECT * FROM grants WHERE subject = $1 AND conversation = $2").bind(&**subject).bind(&**id);
+        select.fetch_all(self.connection()).await?.iter().map(|row| grant_at(row, 0)).collect()
+    }
+
     pub async fn add_grant(&mut self, grant: &Grant) -> Result<()> {
         let Grant { id, subject, scope, server, identity, permission, granted_by, granted_at } = grant;
         // With such consent, the marks of the subject's credentials begin to hold in all their conversations.

@@ -44,6 +44,7 @@ use crate::{Span, default_true, digest};
     .message("metadata.name must have at most 32 lowercase letters, digits and inner hyphens"))]
 #[x_kube(validation = Rule::new("has(self.stdio) != has(self.remote)").message("set exactly one of stdio and remote"))]
 #[x_kube(validation = Rule::new("has(self.stdio) || !has(self.timeouts) || !has(self.timeouts.idle)").message("timeouts.idle is for stdio servers"))]
+#[x_kube(validation = Rule::new("!has(self.sharing) || self.sharing in ['Everyone', 'User'] || !has(self.stdio) || !has(self.stdio.http)").message("a program that listens on a port runs once, so its sharing must be Everyone or User"))]
 #[serde(rename_all = "camelCase")]
 pub struct McpServerSpec {
     /// A program that mcplane runs: as a child process on a laptop, in its own pod in a cluster.

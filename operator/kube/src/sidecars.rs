@@ -84,7 +84,7 @@ impl Workloads for Sidecars {
         let _ = timeout(REQUEST_TIMEOUT, self.sidecar(planned).send(Method::POST, route::RESTART)).await;
     }
 
-    fn start_dry_run(&self, _: &Planned) -> Option<(Supervisor, Arc<Log>)> {
+    fn start_copy(&self, _: &Planned) -> Option<(Supervisor, Arc<Log>)> {
         None
     }
 
@@ -196,7 +196,7 @@ impl Source for Sidecar {
                 }
             }
             let mut remote = Remote { endpoint: self.endpoint(route::MCP)?, pool: self.sidecars.pool.clone() };
-            match remote.connect(handshake).await {
+            match remote.connect(handshake.clone()).await {
                 // There is no pod yet, or it is stopping, or it has an earlier revision or key.
                 Err(failure)
                     if failure.needs_new_connection()

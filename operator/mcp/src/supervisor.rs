@@ -43,7 +43,7 @@ impl Source for Remote {
         if let Some(credential) = self.endpoint.credential.clone() {
             credential.header(None).await?;
         }
-        match Client::connect(Box::new(Streamable::new(peer.clone())), None, handshake).await {
+        match Client::connect(Box::new(Streamable::new(peer.clone())), None, handshake.clone()).await {
             Err(failure @ Failure::Status(400 | 404..=406 | 415 | 501)) => {
                 let (transport, frames) = sse::open(peer).await.map_err(|_| failure)?;
                 Client::connect(Box::new(transport), Some(frames), handshake).await
@@ -62,10 +62,12 @@ pub enum State {
     Down(Failure),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Settings {
     pub features: Features,
     pub startup: Duration,
+    /// See [`HandshakeOptions::roots`].
+    pub roots: Option<Arc<str>>,
 }
 
 /// A view of a supervised server.
@@ -123,13 +125,13 @@ impl Supervisor {
 
 async fn supervise(source: &mut impl Source, settings: Settings, state: &watch::Sender<State>, handle: &Handle) {
     let mut backoff = delays();
-    let mut handshake = HandshakeOptions { features: settings.features, probe: true };
+    let mut handshake = HandshakeOptions { features: settings.features, probe: true, roots: settings.roots };
     // The first failure of a run is retried at once, and reported only if that fails too.
     let mut has_retried = false;
     loop {
         let mut connected = None;
         let attempt = async {
-            let client = match timeout(settings.startup, source.connect(handshake)).await {
+            let client = match timeout(settings.startup, source.connect(handshake.clone())).await {
                 Ok(Ok(client)) => Arc::new(client),
                 Ok(Err(failure)) => return failure,
                 Err(_) => return Failure::StartupTimeout,

@@ -67,8 +67,8 @@ pub trait Workloads: Send + Sync {
     /// Restarts the process, where restarting the attached handle does not.
     async fn restart(&self, _planned: &Planned) {}
 
-    /// Starts a throw-away copy for a dry run, if this process may run one.
-    fn start_dry_run(&self, planned: &Planned) -> Option<(Supervisor, Arc<Log>)>;
+    /// Starts a further process that the caller owns, if this process may run one.
+    fn start_copy(&self, planned: &Planned) -> Option<(Supervisor, Arc<Log>)>;
 
     fn condition(&self, server: &McpServer) -> Option<Condition>;
 

@@ -1,6 +1,7 @@
 # Google's server for Chrome and its developer tools.
 matches:
   npm: [chrome-devtools-mcp]
+  programs: [chrome-devtools-mcp]
 checkedAgainst:
   - command: [npx, -y, chrome-devtools-mcp@1.11.0, --no-usage-statistics]
 sandbox: {network: Any, write: ["~/.cache/chrome-devtools-mcp"]}

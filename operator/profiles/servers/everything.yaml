@@ -2,6 +2,7 @@
 matches:
   npm: ["@modelcontextprotocol/server-everything"]
   images: [mcp/everything]
+  programs: [mcp-server-everything]
 checkedAgainst:
   - command: [npx, -y, "@modelcontextprotocol/server-everything@2026.8.31"]
 # gzip-file-as-resource fetches any URL.

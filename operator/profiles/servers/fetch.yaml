@@ -2,6 +2,7 @@
 matches:
   pypi: [mcp-server-fetch]
   images: [mcp/fetch]
+  programs: [mcp-server-fetch]
 checkedAgainst:
   - command: [uvx, mcp-server-fetch@2026.10.24]
 sandbox: {network: Any}

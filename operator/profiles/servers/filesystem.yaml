@@ -2,6 +2,7 @@
 matches:
   npm: ["@modelcontextprotocol/server-filesystem"]
   images: [mcp/filesystem]
+  programs: [mcp-server-filesystem]
 checkedAgainst:
   - command: [npx, -y, "@modelcontextprotocol/server-filesystem@2026.8.31", "."]
 sandbox: {network: None}

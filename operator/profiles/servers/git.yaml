@@ -2,6 +2,7 @@
 matches:
   pypi: [mcp-server-git]
   images: [mcp/git]
+  programs: [mcp-server-git]
 checkedAgainst:
   - command: [uvx, mcp-server-git@2026.10.19]
 # No tool fetches or pushes. A repository's own hooks and filters, such as Git LFS, may need more.

@@ -2,6 +2,7 @@
 matches:
   images: [ghcr.io/github/github-mcp-server]
   hosts: [api.githubcopilot.com]
+  programs: [github-mcp-server]
 checkedAgainst:
   - source: github/github-mcp-server at 64a49f34d076, after v1.10.1, the definitions in pkg/github/__toolsnaps__
 # GitHub Enterprise has a host of its own.

@@ -2,6 +2,7 @@
 matches:
   npm: ["@modelcontextprotocol/server-memory"]
   images: [mcp/memory]
+  programs: [mcp-server-memory]
 checkedAgainst:
   - command: [npx, -y, "@modelcontextprotocol/server-memory@2026.8.31"]
 sandbox: {network: None}

@@ -2,6 +2,7 @@
 matches:
   npm: ["@playwright/mcp"]
   images: [mcr.microsoft.com/playwright/mcp, mcp/playwright]
+  programs: [playwright-mcp]
 checkedAgainst:
   - command: [npx, -y, "@playwright/mcp@0.0.83", "--caps=vision,pdf,devtools,network,storage,testing,config"]
 sandbox: {network: Any, write: ["~/.cache/ms-playwright", "~/Library/Caches/ms-playwright"]}

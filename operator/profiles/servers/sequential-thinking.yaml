@@ -2,6 +2,7 @@
 matches:
   npm: ["@modelcontextprotocol/server-sequential-thinking"]
   images: [mcp/sequentialthinking]
+  programs: [mcp-server-sequential-thinking]
 checkedAgainst:
   - command: [npx, -y, "@modelcontextprotocol/server-sequential-thinking@2026.8.31"]
 sandbox: {network: None}

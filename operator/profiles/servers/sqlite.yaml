@@ -2,6 +2,7 @@
 matches:
   pypi: [mcp-server-sqlite]
   images: [mcp/sqlite]
+  programs: [mcp-server-sqlite]
 checkedAgainst:
   - command: [uvx, mcp-server-sqlite@2025.4.25]
     env: {UV_EXCLUDE_NEWER: "2025-11-28T00:00:00Z"}

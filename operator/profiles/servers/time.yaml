@@ -2,6 +2,7 @@
 matches:
   pypi: [mcp-server-time]
   images: [mcp/time]
+  programs: [mcp-server-time]
 checkedAgainst:
   - command: [uvx, mcp-server-time@2026.10.19]
 sandbox: {network: None}

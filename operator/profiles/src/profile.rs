@@ -43,6 +43,7 @@ pub(crate) struct Matches {
     pub npm: Vec<String>,
     pub pypi: Vec<String>,
     pub images: Vec<String>,
+    pub programs: Vec<String>,
     pub hosts: Vec<String>,
 }
 
@@ -89,6 +90,7 @@ impl Profile {
             Source::Npm(package) => matches.npm.contains(package),
             Source::Pypi(package) => matches.pypi.contains(package),
             Source::Image(repository) => matches.images.contains(repository),
+            Source::Program(name) => matches.programs.contains(name),
             Source::Host(host) => matches.hosts.contains(host),
         })
     }

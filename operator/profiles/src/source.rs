@@ -15,8 +15,6 @@ static PYPI_REQUIREMENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r"^([-a-zA-Z0-9._]+)(\[[-a-zA-Z0-9._,]+\])?(@latest|(@|==){version})?$"))
 });
 
-/// A program of the same name anywhere else could be anything.
-const PROGRAM_FOLDERS: [&str; 4] = ["", "/usr/bin/", "/usr/local/bin/", "/opt/homebrew/bin/"];
 /// These choose the program, or load code into it. Compared without regard to case, as npm does.
 const CODE_VARIABLES: [&str; 10] = [
     "PATH",
@@ -48,6 +46,8 @@ pub(crate) enum Source {
     Pypi(String),
     /// A repository, without `docker.io/`, a tag or a digest.
     Image(String),
+    /// The name of an installed program.
+    Program(String),
     Host(String),
 }
 
@@ -83,15 +83,32 @@ fn of_stdio(stdio: &Stdio) -> Option<Source> {
     let words = stdio.spell_out(&[command.as_slice(), &stdio.args].concat());
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let (program, arguments) = words.split_first()?;
-    let is = |name: &str| program.strip_suffix(name).is_some_and(|folder| PROGRAM_FOLDERS.contains(&folder));
-    if is("npx") {
-        npm_package(without_switches(arguments, &NPX_SWITCHES).first()?)
-    } else if is("uvx") {
-        of_uvx(without_switches(arguments, &UVX_SWITCHES))
-    } else if is("docker") || is("podman") {
-        of_docker_run(arguments.strip_prefix(&["run"])?)
-    } else {
-        None
+    let name = installed_name(program)?;
+    match (name, arguments) {
+        ("npx", _) => npm_package(without_switches(arguments, &NPX_SWITCHES).first()?),
+        ("uvx", _) => of_uvx(without_switches(arguments, &UVX_SWITCHES)),
+        ("docker" | "podman", ["run", rest @ ..]) => of_docker_run(rest),
+        ("node", [script, ..]) => of_script(script),
+        ("python" | "python3", ["-m", module, ..]) => pypi_name(module).map(Source::Pypi),
+        _ => Some(Source::Program(name.into())),
+    }
+}
+
+/// A relative path would name another file in each project, so it gives nothing.
+fn installed_name(program: &str) -> Option<&str> {
+    let name = program.rsplit('/').next()?;
+    (name == program || program.starts_with('/')).then_some(name)
+}
+
+/// The package that a script is installed with, or the program that it is linked as.
+fn of_script(script: &str) -> Option<Source> {
+    let (_, inside) =
+        script.rsplit_once("/node_modules/").filter(|_| script.starts_with('/') && !script.contains(".."))?;
+    match inside.split('/').collect::<Vec<_>>()[..] {
+        [".bin", program] => Some(Source::Program(program.into())),
+        [scope, name, _, ..] if scope.starts_with('@') => Some(Source::Npm(format!("{scope}/{name}"))),
+        [name, _, ..] => Some(Source::Npm(name.into())),
+        _ => None,
     }
 }
 

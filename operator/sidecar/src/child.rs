@@ -47,7 +47,7 @@ impl Child {
         let launch = Launch { argv: config.argv.clone(), environment, directory, listener };
         let redactor = Redactor::for_lines(&config.secrets);
         let log = Arc::new(Log::new(move || redactor.clone(), true));
-        let settings = Settings { features: config.features, startup: config.startup };
+        let settings = Settings { features: config.features, startup: config.startup, roots: None };
         let supervisor = Supervisor::start(Process::new(launch, log.clone(), None), settings, None);
         let (publisher, phase) = watch::channel(None);
         tokio::spawn(follow(supervisor.handle.state.clone(), publisher, stopping));

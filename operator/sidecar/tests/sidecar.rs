@@ -71,7 +71,9 @@ impl Sidecar {
             egress: Egress::Open,
             is_sidecar: true,
         };
-        Remote { endpoint, pool: Arc::default() }.connect(HandshakeOptions { features: FEATURES, probe: true }).await
+        Remote { endpoint, pool: Arc::default() }
+            .connect(HandshakeOptions { features: FEATURES, probe: true, roots: None })
+            .await
     }
 
     async fn connect(&self) -> Client {

@@ -111,11 +111,11 @@ async fn yaml_needs_the_plain_inputs_and_an_update_can_clear_a_secret() {
 async fn an_update_leaves_changed_definitions_for_review() {
     let (old, new) = (Upstream::start().await, Upstream::start().await.with_prompt_and_resource());
     let registry = Registry::start(vec![entry("com.example/wiki", remote(&old.url, json!([])))]).await;
-    let instance = registry.instance().await;
-    instance.admin.post("/v1/registry/install", json!({"name": "com.example/wiki"})).await.ok();
     let mut fields = remote(&new.url, json!([]));
     fields["version"] = "2.0.0".into();
     registry.publish(entry("com.example/wiki", fields));
+    let instance = registry.instance().await;
+    instance.admin.post("/v1/registry/install", json!({"name": "com.example/wiki", "version": "1.0.0"})).await.ok();
 
     let person = Visitor::signed_in(&instance.admin).await;
     let named = "source=official&name=com.example/wiki&version=2.0.0&server=wiki";

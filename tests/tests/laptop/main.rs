@@ -28,6 +28,7 @@ mod rest;
 mod routes;
 mod scene;
 mod secrets;
+mod sharing;
 mod sleep;
 mod soak;
 mod storage;

@@ -35,6 +35,8 @@ async fn the_right_tool_is_in_the_first_five_for_most_tasks() {
         ("redis", json!({"pypi": redis, "env": variable("UV_EXCLUDE_NEWER", "2025-11-28T00:00:00Z")})),
     ];
     let mut resources: Vec<_> = servers.iter().map(|(name, stdio)| server(name, json!({"stdio": stdio}))).collect();
+    // It lists one of the tools that the tasks want only to a client that can sample.
+    resources[0]["spec"]["clientFeatures"] = json!(["Elicitation", "Sampling"]);
     resources.push(toolset("find", json!({"mode": "Search", "tools": [{"server": "*"}]})));
     let path = format!("{}:{}", scratch.path().display(), env::var("PATH").unwrap());
     let setup = Setup { manifest: manifest(&resources), environment: vec![("PATH".into(), path)], ..Setup::default() };

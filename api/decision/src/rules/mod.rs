@@ -31,6 +31,8 @@ pub struct StandingGrants {
     pub exempts_write: bool,
     /// Whether any policy gives the caller consent, to any server, and does not trust their conversation ids.
     pub carries_taint: bool,
+    /// Whether the caller reads files and pages with tools of its own, and has its conversations named by mcplane.
+    pub is_coding_agent: bool,
 }
 
 pub struct Rule {

@@ -181,6 +181,7 @@ fn random_policy(random: &mut StdRng) -> Policy {
         consent,
         exempts_write: consent && random.random_bool(0.3),
         carries_taint: consent && random.random_bool(0.6),
+        is_coding_agent: false,
     };
     Policy {
         standing,

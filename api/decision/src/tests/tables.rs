@@ -1,7 +1,8 @@
 use super::*;
 
 const OWN: &str = "credential:a";
-pub const CONSENT: StandingGrants = StandingGrants { consent: true, exempts_write: false, carries_taint: true };
+pub const CONSENT: StandingGrants =
+    StandingGrants { consent: true, exempts_write: false, carries_taint: true, is_coding_agent: false };
 
 fn taint() -> Option<Taint> {
     Some(Taint { server: "web".into(), tool: "read".into(), time: minute(0), credential: None })

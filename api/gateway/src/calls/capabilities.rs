@@ -15,7 +15,7 @@ impl ClientCapabilities {
     const SAMPLING: Self = Self(4);
     const SAMPLING_TOOLS: Self = Self(8);
     pub const SAMPLING_CONTEXT: Self = Self(16);
-    const ROOTS: Self = Self(32);
+    pub const ROOTS: Self = Self(32);
 
     /// Each flag's capability and, where it has one, its member in that.
     const NAMES: [(Self, &str, Option<&str>); 6] = [
@@ -62,6 +62,10 @@ impl ClientCapabilities {
             "roots/list" => Some(Self::ROOTS),
             _ => None,
         }
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     pub fn without(self, other: Self) -> Self {

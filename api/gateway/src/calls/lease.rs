@@ -15,6 +15,7 @@ use super::permit::Permit;
 use crate::access::unavailable;
 use crate::identity::Auth;
 use crate::problem::{Code, Result};
+use crate::sharing::start_copy;
 
 pub struct Lease {
     auth: Auth,
@@ -50,6 +51,9 @@ impl Lease {
         if !is_consented || *link.identity != *self.key.identity {
             return Err(Code::PermissionDenied.because("Consent to this server ended while the request was open."));
         }
-        Ok(link)
+        match calls.core.share(&caller, Some(&self.key.conversation), &link) {
+            Some(share) => start_copy(&link, &share, &caller).map(|(copy, _)| copy),
+            None => Ok(link),
+        }
     }
 }

@@ -18,6 +18,7 @@ mod prompt;
 mod questions;
 pub(crate) mod record;
 mod route;
+mod runs;
 mod sampling;
 mod subscription;
 
@@ -32,12 +33,12 @@ pub use self::answer::{Answer, text_of};
 use self::authorize::Authorization;
 pub use self::call::{Call, arguments_of, check_json};
 pub use self::capabilities::{ClientCapabilities, SAMPLING_REQUEST};
-pub use self::destinations::LocalFiles;
 use self::handle::CallTasks;
 pub use self::handle::{CallEvent, CallHandle, LogLevel, Peer, Question, ResumedAnswer, Step};
 pub use self::prompt::APPROVAL_KEY;
 use self::prompt::Prompts;
 use self::record::Record;
+use self::runs::Runs;
 pub use self::subscription::Subscription;
 use crate::access::Access;
 use crate::approvals::Approvals;
@@ -57,8 +58,7 @@ pub struct Calls {
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) traces: Option<Traces>,
     pub(crate) cache: DecisionCache,
-    /// A gateway in a cluster has none.
-    pub(crate) local_files: Option<LocalFiles>,
+    pub(crate) runs: Runs,
     pub(crate) prompts: Prompts,
     pub(crate) tasks: CallTasks,
 }

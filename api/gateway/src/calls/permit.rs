@@ -27,7 +27,9 @@ impl Calls {
         loop {
             match self.try_permit(call).await {
                 Err(problem) if problem.code == Code::PermissionRequest => {
-                    Box::pin(self.ask_for_approval(call, channel, problem)).await?;
+                    if !Box::pin(self.answer_from_earlier_run(call, &problem)).await? {
+                        Box::pin(self.ask_for_approval(call, channel, problem)).await?;
+                    }
                 }
                 Err(problem) if problem.code == Code::LoginRequired && !has_asked_for_login => {
                     has_asked_for_login = true;
@@ -40,6 +42,7 @@ impl Calls {
 
     async fn try_permit<'a>(&'a self, call: &'a Call) -> Result<Permit<'a>> {
         let mut record = Record::open(self, call).await?;
+        self.note_run(call);
         let decided = async {
             record.count_at_server(self, call)?;
             let routed = self.route(call).await;
@@ -52,7 +55,7 @@ impl Calls {
         };
         let (allowed, route, navigation) = decided.await.inspect_err(|problem| record.refused(problem))?;
         record.allowed(&allowed);
-        let route = route.open().await.inspect_err(|problem| record.finished(problem.code.into()))?;
+        let route = route.open(&call.auth.caller).await.inspect_err(|problem| record.finished(problem.code.into()))?;
         if let Some(plan) = &navigation {
             let begun = Box::pin(self.begin_navigation(&route.link, plan)).await;
             begun.inspect_err(|problem| record.finished(problem.code.into()))?;

@@ -41,7 +41,11 @@ pub fn unanswerable(channel: &Channel, method: &str, params: &str) -> Option<Str
 impl Permit<'_> {
     pub(super) fn capabilities(&self, channel: &Channel) -> ClientCapabilities {
         let is_modern = self.route.session.client.hello.version.is_modern();
-        let allowed = channel.peer.capabilities.limited_to(self.route.link.planned.features(is_modern));
+        let planned = &self.route.link.planned;
+        let mut allowed = channel.peer.capabilities.limited_to(planned.features(is_modern));
+        if planned.roots.is_some() {
+            allowed = allowed.with(ClientCapabilities::ROOTS);
+        }
         if self.untrusted() { allowed.without(ClientCapabilities::SAMPLING_CONTEXT) } else { allowed }
     }
 
@@ -94,9 +98,14 @@ impl Permit<'_> {
     /// The `inputResponses` for a modern server's `inputRequests`. The server asks again for any that are missing.
     pub(super) async fn ask_all(&self, channel: &Channel, requests: &Object<'_>) -> Reply {
         let mut questions = Vec::new();
+        let mut responses = Object::default();
         for (key, request) in requests.members() {
             let request = Object::of(Some(request));
             let method = request.text("method").unwrap_or_default().into_owned();
+            if let ("roots/list", Some(roots)) = (&*method, &self.route.link.planned.roots) {
+                responses.push(&key, roots.to_string());
+                continue;
+            }
             let params = self.prepare(channel, &method, request.get("params").unwrap_or("{}"))?;
             questions.push((key, method, params));
         }
@@ -106,7 +115,6 @@ impl Permit<'_> {
         };
         let answers = join_all(questions.iter().map(ask).collect::<Vec<_>>()).await;
         self.confirm().await?;
-        let mut responses = Object::default();
         for ((key, method, _), answer) in questions.iter().zip(answers) {
             if let Some(answer) = answer {
                 responses.push(key, self.release(channel, method, answer).await?);

@@ -3,35 +3,42 @@
 use std::sync::Arc;
 
 use mcplane_upstream::catalog::{LOGIN_TOOL, Naming, Tool};
-use mcplane_upstream::connection::{AwakeGuard, Link, Session, Unavailable};
+use mcplane_upstream::connection::{AwakeGuard, Link, Session, Share, Unavailable};
 
 use super::call::Call;
 use super::{Calls, TOOL_CALL};
 use crate::access::unavailable;
+use crate::caller::Caller;
 use crate::problem::{Code, Extra, Result, bail, excerpt};
+use crate::sharing::start_copy;
 
-/// Until the call is allowed, a server that sleeps has no session.
+/// Until the call is allowed, a server that sleeps has no session, and the caller's copy is not started.
 pub struct Route<S = Arc<Session>> {
     pub link: Arc<Link>,
     pub session: S,
     pub tool: Option<Arc<Tool>>,
+    share: Option<Share>,
     _awake: Option<AwakeGuard>,
 }
 
+type Reached = Result<Option<Arc<Session>>, Unavailable>;
 pub type Undecided = Route<Option<Arc<Session>>>;
 
 impl Undecided {
     /// The route of an answer, which goes to the server that asked.
     pub(super) fn back_to(link: Arc<Link>) -> Self {
-        Self { link, session: None, tool: None, _awake: None }
+        Self { link, session: None, tool: None, share: None, _awake: None }
     }
 
     /// Wakes the server if it sleeps, and keeps it awake. Only for a call that has been allowed.
-    pub(super) async fn open(self) -> Result<Route> {
-        let Self { link, session, tool, .. } = self;
-        let _awake = link.keep_awake();
+    pub(super) async fn open(self, caller: &Caller) -> Result<Route> {
+        let Self { link, session, tool, share, .. } = self;
+        let (link, _awake) = match &share {
+            Some(share) => start_copy(&link, share, caller).map(|(copy, guard)| (copy, Some(guard)))?,
+            None => (link.clone(), link.keep_awake()),
+        };
         if let Some(session) = session {
-            return Ok(Route { link, session, tool, _awake });
+            return Ok(Route { link, session, tool, share, _awake });
         }
         let name = link.server().name();
         let changed =
@@ -41,7 +48,7 @@ impl Undecided {
             Unavailable::Retired => changed(),
         })?;
         let tool = tool.map(|decided| as_decided(&link, &decided).ok_or_else(changed)).transpose()?;
-        Ok(Route { link, session, tool, _awake })
+        Ok(Route { link, session, tool, share, _awake })
     }
 }
 
@@ -71,7 +78,7 @@ impl Calls {
                 // Its stored listing may be about to show that it need not start.
                 Box::pin(link.wait_for_first_listing()).await;
             }
-            let session = if link.is_asleep() { Ok(None) } else { link.ready().await.map(Some) };
+            let (link, share, session) = self.reach(call, link).await?;
             let session = match session {
                 Ok(session) if !link.is_retired() => session,
                 // The person may have logged in at another replica a moment ago.
@@ -102,7 +109,29 @@ impl Calls {
             {
                 bail!(HeaderMismatch, "The header {header} does not match its argument.");
             }
-            return Ok(Route { link, session, tool, _awake: None });
+            return Ok(Route { link, session, tool, share, _awake: None });
         }
+    }
+
+    /// The link whose tools the call is decided by, and the copy that it will go to. Only a call with no copy gets its
+    /// session here.
+    async fn reach(&self, call: &Call, link: Arc<Link>) -> Result<(Arc<Link>, Option<Share>, Reached)> {
+        let caller = &call.auth.caller;
+        let share = || self.core.share(caller, Some(&call.conversation), &link);
+        if let Some(share) = share()
+            && let Some(copy) = link.running_copy(&share).filter(|copy| copy.catalog().is_some())
+        {
+            return Ok((copy, Some(share), Ok(None)));
+        }
+        let session = if link.is_asleep() { Ok(None) } else { link.ready().await.map(Some) };
+        // Only a connection shows whether a remote server keeps sessions.
+        let Some(share) = share() else { return Ok((link, None, session)) };
+        if matches!(session, Err(Unavailable::Unhealthy(_))) && share.project.is_some() {
+            // A server may work only in a project, as one that needs a repository does.
+            let (copy, _starting) = start_copy(&link, &share, caller)?;
+            let session = Box::pin(copy.ready()).await;
+            return Ok((copy, Some(share), session.map(|_| None)));
+        }
+        Ok((link, Some(share), session.map(|_| None)))
     }
 }

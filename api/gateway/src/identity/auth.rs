@@ -9,7 +9,7 @@ use mcplane_crds::instance::Role;
 use mcplane_plan::keys::TOKEN_PREFIX;
 
 use super::Identity;
-use crate::caller::{Caller, Kind};
+use crate::caller::{Caller, ClientFacts, Kind};
 use crate::problem::{Code, Problem, Result};
 use crate::traces::TRACEPARENT;
 
@@ -26,6 +26,10 @@ fn no_token() -> Problem {
     Code::Unauthenticated.because("Send a token in the header `Authorization: Bearer`.")
 }
 
+fn with_client(caller: Arc<Caller>, client: Option<Arc<ClientFacts>>) -> Arc<Caller> {
+    if client.is_none() { caller } else { Arc::new(Caller { client, ..Caller::clone(&caller) }) }
+}
+
 impl Auth {
     /// With no bearer token, nothing that has to renew one can be done.
     pub(crate) fn without_token(caller: Arc<Caller>, host: Option<HeaderValue>) -> Self {
@@ -39,12 +43,14 @@ impl Identity {
         let host = self.core.site.check(headers)?.cloned();
         let authorization = headers.get(AUTHORIZATION).cloned();
         let caller = self.bearer(authorization.as_ref()).await?;
+        let client = self.client_facts(&caller, headers);
+        let caller = with_client(caller, client);
         Ok(Auth { caller, authorization, host, traceparent: headers.get(TRACEPARENT).cloned() })
     }
 
     /// The caller as things stand now.
     pub async fn renew(&self, auth: &Auth) -> Result<Arc<Caller>> {
-        self.bearer(auth.authorization.as_ref()).await
+        Ok(with_client(self.bearer(auth.authorization.as_ref()).await?, auth.caller.client.clone()))
     }
 
     async fn bearer(&self, authorization: Option<&HeaderValue>) -> Result<Arc<Caller>> {

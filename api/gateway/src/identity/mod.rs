@@ -1,6 +1,7 @@
 //! Who is calling: bearer tokens, console sessions, and the tokens that mcplane issues.
 
 mod auth;
+mod client;
 mod issue;
 mod login;
 mod oidc;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use secrecy::SecretString;
 
 pub use self::auth::Auth;
+pub use self::client::{CLIENT_HEADER, PROCESS_HEADER, PROJECT_HEADER};
 pub use self::issue::TokenRequest;
 pub use self::login::LOGIN_LIFE;
 use self::oidc::Providers;

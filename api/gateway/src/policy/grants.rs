@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use mcplane_crds::destination::Pattern;
 use mcplane_crds::policy::StandingGrant;
+use mcplane_decision::rules::StandingGrants;
 use mcplane_destinations::real_path;
+
+use crate::caller::{Caller, IssuedFor};
 
 pub struct CompiledGrant {
     pub spec: StandingGrant,
@@ -31,19 +34,24 @@ impl CompiledGrant {
         }
         Self { spec: spec.clone(), destinations: destinations.into() }
     }
+
+    pub fn is_for(&self, caller: &Caller) -> bool {
+        self.spec.is_for(&caller.subject, &caller.groups)
+            && (!self.spec.coding_agents || caller.issued_for == Some(IssuedFor::Connect))
+    }
 }
 
-/// The callers to whom a policy gives consent to some server, and whose conversation ids it does not trust.
+/// The subjects and groups that some of the standing grants name.
 #[derive(Default)]
-pub struct StandingConsent {
+pub struct Grantees {
     subjects: HashSet<String>,
     groups: HashSet<String>,
 }
 
-impl StandingConsent {
-    pub fn of<'a>(grants: impl Iterator<Item = &'a StandingGrant>) -> Self {
+impl Grantees {
+    fn of<'a>(grants: impl Iterator<Item = &'a StandingGrant>) -> Self {
         let mut all = Self::default();
-        for grant in grants.filter(|grant| !grant.trust_conversation_ids && !grant.servers.is_empty()) {
+        for grant in grants {
             all.subjects.extend(grant.subjects.iter().cloned());
             all.groups.extend(grant.groups.iter().cloned());
         }
@@ -52,5 +60,34 @@ impl StandingConsent {
 
     pub fn includes(&self, subject: &str, groups: &[String]) -> bool {
         self.subjects.contains(subject) || groups.iter().any(|group| self.groups.contains(group))
+    }
+}
+
+/// What holds for a caller on every server, because a policy gives them consent to some server.
+#[derive(Default)]
+pub struct StandingConsent {
+    /// Their conversation ids are not trusted.
+    pub carrying_taint: Grantees,
+    coding_agents: Grantees,
+}
+
+impl StandingConsent {
+    pub fn of<'a>(grants: impl Iterator<Item = &'a StandingGrant> + Clone) -> Self {
+        let carries_taint =
+            |grant: &&StandingGrant| !grant.trust_conversation_ids && !grant.coding_agents && !grant.servers.is_empty();
+        Self {
+            carrying_taint: Grantees::of(grants.clone().filter(carries_taint)),
+            coding_agents: Grantees::of(grants.filter(|grant| grant.coding_agents)),
+        }
+    }
+
+    /// The part of a decision's rules that does not depend on the server.
+    pub fn for_caller(&self, caller: &Caller) -> StandingGrants {
+        let Caller { subject, groups, issued_for, .. } = caller;
+        StandingGrants {
+            carries_taint: self.carrying_taint.includes(subject, groups),
+            is_coding_agent: *issued_for == Some(IssuedFor::Connect) && self.coding_agents.includes(subject, groups),
+            ..StandingGrants::default()
+        }
     }
 }

@@ -6,9 +6,10 @@ mod limits;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use mcplane_crds::destination::Pattern;
 use mcplane_crds::gate::Isolation;
 use mcplane_crds::{McpPolicy, McpServer};
-use mcplane_decision::rules::{PolicyRules, RuleInput, RuleOutcome, Rules, ServerRules, StandingGrants, covers};
+use mcplane_decision::rules::{PolicyRules, RuleInput, RuleOutcome, Rules, ServerRules, covers};
 use mcplane_plan::desired::{Desired, Key};
 
 use self::grants::{CompiledGrant, StandingConsent};
@@ -44,14 +45,16 @@ pub struct ServerPolicy {
 impl ServerPolicy {
     /// What the standing grants give the caller, together with the outcome of the rules.
     pub fn with_grants(&self, outcome: RuleOutcome, caller: &Caller, tool: Option<&str>) -> Rules {
-        let carries_taint = self.standing_consent.includes(&caller.subject, &caller.groups);
-        let standing = StandingGrants { carries_taint, ..StandingGrants::default() };
+        let standing = self.standing_consent.for_caller(caller);
         let mut rules = Rules { standing, destinations: Vec::new(), outcome };
-        for grant in self.grants.iter().filter(|grant| grant.spec.is_for(&caller.subject, &caller.groups)) {
+        for grant in self.grants.iter().filter(|grant| grant.is_for(caller)) {
             rules.standing.consent = true;
             rules.standing.exempts_write |= grant.spec.writes.iter().any(|write| Some(write.as_str()) == tool);
             if !grant.destinations.is_empty() {
                 rules.destinations.push(grant.destinations.clone());
+            }
+            if let Some(project) = caller.project().filter(|_| grant.spec.coding_agents) {
+                rules.destinations.push([Pattern::Folder(project.to_path_buf())].into());
             }
         }
         rules

@@ -29,6 +29,15 @@ pub struct SubjectQuery {
 pub struct ConversationView {
     id: ConversationId,
     subject: Subject,
+    /// What the client calls itself. This and the next two are known for a conversation of `mcplane connect`.
+    #[serde(skip_serializing_if = "String::is_empty", default)]
+    client: String,
+    /// The folder that its agent works in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    project: Option<String>,
+    /// When it last made a call, to a minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    active_at: Option<Timestamp>,
     /// Whether a taint holds here: its own, or that of a credential.
     tainted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,11 +87,14 @@ fn grant_view(Grant { id, subject, scope, server, permission, granted_by, grante
     GrantView { id, subject, conversation, server, tool, destination, destination_kind, access, granted_by, granted_at }
 }
 
-fn view(Conversation { subject, id, taint, sensitive, grants }: Conversation) -> ConversationView {
+fn view(Conversation { subject, id, taint, sensitive, grants, details }: Conversation) -> ConversationView {
     let (consents, writes) = grants.into_iter().map(grant_view).partition(|grant| grant.tool.is_empty());
     ConversationView {
         id,
         subject,
+        client: details.as_ref().map(|details| details.client.clone()).unwrap_or_default(),
+        active_at: details.as_ref().map(|details| details.active_at),
+        project: details.and_then(|details| details.project),
         tainted: taint.is_some(),
         tainted_by: taint,
         sensitive: sensitive.is_some(),

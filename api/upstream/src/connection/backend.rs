@@ -32,11 +32,11 @@ impl Context {
         }
     }
 
-    /// A separate connection for a dry run. Returns `None` for a stdio server where this process may not run one.
+    /// A separate connection, for a dry run or a copy. Returns `None` for a stdio server where this process may not run one.
     pub(super) fn connect_once(&self, planned: &Planned, auth: Auth) -> Option<(Supervisor, Option<Arc<Log>>)> {
         match planned.target.as_ref().ok()? {
             Target::Remote(endpoint) => Some((self.connect_remote(planned, endpoint, auth), None)),
-            Target::Stdio(_) => self.workloads.start_dry_run(planned).map(|(supervisor, log)| (supervisor, Some(log))),
+            Target::Stdio(_) => self.workloads.start_copy(planned).map(|(supervisor, log)| (supervisor, Some(log))),
         }
     }
 

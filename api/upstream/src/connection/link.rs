@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::bearer::Bearer;
+use super::copies::{self, Copies};
 use super::per_user::{self, LinkKind, Users};
 use super::secrets::Secrets;
 use super::sleep::{self, AwakeGuard, Usage};
@@ -35,6 +36,7 @@ pub struct Link {
     pub identity: String,
     pub(super) context: Arc<Context>,
     pub(super) kind: LinkKind,
+    pub(super) copies: Copies,
     pub(super) state: watch::Sender<State>,
     pub(super) handle: Mutex<Option<Handle>>,
     pub(super) refresh: Notify,
@@ -95,6 +97,7 @@ impl Link {
             identity: planned.server.identity(),
             context: context.clone(),
             kind,
+            copies: Copies::default(),
             state: watch::Sender::new(State::initial(planned)),
             handle: Mutex::default(),
             refresh: Notify::new(),
@@ -125,6 +128,7 @@ impl Link {
                 match (&link.kind, link.server().spec.idle()) {
                     (LinkKind::Parent(_), _) => per_user::run_parent(&link).await,
                     (LinkKind::User(user, parent), _) => per_user::run_user(&link, user, parent).await,
+                    (LinkKind::Copy(copy), _) => copies::run(&link, copy).await,
                     (LinkKind::Shared, Some(idle)) => sleep::run(&link, idle).await,
                     (LinkKind::Shared, None) => monitor::run(&link).await,
                 }
@@ -135,9 +139,19 @@ impl Link {
         }
     }
 
+    /// Whether this is the server's own link, and not that of one user or a copy.
+    fn is_declared(&self) -> bool {
+        matches!(self.kind, LinkKind::Shared | LinkKind::Parent(_))
+    }
+
+    /// Whether its lists are stored, to be served while it sleeps.
+    pub(super) fn caches_listing(&self) -> bool {
+        self.is_declared() && self.server().spec.idle().is_some()
+    }
+
     /// If so, starting or retiring this link changes callers' tools even though it has no connection.
     fn may_list_login_tool(&self) -> bool {
-        self.subject().is_none() && (self.users().is_some() || self.server().spec.takes_login())
+        self.is_declared() && (self.users().is_some() || self.server().spec.takes_login())
     }
 
     /// Calls under way keep their reference to the connection, and finish.
@@ -148,6 +162,7 @@ impl Link {
 
     pub(super) fn retire(&self) {
         self.close();
+        self.close_copies();
         self.disconnect_users(None);
         match self.hello() {
             Some(hello) => self.announce_lists(&hello),
@@ -156,15 +171,15 @@ impl Link {
         }
     }
 
-    /// The health of one user's connection is not the server's status.
+    /// The health of one user's connection, or of a copy, is not the server's status.
     pub(super) fn announce_status(&self, health: Health) {
-        if self.subject().is_none() {
+        if self.is_declared() {
             let _ = self.context.changes.send(Change::Status(self.planned.server.clone(), health));
         }
     }
 
     pub(super) fn announce_list(&self, list: List) {
-        let subject = self.subject().map(Into::into);
+        let subject = self.subject().or(self.share().map(|share| &*share.subject)).map(Into::into);
         let _ = self.context.changes.send(Change::List(self.planned.server.clone(), list, subject));
     }
 
@@ -210,7 +225,7 @@ impl Link {
             state.hello = Some(hello.clone());
         });
         self.announce_status(health);
-        if is_first || old.is_none() {
+        if (is_first && self.share().is_none()) || old.is_none() {
             self.announce_lists(hello);
         } else {
             changed.into_iter().for_each(|list| self.announce_list(list));
@@ -263,7 +278,7 @@ impl Link {
 
     /// Returns `None` for a link that stays connected when it is idle.
     pub fn keep_awake(&self) -> Option<AwakeGuard> {
-        (self.server().spec.idle().is_some() || self.subject().is_some()).then(|| AwakeGuard::new(self.usage.clone()))
+        (self.server().spec.idle().is_some() || !self.is_declared()).then(|| AwakeGuard::new(self.usage.clone()))
     }
 
     /// Waits briefly for a server that has only just been declared, so that a first listing is not empty.
@@ -319,6 +334,7 @@ impl Link {
 
     /// Drops the connection and makes a new one. A stdio server's process is restarted.
     pub async fn reconnect(&self) {
+        self.close_copies();
         self.disconnect_users(None);
         let Some(handle) = self.handle.lock().clone() else { return };
         self.context.restart_process(&self.planned).await;
@@ -329,7 +345,7 @@ impl Link {
     /// Lists the tools again now.
     pub fn refresh(&self) {
         self.refresh.notify_one();
-        self.user_links().iter().for_each(|link| link.refresh());
+        self.user_links().iter().chain(&self.all_copies()).for_each(|link| link.refresh());
     }
 
     /// Records the catalog's live definitions as approved, and waits briefly for that to take effect.
@@ -341,7 +357,7 @@ impl Link {
             state.catalog.as_ref().is_none_or(|own| own.live != catalog.live || own.pinned == catalog.live)
         };
         let deadline = Instant::now() + LISTING_GRACE;
-        for link in self.user_links().iter().map(Arc::as_ref).chain([self]) {
+        for link in self.user_links().iter().chain(&self.all_copies()).map(Arc::as_ref).chain([self]) {
             let _ = timeout_at(deadline, link.state.subscribe().wait_for(is_applied)).await;
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod backend;
 mod bearer;
 mod cached_listing;
+mod copies;
 mod dry_run;
 mod link;
 mod lists;
@@ -31,6 +32,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 pub use self::bearer::{Token, TokenRequest, TokenSource, User};
+pub use self::copies::{MAX_COPIES, Share, TooManyCopies};
 pub use self::dry_run::DryRun;
 pub use self::link::{Link, Unavailable};
 pub use self::lists::Items;
@@ -177,7 +179,10 @@ impl Connections {
     }
 
     pub async fn logs(&self, link: &Link) -> Result<Vec<String>, Failure> {
-        let lines = self.context.logs(&link.planned).await?;
+        let mut lines = self.context.logs(&link.planned).await?;
+        for copy in link.all_copies() {
+            lines.extend(copy.labelled_log());
+        }
         // A sidecar redacts only the values that its own child was given.
         let redactor = link.redactor();
         Ok(lines.iter().map(|line| redactor.text(line).into_owned()).collect())

@@ -33,7 +33,17 @@ pub async fn run(link: &Link) {
 /// Returns when the supervisor has stopped.
 async fn watch_supervisor(link: &Link) {
     let auth = Auth { bearer: link.bearer.clone(), ..Auth::default() };
-    let (handle, _supervisor) = link.context.connect(&link.planned, auth).await;
+    let (handle, _supervisor) = match link.as_copy() {
+        None => link.context.connect(&link.planned, auth).await,
+        Some(copy) => {
+            // A pod has no copies, so there is always a connection.
+            let Some((supervisor, log)) = link.context.connect_once(&link.planned, auth) else {
+                return std::future::pending().await;
+            };
+            *copy.log.lock() = log;
+            (supervisor.handle.clone(), Some(supervisor))
+        }
+    };
     let mut state = link.handle.lock().insert(handle).state.clone();
     let health_of = |failure| Health::of_failure(failure, link.server());
     let mut failures = 0;
@@ -104,7 +114,7 @@ async fn serve(link: &Link, session: Arc<Session>, failures: &mut u64) {
             };
             for list in lists {
                 // Resources can change all the time. A change of the templates is noticed when a caller lists them.
-                is_stale |= list != List::Resources || link.server().spec.idle().is_some();
+                is_stale |= list != List::Resources || link.caches_listing();
                 if list != List::Tools && session.client.hello.offers(list.name()) {
                     session.invalidate(list);
                     link.announce_list(list);
@@ -124,8 +134,7 @@ async fn read_catalog(link: &Link, session: &Arc<Session>) -> Result<(ToolCatalo
     };
     let (prompts, templates) = tokio::join!(read(Listing::Prompts), read(Listing::Templates));
     listed.set_lists([prompts.as_deref(), templates.as_deref()]);
-    let may_sleep = link.server().spec.idle().is_some();
-    let cached = may_sleep.then(|| cached_listing::with_tools(link, &session.client.hello, &listed));
+    let cached = link.caches_listing().then(|| cached_listing::with_tools(link, &session.client.hello, &listed));
     Ok((apply_pins(link, listed).await?, cached))
 }
 

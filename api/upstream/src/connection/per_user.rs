@@ -12,6 +12,7 @@ use secrecy::SecretString;
 use tokio::time::{sleep, timeout};
 
 use super::bearer::{Bearer, User};
+use super::copies::Copy;
 use super::link::Phase;
 use super::token_suffixes::TokenSuffixes;
 use super::{Link, monitor};
@@ -35,6 +36,8 @@ pub(super) enum LinkKind {
     Parent(Users),
     /// One user's connection, and its parent.
     User(User, Weak<Link>),
+    /// A further connection with the server's own credentials.
+    Copy(Copy),
 }
 
 impl Link {

@@ -36,6 +36,10 @@ impl Usage {
         guards == 0 && last_used.checked_add(time).is_ok_and(|end| end < Timestamp::now())
     }
 
+    pub fn last_used(&self) -> Timestamp {
+        self.state.lock().1
+    }
+
     pub fn mark_used(&self) {
         self.state.lock().1 = Timestamp::now();
     }

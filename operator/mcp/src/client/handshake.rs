@@ -31,12 +31,14 @@ pub struct Features {
     pub roots: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct HandshakeOptions {
     /// Declared to a legacy server, once for all callers.
     pub features: Features,
     /// Whether to begin with `server/discover`. Some legacy servers exit when they see it.
     pub probe: bool,
+    /// The result of `roots/list`, if mcplane answers that itself. A legacy server asks outside any call.
+    pub roots: Option<Arc<str>>,
 }
 
 /// What a server said about itself.

@@ -1,7 +1,7 @@
 //! Routes each incoming message to the request that it belongs to.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -67,6 +67,8 @@ pub struct Inbox {
     pub check_now: Notify,
     /// Whether the other end is our sidecar, whose reports of failures are trusted.
     pub is_sidecar: bool,
+    /// The result of `roots/list`, if it is the same for all callers.
+    pub roots: OnceLock<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -122,7 +124,14 @@ struct OpenQuestion {
 impl Inbox {
     pub fn new(is_sidecar: bool) -> Self {
         let notices = broadcast::Sender::new(64);
-        Self { requests: Mutex::default(), notices, failed: Default::default(), check_now: Notify::new(), is_sidecar }
+        Self {
+            requests: Mutex::default(),
+            notices,
+            failed: Default::default(),
+            check_now: Notify::new(),
+            is_sidecar,
+            roots: OnceLock::new(),
+        }
     }
 
     /// Allocates an id. Callers' own ids never reach a server, where they would collide.
@@ -191,6 +200,9 @@ impl Inbox {
             Message::Notification { method, params } => self.notify(&method, params.unwrap_or("{}"), via),
             Message::Request { id, method, .. } if method == "ping" => {
                 return Some(rpc::response(id, &Ok("{}".into())));
+            }
+            Message::Request { id, method, .. } if let ("roots/list", Some(roots)) = (&*method, self.roots.get()) => {
+                return Some(rpc::response(id, &Ok(roots.to_string())));
             }
             Message::Request { id, method, params } => {
                 let question =

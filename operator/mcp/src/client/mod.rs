@@ -93,6 +93,9 @@ impl Client {
         options: HandshakeOptions,
     ) -> Result<Self, Failure> {
         let connection = Connection::open(transport, shared);
+        if let Some(roots) = &options.roots {
+            connection.inbox.roots.get_or_init(|| roots.clone());
+        }
         let hello = handshake::perform(&connection, options).await?;
         let listener = AbortOnDropHandle::new(tokio::spawn(background::listen(connection.clone(), hello.clone())));
         Ok(Self { connection, hello, subscriptions: Mutex::default(), _listener: listener })
@@ -117,6 +120,11 @@ impl Client {
     /// What the server announces outside any request.
     pub fn notices(&self) -> broadcast::Receiver<Notice> {
         self.connection.inbox.notices.subscribe()
+    }
+
+    /// Whether the server keeps nothing for this connection, so that another would be no different.
+    pub fn is_stateless(&self) -> bool {
+        self.connection.transport.is_stateless()
     }
 
     /// Whether new requests may still use this connection.

@@ -3,6 +3,7 @@
 mod child;
 mod environment;
 mod group;
+mod id;
 mod listener;
 mod log;
 mod stdio;
@@ -16,6 +17,7 @@ use futures::StreamExt;
 
 use self::child::Child;
 pub use self::environment::{inherited, own_environment};
+pub use self::id::ProcessId;
 pub use self::listener::Listener;
 pub use self::log::Log;
 pub use self::stdio::{id_of_reply, without_leading_colour};

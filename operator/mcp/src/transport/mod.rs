@@ -47,6 +47,11 @@ pub(crate) trait Transport: Send + Sync {
         false
     }
 
+    /// Whether the server has no session for this transport.
+    fn is_stateless(&self) -> bool {
+        false
+    }
+
     fn is_sidecar(&self) -> bool {
         false
     }

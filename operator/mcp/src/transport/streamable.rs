@@ -71,6 +71,10 @@ impl Transport for Streamable {
         self.read(request, message)
     }
 
+    fn is_stateless(&self) -> bool {
+        self.0.id.get().is_none()
+    }
+
     fn is_sidecar(&self) -> bool {
         self.0.peer.endpoint.is_sidecar
     }

@@ -1,5 +1,6 @@
 //! Decides what should run and be dialled. [`plan`] is a pure function.
 
+pub mod project;
 mod remote;
 mod stdio;
 #[cfg(test)]
@@ -7,11 +8,12 @@ mod tests;
 mod values;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 use mcplane_crds::gate::{self, Isolation};
-use mcplane_crds::server::{ClientFeature, Reason, Trust};
+use mcplane_crds::server::{ClientFeature, Reason, Sharing, Trust};
 use mcplane_crds::{McpServer, digest};
 use mcplane_mcp::client::Features;
 use mcplane_mcp::process::{Launch, own_environment};
@@ -68,6 +70,7 @@ pub struct Plan {
     restored_secrets: BTreeMap<Key, Vec<String>>,
 }
 
+#[derive(Clone)]
 pub struct Planned {
     pub server: Arc<McpServer>,
     /// What to run or dial, or why not.
@@ -82,6 +85,8 @@ pub struct Planned {
     pub files: Vec<String>,
     /// The value of `spec.remote.oauth.clientSecret`.
     pub client_secret: Option<SecretString>,
+    /// For a process that runs in a project, the result of `roots/list`.
+    pub roots: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
@@ -127,12 +132,13 @@ impl Planned {
         Features {
             elicitation: has(ClientFeature::Elicitation, true),
             sampling: has(ClientFeature::Sampling, self.server.spec.trust == Trust::Trusted),
-            roots: has(ClientFeature::Roots, modern),
+            roots: self.roots.is_some() || has(ClientFeature::Roots, modern),
         }
     }
 
     pub fn settings(&self) -> Settings {
-        Settings { features: self.features(false), startup: self.server.spec.timeouts.startup.get() }
+        let startup = self.server.spec.timeouts.startup.get();
+        Settings { features: self.features(false), startup, roots: self.roots.clone() }
     }
 }
 
@@ -188,7 +194,16 @@ fn plan_server<'a>(
     }
     let retired = earlier_secrets.filter(|value| !secret.contains(value) && !plain.contains(value));
     let secrets = secret.iter().cloned().chain(retired.take(secret.len() + RETIRED_SECRETS).cloned()).collect();
-    Planned { server: server.clone(), target, revision, secrets, given_count: secret.len(), files, client_secret }
+    let given_count = secret.len();
+    let planned =
+        Planned { server: server.clone(), target, revision, secrets, given_count, files, client_secret, roots: None };
+    match spec.projects.first() {
+        // A project's own server may work only there, so its tools are listed there.
+        Some(first) if spec.sharing().follows_project() && host.isolation == Isolation::Process => {
+            Planned { revision: digest(&(&planned.revision, first)), ..planned.in_project(Path::new(first)) }
+        }
+        _ => planned,
+    }
 }
 
 fn older<'a>(first: &'a Arc<McpServer>, second: &'a Arc<McpServer>) -> &'a Arc<McpServer> {
@@ -203,6 +218,10 @@ fn check_allowed(desired: &Desired, host: &Host, server: &McpServer, name_owner:
     }
     if !gate::admits(desired.instance.as_deref(), host.isolation, server) {
         return Err(Health::new(Reason::StdioForbidden, gate::REFUSAL));
+    }
+    let is_pod = host.isolation == Isolation::Pod && server.spec.stdio.is_some();
+    if is_pod && server.spec.sharing.is_some_and(|sharing| sharing != Sharing::Everyone) {
+        return Err(Health::invalid("All callers share a server's pod. Set spec.sharing to Everyone, or remove it."));
     }
     let own_switch = (!server.spec.enabled).then_some("Set spec.enabled to true to use this server.");
     match host.switched_off_reason(desired).or(own_switch) {

@@ -11,6 +11,7 @@ use mcplane_mcp::headers;
 use parking_lot::Mutex;
 use reqwest::Response;
 
+use super::introduction::Introduction;
 use super::login::Login;
 use super::{Arguments, autostart};
 use crate::client::{Client, InstanceOptions, Target};
@@ -18,6 +19,7 @@ use crate::client::{Client, InstanceOptions, Target};
 pub struct GatewayClient {
     arguments: Arguments,
     instance: InstanceOptions,
+    introduction: Introduction,
     login: Option<Arc<Login>>,
     conversation: String,
     client: Mutex<Option<(String, Arc<Client>)>>,
@@ -36,7 +38,16 @@ impl GatewayClient {
         } else {
             instance.for_agent(arguments.token_file.as_deref())?;
         }
-        Ok(Self { arguments, instance, login, conversation, client: Mutex::default(), session: Mutex::default() })
+        let introduction = Introduction::new(arguments.project.as_deref(), &instance)?;
+        Ok(Self {
+            arguments,
+            instance,
+            introduction,
+            login,
+            conversation,
+            client: Mutex::default(),
+            session: Mutex::default(),
+        })
     }
 
     /// The target is looked up for each request, so that no token goes to a port which the local instance has given up.
@@ -74,6 +85,7 @@ impl GatewayClient {
     /// Sends one of the client's messages. After a 401 it has not been read, so it is sent again with a new token.
     async fn post_with_token(&self, extra: &HeaderMap, message: &str) -> Result<Response> {
         autostart::ensure_running(&self.instance).await?;
+        self.introduction.learn_from(message);
         let Some(login) = &self.login else { return self.request(None, Method::POST, extra, message).await };
         let token = Some(login.token_or_ask(None).await?);
         let response = self.request(token.clone(), Method::POST, extra, message).await?;
@@ -92,6 +104,7 @@ impl GatewayClient {
         let request = request.with(|request| {
             let request =
                 request.headers(session).headers(extra.clone()).header(CONVERSATION_HEADER, &self.conversation);
+            let request = request.headers(self.introduction.headers());
             let request = request.header(ACCEPT, "application/json, text/event-stream");
             request.header(CONTENT_TYPE, "application/json").body(body.to_owned())
         });

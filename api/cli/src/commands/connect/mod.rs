@@ -6,6 +6,7 @@
 mod autostart;
 mod config;
 mod gateway;
+mod introduction;
 mod login;
 mod relay;
 
@@ -32,6 +33,9 @@ pub struct Arguments {
     /// The client that starts this command. Its chats are then told apart, as `mcplane hook` names them.
     #[arg(long, value_name = "CLIENT", conflicts_with = "print")]
     client: Option<App>,
+    /// The folder that the agent works in. [default: the working directory]
+    #[arg(long, value_name = "DIR", conflicts_with = "print")]
+    project: Option<PathBuf>,
     /// Issue a token for this client, print its configuration, and end.
     #[arg(long, value_name = "CLIENT")]
     print: Option<App>,
