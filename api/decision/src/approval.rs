@@ -145,7 +145,7 @@ impl Approval {
     /// Whether there is something to allow, and the call would then go ahead.
     fn can_allow_destinations(&self) -> bool {
         let found = self.destinations.iter().map(|shown| shown.found.clone()).collect();
-        Destinations { found, obstacles: self.obstacles.clone() }.can_pass(!self.is_read)
+        Destinations { found, obstacles: self.obstacles.clone(), ..Destinations::default() }.can_pass(!self.is_read)
             && self.not_yet_allowed().next().is_some()
             && self.destinations.iter().all(|shown| shown.status != Status::Protected)
     }

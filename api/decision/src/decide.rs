@@ -220,8 +220,13 @@ impl Context<'_> {
             if marks_credential && state.credential.lacks_sensitive(&facts.server) {
                 effects.sensitive.push(mark(TaintKey::Credential(credential.clone())));
             }
-            effects.voids_cache |= !effects.sensitive.is_empty();
+        } else if marks_credential && state.credential.sensitive.is_empty() {
+            // The credential may have been cleared with another conversation, and this one still holds the data.
+            let carried = |source: &Taint| Taint { credential: Some(credential.clone()), ..source.clone() };
+            let key = TaintKey::Credential(credential.clone());
+            effects.sensitive.extend(state.conversation.sensitive.iter().map(|source| (key.clone(), carried(source))));
         }
+        effects.voids_cache |= !effects.sensitive.is_empty();
     }
 
     /// The approval that allows this one call. If there is none, the question is asked, unless it already has been.

@@ -33,6 +33,8 @@ pub struct Destinations {
     pub found: Vec<CallDestination>,
     /// What keeps the call from passing by destination, whatever is allowed.
     pub obstacles: Vec<Obstacle>,
+    /// Whether the call can start a program that an earlier call has written, so that data could leave its folder.
+    pub runs_hooks: bool,
 }
 
 /// It is stored in approvals, so the names of its fields are part of the database's format.

@@ -46,7 +46,7 @@ impl Review<'_> {
         let statuses = || facts.destinations.found.iter().map(|found| self.status(found));
         if facts.destinations.can_pass(facts.write().is_some()) && statuses().all(|status| status == Status::Allowed) {
             None
-        } else if statuses().any(|status| status == Status::Denied) {
+        } else if self.could_go_where_denied() {
             Some(ReviewCause::Denial)
         } else if self.is_tool_granted() {
             None
@@ -62,24 +62,33 @@ impl Review<'_> {
         });
         let by_policy = self.rules.destinations.iter().flat_map(|patterns| patterns.iter());
         let coverage = by_person.chain(by_policy.map(|pattern| found.under_pattern(pattern))).max();
-        let is_denied = || {
-            let denied = Denied::destination(&found.destination);
-            self.state.denials.iter().any(|(known, _)| *known == denied)
-        };
         match coverage.unwrap_or(Coverage::Nothing) {
             Coverage::Covered => Status::Allowed,
             Coverage::ProtectedBeneath => Status::Protected,
             _ if found.file.as_ref().is_some_and(|file| file.is_protected) => Status::Protected,
-            _ if is_denied() => Status::Denied,
+            _ if self.is_denied(found) => Status::Denied,
             Coverage::ReadsOnly => Status::ReadsOnly,
             Coverage::Nothing => Status::New,
         }
     }
 
+    fn is_denied(&self, found: &CallDestination) -> bool {
+        let denied = Denied::destination(&found.destination);
+        self.state.denials.iter().any(|(known, _)| *known == denied)
+    }
+
+    /// A destination that cannot be read may be a denied one in another spelling.
+    fn could_go_where_denied(&self) -> bool {
+        let destinations = &self.facts.destinations;
+        destinations.found.iter().any(|found| self.is_denied(found) && self.status(found) != Status::Allowed)
+            || (destinations.has_unreadable() && !self.state.denials.is_empty())
+    }
+
     /// A plain read gives nothing new to the server that the data came from, nor to one with no network.
     fn could_leak_sensitive_data(&self) -> bool {
         let facts = self.facts;
-        if self.exposure.sensitive().next().is_none() || facts.destinations.are_all_folders() {
+        let stays_in_folders = facts.destinations.are_all_folders() && !facts.destinations.runs_hooks;
+        if self.exposure.sensitive().next().is_none() || stays_in_folders {
             return false;
         }
         let is_from_elsewhere = self.exposure.sensitive().any(|source| source.server != facts.server);

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 
-use crate::files::FileSystem;
+use crate::files::{FileSystem, without_parents};
 
-const MAX_PATH_BYTES: usize = 4096;
+/// No file system has longer names.
+const MAX_NAME_BYTES: usize = 1024;
 const FOLDERS: [&str; 7] = [".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker", ".password-store"];
 const NAMES: [&str; 19] = [
     ".dev.vars",
@@ -37,45 +38,84 @@ const DATA_EXTENSIONS: [&str; 8] = ["", "json", "yaml", "yml", "toml", "ini", "t
 const KEY_PREFIXES: [&str; 4] = ["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 const HARMLESS_PARTS: [&str; 5] = ["example", "sample", "template", "dist", "pub"];
 
-/// For a value that is known to be a path. It counts as it is spelled, and where its links lead.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    None,
+    /// It has a word such as "password" in it, as the folder `reset-password` has too.
+    Partial,
+    Clear,
+}
+
+/// For a value that is known to be a path. It counts as any server could read it, and where its links lead.
 pub fn is_named(value: &str, files: Option<&FileSystem>) -> bool {
-    if value.len() > MAX_PATH_BYTES {
-        return false;
-    }
-    let decoded = percent_decode_str(value).decode_utf8_lossy();
+    let decoded = percent_decode_str(value).decode_utf8_lossy().replace('\\', "/");
     // Servers drop quotes and spaces around a path, and git takes `HEAD:.env`.
-    let path = decoded.trim_matches(|it: char| it.is_whitespace() || matches!(it, '"' | '\''));
-    let path = path.rsplit(':').next().unwrap_or_default();
-    let path = if value.starts_with("file:") { path.split(['?', '#']).next().unwrap_or_default() } else { path };
-    is_credential(Path::new(&path.replace('\\', "/")))
-        || files.and_then(|files| files.resolve(path).ok()).is_some_and(|resolved| is_credential(&resolved.path))
+    let trimmed = decoded.trim_matches(|it: char| it.is_whitespace() || matches!(it, '"' | '\''));
+    let mut readings = vec![value, trimmed];
+    readings.extend([trimmed.split_once(':'), trimmed.rsplit_once(':')].into_iter().flatten().map(|(_, path)| path));
+    if value.starts_with("file:") {
+        readings.extend(trimmed.split(['?', '#']).next());
+    }
+    readings.dedup();
+    readings.into_iter().any(|reading| {
+        // Node.js removes `..` before it looks at the file system, so `.env/x/..` opens the file.
+        let plain = without_parents(Path::new(reading));
+        leads_to_credential(&plain, files) || (reading.contains("..") && leads_to_credential(Path::new(reading), files))
+    })
+}
+
+fn leads_to_credential(path: &Path, files: Option<&FileSystem>) -> bool {
+    let spelled = likeness(path);
+    let local = files.filter(|files| files.local.is_some());
+    let Some(resolved) = local.and_then(|files| files.resolve(path.to_str()?).ok()) else {
+        return spelled > Likeness::None;
+    };
+    match spelled.max(likeness(&resolved.path)) {
+        Likeness::None => false,
+        Likeness::Partial => resolved.path.is_file(),
+        // A server may see other files than we do, as one in a container does.
+        Likeness::Clear => !resolved.path.is_dir() || is_key_folder(&resolved.path),
+    }
 }
 
 /// For any other value. A search for `process.env` or `secrets` names no file, unless the server has one of that name.
 pub fn may_be_named(value: &str, files: Option<&FileSystem>) -> bool {
-    if value.len() > MAX_PATH_BYTES || value.contains("://") && !value.starts_with("file:") {
+    if value.contains("://") && !value.starts_with("file:") {
         return false;
     }
-    if value.starts_with(['/', '.', '~']) || value.starts_with("file:") || value.contains(":.") {
+    let has_path_start = value.starts_with(['/', '.', '~']) || value.starts_with("file:") || value.contains(":.");
+    if has_path_start || value.contains("/..") {
         return is_named(value, files);
     }
     let exists = |files: &FileSystem| files.local.is_none() || files.resolve(value).is_ok_and(|it| it.path.is_file());
-    value.contains(['.', '/', '_']) && is_credential(Path::new(value)) && files.is_some_and(exists)
+    value.contains(['.', '/', '_']) && likeness(Path::new(value)) > Likeness::None && files.is_some_and(exists)
 }
 
-fn is_credential(path: &Path) -> bool {
-    let Some(name) = path.file_name() else { return false };
+fn is_key_folder(path: &Path) -> bool {
+    path.iter().any(|part| FOLDERS.iter().any(|it| part.eq_ignore_ascii_case(it)))
+}
+
+fn likeness(path: &Path) -> Likeness {
+    let Some(name) = path.file_name().filter(|name| name.len() <= MAX_NAME_BYTES) else { return Likeness::None };
     let name = name.to_string_lossy().to_lowercase();
     if name.split('.').skip(1).any(|part| HARMLESS_PARTS.contains(&part)) {
-        return false;
+        return Likeness::None;
     }
-    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    let is_in_folder =
-        || path.parent().into_iter().flatten().any(|part| FOLDERS.iter().any(|it| part.eq_ignore_ascii_case(it)));
-    name.starts_with(".env")
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
+    let is_data = DATA_EXTENSIONS.contains(&extension);
+    let is_clear = name.starts_with(".env")
         || NAMES.contains(&&*name)
         || EXTENSIONS.contains(&extension)
         || KEY_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        || (DATA_EXTENSIONS.contains(&extension) && WORDS.iter().any(|word| name.contains(word)))
-        || is_in_folder()
+        || (is_data
+            && (WORDS.contains(&stem.trim_start_matches('.').trim_end_matches('s'))
+                || stem.starts_with("client_secret")))
+        || path.parent().is_some_and(is_key_folder);
+    if is_clear {
+        Likeness::Clear
+    } else if is_data && WORDS.iter().any(|word| name.contains(word)) {
+        Likeness::Partial
+    } else {
+        Likeness::None
+    }
 }

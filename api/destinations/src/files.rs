@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use mcplane_crds::destination::{Destination, DestinationKind, MAX_BYTES, is_scheme};
 use mcplane_decision::FilePath;
 
-use crate::protected::{ProtectedPaths, is_protected_name};
+use crate::protected::{ProtectedPaths, is_git_head, is_protected_name};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
@@ -94,13 +94,12 @@ fn ambiguity(value: &str) -> Option<&'static str> {
     }
 }
 
-fn without_parents(path: &Path) -> PathBuf {
+pub(crate) fn without_parents(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in path.components() {
-        if component == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(component);
+        match (component, plain.components().next_back()) {
+            (Component::ParentDir, Some(Component::Normal(_) | Component::RootDir)) => drop(plain.pop()),
+            _ => plain.push(component),
         }
     }
     plain
@@ -146,6 +145,7 @@ impl FileSystem<'_> {
         let last_protected = names().last().map_or(0, |(_, depth)| depth);
 
         let needs_own_entry = has_protected_link
+            || (!is_folder && is_git_head(&path))
             || has_other_names
             || (is_folder && is_too_wide(&path))
             || self.local.is_some_and(|paths| paths.contains(&path));

@@ -61,14 +61,15 @@ impl Walker<'_> {
         if meaning == Meaning::Path || text.starts_with("file:") || request.access() == Access::Read {
             self.analysis.names_credential_file |= match meaning {
                 Meaning::Path => credentials::is_named(text, request.files.as_ref()),
+                Meaning::Search => false,
                 _ => credentials::may_be_named(text, request.files.as_ref()),
             };
         }
         // A resource's URI is mostly of a scheme that its server has made up, and is then not dialled.
         let is_url = match meaning {
-            Meaning::Url => request.label.is_some(),
+            Meaning::Url => request.label.is_some() || !links::has_other_scheme(text),
             Meaning::PossibleHost => links::is_host_like(text) || links::starts_with_link(text),
-            Meaning::Path | Meaning::Unknown => false,
+            Meaning::Path | Meaning::Search | Meaning::Unknown => false,
         };
         if is_url && request.has_network {
             self.analysis.add_host(text, request.access(), Origin::Link);

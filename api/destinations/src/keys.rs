@@ -6,6 +6,8 @@ pub enum Meaning {
     /// It is a host only if its value looks like one. `domain` can also be "finance".
     PossibleHost,
     Path,
+    /// What to look for, or to leave out. It opens no file.
+    Search,
     Unknown,
 }
 
@@ -13,6 +15,8 @@ pub enum Meaning {
 const URL_ENDINGS: [&str; 3] = ["url", "uri", "href"];
 const HOST_ENDINGS: [&str; 8] = ["link", "endpoint", "host", "hostname", "domain", "site", "webhook", "proxy"];
 const PATH_ENDINGS: [&str; 8] = ["path", "file", "filename", "file_name", "dir", "directory", "directorie", "cwd"];
+const SEARCH_WORDS: [&str; 3] = ["q", "query", "search"];
+const EXCLUDING_WORDS: [&str; 2] = ["exclude", "ignore"];
 const OTHER_WORDS: [&str; 2] = ["curl", "profile"];
 
 /// `url_arguments` are those that the tool's schema gives the format of a URL or a host.
@@ -27,9 +31,13 @@ pub fn meaning(key: &str, url_arguments: &[String]) -> Meaning {
         Meaning::Unknown
     } else if ends_with(&URL_ENDINGS) {
         Meaning::Url
+    } else if ends_with(&HOST_ENDINGS) {
+        Meaning::PossibleHost
+    } else if SEARCH_WORDS.contains(&name) || EXCLUDING_WORDS.iter().any(|word| name.starts_with(word)) {
+        Meaning::Search
     } else if ends_with(&PATH_ENDINGS) {
         Meaning::Path
-    } else if ends_with(&HOST_ENDINGS) || name.contains("url") || name.starts_with("uri") {
+    } else if name.contains("url") || name.starts_with("uri") {
         Meaning::PossibleHost
     } else {
         Meaning::Unknown

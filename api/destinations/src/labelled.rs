@@ -13,6 +13,7 @@ const OWN_STATE: &str = "Its own state";
 
 pub fn find(request: &Request, analysis: &mut Analysis) {
     let Some(label) = request.label else { return };
+    analysis.destinations.runs_hooks = label.runs_hooks;
     let mut reader = Reader { request, analysis };
     for source in &label.destinations {
         match source {

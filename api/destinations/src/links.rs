@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use mcplane_crds::destination::{MAX_BYTES, is_scheme};
 use percent_encoding::percent_decode_str;
-use url::Url;
+use url::{Host, Url};
 
 /// After these a browser finds the host behind any number of slashes, or none.
 const SPECIAL_SCHEMES: [&str; 5] = ["http", "https", "ws", "wss", "ftp"];
@@ -32,7 +32,7 @@ pub enum Link<'a> {
 
 /// Reports each link, until `report` returns false.
 pub fn find(text: &str, report: &mut impl FnMut(Link) -> bool) {
-    if !text.bytes().any(|byte| matches!(byte, b'/' | b'\\' | b':' | b'.' | b'%')) {
+    if !text.bytes().any(|byte| matches!(byte, b'/' | b'\\' | b':' | b'.' | b'%' | b'&')) {
         return;
     }
     let mut scan = |text: &str| text.split_whitespace().all(|word| find_in_word(word, report));
@@ -41,14 +41,34 @@ pub fn find(text: &str, report: &mut impl FnMut(Link) -> bool) {
     if !scan(text) || (decoded != text && !scan(&decoded)) {
         return;
     }
+    // Mail and Markdown are shown as HTML.
+    let unescaped = htmlize::unescape(text);
+    if unescaped != text && !scan(&unescaped) {
+        return;
+    }
     // A server may take the whole value for a URL. Browsers then skip tabs and line breaks, and a user may have spaces.
     if text.contains(|it: char| it.is_whitespace() || it.is_control())
-        && let Some(url) = text.get(..MAX_BYTES.min(text.len())).or(Some(text)).and_then(|start| Url::parse(start).ok())
-        && let Some(host) = url.host_str().filter(|_| url.is_special())
+        && has_special_scheme(text)
+        && let Ok(url) = Url::parse(text)
+        && let Some(host) = url.host_str()
     {
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         report(Link::Web(&format!("{}://{host}{port}", url.scheme())));
     }
+}
+
+/// As a browser reads the start of the text.
+fn has_special_scheme(text: &str) -> bool {
+    let start = text.trim_start_matches(|it| it <= ' ').chars().filter(|it| !matches!(it, '\t' | '\r' | '\n'));
+    let start = String::from_iter(start.take("https:".len())).to_ascii_lowercase();
+    start.split_once(':').is_some_and(|(scheme, _)| SPECIAL_SCHEMES.contains(&scheme))
+}
+
+/// Whether it is a URI of a scheme that no browser dials, such as `memo://notes`.
+pub fn has_other_scheme(text: &str) -> bool {
+    let is_port = |rest: &str| rest.starts_with(|it: char| it.is_ascii_digit());
+    let is_uri = |(start, rest)| is_scheme(start) && !(is_host_like(start) && is_port(rest));
+    text.split_once(':').is_some_and(is_uri) && !has_special_scheme(text)
 }
 
 pub fn has_link_prefix(value: &str) -> bool {
@@ -123,7 +143,15 @@ fn link_at(word: &str, start: usize, end: usize) -> Option<(Link<'_>, usize)> {
     let port = after.strip_prefix(':').map_or(0, |rest| 1 + rest.bytes().take_while(u8::is_ascii_digit).count());
     let has_path = after[port..].starts_with('/');
     let query = after[port..].strip_prefix('?').unwrap_or_default();
-    let has_query = query.trim_start_matches(char::is_alphanumeric).starts_with('=');
+    let has_port = port > 1;
+    let has_query = query.trim_start_matches(char::is_alphanumeric).starts_with('=') || (has_port && !query.is_empty());
+    // `127.1:8080` is an address. With a shorter port, it could be a ratio or a time.
+    let is_short_address = port > 3 && run.len() > 2 && matches!(Host::parse(run), Ok(Host::Ipv4(_)));
+    // Git and scp take `user@host:path`.
+    let is_login = before.ends_with('@') && !has_port && after.len() > 1 && after.starts_with(':');
+    if is_login && is_host_like(run) {
+        return Some((Link::Web(run), end));
+    }
     let before_slashes = before.trim_end_matches(SLASHES);
     let slashes = before.len() - before_slashes.len();
     let is_after_double_slash = slashes > 1 && !before_slashes.ends_with(|it: char| it.is_alphanumeric() || it == ':');
@@ -136,7 +164,7 @@ fn link_at(word: &str, start: usize, end: usize) -> Option<(Link<'_>, usize)> {
         start
     } else if let Some(index) = www.filter(|_| !is_in_path) {
         start + index
-    } else if slashes == 0 && (has_path || has_query) && is_host_like(run) {
+    } else if slashes == 0 && (has_path || has_query) && (is_host_like(run) || is_short_address) {
         start
     } else {
         return None;

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::files::real_path;
 
-/// Clients' configuration and instruction files, and folders that macOS runs at login. `head` is there since git takes
-/// any folder with a `HEAD` for a repository, and runs the commands in its `config`.
-const NAMES: [&str; 21] = [
+/// Clients' configuration and instruction files, and folders that macOS runs at login.
+const NAMES: [&str; 20] = [
     "agent.md",
     "agents.md",
     "agents.override.md",
@@ -28,7 +27,6 @@ const NAMES: [&str; 21] = [
     "claude_desktop_config.json",
     "launchagents",
     "launchdaemons",
-    "head",
 ];
 const ENDINGS: [&str; 6] = [".instructions.md", ".prompt.md", ".chatmode.md", ".agent.md", ".mdc", ".code-workspace"];
 const MANIFEST_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -41,6 +39,12 @@ pub(crate) fn is_protected_name(name: &OsStr) -> bool {
     }
     let name = if name.is_ascii() { name.to_ascii_lowercase() } else { name.to_uppercase().to_lowercase() };
     NAMES.contains(&&*name) || ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Git takes any folder with a `HEAD` for a repository, and runs the commands in its `config`.
+pub(crate) fn is_git_head(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name == "HEAD" || (cfg!(target_os = "macos") && name.eq_ignore_ascii_case("head")))
 }
 
 /// What is protected on this machine by where it is, and not by its name. Each path has its links resolved.

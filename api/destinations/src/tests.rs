@@ -48,7 +48,11 @@ fn links_in_text() {
         (r"https://a.test\@b.test", "?"),
         ("https://a.test).b.test", "?"),
         ("https://a.test%2eb.test", "a.test.b.test ?"),
-        ("https://a.test&#46;b&#46;test", "?"),
+        ("https://a.test&#46;b&#46;test", "a.test.b.test ?"),
+        ("<img src=ht&#116;p&#58&sol;&#x2f;a&period;test&#47;x>", "a.test"),
+        (&format!("http:// {}@a.test?x", "u".repeat(2000)), "a.test"),
+        ("127.1:8080/x user@10.0.0.1:81?x git@a.test:x/y.git", "127.0.0.1:8080 10.0.0.1:81 a.test"),
+        ("From 10:30/11:00, at 3.5:1/2, ann@a.test: hello", ""),
         ("https://github.test/vercel/next.js/a.b/c", "github.test"),
         ("and/or TCP/IP 1.5/2 Node.js/Deno src/main.rs ./a.bc/d /srv/www.old/x ann@a.test a.test", ""),
         ("// a comment\n//TODO x = a//2; file:///etc/hosts https://... Is it a.test?", ""),
@@ -85,6 +89,16 @@ fn with_no_label_an_argument_that_says_so_is_a_url() {
         |arguments| summary(&analyse(&Request { arguments, label: None, has_network: true, ..offline_base() }));
     assert_eq!(resource(r#"{"uri":"notes://inbox/1"}"#), "");
     assert_eq!(resource(r#"{"uri":"https://a.test/1"}"#), "a.test");
+}
+
+#[test]
+fn the_url_of_a_prompt_is_a_host_and_that_of_a_resource_only_on_the_web() {
+    for (value, expected) in
+        [("a.test", "a.test"), ("http:// u@a.test", "a.test ?"), ("memo://notes", ""), ("memo:1", "")]
+    {
+        let arguments = &json!({"arguments": {"url": value}}).to_string();
+        assert_eq!(summary(&analyse(&Request { arguments, has_network: true, ..offline_base() })), expected, "{value}");
+    }
 }
 
 fn offline_base() -> Request<'static> {
@@ -247,5 +261,15 @@ fn files_that_are_named_like_credentials() {
     for value in ["process.env", "secrets", "how to load .env", "https://a.test/credentials"] {
         assert!(!is_sensitive(true, json!({"query": value})), "{value}");
     }
+    let long = "./".repeat(3000) + ".env";
+    for path in [".env/x/..", ".env/a:b/..", "notes/x/..", &long, &("x/../".repeat(2000) + ".env")] {
+        assert!(is_sensitive(true, json!({"path": path})) && is_sensitive(true, json!({"what": path})), "{path}");
+    }
+    assert!(!is_sensitive(true, json!({"path": ".", "excludePatterns": [".env"], "query": ".env not loading"})));
+    for path in ["src/reset-password", "secret-santa.txt"] {
+        assert!(!is_sensitive(false, json!({"path": path})), "{path}");
+    }
+    fs::write(project.files().unwrap().base.unwrap().join("db-password.txt"), "").unwrap();
+    assert!(is_sensitive(true, json!({"path": "db-password.txt"})));
     assert!(!is_sensitive(false, json!({"path": ".gitignore", "content": ".env"})));
 }

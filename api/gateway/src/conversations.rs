@@ -18,7 +18,7 @@ use crate::audit::approval_entry;
 use crate::caller::{Caller, Kind};
 use crate::core::Core;
 use crate::identity::Identity;
-use crate::problem::{Code, Result};
+use crate::problem::{Code, Result, bail};
 
 pub const CONVERSATION_HEADER: &str = "x-conversation-id";
 const MAX_ID_BYTES: usize = 256;
@@ -200,6 +200,13 @@ impl Conversations {
         let entry = approval_entry(caller, "taint_cleared", &subject, &id, AuditDecision::Allow);
         self.core.audit.flush().await;
         let credentials = self.core.store.credentials_in(&subject, &[&id]).await?.remove(0);
+        // Otherwise a mistyped id would clear every token of the subject.
+        if let (None, [first, ..]) = (id.credential(), &credentials[..])
+            && !self.core.store.knows_conversation(&subject, &id).await?
+        {
+            let own = ConversationId::implicit(first);
+            bail!(NotFound, "Nothing is stored of that conversation. To clear a token, name its own, such as {own}.");
+        }
         let clear = self.core.store.write(Some(subject.clone()), async move |mut transaction| {
             transaction.clear_marks(&subject, &id, credentials, Timestamp::now()).await?;
             transaction.append_audit(&[entry]).await?;

@@ -57,6 +57,14 @@ impl Store {
         credentials(&mut *self.db.reader.acquire().await?, subject, ids).await
     }
 
+    /// Whether anything is stored of the conversation: a mark, a grant or an approval.
+    pub async fn knows_conversation(&self, subject: &Subject, id: &ConversationId) -> Result<bool> {
+        let from = |table| format!("SELECT CAST(1 AS BIGINT) FROM {table} WHERE subject = $1 AND conversation = $2");
+        let tables = ["taints", "sensitive_reads", "cleared", "grants", "approvals"];
+        let select = query(AssertSqlSafe(tables.map(from).join(" UNION "))).bind(&**subject).bind(&**id);
+        Ok(select.fetch_optional(&self.db.reader).await?.is_some())
+    }
+
     /// Without its row, a cleared conversation may show and have an older mark again. It never has less.
     pub async fn prune_cleared(&self, before: Timestamp) -> Result<u64> {
         self.execute(query("DELETE FROM cleared WHERE cleared_at < $1").bind(before.as_millisecond())).await

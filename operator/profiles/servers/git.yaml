@@ -10,7 +10,7 @@ sandbox: {network: None}
 tools:
   # The reads keep the server's hints. Old versions have none, and pass a revision such as --output=FILE on to git.
   git_add: {folders: [repo_path], other: [files]}
-  git_commit: {folders: [repo_path], other: [message]}
+  git_commit: {folders: [repo_path], other: [message], runsHooks: true}
   git_reset: {folders: [repo_path]}
   git_create_branch: {folders: [repo_path], other: [branch_name, base_branch]}
-  git_checkout: {folders: [repo_path], other: [branch_name]}
+  git_checkout: {folders: [repo_path], other: [branch_name], runsHooks: true}

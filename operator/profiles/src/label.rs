@@ -10,6 +10,8 @@ pub struct Label {
     pub sensitive: bool,
     pub destinations: Vec<DestinationSource>,
     pub navigation: Option<Navigation>,
+    /// Whether it can start programs that the folder has set up, as a commit does.
+    pub runs_hooks: bool,
     /// Whether `openWorldHint` is false in both the approved and the live definition.
     pub is_closed_world: bool,
     /// The names of the properties, at any depth of the approved or live input schema, whose `format` says URL or host.

@@ -21,6 +21,7 @@ pub(crate) struct ToolEntry {
     joined: Vec<String>,
     own_state: bool,
     current_page: bool,
+    runs_hooks: bool,
     pub navigation: Option<Navigation>,
     reviewed: Vec<String>,
     /// The arguments that say nothing about where data goes.
@@ -52,6 +53,7 @@ impl ToolEntry {
             sensitive: self.sensitive,
             destinations,
             navigation: self.navigation,
+            runs_hooks: self.runs_hooks,
             ..hinted
         }
     }

@@ -103,6 +103,13 @@ async fn links_completions_error_data_and_unknown_fields_are_labelled() {
     let puppet = Puppet::start("stdio", json!({"prompts": ["greet"], "completions": ["Ann Lee", paragraph]})).await;
     let web = Upstream::start().await;
     let instance = gateway(&[("notes", &untrusted(&puppet.spec)), ("web", &web.server("web")["spec"])]).await;
+    // The server echoes its arguments, so the call has the link in it too.
+    let grant = json!({"subjects": ["owner"], "servers": ["web"], "destinations": ["note://1"]});
+    instance
+        .admin
+        .apply(&[mcplane_tests::resource("McpPolicy", "links", json!({"standingGrants": [grant]}))])
+        .await
+        .ok();
     let mut link = wordy_resource();
     link["type"] = "resource_link".into();
     let result = json!({"result": {"content": [link], "toolResult": ORDER}});
