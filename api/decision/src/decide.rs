@@ -213,18 +213,24 @@ impl Context<'_> {
                 effects.voids_cache = !state.credential.sensitive.is_empty();
             }
         }
+        let mut sources = state.conversation.sensitive.clone();
         if facts.is_sensitive {
+            let (key, source) = mark(TaintKey::Conversation(conversation.clone()));
+            sources.push(source.clone());
             if state.conversation.lacks_sensitive(&facts.server) {
-                effects.sensitive.push(mark(TaintKey::Conversation(conversation.clone())));
+                effects.sensitive.push((key, source));
             }
-            if marks_credential && state.credential.lacks_sensitive(&facts.server) {
-                effects.sensitive.push(mark(TaintKey::Credential(credential.clone())));
+        }
+        // The earlier sources count too, since the credential may have been cleared with another conversation.
+        if marks_credential && !sources.is_empty() {
+            let mut known = state.credential.clone();
+            for source in sources {
+                if known.lacks_sensitive(&source.server) {
+                    let source = Taint { credential: Some(credential.clone()), ..source };
+                    known.sensitive.push(source.clone());
+                    effects.sensitive.push((TaintKey::Credential(credential.clone()), source));
+                }
             }
-        } else if marks_credential && state.credential.sensitive.is_empty() {
-            // The credential may have been cleared with another conversation, and this one still holds the data.
-            let carried = |source: &Taint| Taint { credential: Some(credential.clone()), ..source.clone() };
-            let key = TaintKey::Credential(credential.clone());
-            effects.sensitive.extend(state.conversation.sensitive.iter().map(|source| (key.clone(), carried(source))));
         }
         effects.voids_cache |= !effects.sensitive.is_empty();
     }

@@ -121,8 +121,10 @@ impl Model {
             }
         }
         if tool == "secret" {
-            self.sensitive.extend([(conversation, server), (credential, server)]);
+            self.sensitive.insert((conversation, server));
         }
+        let carried = self.sensitive.iter().filter(|mark| mark.0 == conversation).map(|mark| (credential, mark.1));
+        self.sensitive.extend(Vec::from_iter(carried));
         ("allow", None)
     }
 

@@ -166,6 +166,12 @@ impl Calls {
         Ok(allowed)
     }
 
+    /// No rule or rate limit applies, but the policies still say how far a mark reaches.
+    pub(crate) async fn decide_without_rules(&self, authorization: Authorization<'_>) -> Result<Allowed> {
+        let standing = self.core.config().policies.standing_consent.for_caller(&authorization.call.auth.caller);
+        self.decide_and_store(authorization, Rules { standing, ..Rules::default() }).await
+    }
+
     fn cached(&self, facts: &DecisionInput, rules: &Rules) -> Option<Allowed> {
         if !self.core.replicas.is_current() {
             return None;
@@ -189,7 +195,7 @@ impl Calls {
 
     /// Most decisions change nothing, or only taint their conversation. Those need no lock, so that a subject's
     /// conversations do not wait for each other. Any other is made again under the subject's lock.
-    pub(crate) async fn decide_and_store(&self, authorization: Authorization<'_>, rules: Rules) -> Result<Allowed> {
+    async fn decide_and_store(&self, authorization: Authorization<'_>, rules: Rules) -> Result<Allowed> {
         let store = &self.core.store;
         let call = authorization.call;
         let facts = authorization.facts.clone();

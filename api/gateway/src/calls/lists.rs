@@ -1,7 +1,7 @@
 //! Lists of prompts, resources and resource templates, which some clients hand to their model.
 
 use mcplane_crds::server::Trust;
-use mcplane_decision::{ConversationId, Rules, Target};
+use mcplane_decision::{ConversationId, Target};
 use mcplane_mcp::json::Object;
 use mcplane_upstream::connection::Listing;
 
@@ -39,7 +39,7 @@ impl Calls {
         if let Some(server) = source {
             let call = Call::new(auth, conversation, listing.method(), &server, listing.method(), "{}");
             // Nothing is sent and nobody may be there to ask, so no rule or rate limit applies.
-            self.decide_and_store(Authorization::without_server(&call, Target::Listing), Rules::default()).await?;
+            self.decide_without_rules(Authorization::without_server(&call, Target::Listing)).await?;
         }
         Ok(listed)
     }

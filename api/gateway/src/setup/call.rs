@@ -1,6 +1,6 @@
 //! What surrounds each setup tool: the decision, the label and the audit entry.
 
-use mcplane_decision::{Allowed, DecisionInput, Digest, DisplayDetails, Rules, ServerIdentity, Target};
+use mcplane_decision::{Allowed, DecisionInput, Digest, DisplayDetails, ServerIdentity, Target};
 use mcplane_mcp::Redactor;
 use mcplane_mcp::json::{self, Object};
 use mcplane_mcp::rpc::Reply;
@@ -95,6 +95,6 @@ impl Setup {
             ..authorization.facts
         };
         // The rules have already passed the setup call that this is part of.
-        self.calls.decide_and_store(authorization, Rules::default()).await
+        self.calls.decide_without_rules(authorization).await
     }
 }
