@@ -17,16 +17,20 @@ pub fn print(gateway: &Gateway, directory: &Path) {
         std::io::stdout(),
         r#"mcplane is listening on {url}
 
-Give an agent its token, and this configuration:
+To move the servers of your agents and editors in here, run this in another terminal:
+
+{location}  mcplane init
+
+Or give an agent its token, and this configuration:
 
   export MCPLANE_AGENT_TOKEN="$(cat '{agent}')"
 
   {{"mcpServers": {{"mcplane": {{"type": "http", "url": "{url}/mcp?names=short",
     "headers": {{"Authorization": "Bearer ${{MCPLANE_AGENT_TOKEN}}"}}}}}}}}
 
-Or try it in another terminal:
+To look around:
 
-{location}  mcplane get servers
+  mcplane get servers
   mcplane tools
   mcplane login    # a link to the console
 

@@ -25,6 +25,18 @@ impl Span {
     }
 }
 
+/// It is rounded up to whole seconds, and written in the largest unit that divides it.
+impl From<Duration> for Span {
+    fn from(duration: Duration) -> Self {
+        // The schema limits the length of the text.
+        const MAX_SECONDS: u128 = 365 * 24 * 3600;
+        let seconds = duration.as_millis().div_ceil(1000).clamp(1, MAX_SECONDS);
+        let divides = |(size, _): &(u128, char)| seconds.is_multiple_of(*size);
+        let (size, unit) = [(3600, 'h'), (60, 'm')].into_iter().find(divides).unwrap_or((1, 's'));
+        Self::of(&format!("{}{unit}", seconds / size))
+    }
+}
+
 impl TryFrom<String> for Span {
     type Error = &'static str;
 

@@ -23,6 +23,9 @@ pub struct McpToolsetSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub overrides: Vec<Presentation>,
+    /// Whether it also has the prompts and resources of the servers that it selects. By default it has only tools.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prompts_and_resources: bool,
     /// Who may use it. By default every writer. Each server's own `access` holds as well.
     #[serde(default, skip_serializing_if = "Principals::is_empty")]
     pub access: Principals,

@@ -5,7 +5,9 @@
 pub mod apps;
 mod client;
 pub mod commands;
+mod edit;
 pub mod files;
+mod kept_token;
 mod kinds;
 pub mod local;
 mod loopback;

@@ -69,7 +69,7 @@ impl Access {
         running.or_else(|| is_needed.then(started)?).unwrap_or_else(|| link.clone())
     }
 
-    /// One list from each visible server that is connected or asleep. A toolset has nothing but tools.
+    /// One list from each visible server that is connected or asleep.
     /// The items are not labelled, so a caller is given them only through `Calls::list`.
     pub async fn listings(
         &self,
@@ -78,7 +78,8 @@ impl Access {
         only: Option<&str>,
         listing: Listing,
     ) -> Vec<Listed> {
-        if toolset.is_some() || caller.toolset.is_some() {
+        let Ok(toolset) = self.toolset(caller, toolset) else { return Vec::new() };
+        if toolset.as_ref().is_some_and(|toolset| !toolset.spec.prompts_and_resources) {
             return Vec::new();
         }
         let deadline = Instant::now() + LISTING_LIMIT;
@@ -87,7 +88,9 @@ impl Access {
             let items = link.list(listing, limit).await?;
             Some((link, items))
         };
-        let reads: Vec<_> = self.visible(caller, only).await.into_iter().map(read).collect();
+        let mut links = self.visible(caller, only).await;
+        links.retain(|link| toolset.as_ref().is_none_or(|toolset| toolset.has(link.server())));
+        let reads: Vec<_> = links.into_iter().map(read).collect();
         join_all(reads).await.into_iter().flatten().collect()
     }
 
@@ -106,7 +109,7 @@ impl Access {
     pub fn declared_link(&self, caller: &Caller, server: &str) -> Result<Arc<Link>> {
         caller.require_writer()?;
         let link = self.core.link(server).ok().filter(|link| self.reaches(caller, link.server()));
-        link.ok_or_else(|| Code::NotFound.because(format!("There is no server {:?}.", excerpt(server))))
+        link.ok_or_else(|| no_server(server))
     }
 
     /// The caller's own link, where the server has one for each user and the caller can have one. Otherwise this one.
@@ -224,6 +227,10 @@ fn is_from(issuer: Option<&str>, token: &SecretString) -> bool {
         iss: String,
     }
     insecure_decode_claims::<Origin>(token.expose_secret()).is_ok_and(|origin| Some(&*origin.iss) == issuer)
+}
+
+pub(crate) fn no_server(server: &str) -> Problem {
+    Code::NotFound.because(format!("There is no server {:?}.", excerpt(server)))
 }
 
 pub(crate) fn unavailable(server: &str, Health { reason, message }: &Health) -> Problem {

@@ -96,12 +96,13 @@ impl Caller {
         self.role == Role::Admin && self.kind == Kind::Person
     }
 
-    /// Whether the caller may see and call the server. Being an admin does not count here.
+    /// Whether the caller may see and call the server. An admin is held to `access`, but not to `projects`, which is about
+    /// agents.
     pub(crate) fn may_use(&self, server: &McpServer) -> bool {
         let access = &server.spec.access;
         self.role >= Role::Writer
             && (access.is_empty() || access.include(&self.subject, &self.groups))
-            && server.spec.serves_project(self.project().map(Arc::as_ref))
+            && (self.is_admin() || server.spec.serves_project(self.project().map(Arc::as_ref)))
     }
 
     /// The one subject whose records the caller may see, or none for an admin, who sees all.

@@ -425,6 +425,11 @@ spec:
                 description: Consent in advance, for agents that run with nobody to ask.
                 items:
                   properties:
+                    codingAgents:
+                      description: |-
+                        Makes the grant one for coding agents. It then holds only for tokens that were issued for `mcplane connect`, and
+                        also allows writes inside the agent's project. Each of their chats is tainted from its first call.
+                      type: boolean
                     destinations:
                       description: |-
                         Where those servers may send data with no review: hosts, `*.example.com`, absolute folders, names and
@@ -598,6 +603,16 @@ spec:
                   rule: has(self.tools) || !has(self.instructions)
                 - message: prompts and templates need tools
                   rule: has(self.tools) || !(has(self.prompts) || has(self.templates))
+              projects:
+                description: >-
+                  Confines the server to agents that work in one of these folders, or beneath
+                  one. By default it serves all.
+                items:
+                  maxLength: 1024
+                  pattern: ^/
+                  type: string
+                maxItems: 256
+                type: array
               remote:
                 description: A Streamable HTTP or HTTP+SSE endpoint that mcplane dials.
                 nullable: true
@@ -837,6 +852,18 @@ spec:
                   rule: "(has(self.bearerToken) ? 1 : 0) + (has(self.oauth) ? 1 : 0) + (has(self.userKey) && !has(self.userKey.header) ? 1 : 0) + (has(self.headers) && self.headers.exists(h, h.name.lowerAscii() == 'authorization') ? 1 : 0) <= 1"
                 - message: set oauth or userKey, not both
                   rule: "!has(self.oauth) || !has(self.userKey)"
+              sharing:
+                description: |-
+                  Who shares one session, and for stdio one process: `Everyone`, each `User` (the default), each user's `Project`,
+                  or each `Conversation`. A pod is shared by everyone.
+                enum:
+                - Everyone
+                - User
+                - Project
+                - Conversation
+                - null
+                nullable: true
+                type: string
               stdio:
                 description: "A program that mcplane runs: as a child process on a laptop, in its own pod in a cluster."
                 nullable: true
@@ -1214,6 +1241,10 @@ spec:
               rule: has(self.stdio) != has(self.remote)
             - message: timeouts.idle is for stdio servers
               rule: has(self.stdio) || !has(self.timeouts) || !has(self.timeouts.idle)
+            - message: >-
+                a program that listens on a port runs once, so its sharing must be Everyone or
+                User
+              rule: "!has(self.sharing) || self.sharing in ['Everyone', 'User'] || !has(self.stdio) || !has(self.stdio.http)"
           status:
             default:
               observedGeneration: -1
@@ -1465,6 +1496,11 @@ spec:
                   type: object
                 maxItems: 256
                 type: array
+              promptsAndResources:
+                description: >-
+                  Whether it also has the prompts and resources of the servers that it selects.
+                  By default it has only tools.
+                type: boolean
               tools:
                 description: A tool is in the set if an entry includes it and no entry excludes it.
                 items:

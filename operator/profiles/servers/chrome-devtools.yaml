@@ -5,6 +5,8 @@ matches:
 checkedAgainst:
   - command: [npx, -y, chrome-devtools-mcp@1.11.0, --no-usage-statistics]
 sandbox: {network: Any, write: ["~/.cache/chrome-devtools-mcp"]}
+# Its open pages belong to one chat.
+sharing: Conversation
 tools:
   navigate_page:
     readOnly: true

@@ -6,6 +6,8 @@ matches:
 checkedAgainst:
   - command: [npx, -y, "@modelcontextprotocol/server-memory@2026.8.31"]
 sandbox: {network: None}
+# Several processes would overwrite each other's changes to its one file.
+sharing: User
 tools:
   read_graph: {readOnly: true}
   search_nodes: {readOnly: true, other: [query]}

@@ -6,6 +6,8 @@ matches:
 checkedAgainst:
   - command: [npx, -y, "@playwright/mcp@0.0.83", "--caps=vision,pdf,devtools,network,storage,testing,config"]
 sandbox: {network: Any, write: ["~/.cache/ms-playwright", "~/Library/Caches/ms-playwright"]}
+# Its open pages belong to one chat.
+sharing: Conversation
 # _meta.cwd among the arguments chooses the folder to which a call writes its files.
 reviewed: [_meta]
 tools:

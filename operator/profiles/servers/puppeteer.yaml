@@ -5,6 +5,8 @@ matches:
 checkedAgainst:
   - command: [npx, -y, "@modelcontextprotocol/server-puppeteer@2025.5.12"]
 sandbox: {network: Any}
+# Its open pages belong to one chat.
+sharing: Conversation
 tools:
   # The launch options can name any program.
   puppeteer_navigate:

@@ -6,6 +6,8 @@ matches:
 checkedAgainst:
   - command: [npx, -y, "@modelcontextprotocol/server-sequential-thinking@2026.8.31"]
 sandbox: {network: None}
+# Its thoughts belong to one chat.
+sharing: Conversation
 tools:
   sequentialthinking:
     readOnly: true

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use mcplane_crds::server::McpServerSpec;
+use mcplane_crds::server::{McpServerSpec, Sharing};
 use serde::Deserialize;
 
 use crate::definition::ToolDefinition;
@@ -29,6 +29,8 @@ pub struct Profile {
     pub(crate) matches: Matches,
     pub checked_against: Vec<Check>,
     pub sandbox: Sandbox,
+    /// What a client's entry for the server is imported with, where a process for each project would be wrong.
+    pub sharing: Option<Sharing>,
     #[serde(default)]
     resolves_paths_in_arguments: bool,
     /// Arguments that every tool of the server takes, although no schema has them.

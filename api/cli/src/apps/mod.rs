@@ -1,5 +1,6 @@
 //! The agent programs that mcplane knows how to set up. The manual calls them clients.
 
+pub mod entry;
 pub mod hooks;
 
 use std::path::PathBuf;

@@ -38,6 +38,14 @@ impl Target {
     pub fn remote(url: Url, token: SecretString) -> Self {
         Self { url, token, is_local: false, is_fallback: false }
     }
+
+    /// Whether the URL is one of this instance's own MCP endpoints.
+    pub fn is_mcp_endpoint(&self, url: &str) -> bool {
+        let address = |url: &Url| {
+            (url.host_str().map(|host| host.replace("localhost", "127.0.0.1")), url.port_or_known_default())
+        };
+        Url::parse(url).is_ok_and(|url| address(&url) == address(&self.url) && url.path().starts_with("/mcp"))
+    }
 }
 
 impl InstanceOptions {
@@ -61,6 +69,22 @@ impl InstanceOptions {
 
     pub fn directory(&self) -> Result<PathBuf> {
         data_dir::locate(self.data_dir.clone())
+    }
+
+    /// Whether the options mean the instance in the data directory.
+    pub fn is_local(&self) -> Result<bool> {
+        let Some(given) = self.url()? else { return Ok(true) };
+        Ok(self.local_url()?.is_some_and(|local| is_same_instance(&given, &local)))
+    }
+
+    /// Whether a token is given or a person is at the terminal. Otherwise a command gets the local agent's token.
+    pub fn can_be_admin(&self) -> bool {
+        self.token.is_some() || crate::terminal::is_interactive()
+    }
+
+    /// For the command that has just made the instance, so that no other token can be meant.
+    pub fn for_local_admin(&self) -> Result<Target> {
+        Self { token: None, ..self.clone() }.target(true)
     }
 
     /// Never falls back to a person's login or the local admin's token.

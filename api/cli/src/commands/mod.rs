@@ -10,6 +10,7 @@ mod definitions;
 mod explain;
 mod help;
 mod import;
+mod init;
 mod inspect;
 mod install;
 pub mod lock;
@@ -43,6 +44,8 @@ const EXIT_CLOSED_PIPE: u8 = 141;
 #[derive(Parser)]
 #[command(name = "mcplane", version)]
 enum Command {
+    /// Set this laptop up: move the servers of your agents and editors into mcplane.
+    Init(With<init::Arguments>),
     /// Run the gateway and the servers that are declared.
     Serve(serve::Arguments),
     /// Create or change what manifests declare, and wait for the servers to be ready.
@@ -69,7 +72,7 @@ enum Command {
     Install(With<install::Install>),
     /// Move an installed server to the latest version of its entry.
     Upgrade(With<install::Upgrade>),
-    /// Bring over the servers of Claude Desktop, Claude Code, VS Code or Cursor.
+    /// Declare the servers that a client's config file has, and leave the file as it is.
     Import(With<import::Arguments>),
     /// List, add, change and remove registries.
     Registry(With<Nested<registries::Action>>),
@@ -144,6 +147,7 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
 pub fn run(serve: fn(serve::Arguments) -> Result<()>) -> ExitCode {
     let command = Command::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
     let outcome = match command {
+        Command::Init(command) => command.run(init::run),
         Command::Serve(arguments) => serve(arguments),
         Command::Apply(command) => command.run(manifests::apply),
         Command::Get(command) => command.run(inspect::get),

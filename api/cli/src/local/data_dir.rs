@@ -28,11 +28,15 @@ pub const LAST_START_FILE: &str = "last-start.json";
 pub const CLIENTS_DIR: &str = "clients";
 /// The tokens of `mcplane login`.
 pub const LOGINS_DIR: &str = "logins";
+/// The record and the backups of `mcplane init`.
+pub const INIT_DIR: &str = "init";
+/// The working directory of an instance that `connect` starts. mcplane puts nothing in it.
+pub const WORKING_DIR: &str = "workdir";
 const DATABASE: &str = "mcplane.db";
 /// Marks that a database has existed. A new one in its place would have lost all taint and the claim.
 const INITIALIZED_FILE: &str = "initialized";
 /// All that mcplane keeps here, besides SQLite's files.
-const OTHER_ENTRIES: [&str; 11] = [
+const OTHER_ENTRIES: [&str; 13] = [
     keys::KEY,
     keys::ADMIN_TOKEN,
     keys::AGENT_TOKEN,
@@ -44,6 +48,8 @@ const OTHER_ENTRIES: [&str; 11] = [
     LOG_FILE,
     CLIENTS_DIR,
     LOGINS_DIR,
+    INIT_DIR,
+    WORKING_DIR,
 ];
 const POSTGRES_FAILED: &str = "cannot open the PostgreSQL database";
 const DATABASE_RETRY: Duration = Duration::from_secs(2);

@@ -2,9 +2,11 @@
 //!
 //! Without its manifest files it would run the servers in its store, but not under the policies that the files declare.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use mcplane_mcp::process::{inherited, own_environment};
 use serde::{Deserialize, Serialize};
 
 use super::data_dir::{DataDir, LAST_START_FILE};
@@ -19,6 +21,31 @@ pub struct LastStart {
     pub arguments: Vec<String>,
     /// The URL itself is not kept, since it can hold a password.
     pub uses_postgres: bool,
+    /// The variables that servers inherit. A desktop client has too few of them, such as a `PATH` without Node.js.
+    #[serde(default)]
+    pub environment: BTreeMap<String, String>,
+}
+
+fn lasting_environment() -> BTreeMap<String, String> {
+    // A shell's temporary folder may not outlast it.
+    let mut environment: BTreeMap<_, _> =
+        own_environment().filter(|(name, _)| inherited(name) && name != "TMPDIR").collect();
+    if let Some(path) = environment.get_mut("PATH") {
+        *path = with_link_targets(path);
+    }
+    environment
+}
+
+/// Adds the folders that links on the path lead to. Version managers such as fnm make a link for each shell.
+fn with_link_targets(path: &str) -> String {
+    let mut folders: Vec<String> = path.split(':').map(Into::into).collect();
+    for folder in path.split(':').filter(|folder| folder.starts_with('/')) {
+        let target = Path::new(folder).canonicalize().ok().and_then(|target| target.to_str().map(String::from));
+        if let Some(target) = target.filter(|target| !folders.contains(target)) {
+            folders.push(target);
+        }
+    }
+    folders.join(":")
 }
 
 impl LastStart {
@@ -28,9 +55,17 @@ impl LastStart {
         arguments.extend(given.public_url.iter().map(|url| format!("--public-url={url}")));
         arguments.extend(given.allowed_hosts.iter().map(|host| format!("--allowed-host={host}")));
         let directory = std::env::current_dir().ok().filter(|path| path.to_str().is_some() && !given.files.is_empty());
-        let uses_postgres = data.uses_postgres();
-        data.write(LAST_START_FILE, &serde_json::to_string(&Self { directory, arguments, uses_postgres })?)?;
-        Ok(())
+        Self { directory, arguments, uses_postgres: data.uses_postgres(), environment: lasting_environment() }
+            .write(&data.path)
+    }
+
+    /// Has the next start use this process's environment.
+    pub fn remember_environment(data: &Path) -> Result<()> {
+        Self { environment: lasting_environment(), ..Self::read(data)? }.write(data)
+    }
+
+    fn write(&self, data: &Path) -> Result<()> {
+        files::write_secret(&data.join(LAST_START_FILE), &serde_json::to_string(self)?)
     }
 
     /// Refuses to go back from PostgreSQL to SQLite, which would lack the latest taint and revocations.

@@ -279,6 +279,15 @@ impl Permit<'_> {
         }
         let code = if failure == Failure::Timeout { Code::UpstreamTimeout } else { Code::UpstreamFailed };
         let doubt = if failure.needs_new_connection() { "" } else { " It may have taken effect." };
-        code.because(format!("The request to the server \"{}\" failed: {failure}.{doubt}", &self.call.server))
+        let mut detail = format!("The request to the server \"{}\" failed: {failure}.{doubt}", &self.call.server);
+        if failure == Failure::Timeout {
+            let limits = &self.route.link.server().spec.timeouts;
+            detail += &format!(
+                " The server's spec.timeouts.call lets a call be silent for {}, and its spec.timeouts.max lets \
+                 progress keep one going for {}. An admin can raise them.",
+                limits.call, limits.max
+            );
+        }
+        code.because(detail)
     }
 }

@@ -7,7 +7,7 @@ use mcplane_upstream::connection::{AwakeGuard, Link, Session, Share, Unavailable
 
 use super::call::Call;
 use super::{Calls, TOOL_CALL};
-use crate::access::unavailable;
+use crate::access::{no_server, unavailable};
 use crate::caller::Caller;
 use crate::problem::{Code, Extra, Result, bail, excerpt};
 use crate::sharing::start_copy;
@@ -70,8 +70,12 @@ impl Calls {
                 link.map_err(|problem| if is_tool && problem.code == Code::NotFound { no_tool() } else { problem })?;
             let toolset = self.access.toolset(&call.auth.caller, call.toolset.as_deref())?;
             match &toolset {
-                Some(_) if !is_tool => return Err(Code::Forbidden.because(crate::toolset::ONLY_TOOLS)),
-                Some(toolset) if !toolset.has(link.server()) => return Err(no_tool()),
+                Some(toolset) if !is_tool && !toolset.spec.prompts_and_resources => {
+                    return Err(Code::Forbidden.because(crate::toolset::ONLY_TOOLS));
+                }
+                Some(toolset) if !toolset.has(link.server()) => {
+                    return Err(if is_tool { no_tool() } else { no_server(&call.server) });
+                }
                 _ => {}
             }
             if link.server().spec.idle().is_some() {

@@ -19,7 +19,7 @@ use wildmatch::WildMatch;
 pub use self::listing::{Entry, ServerTools, ToolsByServer, clip};
 pub use self::own_tools::{CALL_TOOL, DESCRIBE_TOOL, SEARCH_TOOLS, wrapped_call};
 
-pub const ONLY_TOOLS: &str = "A toolset has no prompts or resources.";
+pub const ONLY_TOOLS: &str = "A toolset has no prompts or resources, unless it sets promptsAndResources.";
 
 pub struct Toolset {
     pub name: String,

@@ -35,8 +35,12 @@ impl Endpoint {
         Ok(Self { server: None, naming, toolset: gateway.access.toolset(caller, path.strip_prefix("/mcp/toolsets/"))? })
     }
 
+    pub fn has_more_than_tools(&self) -> bool {
+        self.toolset.as_ref().is_none_or(|toolset| toolset.spec.prompts_and_resources)
+    }
+
     pub fn require_more_than_tools(&self) -> Result<()> {
-        if self.toolset.is_some() { Err(Code::NotFound.because(ONLY_TOOLS)) } else { Ok(()) }
+        if self.has_more_than_tools() { Ok(()) } else { Err(Code::NotFound.because(ONLY_TOOLS)) }
     }
 
     pub fn is_setup(&self) -> bool {

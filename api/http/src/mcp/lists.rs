@@ -36,7 +36,7 @@ pub async fn server_description(gateway: &Gateway, context: &RequestContext) -> 
     let hello = if is_single { links.first().and_then(|link| link.hello()) } else { None };
     let subscribe = hello.as_ref().is_none_or(|hello| hello.takes_subscriptions());
     let mut capabilities = Object::default();
-    let takes_all = context.endpoint.toolset.is_none();
+    let takes_all = context.endpoint.has_more_than_tools();
     for (name, capability) in [
         ("tools", json!({"listChanged": true})),
         ("prompts", json!({"listChanged": true})),

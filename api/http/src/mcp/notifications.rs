@@ -178,5 +178,6 @@ async fn subscribe(mcp: &McpService, request: &Request, exposed: &str) -> Result
     let (server, own) = resources::locate(mcp, context, exposed).await?;
     let call =
         Call::new(&context.auth, conversation, "resources/subscribe", &server, "", &json!({"uri": own}).to_string());
+    let call = Call { toolset: context.endpoint.toolset_name().map(Into::into), ..call };
     mcp.gateway.calls.subscribe(call, own, Peer::default()).finish().await
 }

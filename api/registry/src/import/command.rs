@@ -48,6 +48,7 @@ pub fn read(draft: &mut Draft, program: &str, entry: &Value) -> Result<(), Strin
 
     draft.require_plain(&words[0])?;
     if matches!(&*base_name(&words[0]), "docker" | "podman") {
+        declare_passed_variables(draft, &words)?;
         move_container_variables(draft, &mut words);
     }
     let (target, rest) = package(draft, &words).unwrap_or((Target::Command(fixed(&words[0])), &words[1..]));
@@ -96,7 +97,7 @@ fn end_of_wsl(words: &[String]) -> Option<usize> {
 }
 
 /// `npx` for `C:\nodejs\NPX.CMD`.
-fn base_name(program: &str) -> String {
+pub fn base_name(program: &str) -> String {
     let name = program.rsplit(['/', '\\']).next().unwrap_or_default().to_ascii_lowercase();
     [".exe", ".cmd", ".bat", ".ps1"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name).to_owned()
 }
@@ -139,6 +140,19 @@ fn strip_wrappers(mut words: Vec<String>) -> Result<Vec<String>, String> {
         }
         is_line = matches!(&words[..], [line] if line.contains(' ') && !is_windows_path(line));
     }
+}
+
+/// A bare `-e NAME` takes its value from the client's environment, which mcplane does not pass on.
+fn declare_passed_variables(draft: &mut Draft, words: &[String]) -> Result<(), String> {
+    for name in words.windows(2).filter(|pair| matches!(&*pair[0], "-e" | "--env")).map(|pair| &pair[1]) {
+        let is_bare = !name.is_empty() && name.chars().all(is_name_character);
+        if is_bare && !draft.variables.contains_key(name) && draft.context.environment(name).is_some() {
+            let marked = draft.setting(name, &format!("${{{name}}}"))?;
+            draft.recipe.environment.push((name.clone(), to_template(&marked)));
+            draft.variables.insert(name.clone(), marked);
+        }
+    }
+    Ok(())
 }
 
 /// `-e NAME=value` becomes `-e NAME` and a variable, so that the value is in no command line.
@@ -185,6 +199,9 @@ fn package<'a>(draft: &mut Draft, words: &'a [String]) -> Option<(Target, &'a [S
     }
     let mut version = wanted.to_owned();
     if !is_exact(runner, wanted) {
+        if !draft.context.pins_packages() {
+            return None;
+        }
         let resolved = draft.context.resolve(runner, bare, wanted).filter(|version| is_exact(runner, version));
         draft.note(match &resolved {
             Some(version) => format!("{name} had no exact version, and is now pinned to {version}."),

@@ -1,20 +1,35 @@
-//! Reads the config files of Claude Desktop, Claude Code, VS Code and Cursor.
+//! Reads the config files of MCP clients.
 
+mod codex;
 mod command;
+mod dialect;
+pub mod document;
+mod entry;
+pub mod gemini;
+pub mod limits;
+pub mod opencode;
 mod remote;
 mod script;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use mcplane_crds::{McpServer, Secret};
+use mcplane_crds::server::{ClientFeature, Sharing};
+use mcplane_crds::{McpServer, McpServerSpec, Secret};
+use mcplane_profiles::Profile;
 use serde_json::Value;
 
+pub use self::dialect::Dialect;
+use self::document::{Syntax, SyntaxError};
+use self::limits::ToolLimits;
 use self::values::Draft;
-use crate::fields::scalar;
+use crate::fields::{items, scalar};
 use crate::names;
 use crate::recipe::Runner;
 
+/// Claude Code keeps its history in the same file as its servers.
+pub const MAX_FILE_BYTES: usize = 256 << 20;
 const URL_FIELDS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
 const READ_FIELDS: [&str; 10] =
     ["type", "transport", "command", "args", "env", "cwd", "headers", "disabled", "enabled", "description"];
@@ -28,16 +43,54 @@ pub trait ImportContext {
     fn folder(&self) -> Option<String>;
     /// The project or plugin that the file belongs to, if it is not a user's global one.
     fn project(&self) -> Option<String>;
+    /// Whether a package with no exact version is looked up. Otherwise its line stays a command, with no note.
+    fn pins_packages(&self) -> bool;
     /// The release that a tag or a range stands for today. `wanted` may be empty.
     fn resolve(&self, runner: Runner, package: &str, wanted: &str) -> Option<String>;
 }
 
+#[derive(Clone)]
 pub struct Imported {
     /// Enabled unless the file says otherwise.
     pub server: McpServer,
     /// The Secret that has the server's name, if there is anything to keep in it.
     pub secret: Option<Secret>,
+    pub limits: ToolLimits,
+    /// The entry's fields that were not carried over.
+    pub ignored: Vec<String>,
     pub notes: Vec<String>,
+}
+
+/// Makes each `secretKeyRef` in a spec, or in a part of one, refer to the Secret of this name.
+pub fn rename_secret(spec: &mut Value, name: &str) {
+    if let Some(reference) = spec.get_mut("secretKeyRef") {
+        reference["name"] = name.into();
+    }
+    match spec {
+        Value::Array(items) => items.iter_mut().for_each(|item| rename_secret(item, name)),
+        Value::Object(members) => members.values_mut().for_each(|member| rename_secret(member, name)),
+        _ => {}
+    }
+}
+
+impl Imported {
+    /// Gives the server and its Secret another name.
+    pub fn rename(&mut self, name: &str) -> serde_json::Result<()> {
+        let mut spec = serde_json::to_value(&self.server.spec)?;
+        rename_secret(&mut spec, name);
+        self.server.spec = serde_json::from_value(spec)?;
+        self.server.metadata.name = Some(name.into());
+        if let Some(secret) = &mut self.secret {
+            secret.metadata.name = Some(name.into());
+        }
+        Ok(())
+    }
+
+    /// The Secret's values by key, as the API takes them.
+    pub fn secret_values(&self) -> Value {
+        let values = self.secret.iter().flat_map(|secret| &secret.values);
+        values.map(|(key, value)| (key, String::from_utf8_lossy(value))).collect()
+    }
 }
 
 pub struct Outcome {
@@ -49,76 +102,128 @@ pub struct Outcome {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("line {}, column {}: not valid JSON: {}", .0.line_display(), .0.column_display(), .0.kind())]
-    Syntax(jsonc_parser::errors::ParseError),
-    #[error("no MCP servers found: expected an object under mcpServers or servers")]
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
+    #[error("no MCP servers found: expected an object under mcpServers, servers, mcp_servers or mcp")]
     NoServers,
 }
 
+/// One entry of a parsed file.
+pub struct Source<'a> {
+    pub dialect: Dialect,
+    /// The whole file, whose other settings can apply to the entry.
+    pub file: &'a Value,
+    pub name: &'a str,
+    pub entry: &'a Value,
+    /// The project that the entry belongs to, where the file has several.
+    pub project: Option<&'a str>,
+}
+
 /// Gives each server a name that is not in `taken`, and adds it there.
-pub fn read(text: &str, context: &dyn ImportContext, taken: &mut BTreeSet<String>) -> Result<Vec<Outcome>, Error> {
-    // A comma that was forgotten between two arguments is reported, not guessed at.
-    let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
-    let text = text.trim_start_matches('\u{feff}');
-    let file: Value = jsonc_parser::parse_to_serde_value(text, &options).map_err(Error::Syntax)?;
-    let mut entries = entries(&file).ok_or(Error::NoServers)?;
+pub fn read(
+    path: &Path,
+    text: &str,
+    context: &dyn ImportContext,
+    taken: &mut BTreeSet<String>,
+) -> Result<Vec<Outcome>, Error> {
+    let file = Syntax::of(&path.to_string_lossy(), text).parse(text)?;
+    let mut sources = sources(Dialect::of(path, &file), &file).ok_or(Error::NoServers)?;
     // Names that are valid already come first, so that they are kept.
-    entries.sort_by_key(|(name, ..)| names::slug(name) != **name);
-    let inputs = if file["inputs"].is_null() { &file["mcp"]["inputs"] } else { &file["inputs"] };
-    let convert = |(name, entry, project): (&String, &Value, Option<&String>)| {
-        let slug = names::numbered(&names::slug(name)).find(|slug| !taken.contains(slug)).unwrap_or_default();
-        let draft = Draft::new(context, inputs, project.cloned().or_else(|| context.project()));
-        let result = convert(&slug, entry, draft);
+    sources.sort_by_key(|source| names::slug(source.name) != source.name);
+    let convert = |source: Source| {
+        let slug = names::numbered(&names::slug(source.name)).find(|slug| !taken.contains(slug)).unwrap_or_default();
+        let result = source.convert(&slug, context);
         if result.is_ok() {
             taken.insert(slug);
         }
-        Outcome { name: name.clone(), result }
+        Outcome { name: source.name.into(), result }
     };
-    Ok(entries.into_iter().map(convert).collect())
+    Ok(sources.into_iter().map(convert).collect())
 }
 
-/// Each server's name and entry, and its project where the file has several.
-fn entries(file: &Value) -> Option<Vec<(&String, &Value, Option<&String>)>> {
-    let global = [&file["mcpServers"], &file["servers"], &file["mcp"]["servers"]].map(|section| (section, None));
+fn sources(dialect: Dialect, file: &Value) -> Option<Vec<Source<'_>>> {
+    let global = match dialect {
+        Dialect::Codex => vec![&file["mcp_servers"]],
+        Dialect::Opencode => vec![&file["mcp"]],
+        _ => vec![&file["mcpServers"], &file["servers"], &file["mcp"]["servers"]],
+    };
     let projects = file["projects"].as_object().into_iter().flatten();
-    let sections = global.into_iter().chain(projects.map(|(path, project)| (&project["mcpServers"], Some(path))));
+    let projects = projects.map(|(path, project)| (&project["mcpServers"], Some(path.as_str())));
+    let sections = global.into_iter().map(|section| (section, None)).chain(projects);
     let mut sections: Vec<_> = sections.filter_map(|(section, path)| Some((section.as_object()?, path))).collect();
     if sections.is_empty() {
         // The files of some plugins have no wrapper.
         let is_server = |entry: &Value| URL_FIELDS.iter().chain(&["command"]).any(|field| entry.get(field).is_some());
         sections.push((file.as_object().filter(|members| members.values().any(is_server))?, None));
     }
-    let each =
-        sections.into_iter().flat_map(|(section, path)| section.iter().map(move |(name, entry)| (name, entry, path)));
-    Some(each.filter(|(name, ..)| *name != "$schema").collect())
+    let each = sections.into_iter().flat_map(|(section, project)| {
+        section.iter().map(move |(name, entry)| Source { dialect, file, name, entry, project })
+    });
+    Some(each.filter(|source| source.name != "$schema").collect())
 }
 
-fn convert(name: &str, entry: &Value, mut draft: Draft) -> Result<Imported, String> {
-    let fields = entry.as_object().ok_or("it is not an object")?;
+/// Whether the entry runs `mcplane connect`, or dials a local instance as its banner says to.
+pub fn is_mcplane(entry: &Value) -> bool {
+    let command = [&entry["command"]].into_iter().chain(items(&entry["command"])).chain(items(&entry["args"]));
+    let words: Vec<_> = command.filter_map(Value::as_str).flat_map(str::split_whitespace).collect();
+    let text = entry.to_string();
+    words
+        .windows(2)
+        .any(|pair| command::base_name(pair[0].trim_matches(['"', '\''])) == "mcplane" && pair[1] == "connect")
+        || ["MCPLANE_AGENT_TOKEN", "//127.0.0.1:7400/mcp", "//localhost:7400/mcp"]
+            .iter()
+            .any(|sign| text.contains(sign))
+}
+
+impl Source<'_> {
+    /// The server, under the name `slug`. A cause never quotes a value.
+    pub fn convert(&self, slug: &str, context: &dyn ImportContext) -> Result<Imported, String> {
+        if is_mcplane(self.entry) {
+            return Err("it is mcplane itself".into());
+        }
+        let translated = self.dialect.translate(self.file, self.name, self.entry, context)?;
+        let entry = Value::from(translated.fields.clone());
+        let inputs = if self.file["inputs"].is_null() { &self.file["mcp"]["inputs"] } else { &self.file["inputs"] };
+        let mut draft = Draft::new(context, inputs, self.project.map(String::from).or_else(|| context.project()));
+        read_transport(&mut draft, &entry)?;
+        let (mut server, values, notes) = draft.finish(slug)?;
+        server.spec.enabled = entry["disabled"] != true && entry["enabled"] != false;
+        server.spec.timeouts = self.dialect.timeouts(&translated);
+        if server.spec.stdio.is_some() {
+            self.set_sharing(&mut server.spec);
+        }
+        let ignored = translated.fields.keys().filter(|field| !is_read(field, &server)).cloned().collect();
+        let secret = (!values.is_empty()).then(|| {
+            let mut secret = Secret { values, ..Secret::default() };
+            secret.metadata.name = Some(slug.into());
+            secret.metadata.labels = Some(BTreeMap::from([(Secret::LABEL.into(), "true".into())]));
+            secret
+        });
+        Ok(Imported { server, secret, limits: translated.limits, ignored, notes })
+    }
+
+    /// A client starts a process of its own in each project that it works in.
+    fn set_sharing(&self, spec: &mut McpServerSpec) {
+        spec.sharing = Some(Profile::of(spec).and_then(|profile| profile.sharing).unwrap_or(Sharing::Project));
+        if !self.dialect.gives_roots() {
+            // A server that is given roots may put them in place of the folders in its arguments.
+            spec.client_features = Some(vec![ClientFeature::Elicitation]);
+        }
+    }
+}
+
+fn read_transport(draft: &mut Draft, entry: &Value) -> Result<(), String> {
     let url = URL_FIELDS.iter().find_map(|field| entry[field].as_str());
     let kind = entry["type"].as_str().or(entry["transport"].as_str()).map(|kind| names::slug(kind).replace('-', ""));
     match (kind.as_deref(), entry["command"].as_str(), url) {
-        (None, Some(_), Some(_)) => return Err("it has both a command and a URL, and no type to choose one".into()),
-        (None | Some("stdio"), Some(program), _) => command::read(&mut draft, program, entry)?,
-        (None | Some("http" | "streamablehttp" | "sse"), _, Some(url)) => remote::read(&mut draft, url, entry)?,
+        (None, Some(_), Some(_)) => Err("it has both a command and a URL, and no type to choose one".into()),
+        (None | Some("stdio"), Some(program), _) => command::read(draft, program, entry),
+        (None | Some("http" | "streamablehttp" | "sse"), _, Some(url)) => remote::read(draft, url, entry),
         (None | Some("stdio" | "http" | "streamablehttp" | "sse"), ..) => {
-            return Err("it has no command, or no URL, as a string".into());
+            Err("it has no command, or no URL, as a string".into())
         }
-        (Some(other), ..) => return Err(format!("mcplane does not speak its type, {other}")),
+        (Some(other), ..) => Err(format!("mcplane does not speak its type, {other}")),
     }
-    let (mut server, values, mut notes) = draft.finish(name)?;
-    server.spec.enabled = entry["disabled"] != true && entry["enabled"] != false;
-    let ignored: Vec<_> = fields.keys().map(String::as_str).filter(|field| !is_read(field, &server)).collect();
-    if !ignored.is_empty() {
-        notes.push(format!("Not carried over: {}.", ignored.join(", ")));
-    }
-    let secret = (!values.is_empty()).then(|| {
-        let mut secret = Secret { values, ..Secret::default() };
-        secret.metadata.name = Some(name.into());
-        secret.metadata.labels = Some(BTreeMap::from([(Secret::LABEL.into(), "true".into())]));
-        secret
-    });
-    Ok(Imported { server, secret, notes })
 }
 
 fn is_read(field: &str, server: &McpServer) -> bool {

@@ -121,6 +121,7 @@ impl<'a> Draft<'a> {
             }
             ("env", "userHome") => self.context.environment("HOME"),
             ("env", "pathSeparator" | "/") => Some("/".into()),
+            ("env", "$") => Some("$".into()),
             ("env", _) => self.context.environment(name).inspect(|_| {
                 self.note(format!("{name} was taken from the environment."));
             }),
@@ -184,6 +185,11 @@ impl<'a> Draft<'a> {
         let answers = self.recipe.inputs.iter().map(|input| (input.key.clone(), Answer::Stored)).collect();
         Ok((self.recipe.build(name, &answers)?, self.values, self.recipe.notes))
     }
+}
+
+/// Keeps `Draft::fill` from changing the text, for a client that has no placeholders of that form.
+pub fn as_literal(text: &str) -> String {
+    text.replace("${", "${$}{")
 }
 
 /// A default can have placeholders of its own.

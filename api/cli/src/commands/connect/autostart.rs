@@ -58,7 +58,11 @@ fn spawn(data: &Path, log: File) -> Result<Child> {
     log.set_len(0)?;
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("serve").arg("--data-dir").arg(data).args(last.arguments).env_remove("MCPLANE_TOKEN");
-    command.current_dir(last.directory.as_deref().unwrap_or(data));
+    command.envs(last.environment);
+    // A server that is given `.` must not find the tokens there.
+    let empty = data.join(data_dir::WORKING_DIR);
+    files::create_private_directory(&empty)?;
+    command.current_dir(last.directory.unwrap_or(empty));
     // It gets its own process group, since clients end a server by signalling its group.
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).process_group(0);
     command.spawn().context("cannot start mcplane serve")

@@ -9,11 +9,12 @@ use serde_json::json;
 use super::login::{Login, Settings, flags};
 use super::{Arguments, autostart};
 use crate::apps::App;
-use crate::client::{Client, Code, has_code};
-use crate::files;
+use crate::apps::entry::NAME;
+use crate::client::{Code, has_code};
 use crate::local::data_dir;
 use crate::options::Options;
 use crate::output::{self, Format, text};
+use crate::{edit, files, kept_token};
 
 pub async fn print(app: App, arguments: &Arguments, options: &Options) -> Result<()> {
     let instance = &options.instance;
@@ -37,28 +38,12 @@ pub async fn print(app: App, arguments: &Arguments, options: &Options) -> Result
         output::note(&format!("The client will open a browser for you to log in. To do that now, {}.", login.advice()));
     }
     let program = std::env::current_exe()?.display().to_string();
-    let plain = json!({"command": program, "args": args});
-    let typed = json!({"type": "stdio", "command": program, "args": args});
-    let (file, section, entry) = match app {
-        App::ClaudeDesktop => ("claude_desktop_config.json", "mcpServers", plain),
-        App::ClaudeCode => (".mcp.json", "mcpServers", typed),
-        App::Codex => ("~/.codex/config.toml", "mcp_servers", plain),
-        App::Cursor => (".cursor/mcp.json", "mcpServers", plain),
-        App::Gemini => ("~/.gemini/settings.json", "mcpServers", plain),
-        App::Opencode => {
-            ("opencode.json", "mcp", json!({"type": "local", "command": ([vec![program], args].concat())}))
-        }
-        App::Vscode => (".vscode/mcp.json", "servers", typed),
-    };
-    output::note(&format!("Merge this into {file}, and restart the client."));
+    let entry = app.entry(&program, args, app.dialect().longest_call());
+    output::note(&format!("Merge this into {}, and restart the client.", app.servers_file()?.display()));
     if app == App::Codex {
-        // JSON's strings and arrays are also TOML's.
-        return output::print(&format!(
-            "[{section}.mcplane]\ncommand = {}\nargs = {}",
-            entry["command"], entry["args"]
-        ));
+        return output::print(&edit::render_toml(&edit::keys(&[app.section(), NAME]), &entry)?);
     }
-    Format::Json.report(&json!({section: {"mcplane": entry}}), "")
+    Format::Json.report(&json!({app.section(): {NAME: entry}}), "")
 }
 
 /// Reuses the client's token if it is valid, or issues one. Returns `None` for a remote user who cannot issue tokens.
@@ -67,24 +52,30 @@ async fn token_file(app: App, arguments: &Arguments, options: &Options) -> Resul
     let name = app.name();
     let key = digest(&(instance.url()?.map(String::from), &arguments.toolset));
     let file = instance.directory()?.join(data_dir::CLIENTS_DIR).join(format!("{name}-{}.token", &key[..8]));
-    if file.exists() {
-        match Client::new(instance.for_agent(Some(&file))?)?.get(&["whoami"]).send().await {
-            Err(error) if has_code(&error, &[Code::Unauthenticated]) => {}
-            outcome => return outcome.map(|_| Some(file)),
-        }
+    let kept = kept_token::holder(instance, &file).await?;
+    // A token of 0.1.0 is not believed when it names a project, so it is replaced.
+    if kept.as_ref().is_some_and(|holder| holder["issuedFor"] == "connect") {
+        return Ok(Some(file));
     }
     let needs_login = instance.needs_login()?.is_some();
     let client = match options.client() {
-        Err(_) if needs_login => return Ok(None),
+        Err(_) if needs_login => return Ok(kept.map(|_| file)),
         client => client?,
     };
     // The token stays in a file that only `connect` reads, so a form's answer comes from the client and not its model.
     let body = json!({"name": name, "toolset": arguments.toolset, "formApproval": true, "issuedFor": "connect"});
     let issued = match client.post(&["tokens"]).json(&body).send().await {
-        Err(error) if needs_login && has_code(&error, &[Code::Forbidden, Code::Unauthenticated]) => return Ok(None),
+        Err(error)
+            if (needs_login || kept.is_some()) && has_code(&error, &[Code::Forbidden, Code::Unauthenticated]) =>
+        {
+            return Ok(kept.map(|_| file));
+        }
         issued => issued?.value(),
     };
     files::write_secret(&file, &text(&issued["token"]))?;
+    if let Some(old) = kept {
+        client.delete(&["tokens", &text(&old["id"])]).send().await?;
+    }
     output::note(&format!("Issued the token {} for {name}. `mcplane token revoke` ends it.", text(&issued["id"])));
     Ok(Some(file))
 }

@@ -3,7 +3,7 @@
 //! [`relay`] passes messages between the client and the [`gateway`]. [`autostart`] starts a local instance that is not
 //! running, and [`login`] gets a token for a remote one.
 
-mod autostart;
+pub mod autostart;
 mod config;
 mod gateway;
 mod introduction;

@@ -9,13 +9,12 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use mcplane_crds::server::SecretKeyRef;
-use mcplane_crds::{McpServerSpec, Resource};
+use mcplane_crds::{McpPolicy, McpPolicySpec, McpServerSpec, Resource};
 use mcplane_gateway::admin::{invocation, keep_admin_settings};
 use mcplane_registry::import::{self, ImportContext, Imported, Outcome};
 use mcplane_registry::names;
 use mcplane_registry::recipe::Runner;
 use serde_json::{Value, json};
-use url::Url;
 
 use crate::client::{Client, Code, has_code};
 use crate::files::read_text;
@@ -23,8 +22,9 @@ use crate::options::{Options, assignments};
 use crate::output::{self, Column, text};
 use crate::readiness;
 
-/// Claude Code keeps its history in the same file as its servers.
-const MAX_FILE_BYTES: usize = 256 << 20;
+const NEXT_STEP: &str = "The client's file is unchanged, so it still runs these servers itself. Next, add what \
+    `mcplane connect --print CLIENT` prints to that file, and remove their entries. `mcplane init` does the whole move \
+    in one step.";
 
 const COLUMNS: &[Column] = &[
     ("SERVER", |row| text(&row["name"])),
@@ -34,7 +34,7 @@ const COLUMNS: &[Column] = &[
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A config file of Claude Desktop, Claude Code, VS Code or Cursor, or - for standard input.
+    /// A config file of Claude Code, Claude Desktop, Codex, Cursor, Gemini CLI, opencode or VS Code, or - for standard input.
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// The value of a placeholder. One like ${NAME} is otherwise taken from the environment.
@@ -80,7 +80,8 @@ impl ImportContext for LocalContext<'_> {
             return None;
         }
         let directory = std::path::absolute(self.file).ok()?.parent()?.to_owned();
-        let is_editor_directory = directory.ends_with(".vscode") || directory.ends_with(".cursor");
+        let is_editor_directory =
+            [".vscode", ".cursor", ".codex", ".gemini"].iter().any(|name| directory.ends_with(name));
         Some(if is_editor_directory { directory.parent()? } else { &directory }.to_str()?.into())
     }
 
@@ -90,6 +91,10 @@ impl ImportContext for LocalContext<'_> {
         (file.ends_with(".mcp.json") || file.parent() != Some(Path::new(&folder))).then_some(folder)
     }
 
+    fn pins_packages(&self) -> bool {
+        true
+    }
+
     fn resolve(&self, runner: Runner, package: &str, wanted: &str) -> Option<String> {
         if self.offline { None } else { versions::resolve(runner, package, wanted) }
     }
@@ -97,7 +102,7 @@ impl ImportContext for LocalContext<'_> {
 
 fn read(path: &Path) -> Result<String> {
     let file: Box<dyn io::Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(fs::File::open(path)?) };
-    read_text(file, MAX_FILE_BYTES)
+    read_text(file, import::MAX_FILE_BYTES)
 }
 
 fn convert(arguments: &Arguments) -> Result<Vec<Outcome>> {
@@ -109,7 +114,10 @@ fn convert(arguments: &Arguments) -> Result<Vec<Outcome>> {
     for file in &arguments.files {
         let context = LocalContext { given: &given, seen: &seen, file, offline: arguments.offline };
         let text = read(file).with_context(|| file.display().to_string())?;
-        outcomes.extend(import::read(&text, &context, &mut taken).with_context(|| file.display().to_string())?);
+        outcomes.extend(
+            import::read(&std::path::absolute(file)?, &text, &context, &mut taken)
+                .with_context(|| file.display().to_string())?,
+        );
         texts += &text;
     }
     ensure!(!outcomes.is_empty(), "there are no servers to import");
@@ -143,6 +151,13 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
         };
         match stored {
             Ok(mut entry) => {
+                if !entry.ignored.is_empty() {
+                    entry.notes.push(format!("Not carried over: {}.", entry.ignored.join(", ")));
+                }
+                if let Some(policy) = policy(&entry) {
+                    let name = policy.metadata.name.unwrap_or_default();
+                    entry.notes.push(format!("Its client's limits on tools are now the rules of the policy {name}."));
+                }
                 entry.notes.iter().for_each(|note| output::note(&format!("{}: {note}", entry.server.name())));
                 entry.server.spec.enabled &= arguments.enable;
                 imported.push(entry);
@@ -158,6 +173,7 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
     let hint = " New ones are disabled: start one with `mcplane enable SERVER`.";
     let next = if has_new && !arguments.enable { hint } else { "" };
     output::note(&format!("Imported {} of {total}.{next}", imported.len()));
+    output::note(NEXT_STEP);
     let started: Vec<_> =
         imported.iter().filter(|entry| entry.server.spec.enabled).map(|entry| entry.server.name()).collect();
     readiness::until_ready(&client, &started, None).await
@@ -168,21 +184,25 @@ fn row(Imported { server, secret, .. }: &Imported) -> Value {
     json!({"name": server.name(), "runs": invocation(&server.spec), "secretKeys": keys})
 }
 
+/// The rules that stand for the client's limits on the server's tools, if it has any.
+fn policy(Imported { server, limits, .. }: &Imported) -> Option<McpPolicy> {
+    let name = server.name();
+    let rules: Vec<_> = limits.deny_rule(name).into_iter().chain(limits.review_rule(name, None)).collect();
+    let has_rules = !rules.is_empty();
+    has_rules.then(|| McpPolicy::new(&format!("import-{name}"), McpPolicySpec { rules, ..Default::default() }))
+}
+
 fn manifests(imported: &[Imported]) -> Value {
-    let resources = imported.iter().flat_map(|Imported { server, secret, .. }| {
+    let resources = imported.iter().flat_map(|entry @ Imported { server, secret, .. }| {
         let secret = secret.iter().map(|secret| {
             let mut readable = Resource::Secret(secret.clone().into()).expose();
             readable.as_object_mut().expect("a Secret is an object").remove("data");
-            readable["stringData"] = values(secret);
+            readable["stringData"] = entry.secret_values();
             readable
         });
-        secret.chain([json!(server)])
+        secret.chain(policy(entry).map(|policy| json!(policy))).chain([json!(server)])
     });
     json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(resources)})
-}
-
-fn values(secret: &mcplane_crds::Secret) -> Value {
-    secret.values.iter().map(|(key, value)| (key, String::from_utf8_lossy(value))).collect()
 }
 
 /// Whether `new` is `old` with a value for a placeholder that `old` was left waiting for.
@@ -235,11 +255,8 @@ fn merge(old: McpServerSpec, stored: &[String], entry: &Imported, flags: &Argume
 
 /// Returns whether the server is new. The inner error skips this server, and the outer one stops the import.
 async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Result<Result<bool, String>> {
-    let Imported { server, secret, .. } = entry;
-    let address =
-        |url: &Url| (url.host_str().map(|host| host.replace("localhost", "127.0.0.1")), url.port_or_known_default());
-    let url = server.spec.remote.as_ref().and_then(|remote| Url::parse(&remote.url).ok());
-    if url.is_some_and(|url| address(&url) == address(&client.target.url) && url.path().starts_with("/mcp")) {
+    let server = &entry.server;
+    if server.spec.remote.as_ref().is_some_and(|remote| client.target.is_mcp_endpoint(&remote.url)) {
         return Ok(Err("it is this mcplane itself".into()));
     }
     let path = ["servers", server.name()];
@@ -259,7 +276,7 @@ async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Resu
         Err(error) => return Err(error),
     };
     spec.enabled |= arguments.enable && server.spec.enabled;
-    let body = json!({"spec": spec, "secrets": secret.as_ref().map_or(json!({}), values)});
+    let body = json!({"spec": spec, "secrets": entry.secret_values()});
     let entry_errors = [
         Code::StdioForbidden,
         Code::SecretForbidden,
@@ -268,7 +285,14 @@ async fn store(client: &Client, entry: &Imported, arguments: &Arguments) -> Resu
         Code::InvalidManifest,
         Code::InvalidRequest,
     ];
-    match client.put(&path).json(&body).send().await {
+    // The limits are in force before the server is.
+    let save = async {
+        if let Some(policy) = policy(entry) {
+            client.post(&["apply"]).json(&policy).send().await?;
+        }
+        client.put(&path).json(&body).send().await
+    };
+    match save.await {
         Err(error) if has_code(&error, &entry_errors) => Ok(Err(error.to_string())),
         outcome => outcome.map(|_| Ok(is_new)),
     }

@@ -1,0 +1,250 @@
+//! `mcplane init`: moves the servers of a laptop's clients into mcplane.
+//!
+//! [`survey`] reads each client's files, and [`plan`] says what its entries would become. After the one question,
+//! [`servers`] declares them and waits, [`access`] gives the client a token that reaches only its own, and [`rewrite`]
+//! changes its files. The [`record`] of all that is what [`undo`] works from.
+
+mod access;
+mod config_file;
+mod plan;
+mod record;
+mod report;
+mod rewrite;
+mod servers;
+mod survey;
+mod undo;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+use clap::ValueEnum;
+use mcplane_plan::keys;
+
+use self::plan::ClientPlan;
+use self::record::Record;
+use self::servers::Servers;
+use super::connect::autostart;
+use crate::apps::App;
+use crate::client::{Client, InstanceOptions};
+use crate::local::{LastStart, data_dir};
+use crate::options::Options;
+use crate::output::{self, text};
+use crate::terminal;
+
+const QUESTION: &str = "Move these servers into mcplane? Each client may then call its own without asking you, and \
+    write inside the project that it runs in.";
+const NEEDS_ADMIN: &str = "nothing was changed: this instance exists already, so run this at a terminal, or give an \
+    admin's token in MCPLANE_TOKEN or --token";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The clients to set up. [default: those that are found]
+    #[arg(value_name = "CLIENT")]
+    clients: Vec<App>,
+    /// Answer the question with yes.
+    #[arg(short, long)]
+    yes: bool,
+    /// Say what would be done. Start nothing, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
+    /// Give the clients their entries back, and take back their tokens, consent and servers.
+    #[arg(long)]
+    undo: bool,
+}
+
+impl Arguments {
+    /// The clients that are named, or else all that pass the test.
+    fn clients_or(&self, test: impl Fn(App) -> bool) -> BTreeSet<App> {
+        let is_chosen = |app: &App| if self.clients.is_empty() { test(*app) } else { self.clients.contains(app) };
+        App::value_variants().iter().copied().filter(is_chosen).collect()
+    }
+}
+
+/// The clients for which something went wrong. The others are set up all the same.
+#[derive(Default)]
+struct Failures(Vec<&'static str>);
+
+impl Failures {
+    fn check<T>(&mut self, app: App, outcome: Result<T>) -> Option<T> {
+        let report = |error: &anyhow::Error| {
+            output::note(&format!("{}: {error:#}.", app.title()));
+            self.0.push(app.title());
+        };
+        outcome.inspect_err(report).ok()
+    }
+
+    fn finish(self, what: &str) -> Result<()> {
+        ensure!(self.0.is_empty(), "could not {what} {}", self.0.join(", "));
+        Ok(())
+    }
+}
+
+pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
+    ensure!(
+        options.instance.is_local()?,
+        "init sets up the instance on this machine; for another, use `mcplane connect --print`"
+    );
+    if arguments.undo { undo(&arguments, &options.instance).await } else { set_up(&arguments, options).await }
+}
+
+async fn set_up(arguments: &Arguments, options: &Options) -> Result<()> {
+    let instance = &options.instance;
+    let data = instance.directory()?;
+    let apps = arguments.clients_or(survey::is_installed);
+    ensure!(!apps.is_empty(), "no client was found; name one, as in `mcplane init claude-code`");
+    let mut failures = Failures::default();
+    let read = |app| failures.check(app, survey::read(app).and_then(|survey| ClientPlan::new(survey, &data)));
+    let mut plans: Vec<_> = apps.into_iter().filter_map(read).collect();
+    for note in plans.iter().flat_map(|plan| &plan.survey.notes).collect::<BTreeSet<_>>() {
+        output::note(note);
+    }
+    let earlier = Record::read(&data)?;
+    // A client that was only found, and has nothing to move, is left alone.
+    let is_wanted = |plan: &ClientPlan| {
+        plan.moving().next().is_some() || earlier.has(plan.app()) || arguments.clients.contains(&plan.app())
+    };
+    if arguments.dry_run || !plans.iter().any(is_wanted) {
+        report::print(options.output, &plans, false)?;
+        output::note("Nothing was started or changed.");
+        return failures.finish("read the settings of");
+    }
+    let is_new = !data.join(keys::KEY).exists();
+    ensure!(is_new || instance.can_be_admin(), NEEDS_ADMIN);
+    if plans.iter().any(|plan| plan.moving().next().is_some()) {
+        if !arguments.yes {
+            report::show_plan(&plans);
+        }
+        terminal::confirm(QUESTION, arguments.yes)?;
+    }
+
+    let _lock = Record::lock(&data)?;
+    let mut record = Record::read(&data)?;
+    if data_dir::announced(&data)?.is_none() {
+        LastStart::remember_environment(&data)?;
+    }
+    autostart::ensure_running(instance).await?;
+    let (client, subject) = admin(instance, is_new).await?;
+    LastStart::remember_environment(&data)?;
+    let mut servers = Servers::open(&client, &subject).await?;
+    servers.start(&mut plans, &mut record).await?;
+    let mut changed = Vec::new();
+    for plan in plans.iter_mut().filter(|plan| is_wanted(plan)) {
+        match failures.check(plan.app(), connect(&client, instance, plan, &servers, &mut record).await) {
+            Some(true) => changed.push(plan.app().title()),
+            Some(false) => {}
+            None => plan.keep_all("the client could not be set up"),
+        }
+    }
+    report::print(options.output, &plans, true)?;
+    if changed.is_empty() {
+        output::note("No client's file was changed.");
+    } else {
+        output::note(&format!(
+            "Restart {}. The backups are in {}, and `mcplane init --undo` puts everything back.",
+            changed.join(", "),
+            record.backups().display()
+        ));
+    }
+    failures.finish("set up")
+}
+
+/// Whoever has just made the instance is its admin. Also returns the admin's subject.
+async fn admin(instance: &InstanceOptions, is_new: bool) -> Result<(Client, String)> {
+    let client =
+        Client::new(if is_new { instance.for_local_admin()? } else { instance.target(terminal::is_interactive())? })?;
+    let caller = client.get(&["whoami"]).send().await?.value();
+    ensure!(caller["role"] == "admin", NEEDS_ADMIN);
+    Ok((client, text(&caller["subject"])))
+}
+
+/// Gives one client its access and its new entry. Returns whether one of its files was changed.
+async fn connect(
+    client: &Client,
+    instance: &InstanceOptions,
+    plan: &ClientPlan,
+    servers: &Servers<'_>,
+    record: &mut Record,
+) -> Result<bool> {
+    let app = plan.app();
+    let data = instance.directory()?;
+    let moved: Vec<_> = plan.moving().map(|(_, imported)| (imported.server.name(), &imported.limits)).collect();
+    let others = if plan.was_connected { servers.others(record) } else { Vec::new() };
+    let own = &mut record.client(app).servers;
+    own.extend(moved.iter().map(|(name, _)| (*name).to_owned()).chain(others.clone()));
+    let longest_call = servers.longest_call(own);
+    record.save()?;
+    access::grant(client, app, &moved, &others).await?;
+    access::issue_tokens(client, instance, app, record).await?;
+    let has_new_entry = rewrite::entries(plan, &data, longest_call, record)?;
+    let has_new_hook = rewrite::hook(app, &data, record).unwrap_or_else(|error| {
+        output::note(&format!("{} works without its hook, which could not be installed: {error:#}.", app.title()));
+        false
+    });
+    warn_of_tool_limit(client, app).await;
+    Ok(has_new_entry || has_new_hook)
+}
+
+async fn warn_of_tool_limit(client: &Client, app: App) {
+    let Some(limit) = app.tool_limit() else { return };
+    let toolset = access::resource_name(app);
+    let tools = client.get(&["tools"]).query(&[("toolset", toolset.as_str()), ("limit", "1000")]).all().await;
+    let count = tools.map_or(0, |tools| tools.len());
+    if count > limit {
+        output::note(&format!(
+            "Warning: {} gets {count} tools, and may use only {limit}. Leave some out of the toolset {toolset}, or give \
+             it `mode: Search`.",
+            app.title()
+        ));
+    }
+}
+
+async fn undo(arguments: &Arguments, instance: &InstanceOptions) -> Result<()> {
+    let data = instance.directory()?;
+    let mut record = Record::read(&data)?;
+    let mut apps = arguments.clients_or(|_| true);
+    apps.retain(|app| record.has(*app));
+    // A run that was cut short may have declared servers for no client.
+    if apps.is_empty() && (record.servers.is_empty() || !record.clients.is_empty()) {
+        return output::print("There is nothing to undo.");
+    }
+    if arguments.dry_run {
+        let files = apps.iter().flat_map(|app| record.client(*app).changes.clone()).map(|change| change.path);
+        let lines =
+            files.collect::<BTreeSet<_>>().into_iter().map(|file| format!("Would restore {}.\n", file.display()));
+        return output::print(&lines.collect::<String>());
+    }
+    ensure!(instance.can_be_admin(), NEEDS_ADMIN);
+    let _lock = Record::lock(&data)?;
+    let mut record = Record::read(&data)?;
+    // The files are put back even if the instance no longer starts, since that is when they are needed most.
+    let client = match autostart::ensure_running(instance).await {
+        Ok(()) => Ok(admin(instance, false).await?.0),
+        Err(error) => Err(error),
+    };
+    let mut failures = Failures::default();
+    for app in apps {
+        let outcome = undo_client(client.as_ref(), &data, app, &mut record).await;
+        if failures.check(app, outcome).is_some() {
+            output::print(&format!("{} has its own entries again. Restart it.", app.title()))?;
+        }
+    }
+    if let Ok(client) = &client {
+        undo::servers(client, &mut record).await?;
+    }
+    failures.finish("undo all for")
+}
+
+async fn undo_client(
+    client: Result<&Client, &anyhow::Error>,
+    data: &Path,
+    app: App,
+    record: &mut Record,
+) -> Result<()> {
+    undo::files(app, record)?;
+    let client =
+        client.map_err(|error| anyhow!("its files are restored, but its tokens are not revoked: {error:#}"))?;
+    access::take_back(client, data, app, &record.client(app).tokens).await?;
+    record.clients.remove(app.name());
+    record.save()
+}

@@ -1,0 +1,182 @@
+//! Turns a client's entries into servers, or says why each stays. Nothing is changed here.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use mcplane_destinations::ProtectedPaths;
+use mcplane_mcp::process::{inherited, own_environment};
+use mcplane_mcp::transport::is_loopback;
+use mcplane_registry::credentials::is_secret_name;
+use mcplane_registry::import::{self, ImportContext, Imported, Source};
+use mcplane_registry::names;
+use mcplane_registry::recipe::Runner;
+use serde_json::Value;
+use url::Url;
+
+use super::access::connect_token_file;
+use super::survey::{Found, Survey};
+use crate::apps::App;
+use crate::output::items;
+
+/// Fields that say nothing about what a server does or who may call it.
+const HARMLESS_FIELDS: [&str; 7] =
+    ["name", "version", "gallery", "required", "supports_parallel_tool_calls", "alwaysLoad", "$comment"];
+
+pub struct ClientPlan {
+    pub survey: Survey,
+    pub moves: Vec<Move>,
+    /// Whether the client reaches the whole instance already, by an entry that `init` did not write.
+    pub was_connected: bool,
+}
+
+pub struct Move {
+    pub found: Found,
+    /// The server that it becomes, or why it stays.
+    pub outcome: Result<Imported, String>,
+    /// The server's own names for its tools, once it is ready.
+    pub tools: Vec<String>,
+}
+
+impl ClientPlan {
+    pub fn new(mut survey: Survey, data: &Path) -> Result<Self> {
+        let was_connected = was_connected(&survey, data)?;
+        let app = survey.app;
+        let plan = |found| Move { outcome: convert(app, &found, data), found, tools: Vec::new() };
+        let moves = std::mem::take(&mut survey.entries).into_iter().map(plan).collect();
+        Ok(Self { survey, moves, was_connected })
+    }
+
+    pub fn app(&self) -> App {
+        self.survey.app
+    }
+
+    pub fn keep_all(&mut self, reason: &str) {
+        for item in self.moves.iter_mut().filter(|item| item.outcome.is_ok()) {
+            item.outcome = Err(reason.into());
+        }
+    }
+
+    pub fn moving(&self) -> impl Iterator<Item = (&Move, &Imported)> {
+        self.moves.iter().filter_map(|item| Some((item, item.outcome.as_ref().ok()?)))
+    }
+}
+
+/// Fails if the name `mcplane` is taken by an entry that cannot be replaced without a loss.
+fn was_connected(survey: &Survey, data: &Path) -> Result<bool> {
+    let Some(entry) = survey.own_entry() else { return Ok(false) };
+    let file = survey.file.path.display();
+    ensure!(entry["enabled"] != false && entry["disabled"] != true, "the entry mcplane in {file} is switched off");
+    let words = items(&entry["command"]).iter().chain(items(&entry["args"]));
+    let words: Vec<_> = words.filter_map(Value::as_str).collect();
+    let option = |name: &str| words.windows(2).find(|pair| pair[0] == name).map(|pair| Path::new(pair[1]));
+    if option("--token-file") == Some(&connect_token_file(data, survey.app)) {
+        return Ok(false);
+    }
+    let is_whole_instance = match entry["url"].as_str().or(entry["httpUrl"].as_str()) {
+        Some(url) => Url::parse(url).is_ok_and(|url| is_loopback(&url) && url.path() == "/mcp"),
+        None => {
+            import::is_mcplane(entry)
+                && option("--data-dir").is_none_or(|other| other == data)
+                && !["--url", "--toolset", "MCPLANE_"].iter().any(|sign| entry.to_string().contains(sign))
+        }
+    };
+    ensure!(is_whole_instance, "{file} has an entry named mcplane for another instance, toolset or program; rename it");
+    Ok(true)
+}
+
+struct Context<'a> {
+    project: Option<&'a str>,
+}
+
+impl ImportContext for Context<'_> {
+    fn given(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn environment(&self, name: &str) -> Option<String> {
+        if name == "PWD" { self.folder() } else { std::env::var(name).ok() }
+    }
+
+    /// A server runs in the project of whoever calls it.
+    fn folder(&self) -> Option<String> {
+        Some(self.project.unwrap_or(".").into())
+    }
+
+    fn project(&self) -> Option<String> {
+        self.project.map(Into::into)
+    }
+
+    /// npx keeps a folder for each spelling of a package, and some servers store their data in it.
+    fn pins_packages(&self) -> bool {
+        false
+    }
+
+    fn resolve(&self, _: Runner, _: &str, _: &str) -> Option<String> {
+        None
+    }
+}
+
+fn convert(app: App, found: &Found, data: &Path) -> Result<Imported, String> {
+    if let Some(obstacle) = &found.obstacle {
+        return Err(obstacle.clone());
+    }
+    if found.value().to_string().contains("${input:") {
+        return Err(format!("it uses a value that {} asks you for and keeps", app.title()));
+    }
+    let project = found.project.as_deref().map(|folder| real_project(folder, data)).transpose()?;
+    let source = Source {
+        dialect: app.dialect(),
+        file: &found.file.value,
+        name: found.name(),
+        entry: found.value(),
+        project: None,
+    };
+    let converted = source.convert(&names::slug(found.name()), &Context { project: project.as_deref() });
+    let mut imported = converted.map_err(|cause| cause.split(": give ").next().unwrap_or_default().to_owned())?;
+    require_complete(found, &imported)?;
+    imported.limits.add(found.limits.clone());
+    imported.server.spec.projects.extend(project);
+    Ok(imported)
+}
+
+/// The folder as the instance will know it.
+fn real_project(folder: &Path, data: &Path) -> Result<String, String> {
+    let real = ProtectedPaths::of_laptop(data, &[]).project(folder).map(|real| real.display().to_string());
+    real.ok_or_else(|| "its folder is a home folder or a hidden one, which mcplane does not take for a project".into())
+}
+
+/// Fails unless the server will have all that the entry had.
+fn require_complete(found: &Found, imported: &Imported) -> Result<(), String> {
+    let spec = &imported.server.spec;
+    if !spec.enabled {
+        return Err("it is switched off".into());
+    }
+    let ignored: Vec<_> =
+        imported.ignored.iter().map(String::as_str).filter(|it| !HARMLESS_FIELDS.contains(it)).collect();
+    if ignored.iter().any(|field| field.contains("auth") || *field == "scopes") {
+        return Err("it uses the client's own OAuth login".into());
+    }
+    if !ignored.is_empty() {
+        return Err(format!("mcplane has nothing like its {}", ignored.join(", ")));
+    }
+    let has_value = |key: &String| imported.secret.iter().any(|secret| secret.values.contains_key(key));
+    if let Some(missing) = spec.secret_references().find(|reference| !has_value(&reference.key)) {
+        return Err(format!("{} has no value in this environment", missing.key));
+    }
+    match inherited_credential(found, imported) {
+        Some(name) => Err(format!("it may read {name} from the client's environment; name that variable in the entry")),
+        None => Ok(()),
+    }
+}
+
+/// Most clients give a server their whole environment, and mcplane does not. A server may start without its key, and
+/// fail only when it is called, so a credential that is named after the server is taken to be needed.
+fn inherited_credential(found: &Found, imported: &Imported) -> Option<String> {
+    let stdio = imported.server.spec.stdio.as_ref()?;
+    let own_name = names::for_entry(found.name()).to_ascii_uppercase();
+    let is_related = |name: &str| own_name.split('-').any(|word| name.split('_').next() == Some(word));
+    if stdio.env.iter().any(|setting| setting.value_from.is_some()) {
+        return None;
+    }
+    own_environment().map(|(name, _)| name).find(|name| is_related(name) && is_secret_name(name) && !inherited(name))
+}

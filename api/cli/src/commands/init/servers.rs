@@ -1,0 +1,200 @@
+//! Declares the entries' servers, once for each that differs, and takes back those that do not become ready.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use mcplane_crds::server::{Reason, Timeouts};
+use mcplane_crds::{McpServerSpec, digest};
+use mcplane_profiles::Profile;
+use mcplane_registry::import::Imported;
+use mcplane_registry::names;
+use serde_json::{Value, json};
+
+use super::plan::{ClientPlan, Move};
+use super::record::{DeclaredServer, Record};
+use crate::client::{ApiError, Client};
+use crate::output::{self, text};
+use crate::readiness;
+
+/// A server that can sleep has its tools stored, so that a client which starts the instance gets the whole list at once.
+const IDLE: Duration = Duration::from_mins(30);
+const LOG_LINES_SHOWN: usize = 5;
+
+pub struct Servers<'a> {
+    client: &'a Client,
+    subject: &'a str,
+    /// Every server of the instance, by name.
+    specs: BTreeMap<String, McpServerSpec>,
+    /// Those that this run has made.
+    new: BTreeSet<String>,
+}
+
+pub async fn list(client: &Client) -> Result<BTreeMap<String, McpServerSpec>> {
+    let read = |mut server: Value| Ok((output::name(&server), serde_json::from_value(server["spec"].take())?));
+    client.get(&["servers"]).all().await?.iter().map(|server| read(server.value())).collect()
+}
+
+impl<'a> Servers<'a> {
+    pub async fn open(client: &'a Client, subject: &'a str) -> Result<Self> {
+        Ok(Self { client, subject, specs: list(client).await?, new: BTreeSet::new() })
+    }
+
+    /// The servers that `init` did not declare.
+    pub fn others(&self, record: &Record) -> Vec<String> {
+        self.specs.keys().filter(|name| !record.servers.contains_key(*name)).cloned().collect()
+    }
+
+    /// How long the longest call to one of these servers can take.
+    pub fn longest_call(&self, names: &BTreeSet<String>) -> Duration {
+        let limits = names.iter().filter_map(|name| self.specs.get(name)).map(|spec| &spec.timeouts);
+        limits.map(|limits| limits.max.get().max(limits.call.get())).max().unwrap_or(Timeouts::default().max.get())
+    }
+
+    /// Each entry that is still moving afterwards has a server that is ready, and that server's name.
+    pub async fn start(&mut self, plans: &mut [ClientPlan], record: &mut Record) -> Result<()> {
+        for plan in plans.iter_mut() {
+            // Two entries of one client stay two servers, since each has its own limits and state.
+            let mut used = BTreeSet::new();
+            for item in &mut plan.moves {
+                let Ok(imported) = &mut item.outcome else { continue };
+                match self.declare(imported, &used, record).await {
+                    Ok(()) => _ = used.insert(imported.server.name().to_owned()),
+                    Err(error) if error.is::<ApiError>() => item.outcome = Err(error.to_string()),
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        let names: BTreeSet<_> = plans.iter().flat_map(ClientPlan::moving).map(|(_, it)| it.server.name()).collect();
+        for server in readiness::wait(self.client, &Vec::from_iter(names), None).await? {
+            let name = output::name(&server);
+            let outcome = self.tools_of(&server, record).await?;
+            let is_its = |item: &&mut Move| item.outcome.as_ref().is_ok_and(|imported| imported.server.name() == name);
+            for item in plans.iter_mut().flat_map(|plan| &mut plan.moves).filter(is_its) {
+                match (&outcome, &mut item.outcome) {
+                    (Ok(tools), Ok(imported)) => {
+                        imported.limits.add_other_spellings(tools);
+                        item.tools.clone_from(tools);
+                    }
+                    (Err(cause), outcome) => *outcome = Err(cause.clone()),
+                    (Ok(_), Err(_)) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn declare(&mut self, imported: &mut Imported, used: &BTreeSet<String>, record: &mut Record) -> Result<()> {
+        let own = fingerprint(&imported.server.spec, &imported.secret_values());
+        let is_equal = |(name, spec): &(&String, &McpServerSpec)| match record.servers.get(*name) {
+            _ if used.contains(*name) || !spec.enabled => false,
+            Some(declared) => declared.fingerprint == own && declared.program == digest(&spec.program()),
+            // Another's server is not changed, and its secrets cannot be read to compare them.
+            None => {
+                spec.secret_references().next().is_none()
+                    && fingerprint(spec, &json!({})) == own
+                    && merge(spec, &imported.server.spec) == **spec
+                    && (spec.access.is_empty() || spec.access.include(self.subject, &[]))
+            }
+        };
+        if let Some((name, spec)) = self.specs.iter().find(is_equal) {
+            let name = name.clone();
+            let merged = merge(spec, &imported.server.spec);
+            imported.rename(&name)?;
+            if merged != *spec {
+                self.put(&name, merged, json!({})).await?;
+            }
+            return Ok(());
+        }
+        let is_free = |name: &String| !self.specs.contains_key(name);
+        let name = names::numbered(imported.server.name()).find(is_free).expect("numbers do not run out");
+        imported.rename(&name)?;
+        let mut spec = imported.server.spec.clone();
+        // It has this user's secrets, and the instance may be opened to other people.
+        spec.access.subjects = vec![self.subject.into()];
+        spec.timeouts.idle = spec.stdio.is_some().then(|| IDLE.into());
+        let program = digest(&spec.program());
+        self.put(&name, spec, imported.secret_values()).await?;
+        record.servers.insert(name.clone(), DeclaredServer { fingerprint: own, program });
+        self.new.insert(name);
+        record.save()
+    }
+
+    async fn put(&mut self, name: &str, spec: McpServerSpec, secrets: Value) -> Result<()> {
+        self.client.put(&["servers", name]).json(&json!({"spec": spec, "secrets": secrets})).send().await?;
+        self.specs.insert(name.into(), spec);
+        Ok(())
+    }
+
+    /// The names of the server's tools, or why the client would be worse off with it.
+    async fn tools_of(&mut self, server: &Value, record: &mut Record) -> Result<Result<Vec<String>, String>> {
+        let name = output::name(server);
+        let Some(cause) = shortcoming(server) else {
+            let tools = self.client.tools(Some(&name)).await?;
+            return Ok(Ok(tools.iter().map(|tool| text(&tool.value()["tool"])).collect()));
+        };
+        let log = self.client.logs(&name).await.unwrap_or_default();
+        if !log.is_empty() {
+            let lines = output::indented(&output::last(&log, LOG_LINES_SHOWN).join("\n"));
+            output::note(&format!("{name} printed:\n{lines}"));
+        }
+        if self.new.remove(&name) {
+            self.client.delete(&["servers", &name]).send().await?;
+            self.specs.remove(&name);
+            record.servers.remove(&name);
+            record.save()?;
+        }
+        Ok(Err(cause))
+    }
+}
+
+fn shortcoming(server: &Value) -> Option<String> {
+    let reason = text(&readiness::condition(server)["reason"]);
+    let withheld = output::items(&server["status"]["withheldTools"]);
+    if [Reason::Unauthorized, Reason::LoginRequired].iter().any(|known| known.to_string() == reason) {
+        Some("it refused mcplane, so it needs the client's own login".into())
+    } else if !readiness::is_ready(server) {
+        Some(format!("it did not become ready under mcplane ({reason})"))
+    } else if !withheld.is_empty() || readiness::has_unreviewed(server) {
+        Some("mcplane would hold back some of its tools, whose definitions are unusable or have changed".into())
+    } else {
+        None
+    }
+}
+
+/// Equal for two entries that mean the same server. Their timeouts and their names may differ.
+fn fingerprint(spec: &McpServerSpec, secrets: &Value) -> String {
+    let mut transport = json!([spec.stdio, spec.remote]);
+    mcplane_registry::import::rename_secret(&mut transport, "");
+    let features = roots_matter(spec).then_some(&spec.client_features);
+    digest(&(transport, secrets, spec.sharing, &spec.projects, features))
+}
+
+/// Whether an argument names a folder that the server might give up for the project, were it told of one.
+fn roots_matter(spec: &McpServerSpec) -> bool {
+    let arguments = spec.stdio.iter().flat_map(|stdio| &stdio.args);
+    let mut folders = arguments.filter(|word| !word.starts_with(['-', '@']) && *word != ".");
+    match Profile::of(spec) {
+        Some(profile) if profile.resolves_paths_in_arguments() => folders.next().is_some(),
+        _ => folders.any(|word| word.starts_with('.') || (word.starts_with('/') && Path::new(word).is_dir())),
+    }
+}
+
+/// A server that several clients share waits as long as the most patient, and is told the project if one did that.
+fn merge(old: &McpServerSpec, new: &McpServerSpec) -> McpServerSpec {
+    let mut merged = old.clone();
+    for (kept, other) in [
+        (&mut merged.timeouts.call, &new.timeouts.call),
+        (&mut merged.timeouts.max, &new.timeouts.max),
+        (&mut merged.timeouts.startup, &new.timeouts.startup),
+    ] {
+        if other.get() > kept.get() {
+            kept.clone_from(other);
+        }
+    }
+    if new.client_features.is_none() {
+        merged.client_features = None;
+    }
+    merged
+}

@@ -1,0 +1,141 @@
+//! Claude Code: `~/.claude.json`, each project's `.mcp.json`, and the permissions in its settings files.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use mcplane_registry::import::limits::{Reach, ToolLimits, sanitized};
+use serde_json::Value;
+
+use super::found::{Found, Removal, Survey, is_in_git, keys_of, projects};
+use super::mentions::{Mentions, keep_logged_in};
+use crate::commands::init::config_file::ConfigFile;
+use crate::edit::{self, Edit};
+use crate::output::items;
+
+const MANAGED_SETTINGS: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/ClaudeCode/managed-settings.json"
+} else {
+    "/etc/claude-code/managed-settings.json"
+};
+const LOCAL_SETTINGS: &str = ".claude/settings.local.json";
+
+pub fn read(survey: &mut Survey) -> Result<()> {
+    let state = survey.file.clone();
+    let user = ConfigFile::read(&survey.directory.join("settings.json"))?;
+    let managed = ConfigFile::read(Path::new(MANAGED_SETTINGS))?;
+    for ConfigFile { path, value } in [&user, &managed] {
+        let is_restricted = !value["allowedMcpServers"].is_null() || !items(&value["deniedMcpServers"]).is_empty();
+        ensure!(!is_restricted, "{} says which servers may run, and mcplane would get around that", path.display());
+    }
+    let projects = projects(keys_of(&state.value["projects"]));
+    for project in &projects {
+        add_project_entries(survey, project, &user.value);
+    }
+    for project in &projects {
+        read_project_settings(survey, project);
+    }
+    let mut mentions = Mentions::default();
+    mentions.add_agents(&survey.directory.join("agents"));
+    for file in [&user, &managed] {
+        mentions.add_setting(&file.path, &file.value["hooks"]);
+    }
+    for found in &mut survey.entries {
+        for file in [&user, &managed] {
+            let limits = permissions(found, &file.value);
+            found.limits.add(limits);
+        }
+        mentions.keep_if_named(found, &server_rule(found));
+    }
+    keep_logged_in(&mut survey.entries, &survey.directory.join(".credentials.json"));
+    Ok(())
+}
+
+fn add_project_entries(survey: &mut Survey, project: &Path, user: &Value) {
+    let state = survey.file.clone();
+    let key = project.to_string_lossy();
+    survey.add(&state, &["projects", &key, "mcpServers"], Some(project));
+    let own = &state.value["projects"][&*key];
+    let [shared, local] = settings_of(survey, project);
+    let all = [own, user, &shared.value, &local.value];
+    // A repository can bring settings that approve its own servers. They count once the user trusts the folder.
+    let approving = if own["hasTrustDialogAccepted"] == true { &all[..] } else { &all[..1] };
+    let file = survey.read_project_file(&project.join(".mcp.json"));
+    for found in survey.add(&file, &["mcpServers"], Some(project)) {
+        let name = Value::from(found.name());
+        let approves = |settings: &&Value| {
+            settings["enableAllProjectMcpServers"] == true || items(&settings["enabledMcpjsonServers"]).contains(&name)
+        };
+        if all.iter().any(|settings| items(&settings["disabledMcpjsonServers"]).contains(&name)) {
+            found.is_loaded = false;
+            found.keep("Claude Code has it switched off");
+        } else if !approving.iter().any(approves) {
+            found.is_loaded = false;
+            found.keep("you have not approved it in Claude Code");
+        } else if is_in_git(&file.path) {
+            let edit = Edit::AddItem { keys: edit::keys(&["disabledMcpjsonServers"]), item: name };
+            found.removal = Removal::SwitchOff(project.join(LOCAL_SETTINGS), edit);
+        }
+    }
+}
+
+fn settings_of(survey: &mut Survey, project: &Path) -> [std::rc::Rc<ConfigFile>; 2] {
+    [".claude/settings.json", LOCAL_SETTINGS].map(|name| survey.read_project_file(&project.join(name)))
+}
+
+fn read_project_settings(survey: &mut Survey, project: &Path) {
+    let files = settings_of(survey, project);
+    let own = &survey.file.value["projects"][&*project.to_string_lossy()];
+    let mut mentions = Mentions::default();
+    mentions.add_agents(&project.join(".claude/agents"));
+    for file in &files {
+        mentions.add_setting(&file.path, &file.value["hooks"]);
+    }
+    for found in survey.entries.iter_mut().filter(|found| found.is_used_in(project)) {
+        if items(&own["disabledMcpServers"]).contains(&found.name().into()) {
+            found.keep(format!("it is switched off in {}", project.display()));
+        }
+        mentions.keep_if_named(found, &server_rule(found));
+        for file in &files {
+            let mut limits = permissions(found, &file.value);
+            let allowed = std::mem::take(&mut limits.allow);
+            if !allowed.is_empty() && own["hasTrustDialogAccepted"] == true {
+                found.allowed_in.push((project.join(LOCAL_SETTINGS), allowed));
+            }
+            if found.project.as_deref() == Some(project) {
+                found.limits.add(limits);
+            } else if limits != ToolLimits::default() {
+                found.keep(format!("{} limits its tools in that project alone", file.path.display()));
+            }
+        }
+    }
+}
+
+/// The rule for all of the server's tools.
+fn server_rule(found: &Found) -> String {
+    format!("mcp__{}", sanitized(found.name()))
+}
+
+/// What a file's rules say about the entry. One that cannot be translated keeps it.
+fn permissions(found: &mut Found, settings: &Value) -> ToolLimits {
+    let server = server_rule(found);
+    let mut limits = ToolLimits::default();
+    for (list, patterns) in [("deny", &mut limits.exclude), ("ask", &mut limits.ask), ("allow", &mut limits.allow)] {
+        for rule in items(&settings["permissions"][list]).iter().filter_map(Value::as_str) {
+            let tool = rule.split('(').next().unwrap_or_default();
+            let reach = if tool == server { Reach::Tools("*".into()) } else { Reach::of(tool, &format!("{server}__")) };
+            let is_plain = tool == rule;
+            match reach {
+                Reach::Nothing => {}
+                // These go on holding for mcplane's tools.
+                _ if matches!(tool, "*" | "mcp__*") => {}
+                // Claude Code ignores a rule that allows, unless it spells out the server's name.
+                Reach::Tools(tools) if is_plain && (list != "allow" || tool.starts_with(&server)) => {
+                    patterns.push(tools)
+                }
+                _ if list == "allow" => {}
+                _ => found.keep(format!("the rule {rule} cannot be translated")),
+            }
+        }
+    }
+    limits
+}

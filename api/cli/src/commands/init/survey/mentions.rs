@@ -1,0 +1,75 @@
+//! Finds an entry's name in the settings that `init` does not translate, such as hooks and the files of subagents.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::found::Found;
+
+/// Subfolders can be links that form a circle.
+const MAX_DEPTH: usize = 4;
+
+#[derive(Default)]
+pub struct Mentions(Vec<(PathBuf, String)>);
+
+impl Mentions {
+    pub fn add_setting(&mut self, file: &Path, setting: &Value) {
+        self.0.push((file.into(), setting.to_string()));
+    }
+
+    /// A file that cannot be read mentions nothing, to the client too.
+    pub fn add_file(&mut self, file: &Path) {
+        self.0.extend(fs::read_to_string(file).map(|text| (file.into(), text)));
+    }
+
+    /// Adds the front matter of each Markdown file, which is where an agent's tools are listed.
+    pub fn add_agents(&mut self, folder: &Path) {
+        for file in files_in(folder, "md", MAX_DEPTH) {
+            let text = fs::read_to_string(&file).unwrap_or_default();
+            let front_matter =
+                text.trim_start_matches('\u{feff}').strip_prefix("---").and_then(|rest| rest.split("\n---").next());
+            self.0.extend(front_matter.map(|text| (file, text.into())));
+        }
+    }
+
+    fn file_with(&self, text: &str) -> Option<&Path> {
+        let is_in = |content: &str| {
+            let starts_word = |(at, _): (usize, &str)| !content[..at].ends_with(char::is_alphanumeric);
+            content.match_indices(text).any(starts_word)
+        };
+        self.0.iter().find(|(_, content)| is_in(content)).map(|(file, _)| file.as_path())
+    }
+
+    /// `prefix` is how the client's names for the entry's tools begin. They change when it moves.
+    pub fn keep_if_named(&self, found: &mut Found, prefix: &str) {
+        if let Some(file) = self.file_with(prefix) {
+            found.keep(format!("{} names its tools in a way that cannot be translated", file.display()));
+        }
+    }
+}
+
+/// Keeps the entries whose URL is in the client's list of logins. Such a server may list its tools without a login.
+pub fn keep_logged_in(entries: &mut [Found], logins: &Path) {
+    let mut mentions = Mentions::default();
+    mentions.add_file(logins);
+    for found in entries {
+        let url = found.value()["url"].as_str().or(found.value()["httpUrl"].as_str());
+        if url.is_some_and(|url| mentions.file_with(&format!("{url}\"")).is_some()) {
+            found.keep("it uses the client's own OAuth login");
+        }
+    }
+}
+
+pub fn files_in(folder: &Path, extension: &str, depth: usize) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if path.is_dir() && depth > 0 {
+            files.extend(files_in(&path, extension, depth - 1));
+        } else if path.is_file() && path.extension().is_some_and(|own| own == extension) {
+            files.push(path);
+        }
+    }
+    files.sort();
+    files
+}
