@@ -206,6 +206,13 @@ async fn a_coding_agent_writes_inside_its_own_project_and_nowhere_else() {
     assert!(read["content"][0]["text"].as_str().unwrap().contains(b.to_str().unwrap()), "{read}");
     instance.agent.call("files", "list_allowed_directories", json!({})).await.asks(CONSENT);
 
+    let id = instance.agent.with_token(&token).get("/v1/whoami").await.ok()["id"].take();
+    for (project, decision) in [(&b, "allow"), (&a, "ask")] {
+        let arguments = write(&b.join("x"));
+        let inquiry = json!({"tool": "files__write_file", "arguments": arguments, "tokenId": id, "project": project});
+        assert_eq!(instance.admin.post("/v1/explain", inquiry).await.ok()["decision"], decision);
+    }
+
     // Sensitive data holds back its own chat, and not the token's next one.
     let page = json!({"url": "https://docs.test/"});
     agent.call("web__read", page.clone()).await;

@@ -41,7 +41,7 @@ pub struct Arguments {
     context: CallContext,
     /// Replay recorded calls against the policies in a manifest, a directory of them or standard input.
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
-    #[arg(conflicts_with_all = ["token_id", "groups", "role", "toolset", "conversation"])]
+    #[arg(conflicts_with_all = ["token_id", "groups", "role", "toolset", "conversation", "project"])]
     files: Vec<PathBuf>,
     /// Replay only calls since then: how long ago, a date or a time.
     #[arg(long, value_parser = audit::parse_time, value_name = "TIME", conflicts_with = "words")]
@@ -72,6 +72,9 @@ struct CallContext {
     /// The toolset that the call goes through.
     #[arg(long)]
     toolset: Option<String>,
+    /// The folder that the agent works in, for a token that was issued for `connect`.
+    #[arg(long, value_name = "DIR", value_parser = |folder: &str| std::path::absolute(folder))]
+    project: Option<PathBuf>,
     /// The conversation. [default: the token's own]
     #[arg(long, value_name = "ID")]
     conversation: Option<String>,

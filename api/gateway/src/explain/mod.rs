@@ -2,6 +2,7 @@
 
 mod replay;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::replay::{Proposal, Replay};
-use crate::caller::{Caller, Kind};
+use crate::caller::{Caller, ClientFacts, Kind};
 use crate::calls::authorize::denial_problem;
 use crate::calls::{Call, Calls, TOOL_CALL, arguments_of};
 use crate::card::CardData;
@@ -49,6 +50,8 @@ pub struct ExplainRequest {
     toolset: Option<String>,
     /// By default, the token's own.
     conversation: Option<String>,
+    /// The absolute folder that the agent works in. It counts only for a token that was issued for `connect`.
+    project: Option<PathBuf>,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -238,6 +241,10 @@ impl Explainer {
         let named = request.toolset.as_deref();
         let caller = explanation.require("caller", stored.caller(&self.calls.core.desired()), None)?;
         explanation.require("caller", caller.require_writer(), None)?;
+        let caller = match &request.project {
+            Some(folder) => self.in_project(caller, folder, explanation),
+            None => caller,
+        };
         let Caller { subject, groups, credential, .. } = &*caller;
         let holder = if &**credential == EXPLAIN_CREDENTIAL {
             subject.to_string()
@@ -308,6 +315,19 @@ impl Explainer {
         explanation.conclude(decision)
     }
 
+    fn in_project(&self, caller: Arc<Caller>, folder: &Path, explanation: &mut Explanation) -> Arc<Caller> {
+        let project = self.calls.identity.project(&caller, folder);
+        let detail = match &project {
+            Some(project) => format!("The agent's project is {}.", project.display()),
+            None => {
+                "The agent has no project: its token was not issued for connect, or that folder cannot be one.".into()
+            }
+        };
+        explanation.note("project", "pass", detail);
+        let client = ClientFacts { name: String::new(), project, process: None };
+        Arc::new(Caller { client: Some(client.into()), ..Caller::clone(&caller) })
+    }
+
     /// A caller is told only that there is no such tool.
     fn why_hidden(&self, call: &Call, has_toolset: bool) -> (&'static str, Option<&'static str>) {
         let Ok(link) = self.calls.core.link(&call.server) else { return ("server", Some("No server has that name.")) };
@@ -315,6 +335,9 @@ impl Explainer {
         let catalog = own_link.and_then(|own| own.catalog()).unwrap_or_default();
         let is_meant = |own: &String| call.naming.expose(&call.server, own) == call.name;
         let (check, why) = match catalog.find(call.naming, &call.name) {
+            _ if !link.server().spec.serves_project(call.auth.caller.project().map(Arc::as_ref)) => {
+                ("server", "The server is confined to other projects.")
+            }
             _ if !call.auth.caller.may_use(link.server()) => ("server", "The server's access leaves the caller out."),
             None if catalog.new.iter().chain(&catalog.changed).any(is_meant) => {
                 ("tool", "Its definition is hidden until an admin accepts it.")

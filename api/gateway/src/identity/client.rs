@@ -23,18 +23,19 @@ impl Identity {
     pub(super) fn client_facts(&self, caller: &Caller, headers: &HeaderMap) -> Option<Arc<ClientFacts>> {
         let name = percent_decode(headers.get(CLIENT_HEADER)?.as_bytes()).decode_utf8_lossy();
         let name = name.chars().filter(|character| !character.is_control()).take(MAX_NAME_CHARS).collect();
-        let mut facts = ClientFacts { name, project: None, process: None };
-        if let Some(local) = &self.core.local_files {
-            let number = headers.get(PROCESS_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-            facts.process = number.and_then(ProcessId::of_running);
-            // Any other token may be in a model's hands, and it could then name the folder that it wants to write to.
-            if caller.issued_for == Some(IssuedFor::Connect)
-                && let Some(value) = headers.get(PROJECT_HEADER)
-            {
-                let bytes = Vec::from_iter(percent_decode(value.as_bytes()));
-                facts.project = local.protected.project(Path::new(OsStr::from_bytes(&bytes))).map(Arc::from);
-            }
+        let folder = headers.get(PROJECT_HEADER).map(|value| Vec::from_iter(percent_decode(value.as_bytes())));
+        let project = folder.and_then(|bytes| self.project(caller, Path::new(OsStr::from_bytes(&bytes))));
+        let number = headers.get(PROCESS_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let process = self.core.local_files.as_ref().and(number).and_then(ProcessId::of_running);
+        Some(Arc::new(ClientFacts { name, project, process }))
+    }
+
+    /// The project of a caller who says that it works in this folder.
+    pub(crate) fn project(&self, caller: &Caller, folder: &Path) -> Option<Arc<Path>> {
+        // Any other token may be in a model's hands, which could then name the folder that it wants to write to.
+        if caller.issued_for != Some(IssuedFor::Connect) {
+            return None;
         }
-        Some(Arc::new(facts))
+        self.core.local_files.as_ref()?.protected.project(folder).map(Arc::from)
     }
 }
