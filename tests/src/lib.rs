@@ -9,6 +9,7 @@ pub mod registry;
 mod sdk;
 pub mod shell;
 pub mod sqlite;
+mod started;
 mod upstream;
 
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ pub use self::instance::{Instance, Setup};
 pub use self::monitoring::assert_names_only_metrics_of;
 pub use self::postgres::Postgres;
 pub use self::sdk::Sdk;
+pub use self::started::Started;
 pub use self::upstream::Upstream;
 
 /// Long enough for a package to start on a busy machine. Nothing that passes waits for it.

@@ -45,9 +45,14 @@ pub fn as_admin(instance: &Instance, words: &[&str]) -> Command {
 }
 
 pub fn terminal(instance: &Instance, words: &[&str]) -> Running {
+    Running::start(&mut prepare(in_terminal(), instance, words))
+}
+
+/// A command that runs `mcplane` in a pseudo-terminal.
+pub fn in_terminal() -> Command {
     let mut command = Command::new("python3");
     command.args(["-c", IN_TERMINAL]).arg(binary("mcplane"));
-    Running::start(&mut prepare(command, instance, words))
+    command
 }
 
 pub async fn agent(instance: &Instance, words: &[&str]) -> Outcome {

@@ -3,6 +3,7 @@
 mod administration;
 mod calls;
 mod credentials;
+mod init;
 mod manifests;
 mod output;
 mod pinning;

@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
 
-use mcplane_tests::{DEADLINE, Instance, Sdk, Upstream, eventually, standing_grant};
-use rustix::process::{Pid, Signal, kill_process};
+use mcplane_tests::{DEADLINE, Instance, Sdk, Started, Upstream, eventually, standing_grant};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
@@ -53,26 +53,6 @@ impl Run {
     }
 }
 
-/// Ends the instance that a run has started in this directory.
-struct Started<'a>(&'a Path);
-
-impl Started<'_> {
-    fn pids(&self) -> Vec<Pid> {
-        let wanted = format!("serve\0--data-dir\0{}\0", self.0.display());
-        let is_it = |entry: &fs::DirEntry| {
-            fs::read_to_string(entry.path().join("cmdline")).is_ok_and(|line| line.contains(&wanted))
-        };
-        let entries = fs::read_dir("/proc").unwrap().flatten().filter(is_it);
-        entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
-    }
-}
-
-impl Drop for Started<'_> {
-    fn drop(&mut self) {
-        self.pids().into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
-    }
-}
-
 #[tokio::test]
 async fn the_printed_configuration_works_in_both_eras_and_each_run_is_its_own_conversation() {
     let scene = Scene::unconsented(&[]).await;
@@ -87,7 +67,7 @@ async fn the_printed_configuration_works_in_both_eras_and_each_run_is_its_own_co
         assert_eq!(as_admin(&scene.instance, &["connect", "--print", app]).await, printed);
         let entry = &serde_json::from_str::<Value>(&printed).unwrap()[section]["mcplane"];
         let args = entry["args"].as_array().unwrap();
-        let file = args.last().unwrap().as_str().unwrap();
+        let file = args.iter().skip_while(|word| *word != "--token-file").nth(1).unwrap().as_str().unwrap();
         assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
         tokens.push(fs::read_to_string(file).unwrap());
         assert!(!printed.contains(tokens.last().unwrap().trim()));

@@ -202,3 +202,66 @@ async fn placeholders_that_multiply_or_nest_without_end_are_refused() {
         dry_run(&instance, file.as_bytes(), &[]).await.fails(limit);
     }
 }
+
+#[tokio::test]
+async fn the_files_of_codex_gemini_and_opencode_keep_their_meaning() {
+    let instance = Instance::start(&[]).await;
+    let codex = "\u{feff}# mine\r\n[mcp_servers.notes]\r\ncommand = 'notes'\r\nargs = ['${A}']\r\nenv_vars = ['SET_TOKEN', 'UNSET']\r\n\
+        startup_timeout_sec = 300\r\n[mcp_servers.db]\r\nurl = 'https://db.test/mcp'\r\nbearer_token_env_var = 'SET_TOKEN'\r\n\
+        tool_timeout_sec = 90.5\r\n[mcp_servers.gateway]\r\ncommand = '/opt/mcplane'\r\nargs = ['connect']\r\n";
+    let list = dry_run(&instance, codex.as_bytes(), &[]).await.says("\"gateway\": it is mcplane itself").json();
+    let notes = &find(&list, "McpServer", "notes")["spec"];
+    let variable = json!([{"name": "SET_TOKEN", "valueFrom": reference("notes", "SET_TOKEN")}]);
+    assert_eq!(notes["stdio"], json!({"command": ["notes"], "args": ["$${A}"], "env": variable}));
+    assert_eq!(notes["timeouts"], json!({"call": "5m", "max": "10m", "startup": "5m"}));
+    assert_eq!([&notes["sharing"], &notes["clientFeatures"]], [&json!("Project"), &json!(["Elicitation"])]);
+    let db = &find(&list, "McpServer", "db")["spec"];
+    assert_eq!([&db["remote"]["bearerToken"], &db["timeouts"]["call"]], [&reference("db", "SET_TOKEN"), &json!("91s")]);
+
+    let gemini = json!({"command": "notes", "env": {"SET_TOKEN": "$SET_TOKEN"}, "timeout": 45000, "trust": false});
+    let opencode = json!({"type": "local", "command": ["notes"], "environment": {"SET_TOKEN": "{env:SET_TOKEN}"}, "timeout": 45000});
+    for file in [json!({"mcpServers": {"notes": gemini}}), json!({"mcp": {"notes": opencode}})] {
+        let list = dry_run(&instance, file.to_string().as_bytes(), &[]).await.never_says("Not carried over").json();
+        let notes = &find(&list, "McpServer", "notes")["spec"];
+        assert_eq!(notes["stdio"], json!({"command": ["notes"], "env": variable}));
+        assert_eq!([&notes["timeouts"]["call"], &notes["clientFeatures"]], [&json!("45s"), &Value::Null]);
+        assert_eq!(find(&list, "Secret", "notes")["stringData"], json!({"SET_TOKEN": MARKER}));
+    }
+    let broken = format!("[mcp_servers.a]\nkey = {MARKER}");
+    dry_run(&instance, broken.as_bytes(), &[]).await.fails("line 2: not valid TOML").never_says(MARKER);
+}
+
+#[tokio::test]
+async fn a_profile_says_who_shares_an_imported_server() {
+    let instance = Instance::start(&[]).await;
+    let cases = [
+        ("@playwright/mcp@0.0.83", "Conversation"),
+        ("@modelcontextprotocol/server-sequential-thinking", "Conversation"),
+        ("@modelcontextprotocol/server-memory", "User"),
+        ("@modelcontextprotocol/server-filesystem", "Project"),
+    ];
+    for (package, sharing) in cases {
+        let file = json!({"mcpServers": {"a": {"command": "npx", "args": ["-y", package]}}});
+        let list = dry_run(&instance, file.to_string().as_bytes(), &[]).await.json();
+        assert_eq!(find(&list, "McpServer", "a")["spec"]["sharing"], sharing);
+    }
+}
+
+#[tokio::test]
+async fn limits_on_tools_become_rules_and_a_timeout_names_its_setting() {
+    let upstream = Upstream::start().await;
+    let instance = Instance::start(&[mcplane_tests::standing_grant(&["db"])]).await;
+    let file = format!("[mcp_servers.db]\nurl = '{}'\nenabled_tools = ['read']\ntool_timeout_sec = 1\n", upstream.url);
+    std::fs::write(instance.path("config.toml"), file).unwrap();
+    admin(&instance, &["import", "config.toml", "--enable"])
+        .await
+        .ok("policy import-db")
+        .says("mcplane connect --print");
+    instance.agent.call("db", "write", json!({})).await.refused(403, "policy_denied");
+    assert!(upstream.calls().is_empty());
+    let problem = instance.agent.call("db", "read", json!({"hang": true})).await.refused(504, "upstream_timeout");
+    assert!(
+        problem["detail"].as_str().unwrap().contains("spec.timeouts.call lets a call be silent for 1s"),
+        "{problem}"
+    );
+}

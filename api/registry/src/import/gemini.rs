@@ -57,16 +57,14 @@ pub fn is_switched_off(settings: &Value, name: &str) -> bool {
 /// Adds what the lists under `tools` say about the server.
 pub fn read_settings(limits: &mut ToolLimits, settings: &Value, name: &str) -> Result<(), String> {
     let tools = &settings["tools"];
-    let lists = [
-        (&tools["exclude"], &mut limits.exclude),
-        (&tools["confirmationRequired"], &mut limits.ask),
-        (&tools["allowed"], &mut limits.allow),
-    ];
-    for (rules, patterns) in lists {
-        for rule in items(rules).filter_map(Value::as_str) {
-            patterns.extend(tools_named(rule, name)?);
-        }
-    }
+    let named = |list: &str| {
+        let rules = items(&tools[list]).filter_map(Value::as_str);
+        rules.filter_map(|rule| tools_named(rule, name).transpose()).collect::<Vec<_>>().into_iter()
+    };
+    limits.exclude.extend(named("exclude").collect::<Result<Vec<_>, _>>()?);
+    limits.ask.extend(named("confirmationRequired").collect::<Result<Vec<_>, _>>()?);
+    // Where a rule that allows is not understood, Gemini CLI asks.
+    limits.allow.extend(named("allowed").flatten());
     // An exclusion also fits a server's tool by its own name.
     let is_own_name = |rule: &&str| !rule.starts_with("mcp_") && !rule.contains("__") && !rule.contains(['(', '*']);
     limits.exclude.extend(items(&tools["exclude"]).filter_map(Value::as_str).filter(is_own_name).map(String::from));
@@ -85,7 +83,7 @@ pub fn tools_named(rule: &str, server: &str) -> Result<Option<String>, String> {
     };
     match tools {
         Reach::Nothing => Ok(None),
-        Reach::Tools(tools) if !tools.contains('(') => Ok(Some(tools)),
+        Reach::Tools(tools) if rule == format!("mcp_{server}_*") || !tools.contains(['(', '*', '?']) => Ok(Some(tools)),
         _ => Err(format!("the rule {rule} cannot be translated")),
     }
 }

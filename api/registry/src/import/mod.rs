@@ -30,6 +30,8 @@ use crate::recipe::Runner;
 
 /// Claude Code keeps its history in the same file as its servers.
 pub const MAX_FILE_BYTES: usize = 256 << 20;
+/// What `${workspaceFolder}` stands for in an entry that serves every project.
+pub const ANY_PROJECT: &str = ".";
 const URL_FIELDS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
 const READ_FIELDS: [&str; 10] =
     ["type", "transport", "command", "args", "env", "cwd", "headers", "disabled", "enabled", "description"];

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use mcplane_crds::server::SecretKeyRef;
 use mcplane_crds::{McpPolicy, McpPolicySpec, McpServerSpec, Resource};
 use mcplane_gateway::admin::{invocation, keep_admin_settings};
-use mcplane_registry::import::{self, ImportContext, Imported, Outcome};
+use mcplane_registry::import::{self, ANY_PROJECT, ImportContext, Imported, Outcome};
 use mcplane_registry::names;
 use mcplane_registry::recipe::Runner;
 use serde_json::{Value, json};
@@ -65,6 +65,12 @@ struct LocalContext<'a> {
     offline: bool,
 }
 
+impl LocalContext<'_> {
+    fn is_home(&self, folder: &str) -> bool {
+        self.environment("HOME").is_some_and(|home| Path::new(&home) == folder)
+    }
+}
+
 impl ImportContext for LocalContext<'_> {
     fn given(&self, name: &str) -> Option<String> {
         self.seen.borrow_mut().insert(name.into());
@@ -80,13 +86,15 @@ impl ImportContext for LocalContext<'_> {
             return None;
         }
         let directory = std::path::absolute(self.file).ok()?.parent()?.to_owned();
-        let is_editor_directory =
-            [".vscode", ".cursor", ".codex", ".gemini"].iter().any(|name| directory.ends_with(name));
-        Some(if is_editor_directory { directory.parent()? } else { &directory }.to_str()?.into())
+        let is_clients = [".vscode", ".cursor", ".codex", ".gemini"].iter().any(|name| directory.ends_with(name));
+        let folder = if is_clients { directory.parent()? } else { &directory }.to_str()?;
+        let is_users = directory.ends_with("Code/User") || (is_clients && self.is_home(folder));
+        // The servers of a user's own file run in the project of whoever calls them.
+        Some(if is_users { ANY_PROJECT } else { folder }.into())
     }
 
     fn project(&self) -> Option<String> {
-        let folder = self.folder().filter(|folder| Some(folder) != self.environment("HOME").as_ref())?;
+        let folder = self.folder().filter(|folder| folder != ANY_PROJECT && !self.is_home(folder))?;
         let file = std::path::absolute(self.file).ok()?;
         (file.ends_with(".mcp.json") || file.parent() != Some(Path::new(&folder))).then_some(folder)
     }

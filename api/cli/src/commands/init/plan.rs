@@ -97,9 +97,8 @@ impl ImportContext for Context<'_> {
         if name == "PWD" { self.folder() } else { std::env::var(name).ok() }
     }
 
-    /// A server runs in the project of whoever calls it.
     fn folder(&self) -> Option<String> {
-        Some(self.project.unwrap_or(".").into())
+        Some(self.project.unwrap_or(import::ANY_PROJECT).into())
     }
 
     fn project(&self) -> Option<String> {

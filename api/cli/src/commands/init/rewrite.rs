@@ -120,7 +120,7 @@ fn own_entry(plan: &ClientPlan, data: &Path, longest_call: Duration) -> Result<V
     for (field, old) in plan.survey.own_entry().and_then(Value::as_object).into_iter().flatten() {
         let is_for_http =
             ["type", "url", "httpUrl", "headers", "http_headers", "bearer_token_env_var"].contains(&&**field);
-        let is_longer = old.as_f64().zip(entry[field].as_f64()).is_some_and(|(old, new)| old > new);
+        let is_longer = old.as_f64().zip(entry[field].as_f64()).is_some_and(|(old, new)| old >= new);
         if (entry.get(field).is_none() && !is_for_http) || is_longer {
             entry[field] = old.clone();
         }

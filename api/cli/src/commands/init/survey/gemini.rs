@@ -115,7 +115,9 @@ fn read_policies(found: &mut Found, policies: &[ConfigFile]) {
 fn tools_of_rule(rule: &Value, server: &str) -> Result<Vec<String>, String> {
     let names = [&rule["toolName"]].into_iter().chain(items(&rule["toolName"])).filter_map(Value::as_str);
     let names: Vec<_> = names.map(String::from).collect();
+    let has_wildcard = names.iter().any(|name| name != "*" && name.contains(['*', '?']));
     match rule["mcpName"].as_str() {
+        Some(name) if has_wildcard && [server, "*"].contains(&name) => Err("Gemini CLI takes it literally".into()),
         Some(name) if name == server && names.is_empty() => Ok(vec!["*".into()]),
         Some(name) if name == server => Ok(names),
         // A rule for every tool of every server goes on holding for mcplane's.

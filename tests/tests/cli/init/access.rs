@@ -1,0 +1,143 @@
+//! What each client reaches afterwards.
+
+use mcplane_tests::Upstream;
+use serde_json::{Value, json};
+
+use super::laptop::*;
+
+fn code(reply: &Value) -> &Value {
+    &reply["result"]["_meta"]["dev.mcplane/error"]["code"]
+}
+
+async fn upstream_with(tools: &[&str]) -> Upstream {
+    let upstream = Upstream::start().await;
+    upstream.set_tools(tools.iter().map(|name| Upstream::tool(name, true)).collect());
+    upstream
+}
+
+#[tokio::test]
+async fn a_client_reaches_only_its_own_servers_with_their_prompts_and_resources() {
+    let own = Upstream::start().await.with_prompt_and_resource();
+    let other = Upstream::start().await.with_prompt_and_resource();
+    let laptop = Laptop::new();
+    laptop.write(CLAUDE, json!({"mcpServers": {"own": {"url": own.url}}}));
+    laptop.write(GEMINI, json!({"mcpServers": {"other": {"url": other.url}}}));
+    laptop.init().await;
+
+    let mut chat = laptop.chat(CLAUDE, &laptop.home).await;
+    assert_eq!(chat.tools().await, ["own__read", "own__write"]);
+    let prompts = chat.ask("prompts/list", json!({})).await;
+    assert_eq!(prompts["result"]["prompts"].as_array().unwrap().len(), 1);
+    assert!(chat.ask("prompts/get", json!({"name": "own__greet"})).await.to_string().contains("Hello."));
+    assert!(chat.ask("resources/read", json!({"uri": "test://page"})).await.to_string().contains("A page."));
+    assert!(chat.ask("prompts/get", json!({"name": "other__greet"})).await["error"].is_object());
+    assert!(chat.call("other__read", json!({})).await["error"].is_object());
+    let reads = ["tools/call", "prompts/get", "resources/read"];
+    assert!(
+        other.received().iter().all(|(_, message)| !reads.contains(&message["method"].as_str().unwrap_or_default()))
+    );
+
+    // Consent is for the clients alone, and does not cover a write that goes nowhere in particular.
+    laptop.api("agent.token").call("own", "read", json!({})).await.asks("consent");
+    assert_eq!(code(&chat.call("own__write", json!({})).await), "permission_request");
+    assert!(own.calls().is_empty());
+}
+
+#[tokio::test]
+async fn a_clients_limits_hold_for_that_client_alone() {
+    let upstream = upstream_with(&["get", "list", "drop", "drop.all", "pay"]).await;
+    let url = &upstream.url;
+    let laptop = Laptop::new();
+    laptop.write(CLAUDE, json!({"mcpServers": {"db": {"url": url}}}));
+    let rules =
+        json!({"deny": ["mcp__db__drop", "mcp__db__drop_all"], "ask": ["mcp__db__p*"], "allow": ["mcp__db__get"]});
+    laptop.write(CLAUDE_SETTINGS, json!({"permissions": rules}));
+    let codex = "enabled_tools = ['get', 'list', 'pay', 'drop']\ndisabled_tools = ['drop']\n\
+        tools.pay.approval_mode = 'prompt'\ntools.get.approval_mode = 'approve'\n";
+    laptop.write(CODEX, format!("[mcp_servers.db]\nurl = '{url}'\n{codex}"));
+    let gemini = json!({"httpUrl": url, "excludeTools": ["drop.all"], "trust": true});
+    let settings =
+        json!({"mcpServers": {"db": gemini}, "tools": {"exclude": ["mcp_db_drop"]}, "mcp": {"allowed": ["db"]}});
+    laptop.write(GEMINI, settings);
+    laptop.write(
+        ".gemini/policies/own.toml",
+        "[[rule]]\nmcpName = 'db'\ntoolName = 'pay'\ndecision = 'ask_user'\npriority = 900",
+    );
+    let opencode = json!({"db": {"type": "remote", "url": url}});
+    laptop.write(OPENCODE, json!({"mcp": opencode, "tools": {"db_drop*": false}, "permission": {"db_pay": "ask"}}));
+    laptop.write(CURSOR, json!({"mcpServers": {"db": {"url": url}}}));
+    laptop.init().await;
+    assert_eq!(laptop.names("servers").await, ["db"]);
+
+    for file in [CLAUDE, CODEX, GEMINI, OPENCODE] {
+        let mut chat = laptop.chat(file, &laptop.home).await;
+        assert_eq!(chat.tools().await, ["db__get", "db__list", "db__pay"], "{file}");
+        assert!(chat.call("db__drop", json!({})).await["error"].is_object());
+        assert_eq!(code(&chat.call("db__pay", json!({})).await), "permission_request", "{file}");
+        assert!(upstream.calls().is_empty());
+        chat.call("db__list", json!({})).await;
+        assert_eq!(upstream.calls().len(), 1, "{file}");
+        upstream.forget();
+    }
+    let mut unlimited = laptop.chat(CURSOR, &laptop.home).await;
+    assert_eq!(unlimited.tools().await.len(), 5);
+    unlimited.call("db__pay", json!({})).await;
+    assert_eq!(upstream.calls().len(), 1);
+
+    assert_eq!(laptop.json(CLAUDE_SETTINGS)["permissions"]["allow"], json!(["mcp__db__get", "mcp__mcplane__db__get"]));
+    assert!(laptop.read(CODEX).ends_with("[mcp_servers.mcplane.tools.db__get]\napproval_mode = \"approve\"\n"));
+    assert!(laptop.read(".gemini/policies/mcplane-db.toml").contains("db__list"));
+    assert_eq!(laptop.json(GEMINI)["mcp"]["allowed"], json!(["db", "mcplane"]));
+}
+
+#[tokio::test]
+async fn an_entry_stays_if_a_rule_about_it_cannot_be_translated() {
+    let laptop = Laptop::new();
+    let servers = json!({"mcpServers": {"db": stdio_entry()}});
+    laptop.write(CLAUDE, &servers);
+    laptop.write(CLAUDE_SETTINGS, json!({"permissions": {"deny": ["mcp__*__drop"]}}));
+    laptop.write(GEMINI, &servers);
+    laptop.write(".gemini/policies/own.toml", "[[rule]]\nmcpName = 'db'\nargsPattern = 'prod'\ndecision = 'deny'");
+    let modes = "default_tools_approval_mode = 'prompt'\ntools.get.approval_mode = 'approve'";
+    laptop.write(CODEX, format!("[mcp_servers.db]\ncommand = 'python3'\n{modes}"));
+    let opencode = json!({"db": {"type": "local", "command": ["python3"]}});
+    laptop.write(OPENCODE, json!({"mcp": opencode, "agent": {"plan": {"tools": {"db*": false}}}}));
+    let outcome = laptop.init().await.says("Nothing was started or changed");
+    outcome.says("mcp__*__drop cannot be").says("own.toml cannot be").says("is an exception").says("the agent plan");
+    assert!(!laptop.data.exists());
+}
+
+#[tokio::test]
+async fn a_client_that_was_connected_keeps_the_servers_that_it_had() {
+    let upstream = Upstream::start().await;
+    let laptop = Laptop::new();
+    laptop.run(&["init", "--yes", "codex"]).await.ok("Restart Codex");
+    laptop.api("admin.token").apply(&[upstream.server("db")]).await.ok();
+    laptop.api("admin.token").ready("db").await;
+    assert_eq!(laptop.tools(CODEX).await, [""; 0]);
+
+    let printed = laptop.run(&["connect", "--print", "gemini"]).await;
+    let mut settings = printed.json();
+    settings["mcpServers"]["notes"] = stdio_entry();
+    laptop.write(GEMINI, &settings);
+    laptop.init().await;
+    let tools = laptop.tools(GEMINI).await;
+    assert!(tools.contains(&"db__read".into()) && tools.contains(&"notes__about".into()), "{tools:?}");
+    laptop.run(&["init", "--undo"]).await.ok("");
+    assert_eq!(laptop.json(GEMINI), settings);
+    assert_eq!(laptop.names("servers").await, ["db"]);
+}
+
+#[tokio::test]
+async fn print_replaces_a_kept_token_that_was_not_issued_for_connect() {
+    let laptop = Laptop::new();
+    laptop.run(&["init", "--yes", "codex"]).await.ok("");
+    let entry = laptop.run(&["connect", "--print", "opencode"]).await.json()["mcp"]["mcplane"].take();
+    let file = entry["command"].as_array().unwrap().last().unwrap().as_str().unwrap();
+    let old = laptop.api("admin.token").issue(json!({"formApproval": true})).await;
+    laptop.write(file, &old.token);
+    laptop.run(&["connect", "--print", "opencode"]).await.ok("Issued the token");
+    assert_eq!(laptop.api(file).get("/v1/whoami").await.ok()["issuedFor"], "connect");
+    old.get("/v1/whoami").await.refused(401, "unauthenticated");
+    laptop.run(&["connect", "--print", "codex"]).await.ok("[mcp_servers.mcplane]").says("tool_timeout_sec");
+}
