@@ -27,9 +27,13 @@ pub fn cut(text: &mut String, range: Range<usize>, comments: &[&str]) {
         text.replace_range(range, &kept);
     } else if before.trim().is_empty() && is_last_on_line {
         let previous = line_start(text, start.saturating_sub(1));
-        let is_between_blanks =
-            text[previous..start].trim().is_empty() && text[end..next_line(text, end)].trim().is_empty();
-        text.replace_range(if is_between_blanks { previous } else { start }..end, "");
+        let following = next_line(text, end);
+        let removed = match (text[previous..start].trim(), text[end..following].trim()) {
+            ("", "") if end == text.len() => previous..end,
+            ("", "") => start..following,
+            _ => start..end,
+        };
+        text.replace_range(removed, "");
     } else {
         let spaces = text[range.end..].bytes().take_while(|byte| *byte == b' ').count();
         text.replace_range(range.start..range.end + spaces, "");

@@ -11,6 +11,9 @@ use serde_json::Value;
 
 pub use self::toml::render as render_toml;
 
+const UNUSUAL_LAYOUT: &str =
+    "it is laid out in a way that mcplane cannot edit, such as a repeated key or an inline table";
+
 /// `keys` lead from the top of the file to a member. Objects on the way are made where they are missing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -130,7 +133,7 @@ pub fn apply(syntax: Syntax, text: &str, edits: &[Edit]) -> Result<(String, Vec<
         }
     }
     let is_as_meant = parse(&edited).is_ok_and(|read| without_empty_objects(read) == without_empty_objects(expected));
-    ensure!(is_as_meant, "it is laid out in a way that mcplane cannot edit, such as a repeated key or an inline table");
+    ensure!(is_as_meant, UNUSUAL_LAYOUT);
     Ok((format!("{mark}{edited}"), made))
 }
 

@@ -51,7 +51,7 @@ pub fn insert(text: &str, keys: &[String], value: &Value) -> Result<String> {
 }
 
 pub fn remove(text: &str, keys: &[String]) -> Result<String> {
-    let document = Document::parse(text).ok().context("it is not valid TOML")?;
+    let document = Document::parse(text).ok().context(super::UNUSUAL_LAYOUT)?;
     let item = keys.iter().try_fold(document.as_item(), |item, key| item.get(key)).context("it has no such table")?;
     let mut statements = Vec::new();
     find_statements(text, item, &mut statements).context("a part of the table cannot be found")?;

@@ -38,7 +38,7 @@ async fn a_client_reaches_only_its_own_servers_with_their_prompts_and_resources(
     );
 
     // Consent is for the clients alone, and does not cover a write that goes nowhere in particular.
-    laptop.api("agent.token").call("own", "read", json!({})).await.asks("consent");
+    laptop.api("agent.token").call("own", "read", json!({})).await.asks("external_tools");
     assert_eq!(code(&chat.call("own__write", json!({})).await), "permission_request");
     assert!(own.calls().is_empty());
 }

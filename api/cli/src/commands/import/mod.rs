@@ -23,8 +23,8 @@ use crate::output::{self, Column, text};
 use crate::readiness;
 
 const NEXT_STEP: &str = "The client's file is unchanged, so it still runs these servers itself. Next, add what \
-    `mcplane connect --print CLIENT` prints to that file, and remove their entries. `mcplane init` does the whole move \
-    in one step.";
+    `mcplane connect --print CLIENT` prints to that file, and remove their entries. Or delete these servers, and let \
+    `mcplane init` do the whole move.";
 
 const COLUMNS: &[Column] = &[
     ("SERVER", |row| text(&row["name"])),

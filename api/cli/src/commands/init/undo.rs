@@ -53,7 +53,6 @@ fn restore(app: App, change: &FileChange, record: &Record) -> Result<()> {
         Some(text) => config_file::write(path, &text)?,
         None => fs::remove_file(path)?,
     }
-    output::note(&format!("Restored {}.", path.display()));
     Ok(())
 }
 
