@@ -3,6 +3,7 @@
 //! [`commands`] has a module for each command. The other modules are what the commands share, and import none of them.
 
 pub mod apps;
+mod chats;
 mod client;
 pub mod commands;
 mod edit;

@@ -60,6 +60,7 @@ impl Taint {
         match &self.credential {
             _ if self.server.is_empty() => "a call that is too old to be named".into(),
             _ if self.server == Self::CLIENT && self.tool.is_empty() => "the agent's own tools".into(),
+            _ if self.server == Self::CLIENT => format!("{}, which the agent read by itself", self.tool),
             None => format!("{} on {}", self.tool, self.server),
             Some(_) => format!("{} on {}, in a conversation that uses the same token", self.tool, self.server),
         }

@@ -25,6 +25,11 @@ impl ServerIdentity {
     pub fn host() -> Self {
         Self::new("host")
     }
+
+    /// What a host that the user typed is bound to, since it may be read from through any server.
+    pub fn any() -> Self {
+        Self::new("any")
+    }
 }
 
 #[derive(Clone)]

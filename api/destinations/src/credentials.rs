@@ -88,7 +88,11 @@ pub fn may_be_named(value: &str, files: Option<&FileSystem>) -> bool {
         return is_named(value, files);
     }
     let exists = |files: &FileSystem| files.local.is_none() || files.resolve(value).is_ok_and(|it| it.path.is_file());
-    value.contains(['.', '/', '_']) && likeness(Path::new(value)) > Likeness::None && files.is_some_and(exists)
+    value.contains(['.', '/', '_']) && is_credential(Path::new(value)) && files.is_some_and(exists)
+}
+
+pub fn is_credential(path: &Path) -> bool {
+    likeness(path) > Likeness::None
 }
 
 fn is_key_folder(path: &Path) -> bool {

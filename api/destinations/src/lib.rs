@@ -9,16 +9,20 @@ mod inferred;
 mod keys;
 mod labelled;
 mod links;
+mod own_reads;
 mod protected;
 #[cfg(test)]
 mod tests;
+mod typed;
 
 use mcplane_crds::destination::Destination;
 use mcplane_decision::{Access, CallDestination, Destinations, FilePath, Obstacle, Origin};
 use mcplane_profiles::Label;
 
 pub use self::files::{FileSystem, real_path};
+pub use self::own_reads::OwnReads;
 pub use self::protected::ProtectedPaths;
+pub use self::typed::{MAX_TYPED_HOSTS, typed_hosts};
 
 const MAX_DESTINATIONS: usize = 256;
 const MAX_OBSTACLES: usize = 8;

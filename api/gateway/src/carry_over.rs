@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use mcplane_decision::audit::AuditDecision;
-use mcplane_decision::{ApprovalState, ConversationId, Grant, GrantId, GrantScope, Resolution, Scope};
+use mcplane_decision::{ApprovalState, ConversationId, Grant, GrantId, GrantScope, Resolution, Scope, ServerIdentity};
 
 use crate::approvals::{Approvals, add_grants};
 use crate::audit::approval_entry;
@@ -41,7 +41,10 @@ impl Approvals {
         let pass_on = self.core.store.write(Some(subject.clone()), async move |mut transaction| {
             let granted_at = Timestamp::now();
             let copy = |grant| Grant { id: GrantId::new(random_id()), scope: scope.clone(), granted_at, ..grant };
-            let grants = Vec::from_iter(transaction.grants_in(&subject, &from).await?.into_iter().map(copy));
+            // A host that the user typed was no answer, and stays in its chat.
+            let is_answer = |grant: &Grant| grant.identity != ServerIdentity::any();
+            let own = transaction.grants_in(&subject, &from).await?;
+            let grants = Vec::from_iter(own.into_iter().filter(is_answer).map(copy));
             add_grants(&mut transaction, &grants, Scope::Conversation).await?;
             transaction.append_audit(&[entry]).await?;
             Ok(transaction.commit().await?)

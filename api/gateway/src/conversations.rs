@@ -47,7 +47,7 @@ pub fn parse_id(id: &str) -> Result<ConversationId> {
 }
 
 /// An id that a client has chosen for its call.
-fn parse_chosen_id(id: &str) -> Result<ConversationId> {
+pub(crate) fn parse_chosen_id(id: &str) -> Result<ConversationId> {
     if id.starts_with(ConversationId::IMPLICIT_PREFIX) {
         reserved(ConversationId::IMPLICIT_PREFIX)
     } else if mcplane_plan::keys::holds_token(id) {

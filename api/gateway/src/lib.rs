@@ -21,6 +21,7 @@ mod credentials;
 pub mod escape;
 pub mod explain;
 pub mod gateway;
+pub mod hook_reports;
 pub mod identity;
 mod metrics;
 mod policy;

@@ -47,7 +47,7 @@ pub async fn add_taints(db: Arc<Database>, jobs: Vec<NewTaint>) {
 }
 
 /// Returns the subject and the name of each row that was not there yet.
-async fn insert_marks(
+pub async fn insert_marks(
     db: &Database,
     table: &str,
     connection: &mut AnyConnection,

@@ -21,6 +21,7 @@ mod pages;
 mod pins;
 mod records;
 mod registry;
+mod reported;
 mod schema;
 mod seal;
 mod server_records;

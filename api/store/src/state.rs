@@ -56,7 +56,7 @@ impl StateReader {
 const RECORDS: &str = "\
     SELECT column1, 'grant', id, subject, conversation, server, identity, tool, definition, granted_by, granted_at, \
         column1, column1 \
-    FROM wanted JOIN grants ON subject = column2 AND conversation IN ('', column3) AND identity = column4 \
+    FROM wanted JOIN grants ON subject = column2 AND conversation IN ('', column3) AND identity IN (column4, 'any') \
     WHERE column8 = 1 OR substr(definition, 1, 3) <> 'to:' OR definition = tool \
     UNION ALL SELECT column1, 'always', '', '', '', '', '', '', '', '', 0, 0, 0 \
     FROM wanted WHERE EXISTS (SELECT 1 FROM grants WHERE conversation = '' AND subject = column2 AND definition = '') \

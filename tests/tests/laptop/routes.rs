@@ -16,6 +16,8 @@ enum Least {
     Agent,
     Person,
     Admin,
+    /// No role is enough, and a hook's token is otherwise a guest's.
+    Hook,
 }
 
 const ACCESS: &[(&str, Least)] = &[
@@ -63,6 +65,7 @@ const ACCESS: &[(&str, Least)] = &[
     ("GET /v1/conversations/{id}", Guest),
     ("DELETE /v1/conversations/{id}", Guest),
     ("DELETE /v1/conversations/{id}/taint", Person),
+    ("POST /v1/conversations/{id}/reports", Hook),
     ("GET /v1/grants", Guest),
     ("DELETE /v1/grants/{id}", Guest),
     ("GET /v1/whoami", Guest),

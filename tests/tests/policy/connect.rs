@@ -14,13 +14,13 @@ use tokio::process::{Child, ChildStdout};
 use crate::scene::*;
 
 /// A run that is spoken to by hand.
-struct Run {
+pub struct Run {
     child: Child,
     lines: Lines<BufReader<ChildStdout>>,
 }
 
 impl Run {
-    fn start(data: &Path, words: &[&str]) -> Self {
+    pub fn start(data: &Path, words: &[&str]) -> Self {
         let mut child =
             mcplane(data).arg("connect").args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child }
@@ -43,7 +43,7 @@ impl Run {
         }
     }
 
-    async fn ask(&mut self, method: &str, params: Value) -> Value {
+    pub async fn ask(&mut self, method: &str, params: Value) -> Value {
         self.send(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string()).await
     }
 

@@ -3,6 +3,7 @@
 mod connect;
 mod destinations;
 mod explain;
+mod hook;
 mod limits;
 mod manual;
 mod quality;

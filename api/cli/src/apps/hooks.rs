@@ -45,10 +45,14 @@ pub fn setup(app: App, command: &[String]) -> Result<Option<HookSetup>> {
     let (file, content) = match app {
         App::ClaudeDesktop => return Ok(None),
         App::ClaudeCode => {
-            // A command that fails has still shown its output to the model.
+            // A command that fails has still shown its output to the model. A subagent can outlive its chat, so
+            // the hook hears of its start, its calls and its end.
             let events = [
                 ("SessionStart", None),
                 ("UserPromptSubmit", None),
+                ("SubagentStart", None),
+                ("SubagentStop", None),
+                ("PreToolUse", Some("mcp__mcplane__.*|CronCreate|ScheduleWakeup")),
                 ("PostToolUse", Some("Read|Grep|Bash|Monitor")),
                 ("PostToolUseFailure", Some("Bash")),
             ];

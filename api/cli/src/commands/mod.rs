@@ -9,6 +9,7 @@ mod connect;
 mod definitions;
 mod explain;
 mod help;
+mod hook;
 mod import;
 mod init;
 mod inspect;
@@ -88,6 +89,8 @@ enum Command {
     Explain(With<explain::Arguments>),
     /// Be a stdio MCP server in front of the instance, or print a client's configuration for that.
     Connect(With<connect::Arguments>),
+    /// Tell the instance of an event in a client's chat. The client runs this.
+    Hook(With<hook::Arguments>),
     /// List what is waiting for approval.
     Approvals(With<approvals::List>),
     /// Allow what an approval asks.
@@ -169,6 +172,7 @@ pub fn run(serve: fn(serve::Arguments) -> Result<()>) -> ExitCode {
         Command::Call(command) => command.run(call::run),
         Command::Explain(command) => command.run(explain::run),
         Command::Connect(command) => command.run(connect::run),
+        Command::Hook(command) => command.run(hook::run),
         Command::Approvals(command) => command.run(approvals::list),
         Command::Approve(command) => command.run(approvals::approve),
         Command::Deny(command) => command.run(approvals::deny),

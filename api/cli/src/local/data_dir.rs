@@ -26,6 +26,8 @@ pub const LOG_FILE: &str = "serve.log";
 pub const LAST_START_FILE: &str = "last-start.json";
 /// The tokens and logins of `connect`.
 pub const CLIENTS_DIR: &str = "clients";
+/// What `mcplane hook` knows of each client's chats.
+pub const CHATS_DIR: &str = "hooks";
 /// The tokens of `mcplane login`.
 pub const LOGINS_DIR: &str = "logins";
 /// The record and the backups of `mcplane init`.
@@ -36,7 +38,7 @@ const DATABASE: &str = "mcplane.db";
 /// Marks that a database has existed. A new one in its place would have lost all taint and the claim.
 const INITIALIZED_FILE: &str = "initialized";
 /// All that mcplane keeps here, besides SQLite's files.
-const OTHER_ENTRIES: [&str; 13] = [
+const OTHER_ENTRIES: [&str; 14] = [
     keys::KEY,
     keys::ADMIN_TOKEN,
     keys::AGENT_TOKEN,
@@ -47,6 +49,7 @@ const OTHER_ENTRIES: [&str; 13] = [
     LAST_START_FILE,
     LOG_FILE,
     CLIENTS_DIR,
+    CHATS_DIR,
     LOGINS_DIR,
     INIT_DIR,
     WORKING_DIR,

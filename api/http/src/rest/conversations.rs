@@ -7,11 +7,12 @@ use mcplane_crds::destination::DestinationKind;
 use mcplane_decision::{Access, Conversation, ConversationId, Grant, GrantId, Permission, Subject, Taint};
 use mcplane_gateway::Code;
 use mcplane_gateway::conversations::ConversationFilter;
+use mcplane_gateway::hook_reports::HookReport;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::page::{Page, PageResult, Paging};
-use crate::server::{ApiResult, Bearer, Id, Path, Query};
+use crate::server::{ApiResult, Bearer, Body, Id, Path, Query};
 
 const PAGE_CONVERSATIONS: u32 = 100;
 
@@ -131,6 +132,15 @@ pub async fn revoke(
     Query(query): Query<SubjectQuery>,
 ) -> ApiResult<NoContent> {
     gateway.conversations.revoke_consent(&auth.caller, query.subject.as_deref(), &id).await?;
+    Ok(NoContent)
+}
+
+pub async fn report(
+    Bearer(gateway, auth): Bearer,
+    Path(Id { id }): Path<Id>,
+    Body(report): Body<HookReport>,
+) -> ApiResult<NoContent> {
+    gateway.conversations.take_report(&auth.caller, &id, &report).await?;
     Ok(NoContent)
 }
 

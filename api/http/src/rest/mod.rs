@@ -81,6 +81,7 @@ fn routes() -> ApiRouter<Arc<Gateway>> {
         .api_route("/v1/conversations/{id}", get_with(conversations::get, summary("Read a conversation's taint and consents"))
             .delete_with(conversations::revoke, summary("Revoke a conversation's consents")))
         .api_route("/v1/conversations/{id}/taint", delete_with(conversations::clear_taint, summary("Clear a conversation's taint")))
+        .api_route("/v1/conversations/{id}/reports", post_with(conversations::report, summary("Report what a client's hook has seen")))
         .api_route("/v1/grants", get_with(conversations::grants, summary("List what people have allowed always")))
         .api_route("/v1/grants/{id}", delete_with(conversations::revoke_grant, summary("Revoke a grant")))
         .api_route("/v1/whoami", get_with(tokens::whoami, summary("Describe the caller")))

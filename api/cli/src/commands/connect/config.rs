@@ -24,7 +24,6 @@ pub async fn print(app: App, arguments: &Arguments, options: &Options) -> Result
     let mut args = vec!["connect".into(), "--data-dir".into(), directory.display().to_string()];
     let token_file = token_file(app, arguments, options).await?;
     args.extend(flags([
-        ("--client", Some(app.name().into())),
         ("--url", instance.url()?.map(String::from)),
         ("--toolset", arguments.toolset.clone()),
         ("--names", (arguments.names != "short").then(|| arguments.names.clone())),

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, Method, StatusCode};
 use mcplane_gateway::conversations::CONVERSATION_HEADER;
-use mcplane_gateway::signer::random_id;
 use mcplane_mcp::headers;
 use parking_lot::Mutex;
 use reqwest::Response;
 
+use super::conversation::ConversationSource;
 use super::introduction::Introduction;
 use super::login::Login;
 use super::{Arguments, autostart};
@@ -21,7 +21,7 @@ pub struct GatewayClient {
     instance: InstanceOptions,
     introduction: Introduction,
     login: Option<Arc<Login>>,
-    conversation: String,
+    conversation: ConversationSource,
     client: Mutex<Option<(String, Arc<Client>)>>,
     /// A legacy client's `initialize`, and the headers of the session that it began.
     session: Mutex<Option<(String, HeaderMap)>>,
@@ -30,7 +30,7 @@ pub struct GatewayClient {
 impl GatewayClient {
     /// Fails at once if no request could succeed, since clients show an error at start-up to the user.
     pub async fn open(arguments: Arguments, instance: InstanceOptions) -> Result<Self> {
-        let conversation = format!("connect-{}", random_id());
+        let conversation = ConversationSource::new(arguments.client, &instance)?;
         autostart::ensure_running(&instance).await?;
         let login = if arguments.token_file.is_some() { None } else { Login::of(&instance, &arguments.settings)? };
         if let Some(login) = &login {
@@ -103,7 +103,7 @@ impl GatewayClient {
         let request = client.request_at(method, &path).query(&[("names", &self.arguments.names)]).without_timeout();
         let request = request.with(|request| {
             let request =
-                request.headers(session).headers(extra.clone()).header(CONVERSATION_HEADER, &self.conversation);
+                request.headers(session).headers(extra.clone()).header(CONVERSATION_HEADER, self.conversation.of(body));
             let request = request.headers(self.introduction.headers());
             let request = request.header(ACCEPT, "application/json, text/event-stream");
             request.header(CONTENT_TYPE, "application/json").body(body.to_owned())

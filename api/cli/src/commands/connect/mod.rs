@@ -5,6 +5,7 @@
 
 pub mod autostart;
 mod config;
+mod conversation;
 mod gateway;
 mod introduction;
 mod login;
