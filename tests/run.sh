@@ -11,6 +11,7 @@ usage: tests/run.sh [STEP]...     by default, every step but packages
   setup     install tools and reference servers; the other steps do this too
   lint      formatting, linters, layers, the chart, generated files
   laptop    unit tests, and black-box tests of the built binaries
+  agents    Claude Code, Codex, Gemini CLI and opencode, with a scripted model and no network
   cluster   tests on a real Kubernetes
   packages  `cargo install` from Git and from the packaged crates, each tried
 
@@ -47,21 +48,31 @@ run_cluster() {
   fi
 }
 
+run_agents() {
+  if tests/agents/isolate.sh true; then
+    tests/agents/run.sh
+  else
+    skipped="agent programs run only in a network namespace, which needs Linux, iproute2 and user namespaces"
+    [[ ${CI:-} != true ]]
+  fi
+}
+
 run_step() {
   case $1 in
     setup) ;; # done before any step
     lint) tests/setup/lint.sh ;;
     # `cargo test` alone does not build every binary that the black-box tests start.
     laptop) cargo build --workspace --locked && cargo test --workspace --locked --no-fail-fast ;;
+    agents) run_agents ;;
     cluster) run_cluster ;;
     packages) tests/packages/run.sh git && tests/packages/run.sh crates ;;
   esac
 }
 
-(($#)) || set -- setup lint laptop cluster
+(($#)) || set -- setup lint laptop agents cluster
 for step; do
   case $step in
-    setup | lint | laptop | cluster | packages) ;;
+    setup | lint | laptop | agents | cluster | packages) ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && die "unknown step '$step'" ;;
   esac

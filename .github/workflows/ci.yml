@@ -24,7 +24,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        step: [lint, laptop]
+        step: [lint, laptop, agents]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
@@ -38,6 +38,6 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none}
       - name: Allow the user namespaces in which tests run servers with no network
-        if: matrix.step == 'laptop'
+        if: matrix.step != 'lint'
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: tests/run.sh ${{ matrix.step }}

@@ -35,6 +35,7 @@ check on_tracked 'tests/setup/*.py' "$CACHE/linters/mypy/bin/mypy" --strict --ca
 # The recorder's imports are installed only by the benchmark's own script.
 check on_tracked 'tests/agentdojo/*.py' "$CACHE/linters/mypy/bin/mypy" --strict --cache-dir "$CACHE/mypy" \
   --ignore-missing-imports
+check on_tracked 'tests/agents/*.py' "$CACHE/linters/mypy/bin/mypy" --strict --cache-dir "$CACHE/mypy"
 check python3 -B tests/setup/layers_test.py
 check python3 tests/setup/layers.py
 check on_tracked '.github/workflows/*' "$CACHE/linters/bin/actionlint"

