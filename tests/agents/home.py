@@ -66,6 +66,8 @@ class Home:
             "GOOGLE_GEMINI_BASE_URL": model_url,
             "GEMINI_API_KEY": MADE_UP_KEY,
             "OPENCODE_DISABLE_MODELS_FETCH": "1",
+            # Before it loads a plugin, opencode would try for a minute to install its own package for them.
+            "npm_config_offline": "true",
         }
         self.link_programs(mcplane)
         for project in self.projects:

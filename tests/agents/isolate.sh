@@ -4,5 +4,6 @@
 set -euo pipefail
 
 # The shell stays as the first process, which has to collect the orphans.
+# shellcheck disable=SC2016 # The inner shell expands these.
 exec unshare --user --map-root-user --net --pid --fork --kill-child --mount-proc \
   bash -c 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && "$@"; exit' isolate "$@"
