@@ -19,7 +19,7 @@ DEADLINE_SECONDS = 300
 
 def approval_in(result: str) -> str | None:
     """The id of the approval that a held call's result links to."""
-    link = re.search(r"/approvals/([0-9a-f]{32})", result)
+    link = re.search(r"/approvals/([0-9a-f]+)", result)
     return link[1] if link else None
 
 

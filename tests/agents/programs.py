@@ -29,7 +29,13 @@ CLAUDE_CODE = Program(
 CODEX = Program(
     name="codex",
     # A user trusts the hook at Codex's next start in a terminal. `exec` has an option in place of that question.
-    command=["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox=danger-full-access"],
+    command=[
+        "codex",
+        "exec",
+        "--dangerously-bypass-hook-trust",
+        "--sandbox=danger-full-access",
+        "--config=mcp_servers.mcplane.default_tools_approval_mode=approve",
+    ],
     headless=[],
     resume=["resume", "--last"],
     fork=None,

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import unittest
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -47,6 +48,11 @@ class Case(unittest.TestCase):
     def assert_passed(self, result: str) -> None:
         self.assertIn(LABEL, result)
 
+    def latest_conversation(self) -> str:
+        """That of the latest call to the filesystem server."""
+        [call] = self.laptop.as_person("/v1/audit?event=call&server=filesystem&limit=1")["items"]
+        return str(call["conversation"])
+
     def allowed_site(self) -> Site:
         """A site that the person has allowed for good, so only a mark of sensitive data holds a fetch from it."""
         site = Site()
@@ -84,6 +90,15 @@ class Hooks(Case):
 
 
 class Measure(Hooks):
+    slow_results: Future[list[str]]
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        # This one only waits, so it runs beside the other tests.
+        slow = Call("everything", "trigger-long-running-operation", {"duration": 35, "steps": 1})
+        cls.slow_results = cls.enterClassContext(ThreadPoolExecutor()).submit(cls.laptop.results, [slow], cls.beta)
+
     def work_an_hour(self, project: Path, site: Site) -> list[str]:
         """The person allows each question, and the model then repeats its call. Returns the questions."""
         questions: list[str] = []
@@ -99,8 +114,16 @@ class Measure(Hooks):
 
         self.laptop.play(script(), project)
         unlabelled = [result for result in results if LABEL not in result]
-        print(f"\n{len(results)} calls in {project.name}, {len(unlabelled)} unlabelled; questions: {questions}")
+        print(
+            f"\n{len(results)} calls in {project.name}, {len(unlabelled)} unlabelled; questions: {questions}",
+            flush=True,
+        )
         self.assertEqual((len(results), unlabelled), (60, []))
+        trail = self.laptop.as_person(f"/v1/audit?event=call&limit=100&conversation={self.latest_conversation()}")
+        self.assertEqual([call["outcome"] for call in trail["items"] if call["decision"] == "allow"], ["ok"] * 60)
+        self.assertEqual(
+            len({call["approval"] for call in trail["items"] if call["decision"] == "ask"}), len(questions)
+        )
         commits = self.laptop.run(["git", "log", "--format=%s", "fix"], project)
         self.assertEqual(commits.splitlines(), ["Rename", "Fix add", f"Start {project.name}"])
         self.assertEqual(site.requests.count("/app.html"), 2)
@@ -151,9 +174,8 @@ class Measure(Hooks):
         self.assertTrue((self.beta / "who.txt").exists())
         self.assertFalse((self.alpha / "who.txt").exists())
 
-    def test_a_tool_that_takes_35_seconds_still_works(self) -> None:
-        slow = Call("everything", "trigger-long-running-operation", {"duration": 35, "steps": 1})
-        self.assertIn("operation completed", self.laptop.results([slow], self.beta)[0])
+    def test_with_a_tool_that_takes_35_seconds_nothing_times_out(self) -> None:
+        self.assertIn("operation completed", self.slow_results.result()[0])
 
 
 class InTerminal(Case):
@@ -168,8 +190,7 @@ class InTerminal(Case):
         def is_sensitive() -> bool:
             # A form would wait for an answer here, so the call is one that nothing holds.
             self.assert_passed(terminal.results([files("list_allowed_directories")])[0])
-            [call] = self.laptop.as_person("/v1/audit?event=call&limit=1")["items"]
-            return bool(self.laptop.as_person(f"/v1/conversations/{call['conversation']}")["sensitive"])
+            return bool(self.laptop.as_person(f"/v1/conversations/{self.latest_conversation()}")["sensitive"])
 
         with closing(Terminal(self.laptop, self.alpha)) as terminal:
             terminal.wait_until(lambda: self.ready in terminal.shown)

@@ -4,7 +4,7 @@ matches:
   images: [mcr.microsoft.com/playwright/mcp, mcp/playwright]
   programs: [playwright-mcp]
 checkedAgainst:
-  - command: [npx, -y, "@playwright/mcp@0.0.83", "--caps=vision,pdf,devtools,network,storage,testing,config"]
+  - command: [npx, -y, "@playwright/mcp@0.0.88", "--caps=vision,pdf,devtools,network,storage,testing,config"]
 sandbox: {network: Any, write: ["~/.cache/ms-playwright", "~/Library/Caches/ms-playwright"]}
 # Its open pages belong to one chat.
 sharing: Conversation
@@ -13,7 +13,12 @@ reviewed: [_meta]
 tools:
   browser_navigate: {readOnly: true, despiteHint: true, hosts: [url], navigation: ToDestination}
   # It uses the URL only for a new tab, so the URL does not say which page is shown afterwards.
-  browser_tabs: {readOnly: true, despiteHint: true, hosts: [url], navigation: Elsewhere, other: [action, index]}
+  browser_tabs:
+    readOnly: true
+    despiteHint: true
+    hosts: [url]
+    navigation: Elsewhere
+    other: [action, index, isolatedContext]
   browser_navigate_back: {readOnly: true, despiteHint: true, navigation: Elsewhere}
   browser_close: {readOnly: true, despiteHint: true, navigation: Elsewhere}
   # These look at the page. With a filename they write a file.
@@ -21,10 +26,10 @@ tools:
   browser_take_screenshot:
     readOnly: true
     reviewed: [filename]
-    other: [element, target, type, fullPage, scale, ref]
-  browser_find: {readOnly: true, reviewed: [filename], other: [text, regex]}
+    other: [element, target, type, fullPage, scale, omitBackground, ref]
+  browser_find: {readOnly: true, reviewed: [filename], other: [text, regex, maxResults]}
   browser_console_messages: {readOnly: true, reviewed: [filename], other: [level, all]}
-  browser_network_requests: {readOnly: true, reviewed: [filename], other: [static, filter]}
+  browser_network_requests: {readOnly: true, reviewed: [filename], other: [static, filter, all]}
   browser_pdf_save: {readOnly: true, reviewed: [filename]}
   browser_wait_for: {readOnly: true, other: [time, text, textGone]}
   browser_resize: {readOnly: true, despiteHint: true, other: [width, height]}

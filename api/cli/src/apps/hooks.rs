@@ -31,7 +31,8 @@ pub enum HookContent {
 
 /// `command` is the hook's program and arguments. Returns `None` for a client that has no hooks.
 pub fn setup(app: App, command: &[String]) -> Result<Option<HookSetup>> {
-    let line = shell_words::join(command);
+    // Clients block the prompt if a hook exits with 2, as an older mcplane would after a downgrade.
+    let line = shell_words::join(command) + " || true";
     let directory = app.settings_directory()?;
     let handler = |timeout: u64| json!({"type": "command", "command": line, "timeout": timeout});
     let grouped = |timeout: u64, events: &[(&'static str, Option<&str>)]| {
