@@ -3,6 +3,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source tests/setup/common.sh
+# Some tests have `mcplane connect` start an instance, which must not show notifications on this desktop.
+export MCPLANE_DESKTOP_NOTIFICATIONS=false
 
 usage() {
   cat <<'EOF'

@@ -35,6 +35,7 @@ pub async fn start(arguments: &Kubernetes, directory: &DataDir) -> anyhow::Resul
         keys,
         verifiers: vec![Arc::new(accounts)],
         local_files: None,
+        desktop: None,
         own_secrets: Default::default(),
     };
     Ok(Backend {

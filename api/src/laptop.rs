@@ -11,6 +11,7 @@ use mcplane_cli::serve::Arguments;
 use mcplane_crds::gate::Isolation;
 use mcplane_destinations::ProtectedPaths;
 use mcplane_gateway::backend::local_resources::LocalResources;
+use mcplane_gateway::desktop::Desktop;
 use mcplane_gateway::gateway::{Gateway, LocalFiles, Parts};
 use mcplane_operator::Processes;
 use mcplane_plan::desired::Resources;
@@ -48,6 +49,7 @@ pub async fn start(arguments: &Arguments, directory: Arc<DataDir>) -> anyhow::Re
             working_directory: std::env::current_dir().context("cannot read the working directory")?,
             protected: ProtectedPaths::of_laptop(&directory.path, &arguments.files),
         }),
+        desktop: if arguments.desktop_notifications { Desktop::find() } else { None },
         own_secrets,
     };
     Ok(Backend {

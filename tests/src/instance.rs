@@ -47,6 +47,8 @@ impl Setup {
     fn command(&self, directory: &TempDir) -> Command {
         let mut command = Command::new(binary("mcplane"));
         command.args(["serve", "-f", MANIFEST, "--listen", "127.0.0.1:0", "--data-dir", "data"]).args(&self.arguments);
+        // No test may put a notification on the developer's desktop.
+        command.env("MCPLANE_DESKTOP_NOTIFICATIONS", "false");
         command.current_dir(directory).envs(self.environment.clone()).stdin(Stdio::null());
         command
     }

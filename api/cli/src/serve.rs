@@ -30,6 +30,10 @@ pub struct Arguments {
     /// A further host name to answer to. Repeat for more.
     #[arg(long = "allowed-host", env = "MCPLANE_ALLOWED_HOSTS", value_delimiter = ',', value_name = "NAME")]
     pub allowed_hosts: Vec<String>,
+    /// Whether a laptop shows a notification when a call needs an approval that its client cannot ask for.
+    #[arg(long, env = "MCPLANE_DESKTOP_NOTIFICATIONS", default_value = "true", value_name = "BOOL")]
+    #[arg(action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    pub desktop_notifications: bool,
     /// How many threads serve requests. [default: half the cores, at most 8]
     #[arg(long, env = "MCPLANE_THREADS", value_name = "COUNT")]
     pub threads: Option<NonZeroUsize>,

@@ -22,9 +22,18 @@ pub fn can_ask() -> bool {
     stderr().is_terminal() && stdin().is_terminal()
 }
 
+pub fn show_question(question: &str) -> Result<()> {
+    Ok(write!(stderr(), "{} ", escape_invisible(question))?)
+}
+
+/// Rings the terminal's bell, for a person who is looking at another window.
+pub fn ring() {
+    let _ = write!(stderr(), "\x07");
+}
+
 /// One line from the person, trimmed. The end of input is an empty line.
 pub fn ask(question: &str) -> Result<String> {
-    write!(stderr(), "{} ", escape_invisible(question))?;
+    show_question(question)?;
     let mut answer = String::new();
     stdin().read_line(&mut answer).context("cannot read the answer")?;
     Ok(answer.trim().into())

@@ -49,7 +49,7 @@ pub struct CardData {
     destination: String,
     /// Where the call sends data: hosts, folders and names.
     destinations: Vec<String>,
-    destination_details: Vec<DestinationDetail>,
+    pub(crate) destination_details: Vec<DestinationDetail>,
     /// Why the call cannot pass by its destinations.
     obstacles: Vec<String>,
     /// The scopes that it can be allowed with. The first is the default.
@@ -124,7 +124,7 @@ impl From<&Approval> for CardData {
 
 impl DestinationDetail {
     /// A name is quoted, since it can hold words that would pass for ours.
-    fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         match self.kind {
             DestinationKind::Host => self.value.clone(),
             DestinationKind::Folder | DestinationKind::Name => mcplane_mcp::json::quote(&self.value),
@@ -143,15 +143,18 @@ impl DestinationDetail {
         }
     }
 
+    /// Such letters can make a host or a name look like another.
+    pub(crate) fn has_foreign_letters(&self) -> bool {
+        self.kind != DestinationKind::Folder && (!self.value.is_ascii() || self.value.contains("xn--"))
+    }
+
     fn describe(&self) -> String {
         let origin = match self.origin {
             Origin::Label => "",
             Origin::Link => "; a link in the arguments",
             Origin::Page => "; the page last navigated to",
         };
-        let is_foreign = !self.value.is_ascii() || self.value.contains("xn--");
-        let letters =
-            if is_foreign && self.kind != DestinationKind::Folder { "; it has letters outside ASCII" } else { "" };
+        let letters = if self.has_foreign_letters() { "; it has letters outside ASCII" } else { "" };
         format!("{} ({}{origin}{letters})", self.label(), self.news())
     }
 }

@@ -34,6 +34,7 @@ use crate::conversations::Conversations;
 use crate::core::Core;
 pub use crate::core::LocalFiles;
 use crate::credentials::Credentials;
+use crate::desktop::Desktop;
 use crate::explain::Explainer;
 use crate::identity::{Identity, Tokens, Verifier};
 use crate::metrics::{Metrics, Scrape};
@@ -46,6 +47,7 @@ use crate::servers::Servers;
 use crate::setup::Setup;
 use crate::site::Site;
 use crate::traces::Traces;
+use crate::watchers::Watchers;
 
 const MAX_SCANNING_SUBJECTS: usize = 1024;
 
@@ -61,6 +63,7 @@ pub struct Parts {
     pub own_secrets: OwnSecrets,
     pub verifiers: Vec<Arc<dyn Verifier>>,
     pub local_files: Option<LocalFiles>,
+    pub desktop: Option<Desktop>,
 }
 
 pub struct Gateway {
@@ -69,6 +72,7 @@ pub struct Gateway {
     pub calls: Arc<Calls>,
     pub explainer: Arc<Explainer>,
     pub approvals: Arc<Approvals>,
+    pub watchers: Arc<Watchers>,
     pub conversations: Conversations,
     pub activity: Arc<Activity>,
     pub accounts: Accounts,
@@ -89,7 +93,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn start(parts: Parts, site: Site, traces_url: Option<Url>) -> anyhow::Result<Arc<Self>> {
-        let Parts { store, resources, planner, workloads, keys, own_secrets, verifiers, local_files } = parts;
+        let Parts { store, resources, planner, workloads, keys, own_secrets, verifiers, local_files, desktop } = parts;
         own_secrets.store(Redactor::new(keys.borrow().expose()).into());
         let key = keys.borrow().key.clone();
         let past_secrets = PastSecrets::load(store.clone(), planner.clone()).await?;
@@ -129,6 +133,8 @@ impl Gateway {
             cache: DecisionCache::new(core.store.revocations().clone()),
             approvals: approvals.clone(),
             runs: Default::default(),
+            watchers: Arc::new(Watchers { core: core.clone(), identity: identity.clone() }),
+            desktop,
             prompts: Default::default(),
             tasks: Default::default(),
         });
@@ -140,6 +146,7 @@ impl Gateway {
             setup: Arc::new(Setup { core: core.clone(), calls: calls.clone(), admin: admin.clone() }),
             site: core.site.clone(),
             quotas: calls.quotas.clone(),
+            watchers: calls.watchers.clone(),
             replica_bus: ReplicaBus::start(core.clone(), calls.quotas.clone()),
             explainer: Arc::new(Explainer { calls: calls.clone() }),
             stopping: core.stopping.clone(),

@@ -47,6 +47,15 @@ impl Store {
         open_approvals(&self.db, select.fetch_all(&self.db.reader).await?)
     }
 
+    /// The ids of the newest of them, oldest first.
+    pub async fn newest_pending_ids(&self, subject: Option<&str>, now: Timestamp, limit: u32) -> Result<Vec<String>> {
+        let select = query_scalar(concat!("SELECT id FROM ", pending!(), " ORDER BY created_at DESC, id LIMIT $3"));
+        let select = select.bind(subject).bind(now.as_millisecond()).bind(i64::from(limit));
+        let mut ids: Vec<String> = select.fetch_all(&self.db.reader).await?;
+        ids.reverse();
+        Ok(ids)
+    }
+
     pub async fn count_pending_approvals(&self, subject: Option<&str>, now: Timestamp) -> Result<usize> {
         let select = query_scalar(concat!("SELECT COUNT(*) FROM ", pending!())).bind(subject);
         let count: i64 = select.bind(now.as_millisecond()).fetch_one(&self.db.reader).await?;

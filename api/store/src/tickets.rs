@@ -1,4 +1,4 @@
-//! Short-lived records that are found by a name which cannot be guessed: console sessions, and one-time codes.
+//! Short-lived records that are found by a name which cannot be guessed: console sessions, one-time codes and watchers.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -20,6 +20,14 @@ impl Store {
         let sealed: Option<String> =
             select.bind(Timestamp::now().as_millisecond()).fetch_optional(&self.db.reader).await?;
         sealed.map(|sealed| self.db.seal.open(id, &sealed)).transpose()
+    }
+
+    /// The prefixes must hold no `%` or `_`.
+    pub async fn has_ticket_starting_with(&self, prefixes: [&str; 2]) -> Result<bool> {
+        let [first, second] = prefixes.map(|prefix| format!("{prefix}%"));
+        let sql = "SELECT id FROM tickets WHERE (id LIKE $1 OR id LIKE $2) AND expires_at > $3 LIMIT 1";
+        let select = query(sql).bind(first).bind(second).bind(Timestamp::now().as_millisecond());
+        Ok(select.fetch_optional(&self.db.reader).await?.is_some())
     }
 
     /// Of any number of callers, one gets it.

@@ -90,3 +90,37 @@ async fn a_card_shows_words_that_were_sent_as_escapes_and_leads_to_the_next() {
     person.post(&link, "decision=deny").await;
     assert!(person.get(&link).await.text.contains(&format!("/approvals/{next}\">Next approval")));
 }
+
+/// Stands in for the desktop, which a headless browser lacks.
+const NOTIFICATIONS: &str = "String(window.Notification = class extends EventTarget {
+    static permission = 'default';
+    static first = Promise.withResolvers();
+    static async requestPermission() { this.permission = 'granted'; }
+    constructor(title, { body }) { super(); Notification.first.resolve(body); }
+    close() {}
+})";
+
+#[tokio::test]
+async fn an_open_console_makes_a_call_wait_and_notifies_once_it_has_been_asked_to() {
+    let mut browser = Browser::start();
+    let upstream = Upstream::start().await;
+    let instance = Instance::start(&[upstream.server("wiki")]).await;
+    browser.sign_in(&instance.admin, "/servers").await;
+    browser.evaluate(NOTIFICATIONS).await;
+    browser.click("Approvals").await;
+    browser.inspect("inbox-empty").await;
+    assert_eq!(browser.evaluate("Notification.permission").await, "default");
+    browser.click("Notify me").await;
+    browser.miss("Notify me").await;
+
+    let params = json!({"name": "mcp__wiki__read", "_meta": {"progressToken": 1}});
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+    let request = instance.agent.request(Method::POST, "/mcp").header("accept", "application/json, text/event-stream");
+    let waiting = request.json(&call).send().await.unwrap();
+    let question = "Allow the agent to use the MCP server \"wiki\"?";
+    assert_eq!(browser.evaluate("Notification.first.promise").await, question);
+    browser.click(question).await;
+    assert!(upstream.calls().is_empty());
+    browser.click("Allow").await;
+    assert!(waiting.text().await.unwrap().contains("UNTRUSTED"));
+}

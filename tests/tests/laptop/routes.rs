@@ -58,6 +58,7 @@ const ACCESS: &[(&str, Least)] = &[
     ("PUT /v1/accounts/{name}", Person),
     ("DELETE /v1/accounts/{name}", Person),
     ("GET /v1/approvals", Guest),
+    ("GET /v1/approvals/watch", Person),
     ("GET /v1/approvals/{id}", Guest),
     ("POST /v1/approvals/{id}", Person),
     ("GET /v1/conversations", Guest),

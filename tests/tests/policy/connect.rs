@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
 
-use mcplane_tests::{DEADLINE, Instance, Sdk, Started, Upstream, eventually, standing_grant};
+use mcplane_tests::{DEADLINE, Instance, Sdk, Started, Upstream, eventually, repository, server, standing_grant};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -148,4 +148,47 @@ async fn a_modern_call_gets_its_headers_and_can_be_cancelled() {
     run.write(r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":"h"}}"#).await;
     let outcome = async || instance.admin.get("/v1/audit?event=call").await.ok()["items"][0]["outcome"].take();
     eventually(async || (outcome().await == "cancelled").then_some(()).ok_or("it is still running")).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_client_that_stops_reading_costs_bounded_memory_and_loses_no_answer() {
+    const CALLS: usize = 48;
+    let puppet = tempfile::tempdir().unwrap();
+    fs::write(puppet.path().join("settings.json"), "{}").unwrap();
+    let command = json!(["node", repository("tests/fixtures/wire/puppet.mjs"), "stdio", puppet.path()]);
+    let spec = json!({"stdio": {"command": command}, "trust": "Trusted"});
+    let instance = Instance::start(&[server("big", spec), standing_grant(&["big"])]).await;
+    let mut run = Run::start(&instance.path("data"), &[]);
+    run.ask("ping", json!({})).await;
+    let status = format!("/proc/{}/status", run.child.id().unwrap());
+    let peak_mib = || {
+        let status = fs::read_to_string(&status).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+    };
+    let before = peak_mib();
+
+    let reply = r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"text","text":"$PAD"}]}}"#;
+    let answer = json!({"send": reply, "pad": 2 << 20});
+    let progress =
+        r#"{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":$TOKEN,"progress":1}}"#;
+    for id in 0..CALLS {
+        // Progress makes the response a stream of events.
+        let script = if id % 2 == 0 { json!([answer]) } else { json!([{"send": progress}, answer]) };
+        let params = json!({"name": "big__run", "arguments": {"script": script}, "_meta": {"progressToken": id}});
+        run.write(&json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}).to_string()).await;
+    }
+    eventually(async || {
+        let ended = instance.admin.get("/v1/audit?server=big").await.ok()["items"].as_array().unwrap().len();
+        if ended >= CALLS { Ok(()) } else { Err(ended) }
+    })
+    .await;
+    let mut answered = 0;
+    while answered < CALLS {
+        let line = run.lines.next_line().await.unwrap().unwrap();
+        assert!(line.len() > 2 << 20 || line.contains("notifications/progress"), "{line}");
+        answered += usize::from(line.len() > 2 << 20);
+    }
+    assert!(peak_mib() < before + 48, "96 MiB of answers took it from {before} to {} MiB", peak_mib());
+    run.end().await;
 }

@@ -9,6 +9,7 @@ mod conformance;
 mod features;
 mod fidelity;
 mod framing;
+mod instructions;
 mod lists;
 mod pins;
 mod questions;

@@ -1,9 +1,10 @@
 //! What the answer to a form can allow. A 2026-07-28 client brings it back to any replica.
 
 use mcplane_tests::{Api, Instance, Upstream, resource, standing_grant};
+use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::puppet::call;
+use crate::puppet::{call, request};
 use crate::scene::read;
 use crate::{Pair, pair};
 
@@ -103,4 +104,24 @@ async fn a_form_for_consent_says_that_it_covers_the_server_and_shows_no_other_ca
     }
     call(&agent, &with_answer(write("ruinous"), &state, accept("call"))).await;
     assert_eq!((pending(&instance).await.len(), web.calls().len()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_form_that_is_declined_at_once_waits_for_a_person_who_watches_at_another_gateway() {
+    let web = Upstream::start().await;
+    let Pair { one, two, postgres: _running } = pair(&[web.server("puppet")]).await;
+    let agent = one.admin.issue(json!({"formApproval": true})).await;
+    let mut watching = two.admin.request(Method::GET, "/v1/approvals/watch").send().await.unwrap();
+    let mut params = write("a");
+    params["_meta"] = json!({"progressToken": 1});
+    let (_, state) = form(&agent, &params).await;
+    let declined = with_answer(params, &state, json!({"action": "decline"}));
+    // The response begins with the first progress, so the call is waiting by now.
+    let waiting = request(&agent, "tools/call", &declined).send().await.unwrap();
+    let id = pending(&two).await[0]["id"].as_str().unwrap().to_owned();
+    while !String::from_utf8_lossy(&watching.chunk().await.unwrap().unwrap()).contains(&id) {}
+    assert!(web.calls().is_empty());
+    two.admin.allow(&id).await;
+    assert!(waiting.text().await.unwrap().contains("UNTRUSTED"));
+    assert_eq!(web.calls().len(), 1);
 }

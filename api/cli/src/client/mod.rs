@@ -17,6 +17,8 @@ use crate::output::Json;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+/// Each keeps the buffer that its largest response needed.
+const MAX_IDLE_CONNECTIONS: usize = 8;
 const FALLBACK_HINT: &str = "Away from a terminal, mcplane uses the local agent's token. A person can run this at a \
     terminal, or give their own token in MCPLANE_TOKEN or --token.";
 
@@ -48,8 +50,10 @@ pub fn has_code(error: &anyhow::Error, codes: &[Code]) -> bool {
 
 impl Client {
     pub fn new(target: Target) -> Result<Self> {
-        let mut builder =
-            reqwest::Client::builder().redirect(redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+        let mut builder = reqwest::Client::builder()
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS);
         if target.is_local || is_loopback(&target.url) {
             builder = builder.no_proxy();
         }

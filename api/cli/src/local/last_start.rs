@@ -54,6 +54,9 @@ impl LastStart {
         arguments.extend(given.files.iter().map(|file| format!("--filename={}", file.display())));
         arguments.extend(given.public_url.iter().map(|url| format!("--public-url={url}")));
         arguments.extend(given.allowed_hosts.iter().map(|host| format!("--allowed-host={host}")));
+        if !given.desktop_notifications {
+            arguments.push("--desktop-notifications=false".into());
+        }
         let directory = std::env::current_dir().ok().filter(|path| path.to_str().is_some() && !given.files.is_empty());
         Self { directory, arguments, uses_postgres: data.uses_postgres(), environment: lasting_environment() }
             .write(&data.path)

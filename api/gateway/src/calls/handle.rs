@@ -5,6 +5,7 @@ use futures::{SinkExt, StreamExt};
 use mcplane_mcp::rpc::Reply;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use tokio_util::future::FutureExt as _;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -18,6 +19,8 @@ pub struct Peer {
     pub session: Option<u128>,
     pub is_modern: bool,
     pub capabilities: ClientCapabilities,
+    /// Whether the request may stay open while a person answers elsewhere.
+    pub can_wait: bool,
     pub log_level: Option<LogLevel>,
     pub resumed: Option<ResumedAnswer>,
 }
@@ -120,6 +123,7 @@ impl<T> CallHandle<T> {
 
 pub(crate) struct Channel {
     pub peer: Peer,
+    pub began: Instant,
     events: mpsc::Sender<CallEvent>,
     /// Whether the call has reached its server, so that it cannot start over after a prompt.
     is_under_way: bool,
@@ -129,14 +133,14 @@ pub(crate) struct Channel {
 
 impl Channel {
     fn new(peer: Peer, events: mpsc::Sender<CallEvent>) -> Self {
-        Self { peer, events, is_under_way: false, withheld: Mutex::default() }
+        Self { peer, began: Instant::now(), events, is_under_way: false, withheld: Mutex::default() }
     }
 
     /// The channel for mcplane's own prompts once the call has reached its server. An answer that the request brought
     /// along was not given to any of those.
     pub fn under_way(&self) -> Self {
         let peer = Peer { resumed: None, ..self.peer };
-        Self { is_under_way: true, ..Self::new(peer, self.events.clone()) }
+        Self { began: self.began, is_under_way: true, ..Self::new(peer, self.events.clone()) }
     }
 
     pub fn note_withheld(&self, cause: Problem) {

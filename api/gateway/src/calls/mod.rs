@@ -21,6 +21,7 @@ mod route;
 mod runs;
 mod sampling;
 mod subscription;
+mod wait;
 
 use std::sync::Arc;
 
@@ -43,10 +44,12 @@ pub use self::subscription::Subscription;
 use crate::access::Access;
 use crate::approvals::Approvals;
 use crate::core::Core;
+use crate::desktop::Desktop;
 use crate::identity::{Auth, Identity};
 use crate::problem::{Code, Result};
 use crate::quota::Quotas;
 use crate::traces::Traces;
+use crate::watchers::Watchers;
 
 pub const MAX_WRITE_NAME_CHARS: usize = 128;
 
@@ -59,6 +62,8 @@ pub struct Calls {
     pub(crate) traces: Option<Traces>,
     pub(crate) cache: DecisionCache,
     pub(crate) runs: Runs,
+    pub(crate) watchers: Arc<Watchers>,
+    pub(crate) desktop: Option<Desktop>,
     pub(crate) prompts: Prompts,
     pub(crate) tasks: CallTasks,
 }

@@ -1,10 +1,11 @@
 //! Asks the user through their client, for an approval or for a login. An approval is a form if the
-//! credential may approve by form, and otherwise a link.
+//! credential may approve by form, and otherwise a link. If the client cannot ask, the call waits for a watcher.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
 use mcplane_decision::ApprovalState;
 use mcplane_mcp::json::Object;
 use parking_lot::Mutex;
@@ -18,12 +19,14 @@ use super::capabilities::ClientCapabilities;
 use super::form::Form;
 use super::handle::{CallEvent, Channel};
 use crate::card::CardData;
-use crate::problem::{Code, Problem, Result};
+use crate::problem::{ApprovalLink, Code, Problem, Result};
 
 /// The key of a prompt among a modern client's input requests.
 pub const APPROVAL_KEY: &str = "approval";
 /// How long a call stays open for a person who has been sent to a link. Clients give up after a minute.
 const LINK_TIMEOUT: Duration = Duration::from_secs(50);
+/// A client that turns a prompt down this fast has not shown it to anybody.
+const AUTOMATIC_WITHIN: SignedDuration = SignedDuration::from_millis(1500);
 const LOGIN_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The approvals that some client is asking its user about, so that calls which arrive together share one prompt.
@@ -65,18 +68,16 @@ impl Calls {
         let takes_links = peer.capabilities.has(ClientCapabilities::URL);
         let Some(link) = refusal.approval() else { return Err(refusal) };
         if !takes_forms && !takes_links {
-            return Err(refusal);
+            return self.ask_elsewhere(call, channel, refusal).await;
         }
         let approval = self.approvals.find(caller, &link.id).await?;
         let form = if takes_forms { Form::of(&approval, &link.call) } else { None };
         let params = match &form {
             Some(form) => form.params.clone(),
             None if takes_links => link_params(&link.id, &link.url, &CardData::from(&approval).question()),
-            None => return Err(refusal),
+            None => return self.ask_elsewhere(call, channel, refusal).await,
         };
-        // A modern client brings this back with its answer. It proves that this prompt was sent, for this call.
-        let sent = json!([caller.credential, link.call, form.is_some()]).to_string();
-        let prompt_id = self.identity.prompt_signer().sign(&sent, link.id.as_bytes());
+        let (prompt_id, sent_at) = self.prompt_id(call, channel, link, form.is_some());
 
         let state_within =
             async |limit| self.approvals.wait(caller, &link.id, limit).await.map(|approval| approval.state);
@@ -97,8 +98,11 @@ impl Calls {
         };
         let answer = Object::of(answer.as_deref());
         let resolution = form.as_ref().and_then(|form| form.resolution(&answer));
-        if form.is_none() && answer.text("action").as_deref() == Some("accept") {
+        let is_accepted = answer.text("action").as_deref() == Some("accept");
+        if is_accepted && form.is_none() {
             state_within(LINK_TIMEOUT).await?;
+        } else if !is_accepted && Timestamp::now().duration_since(sent_at) < AUTOMATIC_WITHIN {
+            self.wait_for_person(call, channel, link).await?;
         }
 
         self.check_again(call).await?;
@@ -116,6 +120,27 @@ impl Calls {
             channel.tell(CallEvent::LinkDone(link.id.clone())).await;
         }
         Ok(())
+    }
+
+    /// The same for a client that cannot ask.
+    async fn ask_elsewhere(&self, call: &Call, channel: &Channel, refusal: Problem) -> Result<()> {
+        match refusal.approval() {
+            Some(link) if self.wait_for_person(call, channel, link).await? => self.check_again(call).await,
+            _ => Err(refusal),
+        }
+    }
+
+    /// A prompt's id, and when it was sent. A modern client brings the id back with its answer, and that proves that this
+    /// prompt was sent, for this call.
+    fn prompt_id(&self, call: &Call, channel: &Channel, link: &ApprovalLink, is_form: bool) -> (String, Timestamp) {
+        let signer = self.identity.prompt_signer();
+        let prompt = json!([call.auth.caller.credential, link.id, link.call, is_form]).to_string();
+        let brought = channel.peer.resumed.as_ref().and_then(|resumed| {
+            let sent_at = String::from_utf8(signer.open(&prompt, resumed.prompt.as_bytes())?).ok()?;
+            Some((resumed.prompt.clone(), sent_at.parse().ok()?))
+        });
+        let now = Timestamp::now();
+        brought.unwrap_or_else(|| (signer.sign(&prompt, now.to_string().as_bytes()), now))
     }
 
     /// Returns once the user has logged in. If they do not, the refusal stands.

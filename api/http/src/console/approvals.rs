@@ -1,14 +1,18 @@
 //! The inbox, and the page that an approval's link opens.
 
 use askama::Template;
+use axum::Extension;
+use axum::response::Response;
 use mcplane_decision::{Approval, ApprovalKind, ApprovalState, Resolution, Scope};
 use mcplane_gateway::card::{Card, CardData};
 use mcplane_gateway::escape;
+use mcplane_gateway::identity::Session;
+use mcplane_gateway::watchers::Proof;
 use serde::Deserialize;
 
 use super::conversations::Names;
 use super::{Form, Navigate, Page, Pager, Paging, Person, filters};
-use crate::server::{ApiResult, Path};
+use crate::server::{ApiResult, Path, pending_stream};
 
 const PAGE_APPROVALS: u32 = 25;
 
@@ -66,6 +70,10 @@ pub async fn inbox(Person(gateway, auth): Person, paging: Paging) -> ApiResult<P
     let (pending, total) = gateway.approvals.pending(&auth.caller, skip, PAGE_APPROVALS).await?;
     let pager = paging.pager(PAGE_APPROVALS as usize, total);
     Ok(Page::new("Approvals", &Inbox { pending, names: Names::of(&gateway, &auth.caller), pager }))
+}
+
+pub async fn watch(Person(gateway, _): Person, Extension(session): Extension<Session>) -> ApiResult<Response> {
+    Ok(pending_stream(gateway.watchers.clone().watch(Proof::Session(session)).await?))
 }
 
 #[derive(Template)]

@@ -14,8 +14,18 @@ macro_rules! files {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("assets/", $name)))),*] };
 }
 
-const FILES: &[(&str, &str)] =
-    files!("base.css", "parts.css", "pages.css", "icon.svg", "main.js", "client.js", "pages.js", "forms.js", "live.js");
+const FILES: &[(&str, &str)] = files!(
+    "base.css",
+    "parts.css",
+    "pages.css",
+    "icon.svg",
+    "main.js",
+    "client.js",
+    "pages.js",
+    "forms.js",
+    "live.js",
+    "watch.js"
+);
 
 pub async fn get(Path(name): Path<String>) -> ApiResult<Response> {
     let file = FILES.iter().find(|(known, _)| *known == name);

@@ -44,6 +44,7 @@ pub fn router(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
         .route("/changes", get(frame::changes))
         .route("/idle", get(frame::idle))
         .route("/approvals", get(approvals::inbox))
+        .route("/approvals/watch", get(approvals::watch))
         .route("/approvals/{id}", get(approvals::show).post(approvals::decide))
         .route("/secret-handles/{id}", get(accounts::show_handle).post(accounts::fill_handle))
         .route("/accounts", get(accounts::list))

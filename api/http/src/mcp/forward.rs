@@ -14,7 +14,7 @@ use mcplane_mcp::rpc::Reply;
 use super::request::{Request, invalid_params};
 use super::turn::{self, Outputs, TurnOptions};
 use super::waiting::{PROMPT_STATE_PREFIX, Retry, RunningCall, Steps};
-use super::{McpService, adapt, lists, notifications, refusal, relay, resources, toolset};
+use super::{McpService, adapt, instructions, lists, notifications, refusal, relay, resources, toolset};
 use crate::server::{Reservation, reservation_of};
 
 /// Where a request goes, and what a person would be shown of it.
@@ -76,6 +76,9 @@ async fn try_begin(mcp: Arc<McpService>, request: &Arc<Request>, streams: bool) 
     let given = request.params();
     let mut params = given.clone();
     let conversation = gateway.conversations.id_of(&context.auth.caller, &context.headers, &given.object("_meta"))?;
+    if instructions::is_called(request, &given) {
+        return Ok(reply_now(Ok(Box::pin(instructions::read(gateway, request)).await?)));
+    }
     let inner = toolset::unwrap(request)?;
     let target = match &inner {
         Some((name, arguments)) => tool_target(request, name.into(), arguments.as_deref())?,
@@ -135,11 +138,13 @@ async fn try_begin(mcp: Arc<McpService>, request: &Arc<Request>, streams: bool) 
 
 fn peer(request: &Request, streams: bool) -> Peer {
     // A modern client is asked by a result, and a legacy one only on a stream.
-    let can_be_asked = if request.is_modern() { request.method != "completion/complete" } else { streams };
+    let is_completion = request.method == "completion/complete";
+    let can_be_asked = if request.is_modern() { !is_completion } else { streams };
     Peer {
         session: request.context.session.map(|session| session.number),
         is_modern: request.is_modern(),
         capabilities: if can_be_asked { request.capabilities } else { ClientCapabilities::default() },
+        can_wait: !is_completion,
         log_level: request.log_level,
         resumed: if request.is_modern() { resumed_answer(&request.params()) } else { None },
     }

@@ -11,12 +11,13 @@ use mcplane_upstream::catalog::Naming;
 use mcplane_upstream::connection::{Link, Listing};
 use serde_json::json;
 
+use super::instructions::Instructions;
 use super::request::{Request, RequestContext};
 use super::{refusal, resources, toolset};
 
 pub static SERVER_INFO: LazyLock<String> = LazyLock::new(|| json!(implementation()).to_string());
 
-async fn links(gateway: &Gateway, context: &RequestContext) -> Vec<Arc<Link>> {
+pub async fn links(gateway: &Gateway, context: &RequestContext) -> Vec<Arc<Link>> {
     let mut links = gateway.access.visible(&context.auth.caller, context.endpoint.server.as_deref()).await;
     links.retain(|link| context.endpoint.toolset.as_ref().is_none_or(|toolset| toolset.has(link.server())));
     links
@@ -48,16 +49,10 @@ pub async fn server_description(gateway: &Gateway, context: &RequestContext) -> 
             capabilities.set(name, capability.to_string());
         }
     }
-    let instructions = links.iter().filter_map(|link| {
-        let name = link.server().name();
-        let text = link.catalog()?.instructions.clone()?;
-        Some(if is_single { text } else { format!("The MCP server \"{name}\" says of its own tools:\n{text}") })
-    });
-    let mut instructions: Vec<_> = instructions.collect();
-    if let Some(toolset) = &context.endpoint.toolset {
-        toolset::add_instructions(&mut instructions, gateway, &context.auth.caller, toolset).await;
-    }
-    let instructions = instructions.join("\n\n");
+    let instructions = match &context.endpoint.toolset {
+        Some(toolset) => toolset::instructions(gateway, context, toolset, &links).await,
+        None => Instructions::of(&links).text(&context.endpoint, None),
+    };
     let mut result = Object::default();
     result.set("capabilities", capabilities.to_json());
     if !instructions.is_empty() {
@@ -86,9 +81,12 @@ pub async fn tools(gateway: &Gateway, request: &Request) -> String {
         result.set("tools", gateway.setup.tools(&request.context.auth.caller));
         return finish(result, request);
     }
-    let catalogs: Vec<_> = links(gateway, &request.context).await.iter().filter_map(|link| link.catalog()).collect();
-    let listings = catalogs.iter().map(|catalog| catalog.listing(request.context.endpoint.naming, request.is_modern()));
-    result.set("tools", json::array(listings.filter(|listing| !listing.is_empty())));
+    let endpoint = &request.context.endpoint;
+    let links = links(gateway, &request.context).await;
+    let catalogs: Vec<_> = links.iter().filter_map(|link| link.catalog()).collect();
+    let listings = catalogs.iter().map(|catalog| catalog.listing(endpoint.naming, request.is_modern()));
+    let own_tool = Instructions::of(&links).tool(endpoint);
+    result.set("tools", json::array(listings.filter(|listing| !listing.is_empty()).chain(own_tool.as_deref())));
     finish(result, request)
 }
 

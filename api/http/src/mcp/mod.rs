@@ -6,6 +6,7 @@
 mod adapt;
 mod endpoint;
 mod forward;
+mod instructions;
 mod lists;
 mod methods;
 mod notifications;

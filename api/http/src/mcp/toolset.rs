@@ -1,16 +1,18 @@
 //! A toolset over MCP: its list, its budget, and the three tools of Search mode.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use mcplane_crds::toolset::Mode;
 use mcplane_gateway::calls::{Answer, TOOL_CALL, arguments_of};
 use mcplane_gateway::toolset::{CALL_TOOL, DESCRIBE_TOOL, SEARCH_TOOLS, Toolset, clip, wrapped_call};
-use mcplane_gateway::{Caller, Code, Gateway, Result, excerpt};
+use mcplane_gateway::{Code, Gateway, Result, excerpt};
 use mcplane_mcp::json::{self, Object};
+use mcplane_upstream::connection::Link;
 use serde_json::{Value, json};
 
 use super::forward::required;
-use super::request::Request;
+use super::instructions::Instructions;
+use super::request::{Request, RequestContext};
 use super::{adapt, lists};
 
 const BUDGET_KEY: &str = "dev.mcplane/budget";
@@ -55,18 +57,23 @@ fn format_counts<'a>(counts: impl IntoIterator<Item = (&'a String, usize)>) -> S
     counts.into_iter().map(|(server, count)| format!("{server} ({count})")).collect::<Vec<_>>().join(", ")
 }
 
-/// Adds what a model has to know of the toolset. In Search mode the servers' own instructions would undo the saving.
-pub async fn add_instructions(instructions: &mut Vec<String>, gateway: &Gateway, caller: &Caller, toolset: &Toolset) {
-    let tools = gateway.access.tools_by_server(caller, toolset, None).await;
-    let (_, omitted) = tools.listed();
+/// They begin with what a model has to know of the toolset. In Search mode the servers' own would undo the saving.
+pub async fn instructions(
+    gateway: &Gateway,
+    context: &RequestContext,
+    toolset: &Toolset,
+    links: &[Arc<Link>],
+) -> String {
+    let tools = gateway.access.tools_by_server(&context.auth.caller, toolset, None).await;
     if toolset.spec.mode == Mode::Search {
         let servers = format_counts(tools.servers.iter().map(|(_, part)| (&part.server, part.entries.len())));
-        *instructions =
-            vec![format!("Find tools with search_tools, and use them with call_tool. By server: {servers}.")];
-    } else if !omitted.is_empty() {
-        let servers = format_counts(omitted.iter().map(|(server, count)| (server, *count)));
-        instructions.push(format!("The list of tools is cut to fit a budget. Left out, by server: {servers}."));
+        return format!("Find tools with search_tools, and use them with call_tool. By server: {servers}.");
     }
+    let (_, omitted) = tools.listed();
+    let servers = format_counts(omitted.iter().map(|(server, count)| (server, *count)));
+    let note = format!("The list of tools is cut to fit a budget. Left out, by server: {servers}.");
+    Instructions::in_toolset(links, toolset, tools.count())
+        .text(&context.endpoint, (!omitted.is_empty()).then_some(&note))
 }
 
 /// Whether this calls one of Search mode's own tools.
@@ -101,7 +108,9 @@ pub async fn list(gateway: &Gateway, request: &Request, toolset: &Toolset) -> St
         fields.retain(|key, _| key != "outputSchema" || budget.result_chars.is_none());
         fields.to_json()
     });
-    result.set("tools", json::array(definitions));
+    let links = Vec::from_iter(tools.servers.iter().map(|(link, _)| link.clone()));
+    let own_tool = Instructions::in_toolset(&links, toolset, tools.count()).tool(&request.context.endpoint);
+    result.set("tools", json::array(definitions.chain(own_tool)));
     if !omitted.is_empty() {
         result.set("_meta", json!({BUDGET_KEY: {"total": tools.count(), "omitted": omitted}}).to_string());
     }

@@ -6,12 +6,14 @@ use axum::Json;
 use jiff::Timestamp;
 use mcplane_decision::{Approval, ApprovalId, ApprovalState, Resolution, Scope, Subject};
 use mcplane_gateway::card::CardData;
+use mcplane_gateway::watchers::Proof;
 use mcplane_gateway::{Auth, Code, Gateway};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::page::{Page, PageResult, Paging};
-use crate::server::{ApiResult, Bearer, Body, Id, Path, Query};
+use super::replies::PendingEvents;
+use crate::server::{ApiResult, Bearer, Body, Id, Path, Query, pending_stream};
 
 const PAGE_APPROVALS: u32 = 100;
 const MAX_WAIT: Duration = Duration::from_secs(300);
@@ -50,6 +52,10 @@ pub async fn list(Bearer(gateway, auth): Bearer, Query(paging): Query<Paging>) -
     let start = paging.offset()?;
     let (pending, total) = gateway.approvals.pending(&auth.caller, start, paging.limit(PAGE_APPROVALS)?).await?;
     Ok(Json(Page::part(pending, start as usize, total).map(|approval| view(&gateway, &auth, approval))))
+}
+
+pub async fn watch(Bearer(gateway, auth): Bearer) -> ApiResult<PendingEvents> {
+    Ok(PendingEvents(pending_stream(gateway.watchers.clone().watch(Proof::Token(auth)).await?)))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -74,6 +74,7 @@ fn routes() -> ApiRouter<Arc<Gateway>> {
             .put_with(accounts::put, summary("Enter your own key for a server"))
             .delete_with(accounts::delete, summary("Forget a login or a key")))
         .api_route("/v1/approvals", get_with(approvals::list, summary("List pending approvals")))
+        .api_route("/v1/approvals/watch", get_with(approvals::watch, summary("Follow pending approvals, so that calls wait for an answer")))
         .api_route("/v1/approvals/{id}", get_with(approvals::get, summary("Read an approval, or wait for its decision"))
             .post_with(approvals::decide, summary("Decide an approval")))
         .api_route("/v1/conversations", get_with(conversations::list, summary("List conversations with consent or taint"))

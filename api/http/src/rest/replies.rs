@@ -67,3 +67,4 @@ macro_rules! streamed {
 
 streamed!(Lines, "application/jsonl", "An AuditEntry on each line.");
 streamed!(Events, "text/event-stream", "An AuditEntry in each event but `gap`.");
+streamed!(PendingEvents, "text/event-stream", "Events named `pending`, each with the `ids` of the pending approvals.");

@@ -7,6 +7,11 @@ use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
 use mcplane_mcp::json;
 
+/// A watcher's stream, which has an event for each list of pending approvals.
+pub fn pending_stream(lists: impl Stream<Item = Vec<String>> + Send + 'static) -> Response {
+    event_stream(lists.map(|ids| ("pending", serde_json::json!({"ids": ids}).to_string())))
+}
+
 /// A response of named events that each hold one JSON text.
 pub fn event_stream(events: impl Stream<Item = (&'static str, String)> + Send + 'static) -> Response {
     let events = events.map(|(name, json)| Event::default().event(name).data(json::one_line(json)));

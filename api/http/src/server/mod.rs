@@ -12,5 +12,5 @@ pub use self::auth::{Admin, Bearer, authenticate};
 pub use self::body::{read_text, with_read_timeout};
 pub use self::connection::{Reservation, Usage, reservation_of, serve};
 pub use self::document::{ApiError, ApiResult, Responses, status_of};
-pub use self::events::event_stream;
+pub use self::events::{event_stream, pending_stream};
 pub use self::extract::{Body, Id, Name, Path, Query, Shared, Text};

@@ -7,6 +7,7 @@ pub mod autostart;
 mod config;
 mod conversation;
 mod gateway;
+mod intake;
 mod introduction;
 mod login;
 mod relay;

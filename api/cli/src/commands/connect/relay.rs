@@ -23,25 +23,40 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::gateway::GatewayClient;
+use super::intake::{Intake, Received};
 use crate::output;
 
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 /// How long requests under way get to finish once the input has ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Messages = BoxStream<'static, Result<String>>;
+/// With this many messages under way, or so many bytes of them, no more are read while the client is not reading.
+const BUSY_MESSAGES: usize = 256;
+const BUSY_BYTES: usize = 16 << 20;
+/// It is above the gateway's limit on calls. So the last are refused, and a client's answers and cancellations get by.
+const MAX_MESSAGES: usize = 1100;
+
+type Messages = BoxStream<'static, Result<Received>>;
 
 struct Relay {
     gateway: GatewayClient,
+    intake: Intake,
     output: Mutex<Stdout>,
 }
 
+/// One of the client's requests that has no answer yet.
+struct Pending {
+    task: AbortHandle,
+    is_modern: bool,
+    bytes: usize,
+}
+
 pub async fn run(gateway: GatewayClient) -> Result<()> {
-    let relay = Arc::new(Relay { gateway, output: Mutex::new(tokio::io::stdout()) });
+    let relay = Arc::new(Relay { gateway, intake: Intake::default(), output: Mutex::new(tokio::io::stdout()) });
     let mut input = std::pin::pin!(lines(tokio::io::stdin(), MAX_MESSAGE_BYTES));
     let mut requests = JoinSet::new();
     let mut listener = JoinSet::new();
-    let mut pending: HashMap<String, (AbortHandle, bool)> = HashMap::new();
+    let mut pending: HashMap<String, Pending> = HashMap::new();
     while let Some(line) = input.next().await {
         let Line::Whole(line) = line else {
             let error = rpc::error(code::INVALID_REQUEST, "The message is too large.");
@@ -50,7 +65,14 @@ pub async fn run(gateway: GatewayClient) -> Result<()> {
         };
         let text = line.trim_start_matches('\u{feff}').trim();
         while requests.try_join_next().is_some() {}
-        pending.retain(|_, (task, _)| !task.is_finished());
+        pending.retain(|_, request| !request.task.is_finished());
+        if requests.len() >= BUSY_MESSAGES || pending.values().map(|request| request.bytes).sum::<usize>() >= BUSY_BYTES
+        {
+            drop(relay.output.lock().await);
+        }
+        if requests.len() >= MAX_MESSAGES {
+            requests.join_next().await;
+        }
         match Message::parse(text) {
             _ if text.is_empty() => {}
             Some(Message::Request { id, method, .. }) if method == "initialize" => {
@@ -64,16 +86,16 @@ pub async fn run(gateway: GatewayClient) -> Result<()> {
                 let headers = modern_headers(&method, &Object::of(params));
                 let is_modern = !headers.is_empty();
                 let task = requests.spawn(relay.clone().request(Some(id.to_owned()), headers, text.to_owned()));
-                pending.insert(id.to_owned(), (task, is_modern));
+                pending.insert(id.to_owned(), Pending { task, is_modern, bytes: text.len() });
             }
             Some(Message::Notification { method, params }) if method == "notifications/cancelled" => {
                 // A modern request is cancelled by closing its connection.
                 let cancelled = Object::of(params).get("requestId").and_then(|id| pending.remove(id));
-                if !cancelled.as_ref().is_some_and(|(_, is_modern)| *is_modern) {
+                if !cancelled.as_ref().is_some_and(|request| request.is_modern) {
                     relay.clone().request(None, HeaderMap::new(), text.to_owned()).await;
                 }
-                if let Some((task, _)) = cancelled {
-                    task.abort();
+                if let Some(request) = cancelled {
+                    request.task.abort();
                 }
             }
             // This includes batches and invalid messages, which the gateway answers.
@@ -110,22 +132,25 @@ impl Relay {
     async fn read(&self, response: Response) -> Result<Messages> {
         let media = response.headers().get(CONTENT_TYPE).and_then(|media| media.to_str().ok()).unwrap_or_default();
         if media.starts_with("text/event-stream") {
+            let (response, reading) = self.intake.limit(response);
             let events = events::events(response).map_err(|failure| anyhow::anyhow!("{failure}"));
-            return Ok(events.try_filter_map(async |event| Ok(events::message(event))).boxed());
+            let messages = events.try_filter_map(async |event| Ok(events::message(event)));
+            return Ok(messages.map_ok(move |text| reading.finish(text)).boxed());
         }
         if !media.starts_with("application/json") && !response.status().is_success() {
             return Err(self.gateway.error_from(response).await);
         }
+        let (response, reading) = self.intake.limit(response);
         let body = response.text().await.context("the gateway's answer was cut off")?;
-        Ok(if body.is_empty() { stream::empty().boxed() } else { stream::iter([Ok(body)]).boxed() })
+        Ok(if body.is_empty() { stream::empty().boxed() } else { stream::iter([Ok(reading.finish(body))]).boxed() })
     }
 
     async fn request(self: Arc<Self>, id: Option<String>, mut headers: HeaderMap, text: String) {
         let answer = async {
             let mut messages = self.read(self.gateway.post(&headers, &text).await?).await?;
             let Some(first) = messages.try_next().await? else { return Ok(messages) };
-            let is_mismatch = first.len() < 1000
-                && matches!(Message::parse(&first), Some(Message::Response { reply: Err(error), .. }) if rpc::code_of(error) == code::HEADER_MISMATCH);
+            let is_mismatch = first.text.len() < 1000
+                && matches!(Message::parse(&first.text), Some(Message::Response { reply: Err(error), .. }) if rpc::code_of(error) == code::HEADER_MISMATCH);
             if !is_mismatch {
                 return Ok(stream::iter([Ok(first)]).chain(messages).boxed());
             }
@@ -156,7 +181,8 @@ impl Relay {
         let forwarded = async {
             let mut messages = answer?;
             let mut is_answered = false;
-            while let Some(message) = messages.try_next().await? {
+            while let Some(mut received) = messages.try_next().await? {
+                let message = std::mem::take(&mut received.text);
                 let parsed = Message::parse(&message);
                 let is_mcp = parsed.is_some()
                     || rpc::batch(&message).is_some()

@@ -3,6 +3,7 @@
 import { addRow, copy, filter, mask, removeRow, submit, suggestSecret, withdraw } from "./forms.js";
 import { followWhileSeen } from "./live.js";
 import { here, open } from "./pages.js";
+import { allowNotifications, watchWhileOfUse } from "./watch.js";
 
 const TYPING_PAUSE_MS = 150;
 let typing = 0;
@@ -20,6 +21,7 @@ document.addEventListener("click", (event) => {
     document.querySelector("main")?.focus();
   } else if (button) {
     if ("copy" in button.dataset) copy(button);
+    if ("notify" in button.dataset) allowNotifications();
     if (button.form && ("addRow" in button.dataset || "removeRow" in button.dataset)) withdraw(button.form);
     if ("addRow" in button.dataset) addRow(button);
     if ("removeRow" in button.dataset) removeRow(button);
@@ -56,6 +58,7 @@ document.addEventListener("keydown", (event) => {
 
 document.addEventListener("page", () => {
   followWhileSeen();
+  watchWhileOfUse();
   const chosen = document.querySelector(".menu [aria-current]");
   if (chosen instanceof HTMLElement) chosen.parentElement?.scrollTo(0, chosen.offsetTop - chosen.parentElement.clientHeight / 2);
   // A link's secret is in its fragment, which reaches no log. It leaves the history too.
@@ -68,6 +71,7 @@ document.addEventListener("page", () => {
 
 document.addEventListener("visibilitychange", () => {
   followWhileSeen();
+  watchWhileOfUse();
   // The reader may have signed in by a link, in another tab.
   const token = document.querySelector("[action='/login'] [name=token]");
   if (!document.hidden && token instanceof HTMLInputElement && !token.value && !here().startsWith("/login/callback")) open(here());

@@ -1,6 +1,9 @@
 //! `mcplane approvals`, `approve` and `deny`.
 
+mod watch;
+
 use anyhow::{Result, ensure};
+use mcplane_decision::Scope;
 use mcplane_gateway::card::{Card, CardData};
 use serde_json::{Value, json};
 
@@ -11,6 +14,7 @@ use crate::terminal;
 
 const ARGUMENT_CHARS: usize = 60;
 const NONE_PENDING: &str = "Nothing is waiting for approval.";
+const QUESTION: &str = "Your answer (Enter decides nothing):";
 const COLUMNS: &[Column] = &[
     ("ID", |approval| text(&approval["id"])),
     ("KIND", |approval| text(&approval["kind"])),
@@ -35,6 +39,9 @@ pub struct Approve {
     /// How far it reaches. [default: conversation for consent, call for a review]
     #[arg(long, value_parser = ["call", "destinations", "conversation", "always"], requires = "ids")]
     scope: Option<String>,
+    /// Keep running, and ask as approvals come. Meanwhile calls from clients that cannot ask wait for your answer.
+    #[arg(long, conflicts_with = "ids")]
+    watch: bool,
 }
 
 #[derive(clap::Args)]
@@ -106,21 +113,46 @@ async fn decide_pending(options: &Options, decide: impl AsyncFn(&Client, &Json) 
     Ok(())
 }
 
+enum Answer {
+    Allow(Scope),
+    Deny,
+    LeavePending,
+}
+
+impl Answer {
+    fn parse(typed: &str, card: &Card) -> Option<Self> {
+        let index = match &*typed.trim().to_lowercase() {
+            "" => return Some(Self::LeavePending),
+            "n" | "no" => return Some(Self::Deny),
+            "y" | "yes" => 0,
+            other => other.parse::<usize>().ok()?.checked_sub(1)?,
+        };
+        card.scopes.get(index).map(|(scope, _)| Self::Allow(*scope))
+    }
+
+    /// Returns the approval if this decided it.
+    async fn send(self, client: &Client, id: &str) -> Result<Option<Json>> {
+        match self {
+            Self::Allow(scope) => decide(client, id, "allow", Some(scope.into())).await.map(Some),
+            Self::Deny => decide(client, id, "deny", None).await.map(Some),
+            Self::LeavePending => Ok(None),
+        }
+    }
+}
+
+fn show_choices(card: &Card) {
+    let choices = card.scopes.iter().zip(1..).map(|((_, meaning), number)| format!("  {number}  Allow: {meaning}\n"));
+    output::note(&format!("{}\n{}  n  Deny", describe(card), choices.collect::<String>()));
+}
+
 /// Shows the card and records the answer. Returns `None` if the person leaves it pending.
 pub async fn prompt(client: &Client, approval: &Json) -> Result<Option<Json>> {
     let card = card(approval)?;
     let id = approval.fields().text("id").unwrap_or_default().into_owned();
-    let choices = card.scopes.iter().zip(1..).map(|((_, meaning), number)| format!("  {number}  Allow: {meaning}\n"));
-    output::note(&format!("{}\n{}  n  Deny", describe(&card), choices.collect::<String>()));
+    show_choices(&card);
     loop {
-        let choice = match &*terminal::ask("Your answer (Enter decides nothing):")?.to_lowercase() {
-            "" => return Ok(None),
-            "n" | "no" => return decide(client, &id, "deny", None).await.map(Some),
-            "y" | "yes" => card.scopes.first(),
-            other => other.parse::<usize>().ok().and_then(|number| card.scopes.get(number.checked_sub(1)?)),
-        };
-        if let Some((scope, _)) = choice {
-            return decide(client, &id, "allow", Some(scope.into())).await.map(Some);
+        if let Some(answer) = Answer::parse(&terminal::ask(QUESTION)?, &card) {
+            return answer.send(client, &id).await;
         }
     }
 }
@@ -135,7 +167,11 @@ pub async fn list(List { id }: List, options: &Options) -> Result<()> {
     options.output.show(&approval, |approval| format!("{card}\n{}", outcome(approval)))
 }
 
-pub async fn approve(Approve { ids, scope }: Approve, options: &Options) -> Result<()> {
+pub async fn approve(Approve { ids, scope, watch }: Approve, options: &Options) -> Result<()> {
+    if watch {
+        ensure!(terminal::can_ask(), "--watch needs a terminal to ask at");
+        return watch::run(options).await;
+    }
     if !ids.is_empty() {
         return decide_each(options, &ids, "allow", scope.as_deref()).await;
     }

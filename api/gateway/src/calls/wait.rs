@@ -1,0 +1,61 @@
+//! Keeps a call open while a person answers elsewhere, since its client cannot ask them.
+
+use std::time::Duration;
+
+use mcplane_decision::ApprovalState;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::Calls;
+use super::call::Call;
+use super::handle::{CallEvent, Channel};
+use crate::caller::FIRST_SUBJECT;
+use crate::problem::{ApprovalLink, Result};
+
+/// Counted from the request's start, for all its questions together. Clients give up after a minute, some of them
+/// despite progress, and the tool needs time too.
+const WAIT_LIMIT: Duration = Duration::from_secs(45);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
+/// Progress has to grow, and the server's own follows ours. So ours stays near zero.
+const PROGRESS_PER_SECOND: f64 = 1e-6;
+
+impl Calls {
+    /// Returns whether the approval was decided in time. It returns at once if nobody would see the question.
+    pub(super) async fn wait_for_person(&self, call: &Call, channel: &Channel, link: &ApprovalLink) -> Result<bool> {
+        let caller = &call.auth.caller;
+        let deadline = channel.began + WAIT_LIMIT;
+        if !channel.peer.can_wait || Instant::now() >= deadline {
+            return Ok(false);
+        }
+        let Ok(_under_way) = self.quotas.calls.take(&caller.credential, 1) else { return Ok(false) };
+        let is_notified = self.notify_desktop(call, link).await?;
+        while Instant::now() < deadline
+            && !self.core.stopping.is_cancelled()
+            && (is_notified || self.watchers.is_watched(&caller.subject).await?)
+        {
+            let progress = channel.began.elapsed().as_secs_f64() * PROGRESS_PER_SECOND;
+            let message = format!("mcplane is waiting for the user's approval: {}", link.url);
+            channel.tell(CallEvent::Progress(json!({"progress": progress, "message": message}).to_string())).await;
+            let limit = PROGRESS_INTERVAL.min(deadline - Instant::now());
+            match self.approvals.wait(caller, &link.id, limit).await?.state {
+                ApprovalState::Pending => {}
+                ApprovalState::Expired => break,
+                ApprovalState::Allowed | ApprovalState::Denied => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    /// The desktop is the owner's, and is not told of other people's calls.
+    async fn notify_desktop(&self, call: &Call, link: &ApprovalLink) -> Result<bool> {
+        let Some(desktop) = &self.desktop else { return Ok(false) };
+        let caller = &call.auth.caller;
+        let desired = self.core.desired();
+        let owner = desired.instance.as_ref().and_then(|instance| instance.spec.owner_subject.as_deref());
+        if ![Some(FIRST_SUBJECT), owner].contains(&Some(&*caller.subject)) {
+            return Ok(false);
+        }
+        let approval = self.approvals.find(caller, &link.id).await?;
+        Ok(approval.state == ApprovalState::Pending && desktop.notify(&approval, &link.url).await)
+    }
+}
