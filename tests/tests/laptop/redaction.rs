@@ -69,8 +69,11 @@ async fn a_marker_secret_is_in_no_reply_log_status_event_argv_or_file() {
         .await;
     let document = admin.get("/openapi.json").await.ok();
     let readable = document["paths"].as_object().unwrap().iter().filter(|(_, methods)| methods.get("get").is_some());
-    // The events never end, and have been followed all along.
-    for (path, _) in readable.filter(|(path, _)| *path != "/v1/events") {
+    let mut watched = Stream::open(admin.request(Method::GET, "/v1/approvals/watch")).await;
+    watched.event_with("ids").await;
+    assert_clean("a watch", watched.text.as_bytes());
+    // These two never end. The events have been followed all along.
+    for (path, _) in readable.filter(|(path, _)| !matches!(path.as_str(), "/v1/events" | "/v1/approvals/watch")) {
         for name in ["tool", "web"] {
             seen.push(admin.get(&path.replace("{name}", name)).await);
         }
