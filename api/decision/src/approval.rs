@@ -10,7 +10,6 @@ use crate::conversation::Taint;
 use crate::destinations::{CallDestination, Coverage, Destinations, Obstacle, Status};
 use crate::grant::{Denied, Grant, GrantScope, Permission};
 use crate::ids::{ApprovalId, ConversationId, CredentialId, Digest, GrantId, ServerIdentity, Subject};
-use crate::review::ReviewCause;
 
 /// How long a question waits for its answer.
 pub(crate) const PENDING_FOR: SignedDuration = SignedDuration::from_mins(15);
@@ -39,6 +38,19 @@ pub enum ApprovalState {
     Allowed,
     Denied,
     Expired,
+}
+
+/// It is stored in approvals, so its names are part of the database's format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ReviewCause {
+    /// The conversation is tainted, and neither the tool nor each destination is allowed.
+    #[default]
+    Taint,
+    /// The conversation is tainted and holds sensitive data, which this call could carry away.
+    Sensitive,
+    /// A person has recently denied this call, or one to the same destination.
+    Denial,
 }
 
 /// How far an approval reaches.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::approval::{Approval, ApprovalKind, ApprovalState, PENDING_FOR, Scope, ShownDestination};
+use crate::approval::{Approval, ApprovalKind, ApprovalState, PENDING_FOR, ReviewCause, Scope, ShownDestination};
 use crate::audit::{AuditEntry, Details, Event};
 use crate::conversation::{Activity, Taint, TaintKey};
 use crate::destinations::CallDestination;
 use crate::grant::{Grant, GrantScope, Permission};
 use crate::ids::{ApprovalId, Digest, Subject};
 use crate::input::{DecisionInput, StateKey, TOOL_CALL, Target};
-use crate::review::{Review, ReviewCause};
+use crate::review::Review;
 use crate::rules::{Rule, RuleAction, RuleFailure, Rules, StandingGrants};
 use crate::state::{Effects, Exposure, State};
 

@@ -18,7 +18,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use self::approval::{Approval, ApprovalKind, ApprovalState, Resolution, Scope, ShownDestination};
+pub use self::approval::{Approval, ApprovalKind, ApprovalState, Resolution, ReviewCause, Scope, ShownDestination};
 pub use self::cache::{CacheHit, DecisionCache, Revocations};
 pub use self::conversation::{Activity, Conversation, ConversationDetails, IDLE_LIMIT, Taint, TaintKey};
 pub use self::decide::{AllowReason, Allowed, Decision, Denial, decide, has_consent};
@@ -26,6 +26,5 @@ pub use self::destinations::{Access, CallDestination, Destinations, FilePath, Ob
 pub use self::grant::{Denied, Grant, GrantScope, Permission};
 pub use self::ids::{ApprovalId, ConversationId, CredentialId, Digest, GrantId, ServerIdentity, Subject};
 pub use self::input::{DecisionInput, DisplayDetails, StateKey, TOOL_CALL, Target};
-pub use self::review::ReviewCause;
 pub use self::rules::Rules;
 pub use self::state::{Effects, Exposure, Marks, PendingCounts, State};

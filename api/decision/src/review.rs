@@ -1,25 +1,11 @@
 //! Whether a call needs review. Consent and the policies' rules are decided apart from this.
 
-use serde::{Deserialize, Serialize};
-
+use crate::approval::ReviewCause;
 use crate::destinations::{CallDestination, Coverage, Status};
 use crate::grant::{Denied, Permission};
 use crate::input::{DecisionInput, Target};
 use crate::rules::Rules;
 use crate::state::{Exposure, State};
-
-/// It is stored in approvals, so its names are part of the database's format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum ReviewCause {
-    /// The conversation is tainted, and neither the tool nor each destination is allowed.
-    #[default]
-    Taint,
-    /// The conversation is tainted and holds sensitive data, which this call could carry away.
-    Sensitive,
-    /// A person has recently denied this call, or one to the same destination.
-    Denial,
-}
 
 pub(crate) struct Review<'a> {
     pub facts: &'a DecisionInput,

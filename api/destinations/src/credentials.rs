@@ -65,16 +65,19 @@ pub fn is_named(value: &str, files: Option<&FileSystem>) -> bool {
 }
 
 fn leads_to_credential(path: &Path, files: Option<&FileSystem>) -> bool {
-    let spelled = likeness(path);
     let local = files.filter(|files| files.local.is_some());
-    let Some(resolved) = local.and_then(|files| files.resolve(path.to_str()?).ok()) else {
-        return spelled > Likeness::None;
-    };
-    match spelled.max(likeness(&resolved.path)) {
+    let resolved = local.and_then(|files| files.resolve(path.to_str()?).ok());
+    is_at(path, resolved.as_ref().map(|resolved| &*resolved.path))
+}
+
+/// For a path with one reading. `real` is where it leads, if this machine can tell.
+pub fn is_at(spelled: &Path, real: Option<&Path>) -> bool {
+    let Some(real) = real else { return is_credential(spelled) };
+    match likeness(spelled).max(likeness(real)) {
         Likeness::None => false,
-        Likeness::Partial => resolved.path.is_file(),
+        Likeness::Partial => real.is_file(),
         // A server may see other files than we do, as one in a container does.
-        Likeness::Clear => !resolved.path.is_dir() || is_key_folder(&resolved.path),
+        Likeness::Clear => !real.is_dir() || is_key_folder(real),
     }
 }
 

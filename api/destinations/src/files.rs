@@ -1,19 +1,15 @@
 //! Where a path leads, for a stdio server.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use mcplane_crds::destination::{Destination, DestinationKind, MAX_BYTES, is_scheme};
 use mcplane_decision::FilePath;
 
-use crate::protected::{ProtectedPaths, is_git_head, is_protected_name};
-
-/// As in Linux.
-const MAX_LINKS: usize = 40;
-/// What is beneath these depends on the process that looks, or is no file.
-const SPECIAL_FOLDERS: [&str; 3] = ["/proc", "/dev", "/sys"];
+use crate::names::{is_git_head, is_protected_name};
+use crate::protected::ProtectedPaths;
+use crate::resolve::{Resolved, real_path, resolve};
 
 /// The files as a stdio server sees them.
 pub struct FileSystem<'a> {
@@ -21,54 +17,6 @@ pub struct FileSystem<'a> {
     pub base: Option<PathBuf>,
     /// It is `None` for a pod, whose files cannot be seen from here. Its paths are taken as they are spelled.
     pub local: Option<&'a ProtectedPaths>,
-}
-
-/// The end of a walk along a path.
-#[derive(Default)]
-pub(crate) struct Resolved {
-    pub path: PathBuf,
-    metadata: Option<fs::Metadata>,
-    /// Whether a link on the way has a protected name, so that its target is what is read under that name.
-    has_protected_link: bool,
-}
-
-/// The absolute path with each link resolved, as far as it exists.
-pub fn real_path(path: &Path) -> PathBuf {
-    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    resolve(&absolute).map_or(absolute, |resolved| resolved.path)
-}
-
-/// Unlike `fs::canonicalize`, this follows a link to a file that does not exist yet, and sees the links' own names.
-fn resolve(path: &Path) -> Result<Resolved, &'static str> {
-    let mut resolved = Resolved::default();
-    walk(path, &mut resolved, &mut 0)?;
-    Ok(resolved)
-}
-
-fn walk(path: &Path, resolved: &mut Resolved, links: &mut usize) -> Result<(), &'static str> {
-    for component in path.components() {
-        match component {
-            Component::CurDir => continue,
-            Component::ParentDir => drop(resolved.path.pop()),
-            _ => resolved.path.push(component),
-        }
-        if SPECIAL_FOLDERS.iter().any(|special| resolved.path == Path::new(special)) {
-            return Err("leads to a device or to a process's own files");
-        }
-        resolved.metadata = match fs::symlink_metadata(&resolved.path) {
-            Ok(metadata) => Some(metadata),
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            Err(_) => return Err("cannot be followed in the file system"),
-        };
-        if resolved.metadata.as_ref().is_some_and(fs::Metadata::is_symlink) {
-            *links += 1;
-            let target = fs::read_link(&resolved.path).ok().filter(|_| *links <= MAX_LINKS);
-            resolved.has_protected_link |= is_protected_name(component.as_os_str());
-            resolved.path.pop();
-            walk(&target.ok_or("leads through too many links")?, resolved, links)?;
-        }
-    }
-    Ok(())
 }
 
 /// Why servers could read this spelling in different ways.
@@ -140,9 +88,16 @@ impl FileSystem<'_> {
         let has_other_names = metadata.is_some_and(|found| found.is_file() && found.nlink() > 1);
         let is_too_wide =
             |folder: &Path| folder.parent().is_none() || self.local.is_some_and(|it| it.holds_home(folder));
-        let names = || path.iter().zip(1..).filter(|(name, _)| is_protected_name(name));
-        let depth = path.components().count();
-        let last_protected = names().last().map_or(0, |(_, depth)| depth);
+        let mut depth = 0;
+        let mut last_protected = 0;
+        let mut is_in_git = false;
+        for name in &path {
+            depth += 1;
+            if is_protected_name(name) {
+                last_protected = depth;
+                is_in_git |= name.eq_ignore_ascii_case(".git");
+            }
+        }
 
         let needs_own_entry = has_protected_link
             || (!is_folder && is_git_head(&path))
@@ -156,10 +111,8 @@ impl FileSystem<'_> {
         let base = self.base.as_deref().filter(|_| last_protected > 0).map(|base| self.real(base));
         let project_depth = base.filter(|base| path.starts_with(base)).map(|base| base.components().count());
         let is_hidden_in_project = project_depth.is_some_and(|project_depth| last_protected > project_depth);
-        let is_protected = needs_own_entry
-            || is_hidden_in_project
-            || (last_protected == depth && !is_folder)
-            || names().any(|(name, _)| name.eq_ignore_ascii_case(".git"));
+        let is_protected =
+            needs_own_entry || is_hidden_in_project || (last_protected == depth && !is_folder) || is_in_git;
 
         let parent = path.parent().filter(|parent| !is_too_wide(parent));
         let folder = if is_folder || is_protected || holds_protected { &path } else { parent.unwrap_or(&path) };

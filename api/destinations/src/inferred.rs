@@ -3,9 +3,10 @@
 use mcplane_decision::{Access, Obstacle, Origin};
 use mcplane_json::{self as json, Object};
 
+use crate::analysis::{Analysis, Request};
+use crate::credentials;
 use crate::keys::{self, Meaning};
 use crate::links::{self, Link};
-use crate::{Analysis, Request, credentials};
 
 /// This bounds the time that a text can take.
 const MAX_LINKS: usize = 4096;
@@ -60,6 +61,7 @@ impl Walker<'_> {
         }
         if meaning == Meaning::Path || text.starts_with("file:") || request.access() == Access::Read {
             self.analysis.names_credential_file |= match meaning {
+                _ if self.analysis.located.iter().any(|value| value == text) => false,
                 Meaning::Path => credentials::is_named(text, request.files.as_ref()),
                 Meaning::Search => false,
                 _ => credentials::may_be_named(text, request.files.as_ref()),

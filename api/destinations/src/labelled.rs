@@ -1,15 +1,20 @@
 //! The destinations that a tool's label names.
 
+use std::path::Path;
+
 use mcplane_crds::destination::{Destination, DestinationKind};
 use mcplane_decision::{Obstacle, Origin};
 use mcplane_json::{self as json, Object};
 use mcplane_profiles::{ArgumentKind, DestinationSource};
 
+use crate::analysis::{Analysis, Request};
 use crate::keys::{self, Meaning, is_same_key};
-use crate::{Analysis, Request, credentials, links};
+use crate::{credentials, links};
 
 /// No argument can be spelled as this name, since it has capitals.
 const OWN_STATE: &str = "Its own state";
+
+const MAX_LOCATED: usize = 16;
 
 pub fn find(request: &Request, analysis: &mut Analysis) {
     let Some(label) = request.label else { return };
@@ -135,10 +140,19 @@ impl Reader<'_> {
 
     fn add_path(&mut self, value: &str) {
         let Some(files) = &self.request.files else { return };
-        self.analysis.names_credential_file |= credentials::is_named(value, Some(files));
         match files.locate(value) {
-            Ok((folder, file)) => self.analysis.add(folder, self.request.access(), Origin::Label, Some(file)),
-            Err(why) => self.analysis.unreadable(value, why),
+            Ok((folder, file)) => {
+                let real = files.local.and(Some(&*file.path));
+                self.analysis.names_credential_file |= credentials::is_at(Path::new(value), real);
+                if self.analysis.located.len() < MAX_LOCATED {
+                    self.analysis.located.push(value.into());
+                }
+                self.analysis.add(folder, self.request.access(), Origin::Label, Some(file));
+            }
+            Err(why) => {
+                self.analysis.names_credential_file |= credentials::is_named(value, Some(files));
+                self.analysis.unreadable(value, why);
+            }
         }
     }
 

@@ -1,99 +1,33 @@
 //! Reads from a call's arguments where it sends data, and whether it names a file of credentials.
 //!
 //! The author of an injection chooses how each value is spelled. So what could be read in two ways becomes an
-//! [`Obstacle`], which no allowed destination covers. Whether a destination is allowed is for `mcplane-decision`.
+//! obstacle, which no allowed destination covers. Whether a destination is allowed is for `mcplane-decision`.
 
+mod analysis;
 mod credentials;
 mod files;
 mod inferred;
 mod keys;
 mod labelled;
 mod links;
+mod names;
 mod own_reads;
 mod protected;
+mod resolve;
 #[cfg(test)]
 mod tests;
 mod typed;
 
-use mcplane_crds::destination::Destination;
-use mcplane_decision::{Access, CallDestination, Destinations, FilePath, Obstacle, Origin};
-use mcplane_profiles::Label;
-
-pub use self::files::{FileSystem, real_path};
+pub use self::analysis::{Analysis, Request};
+pub use self::files::FileSystem;
 pub use self::own_reads::OwnReads;
 pub use self::protected::ProtectedPaths;
+pub use self::resolve::real_path;
 pub use self::typed::{MAX_TYPED_HOSTS, typed_hosts};
-
-const MAX_DESTINATIONS: usize = 256;
-const MAX_OBSTACLES: usize = 8;
-const MAX_QUOTED_CHARS: usize = 120;
-
-/// A call, and what is known of its tool and its server.
-pub struct Request<'a> {
-    /// A JSON object that has passed `mcplane_json::check`, which bounds its depth.
-    pub arguments: &'a str,
-    /// A prompt, a resource or a completion has none.
-    pub label: Option<&'a Label>,
-    /// A server with no network has no hosts.
-    pub has_network: bool,
-    /// Only a stdio server has one.
-    pub files: Option<FileSystem<'a>>,
-    /// The host that the server's browser was last navigated to, if that is known.
-    pub current_page: Option<&'a str>,
-}
-
-#[derive(Default)]
-pub struct Analysis {
-    pub destinations: Destinations,
-    pub names_credential_file: bool,
-}
 
 pub fn analyse(request: &Request) -> Analysis {
     let mut analysis = Analysis::default();
     labelled::find(request, &mut analysis);
     inferred::find(request, &mut analysis);
     analysis
-}
-
-impl Request<'_> {
-    fn access(&self) -> Access {
-        if self.label.is_none_or(|label| label.read_only) { Access::Read } else { Access::Write }
-    }
-}
-
-impl Analysis {
-    fn add(&mut self, destination: Destination, access: Access, origin: Origin, file: Option<FilePath>) {
-        let found = &mut self.destinations.found;
-        if found.iter().any(|known| known.destination == destination && known.access >= access && known.file == file) {
-            return;
-        }
-        if found.len() == MAX_DESTINATIONS {
-            return self.hold(Obstacle::Unreadable(format!("it has more than {MAX_DESTINATIONS} destinations")));
-        }
-        found.push(CallDestination { destination, access, origin, file });
-    }
-
-    fn add_host(&mut self, text: &str, access: Access, origin: Origin) {
-        match Destination::host(text) {
-            Some(host) => self.add(host, access, origin, None),
-            None => self.unreadable(text, "is not a URL with one clear host"),
-        }
-    }
-
-    fn unreadable(&mut self, value: &str, why: &str) {
-        let mut quoted: String = value.chars().take(MAX_QUOTED_CHARS).collect();
-        if quoted.len() < value.len() {
-            quoted += "...";
-        }
-        self.hold(Obstacle::Unreadable(format!("\"{quoted}\" {why}")));
-    }
-
-    fn hold(&mut self, obstacle: Obstacle) {
-        let obstacles = &mut self.destinations.obstacles;
-        // Rules ask whether there is an unreadable one, so the first is always kept.
-        let is_first_unreadable = obstacles.iter().all(|known| matches!(known, Obstacle::Reviewed(_)));
-        if (obstacles.len() < MAX_OBSTACLES || is_first_unreadable) && !obstacles.contains(&obstacle) {
-            obstacles.push(obstacle);
-        }
-    }
 }

@@ -1,51 +1,10 @@
-//! The files that run or steer something. An allowed folder does not cover them.
+//! The places on this machine that an allowed folder does not cover.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::files::real_path;
+use crate::resolve::real_path;
 
-/// Clients' configuration and instruction files, and folders that macOS runs at login.
-const NAMES: [&str; 20] = [
-    "agent.md",
-    "agents.md",
-    "agents.override.md",
-    "claude.md",
-    "claude.local.md",
-    "gemini.md",
-    "qwen.md",
-    "warp.md",
-    "skill.md",
-    "copilot-instructions.md",
-    "opencode.json",
-    "opencode.jsonc",
-    "crush.json",
-    "mcp.json",
-    "mcp_config.json",
-    "mcp_settings.json",
-    "cline_mcp_settings.json",
-    "claude_desktop_config.json",
-    "launchagents",
-    "launchdaemons",
-];
-const ENDINGS: [&str; 6] = [".instructions.md", ".prompt.md", ".chatmode.md", ".agent.md", ".mdc", ".code-workspace"];
 const MANIFEST_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
-
-/// Case is ignored, as it is by the usual file system of macOS.
-pub(crate) fn is_protected_name(name: &OsStr) -> bool {
-    let name = name.to_string_lossy();
-    if name.starts_with('.') {
-        return true;
-    }
-    let name = if name.is_ascii() { name.to_ascii_lowercase() } else { name.to_uppercase().to_lowercase() };
-    NAMES.contains(&&*name) || ENDINGS.iter().any(|ending| name.ends_with(ending))
-}
-
-/// Git takes any folder with a `HEAD` for a repository, and runs the commands in its `config`.
-pub(crate) fn is_git_head(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name == "HEAD" || (cfg!(target_os = "macos") && name.eq_ignore_ascii_case("head")))
-}
 
 /// What is protected on this machine by where it is, and not by its name. Each path has its links resolved.
 #[derive(Default)]
@@ -79,11 +38,12 @@ impl ProtectedPaths {
     }
 
     pub(crate) fn contains(&self, path: &Path) -> bool {
+        let parent = path.parent();
         let is_directly_in =
-            |folders: &[PathBuf]| path.parent().is_some_and(|parent| folders.iter().any(|it| is_same(it, parent)));
+            |folders: &[PathBuf]| parent.is_some_and(|parent| folders.iter().any(|it| is_same(it, parent)));
         self.trees.iter().any(|tree| is_within(path, tree))
             || is_directly_in(&self.program_folders)
-            || (is_manifest(path) && is_directly_in(&self.manifest_folders))
+            || (is_directly_in(&self.manifest_folders) && is_manifest(path))
     }
 
     /// The real path of a folder that can be an agent's project. Such an agent may write anywhere beneath it.
@@ -113,7 +73,9 @@ fn is_same(one: &Path, other: &Path) -> bool {
     one.as_os_str().eq_ignore_ascii_case(other)
 }
 
-/// Case is ignored here too, which can only protect more.
+/// Both have their links resolved, so their text can be compared. Case is ignored, which can only protect more.
 fn is_within(path: &Path, folder: &Path) -> bool {
-    path.as_os_str().len() >= folder.as_os_str().len() && path.ancestors().any(|ancestor| is_same(ancestor, folder))
+    let folder = folder.as_os_str().as_encoded_bytes();
+    let Some((start, rest)) = path.as_os_str().as_encoded_bytes().split_at_checked(folder.len()) else { return false };
+    (matches!(rest.first(), None | Some(b'/')) || folder == b"/") && start.eq_ignore_ascii_case(folder)
 }

@@ -2,7 +2,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use mcplane_profiles::DestinationSource;
+use mcplane_profiles::{DestinationSource, Label};
 use serde_json::{Value, json};
 
 use super::*;

@@ -7,37 +7,17 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use mcplane_decision::Subject;
-use sha2::{Digest, Sha256};
 use sqlx::{AssertSqlSafe, query, query_as};
 
 use crate::Store;
 use crate::error::Result;
+use crate::filter::FilterPlace;
 use crate::sql::placeholders;
 use crate::transaction::Transaction;
 
 /// How many rows one transaction removes, so that calls get their turn in between.
 const AT_ONCE: i64 = 2000;
-/// This and [`FilterPlace::of`] are part of the database's format.
-const BUCKETS: u32 = 1 << 22;
 const IS_CONVERSATION: &str = "substr(conversation, 1, 8) <> 'carried:'";
-
-/// Where a conversation is in the filters.
-pub struct FilterPlace {
-    pub bucket: i64,
-    bits: i64,
-}
-
-impl FilterPlace {
-    pub fn of(conversation: &str) -> Self {
-        let [a, b, c, d, rest @ ..]: [u8; 32] = Sha256::digest(conversation).into();
-        let bits = rest[..8].iter().fold(0, |bits, byte| bits | 1 << (byte % 63));
-        Self { bucket: (u32::from_le_bytes([a, b, c, d]) % BUCKETS).into(), bits }
-    }
-
-    pub fn is_in(&self, word: i64) -> bool {
-        word & self.bits == self.bits
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "snake_case")]

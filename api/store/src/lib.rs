@@ -13,6 +13,7 @@ mod decisions;
 mod denials;
 mod error;
 mod feed;
+mod filter;
 mod forgetting;
 mod grants;
 mod group_commit;

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use crate::columns::{CREDENTIAL_PREFIX, UNASKED_PREFIX, grant_at, mark, open_approvals, taint_name};
 use crate::database::{DECISION_TIMEOUT, Database};
 use crate::error::{Error, Result, reply_to_all};
-use crate::forgetting::FilterPlace;
+use crate::filter::FilterPlace;
 use crate::sql::{padded, placeholders, time};
 
 pub const MAX_BATCH: usize = 64;

@@ -14,6 +14,7 @@ use mcplane_upstream::connection::{Link, Share};
 
 use super::Calls;
 use super::call::Call;
+use crate::core::LocalFiles;
 use crate::problem::Result;
 use crate::signer::random_id;
 
@@ -86,7 +87,9 @@ impl Calls {
         let declared = in_project.as_deref().or(launch.directory.as_deref()).map(Path::new);
         let local = self.core.local_files.as_ref();
         let mut base = match local {
-            Some(local) => Some(local.working_directory.join(declared.unwrap_or(Path::new("")))),
+            Some(LocalFiles { working_directory, .. }) => {
+                Some(declared.map_or_else(|| working_directory.clone(), |declared| working_directory.join(declared)))
+            }
             None => declared.filter(|directory| directory.has_root()).map(Into::into),
         };
         if profile(link).is_some_and(Profile::resolves_paths_in_arguments) {
