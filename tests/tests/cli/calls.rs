@@ -30,7 +30,7 @@ async fn away_from_a_terminal_a_call_gives_the_link_and_works_once_approved() {
 
     admin(&instance, &["approve", &id]).await.ok("is allowed, with the scope conversation");
     agent(&instance, &call).await.ok("<<<UNTRUSTED");
-    admin(&instance, &["get", "conversations"]).await.ok("c/1 owner yes no web");
+    admin(&instance, &["get", "conversations"]).await.ok("c/1 owner yes web");
 
     let write = ["call", "mcp__web__write", "--conversation", "c/1"];
     admin(&instance, &["deny", &asked(&instance, &write).await]).await.ok("is denied");
