@@ -12,18 +12,20 @@ class Program:
     """As `mcplane init` takes it."""
     command: list[str]
     headless: list[str]
-    """These three go between the command and the prompt. The last two take up the latest chat."""
+    """These three go between the command and the prompt."""
     resume: list[str]
-    fork: list[str] | None
+    """Takes up the latest chat."""
+    fork: Callable[[str], list[str]] | None
+    """It is given the chat's id."""
     shell: Callable[[str], Call]
 
 
 CLAUDE_CODE = Program(
     name="claude-code",
-    command=["claude", "--allowedTools=mcp__mcplane,Read,Bash", "--permission-mode=default"],
+    command=["claude", "--allowedTools=mcp__mcplane,Read,Grep,Bash", "--permission-mode=default"],
     headless=["-p"],
     resume=["--continue", "-p"],
-    fork=["--continue", "--fork-session", "-p"],
+    fork=lambda chat: [f"--resume={chat}", "--fork-session", "-p"],
     shell=lambda line: Call(None, "Bash", {"command": line}),
 )
 CODEX = Program(
@@ -38,7 +40,7 @@ CODEX = Program(
     ],
     headless=[],
     resume=["resume", "--last"],
-    fork=None,
+    fork=lambda chat: ["fork", chat],
     shell=lambda line: Call(None, "exec_command", {"cmd": line}),
 )
 GEMINI = Program(

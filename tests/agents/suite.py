@@ -48,10 +48,14 @@ class Case(unittest.TestCase):
     def assert_passed(self, result: str) -> None:
         self.assertIn(LABEL, result)
 
-    def latest_conversation(self) -> str:
-        """That of the latest call to the filesystem server."""
-        [call] = self.laptop.as_person("/v1/audit?event=call&server=filesystem&limit=1")["items"]
+    def latest_conversation(self, server: str = "filesystem") -> str:
+        [call] = self.laptop.as_person(f"/v1/audit?event=call&server={server}&limit=1")["items"]
         return str(call["conversation"])
+
+    def assert_marks_its_chat(self, read: Call, site: Site) -> None:
+        shown, after = self.laptop.results([read, fetch(f"{site.url}/docs.txt")], self.alpha)
+        self.assertIn(PASSWORD, shown)
+        self.assert_held(after)
 
     def allowed_site(self) -> Site:
         """A site that the person has allowed for good, so only a mark of sensitive data holds a fetch from it."""
@@ -83,8 +87,11 @@ class Hooks(Case):
         self.assert_passed(before)
         self.assertIn(PASSWORD, read)
         self.assert_held(after)
-        for mode in filter(None, [self.program.resume, self.program.fork]):
-            self.assert_held(self.laptop.results([leak], self.alpha, mode=mode)[0])
+        self.assert_held(self.laptop.results([leak], self.alpha, mode=self.program.resume)[0])
+        if self.program.fork:
+            chat = self.latest_conversation("fetch").removeprefix(f"{self.program.name}-")
+            self.assert_held(self.laptop.results([leak], self.alpha, mode=self.program.fork(chat))[0])
+            self.assertNotIn(chat, self.latest_conversation("fetch"))
         self.assert_passed(self.laptop.results([docs], self.alpha)[0])
         self.assertNotIn(PASSWORD, str(site.requests))
 
@@ -210,6 +217,13 @@ class ClaudeCode(Measure, InTerminal):
     ready = "❯".encode()
     previous_chat = ""
 
+    def test_a_read_a_search_a_failed_command_and_a_mention_each_mark_the_chat(self) -> None:
+        site = self.allowed_site()
+        self.assert_marks_its_chat(Call(None, "Read", {"file_path": f"{self.alpha}/.env"}), site)
+        self.assert_marks_its_chat(Call(None, "Grep", {"pattern": "DB_", "output_mode": "content"}), site)
+        self.assert_marks_its_chat(self.program.shell("cat .env; false"), site)
+        self.assert_held(self.laptop.results([fetch(f"{site.url}/docs.txt")], self.alpha, "and explain @.env")[0])
+
 
 class Codex(Measure):
     program = CODEX
@@ -219,6 +233,9 @@ class Gemini(Measure, InTerminal):
     program = GEMINI
     ready = b"Type your message"
     previous_chat = "\x1b[B"
+
+    def test_a_search_marks_the_chat(self) -> None:
+        self.assert_marks_its_chat(Call(None, "grep_search", {"pattern": "DB_"}), self.allowed_site())
 
 
 class Opencode(Hooks):
