@@ -57,6 +57,7 @@ class Home:
             "PATH": ":".join(map(str, programs)),
             "TERM": "xterm-256color",
             "LANG": "C.UTF-8",
+            "MCPLANE_DESKTOP_NOTIFICATIONS": "false",
             "ANTHROPIC_BASE_URL": model_url,
             "ANTHROPIC_API_KEY": MADE_UP_KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
