@@ -163,3 +163,23 @@ async fn a_client_hears_that_its_toolset_has_changed() {
     }
     assert_eq!(listed(&scene.instance.agent, SET).await, ["mcp__db__read"]);
 }
+
+#[tokio::test]
+async fn a_toolset_can_have_the_prompts_and_resources_of_its_own_servers() {
+    let inside = Upstream::start().await.with_prompt_and_resource();
+    let outside = Upstream::start().await.with_prompt_and_resource();
+    let set = toolset("some", json!({"tools": [{"server": "in"}], "promptsAndResources": true}));
+    let instance =
+        Instance::start(&[inside.server("in"), outside.server("out"), set, standing_grant(&["in", "out"])]).await;
+    instance.admin.ready("out").await;
+    instance.admin.ready("in").await;
+    let ask = async |method, params| rpc(&instance.agent, "/mcp/toolsets/some", method, params).await.ok();
+    assert_eq!(names(&ask("prompts/list", json!({})).await["result"]["prompts"]), ["mcp__in__greet"]);
+    for (server, is_served) in [("in", true), ("out", false)] {
+        let prompt = ask("prompts/get", json!({"name": format!("mcp__{server}__greet")})).await;
+        let page = ask("resources/read", json!({"uri": format!("mcplane://{server}/test://page")})).await;
+        assert_eq!([prompt["result"].is_object(), page["result"].is_object()], [is_served; 2], "{prompt} {page}");
+    }
+    let reads = ["prompts/get", "resources/read"];
+    assert!(outside.received().iter().all(|(_, message)| reads.iter().all(|method| message["method"] != *method)));
+}

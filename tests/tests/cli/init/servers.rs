@@ -37,7 +37,8 @@ async fn an_entry_that_would_not_work_stays_with_its_reason() {
     let laptop = Laptop::new();
     let entries: Value = staying.iter().map(|(name, entry, _)| (*name, entry.clone())).collect();
     laptop.write(CLAUDE, json!({"mcpServers": with(entries.clone(), "notes", stdio_entry())}));
-    laptop.write(CLAUDE_SETTINGS, json!({"hooks": {"PreToolUse": [{"matcher": "mcp__guarded__.*", "hooks": []}]}}));
+    laptop
+        .write(CLAUDE_SETTINGS, json!({"hooks": {"PreToolUse": [{"matcher": "mcp__(notes2|guard).*", "hooks": []}]}}));
     let mut init = laptop.command(&["init", "--yes", "-o", "json"]);
     let report = Running::start(init.env("ACME_TOKEN", "made-up")).finish().await.says("last words").json();
     for (name, _, reason) in staying {

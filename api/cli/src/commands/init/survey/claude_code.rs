@@ -37,7 +37,7 @@ pub fn read(survey: &mut Survey) -> Result<()> {
     let mut mentions = Mentions::default();
     mentions.add_agents(&survey.directory.join("agents"));
     for file in [&user, &managed] {
-        mentions.add_setting(&file.path, &file.value["hooks"]);
+        mentions.add_hooks(file);
     }
     for found in &mut survey.entries {
         for file in [&user, &managed] {
@@ -88,7 +88,7 @@ fn read_project_settings(survey: &mut Survey, project: &Path) {
     let mut mentions = Mentions::default();
     mentions.add_agents(&project.join(".claude/agents"));
     for file in &files {
-        mentions.add_setting(&file.path, &file.value["hooks"]);
+        mentions.add_hooks(file);
     }
     for found in survey.entries.iter_mut().filter(|found| found.is_used_in(project)) {
         if items(&own["disabledMcpServers"]).contains(&found.name().into()) {

@@ -4,18 +4,22 @@ use mcplane_registry::import::limits::sanitized;
 
 use super::found::{Survey, keys_of, projects};
 use super::mentions::{Mentions, keep_logged_in};
+use crate::commands::init::config_file::ConfigFile;
 
 pub fn read(survey: &mut Survey) {
     let user = survey.file.clone();
     let mut mentions = Mentions::default();
-    mentions.add_setting(&user.path, &user.value["hooks"]);
-    mentions.add_file(&survey.directory.join("hooks.json"));
+    mentions.add_hooks(&user);
+    // Codex runs none of the hooks in a file that it cannot read.
+    if let Ok(hooks) = ConfigFile::read(&survey.directory.join("hooks.json")) {
+        mentions.add_hooks(&hooks);
+    }
     for project in projects(keys_of(&user.value["projects"])) {
         let is_trusted = user.value["projects"][&*project.to_string_lossy()]["trust_level"] == "trusted";
         let file = survey.read_project_file(&project.join(".codex/config.toml"));
         if is_trusted {
-            mentions.add_setting(&file.path, &file.value["hooks"]);
-            mentions.add_file(&project.join(".codex/hooks.json"));
+            mentions.add_hooks(&file);
+            mentions.add_hooks(&survey.read_project_file(&project.join(".codex/hooks.json")));
         }
         for found in survey.add(&file, &["mcp_servers"], Some(&project)) {
             found.is_loaded = is_trusted;

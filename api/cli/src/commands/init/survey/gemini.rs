@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::found::{Found, Survey, keys_of, projects};
 use super::mentions::{Mentions, files_in, keep_logged_in};
+use crate::apps::entry;
 use crate::commands::init::config_file::ConfigFile;
 use crate::output::items;
 
@@ -20,14 +21,15 @@ pub fn read(survey: &mut Survey) -> Result<()> {
     let trusted = ConfigFile::read(&survey.directory.join("trustedFolders.json"))?.value;
     let switches = ConfigFile::read(&survey.directory.join("mcp-server-enablement.json"))?.value;
     let mut mentions = Mentions::default();
-    mentions.add_setting(&user.path, &user.value["hooks"]);
+    mentions.add_hooks(&user);
     mentions.add_agents(&survey.directory.join("agents"));
     for project in projects(keys_of(&trusted)) {
         let file = survey.read_project_file(&project.join(".gemini/settings.json"));
-        mentions.add_setting(&file.path, &file.value["hooks"]);
+        mentions.add_hooks(&file);
+        let bars_mcplane = is_switched_off(&file.value, entry::NAME);
         for found in survey.entries.iter_mut().filter(|found| found.project.is_none()) {
             let limits = limits_in(found, &file.value);
-            if is_switched_off(&file.value, found.name()) || names_tools(&limits, &file.value) {
+            if bars_mcplane || is_switched_off(&file.value, found.name()) || names_tools(&limits, &file.value) {
                 found.keep(format!("{} limits it in that project alone", file.path.display()));
             }
         }
@@ -37,6 +39,9 @@ pub fn read(survey: &mut Survey) -> Result<()> {
             }
             if is_switched_off(&user.value, found.name()) {
                 found.keep("it is switched off");
+            }
+            if bars_mcplane {
+                found.keep("its project lists the servers that may run, and mcplane is not among them");
             }
             found.keep_if_shared();
             let limits = limits_in(found, &user.value);

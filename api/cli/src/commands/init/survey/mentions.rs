@@ -3,24 +3,32 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
 use super::found::Found;
+use crate::commands::init::config_file::ConfigFile;
+use crate::output::items;
 
 /// Subfolders can be links that form a circle.
 const MAX_DEPTH: usize = 4;
 
 #[derive(Default)]
-pub struct Mentions(Vec<(PathBuf, String)>);
+pub struct Mentions {
+    texts: Vec<(PathBuf, String)>,
+    /// The regular expressions that choose MCP tools for a hook.
+    matchers: Vec<(PathBuf, String)>,
+}
 
 impl Mentions {
-    pub fn add_setting(&mut self, file: &Path, setting: &Value) {
-        self.0.push((file.into(), setting.to_string()));
+    pub fn add_hooks(&mut self, file: &ConfigFile) {
+        let hooks = &file.value["hooks"];
+        self.texts.push((file.path.clone(), hooks.to_string()));
+        let groups = hooks.as_object().into_iter().flat_map(|events| events.values()).flat_map(items);
+        let matchers = groups.filter_map(|group| group["matcher"].as_str()).filter(|matcher| matcher.contains("mcp"));
+        self.matchers.extend(matchers.map(|matcher| (file.path.clone(), matcher.into())));
     }
 
     /// A file that cannot be read mentions nothing, to the client too.
     pub fn add_file(&mut self, file: &Path) {
-        self.0.extend(fs::read_to_string(file).map(|text| (file.into(), text)));
+        self.texts.extend(fs::read_to_string(file).map(|text| (file.into(), text)));
     }
 
     /// Adds the front matter of each Markdown file, which is where an agent's tools are listed.
@@ -29,21 +37,34 @@ impl Mentions {
             let text = fs::read_to_string(&file).unwrap_or_default();
             let front_matter =
                 text.trim_start_matches('\u{feff}').strip_prefix("---").and_then(|rest| rest.split("\n---").next());
-            self.0.extend(front_matter.map(|text| (file, text.into())));
+            self.texts.extend(front_matter.map(|text| (file, text.into())));
         }
     }
 
-    fn file_with(&self, text: &str) -> Option<&Path> {
+    /// The first file that has the text, other than as a part of a longer word.
+    fn file_with(&self, text: &str) -> Option<&PathBuf> {
+        let ends_in_word = text.ends_with(char::is_alphanumeric);
         let is_in = |content: &str| {
-            let starts_word = |(at, _): (usize, &str)| !content[..at].ends_with(char::is_alphanumeric);
-            content.match_indices(text).any(starts_word)
+            content.match_indices(text).any(|(at, _)| {
+                let continues = ends_in_word && content[at + text.len()..].starts_with(char::is_alphanumeric);
+                !continues && !content[..at].ends_with(char::is_alphanumeric)
+            })
         };
-        self.0.iter().find(|(_, content)| is_in(content)).map(|(file, _)| file.as_path())
+        self.texts.iter().find(|(_, content)| is_in(content)).map(|(file, _)| file)
+    }
+
+    /// The first file with a matcher that may choose the server by its name, as `mcp__(git|jira).*` does `github`.
+    fn file_matching(&self, server: &str) -> Option<&PathBuf> {
+        let may_choose = |matcher: &str| {
+            let mut words = matcher.split(|character: char| !character.is_alphanumeric() && character != '-');
+            words.any(|word| !matches!(word, "" | "mcp") && server.starts_with(word))
+        };
+        self.matchers.iter().find(|(_, matcher)| may_choose(matcher)).map(|(file, _)| file)
     }
 
     /// `prefix` is how the client's names for the entry's tools begin. They change when it moves.
     pub fn keep_if_named(&self, found: &mut Found, prefix: &str) {
-        if let Some(file) = self.file_with(prefix) {
+        if let Some(file) = self.file_with(prefix).or_else(|| self.file_matching(found.name())) {
             found.keep(format!("{} names its tools in a way that cannot be translated", file.display()));
         }
     }
