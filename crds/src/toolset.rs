@@ -26,6 +26,10 @@ pub struct McpToolsetSpec {
     /// Whether it also has the prompts and resources of the servers that it selects. By default it has only tools.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prompts_and_resources: bool,
+    /// Whether it also has each server that none of its entries matches, and that no other toolset with this field
+    /// includes by name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unassigned_servers: bool,
     /// Who may use it. By default every writer. Each server's own `access` holds as well.
     #[serde(default, skip_serializing_if = "Principals::is_empty")]
     pub access: Principals,

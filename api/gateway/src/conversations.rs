@@ -199,13 +199,15 @@ impl Conversations {
         caller.require_person()?;
         let entry = approval_entry(caller, "taint_cleared", &subject, &id, AuditDecision::Allow);
         self.core.audit.flush().await;
-        let credentials = self.core.store.credentials_in(&subject, &[&id]).await?.remove(0);
+        let mut credentials = self.core.store.credentials_in(&subject, &[&id]).await?.remove(0);
         // Otherwise a mistyped id would clear every token of the subject.
-        if let (None, [first, ..]) = (id.credential(), &credentials[..])
-            && !self.core.store.knows_conversation(&subject, &id).await?
-        {
-            let own = ConversationId::implicit(first);
-            bail!(NotFound, "Nothing is stored of that conversation. To clear a token, name its own, such as {own}.");
+        if id.credential().is_none() && !self.core.store.knows_conversation(&subject, &id).await? {
+            let shown = self.get(caller, Some(&subject), &id).await?;
+            if let Some(token) = shown.taint.or(shown.sensitive).and_then(|mark| mark.credential) {
+                let own = ConversationId::implicit(&token);
+                bail!(NotFound, "Nothing is stored of that conversation. To clear its token, name {own}.");
+            }
+            credentials.clear();
         }
         let clear = self.core.store.write(Some(subject.clone()), async move |mut transaction| {
             transaction.clear_marks(&subject, &id, credentials, Timestamp::now()).await?;

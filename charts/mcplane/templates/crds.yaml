@@ -1543,6 +1543,11 @@ spec:
                   rule: >-
                     size(self) < 2 || self.all(e, has(e.include) || !has(e.exclude) ||
                     !has(e.server) || e.server != '*')
+              unassignedServers:
+                description: |-
+                  Whether it also has each server that none of its entries matches, and that no other toolset with this field
+                  includes by name.
+                type: boolean
             required:
             - tools
             type: object

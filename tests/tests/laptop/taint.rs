@@ -124,6 +124,14 @@ async fn only_a_person_clears_taint_and_a_new_id_sheds_consent_with_it() {
 }
 
 #[tokio::test]
+async fn clearing_an_unknown_conversation_clears_no_token() {
+    let Scene { instance, .. } = &Scene::with(&[standing_grant(&["web"])]).await;
+    read(&instance.agent.in_conversation("one"), "web").await.ok();
+    instance.admin.delete("/v1/conversations/mistyped/taint").await.refused(404, "not_found");
+    write(&instance.agent.in_conversation("two"), "web", "a").await.asks(REVIEW);
+}
+
+#[tokio::test]
 async fn what_is_read_under_a_standing_grant_follows_the_credential_to_every_write() {
     let Scene { instance, notes, .. } = &Scene::with(&[standing_grant(&["web"])]).await;
     let [one, two] = ["one", "two"].map(|id| instance.agent.in_conversation(id));

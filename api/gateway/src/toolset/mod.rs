@@ -6,7 +6,7 @@ mod own_tools;
 mod search;
 mod words;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use mcplane_crds::toolset::{Presentation, ToolSelector};
@@ -37,20 +37,26 @@ struct Member {
 }
 
 impl Member {
-    fn of(server: &McpServer, selectors: &[ToolSelector]) -> Option<Self> {
+    /// With `is_default`, a server that no selector matches has all its tools selected.
+    fn of(server: &McpServer, selectors: &[ToolSelector], is_default: bool) -> Option<Self> {
         let has_label = |(key, value): (&String, &String)| {
             server.metadata.labels.as_ref().and_then(|labels| labels.get(key)) == Some(value)
         };
         let mut include = Vec::new();
         let mut exclude = Vec::new();
+        let mut is_matched = false;
         for selector in selectors {
             if selector.server.as_ref().is_none_or(|pattern| WildMatch::new(pattern).matches(server.name()))
                 && selector.labels.iter().all(has_label)
             {
+                is_matched = true;
                 let patterns = selector.include.clone().unwrap_or_else(|| vec!["*".into()]);
                 include.extend(patterns.iter().map(|pattern| WildMatch::new(pattern)));
                 exclude.extend(selector.exclude.iter().map(|pattern| WildMatch::new(pattern)));
             }
+        }
+        if is_default && !is_matched {
+            include.push(WildMatch::new("*"));
         }
         let is_left_out = include.is_empty() || exclude.contains(&WildMatch::new("*"));
         let namespace = server.metadata.namespace.clone();
@@ -73,6 +79,10 @@ impl Toolset {
         let mut declared = Vec::from_iter(&desired.toolsets);
         declared
             .sort_by_key(|(key, toolset)| (key.namespace != desired.home, toolset.metadata.creation_timestamp.clone()));
+        let dividing = desired.toolsets.values().filter(|toolset| toolset.spec.unassigned_servers);
+        let selectors = dividing.flat_map(|toolset| &toolset.spec.tools);
+        let including = selectors.filter(|selector| selector.include.as_ref().is_none_or(|tools| !tools.is_empty()));
+        let assigned = HashSet::<&str>::from_iter(including.filter_map(|selector| selector.server.as_deref()));
         let mut all = BTreeMap::new();
         for (key, toolset) in declared {
             let name = &key.name;
@@ -83,8 +93,10 @@ impl Toolset {
                 key.reaches(&desired.home, server.metadata.namespace.as_deref().unwrap_or_default())
             };
             let reached = servers.iter().filter(|server| is_reached(server));
-            let members =
-                reached.filter_map(|server| Some((server.name().to_owned(), Member::of(server, &toolset.spec.tools)?)));
+            let members = reached.filter_map(|server| {
+                let is_default = toolset.spec.unassigned_servers && !assigned.contains(server.name());
+                Some((server.name().to_owned(), Member::of(server, &toolset.spec.tools, is_default)?))
+            });
             let new = Self { name: name.clone(), spec: toolset.spec.clone(), members: members.collect() };
             let unchanged = old.get(name).filter(|old| old.equals(&new)).cloned();
             all.insert(name.clone(), unchanged.unwrap_or_else(|| new.into()));

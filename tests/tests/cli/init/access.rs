@@ -114,7 +114,6 @@ async fn a_client_that_was_connected_keeps_the_servers_that_it_had() {
     laptop.run(&["init", "--yes", "codex"]).await.ok("Restart Codex");
     laptop.api("admin.token").apply(&[upstream.server("db")]).await.ok();
     laptop.api("admin.token").ready("db").await;
-    assert_eq!(laptop.tools(CODEX).await, [""; 0]);
 
     let printed = laptop.run(&["connect", "--print", "gemini"]).await;
     let mut settings = printed.json();
@@ -123,9 +122,29 @@ async fn a_client_that_was_connected_keeps_the_servers_that_it_had() {
     laptop.init().await;
     let tools = laptop.tools(GEMINI).await;
     assert!(tools.contains(&"db__read".into()) && tools.contains(&"notes__about".into()), "{tools:?}");
+    assert_eq!(laptop.tools(CODEX).await, ["db__read", "db__write"]);
     laptop.run(&["init", "--undo"]).await.ok("");
     assert_eq!(laptop.json(GEMINI), settings);
     assert_eq!(laptop.names("servers").await, ["db"]);
+}
+
+#[tokio::test]
+async fn a_server_that_is_declared_later_reaches_the_clients_and_needs_consent() {
+    let upstream = upstream_with(&["read"]).await;
+    let laptop = Laptop::new();
+    let declare = async |name| laptop.api("admin.token").apply(&[upstream.server(name)]).await.ok();
+    let entry = |name: &str| json!({"mcpServers": {name: {"url": format!("{}?{name}", upstream.url), "type": "http"}}});
+    laptop.write(CURSOR, entry("first"));
+    laptop.init().await.ok("first");
+    declare("later").await;
+    laptop.api("admin.token").ready("later").await;
+    laptop.write(CLAUDE, entry("second"));
+    laptop.init().await.ok("second");
+
+    assert_eq!(laptop.tools(CURSOR).await, ["first__read", "later__read"]);
+    assert_eq!(laptop.tools(CLAUDE).await, ["second__read"]);
+    let reply = laptop.chat(CURSOR, laptop.project("site")).await.call("later__read", json!({})).await;
+    assert_eq!(code(&reply), "permission_request");
 }
 
 #[tokio::test]

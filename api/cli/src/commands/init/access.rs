@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use mcplane_crds::toolset::ToolSelector;
 use mcplane_crds::{McpPolicy, McpPolicySpec, McpToolset, McpToolsetSpec};
 use mcplane_registry::import::limits::ToolLimits;
 use serde::de::DeserializeOwned;
@@ -41,16 +42,31 @@ async fn existing<Spec: DeserializeOwned + Default>(client: &Client, kind: &str,
     }
 }
 
-/// Gives the client the `moved` servers with consent, and the `others` without. What an admin has added stays.
-pub async fn grant(client: &Client, app: App, moved: &[(&str, &ToolLimits)], others: &[String]) -> Result<()> {
+/// Gives the client the `moved` servers with consent. Without consent it gets those that it has `kept`, and any that
+/// no other client has, but for the `hidden`. What an admin has added stays.
+pub async fn grant(
+    client: &Client,
+    app: App,
+    moved: &[(&str, &ToolLimits)],
+    kept: &[String],
+    hidden: &[String],
+) -> Result<()> {
     let name = resource_name(app);
     let group = group(app);
     let mut toolset: McpToolsetSpec = existing(client, "toolsets", &name).await?;
     let mut policy: McpPolicySpec = existing(client, "policies", &name).await?;
+    let is_new = toolset == McpToolsetSpec::default();
     toolset.prompts_and_resources = true;
-    for server in others {
-        if !toolset.tools.iter().any(|selector| selector.server.as_ref() == Some(server)) {
-            toolset.tools.push(ToolLimits::default().selector(server));
+    toolset.unassigned_servers |= is_new;
+    let selector = |server: &String| ToolLimits::default().selector(server);
+    if is_new {
+        toolset
+            .tools
+            .extend(hidden.iter().map(|server| ToolSelector { include: Some(Vec::new()), ..selector(server) }));
+    }
+    for server in kept {
+        if !toolset.tools.iter().any(|known| known.server.as_ref() == Some(server)) {
+            toolset.tools.push(selector(server));
         }
     }
     for (server, limits) in moved {

@@ -169,12 +169,15 @@ async fn connect(
     let app = plan.app();
     let data = instance.directory()?;
     let moved: Vec<_> = plan.moving().map(|(_, imported)| (imported.server.name(), &imported.limits)).collect();
-    let others = if plan.was_connected { servers.others(record) } else { Vec::new() };
+    let others = servers.others(record);
+    // Naming a server that no client has would take it from the other clients.
+    let (kept, hidden) =
+        if plan.was_connected { (servers.assigned(others, record), Vec::new()) } else { (Vec::new(), others) };
     let own = &mut record.client(app).servers;
-    own.extend(moved.iter().map(|(name, _)| (*name).to_owned()).chain(others.clone()));
+    own.extend(moved.iter().map(|(name, _)| (*name).to_owned()).chain(kept.clone()));
     let longest_call = servers.longest_call(own);
     record.save()?;
-    access::grant(client, app, &moved, &others).await?;
+    access::grant(client, app, &moved, &kept, &hidden).await?;
     access::issue_tokens(client, instance, app, record).await?;
     let has_new_entry = rewrite::entries(plan, &data, longest_call, record)?;
     let has_new_hook = rewrite::hook(app, &data, record).unwrap_or_else(|error| {

@@ -29,6 +29,8 @@ pub struct Servers<'a> {
     specs: BTreeMap<String, McpServerSpec>,
     /// Those that this run has made.
     new: BTreeSet<String>,
+    /// Those that an entry of this run has turned out to equal.
+    reused: BTreeSet<String>,
 }
 
 pub async fn list(client: &Client) -> Result<BTreeMap<String, McpServerSpec>> {
@@ -38,12 +40,18 @@ pub async fn list(client: &Client) -> Result<BTreeMap<String, McpServerSpec>> {
 
 impl<'a> Servers<'a> {
     pub async fn open(client: &'a Client, subject: &'a str) -> Result<Self> {
-        Ok(Self { client, subject, specs: list(client).await?, new: BTreeSet::new() })
+        Ok(Self { client, subject, specs: list(client).await?, new: BTreeSet::new(), reused: BTreeSet::new() })
     }
 
     /// The servers that `init` did not declare.
     pub fn others(&self, record: &Record) -> Vec<String> {
         self.specs.keys().filter(|name| !record.servers.contains_key(*name)).cloned().collect()
+    }
+
+    /// Those of these servers that are some client's own.
+    pub fn assigned(&self, mut names: Vec<String>, record: &Record) -> Vec<String> {
+        names.retain(|name| self.reused.contains(name) || record.clients.values().any(|it| it.servers.contains(name)));
+        names
     }
 
     /// How long the longest call to one of these servers can take.
@@ -102,6 +110,7 @@ impl<'a> Servers<'a> {
             let name = name.clone();
             let merged = merge(spec, &imported.server.spec);
             imported.rename(&name)?;
+            self.reused.insert(name.clone());
             if merged != *spec {
                 self.put(&name, merged, json!({})).await?;
             }
