@@ -12,6 +12,7 @@ mod labelled;
 mod links;
 mod names;
 mod own_reads;
+mod project;
 mod protected;
 mod resolve;
 #[cfg(test)]
@@ -21,6 +22,7 @@ mod typed;
 pub use self::analysis::{Analysis, Request};
 pub use self::files::FileSystem;
 pub use self::own_reads::OwnReads;
+pub use self::project::Project;
 pub use self::protected::ProtectedPaths;
 pub use self::resolve::real_path;
 pub use self::typed::{MAX_TYPED_HOSTS, typed_hosts};

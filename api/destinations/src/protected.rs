@@ -46,13 +46,9 @@ impl ProtectedPaths {
             || (is_directly_in(&self.manifest_folders) && is_manifest(path))
     }
 
-    /// The real path of a folder that can be an agent's project. Such an agent may write anywhere beneath it.
-    pub fn project(&self, path: &Path) -> Option<PathBuf> {
-        let path = path.canonicalize().ok().filter(|_| path.is_absolute())?;
-        let is_hidden = path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_too_wide = path.parent().is_none() || self.holds_home(&path);
-        let is_ours = self.trees.iter().any(|tree| is_within(&path, tree));
-        (path.is_dir() && path.to_str().is_some() && !is_hidden && !is_too_wide && !is_ours).then_some(path)
+    /// Whether the folder is the root, holds the home folder, or is among mcplane's own files.
+    pub(crate) fn is_too_wide_or_ours(&self, folder: &Path) -> bool {
+        folder.parent().is_none() || self.holds_home(folder) || self.trees.iter().any(|tree| is_within(folder, tree))
     }
 
     pub(crate) fn has_any_beneath(&self, path: &Path) -> bool {

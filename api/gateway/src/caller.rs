@@ -6,6 +6,7 @@ use std::sync::Arc;
 use mcplane_crds::McpServer;
 use mcplane_crds::instance::Role;
 use mcplane_decision::{CredentialId, Subject};
+use mcplane_destinations::Project;
 use mcplane_mcp::process::ProcessId;
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -38,7 +39,7 @@ pub enum IssuedFor {
 pub struct ClientFacts {
     /// What the client calls itself. It is only shown.
     pub name: String,
-    pub project: Option<Arc<Path>>,
+    pub project: Option<Project>,
     /// The run of `connect`, if it is on this machine.
     pub process: Option<ProcessId>,
 }
@@ -89,7 +90,12 @@ impl Caller {
 
     /// The folder that the caller's agent works in.
     pub fn project(&self) -> Option<&Arc<Path>> {
-        self.client.as_ref()?.project.as_ref()
+        Some(&self.client.as_ref()?.project.as_ref()?.folder)
+    }
+
+    /// Whether the server is confined to no project, or to the caller's.
+    pub(crate) fn is_in_project_of(&self, server: &McpServer) -> bool {
+        server.spec.serves_project(self.client.iter().flat_map(|client| &client.project).flat_map(Project::names))
     }
 
     pub fn is_admin(&self) -> bool {
@@ -102,7 +108,7 @@ impl Caller {
         let access = &server.spec.access;
         self.role >= Role::Writer
             && (access.is_empty() || access.include(&self.subject, &self.groups))
-            && (self.is_admin() || server.spec.serves_project(self.project().map(Arc::as_ref)))
+            && (self.is_admin() || self.is_in_project_of(server))
     }
 
     /// The one subject whose records the caller may see, or none for an admin, who sees all.

@@ -28,9 +28,8 @@ impl McpServerSpec {
         self.sharing.unwrap_or_default()
     }
 
-    /// Whether an agent that works in this project, or in none, may use the server.
-    pub fn serves_project(&self, project: Option<&Path>) -> bool {
-        self.projects.is_empty()
-            || project.is_some_and(|project| self.projects.iter().any(|folder| project.starts_with(folder)))
+    /// Whether an agent may use the server, given the folders that stand for its project.
+    pub fn serves_project<'a>(&self, mut names: impl Iterator<Item = &'a Path>) -> bool {
+        self.projects.is_empty() || names.any(|name| self.projects.iter().any(|folder| name.starts_with(folder)))
     }
 }

@@ -266,6 +266,29 @@ async fn a_server_can_be_confined_to_a_project_or_work_only_in_one() {
 }
 
 #[tokio::test]
+async fn a_worktree_of_a_project_is_a_project_even_in_a_hidden_folder() {
+    let (root, [_, b]) = projects();
+    let main = root.path().canonicalize().unwrap().join("main");
+    let script = "git init -q main && cd main && git -c user.name=a -c user.email=a@example.com commit -qm first --allow-empty \
+        && git worktree add -q .claude/worktrees/feature && mkdir .claude/forged && cp .claude/worktrees/feature/.git .claude/forged";
+    assert!(std::process::Command::new("sh").args(["-c", script]).current_dir(&root).status().unwrap().success());
+    let own = with(shared("own", "Project"), "projects", json!([main]));
+    let instance = Instance::start(&[files(&["."]), own, coding_agents(&["files", "own"], &[])]).await;
+    let token = connect_token(&instance).await;
+    let worktree = main.join(".claude/worktrees/feature");
+    let write = |path: &str| json!({"path": path, "content": "new"});
+
+    let mut agent = Agent::start(&instance, &token, &worktree).await;
+    agent.call("files__write_file", write("new.txt")).await;
+    assert!(worktree.join("new.txt").exists());
+    agent.held("files__write_file", write(".git")).await;
+    assert_eq!(working_directory(agent.pid_of("own").await), worktree);
+    for other in [main.join(".claude/forged"), b] {
+        assert!(!Agent::start(&instance, &token, &other).await.tools().await.contains("own__"), "{other:?}");
+    }
+}
+
+#[tokio::test]
 async fn an_answer_for_a_run_that_has_ended_serves_the_next_run_once() {
     let scene = Scene::start().await;
     let instance = &scene.instance;

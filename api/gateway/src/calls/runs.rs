@@ -81,7 +81,7 @@ impl Calls {
             return;
         }
         run.stored_at = now;
-        let project = client.project.as_ref().map(|project| project.to_string_lossy().into_owned());
+        let project = client.project.as_ref().map(|project| project.folder.to_string_lossy().into_owned());
         let details = ConversationDetails { client: client.name.clone(), project, active_at: now };
         let store = self.core.store.clone();
         tokio::spawn(async move {

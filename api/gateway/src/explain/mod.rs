@@ -318,7 +318,7 @@ impl Explainer {
     fn in_project(&self, caller: Arc<Caller>, folder: &Path, explanation: &mut Explanation) -> Arc<Caller> {
         let project = self.calls.identity.project(&caller, folder);
         let detail = match &project {
-            Some(project) => format!("The agent's project is {}.", project.display()),
+            Some(project) => format!("The agent's project is {}.", project.folder.display()),
             None => {
                 "The agent has no project: its token was not issued for connect, or that folder cannot be one.".into()
             }
@@ -335,7 +335,7 @@ impl Explainer {
         let catalog = own_link.and_then(|own| own.catalog()).unwrap_or_default();
         let is_meant = |own: &String| call.naming.expose(&call.server, own) == call.name;
         let (check, why) = match catalog.find(call.naming, &call.name) {
-            _ if !link.server().spec.serves_project(call.auth.caller.project().map(Arc::as_ref)) => {
+            _ if !call.auth.caller.is_in_project_of(link.server()) => {
                 ("server", "The server is confined to other projects.")
             }
             _ if !call.auth.caller.may_use(link.server()) => ("server", "The server's access leaves the caller out."),

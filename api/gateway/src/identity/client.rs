@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use http::HeaderMap;
+use mcplane_destinations::Project;
 use mcplane_mcp::process::ProcessId;
 use percent_encoding::percent_decode;
 
@@ -31,11 +32,11 @@ impl Identity {
     }
 
     /// The project of a caller who says that it works in this folder.
-    pub(crate) fn project(&self, caller: &Caller, folder: &Path) -> Option<Arc<Path>> {
+    pub(crate) fn project(&self, caller: &Caller, folder: &Path) -> Option<Project> {
         // Any other token may be in a model's hands, which could then name the folder that it wants to write to.
         if caller.issued_for != Some(IssuedFor::Connect) {
             return None;
         }
-        self.core.local_files.as_ref()?.protected.project(folder).map(Arc::from)
+        Project::of(folder, &self.core.local_files.as_ref()?.protected)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use mcplane_destinations::ProtectedPaths;
+use mcplane_destinations::{Project, ProtectedPaths};
 use mcplane_mcp::process::{inherited, own_environment};
 use mcplane_mcp::transport::is_loopback;
 use mcplane_registry::credentials::is_secret_name;
@@ -140,7 +140,7 @@ fn convert(app: App, found: &Found, data: &Path) -> Result<Imported, String> {
 
 /// The folder as the instance will know it.
 fn real_project(folder: &Path, data: &Path) -> Result<String, String> {
-    let real = ProtectedPaths::of_laptop(data, &[]).project(folder).map(|real| real.display().to_string());
+    let real = Project::of(folder, &ProtectedPaths::of_laptop(data, &[])).map(|it| it.folder.display().to_string());
     real.ok_or_else(|| "its folder is a home folder or a hidden one, which mcplane does not take for a project".into())
 }
 
