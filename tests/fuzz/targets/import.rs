@@ -3,6 +3,7 @@
 #![cfg_attr(feature = "engine", no_main)]
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use mcplane_crds::server::{Stdio, Variables};
 use mcplane_crds::{McpServer, Secret};
@@ -50,6 +51,10 @@ impl ImportContext for Machine {
         self.folder()
     }
 
+    fn pins_packages(&self) -> bool {
+        true
+    }
+
     fn resolve(&self, _: Runner, _: &str, wanted: &str) -> Option<String> {
         wanted.is_empty().then(|| "1.2.3".into())
     }
@@ -57,14 +62,14 @@ impl ImportContext for Machine {
 
 fn imported(text: &str, machine: &Machine) -> Vec<Imported> {
     let mut names = BTreeSet::new();
-    let outcomes = import::read(text, machine, &mut BTreeSet::new()).unwrap_or_default();
+    let outcomes = import::read(Path::new("mcp.json"), text, machine, &mut BTreeSet::new()).unwrap_or_default();
     for outcome in &outcomes {
         let shown = match &outcome.result {
             Ok(imported) => json!([imported.server, imported.notes]).to_string(),
             Err(cause) => cause.clone(),
         };
         assert!(!shown.contains(&machine.secret), "a secret of the environment shows in {shown}");
-        let Ok(Imported { server, secret, notes }) = &outcome.result else { continue };
+        let Ok(Imported { server, secret, notes, .. }) = &outcome.result else { continue };
         assert!(names.insert(server.name()), "two servers have one name");
         let values = secret.clone().unwrap_or_default().values;
         assert!(values.iter().all(|(key, value)| Secret::is_key(key) && !value.contains(&0)), "{values:?}");
@@ -82,7 +87,7 @@ fn command_line(words: &[&str], machine: &Machine) {
         true => json!({"url": words[0], "headers": {"X-Token": words.get(1), "Other": words.get(2)}}),
         false => json!({"command": words[0], "args": words[1..]}),
     };
-    let Some(Imported { server, secret, notes }) = imported(&json!({"a": entry}).to_string(), machine).pop() else {
+    let Some(Imported { server, secret, notes, .. }) = imported(&json!({"a": entry}).to_string(), machine).pop() else {
         return;
     };
     // Placeholders are filled in, and the scheme of a bearer token gets one spelling.
