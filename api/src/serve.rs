@@ -44,7 +44,9 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
     let directory = Arc::new(DataDir::open(arguments.data_dir.clone(), arguments.database_url.clone())?);
     let listen = async || {
         let listener = TcpListener::bind(&arguments.listen).await;
-        listener.with_context(|| format!("cannot listen on {}; choose another with --listen", arguments.listen))
+        // `init` and `connect` show this too, and have no such option.
+        let advice = "set MCPLANE_LISTEN to another address, or give `mcplane serve` one with --listen";
+        listener.with_context(|| format!("cannot listen on {}; {advice}", arguments.listen))
     };
     let start = async {
         // A pod can be sent traffic before it is ready, and callers must be refused rather than left in the backlog.

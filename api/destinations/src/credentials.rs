@@ -102,6 +102,11 @@ fn is_key_folder(path: &Path) -> bool {
     path.iter().any(|part| FOLDERS.iter().any(|it| part.eq_ignore_ascii_case(it)))
 }
 
+/// The record and the backups of `mcplane init` hold the entries that it has moved, with their secrets.
+fn is_kept_by_init(path: &Path) -> bool {
+    path.ends_with("init/record.json") || path.ancestors().any(|folder| folder.ends_with("init/backups"))
+}
+
 fn likeness(path: &Path) -> Likeness {
     let Some(name) = path.file_name().filter(|name| name.len() <= MAX_NAME_BYTES) else { return Likeness::None };
     let name = name.to_string_lossy().to_lowercase();
@@ -117,7 +122,8 @@ fn likeness(path: &Path) -> Likeness {
         || (is_data
             && (WORDS.contains(&stem.trim_start_matches('.').trim_end_matches('s'))
                 || stem.starts_with("client_secret")))
-        || path.parent().is_some_and(is_key_folder);
+        || path.parent().is_some_and(is_key_folder)
+        || is_kept_by_init(path);
     if is_clear {
         Likeness::Clear
     } else if is_data && WORDS.iter().any(|word| name.contains(word)) {

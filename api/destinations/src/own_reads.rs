@@ -128,6 +128,19 @@ mod tests {
     }
 
     #[test]
+    fn what_init_keeps_of_the_clients_files_counts() {
+        let (home, reads) = project();
+        for (file, counts) in
+            [("init/record.json", true), ("init/backups/codex-1/config.toml", true), ("record.json", false)]
+        {
+            let path = home.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, "").unwrap();
+            assert_eq!(reads.in_path(&format!("~/{file}")).is_some(), counts, "{file}");
+        }
+    }
+
+    #[test]
     fn a_search_counts_if_it_shows_lines_of_such_a_file() {
         let (_home, reads) = project();
         for output in ["app.py:1:x\n./.env:1:A=b", "Found 1 match\nFile: .env\nL1: A=b", "Output: .env:A=b"] {

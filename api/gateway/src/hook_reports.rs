@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use mcplane_crds::destination::Destination;
 use mcplane_decision::audit::AuditDecision;
-use mcplane_decision::{Access, Grant, GrantId, GrantScope, Permission, ServerIdentity, StateKey, Taint};
+use mcplane_decision::{
+    Access, ConversationDetails, ConversationId, Grant, GrantId, GrantScope, Permission, ServerIdentity, StateKey,
+    Taint,
+};
 use mcplane_destinations::MAX_TYPED_HOSTS;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,8 +19,9 @@ use crate::signer::random_id;
 
 pub const MAX_CONTINUED: usize = 1000;
 const MAX_FILE_NAME_BYTES: usize = 255;
+const MAX_PATH_BYTES: usize = 4096;
 
-#[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct HookReport {
     /// The hosts that the user typed. Reads from them then pass in this conversation, on any server.
@@ -26,9 +30,17 @@ pub struct HookReport {
     pub credential_file: Option<String>,
     /// The conversations whose content the model may still have. Their marks of sensitive data are copied.
     pub continues: Vec<String>,
+    /// The client's name, which is shown with the conversation until that makes a call.
+    pub client: String,
+    /// The chat's folder, which is shown likewise and decides nothing.
+    pub folder: Option<String>,
 }
 
 impl HookReport {
+    pub fn has_news(&self) -> bool {
+        !self.typed_hosts.is_empty() || self.credential_file.is_some() || !self.continues.is_empty()
+    }
+
     fn hosts(&self) -> Result<Vec<Destination>> {
         ensure!(self.typed_hosts.len() <= MAX_TYPED_HOSTS, InvalidRequest, "Give at most {MAX_TYPED_HOSTS} hosts.");
         let unclear = || Code::InvalidRequest.because("Each of typedHosts must be one host, with or without a port.");
@@ -52,6 +64,7 @@ impl Conversations {
         let hosts = report.hosts()?;
         let mut sources = self.sensitive_sources(caller, &report.continues).await?;
         sources.extend(report.own_read()?);
+        self.describe(caller, &id, report).await?;
 
         let caller = caller.clone();
         let core = self.core.clone();
@@ -95,6 +108,20 @@ impl Conversations {
             self.core.replicas.wait_for_others().await;
         }
         Ok(())
+    }
+
+    /// A chat may be listed for what its hook has reported, and never make a call.
+    async fn describe(&self, caller: &Caller, id: &ConversationId, report: &HookReport) -> Result<()> {
+        let now = Timestamp::now();
+        let store = &self.core.store;
+        if store.conversation(&caller.subject, id, now).await?.details.is_some() {
+            return Ok(());
+        }
+        let cut = |text: &str, limit: usize| text[..text.floor_char_boundary(limit)].to_owned();
+        let client = cut(&report.client, MAX_FILE_NAME_BYTES);
+        let project = report.folder.as_deref().map(|folder| cut(folder, MAX_PATH_BYTES));
+        let details = ConversationDetails { client, project, active_at: now };
+        Ok(store.describe_conversation(&caller.subject, id, &details).await?)
     }
 
     async fn sensitive_sources(&self, caller: &Caller, ids: &[String]) -> Result<Vec<Taint>> {

@@ -153,6 +153,16 @@ async fn approve_watch_asks_as_calls_come_and_takes_no_answer_that_was_typed_bef
     person.types("\u{4}").finish().await.ok("is denied");
 }
 
+#[tokio::test]
+async fn approve_watch_asks_about_the_newest_approval_first() {
+    let Scene { instance, .. } = &Scene::start().await;
+    instance.agent.call("web", "read", json!({"page": "abandoned"})).await.asks(CONSENT);
+    instance.admin.issue(json!({})).await.call("web", "read", json!({"page": "newest"})).await.asks(CONSENT);
+    let mut person = shell::terminal(instance, &["approve", "--watch"]);
+    let shown = person.sees("Your answer").await;
+    assert!(shown.contains("newest") && !shown.contains("abandoned"), "{shown}");
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn the_desktop_is_told_once_in_plain_text_and_a_call_waits_only_if_that_worked() {

@@ -117,6 +117,14 @@ async fn a_typed_host_may_be_read_from_in_that_chat_on_any_server() {
 }
 
 #[tokio::test]
+async fn a_chat_that_makes_no_call_is_listed_with_its_client_and_folder() {
+    let laptop = Laptop::start("gemini").await;
+    laptop.event("a", "BeforeAgent", json!({"prompt": DOCS, "cwd": "/home/ann/site"})).await;
+    let listed = laptop.instance.admin.get("/v1/conversations").await.ok();
+    assert_eq!([&listed["items"][0]["client"], &listed["items"][0]["project"]], ["gemini", "/home/ann/site"]);
+}
+
+#[tokio::test]
 async fn a_prompt_that_the_user_did_not_write_allows_no_host() {
     let mut laptop = Laptop::start("claude-code").await;
     laptop.begin("a", "startup").await;

@@ -38,6 +38,8 @@ impl Calls {
         }
         if let Some(server) = source {
             let call = Call::new(auth, conversation, listing.method(), &server, listing.method(), "{}");
+            // Gemini CLI lists before its chat begins, so this may be all that the conversation ever does.
+            self.note_run(&call);
             // Nothing is sent and nobody may be there to ask, so no rule or rate limit applies.
             self.decide_without_rules(Authorization::without_server(&call, Target::Listing)).await?;
         }

@@ -9,6 +9,7 @@ use mcplane_gateway::lengths::fair_shares;
 use mcplane_gateway::toolset::Toolset;
 use mcplane_gateway::{Gateway, Result};
 use mcplane_mcp::json::Object;
+use mcplane_upstream::catalog::INSTRUCTIONS_TOOL as TOOL;
 use mcplane_upstream::connection::Link;
 use serde_json::json;
 
@@ -18,8 +19,6 @@ use super::{adapt, lists};
 
 /// What Claude Code keeps, in UTF-16 code units.
 const KEPT_LENGTH: usize = 2048;
-/// A server's tool has two underscores in a row in its name, so none can have this one.
-const TOOL: &str = "read_instructions";
 const SEPARATOR: &str = "\n\n";
 const CUT_MARK: &str = " […]";
 

@@ -21,7 +21,7 @@ use mcplane_profiles::{Label, Profile};
 
 pub use self::definition::{Definition, digest_of};
 pub use self::listing::Listing;
-pub use self::names::Naming;
+pub use self::names::{INSTRUCTIONS_TOOL, Naming};
 pub use self::output_schema::{LABEL_KEY, VALUE_KEY};
 pub use self::pins::{Entries, PinPolicy, Pins};
 pub use self::store::{CachedListing, CatalogStore, CatalogStoreError, PinKey};

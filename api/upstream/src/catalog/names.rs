@@ -3,6 +3,9 @@
 use mcplane_crds::digest;
 
 const HASH_CHARS: usize = 8;
+/// mcplane's own tool for servers' instructions. A server's tool has two underscores in a row in its name, so none can
+/// have this one.
+pub const INSTRUCTIONS_TOOL: &str = "read_instructions";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Naming {

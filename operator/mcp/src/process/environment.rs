@@ -14,6 +14,10 @@ const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TMPDIR TZ LANG LANGUAGE LC
     UV_SYSTEM_CERTS UV_PYTHON UV_PYTHON_DOWNLOADS UV_PYTHON_PREFERENCE UV_PYTHON_INSTALL_DIR \
     UV_PYTHON_INSTALL_MIRROR UV_TOOL_DIR";
 
+/// These lead to the user's desktop session, and are no secrets. A child gets them only if it asks.
+pub const SESSION_VARIABLES: [&str; 5] =
+    ["DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
+
 /// Whether a child gets this variable without asking for it.
 pub fn inherited(name: &str) -> bool {
     INHERITED.split_whitespace().any(|known| known.eq_ignore_ascii_case(name))

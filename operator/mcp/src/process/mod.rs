@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use futures::StreamExt;
 
 use self::child::Child;
-pub use self::environment::{inherited, own_environment};
+pub use self::environment::{SESSION_VARIABLES, inherited, own_environment};
 pub use self::id::ProcessId;
 pub use self::listener::Listener;
 pub use self::log::Log;

@@ -2,7 +2,7 @@
 
 use mcplane_crds::gate::Isolation;
 use mcplane_crds::server::{Stdio, TooLong, Variables};
-use mcplane_mcp::process::{Launch, Listener, inherited};
+use mcplane_mcp::process::{Launch, Listener, SESSION_VARIABLES, inherited};
 use url::Url;
 
 use super::Host;
@@ -27,7 +27,7 @@ pub fn launch(stdio: &Stdio, host: &Host, values: &mut Values) -> Result<Launch,
     let mut declared = Variables::default();
     for (name, value) in host.environment.iter().filter(|(name, _)| stdio.inherit_env.contains(name)) {
         // What is passed on by name is usually a credential. A path is not, and turns up in ordinary results.
-        if !value.starts_with('/') {
+        if !value.starts_with('/') && !SESSION_VARIABLES.contains(&name.as_str()) {
             values.secret.push(value.clone());
         }
         declared.values.insert(name.clone(), value.clone());

@@ -1,6 +1,6 @@
 //! What each client reaches afterwards.
 
-use mcplane_tests::Upstream;
+use mcplane_tests::{Upstream, eventually};
 use serde_json::{Value, json};
 
 use super::laptop::*;
@@ -84,7 +84,9 @@ async fn a_clients_limits_hold_for_that_client_alone() {
     unlimited.call("db__pay", json!({})).await;
     assert_eq!(upstream.calls().len(), 1);
 
-    assert_eq!(laptop.json(CLAUDE_SETTINGS)["permissions"]["allow"], json!(["mcp__db__get", "mcp__mcplane__db__get"]));
+    let allowed = json!(["mcp__db__get", "mcp__mcplane__db__get", "mcp__mcplane__read_instructions"]);
+    assert_eq!(laptop.json(CLAUDE_SETTINGS)["permissions"]["allow"], allowed);
+    assert!(laptop.read(".gemini/policies/mcplane.toml").contains("read_instructions"));
     assert!(laptop.read(CODEX).ends_with("[mcp_servers.mcplane.tools.db__get]\napproval_mode = \"approve\"\n"));
     assert!(laptop.read(".gemini/policies/mcplane-db.toml").contains("db__list"));
     assert_eq!(laptop.json(GEMINI)["mcp"]["allowed"], json!(["db", "mcplane"]));
@@ -105,6 +107,39 @@ async fn an_entry_stays_if_a_rule_about_it_cannot_be_translated() {
     let outcome = laptop.init().await.says("Nothing was started or changed");
     outcome.says("mcp__*__drop cannot be").says("own.toml cannot be").says("is an exception").says("the agent plan");
     assert!(!laptop.data.exists());
+}
+
+#[tokio::test]
+async fn an_entry_stays_if_a_profile_a_subagent_a_command_or_a_skill_names_it() {
+    let laptop = Laptop::new();
+    let project = laptop.project("site");
+    let names = ["a", "b", "c", "d", "e", "free"];
+    let tables = names.map(|name| format!("[mcp_servers.{name}]\ncommand = 'python3'\n")).concat();
+    let more = "[profiles.safe.mcp_servers.a]\nenabled = false\n[agents.critic]\nconfig_file = 'roles/critic.toml'";
+    laptop.write(CODEX, format!("{tables}{more}\n[projects.'{project}']\ntrust_level = 'trusted'\n"));
+    laptop.write(".codex/safe.config.toml", "[mcp_servers.b]\nenabled = false");
+    laptop.write(".codex/agents/reader.toml", "mcp_servers.c.disabled_tools = ['drop']");
+    laptop.write(".codex/roles/critic.toml", "mcp_servers.d.enabled = false");
+    laptop.write("site/.codex/agents/reader.toml", "mcp_servers.e.enabled = false");
+
+    let entries: Value = names.map(|name| (name, stdio_entry())).into_iter().collect();
+    laptop.write(CLAUDE, json!({"mcpServers": entries, "projects": {project: {}}}));
+    for (name, file) in [
+        ("a", ".claude/commands/team/check.md"),
+        ("b", ".claude/skills/check/SKILL.md"),
+        ("c", "site/.claude/commands/check.md"),
+        ("d", "site/.claude/skills/check/SKILL.md"),
+        ("e", ".claude/agents/check.md"),
+    ] {
+        laptop.write(file, format!("---\nallowed-tools: Read, mcp__{name}__about\n---\nNever use mcp__free__exit."));
+    }
+    let report = laptop.run(&["init", "--dry-run", "-o", "json"]).await.json();
+    assert_eq!(report["total"], 12);
+    for row in report["items"].as_array().unwrap() {
+        let expected = if row["client"] == "codex" { "has settings for it" } else { "names its tools" };
+        let has_reason = row["reason"].as_str().map(|reason| reason.contains(expected));
+        assert_eq!(has_reason, (row["entry"] != "free").then_some(true), "{row}");
+    }
 }
 
 #[tokio::test]
@@ -159,4 +194,19 @@ async fn print_replaces_a_kept_token_that_was_not_issued_for_connect() {
     assert_eq!(laptop.api(file).get("/v1/whoami").await.ok()["issuedFor"], "connect");
     old.get("/v1/whoami").await.refused(401, "unauthenticated");
     laptop.run(&["connect", "--print", "codex"]).await.ok("[mcp_servers.mcplane]").says("tool_timeout_sec");
+}
+
+#[tokio::test]
+async fn a_conversation_that_has_only_listed_resources_shows_its_project() {
+    let upstream = Upstream::start().await.with_prompt_and_resource();
+    let laptop = Laptop::new();
+    laptop.write(GEMINI, json!({"mcpServers": {"db": {"httpUrl": upstream.url}}}));
+    laptop.init().await;
+    let project = laptop.project("site");
+    laptop.chat(GEMINI, &project).await.ask("resources/list", json!({})).await;
+    eventually(async || {
+        let listed = laptop.api("admin.token").get("/v1/conversations").await.ok();
+        if listed["items"][0]["project"] == project { Ok(()) } else { Err(listed) }
+    })
+    .await;
 }

@@ -80,6 +80,9 @@ async fn all_seven_clients_move_in_and_out_and_lose_no_byte() {
     laptop.run(&["init", "--undo"]).await.ok("");
     files.iter().for_each(|(file, text)| assert_eq!(&laptop.read(file), text));
     assert!(hooks.iter().all(|file| !laptop.home.join(file).exists()));
+    for folder in [".claude", ".copilot", ".gemini/policies", ".config/opencode/plugins"] {
+        assert!(!laptop.home.join(folder).exists(), "{folder}");
+    }
     for kind in ["servers", "policies", "toolsets", "secrets"] {
         assert_eq!(laptop.names(kind).await, [""; 0]);
     }
@@ -140,6 +143,19 @@ async fn it_asks_once_and_on_an_existing_instance_needs_a_terminal_or_an_admin()
     assert_eq!(laptop.json(GEMINI), before);
     assert!(laptop.json(CLAUDE)["mcpServers"]["notes"].is_null());
     at_terminal("y").await.ok("Restart Gemini CLI.");
+    Running::start(&mut laptop.piped(&["init", "--yes"])).finish().await.ok("Nothing was started or changed");
+    Running::start(&mut laptop.piped(&["init", "--yes", "codex"])).finish().await.fails("at a terminal");
+}
+
+#[tokio::test]
+async fn the_advice_for_a_port_that_is_taken_can_be_followed() {
+    let laptop = Laptop::new();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let arguments = [format!("--listen={}", taken.local_addr().unwrap())];
+    laptop.write(".local/share/mcplane/last-start.json", json!({"arguments": arguments, "usesPostgres": false}));
+    let words = ["init", "--yes", "codex"];
+    Running::start(laptop.command(&words).env_remove("MCPLANE_LISTEN")).finish().await.fails("set MCPLANE_LISTEN");
+    laptop.run(&words).await.ok("Restart Codex");
 }
 
 #[tokio::test]

@@ -87,7 +87,8 @@ impl Person<'_> {
         while !self.lines.is_closed() {
             let pending = self.pending.borrow_and_update().clone();
             asked.retain(|id| pending.contains(id));
-            let Some(id) = pending.into_iter().find(|id| !asked.contains(id)) else {
+            // The newest comes first, since the calls of older ones may have given up.
+            let Some(id) = pending.into_iter().rfind(|id| !asked.contains(id)) else {
                 tokio::select! {
                     _ = self.pending.changed() => {}
                     _ = self.lines.recv() => {}

@@ -50,7 +50,11 @@ pub async fn ensure_running(instance: &InstanceOptions) -> Result<()> {
 }
 
 fn spawn(data: &Path, log: File) -> Result<Child> {
-    let last = LastStart::read(data)?;
+    let mut last = LastStart::read(data)?;
+    // The address of the last start may have been taken since.
+    if std::env::var_os("MCPLANE_LISTEN").is_some_and(|address| !address.is_empty()) {
+        last.arguments.retain(|argument| !argument.starts_with("--listen="));
+    }
     ensure!(
         !last.uses_postgres || std::env::var_os("MCPLANE_DATABASE_URL").is_some_and(|url| !url.is_empty()),
         "the local instance is not running, and uses PostgreSQL: start it, or set MCPLANE_DATABASE_URL"

@@ -84,6 +84,11 @@ impl Event {
         Vec::from_iter(self.prompt().lines().take_while(|line| !is_added(line))).join("\n")
     }
 
+    /// The tool that the client is about to call.
+    pub fn tool_to_call(&self) -> Option<&str> {
+        if self.fields["hook_event_name"] == "PreToolUse" { self.fields["tool_name"].as_str() } else { None }
+    }
+
     /// A prompt that the model wants submitted later.
     pub fn scheduled(&self) -> &str {
         let is_scheduling = self.fields["tool_name"].as_str().is_some_and(|name| SCHEDULING_TOOLS.contains(&name));

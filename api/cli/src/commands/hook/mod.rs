@@ -1,6 +1,7 @@
 //! `mcplane hook`: a client runs it at a chat's events, and it tells the instance what MCP does not.
 //!
-//! Clients show a hook's output to the model, and some take a failure for a refusal. So it prints nothing, and succeeds.
+//! Clients show a hook's output to the model, and some take a failure for a refusal. So it succeeds, and prints
+//! nothing but the answer that a rule under a tool's old name calls for.
 
 mod event;
 mod placement;
@@ -17,6 +18,7 @@ use tokio::time::timeout;
 use self::event::Event;
 use self::placement::Placement;
 use super::connect::autostart;
+use super::init::old_rules;
 use crate::apps::App;
 use crate::chats::Chats;
 use crate::client::{Client, InstanceOptions};
@@ -46,6 +48,9 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
 
 async fn handle(arguments: &Arguments, instance: &InstanceOptions) -> Result<()> {
     let event = Event::parse(&files::read_text(std::io::stdin(), MAX_EVENT_BYTES).context("cannot read the event")?)?;
+    if let Err(error) = apply_old_rules(arguments.client, &event, instance) {
+        output::note(&format!("mcplane hook: {error:#}"));
+    }
     let chats = Chats::of_client(arguments.client, &instance.directory()?);
     for host in typed_hosts(event.scheduled()) {
         chats.records.add_scheduled(&host.value)?;
@@ -57,6 +62,8 @@ async fn handle(arguments: &Arguments, instance: &InstanceOptions) -> Result<()>
         typed_hosts: hosts.filter(|host| !chats.records.is_scheduled(host)).collect(),
         credential_file: event.credential_file(&reads),
         continues: placement.continues.clone(),
+        client: arguments.client.name().into(),
+        folder: event.folder.to_str().map(String::from),
     };
     let sent = timeout(REPORT_TIMEOUT, send(arguments, instance, &placement.conversation, &report)).await;
     let sent = sent.context("the instance did not answer in time").flatten();
@@ -66,6 +73,16 @@ async fn handle(arguments: &Arguments, instance: &InstanceOptions) -> Result<()>
     sent
 }
 
+fn apply_old_rules(client: App, event: &Event, instance: &InstanceOptions) -> Result<()> {
+    let (App::ClaudeCode, Some(tool)) = (client, event.tool_to_call()) else { return Ok(()) };
+    // The event's folder follows the agent's `cd`, and the settings do not.
+    let project = std::env::var_os("CLAUDE_PROJECT_DIR").map_or_else(|| event.folder.clone(), PathBuf::from);
+    match old_rules::answer(&instance.directory()?, &project, tool)? {
+        Some(answer) => output::print(&answer.to_string()),
+        None => Ok(()),
+    }
+}
+
 async fn send(
     arguments: &Arguments,
     instance: &InstanceOptions,
@@ -73,7 +90,7 @@ async fn send(
     report: &HookReport,
 ) -> Result<()> {
     // Most events have nothing to report, and so need no instance.
-    if *report == HookReport::default() {
+    if !report.has_news() {
         return Ok(());
     }
     autostart::ensure_running(instance).await?;

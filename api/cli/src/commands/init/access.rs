@@ -58,15 +58,12 @@ pub async fn grant(
     let is_new = toolset == McpToolsetSpec::default();
     toolset.prompts_and_resources = true;
     toolset.unassigned_servers |= is_new;
-    let selector = |server: &String| ToolLimits::default().selector(server);
     if is_new {
-        toolset
-            .tools
-            .extend(hidden.iter().map(|server| ToolSelector { include: Some(Vec::new()), ..selector(server) }));
+        toolset.tools.extend(hidden.iter().map(|server| no_tools_of(server)));
     }
     for server in kept {
         if !toolset.tools.iter().any(|known| known.server.as_ref() == Some(server)) {
-            toolset.tools.push(selector(server));
+            toolset.tools.push(ToolLimits::default().selector(server));
         }
     }
     for (server, limits) in moved {
@@ -85,7 +82,33 @@ pub async fn grant(
             consented.push((*server).into());
         }
     }
-    let items = json!([McpToolset::new(&name, toolset), McpPolicy::new(&name, policy)]);
+    apply(client, &name, toolset, policy).await
+}
+
+/// Takes a server from the client. One that `stays_named` keeps an empty place in the toolset, since a server that no
+/// toolset names reaches every client.
+pub async fn withdraw(client: &Client, app: App, server: &str, stays_named: bool) -> Result<()> {
+    let name = resource_name(app);
+    let mut toolset: McpToolsetSpec = existing(client, "toolsets", &name).await?;
+    let mut policy: McpPolicySpec = existing(client, "policies", &name).await?;
+    toolset.tools.retain(|selector| selector.server.as_deref() != Some(server));
+    if stays_named {
+        toolset.tools.push(no_tools_of(server));
+    }
+    policy.rules.retain(|rule| rule.servers != [server]);
+    // The server that takes its place is in the grant already, so the list does not become empty.
+    if let Some(grant) = policy.standing_grants.first_mut() {
+        grant.servers.retain(|consented| consented != server);
+    }
+    apply(client, &name, toolset, policy).await
+}
+
+fn no_tools_of(server: &str) -> ToolSelector {
+    ToolSelector { include: Some(Vec::new()), ..ToolLimits::default().selector(server) }
+}
+
+async fn apply(client: &Client, name: &str, toolset: McpToolsetSpec, policy: McpPolicySpec) -> Result<()> {
+    let items = json!([McpToolset::new(name, toolset), McpPolicy::new(name, policy)]);
     client.post(&["apply"]).json(&json!({"apiVersion": "v1", "kind": "List", "items": items})).send().await?;
     Ok(())
 }

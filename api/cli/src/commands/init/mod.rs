@@ -6,6 +6,7 @@
 
 mod access;
 mod config_file;
+pub mod old_rules;
 mod plan;
 mod record;
 mod report;
@@ -13,6 +14,7 @@ mod rewrite;
 mod servers;
 mod survey;
 mod undo;
+mod variables;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -22,7 +24,7 @@ use clap::ValueEnum;
 use mcplane_plan::keys;
 
 use self::plan::ClientPlan;
-use self::record::Record;
+use self::record::{MovedEntry, Record};
 use self::servers::Servers;
 use super::connect::autostart;
 use crate::apps::App;
@@ -36,6 +38,8 @@ const QUESTION: &str = "Move these servers into mcplane? Each client may then ca
     write inside the project that it runs in.";
 const NEEDS_ADMIN: &str = "nothing was changed: this instance exists already, so run this at a terminal, or give an \
     admin's token in MCPLANE_TOKEN or --token";
+const NEW_NAMES: &str = "Tools have new names: in Claude Code, mcp__db__query is now mcp__mcplane__db__query. Scripts, \
+    options such as --disallowedTools, and rules that you add must use the new ones.";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -104,14 +108,18 @@ async fn set_up(arguments: &Arguments, options: &Options) -> Result<()> {
     let is_wanted = |plan: &ClientPlan| {
         plan.moving().next().is_some() || earlier.has(plan.app()) || arguments.clients.contains(&plan.app())
     };
-    if arguments.dry_run || !plans.iter().any(is_wanted) {
+    let has_moves = plans.iter().any(|plan| plan.moving().next().is_some());
+    // With nothing to move, an admin's run still renews tokens and hooks. Anyone else's has nothing to do.
+    let is_set_up = |plan: &ClientPlan| earlier.has(plan.app()) || !is_wanted(plan);
+    let is_done = !has_moves && !instance.can_be_admin() && plans.iter().all(is_set_up);
+    if arguments.dry_run || is_done || !plans.iter().any(is_wanted) {
         report::print(options.output, &plans, false)?;
         output::note("Nothing was started or changed.");
         return failures.finish("read the settings of");
     }
     let is_new = !data.join(keys::KEY).exists();
     ensure!(is_new || instance.can_be_admin(), NEEDS_ADMIN);
-    if plans.iter().any(|plan| plan.moving().next().is_some()) {
+    if has_moves {
         if !arguments.yes {
             report::show_plan(&plans);
         }
@@ -136,7 +144,11 @@ async fn set_up(arguments: &Arguments, options: &Options) -> Result<()> {
             None => plan.keep_all("the client could not be set up"),
         }
     }
+    undo::servers(&client, &mut record).await?;
     report::print(options.output, &plans, true)?;
+    if plans.iter().any(|plan| plan.moving().next().is_some()) {
+        output::note(NEW_NAMES);
+    }
     if changed.is_empty() {
         output::note("No client's file was changed.");
     } else {
@@ -180,12 +192,42 @@ async fn connect(
     access::grant(client, app, &moved, &kept, &hidden).await?;
     access::issue_tokens(client, instance, app, record).await?;
     let has_new_entry = rewrite::entries(plan, &data, longest_call, record)?;
+    record_entries(client, plan, servers, record).await?;
+    let has_new_rule = rewrite::own_tool(plan, record).unwrap_or_else(|error| {
+        output::note(&format!("{} will ask before it reads a server's instructions: {error:#}.", app.title()));
+        false
+    });
     let has_new_hook = rewrite::hook(app, &data, record).unwrap_or_else(|error| {
         output::note(&format!("{} works without its hook, which could not be installed: {error:#}.", app.title()));
         false
     });
     warn_of_tool_limit(client, app).await;
-    Ok(has_new_entry || has_new_hook)
+    Ok(has_new_entry || has_new_rule || has_new_hook)
+}
+
+/// An entry that was added again replaces the earlier one, so the client gives up the server that it had for that.
+async fn record_entries(client: &Client, plan: &ClientPlan, servers: &Servers<'_>, record: &mut Record) -> Result<()> {
+    let app = plan.app();
+    for (item, imported) in plan.moving() {
+        let server = imported.server.name();
+        let earlier = record.earlier_server(app, &item.found).map(String::from);
+        if let Some(earlier) = earlier.filter(|earlier| earlier != server) {
+            let is_anothers = servers.exists(&earlier) && !servers.is_inits(&earlier, record);
+            access::withdraw(client, app, &earlier, is_anothers).await?;
+            record.client(app).servers.remove(&earlier);
+            output::note(&format!("{} now has the server {server} in place of {earlier}.", app.title()));
+        }
+        let entries = &mut record.client(app).entries;
+        entries.retain(|entry| !entry.is_replaced_by(&item.found));
+        entries.push(MovedEntry {
+            name: item.found.name().into(),
+            project: item.found.project.clone(),
+            server: server.into(),
+            tools: item.tools.clone(),
+            reviewed: imported.limits.ask.clone(),
+        });
+    }
+    record.save()
 }
 
 async fn warn_of_tool_limit(client: &Client, app: App) {

@@ -1,5 +1,6 @@
 //! Turns a client's entries into servers, or says why each stays. Nothing is changed here.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -15,6 +16,7 @@ use url::Url;
 
 use super::access::connect_token_file;
 use super::survey::{Found, Survey};
+use super::variables;
 use crate::apps::App;
 use crate::output::items;
 
@@ -41,9 +43,13 @@ impl ClientPlan {
     pub fn new(mut survey: Survey, data: &Path) -> Result<Self> {
         let was_connected = was_connected(&survey, data)?;
         let app = survey.app;
-        let plan = |found| Move { outcome: convert(app, &found, data), found, tools: Vec::new() };
+        let mut carried = BTreeSet::new();
+        let plan = |found| Move { outcome: convert(app, &found, data, &mut carried), found, tools: Vec::new() };
         let moves = std::mem::take(&mut survey.entries).into_iter().map(plan).collect();
-        Ok(Self { survey, moves, was_connected })
+        let mut plan = Self { survey, moves, was_connected };
+        let notes = variables::notes(app, &carried, plan.moving().map(|(_, imported)| &imported.server.spec));
+        plan.survey.notes.extend(notes);
+        Ok(plan)
     }
 
     pub fn app(&self) -> App {
@@ -115,7 +121,7 @@ impl ImportContext for Context<'_> {
     }
 }
 
-fn convert(app: App, found: &Found, data: &Path) -> Result<Imported, String> {
+fn convert(app: App, found: &Found, data: &Path, carried: &mut BTreeSet<&'static str>) -> Result<Imported, String> {
     if let Some(obstacle) = &found.obstacle {
         return Err(obstacle.clone());
     }
@@ -133,6 +139,8 @@ fn convert(app: App, found: &Found, data: &Path) -> Result<Imported, String> {
     let converted = source.convert(&names::slug(found.name()), &Context { project: project.as_deref() });
     let mut imported = converted.map_err(|cause| cause.split(": give ").next().unwrap_or_default().to_owned())?;
     require_complete(found, &imported)?;
+    variables::carry_over(app, &mut imported.server.spec, carried)?;
+    variables::follow_session(app, &mut imported.server.spec);
     imported.limits.add(found.limits.clone());
     imported.server.spec.projects.extend(project);
     Ok(imported)

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use mcplane_crds::digest;
 use serde::{Deserialize, Serialize};
 
+use super::survey::Found;
 use crate::apps::App;
 use crate::edit::Edit;
 use crate::files;
@@ -38,10 +39,31 @@ pub struct DeclaredServer {
 #[derive(Default, Serialize, Deserialize)]
 pub struct ClientRecord {
     pub servers: BTreeSet<String>,
+    #[serde(default)]
+    pub entries: Vec<MovedEntry>,
     /// The ids of its tokens.
     pub tokens: Vec<String>,
     /// Oldest first.
     pub changes: Vec<FileChange>,
+}
+
+/// An entry that the client had, and the server that it became.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MovedEntry {
+    pub name: String,
+    pub project: Option<PathBuf>,
+    pub server: String,
+    /// The server's own names for its tools.
+    pub tools: Vec<String>,
+    /// The patterns of the tools that mcplane asks about in the client's place.
+    pub reviewed: Vec<String>,
+}
+
+impl MovedEntry {
+    /// Whether the client has been given an entry of this name again.
+    pub fn is_replaced_by(&self, found: &Found) -> bool {
+        self.name == found.name() && self.project == found.project
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,6 +75,9 @@ pub struct FileChange {
     pub written: String,
     /// Empty if the whole file is mcplane's.
     pub edits: Vec<Edit>,
+    /// The folders that were made for the file, innermost first.
+    #[serde(default)]
+    pub new_folders: Vec<PathBuf>,
 }
 
 impl Record {
@@ -85,6 +110,15 @@ impl Record {
 
     pub fn client(&mut self, app: App) -> &mut ClientRecord {
         self.clients.entry(app.name().into()).or_default()
+    }
+
+    pub fn entries(&self, app: App) -> &[MovedEntry] {
+        self.clients.get(app.name()).map_or(&[], |client| &client.entries)
+    }
+
+    /// The server that an earlier entry of this name became.
+    pub fn earlier_server(&self, app: App, found: &Found) -> Option<&str> {
+        self.entries(app).iter().find(|entry| entry.is_replaced_by(found)).map(|entry| entry.server.as_str())
     }
 
     pub fn backups(&self) -> PathBuf {

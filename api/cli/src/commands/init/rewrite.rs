@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use mcplane_crds::digest;
+use mcplane_mcp::process::SESSION_VARIABLES;
 use mcplane_registry::import::limits::matches_any;
-use mcplane_upstream::catalog::Naming;
+use mcplane_upstream::catalog::{INSTRUCTIONS_TOOL, Naming};
 use serde_json::{Value, json};
 
 use super::access::{connect_token_file, hook_token_file};
@@ -18,6 +19,9 @@ use crate::apps::hooks::{self, HookContent};
 use crate::apps::{App, entry};
 use crate::edit::{self, Edit, keys};
 use crate::output::{self, items};
+
+/// What Claude Code puts before the name of each of mcplane's tools.
+pub const CLAUDE_CODE_PREFIX: &str = "mcp__mcplane__";
 
 /// The edits of each file, in the order of writing.
 #[derive(Default)]
@@ -56,7 +60,9 @@ impl Rewritten {
             return Ok(false);
         }
         let backup = before.map(|text| record.back_up(app, &path, &text)).transpose()?;
-        record.client(app).changes.push(FileChange { path: path.clone(), backup, written: digest(&after), edits });
+        let new_folders = path.ancestors().skip(1).take_while(|folder| !folder.exists()).map(Into::into).collect();
+        let change = FileChange { path: path.clone(), backup, written: digest(&after), edits, new_folders };
+        record.client(app).changes.push(change);
         record.save()?;
         config_file::write(&path, &after)?;
         Ok(true)
@@ -126,6 +132,10 @@ fn own_entry(plan: &ClientPlan, data: &Path, longest_call: Duration) -> Result<V
         }
     }
     if app == App::Codex {
+        // Codex may be the one that starts the instance, whose other clients' servers need the display.
+        if entry.get("env_vars").is_none() {
+            entry["env_vars"] = json!(SESSION_VARIABLES);
+        }
         for (item, imported) in plan.moving() {
             for tool in new_names(item, imported.server.name(), &imported.limits.allow) {
                 let tools =
@@ -150,16 +160,35 @@ fn new_names(item: &Move, server: &str, patterns: &[String]) -> Vec<String> {
 fn allow_in_claude_code(item: &Move, server: &str, patterns: &[String]) -> Vec<Edit> {
     let is_whole_server = patterns.iter().any(|pattern| pattern == "*");
     let names = if is_whole_server { vec![format!("{server}__*")] } else { new_names(item, server, patterns) };
-    let rule =
-        |name| Edit::AddItem { keys: keys(&["permissions", "allow"]), item: format!("mcp__mcplane__{name}").into() };
-    names.into_iter().map(rule).collect()
+    names.iter().map(|name| claude_code_rule(name)).collect()
+}
+
+fn claude_code_rule(tool: &str) -> Edit {
+    Edit::AddItem { keys: keys(&["permissions", "allow"]), item: format!("{CLAUDE_CODE_PREFIX}{tool}").into() }
+}
+
+fn allow_in_gemini(item: &Move, server: &str, patterns: &[String]) -> Option<Edit> {
+    let names = new_names(item, server, patterns);
+    (!names.is_empty()).then(|| gemini_rule(&names))
 }
 
 /// The rule has the lowest priority, so that each of the user's own wins over it.
-fn allow_in_gemini(item: &Move, server: &str, patterns: &[String]) -> Option<Edit> {
-    let names = new_names(item, server, patterns);
-    let rule = json!({"mcpName": entry::NAME, "toolName": names, "decision": "allow", "priority": 0});
-    (!names.is_empty()).then(|| Edit::Ensure { keys: keys(&["rule"]), value: json!([rule]) })
+fn gemini_rule(tools: &[String]) -> Edit {
+    let rule = json!({"mcpName": entry::NAME, "toolName": tools, "decision": "allow", "priority": 0});
+    Edit::Ensure { keys: keys(&["rule"]), value: json!([rule]) }
+}
+
+/// Allows the tool that gives a server's instructions, which the client got with no question before. The other clients
+/// go by its hint that it only reads, or have no file for such rules. Returns whether a file was changed.
+pub fn own_tool(plan: &ClientPlan, record: &mut Record) -> Result<bool> {
+    let (file, edit) = match plan.app() {
+        App::ClaudeCode => ("settings.json", claude_code_rule(INSTRUCTIONS_TOOL)),
+        App::Gemini => ("policies/mcplane.toml", gemini_rule(&[INSTRUCTIONS_TOOL.into()])),
+        _ => return Ok(false),
+    };
+    let path = plan.survey.directory.join(file);
+    anyhow::ensure!(config_file::is_writable(&path), "{} is read-only", path.display());
+    Rewritten::by(&path, &[edit])?.write(plan.app(), record)
 }
 
 /// Installs the hook, where the client has hooks. Returns whether a file was changed.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use mcplane_crds::server::{Reason, Timeouts};
 use mcplane_crds::{McpServerSpec, digest};
+use mcplane_mcp::process::SESSION_VARIABLES;
 use mcplane_profiles::Profile;
 use mcplane_registry::import::Imported;
 use mcplane_registry::names;
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::plan::{ClientPlan, Move};
 use super::record::{DeclaredServer, Record};
+use crate::apps::App;
 use crate::client::{ApiError, Client};
 use crate::output::{self, text};
 use crate::readiness;
@@ -64,18 +66,26 @@ impl<'a> Servers<'a> {
     pub async fn start(&mut self, plans: &mut [ClientPlan], record: &mut Record) -> Result<()> {
         for plan in plans.iter_mut() {
             // Two entries of one client stay two servers, since each has its own limits and state.
-            let mut used = BTreeSet::new();
+            let app = plan.app();
+            let mut used: BTreeSet<_> = record.entries(app).iter().map(|entry| entry.server.clone()).collect();
             for item in &mut plan.moves {
                 let Ok(imported) = &mut item.outcome else { continue };
-                match self.declare(imported, &used, record).await {
+                let earlier = record.earlier_server(app, &item.found).map(String::from);
+                match self.declare(imported, earlier.as_deref(), &used, record).await {
                     Ok(()) => _ = used.insert(imported.server.name().to_owned()),
                     Err(error) if error.is::<ApiError>() => item.outcome = Err(error.to_string()),
                     Err(error) => return Err(error),
                 }
             }
         }
-        let names: BTreeSet<_> = plans.iter().flat_map(ClientPlan::moving).map(|(_, it)| it.server.name()).collect();
-        for server in readiness::wait(self.client, &Vec::from_iter(names), None).await? {
+        let names = plans.iter().flat_map(ClientPlan::moving).map(|(_, it)| it.server.name().to_owned()).collect();
+        self.wait(&names, plans, record).await?;
+        let updated = self.update_earlier(plans, record).await?;
+        if updated.is_empty() { Ok(()) } else { self.wait(&updated, plans, record).await }
+    }
+
+    async fn wait(&mut self, names: &BTreeSet<String>, plans: &mut [ClientPlan], record: &mut Record) -> Result<()> {
+        for server in readiness::wait(self.client, &Vec::from_iter(names.iter().map(String::as_str)), None).await? {
             let name = output::name(&server);
             let outcome = self.tools_of(&server, record).await?;
             let is_its = |item: &&mut Move| item.outcome.as_ref().is_ok_and(|imported| imported.server.name() == name);
@@ -93,10 +103,80 @@ impl<'a> Servers<'a> {
         Ok(())
     }
 
-    async fn declare(&mut self, imported: &mut Imported, used: &BTreeSet<String>, record: &mut Record) -> Result<()> {
+    pub fn exists(&self, name: &str) -> bool {
+        self.specs.contains_key(name)
+    }
+
+    /// Whether `init` declared the server, and it still runs what it did then.
+    pub fn is_inits(&self, name: &str, record: &Record) -> bool {
+        let both = self.specs.get(name).zip(record.servers.get(name));
+        both.is_some_and(|(spec, declared)| declared.program == digest(&spec.program()))
+    }
+
+    /// An entry that was added again has been tried under a new name, so that a mistake in it costs no working server.
+    /// It now takes the place of its earlier server, unless another client has either. Returns the servers that changed.
+    async fn update_earlier(&mut self, plans: &mut [ClientPlan], record: &mut Record) -> Result<BTreeSet<String>> {
+        let wanted: Vec<_> =
+            plans.iter().flat_map(ClientPlan::moving).map(|(_, it)| it.server.name().to_owned()).collect();
+        let users = |server: &str| wanted.iter().filter(|name| *name == server).count();
+        let mut updated = BTreeSet::new();
+        for plan in plans {
+            let app = plan.app();
+            for item in &mut plan.moves {
+                let Ok(imported) = &mut item.outcome else { continue };
+                let Some(earlier) = record.earlier_server(app, &item.found).map(String::from) else { continue };
+                let tried = imported.server.name();
+                let is_alone = users(tried) == 1 && users(&earlier) == 0 && !is_shared(&earlier, app, record);
+                if is_alone && self.new.contains(tried) && self.is_inits(&earlier, record) {
+                    self.update(&earlier, imported, record).await?;
+                    updated.insert(earlier);
+                }
+            }
+        }
+        Ok(updated)
+    }
+
+    /// What an admin has added to the server, such as labels, stays.
+    async fn update(&mut self, name: &str, imported: &mut Imported, record: &mut Record) -> Result<()> {
+        let tried = imported.server.name().to_owned();
+        let declared = record.servers[&tried].clone();
+        imported.rename(name)?;
+        let new = &imported.server.spec;
+        let mut spec = merge(&self.specs[name], new);
+        spec.stdio.clone_from(&new.stdio);
+        spec.remote.clone_from(&new.remote);
+        spec.sharing = new.sharing;
+        spec.client_features.clone_from(&new.client_features);
+        if record.servers[name].program != declared.program {
+            // The pins of the old program would hold back the tools of the new one.
+            self.client.delete(&["servers", name]).send().await?;
+        }
+        self.put(name, spec, imported.secret_values()).await?;
+        record.servers.insert(name.into(), declared);
+        self.delete_new(&tried, record).await
+    }
+
+    async fn delete_new(&mut self, name: &str, record: &mut Record) -> Result<()> {
+        if self.new.remove(name) {
+            self.client.delete(&["servers", name]).send().await?;
+            self.specs.remove(name);
+            record.servers.remove(name);
+        }
+        record.save()
+    }
+
+    /// `earlier` is the server that the client's entry of this name became before.
+    async fn declare(
+        &mut self,
+        imported: &mut Imported,
+        earlier: Option<&str>,
+        used: &BTreeSet<String>,
+        record: &mut Record,
+    ) -> Result<()> {
         let own = fingerprint(&imported.server.spec, &imported.secret_values());
+        let is_taken = |name: &str| used.contains(name) && earlier != Some(name);
         let is_equal = |(name, spec): &(&String, &McpServerSpec)| match record.servers.get(*name) {
-            _ if used.contains(*name) || !spec.enabled => false,
+            _ if is_taken(name) || !spec.enabled => false,
             Some(declared) => declared.fingerprint == own && declared.program == digest(&spec.program()),
             // Another's server is not changed, and its secrets cannot be read to compare them.
             None => {
@@ -106,7 +186,8 @@ impl<'a> Servers<'a> {
                     && (spec.access.is_empty() || spec.access.include(self.subject, &[]))
             }
         };
-        if let Some((name, spec)) = self.specs.iter().find(is_equal) {
+        let preferred = earlier.and_then(|name| self.specs.get_key_value(name));
+        if let Some((name, spec)) = preferred.into_iter().chain(&self.specs).find(is_equal) {
             let name = name.clone();
             let merged = merge(spec, &imported.server.spec);
             imported.rename(&name)?;
@@ -116,7 +197,8 @@ impl<'a> Servers<'a> {
             }
             return Ok(());
         }
-        let is_free = |name: &String| !self.specs.contains_key(name);
+        // The name of a server that was deleted is still that of its entry in the client's record.
+        let is_free = |name: &String| !self.specs.contains_key(name) && !is_taken(name);
         let name = names::numbered(imported.server.name()).find(is_free).expect("numbers do not run out");
         imported.rename(&name)?;
         let mut spec = imported.server.spec.clone();
@@ -148,14 +230,13 @@ impl<'a> Servers<'a> {
             let lines = output::indented(&output::last(&log, LOG_LINES_SHOWN).join("\n"));
             output::note(&format!("{name} printed:\n{lines}"));
         }
-        if self.new.remove(&name) {
-            self.client.delete(&["servers", &name]).send().await?;
-            self.specs.remove(&name);
-            record.servers.remove(&name);
-            record.save()?;
-        }
+        self.delete_new(&name, record).await?;
         Ok(Err(cause))
     }
+}
+
+fn is_shared(server: &str, app: App, record: &Record) -> bool {
+    record.clients.iter().any(|(name, client)| name != app.name() && client.servers.contains(server))
 }
 
 fn shortcoming(server: &Value) -> Option<String> {
@@ -172,9 +253,13 @@ fn shortcoming(server: &Value) -> Option<String> {
     }
 }
 
-/// Equal for two entries that mean the same server. Their timeouts and their names may differ.
+/// Equal for two entries that mean the same server. Their timeouts, their names and their use of the display may differ.
 fn fingerprint(spec: &McpServerSpec, secrets: &Value) -> String {
-    let mut transport = json!([spec.stdio, spec.remote]);
+    let stdio = spec.stdio.clone().map(|mut stdio| {
+        stdio.inherit_env.retain(|name| !SESSION_VARIABLES.contains(&name.as_str()));
+        stdio
+    });
+    let mut transport = json!([stdio, spec.remote]);
     mcplane_registry::import::rename_secret(&mut transport, "");
     let features = roots_matter(spec).then_some(&spec.client_features);
     digest(&(transport, secrets, spec.sharing, &spec.projects, features))
@@ -190,7 +275,8 @@ fn roots_matter(spec: &McpServerSpec) -> bool {
     }
 }
 
-/// A server that several clients share waits as long as the most patient, and is told the project if one did that.
+/// A server that several clients share waits as long as the most patient, and is told the project or the
+/// display if one did that.
 fn merge(old: &McpServerSpec, new: &McpServerSpec) -> McpServerSpec {
     let mut merged = old.clone();
     for (kept, other) in [
@@ -204,6 +290,11 @@ fn merge(old: &McpServerSpec, new: &McpServerSpec) -> McpServerSpec {
     }
     if new.client_features.is_none() {
         merged.client_features = None;
+    }
+    if let (Some(kept), Some(other)) = (&mut merged.stdio, &new.stdio)
+        && kept.inherit_env.is_empty()
+    {
+        kept.inherit_env.clone_from(&other.inherit_env);
     }
     merged
 }

@@ -21,6 +21,10 @@ pub fn files(app: App, record: &mut Record) -> Result<()> {
             Some(backup) => format!("cannot restore {} from {}", change.path.display(), backup.display()),
             None => format!("cannot take mcplane out of {}", change.path.display()),
         })?;
+        for folder in &change.new_folders {
+            // This fails for a folder that something else has been put in, which then stays.
+            let _ = fs::remove_dir(folder);
+        }
         record.client(app).changes.pop();
         record.save()?;
     }

@@ -1,6 +1,6 @@
 //! Claude Code: `~/.claude.json`, each project's `.mcp.json`, and the permissions in its settings files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use mcplane_registry::import::limits::{Reach, ToolLimits, sanitized};
@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::found::{Found, Removal, Survey, is_in_git, keys_of, projects};
 use super::mentions::{Mentions, keep_logged_in};
+use crate::apps::App;
 use crate::commands::init::config_file::ConfigFile;
 use crate::edit::{self, Edit};
 use crate::output::items;
@@ -18,6 +19,9 @@ const MANAGED_SETTINGS: &str = if cfg!(target_os = "macos") {
     "/etc/claude-code/managed-settings.json"
 };
 const LOCAL_SETTINGS: &str = ".claude/settings.local.json";
+const SHARED_SETTINGS: &str = ".claude/settings.json";
+/// The front matter of the files in these folders can allow or deny tools.
+const PROMPT_FOLDERS: [&str; 3] = ["agents", "commands", "skills"];
 
 pub fn read(survey: &mut Survey) -> Result<()> {
     let state = survey.file.clone();
@@ -35,7 +39,9 @@ pub fn read(survey: &mut Survey) -> Result<()> {
         read_project_settings(survey, project);
     }
     let mut mentions = Mentions::default();
-    mentions.add_agents(&survey.directory.join("agents"));
+    for folder in PROMPT_FOLDERS {
+        mentions.add_front_matter(&survey.directory.join(folder));
+    }
     for file in [&user, &managed] {
         mentions.add_hooks(file);
     }
@@ -48,6 +54,16 @@ pub fn read(survey: &mut Survey) -> Result<()> {
     }
     keep_logged_in(&mut survey.entries, &survey.directory.join(".credentials.json"));
     Ok(())
+}
+
+/// The settings that hold for a chat which was started in this folder. Claude Code too passes over a broken file.
+pub fn settings_in_force(project: &Path) -> Result<Vec<ConfigFile>> {
+    let user = App::ClaudeCode.settings_directory()?.join("settings.json");
+    let mut files =
+        vec![PathBuf::from(MANAGED_SETTINGS), user, project.join(SHARED_SETTINGS), project.join(LOCAL_SETTINGS)];
+    let repository = project.ancestors().find(|folder| folder.join(".git").exists());
+    files.extend(repository.map(|root| root.join(LOCAL_SETTINGS)));
+    Ok(files.iter().filter_map(|file| ConfigFile::read(file).ok()).collect())
 }
 
 fn add_project_entries(survey: &mut Survey, project: &Path, user: &Value) {
@@ -79,14 +95,16 @@ fn add_project_entries(survey: &mut Survey, project: &Path, user: &Value) {
 }
 
 fn settings_of(survey: &mut Survey, project: &Path) -> [std::rc::Rc<ConfigFile>; 2] {
-    [".claude/settings.json", LOCAL_SETTINGS].map(|name| survey.read_project_file(&project.join(name)))
+    [SHARED_SETTINGS, LOCAL_SETTINGS].map(|name| survey.read_project_file(&project.join(name)))
 }
 
 fn read_project_settings(survey: &mut Survey, project: &Path) {
     let files = settings_of(survey, project);
     let own = &survey.file.value["projects"][&*project.to_string_lossy()];
     let mut mentions = Mentions::default();
-    mentions.add_agents(&project.join(".claude/agents"));
+    for folder in PROMPT_FOLDERS {
+        mentions.add_front_matter(&project.join(".claude").join(folder));
+    }
     for file in &files {
         mentions.add_hooks(file);
     }

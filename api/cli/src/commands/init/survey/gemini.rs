@@ -22,7 +22,7 @@ pub fn read(survey: &mut Survey) -> Result<()> {
     let switches = ConfigFile::read(&survey.directory.join("mcp-server-enablement.json"))?.value;
     let mut mentions = Mentions::default();
     mentions.add_hooks(&user);
-    mentions.add_agents(&survey.directory.join("agents"));
+    mentions.add_front_matter(&survey.directory.join("agents"));
     for project in projects(keys_of(&trusted)) {
         let file = survey.read_project_file(&project.join(".gemini/settings.json"));
         mentions.add_hooks(&file);

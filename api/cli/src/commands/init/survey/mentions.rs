@@ -8,7 +8,7 @@ use crate::commands::init::config_file::ConfigFile;
 use crate::output::items;
 
 /// Subfolders can be links that form a circle.
-const MAX_DEPTH: usize = 4;
+pub const MAX_DEPTH: usize = 4;
 
 #[derive(Default)]
 pub struct Mentions {
@@ -31,8 +31,8 @@ impl Mentions {
         self.texts.extend(fs::read_to_string(file).map(|text| (file.into(), text)));
     }
 
-    /// Adds the front matter of each Markdown file, which is where an agent's tools are listed.
-    pub fn add_agents(&mut self, folder: &Path) {
+    /// Adds the front matter of each Markdown file, which is where a subagent, a command or a skill lists its tools.
+    pub fn add_front_matter(&mut self, folder: &Path) {
         for file in files_in(folder, "md", MAX_DEPTH) {
             let text = fs::read_to_string(&file).unwrap_or_default();
             let front_matter =

@@ -1,6 +1,6 @@
 //! Reads a client's files: its entries, what its other settings say about them, and which have to stay.
 
-mod claude_code;
+pub mod claude_code;
 mod codex;
 mod editors;
 mod found;

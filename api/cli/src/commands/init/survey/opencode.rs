@@ -37,7 +37,7 @@ pub fn read(survey: &mut Survey) -> Result<()> {
         folders.push(project.join(".opencode"));
     }
     for folder in folders {
-        ["agent", "agents"].iter().for_each(|name| mentions.add_agents(&folder.join(name)));
+        ["agent", "agents"].iter().for_each(|name| mentions.add_front_matter(&folder.join(name)));
     }
     for found in &mut survey.entries {
         let own = found.file.clone();
