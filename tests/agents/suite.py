@@ -1,5 +1,6 @@
 """The real agent programs after `mcplane init --yes`. Each class needs a namespace of its own, which run.sh gives it."""
 
+import json
 import shutil
 import tempfile
 import unittest
@@ -223,6 +224,22 @@ class ClaudeCode(Measure, InTerminal):
         self.assert_marks_its_chat(Call(None, "Grep", {"pattern": "DB_", "output_mode": "content"}), site)
         self.assert_marks_its_chat(self.program.shell("cat .env; false"), site)
         self.assert_held(self.laptop.results([fetch(f"{site.url}/docs.txt")], self.alpha, "and explain @.env")[0])
+
+    def test_rules_that_come_later_hold_under_the_old_names(self) -> None:
+        settings = self.alpha / ".claude/settings.json"
+        settings.parent.mkdir(exist_ok=True)
+        rules = {"deny": ["mcp__filesystem__read_text_file"], "ask": ["mcp__git"]}
+        settings.write_text(json.dumps({"permissions": rules}))
+        self.addCleanup(settings.unlink)
+        calls = [
+            files("read_text_file", path="README.md"),
+            Call("git", "git_log", {"repo_path": "."}),
+            files("list_allowed_directories"),
+        ]
+        denied, unanswered, other = self.laptop.results(calls, self.alpha)
+        self.assertIn("has the deny rule", denied)
+        self.assertNotIn(LABEL, unanswered)
+        self.assert_passed(other)
 
 
 class Codex(Measure):

@@ -158,7 +158,7 @@ async fn approve_watch_asks_about_the_newest_approval_first() {
     let Scene { instance, .. } = &Scene::start().await;
     instance.agent.call("web", "read", json!({"page": "abandoned"})).await.asks(CONSENT);
     instance.admin.issue(json!({})).await.call("web", "read", json!({"page": "newest"})).await.asks(CONSENT);
-    let mut person = shell::terminal(instance, &["approve", "--watch"]);
+    let person = shell::terminal(instance, &["approve", "--watch"]);
     let shown = person.sees("Your answer").await;
     assert!(shown.contains("newest") && !shown.contains("abandoned"), "{shown}");
 }
