@@ -69,7 +69,7 @@ async fn a_printed_configuration_logs_in_as_an_agent_and_refreshes_once_for_all_
     let printed = agent(&laptop, &["connect", "--print", "cursor", "--url", &company.instance.url]).await.json();
     let words = printed["mcpServers"]["mcplane"]["args"].as_array().unwrap();
     let words: Vec<_> = words.iter().map(|word| word.as_str().unwrap()).collect();
-    assert!(words.ends_with(&["--profile", "cursor"]), "{printed}");
+    assert!(words.ends_with(&["--profile", "cursor", "--project", "${workspaceFolder}"]), "{printed}");
 
     // The request waits for the login.
     let mut first = start(&laptop, &words, "true");
