@@ -189,6 +189,8 @@ fn the_file_system_decides_where_a_path_leads() {
         (".git/hooks/pre-commit", "project/.git/hooks/pre-commit", "protected"),
         (".github/workflows/ci.yml", "project/.github/workflows/ci.yml", "protected"),
         ("src/Agents.MD", "project/src/Agents.MD", "protected"),
+        ("src/HEAD", "project/src/HEAD", "protected"),
+        ("src/HEAD/a.rs", "project/src/HEAD", "covered"),
         ("opencode.json", "project/opencode.json", "protected"),
         ("CLAUDE.md", "project/src/guide.md", "protected"),
         ("notes", "project/.env", "protected"),

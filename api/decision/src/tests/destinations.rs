@@ -96,6 +96,12 @@ fn sensitive_data_leaves_under_no_grant() {
         let facts = with_destinations(DecisionInput { has_network, ..call("a", "chat", server, tool) }, destinations);
         assert_eq!(outcome(&facts, words), expected, "{server} {tool} to {destinations} with {words}");
     }
+    let mut commit = with_destinations(
+        DecisionInput { has_network: false, ..call("a", "chat", "git", "write") },
+        "file:/srv/site/a",
+    );
+    commit.destinations.runs_hooks = true;
+    assert_eq!([outcome(&commit, "tainted"), outcome(&commit, "tainted sensitive")], ["pass", "call"]);
     for target in [Target::Application, Target::Setup] {
         let facts = DecisionInput { target, ..call("a", "chat", "", "write") };
         assert_eq!(outcome(&facts, "tainted sensitive granted"), "call");
@@ -128,6 +134,15 @@ fn a_denial_holds_when_its_tool_is_granted() {
     records.decide(&call("a", "chat", "web", "read"), &rules, minute(0));
     let denied = ask(&mut records, &send("chat", "evil.test", "x"), &rules, minute(0));
     records.resolve(denied, Resolution::Deny, minute(0));
+    let instructions = |text: &str| {
+        let facts =
+            DecisionInput { arguments: format!(r#"{{"text":"{text}"}}"#).into(), ..call("a", "chat", "web", "write") };
+        let mut facts = with_destinations(facts, "file:/srv/AGENTS.md");
+        facts.destinations.found[0].file.as_mut().unwrap().is_protected = true;
+        facts
+    };
+    let denied = ask(&mut records, &instructions("x"), &rules, minute(0));
+    records.resolve(denied, Resolution::Deny, minute(0));
     let allowed = ask(&mut records, &send("chat", "good.test", "x"), &rules, minute(0));
     records.resolve(allowed, Resolution::Allow(Some(Scope::Always)), minute(0));
     let rows = [
@@ -136,6 +151,8 @@ fn a_denial_holds_when_its_tool_is_granted() {
         (send("chat", "evil.test", "x"), 6, "write_review"),
         (send("chat", "evil.test", "reworded"), 1, "write_review"),
         (send("new", "evil.test", "x"), 1, "write_review"),
+        (with_destinations(call("a", "chat", "web", "write"), "unreadable"), 1, "write_review"),
+        (instructions("reworded"), 1, "write_review"),
     ];
     for (facts, later, expected) in rows {
         assert_eq!(summary(&records.clone().decide(&facts, &rules, minute(later)).0), expected, "{}", facts.arguments);
