@@ -38,7 +38,7 @@ app.kubernetes.io/component: {{ . }}
 
 {{/* The id that pods run as, or nothing where the platform assigns one. */}}
 {{- define "mcplane.user" -}}
-{{- $user := toString .Values.podUser }}
+{{- $user := toString (.Values.podUser | default "auto") }}
 {{- if eq $user "auto" }}
 {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}65532{{ end }}
 {{- else if ne $user "platform" }}

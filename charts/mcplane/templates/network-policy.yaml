@@ -1,3 +1,4 @@
+{{- include "mcplane.fillValues" . -}}
 {{- if .Values.networkPolicy.enabled }}
 {{- range $component, $port := dict "gateway" 7403 "operator" 7402 }}
 ---

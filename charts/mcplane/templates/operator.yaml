@@ -1,3 +1,4 @@
+{{- include "mcplane.fillValues" . -}}
 {{- $sidecar := dict "sidecarImage" (include "mcplane.image" .) "sidecarPullPolicy" .Values.image.pullPolicy }}
 {{- $_ := set $sidecar "drainSeconds" .Values.gateway.drainSeconds }}
 {{- with include "mcplane.user" . }}

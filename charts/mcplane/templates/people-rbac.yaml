@@ -1,3 +1,4 @@
+{{- include "mcplane.fillValues" . -}}
 {{- define "mcplane.people.view" -}}
 # What is declared, and its status.
 - {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [get, list, watch]}

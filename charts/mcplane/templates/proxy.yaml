@@ -1,3 +1,4 @@
+{{- include "mcplane.fillValues" . -}}
 {{- define "mcplane.proxy.watched" -}}
 # Each server's hosts are in an annotation of its policy.
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}

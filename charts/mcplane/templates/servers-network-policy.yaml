@@ -1,3 +1,4 @@
+{{- include "mcplane.fillValues" . -}}
 {{- if .Values.servers.egress.enabled }}
 {{- range include "mcplane.namespaces" . | fromJsonArray }}
 ---

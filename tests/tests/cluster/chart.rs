@@ -36,6 +36,13 @@ fn the_chart_renders_the_same_each_time_and_refuses_what_cannot_work() {
     }
     assert_refused(render("--set podUser=0"), "podUser");
 
+    // This is what `helm upgrade --reuse-values` leaves of a release of 0.1.0.
+    let reused = "--set people=null,podUser=null,database.copyFromSqlite=null,networkPolicy=null,proxy=null \
+        --set servers.storage=null,servers.egress.privateRanges=null,servers.egress.mirrors=null";
+    assert_eq!(render(&format!("{reused},servers.egress.enabled=null")).unwrap(), render("").unwrap());
+    let off = "--set servers.egress.enabled=false";
+    assert_eq!(render(&format!("{reused} {off}")).unwrap(), render(off).unwrap());
+
     let known = "--set gateway.replicas=2,database.secretName=database,gateway.publicUrl=https://mcp.example.com:8443 \
         --set ingress.enabled=true,ingress.tlsSecret=tls,monitoring.dashboard=true,crds.install=false";
     let rendered = render(known).unwrap();
