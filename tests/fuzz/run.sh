@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")"
 source ../setup/common.sh
 
 CARGO_FUZZ_VERSION=0.13.2
-TARGETS=(manifest lock import small json redact)
+TARGETS=(manifest lock import small json redact openapi clients addresses)
 WORK=$CACHE/fuzz
 
 usage() {

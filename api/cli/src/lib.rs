@@ -6,7 +6,7 @@ pub mod apps;
 mod chats;
 mod client;
 pub mod commands;
-mod edit;
+pub mod edit;
 pub mod files;
 mod importing;
 mod kept_token;

@@ -86,7 +86,7 @@ impl Forwarder {
 
     async fn pass_on_request(self, client: TcpStream, is_install: bool) -> io::Result<()> {
         let request = ProxyRequest::read(client).await?;
-        let upstream = self.connect(&request.host, request.port, is_install).await;
+        let upstream = self.connect(&request.head.host, request.head.port, is_install).await;
         request.answer(upstream).await
     }
 

@@ -73,13 +73,13 @@ async fn serve(listener: TcpListener, directory: Arc<Directory>, connections: Ta
 
 async fn pass_on(client: TcpStream, directory: &Directory) -> io::Result<()> {
     let request = timeout(REQUEST_TIMEOUT, ProxyRequest::read(client)).await??;
-    let credential = request.authorization.as_deref().and_then(Credential::parse);
+    let credential = request.head.authorization.as_deref().and_then(Credential::parse);
     let Some((rules, credential)) = credential.and_then(|sent| Some((directory.rules(&sent)?, sent))) else {
         return request.refuse("407 Proxy Authentication Required").await;
     };
     let allowed = Allowed { rules: Some(rules), own_ports: Vec::new(), on_attempt: Box::new(|_| ()) };
-    let is_forbidden = |address| directory.is_forbidden(&request.host, address);
-    let refusal = match allowed.connect_unless(&request.host, request.port, is_forbidden).await {
+    let is_forbidden = |address| directory.is_forbidden(&request.head.host, address);
+    let refusal = match allowed.connect_unless(&request.head.host, request.head.port, is_forbidden).await {
         Ok(upstream) => return request.answer(Ok(upstream)).await,
         Err(Refusal::Local(_)) => Refusal::Never,
         Err(refusal) => refusal,

@@ -67,7 +67,7 @@ impl Documents {
                 "The client's metadata document at {host} could not be fetched. mcplane's log says why."
             ))
         })?;
-        let client = Arc::new(Client { publisher: Some(host), ..read(id, &body)? });
+        let client = Arc::new(Client { publisher: Some(host), ..read_document(id, &body)? });
         self.cache.insert(id.into(), (client.clone(), Instant::now() + life));
         Ok(client)
     }
@@ -93,13 +93,13 @@ impl Documents {
 }
 
 /// An id that parsing would change is refused, so that what is shown is what was fetched.
-fn document_url(id: &str) -> Option<Url> {
+pub fn document_url(id: &str) -> Option<Url> {
     let url = Url::parse(id).ok().filter(|url| url.as_str() == id && id.len() <= MAX_URI_BYTES)?;
     let has_extras = url.fragment().is_some() || !url.username().is_empty() || url.password().is_some();
     (url.scheme() == "https" && url.path() != "/" && !has_extras).then_some(url)
 }
 
-fn read(id: &str, body: &[u8]) -> Result<Client> {
+pub fn read_document(id: &str, body: &[u8]) -> Result<Client> {
     let Ok(document) = serde_json::from_slice::<Document>(body) else {
         bail!(InvalidRequest, "The client's metadata document is not valid.")
     };

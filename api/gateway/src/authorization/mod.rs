@@ -17,10 +17,10 @@ use http::HeaderValue;
 use mcplane_crds::instance::IdentityProvider;
 use serde_json::{Value, json};
 
-use self::client::Client;
-pub use self::client::ClientMetadata;
+pub use self::client::{Client, ClientMetadata};
 pub use self::consent::{AuthorizationRequest, Consent, LoginOutcome};
 use self::documents::Documents;
+pub use self::documents::{document_url, read_document};
 pub use self::error::{ErrorCode, OAuthError};
 pub use self::grants::GrantRequest;
 pub use self::listing::ClientView;

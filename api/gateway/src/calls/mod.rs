@@ -9,7 +9,7 @@ mod call;
 mod capabilities;
 mod destinations;
 mod dispatch;
-mod excerpt;
+pub mod excerpt;
 mod form;
 mod guarded;
 mod handle;

@@ -22,4 +22,7 @@ mod tools;
 pub use self::document::{Document, DocumentError, MAX_DOCUMENT_BYTES};
 pub use self::fetch::fetch_document;
 pub(crate) use self::fetch::list_operations;
+pub use self::request::build as build_request;
+pub use self::route::{Fixed, Place, Route, Style};
 pub(crate) use self::server::RestApi;
+pub use self::tools::Tools;

@@ -4,6 +4,7 @@
 
 mod allowed;
 pub mod proxy;
+pub mod question;
 pub(crate) mod relay;
 mod resolver;
 

@@ -19,13 +19,17 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// The first request of a connection.
 pub struct ProxyRequest {
     client: TcpStream,
+    pub head: RequestHead,
+}
+
+pub struct RequestHead {
     /// The value of `Proxy-Authorization`.
     pub authorization: Option<String>,
     pub host: String,
     pub port: u16,
-    is_tunnel: bool,
+    pub is_tunnel: bool,
     /// What the host is sent first.
-    opening: Vec<u8>,
+    pub opening: Vec<u8>,
 }
 
 /// Runs until it is dropped.
@@ -37,22 +41,16 @@ pub async fn serve(listener: TcpListener, allowed: Arc<Allowed>) {
     .await;
 }
 
-impl ProxyRequest {
-    pub async fn read(mut client: TcpStream) -> io::Result<Self> {
-        let mut bytes = Vec::new();
-        loop {
-            if timeout(HEAD_TIMEOUT, client.read_buf(&mut bytes)).await?? == 0 || bytes.len() > MAX_HEAD_BYTES {
-                return Err(io::ErrorKind::InvalidData.into());
-            }
-            let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-            let mut head = httparse::Request::new(&mut headers);
-            if let httparse::Status::Complete(length) = head.parse(&bytes).map_err(io::Error::other)? {
-                return Self::of(client, &head, &bytes[length..]).ok_or(io::ErrorKind::InvalidData.into());
-            }
-        }
+impl RequestHead {
+    /// Returns `None` while the head is incomplete.
+    pub fn parse(bytes: &[u8]) -> io::Result<Option<Self>> {
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut head = httparse::Request::new(&mut headers);
+        let httparse::Status::Complete(length) = head.parse(bytes).map_err(io::Error::other)? else { return Ok(None) };
+        Self::of(&head, &bytes[length..]).map(Some).ok_or(io::ErrorKind::InvalidData.into())
     }
 
-    fn of(client: TcpStream, head: &httparse::Request, rest: &[u8]) -> Option<Self> {
+    fn of(head: &httparse::Request, rest: &[u8]) -> Option<Self> {
         let target: Uri = head.path?.parse().ok()?;
         let is_tunnel = head.method? == "CONNECT";
         if !is_tunnel && target.scheme_str() != Some("http") {
@@ -73,7 +71,6 @@ impl ProxyRequest {
         opening.extend(rest);
         let authorization = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case("proxy-authorization"));
         Some(Self {
-            client,
             authorization: authorization.map(|header| String::from_utf8_lossy(header.value).into()),
             host: target.host()?.trim_matches(['[', ']']).into(),
             port: target.port_u16().or((!is_tunnel).then_some(80))?,
@@ -81,9 +78,23 @@ impl ProxyRequest {
             opening,
         })
     }
+}
+
+impl ProxyRequest {
+    pub async fn read(mut client: TcpStream) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        loop {
+            if timeout(HEAD_TIMEOUT, client.read_buf(&mut bytes)).await?? == 0 || bytes.len() > MAX_HEAD_BYTES {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            if let Some(head) = RequestHead::parse(&bytes)? {
+                return Ok(Self { client, head });
+            }
+        }
+    }
 
     pub async fn pass_on(self, allowed: &Allowed) -> io::Result<()> {
-        let upstream = allowed.connect(&self.host, self.port).await;
+        let upstream = allowed.connect(&self.head.host, self.head.port).await;
         self.answer(upstream).await
     }
 
@@ -94,10 +105,10 @@ impl ProxyRequest {
             Err(Refusal::Unreachable) => return self.refuse("502 Bad Gateway").await,
             Err(_) => return self.refuse("403 Refused by the sandbox").await,
         };
-        if self.is_tunnel {
+        if self.head.is_tunnel {
             self.client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
         }
-        upstream.write_all(&self.opening).await?;
+        upstream.write_all(&self.head.opening).await?;
         self.client.set_nodelay(true)?;
         copy_bidirectional(&mut self.client, &mut upstream).await.map(drop)
     }

@@ -9,19 +9,17 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use simple_dns::rdata::RData;
-use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE};
 use tokio::net::{UdpSocket, lookup_host};
 use tokio::task::JoinSet;
 
 use super::allowed::users_proxy;
+use super::question::DnsQuestion;
 use super::{Allowed, Attempt, Refusal};
 
 const MAX_QUESTIONS: usize = 32;
 const MAX_REMEMBERED: usize = 4096;
 /// More would not fit in one datagram.
 const MAX_ANSWERS: usize = 8;
-const TTL_SECONDS: u32 = 30;
 /// The start of 198.19.0.0/16, which is set aside for tests of networks.
 const STAND_INS: u32 = 0xc613_0000;
 
@@ -67,30 +65,16 @@ impl Resolver {
     }
 
     async fn answer(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let asked = Packet::parse(bytes).ok()?;
-        let question = asked.questions.first()?;
-        let name = question.qname.to_string().to_ascii_lowercase();
-        let mut reply = Packet::new_reply(asked.id());
-        reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-        reply.questions.push(question.clone());
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-        let is_listed = is_plain && self.allowed.has_name(&name);
-        let mut addresses = Vec::new();
-        if question.qtype == TYPE::A.into() {
-            let refusal = (!is_listed).then_some(Refusal::NotListed);
-            (self.allowed.on_attempt)(&Attempt { host: &name, port: None, refusal });
-            if is_listed {
-                addresses = self.look_up(&name).await;
-            }
+        let question = DnsQuestion::parse(bytes)?;
+        let name = &question.name;
+        let is_listed = question.has_plain_name() && self.allowed.has_name(name);
+        if !question.asks_for_ipv4() {
+            return question.reply(is_listed, &[]);
         }
-        if !is_listed || (addresses.is_empty() && question.qtype == TYPE::A.into()) {
-            *reply.rcode_mut() = RCODE::NameError;
-        }
-        let record = |address: Ipv4Addr| {
-            ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, RData::A(address.into()))
-        };
-        reply.answers.extend(addresses.into_iter().map(record));
-        reply.build_bytes_vec_compressed().ok()
+        let refusal = (!is_listed).then_some(Refusal::NotListed);
+        (self.allowed.on_attempt)(&Attempt { host: name, port: None, refusal });
+        let addresses = if is_listed { self.look_up(name).await } else { Vec::new() };
+        question.reply(!addresses.is_empty(), &addresses)
     }
 
     async fn look_up(&self, name: &str) -> Vec<Ipv4Addr> {

@@ -2,6 +2,7 @@
 #![cfg_attr(feature = "engine", no_main)]
 
 mod names;
+mod pages;
 mod rules;
 mod streams;
 mod typed;
@@ -9,8 +10,7 @@ mod typed;
 mcplane_fuzz::target!(check);
 
 fn check(input: &[u8]) {
-    let Some(space) = input.iter().position(|byte| *byte == b' ') else { return };
-    let (parser, bytes) = (&input[..space], &input[space + 1..]);
+    let Some((parser, bytes)) = mcplane_fuzz::split_choice(input) else { return };
     let text = &*String::from_utf8_lossy(bytes);
     let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
     match parser {
@@ -31,6 +31,7 @@ fn check(input: &[u8]) {
         b"trace" => names::trace(text),
         b"arguments" => typed::arguments(first, rest),
         b"shown" => typed::shown(text),
+        b"pages" => pages::pages(first, rest),
         _ => {}
     }
 }

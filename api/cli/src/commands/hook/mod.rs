@@ -15,7 +15,7 @@ use mcplane_destinations::{OwnReads, typed_hosts};
 use mcplane_gateway::hook_reports::HookReport;
 use tokio::time::timeout;
 
-use self::event::Event;
+pub use self::event::Event;
 use self::placement::Placement;
 use super::connect::autostart;
 use super::init::old_rules;

@@ -8,12 +8,12 @@ mod access;
 mod config_file;
 pub mod old_rules;
 mod plan;
-mod record;
+pub mod record;
 mod report;
 mod rewrite;
 mod servers;
 mod survey;
-mod undo;
+pub mod undo;
 
 use std::collections::BTreeSet;
 use std::path::Path;

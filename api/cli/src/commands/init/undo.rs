@@ -61,7 +61,7 @@ fn restore(app: App, change: &FileChange, record: &Record) -> Result<()> {
 }
 
 /// Reverses the edits in a file that has changed since, and keeps those later changes.
-fn without_edits(change: &FileChange, current: &str, before: &str) -> Result<String> {
+pub fn without_edits(change: &FileChange, current: &str, before: &str) -> Result<String> {
     let syntax = config_file::syntax(&change.path);
     let file = syntax.parse(current)?;
     let reversed: Vec<_> = change.edits.iter().rev().filter_map(|edit| reverse(edit, &file, change)).collect();
