@@ -42,7 +42,11 @@ impl Home {
 
     async fn run(&self, name: &str, text: impl ToString, words: &[&str]) -> Outcome {
         let mut command = Command::new(binary("mcplane"));
-        command.arg("import").arg(self.write(name, text)).args(["--dry-run", "--offline", "-o", "json"]).args(words);
+        command
+            .arg("import")
+            .arg(self.write(name, text))
+            .args(["--dry-run", "--show-secrets", "--offline", "-o", "json"])
+            .args(words);
         command.env_clear().env("HOME", self.0.path()).env("PATH", "/usr/bin").env("PWD", "/elsewhere");
         command.env("SET_TOKEN", MARKER).env("EMPTY", "").env("DOCKER_HOST", "unix:///made/up.sock");
         command.env("PYTHONPATH", "/made/up");

@@ -10,7 +10,7 @@ const MARKER: &str = "import-marker";
 /// A dry run that asks no package index, with an environment that fills only `SET_TOKEN`.
 pub async fn dry_run(instance: &Instance, file: &[u8], words: &[&str]) -> Outcome {
     std::fs::write(instance.path("mcp.json"), file).unwrap();
-    let words = [&["import", "mcp.json", "--dry-run", "--offline", "-o", "json"], words].concat();
+    let words = [&["import", "mcp.json", "--dry-run", "--show-secrets", "--offline", "-o", "json"], words].concat();
     Running::start(as_admin(instance, &words).env_clear().env("SET_TOKEN", MARKER)).finish().await
 }
 

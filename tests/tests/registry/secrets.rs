@@ -15,6 +15,21 @@ async fn import(instance: &Instance, servers: &Value, words: &[&str]) -> Outcome
     admin(instance, &[&["import", "mcp.json"], words].concat()).await
 }
 
+#[tokio::test]
+async fn a_dry_run_prints_a_secret_only_when_it_is_asked_to() {
+    let instance = Instance::start(&[]).await;
+    let servers = json!({
+        "local": {"command": "a", "args": ["--token", MARKER], "env": {"API_KEY": MARKER}},
+        "web": {"url": format!("https://example.com/mcp?api_key={MARKER}"), "headers": {"X-Api-Key": MARKER}},
+    });
+    import(&instance, &servers, &["--dry-run"]).await.ok("web").never_says(MARKER);
+    for format in ["yaml", "json"] {
+        let shown = import(&instance, &servers, &["--dry-run", "-o", format]).await;
+        shown.ok("secretKeyRef").says("--show-secrets").never_says(MARKER).never_says("stringData");
+        import(&instance, &servers, &["--dry-run", "--show-secrets", "-o", format]).await.ok(MARKER);
+    }
+}
+
 async fn converted(instance: &Instance, entry: Value, words: &[&str]) -> Outcome {
     dry_run(instance, json!({"it": entry}).to_string().as_bytes(), words).await
 }

@@ -17,7 +17,7 @@ use crate::client::{Client, Code, has_code};
 use crate::files::read_text;
 use crate::importing::{LocalContext, Pinning, RestApiOptions, document_url, is_api_document, variables};
 use crate::options::{Options, assignments};
-use crate::output::{self, Column, text};
+use crate::output::{self, Column, Format, text};
 use crate::readiness;
 
 const NEXT_STEP: &str = "The client's file is unchanged, so it still runs these servers itself. Next, add what \
@@ -26,6 +26,9 @@ const NEXT_STEP: &str = "The client's file is unchanged, so it still runs these 
 
 const DOCUMENT_IN_FILE: &str = "it describes a REST API. Give the URL at which it is served, since the instance reads it \
     from there";
+
+const SECRETS_LEFT_OUT: &str =
+    "The Secrets that these servers refer to are left out. With --show-secrets they are printed, with their values.";
 
 const COLUMNS: &[Column] = &[
     ("SERVER", |row| text(&row["name"])),
@@ -54,9 +57,12 @@ pub struct Arguments {
     /// Do not ask npm or uv for the version of a package that is not pinned. It then stays a command.
     #[arg(long)]
     offline: bool,
-    /// Change nothing, and need no instance. With -o yaml or -o json, print the resources, with their secrets' values.
+    /// Change nothing, and need no instance. With -o yaml or -o json, print the resources.
     #[arg(long)]
     dry_run: bool,
+    /// Have a dry run print the Secrets too, with their values.
+    #[arg(long, requires = "dry_run")]
+    show_secrets: bool,
     #[command(flatten)]
     rest_api: RestApiOptions,
 }
@@ -159,10 +165,20 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<()> {
         }
     }
     let rows: Vec<_> = imported.iter().map(row).collect();
-    let document = if arguments.dry_run { manifests(&imported) } else { json!({"items": rows, "total": rows.len()}) };
+    let document = if arguments.dry_run {
+        manifests(&imported, arguments.show_secrets)
+    } else {
+        json!({"items": rows, "total": rows.len()})
+    };
     options.output.report(&document, &output::table(COLUMNS, &rows))?;
     ensure!(!imported.is_empty(), "nothing could be imported");
-    let Some(client) = client else { return Ok(()) };
+    let Some(client) = client else {
+        let has_secrets = imported.iter().any(|entry| entry.secret.is_some());
+        if has_secrets && !arguments.show_secrets && options.output != Format::Table {
+            output::note(SECRETS_LEFT_OUT);
+        }
+        return Ok(());
+    };
     let hint = " New ones are disabled: start one with `mcplane enable SERVER`.";
     let next = if has_new && !arguments.enable { hint } else { "" };
     output::note(&format!("Imported {} of {total}.{next}", imported.len()));
@@ -187,9 +203,11 @@ fn policy(Imported { server, limits, .. }: &Imported) -> Option<McpPolicy> {
     has_rules.then(|| McpPolicy::new(&format!("import-{name}"), McpPolicySpec { rules, ..Default::default() }))
 }
 
-fn manifests(imported: &[Imported]) -> Value {
+/// A Secret is left out whole, since one with stand-ins for its values would replace the real one when it is applied.
+fn manifests(imported: &[Imported], shows_secrets: bool) -> Value {
     let resources = imported.iter().flat_map(|entry @ Imported { server, secret, .. }| {
-        let secret = secret.iter().map(|secret| {
+        let shown = if shows_secrets { secret.as_ref() } else { None };
+        let secret = shown.into_iter().map(|secret| {
             let mut readable = Resource::Secret(secret.clone().into()).expose();
             readable.as_object_mut().expect("a Secret is an object").remove("data");
             readable["stringData"] = entry.secret_values();
