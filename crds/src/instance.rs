@@ -61,7 +61,7 @@ pub struct McpInstanceSpec {
     #[serde(default = "conversation_keys")]
     pub conversation_keys: Vec<String>,
     /// Where to search for servers. By default, the official MCP registry and Smithery. Nothing is fetched until
-    /// someone searches.
+    /// someone searches. Beside others, the public Smithery is searched only by its name, or once it has a key.
     #[serde(default = "registries")]
     #[schemars(length(max = 16))]
     #[x_kube(validation = Rule::new("self.all(a, self.filter(b, b.name == a.name).size() == 1)").message("each registry needs a name of its own"))]

@@ -89,7 +89,10 @@ impl Registries {
         if search.refresh { caller.require_admin() } else { caller.require_writer() }?;
         caller.require_unconfined()?;
         ensure!(search.query.len() <= MAX_QUERY_BYTES, InvalidRequest, "A query has at most {MAX_QUERY_BYTES} bytes.");
-        let sources = self.sources_named(search.source.as_deref())?;
+        let sources = match &search.source {
+            Some(name) => self.sources_named(Some(name))?,
+            None => Source::searched_by_default(self.sources()),
+        };
         let parts =
             try_join_all(sources.iter().map(|source| self.search_source(source, &search)).collect::<Vec<_>>()).await?;
         // Off the threads that serve calls.

@@ -109,6 +109,19 @@ impl Source {
         self.r#type == RegistryType::Smithery && self.key.is_some() && smithery::owns(self.url(), server)
     }
 
+    /// Whether it is the public Smithery with no key, as every instance has it at first.
+    fn is_unchosen(&self) -> bool {
+        self.r#type == RegistryType::Smithery && self.key.is_none() && self.url == smithery::DEFAULT_URL
+    }
+
+    /// Those that a search asks if it names none. Smithery is sent the words, so somebody has to have chosen it.
+    pub(super) fn searched_by_default(mut all: Vec<Self>) -> Vec<Self> {
+        if !all.iter().all(Self::is_unchosen) {
+            all.retain(|source| !source.is_unchosen());
+        }
+        all
+    }
+
     /// Changes with whatever could change the registry's answers.
     pub(super) fn fingerprint(&self) -> String {
         let Access { url, key, egress, .. } = &self.access;
@@ -157,6 +170,21 @@ impl Registries {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_search_asks_smithery_only_once_somebody_has_chosen_it() {
+        let instance = McpInstance::new("default", Default::default());
+        let searched = |registries: &[Registry], set: &str| {
+            let variable = |name: &str| (name == set).then(|| "https://example.com".to_owned());
+            let all = registries.iter().map(|registry| Source::of(registry, &instance, &Desired::default(), variable));
+            Vec::from_iter(Source::searched_by_default(all.collect()).into_iter().map(|source| source.name))
+        };
+        let usual = &instance.spec.registries;
+        assert_eq!(searched(usual, ""), ["official"]);
+        assert_eq!(searched(usual, "SMITHERY_API_KEY"), ["official", "smithery"]);
+        assert_eq!(searched(usual, "MCPLANE_REGISTRY_SMITHERY_URL"), ["official", "smithery"]);
+        assert_eq!(searched(&usual[1..], ""), ["smithery"]);
+    }
 
     #[test]
     fn an_inherited_key_goes_to_the_public_service_and_not_where_the_api_points() {
