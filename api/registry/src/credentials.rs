@@ -99,6 +99,14 @@ fn is_secret_url(word: &str) -> bool {
     })
 }
 
+/// Whether a field of the URL's query is named like a credential, or has a token.
+pub fn has_key_in_query(url: &str) -> bool {
+    let is_key = |(name, value): (Cow<str>, Cow<str>)| {
+        (is_secret_name(&name) && !value.is_empty()) || is_token(&name) || is_token(&value)
+    };
+    Url::parse(url).is_ok_and(|url| url.query_pairs().any(is_key))
+}
+
 /// `user:password@host` with no scheme, as the drivers of MySQL take it.
 fn is_login(word: &str) -> bool {
     let Some((login, host)) = word.rsplit_once('@') else { return false };

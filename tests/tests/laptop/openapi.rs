@@ -48,6 +48,8 @@ impl Shop {
         let line = format!("{} {} {body}", head.method, head.uri).trim().to_owned();
         self.received.lock().unwrap().push((line.clone(), head.headers.clone()));
         let with_key = [b"\x89PNG\0\0\0", KEY.as_bytes(), b"\0"].concat();
+        let in_utf_16 =
+            |to_bytes: fn(u16) -> [u8; 2]| Vec::from_iter(format!("鍵は {KEY} です").encode_utf16().flat_map(to_bytes));
         match head.uri.path() {
             "/openapi.json" => self.document.lock().unwrap().clone().into_response(),
             "/missing.json" | "/v1/items/missing" => (StatusCode::NOT_FOUND, "No such item.").into_response(),
@@ -57,6 +59,11 @@ impl Shop {
             "/v1/items/latin" => ([("content-type", "text/plain; charset=latin1")], &b"caf\xe9"[..]).into_response(),
             "/v1/items/huge" => vec![b'x'; (16 << 20) + 1].into_response(),
             "/v1/items/moved" => Redirect::temporary("/v1/items/latin").into_response(),
+            "/v1/items/little" => ([("content-type", "text/plain")], in_utf_16(u16::to_le_bytes)).into_response(),
+            "/v1/items/big" => in_utf_16(u16::to_be_bytes).into_response(),
+            "/v1/items/stray" => ([("content-type", "text/plain")], format!("{KEY}\0")).into_response(),
+            "/v1/items/slash" => Redirect::permanent("/v1/items/slash/").into_response(),
+            "/v1/items/onward" => Redirect::temporary(head.headers["x-onward"].to_str().unwrap()).into_response(),
             "/v1/items/away" => Redirect::temporary(head.headers["x-elsewhere"].to_str().unwrap()).into_response(),
             _ => {
                 let headers = [("link", "</v1/items/2>; rel=next"), ("set-cookie", "user=first")];
@@ -144,6 +151,53 @@ async fn an_operation_is_decided_and_answered_like_any_tool() {
     assert!(item(agent, "huge").await.refused(502, "upstream_failed").to_string().contains("16 MiB"));
     assert!(item(agent, "locked").await.refused(502, "upstream_failed").to_string().contains("credentials"));
     assert!(elsewhere.headers().is_empty() && shop.headers().iter().all(|headers| !headers.contains_key("cookie")));
+}
+
+#[tokio::test]
+async fn a_redirect_reaches_no_other_operation() {
+    let mut described = document();
+    described["paths"]["/export"] = json!({"get": {"operationId": "export"}});
+    described["paths"]["/items/all"] = json!({"get": {"operationId": "export_items"}});
+    let onward = json!([{"name": "X-Onward", "in": "header", "schema": {"type": "string"}}]);
+    described["paths"]["/items/{id}"]["get"]["parameters"] = onward;
+    let shop = Shop::start(&described).await;
+    let mut declared = shop.server("shop", &shop);
+    declared["spec"]["remote"]["openapi"]["exclude"] = json!(["export*"]);
+    let Instance { agent, .. } = &Instance::start(&[declared, key(), standing_grant(&["shop"])]).await;
+    let onward = async |path| agent.call("shop", "get_item", json!({"id": "onward", "X-Onward": path})).await;
+    for path in ["/v1/export", "/v1/items/all", "/v1/items/..%2Fexport", "/v1/undescribed", "/items/1"] {
+        assert_result(onward(path).await, true, &["HTTP 307", path, "not followed"]);
+    }
+    assert_eq!(shop.calls(), ["GET /v1/items/onward"; 5]);
+    assert_result(onward("/v1/items/2").await, false, &["GET /v1/items/2"]);
+    assert_result(item(agent, "slash").await, false, &["GET /v1/items/slash/"]);
+}
+
+#[tokio::test]
+async fn a_key_is_redacted_in_utf_16_with_no_charset() {
+    let shop = Shop::start(&document()).await;
+    let Instance { agent, .. } =
+        &Instance::start(&[shop.server("shop", &shop), key(), standing_grant(&["shop"])]).await;
+    assert_result(item(agent, "little").await, false, &["鍵は [REDACTED] です"]);
+    assert_result(item(agent, "big").await, false, &["鍵は [REDACTED] です"]);
+    assert_result(item(agent, "stray").await, false, &["[REDACTED]"]);
+}
+
+#[tokio::test]
+async fn the_api_stores_no_key_in_a_documents_url() {
+    let Instance { admin, .. } = &Instance::start(&[]).await;
+    let spec = |query: &str| {
+        let openapi = json!({"documentUrl": format!("https://api.invalid/openapi.json?{query}")});
+        json!({"enabled": false, "remote": {"url": "https://api.invalid", "openapi": openapi}})
+    };
+    let keyed = spec(&format!("api_key={KEY}"));
+    let applied = admin.apply(&[server("shop", keyed.clone())]).await;
+    for reply in [applied, admin.put("/v1/servers/shop", json!({"spec": keyed})).await] {
+        assert!(reply.status >= 400 && reply.text.contains("seems to hold a key"), "{}", reply.text);
+        assert!(!reply.text.contains(KEY));
+    }
+    admin.get("/v1/servers/shop").await.refused(404, "not_found");
+    admin.apply(&[server("shop", spec("version=2"))]).await.ok();
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use mcplane_crds::server::OpenApi;
 use mcplane_mcp::Failure;
 use mcplane_mcp::transport::Endpoint;
+use mcplane_registry::credentials::has_key_in_query;
 use mcplane_registry::import::{self, ImportContext, Outcome};
 use mcplane_upstream::openapi::{Document, DocumentError, fetch_document};
 use serde_json::{Map, json};
@@ -66,15 +67,9 @@ impl RestApiOptions {
         let has_login = !document.username().is_empty() || document.password().is_some();
         ensure!(!has_login, "the document's URL cannot hold a login. Give one with --header");
         document.set_fragment(None);
-        let read_entry = |name: &str, url: &str, headers: &Map<_, _>, taken: &mut BTreeSet<String>| {
-            let file = json!({"mcpServers": {name: {"type": "http", "url": url, "headers": headers}}});
-            import::read(Path::new("-"), &file.to_string(), context, taken)
-        };
         // It is stored and shown as it is.
-        let as_server = read_entry("document", document.as_str(), &Map::new(), &mut BTreeSet::new())?;
-        let has_key = as_server.iter().any(|outcome| outcome.result.as_ref().is_ok_and(|it| it.secret.is_some()));
         ensure!(
-            !has_key || document.query().is_none(),
+            !has_key_in_query(document.as_str()),
             "the document's URL seems to hold a key. Give that with --header"
         );
         let url = match &self.api_url {
@@ -88,7 +83,8 @@ impl RestApiOptions {
             let (name, value) = header.split_once(':').context("--header takes NAME: VALUE")?;
             headers.insert(name.trim().into(), value.trim().into());
         }
-        let mut outcomes = read_entry(&name, &url, &headers, taken)?;
+        let file = json!({"mcpServers": {name: {"type": "http", "url": url, "headers": headers}}});
+        let mut outcomes = import::read(Path::new("-"), &file.to_string(), context, taken)?;
         let openapi =
             OpenApi { document_url: document.into(), include: self.include.clone(), exclude: self.exclude.clone() };
         let imported = outcomes.iter_mut().filter_map(|outcome| outcome.result.as_mut().ok());

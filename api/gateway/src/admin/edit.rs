@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kube::api::ObjectMeta;
 use mcplane_crds::{Kind, McpInstance, McpServer, QualifiedName, Resource, Secret, gate, manifest, origin};
 use mcplane_plan::desired::{Desired, Key, Write};
+use mcplane_registry::credentials::has_key_in_query;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -157,6 +158,14 @@ impl Edit {
         let name = server.name();
         let is_forbidden = server.spec.stdio.is_some() && gate::is_claimed(instance.as_deref());
         ensure!(!is_forbidden, StdioForbidden, "McpServer/{name}: {}", gate::REFUSAL);
+        // That URL is stored in the clear, and every admin reads it.
+        let shows_key = server.spec.openapi().is_some_and(|openapi| has_key_in_query(&openapi.document_url));
+        ensure!(
+            !shows_key,
+            InvalidManifest,
+            "McpServer/{name}: spec.remote.openapi.documentUrl seems to hold a key. Keep that in a Secret, and refer to \
+             it in a header or a variable of spec.remote.url. A document at the same origin gets both."
+        );
         Ok(())
     }
 

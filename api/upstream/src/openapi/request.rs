@@ -3,7 +3,7 @@
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, Method};
 use mcplane_mcp::json::Object;
-use mcplane_mcp::transport::PlainRequest;
+use mcplane_mcp::transport::{PlainRequest, RedirectCheck};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -44,7 +44,21 @@ pub fn build(route: &Route, arguments: &Object, base: &Url, fixed: &Fixed) -> Re
         request.headers.push((ACCEPT, HeaderValue::from_static("application/json, */*;q=0.8")));
     }
     add_body(&mut request, route, arguments)?;
+    request.may_follow = Some(within_operation(route, base, &request.url));
     Ok(request)
+}
+
+/// A call was decided as one operation. Any other may be excluded, denied by a rule, or labelled otherwise.
+fn within_operation(route: &Route, base: &Url, sent: &Url) -> RedirectCheck {
+    let base = base.path().trim_end_matches('/').to_owned();
+    let sent = sent.path().trim_end_matches('/').to_owned();
+    let own = route.path.clone();
+    let rivals = route.rivals.clone();
+    Box::new(move |next| {
+        let Some(path) = next.path().strip_prefix(&base) else { return false };
+        let fits = |template: &String| Template::new(template).matches(path);
+        next.path().trim_end_matches('/') == sent || (is_plain_path(path) && fits(&own) && !rivals.iter().any(fits))
+    })
 }
 
 fn refusal(argument: &str, fault: Fault) -> String {

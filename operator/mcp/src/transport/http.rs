@@ -76,7 +76,11 @@ pub(crate) struct Request {
     pub headers: Vec<(HeaderName, HeaderValue)>,
     body: Bytes,
     pub accepts_cookies: bool,
+    may_follow: Option<RedirectCheck>,
 }
+
+/// Says whether a request may go on to this URL, which is within the server's origin.
+pub type RedirectCheck = Box<dyn Fn(&Url) -> bool + Send + Sync>;
 
 /// A request that is not one of MCP.
 pub struct PlainRequest {
@@ -84,11 +88,13 @@ pub struct PlainRequest {
     pub url: Url,
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub body: Vec<u8>,
+    /// With none, every redirect within the origin is followed.
+    pub may_follow: Option<RedirectCheck>,
 }
 
 impl PlainRequest {
     pub fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: Vec::new(), body: Vec::new() }
+        Self { method, url, headers: Vec::new(), body: Vec::new(), may_follow: None }
     }
 }
 
@@ -100,7 +106,7 @@ impl Request {
     pub fn new(method: Method, accept: HeaderValue) -> Self {
         let mut headers = Vec::with_capacity(8);
         headers.push((ACCEPT, accept));
-        Self { method, url: None, headers, body: Bytes::new(), accepts_cookies: true }
+        Self { method, url: None, headers, body: Bytes::new(), accepts_cookies: true, may_follow: None }
     }
 
     pub fn post(url: Option<Arc<Url>>, body: String) -> Self {
@@ -148,14 +154,15 @@ impl Peer {
     /// since all users may share this peer.
     pub async fn fetch(
         &self,
-        PlainRequest { method, url, headers, body }: PlainRequest,
+        PlainRequest { method, url, headers, body, may_follow }: PlainRequest,
         limit: usize,
         budget: Option<Arc<dyn MemoryBudget>>,
     ) -> Result<http::Response<Vec<u8>>, Failure> {
         if url.origin() != self.endpoint.url.origin() {
             return Err(Failure::EgressForbidden);
         }
-        let request = Request { method, url: Some(url.into()), headers, body: body.into(), accepts_cookies: false };
+        let request =
+            Request { method, url: Some(url.into()), headers, body: body.into(), accepts_cookies: false, may_follow };
         let (head, mut body) = self.execute(&request).await?.into_parts();
         let mut reservation = budget.map(|budget| Reservation::new(Some(budget)));
         let mut bytes = Vec::new();
@@ -210,6 +217,9 @@ impl Peer {
             let next =
                 location.and_then(|location| redirect::target(&request.method, response.status(), &url, location));
             let Some(next) = next else { break };
+            if request.may_follow.as_ref().is_some_and(|may_follow| !may_follow(&next)) {
+                break;
+            }
             url = next;
             // Another scheme can have another proxy.
             response = self.send_once(&self.pool.sender(&self.endpoint, &url)?, request, Some(&url), token).await?;

@@ -18,7 +18,7 @@ use ::http::HeaderMap;
 use futures::stream::BoxStream;
 
 pub use self::cause::classify;
-pub use self::http::{Credential, Endpoint, Peer, PlainRequest, body, challenge, failure_of};
+pub use self::http::{Credential, Endpoint, Peer, PlainRequest, RedirectCheck, body, challenge, failure_of};
 pub use self::pool::Pool;
 pub use self::proxies::{has_proxy, is_loopback, proxy_for};
 pub use self::tls::{Tls, TlsError};
