@@ -1,6 +1,6 @@
 //! MCP Apps: the declaration, pages and their pins, and the tools that pages call.
 
-use mcplane_tests::{Api, Instance, eventually, manifest, resource, secret, server, standing_grant};
+use mcplane_tests::{Api, Instance, eventually, manifest, resource, secret, server, shell, standing_grant};
 use serde_json::{Value, json};
 
 use crate::client::{Client, ERAS, LEGACY, MODERN, each, unlabelled};
@@ -49,6 +49,25 @@ fn named<'a>(tools: &'a Value, name: &str) -> &'a Value {
 
 async fn read(client: &Client, uri: &str) -> Value {
     client.result("resources/read", json!({"uri": uri})).await["contents"][0].take()
+}
+
+#[tokio::test]
+async fn a_page_that_cannot_be_pinned_is_not_listed_and_an_admin_sees_every_tool() {
+    let far = "https://pages.example/app.html";
+    let older = json!({"name": "older", "inputSchema": {"type": "object"}, "_meta": {"ui/resourceUri": far}});
+    let tools = [
+        tool("show", true, json!({"resourceUri": far})),
+        older.to_string(),
+        tool("poll", true, json!({"visibility": ["app"]})),
+    ];
+    let puppet = Puppet::start("http", json!({"tools": tools})).await;
+    let instance = gateway(&[("far", &puppet.spec)]).await;
+    for path in ["/mcp", "/mcp/servers/far"] {
+        let listed = host(&instance.agent, path, MODERN).await.tools().await.to_string();
+        assert!(listed.contains("show") && listed.contains("older") && !listed.contains(far), "{listed}");
+    }
+    shell::admin(&instance, &["describe", "far"]).await.ok("Only for pages: poll").says("mcp__far__poll");
+    shell::admin(&instance, &["tools", "far"]).await.ok("mcp__far__show").never_says("poll");
 }
 
 #[tokio::test]

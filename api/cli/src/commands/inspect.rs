@@ -119,8 +119,10 @@ async fn server(client: &Client, server: &Value, spec: &str) -> Result<String> {
     let name = output::name(server);
     let metadata = &server["metadata"];
     let status = &server["status"];
-    let tools = if readiness::is_ready(server) { client.tools(Some(&name)).await? } else { Vec::new() };
+    let every_tool = client.get(&["tools"]).query(&[("server", &*name), ("forPages", "true"), ("limit", "1000")]);
+    let tools = if readiness::is_ready(server) { every_tool.all().await? } else { Vec::new() };
     let tools: Vec<_> = tools.iter().map(Json::value).collect();
+    let only_for_pages = tools.iter().filter(|tool| tool["onlyForPages"] == true).map(|tool| tool["tool"].clone());
     let override_problems: String =
         items(&status["overrideProblems"]).iter().map(|problem| text(problem) + "\n").collect();
     let facts = output::key_values([
@@ -134,6 +136,7 @@ async fn server(client: &Client, server: &Value, spec: &str) -> Result<String> {
         ("Secret keys", text(&server["secretKeys"])),
         ("Can reach", text(&server["sandbox"]["summary"])),
         ("Hosts tried", text(&server["sandbox"]["hostsTried"])),
+        ("Only for pages", text(&only_for_pages.collect())),
         ("Changed tools", text(&status["changedTools"])),
         ("New tools", text(&status["newTools"])),
         ("Changed prompts", text(&status["changedPrompts"])),

@@ -39,6 +39,9 @@ pub struct ToolFilter {
     toolset: Option<String>,
     /// A task. The toolset's tools are ranked against it.
     q: Option<String>,
+    /// Outside a toolset, also list the tools that only an app's page can call.
+    #[serde(default, rename = "forPages")]
+    for_pages: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -76,6 +79,9 @@ pub struct ToolView {
     label: LabelView,
     /// Whether its server is untrusted.
     external: bool,
+    /// Whether only an app's page can call it.
+    #[serde(skip_serializing_if = "std::ops::Not::not", default)]
+    only_for_pages: bool,
     #[schemars(with = "Value")]
     input_schema: Option<Raw>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -135,6 +141,7 @@ fn view(link: &Link, entry: &Entry, description_chars: usize) -> ToolView {
         read_only: tool.label.read_only,
         label: LabelView::of(&tool.label),
         external: link.server().spec.trust == Trust::Untrusted,
+        only_for_pages: !tool.approved.app.is_for_model,
         input_schema: part("inputSchema"),
         output_schema: part("outputSchema"),
         annotations: part("annotations"),
@@ -155,7 +162,7 @@ pub async fn list(
         for link in &links {
             tools.extend(link.catalog().iter().flat_map(|catalog| &catalog.tools).map(|tool| (link, tool.clone())));
         }
-        tools.retain(|(_, tool)| tool.approved.app.is_for_model);
+        tools.retain(|(_, tool)| filter.for_pages || tool.approved.app.is_for_model);
         let page =
             paging.page_of(PAGE_TOOLS, tools)?.map(|(link, tool)| view(link, &Entry::plain(tool), DESCRIPTION_CHARS));
         return Ok(Json(Tools { page, omitted: BTreeMap::new() }));

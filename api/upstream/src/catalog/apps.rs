@@ -22,10 +22,17 @@ impl AppSettings {
         let page = meta["ui"]["resourceUri"].as_str().or(meta["ui/resourceUri"].as_str());
         let visibility = meta["ui"]["visibility"].as_array();
         let is_for = |reader: &str| visibility.is_none_or(|readers| readers.iter().any(|named| named == reader));
-        Self {
-            page: page.filter(|uri| uri.starts_with(SCHEME)).map(Into::into),
-            is_for_model: is_for("model"),
-            is_for_page: is_for("app"),
+        Self { page: page.map(Into::into), is_for_model: is_for("model"), is_for_page: is_for("app") }
+    }
+}
+
+/// Only a `ui://` page is read through the gateway and pinned. A client would show any other unchecked.
+pub(super) fn drop_foreign_pages(definition: &mut Value) {
+    for (parent, key) in
+        [("/_meta/ui", "resourceUri"), ("/_meta", "ui/resourceUri"), ("/_meta", "openai/outputTemplate")]
+    {
+        if let Some(Value::Object(members)) = definition.pointer_mut(parent) {
+            members.retain(|name, uri| name != key || uri.as_str().is_some_and(|uri| uri.starts_with(SCHEME)));
         }
     }
 }

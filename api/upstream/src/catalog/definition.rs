@@ -7,7 +7,7 @@ use mcplane_mcp::headers::ParamHeaders;
 use mcplane_mcp::json::{self, Object};
 use serde_json::Value;
 
-use super::apps::AppSettings;
+use super::apps::{AppSettings, drop_foreign_pages};
 use super::repair::{repair, spell_out_booleans};
 
 /// The member of a definition that says which request an operation of a REST API makes. Clients are not shown it.
@@ -59,7 +59,8 @@ impl Definition {
         let json = fields.to_json();
         let as_listed: Value =
             serde_json::from_str(&json).map_err(|_| "its definition holds a number that is out of range")?;
-        let value = repair(&as_listed)?;
+        let mut value = repair(&as_listed)?;
+        drop_foreign_pages(&mut value);
         let name = value["name"].as_str().filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len()));
         let name = name.ok_or("its name is empty or longer than 512 bytes")?;
         let mended = (value != as_listed).then(|| value.to_string());
