@@ -31,6 +31,16 @@ async fn over_rest(api: &Api, arguments: &Value) -> Reply {
 }
 
 #[tokio::test]
+async fn explain_knows_the_tool_where_a_toolset_has_it() {
+    let scene = scene().await;
+    for (toolset, visible, reason) in [(Some("small"), true, "no_review_needed"), (None, false, "tool_not_found")] {
+        let inquiry = json!({"tool": "read_more", "toolset": toolset});
+        let explained = scene.instance.admin.post("/v1/explain", inquiry).await.ok();
+        assert_eq!(json!([explained["visible"], explained["reason"]]), json!([visible, reason]), "{explained}");
+    }
+}
+
+#[tokio::test]
 async fn a_cut_result_is_paged_and_searched_with_no_further_call_to_its_server() {
     let mut scene = scene().await;
     assert_eq!(listed(&scene.instance.agent, PATH).await, ["mcp__db__read", "mcp__web__read", "read_more"]);

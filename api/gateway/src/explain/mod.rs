@@ -26,7 +26,7 @@ use crate::card::CardData;
 use crate::conversations::parse_id;
 use crate::identity::{Auth, StoredToken, Token};
 use crate::problem::{Code, Problem, Result, bail};
-use crate::toolset::{CALL_TOOL, wrapped_call};
+use crate::toolset::{CALL_TOOL, READ_MORE, wrapped_call};
 
 /// The credential of a caller who is named by subject.
 const EXPLAIN_CREDENTIAL: &str = "explain";
@@ -104,14 +104,18 @@ impl Explanation {
         step.map_err(refuse).ok()
     }
 
+    fn allow_own(&mut self, toolset: &str, tool: &str) {
+        self.visible = true;
+        self.decide(AuditDecision::Allow, "no_review_needed");
+        let detail = format!("{toolset} answers {tool} itself. Nothing is sent, so no consent, rule or limit applies.");
+        self.note("toolset", "pass", detail);
+    }
+
     /// One of Search mode's own tools. Only `call_tool` goes on, as the call that it wraps.
     fn unwrap_own(&mut self, toolset: &str, tool: &str, arguments: &str) -> Option<(String, String)> {
         self.visible = true;
         if tool != CALL_TOOL {
-            self.decide(AuditDecision::Allow, "no_review_needed");
-            let detail =
-                format!("{toolset} answers {tool} itself. Nothing is sent, so no consent, rule or limit applies.");
-            self.note("toolset", "pass", detail);
+            self.allow_own(toolset, tool);
             return None;
         }
         let wrapped =
@@ -296,6 +300,14 @@ impl Explainer {
             None => None,
         };
         let (tool, arguments) = wrapped.as_ref().map_or((&request.tool, arguments), |(tool, given)| (tool, given));
+        if let Some(toolset) = &toolset
+            && request.server.is_none()
+            && tool == READ_MORE
+            && toolset.has_read_more()
+        {
+            explanation.allow_own(&toolset.name, tool);
+            return None;
+        }
         // With a server named, the tool may still be given as a caller or the toolset spells it.
         let is_exposed = |server: &&String| {
             let server_of = |naming| self.calls.access.server_of(toolset.as_deref(), naming, tool);
