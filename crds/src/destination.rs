@@ -8,6 +8,8 @@ use url::{Host, Url};
 
 /// A destination is part of a key in the database, and has to fit on a card.
 pub const MAX_BYTES: usize = 1024;
+/// The name that stands for what a server keeps for itself. No argument can be spelled as it, since it has capitals.
+pub const OWN_STATE: &str = "Its own state";
 const WEB_SCHEMES: [&str; 4] = ["http", "https", "ws", "wss"];
 
 #[derive(

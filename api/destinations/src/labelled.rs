@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mcplane_crds::destination::{Destination, DestinationKind};
+use mcplane_crds::destination::{Destination, DestinationKind, OWN_STATE};
 use mcplane_decision::{Obstacle, Origin};
 use mcplane_json::{self as json, Object};
 use mcplane_profiles::{ArgumentKind, DestinationSource};
@@ -10,9 +10,6 @@ use mcplane_profiles::{ArgumentKind, DestinationSource};
 use crate::analysis::{Analysis, Request};
 use crate::keys::{self, Meaning, is_same_key};
 use crate::{credentials, links};
-
-/// No argument can be spelled as this name, since it has capitals.
-const OWN_STATE: &str = "Its own state";
 
 const MAX_LOCATED: usize = 16;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mcplane_crds::destination::DestinationKind;
+use mcplane_crds::destination::{DestinationKind, OWN_STATE};
 use mcplane_crds::instance::Principals;
 use mcplane_decision::{
     Access, Approval, ApprovalKind, ConversationId, Obstacle, Origin, ReviewCause, Scope, Status, Subject, Taint,
@@ -151,6 +151,7 @@ impl DestinationDetail {
     pub(crate) fn label(&self) -> String {
         match self.kind {
             DestinationKind::Host => self.value.clone(),
+            DestinationKind::Name if self.value == OWN_STATE => "the server's own state".into(),
             DestinationKind::Folder | DestinationKind::Name => mcplane_mcp::json::quote(&self.value),
         }
     }
@@ -345,5 +346,26 @@ impl Card {
             arguments: pretty_json(&data.arguments),
             scopes: data.scopes.iter().map(|scope| (*scope, data.meaning(*scope))).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_quoted_and_a_servers_own_state_is_not() {
+        let described = |value: &str| {
+            let detail = DestinationDetail {
+                value: value.into(),
+                kind: DestinationKind::Name,
+                access: Access::Write,
+                origin: Origin::Label,
+                status: Status::New,
+            };
+            detail.describe()
+        };
+        assert_eq!(described(OWN_STATE), "the server's own state (new)");
+        assert_eq!(described("its own state"), "\"its own state\" (new)");
     }
 }
