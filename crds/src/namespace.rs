@@ -19,15 +19,22 @@ pub struct NamespaceSettings {
     /// Who may see and call those of its servers that have no `access` of their own.
     #[serde(default, skip_serializing_if = "Principals::is_empty")]
     pub access: Principals,
-    /// True keeps all its servers to those whom `access` names. A server's own list can then only narrow that.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub members_only: bool,
+    /// True keeps all its servers to those whom `access` names, so that a server's own list can only narrow that. False
+    /// lets that list name any writer. Defaults to true if `access` names anybody.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members_only: Option<bool>,
     /// Host names, addresses and CIDR ranges that its remote servers may reach, besides those of the instance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     // With larger limits, Kubernetes finds the rule too costly.
     #[schemars(length(max = 16), inner(length(max = 128)))]
     #[x_kube(validation = hosts_or_ranges())]
     pub private_destinations: Vec<String>,
+}
+
+impl NamespaceSettings {
+    pub fn is_for_members_only(&self) -> bool {
+        self.members_only.unwrap_or(!self.access.is_empty())
+    }
 }
 
 pub(crate) fn exact_namespace() -> kube::core::Rule {

@@ -26,7 +26,7 @@ spec:
         [oldObject, object].map(o, o == null ? [] : o.spec.?namespaces.orValue([]).map(n, [
         dyn(n.name), dyn(n.?stdio.orValue(false)), dyn(n.?access.?subjects.orValue([])),
         dyn(n.?access.?groups.orValue([])), dyn(n.?privateDestinations.orValue([])),
-        dyn(n.?membersOnly.orValue(false))]))
+        dyn(has(n.membersOnly)), dyn(n.?membersOnly.orValue(false))]))
   validations:
     - expression: >-
         variables.writesInstance ||

@@ -21,7 +21,9 @@ impl Audience {
         let first = lists.find(|access| !access.is_empty());
         Self {
             named: first.cloned().or_else(|| (server.namespace() != desired.home).then(Principals::default)),
-            members: namespace.filter(|namespace| namespace.members_only).map(|namespace| namespace.access.clone()),
+            members: namespace
+                .filter(|namespace| namespace.is_for_members_only())
+                .map(|namespace| namespace.access.clone()),
         }
     }
 

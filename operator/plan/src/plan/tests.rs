@@ -90,6 +90,7 @@ fn each_problem_has_its_reason() {
 fn a_namespace_decides_a_servers_name_its_callers_and_its_addresses() {
     let namespaces = json!([
         {"name": "a", "access": {"groups": ["team-a"]}, "privateDestinations": ["10.1.0.0/16"]},
+        {"name": "open", "access": {"groups": ["team-a"]}, "membersOnly": false},
         {"name": "trusted", "privateDestinations": ["::/0", "0.0.0.0/0"]},
     ]);
     let settings = json!({"namespaces": namespaces, "privateDestinations": ["wiki.corp"]});
@@ -98,7 +99,9 @@ fn a_namespace_decides_a_servers_name_its_callers_and_its_addresses() {
     for (namespace, access, name, callers, egress) in [
         ("home", json!({}), "github", &["ann", "bob"][..], Egress::Open),
         ("a", json!({}), "a_github", &["ann"], only_listed(&["wiki.corp", "10.1.0.0/16"])),
-        ("a", json!({"subjects": ["bob"]}), "a_github", &["bob"], only_listed(&["wiki.corp", "10.1.0.0/16"])),
+        ("a", json!({"subjects": ["ann", "bob"]}), "a_github", &["ann"], only_listed(&["wiki.corp", "10.1.0.0/16"])),
+        ("open", json!({"subjects": ["bob"]}), "open_github", &["bob"], only_listed(&["wiki.corp"])),
+        ("trusted", json!({"subjects": ["bob"]}), "trusted_github", &["bob"], Egress::Open),
         ("unlisted", json!({}), "unlisted_github", &[], only_listed(&["wiki.corp"])),
         ("trusted", json!({}), "trusted_github", &[], Egress::Open),
     ] {

@@ -46,7 +46,7 @@ fn remote_at(name: &str, url: &str) -> Value {
 fn namespaces(Scene { a, b, .. }: &Scene) -> Value {
     let access = json!({"groups": [b.group], "subjects": []});
     json!([
-        {"name": a.namespace.0, "stdio": true, "access": {"groups": [a.group]}},
+        {"name": a.namespace.0, "stdio": true, "access": {"groups": [a.group]}, "membersOnly": false},
         {"name": b.namespace.0, "stdio": false, "access": access, "privateDestinations": [b.ledger_host()]},
     ])
 }
@@ -118,9 +118,10 @@ fn each_server_is_open_only_to_those_named(scene: &Scene) -> Callers {
 
     let set_access =
         |access| b.namespace.patch(&format!("mcps/github {}", b.member()), json!({"spec": {"access": access}}));
-    set_access(json!({"subjects": ["bot"]})).unwrap();
+    set_access(json!({"subjects": ["bot", "ann"]})).unwrap();
     becomes(HIDDEN, || scene.note(&callers.bob, &of_b, "narrowed").0);
     assert_eq!(scene.servers_of(&callers.bot), [&*of_a, &of_b]);
+    assert_eq!(scene.servers_of(&callers.ann), [&*of_a], "she is no member of the second team");
     set_access(Value::Null).unwrap();
     becomes([&*of_b], || scene.servers_of(&callers.bob));
     callers
@@ -221,7 +222,7 @@ fn approvals_find_a_person(scene: &Scene, Callers { ann, bob, .. }: &Callers) {
     assert_eq!(scene.note(bob, &of_b, "delegated").0, "ok");
     assert_eq!(b.ledger(), "start\nfor-b\ndelegated\n");
 
-    // A team can open its server to its ServiceAccount, once the platform has made that a writer.
+    // With `membersOnly` off, a team can open its server to its ServiceAccount, once the platform has made that a writer.
     let account = a.namespace.run("create token default --audience=mcplane");
     assert_eq!(scene.note(account.trim(), &of_a, "account").0, HIDDEN);
     let access = json!({"groups": [a.group, format!("system:serviceaccounts:{}", a.namespace.0)]});
@@ -325,7 +326,7 @@ fn the_api_changes_nothing_of_a_team(scene: &Scene, github_of_b: &Value) {
         ("stdio", json!(true)),
         ("access", json!({"groups": ["all"]})),
         ("privateDestinations", json!([])),
-        ("membersOnly", json!(true)),
+        ("membersOnly", json!(false)),
     ] {
         let mut widened = instance.clone();
         widened["spec"]["namespaces"][1][field] = value;
