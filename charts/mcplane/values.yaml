@@ -182,8 +182,8 @@ servers:
     mirrors: []
     # Public ranges to treat as private, such as those of an API server, a database, or the pods of an IPv6 cluster.
     privateRanges: []
-  # A claim for the home of each npm and pypi server, which holds its packages and what it stores. It is deleted with
-  # the McpServer. A change here applies only to new claims.
+  # A claim for the home of each npm and pypi server, which holds its packages and what it stores. It stays when the
+  # McpServer is deleted. A change here applies only to new claims.
   storage:
     enabled: true
     size: 4Gi

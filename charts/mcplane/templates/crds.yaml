@@ -244,9 +244,10 @@ spec:
                           type: array
                       type: object
                     membersOnly:
-                      description: >-
-                        True keeps all its servers to those whom `access` names. A server's own list
-                        can then only narrow that.
+                      description: |-
+                        True keeps all its servers to those whom `access` names, so that a server's own list can only narrow that. False
+                        lets that list name any writer. Defaults to true if `access` names anybody.
+                      nullable: true
                       type: boolean
                     name:
                       description: The namespace. It must also be in the chart's `watchNamespaces`.
@@ -312,7 +313,7 @@ spec:
                   type: Smithery
                 description: |-
                   Where to search for servers. By default, the official MCP registry and Smithery. Nothing is fetched until
-                  someone searches.
+                  someone searches. Beside others, the public Smithery is searched only by its name, or once it has a key.
                 items:
                   description: |-
                     A registry of MCP servers. Its key, if it needs one, is in the Secret `registry.<name>`, under `key` and beside the

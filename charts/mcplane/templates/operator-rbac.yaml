@@ -8,9 +8,8 @@
 - {apiGroups: [""], resources: [secrets, services], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
-# The claim for a package server's home. `patch` gives a restored one its owner, for which some clusters ask for
-# `delete` too. The operator itself deletes none.
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
+# The claim for a package server's home. The operator never changes or deletes one.
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create]}
 # Why a server's pod does not start.
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- end }}

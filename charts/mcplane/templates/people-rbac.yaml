@@ -11,6 +11,8 @@
 {{- define "mcplane.people.edit" -}}
 {{ include "mcplane.people.view" . }}
 - {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [create, update, patch, delete]}
+# What a server has stored outlasts the server, until somebody deletes its claim.
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
 # The servers' tokens. RBAC cannot select by label, so this is every Secret of the namespace.
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, patch, delete]}
 # What a server has printed, which is redacted.

@@ -36,7 +36,7 @@ use mcplane_sidecar::proxy;
 use tokio::sync::{Mutex, watch};
 
 use self::egress::{Egress, Unlimited};
-use self::homes::{Homes, claim_name};
+use self::homes::{Homes, claim_of};
 use self::image::Images;
 use self::objects::{INSTANCE_LABEL, ObjectBuilder, REVISION_ANNOTATION, SERVER_LABEL};
 use self::owned::Owned;
@@ -128,7 +128,7 @@ impl Pods {
         let keys = &self.keys.borrow().clone();
         let revision = &keys.fingerprint(&planned.revision);
         // A pod that an earlier operator made runs on, whatever the registry or the chart says now.
-        let unless_running = |fault| Some(self.health(server, revision)).filter(Health::is_good).unwrap_or(fault);
+        let unless_running = |fault| Some(self.health(planned, revision)).filter(Health::is_good).unwrap_or(fault);
         let launch = &if stdio.is_image_alone() {
             match self.images.complete(planned, launch, image, settings.pull_secrets(pod_spec)) {
                 Ok(launch) => launch,
@@ -147,7 +147,7 @@ impl Pods {
             pod_spec,
             image,
             is_awake,
-            has_claim: false,
+            claim: None,
             egress,
             proxy,
             resolvers,
@@ -159,7 +159,7 @@ impl Pods {
         self.build(key, builder).await.map_err(|Retry(fault)| Retry(unless_running(fault)))?;
         let found = self.current_pod(server, revision).as_deref().and_then(sandboxed::enforcement);
         self.report_sandbox(server, sandboxed::condition(server, egress, found, Timestamp::now())).await?;
-        Ok(if is_awake { self.health(server, revision) } else { Health::sleeping() })
+        Ok(if is_awake { self.health(planned, revision) } else { Health::sleeping() })
     }
 
     /// A pod with no DNS has to be given the address.
@@ -171,11 +171,12 @@ impl Pods {
     }
 
     async fn build(&self, key: Key, mut builder: ObjectBuilder<'_>) -> Result<(), Retry> {
+        let claim = if builder.declares_home() { None } else { claim_of(builder.planned) };
         let inputs = Inputs {
             revision: builder.revision.to_owned(),
             is_awake: builder.is_awake,
             proxy: builder.proxy,
-            claim_version: self.homes.known(&key).and_then(|claim| claim.resource_version()),
+            claim_version: claim.as_ref().and_then(|claim| self.homes.known(claim)?.resource_version()),
         };
         let is_up_to_date = |known: &UpToDate| {
             known.inputs == inputs
@@ -185,8 +186,11 @@ impl Pods {
             return Ok(());
         }
         self.up_to_date.lock().remove(&key);
-        let claim = builder.metadata(&claim_name(&key.name));
-        builder.has_claim = self.homes.ensure(&key, claim, builder.wants_claim()).await?;
+        if let Some(claim) = claim
+            && self.homes.ensure(&claim, builder.metadata(&claim.name)).await?
+        {
+            builder.claim = Some(claim.name.clone());
+        }
         let mut found = Vec::new();
         for (owned, object) in self.owned.iter().zip(builder.objects()) {
             found.push(owned.apply(&object).await?);
@@ -209,12 +213,14 @@ impl Pods {
         named_alike.map(|(_, pod)| pod).filter(is_current).max_by_key(|pod| pod.creation_timestamp()).cloned()
     }
 
-    fn health(&self, server: &McpServer, revision: &str) -> Health {
+    fn health(&self, planned: &Planned, revision: &str) -> Health {
+        let server = &planned.server;
         let key = Key::of(&server.metadata);
         let name = key.sibling(&object_name(&key.name));
         let deployment = self.owned.last().and_then(|deployments| deployments.cache.borrow().get(&name).cloned());
         let pod = self.current_pod(server, revision);
-        health::of(server, deployment.as_deref(), pod.as_deref(), self.homes.is_pending(&key))
+        let awaits_volume = claim_of(planned).is_some_and(|claim| self.homes.is_pending(&claim));
+        health::of(server, deployment.as_deref(), pod.as_deref(), awaits_volume)
     }
 
     async fn report_sandbox(&self, server: &McpServer, condition: Option<Condition>) -> Result<(), Retry> {

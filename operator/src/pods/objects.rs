@@ -51,8 +51,8 @@ pub struct ObjectBuilder<'a> {
     pub pod_spec: &'a Pod,
     pub image: &'a str,
     pub is_awake: bool,
-    /// Whether the server's home is on a claim that mcplane made.
-    pub has_claim: bool,
+    /// The claim that mcplane made for the server's home, if it has one.
+    pub claim: Option<String>,
     pub egress: &'a Result<Egress<'a>, Unlimited>,
     /// The proxy's Service, if the server uses it.
     pub proxy: Option<SocketAddr>,
@@ -79,9 +79,8 @@ impl ObjectBuilder<'_> {
         kinds().iter().zip(bodies).map(|(kind, (name, body, grant))| self.object(kind, name, body, grant)).collect()
     }
 
-    /// Only a package gains by a claim. Any other server would pay for a volume, and wait for it at each start.
-    pub fn wants_claim(&self) -> bool {
-        self.is_package() && !self.declares_volume_at(HOME)
+    pub fn declares_home(&self) -> bool {
+        self.declares_volume_at(HOME)
     }
 
     fn is_package(&self) -> bool {

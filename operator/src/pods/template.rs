@@ -5,7 +5,6 @@ use mcplane_sidecar::proxy::{self, Alias, FORWARDING_VARIABLE, Forwarding, TOKEN
 use mcplane_sidecar::{PORT, USERS_FOLDER, route};
 use serde_json::{Value, json};
 
-use super::homes::claim_name;
 use super::objects::ObjectBuilder;
 
 pub const INIT_CONTAINER: &str = "install";
@@ -152,7 +151,7 @@ impl ObjectBuilder<'_> {
     /// A home that lasts may hold users' folders from an earlier pod. A process that is shared must not find them.
     fn covers_users_folder(&self) -> bool {
         let declared = self.pod_spec.volumes.iter().find(|volume| volume.path == HOME);
-        let is_kept = declared.map_or(self.has_claim, |volume| volume.claim_name.is_some() && !volume.read_only);
+        let is_kept = declared.map_or(self.claim.is_some(), |volume| volume.claim_name.is_some() && !volume.read_only);
         is_kept && !self.planned.separates_users
     }
 
@@ -167,7 +166,7 @@ impl ObjectBuilder<'_> {
             ("config".to_owned(), item(self.revision, "launch.json"), json!({"mountPath": CONFIG, "readOnly": true})),
         ];
         let claim = |name: &String| json!({"persistentVolumeClaim": {"claimName": name}});
-        let home = if self.has_claim { claim(&claim_name(self.planned.server.name())) } else { empty() };
+        let home = self.claim.as_ref().map_or_else(empty, claim);
         for (name, path, source) in [("home", HOME, home), ("tmp", TEMPORARY_FOLDER, empty())] {
             if !self.declares_volume_at(path) {
                 all.push((name.to_owned(), source, json!({"mountPath": path})));

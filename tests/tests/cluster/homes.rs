@@ -44,7 +44,7 @@ pub fn replace_pod(release: &Release, server: &str, cause: impl FnOnce()) {
 }
 
 #[test]
-fn a_package_is_installed_once_and_what_its_server_stores_lasts_until_the_server_is_deleted() {
+fn a_package_is_installed_once_and_what_its_server_stores_lasts_until_its_claim_is_deleted() {
     let release = Release::install_with("homes", "--set servers.allowed.claims={own}");
     let mut earlier = memory("memory");
     earlier["spec"]["stdio"]["npm"]["version"] = EARLIER_VERSION.into();
@@ -65,7 +65,8 @@ fn a_package_is_installed_once_and_what_its_server_stores_lasts_until_the_server
 
     replace_pod(&release, "upgraded", || release.apply(&stdio("upgraded", json!({"npm": npm("memory"), "pod": pod}))));
     assert!(remembers(&gateway, "upgraded"));
-    assert_eq!(release.names("pvc -l mcplane.dev/server"), ["persistentvolumeclaim/mcp-memory.home"]);
+    assert_eq!(claims(), first_claim);
+    assert_eq!(release.names("pvc -l mcplane.dev/server=memory").len(), 1);
 
     replace_pod(&release, "memory", || release.apply(&memory("memory")));
     assert!(remembers(&gateway, "memory") && has_installed());
@@ -73,8 +74,6 @@ fn a_package_is_installed_once_and_what_its_server_stores_lasts_until_the_server
     replace_pod(&release, "memory", || {
         release.patch("mcps/memory", json!({"spec": {"enabled": false}})).unwrap();
         becomes([""; 0], || release.owned_by("memory"));
-        // A restore leaves a claim with no owner.
-        release.patch("pvc/mcp-memory.home", json!({"metadata": {"ownerReferences": null}})).unwrap();
         release.patch("mcps/memory", json!({"spec": {"enabled": true}})).unwrap();
     });
     assert!(remembers(&gateway, "memory") && !has_installed());
@@ -82,6 +81,15 @@ fn a_package_is_installed_once_and_what_its_server_stores_lasts_until_the_server
 
     replace_pod(&release, "memory", || {
         release.run("delete mcps/memory");
+        becomes([""; 0], || release.owned_by("memory"));
+        release.apply(&memory("memory"));
+    });
+    assert!(remembers(&gateway, "memory"));
+    assert_eq!(claims(), first_claim);
+
+    replace_pod(&release, "memory", || {
+        release.run("delete mcps/memory");
+        release.run("delete pvc -l mcplane.dev/server=memory --timeout=2m");
         release.apply(&memory("memory"));
     });
     assert!(!remembers(&gateway, "memory"));
