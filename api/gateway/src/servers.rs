@@ -7,6 +7,7 @@ use kube::api::ObjectMeta;
 use mcplane_crds::policy::PolicyRule;
 use mcplane_crds::server::Reason;
 use mcplane_crds::{API_VERSION, Kind, McpServerSpec, McpServerStatus, origin};
+use mcplane_mcp::process::{LogPage, LogPosition};
 use mcplane_plan::plan::Planned;
 use mcplane_upstream::catalog::ToolCatalog;
 use mcplane_upstream::connection::{DryRun, Snapshot};
@@ -143,11 +144,11 @@ impl Servers {
     }
 
     /// What a stdio server has printed, redacted.
-    pub async fn logs(&self, caller: &Caller, name: &str) -> Result<Vec<String>> {
+    pub async fn logs(&self, caller: &Caller, name: &str, after: Option<&LogPosition>) -> Result<LogPage> {
         caller.require_admin()?;
         let link = self.core.link(name)?;
-        let lines = self.core.connections.logs(&link).await;
-        lines.map_err(|failure| Code::ServerUnavailable.because(format!("The log cannot be read: {failure}.")))
+        let page = self.core.connections.logs(&link, after).await;
+        page.map_err(|failure| Code::ServerUnavailable.because(format!("The log cannot be read: {failure}.")))
     }
 }
 

@@ -12,6 +12,7 @@ use mcplane_crds::McpServer;
 use mcplane_crds::server::Reason;
 use mcplane_mcp::Failure;
 use mcplane_mcp::client::{Client, HandshakeOptions};
+use mcplane_mcp::process::{LogPage, LogPosition};
 use mcplane_mcp::remote::Remote;
 use mcplane_mcp::supervisor::{Handle, Source, Supervisor};
 use mcplane_mcp::transport::{Endpoint, Pool};
@@ -64,14 +65,15 @@ impl Workloads for Sidecars {
         (supervisor.handle.clone(), Some(supervisor))
     }
 
-    async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure> {
+    async fn logs(&self, planned: &Planned, after: Option<&LogPosition>) -> Result<LogPage, Failure> {
         let server = self.desired.borrow().servers.get(&planned.key()).cloned();
         // A sleeping server has no pod, and so no log.
         if server.as_deref().and_then(status::workload).is_some_and(|pod| Reason::of(pod) == Some(Reason::Sleeping)) {
-            return Ok(Vec::new());
+            return Ok(LogPage::default());
         }
+        let query = after.map(|after| format!("?{after}")).unwrap_or_default();
         let read = async {
-            let mut response = self.sidecar(planned).send(Method::GET, route::LOGS).await?;
+            let mut response = self.sidecar(planned).send(Method::GET, &format!("{}{query}", route::LOGS)).await?;
             let mut body = Vec::new();
             while let Some(chunk) = response.chunk().await.map_err(|_| Failure::Interrupted)? {
                 body.extend(chunk);

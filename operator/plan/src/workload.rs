@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use mcplane_crds::McpServer;
 use mcplane_crds::server::WORKLOAD_READY;
 use mcplane_mcp::Failure;
-use mcplane_mcp::process::Log;
+use mcplane_mcp::process::{Log, LogPage, LogPosition};
 use mcplane_mcp::supervisor::{Handle, Supervisor, delays};
 use mcplane_sandbox::{Denials, Report};
 
@@ -79,8 +79,8 @@ pub trait Workloads: Send + Sync {
     /// A view of the server at the planned revision, and the supervisor behind it if the caller is to own that.
     async fn attach(&self, planned: &Planned) -> (Handle, Option<Supervisor>);
 
-    /// The redacted tail of what the server printed.
-    async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure>;
+    /// What the server has printed since `after`, or with none its last lines, redacted.
+    async fn logs(&self, planned: &Planned, after: Option<&LogPosition>) -> Result<LogPage, Failure>;
 
     /// Restarts the process, where restarting the attached handle does not.
     async fn restart(&self, _planned: &Planned) {}

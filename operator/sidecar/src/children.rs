@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use mcplane_mcp::process::{Launch, Log, own_environment};
+use mcplane_mcp::process::{Launch, Log, LogPage, LogPosition, own_environment};
 use mcplane_mcp::supervisor::{Settings, Supervisor};
 use mcplane_mcp::{Failure, Redactor};
 use mcplane_packages::Installing;
@@ -132,15 +132,16 @@ impl Children {
     }
 
     /// Each line of a copy begins with whom it serves.
-    pub fn logs(&self) -> Vec<String> {
-        let mut lines = self.log.tail();
+    pub fn logs(&self, after: Option<&LogPosition>) -> LogPage {
+        let mut page = LogPage::default();
+        page.add(&self.log, None, after);
         for entry in self.all.lock().iter() {
             let Some(CopyRequest { subject, conversation, .. }) = &entry.copy else { continue };
             let label =
                 conversation.as_ref().map_or(subject.clone(), |conversation| format!("{subject} {conversation}"));
-            lines.extend(entry.child.log.tail().iter().map(|line| format!("[{label}] {line}")));
+            page.add(&entry.child.log, Some(&label), after);
         }
-        lines
+        page
     }
 
     pub async fn restart(&self) {

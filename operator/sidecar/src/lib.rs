@@ -28,6 +28,7 @@ pub mod route {
     /// Streamable HTTP, in the era that the child speaks.
     pub const MCP: &str = "/mcp";
     /// `GET`: the last lines that each child printed, as a JSON array.
+    /// Its query, if it has one, is the position after which to read.
     pub const LOGS: &str = "/logs";
     /// `POST`: starts the child anew, and ends the copies.
     pub const RESTART: &str = "/restart";

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::extract::{DefaultBodyLimit, RawQuery, Request, State};
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use mcplane_mcp::process::LogPage;
 use mcplane_mcp::rpc::Message;
 use mcplane_mcp::{Failure, MAX_MESSAGE_BYTES, headers};
 use mcplane_sidecar::{COPY, CopyRequest, REVISION, route, token_digest};
@@ -97,8 +98,16 @@ async fn listen(State(sidecar): State<Sidecar>, headers: HeaderMap) -> Result<Re
     sidecar.run(&headers).map(|run| notices::all(&run)).ok_or(StatusCode::NOT_FOUND)
 }
 
-async fn logs(State(sidecar): State<Sidecar>, headers: HeaderMap) -> Result<Json<Vec<String>>, StatusCode> {
-    if sidecar.has_current_revision(&headers) { Ok(Json(sidecar.0.logs())) } else { Err(StatusCode::CONFLICT) }
+async fn logs(
+    State(sidecar): State<Sidecar>,
+    RawQuery(after): RawQuery,
+    headers: HeaderMap,
+) -> Result<Json<LogPage>, StatusCode> {
+    if !sidecar.has_current_revision(&headers) {
+        return Err(StatusCode::CONFLICT);
+    }
+    let after = after.map(|after| after.parse()).transpose().map_err(|_| StatusCode::BAD_REQUEST)?;
+    Ok(Json(sidecar.0.logs(after.as_ref())))
 }
 
 async fn restart(State(sidecar): State<Sidecar>, headers: HeaderMap) -> StatusCode {

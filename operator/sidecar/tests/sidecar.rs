@@ -13,6 +13,7 @@ use mcplane_mcp::client::{
     Client, Event, Exchange, Features, HandshakeOptions, List, Notice, Owner, Request, Timeouts,
 };
 use mcplane_mcp::json::Object;
+use mcplane_mcp::process::LogPage;
 use mcplane_mcp::remote::Remote;
 use mcplane_mcp::supervisor::Source;
 use mcplane_mcp::transport::Endpoint;
@@ -87,7 +88,12 @@ impl Sidecar {
     }
 
     async fn log(&self) -> Vec<String> {
-        self.send(Method::GET, route::LOGS, headers(TOKEN, CURRENT)).await.json().await.unwrap()
+        let read = async |route: &str| {
+            self.send(Method::GET, route, headers(TOKEN, CURRENT)).await.json::<LogPage>().await.unwrap()
+        };
+        let LogPage { mut lines, position, .. } = read(route::LOGS).await;
+        lines.extend(read(&format!("{}?{position}", route::LOGS)).await.lines);
+        lines
     }
 
     async fn send(&self, method: Method, route: &str, headers: HeaderMap) -> reqwest::Response {

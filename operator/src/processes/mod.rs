@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use mcplane_crds::McpServer;
 use mcplane_crds::server::Reason;
-use mcplane_mcp::process::{Log, Process};
+use mcplane_mcp::process::{Log, LogPage, LogPosition, Process};
 use mcplane_mcp::supervisor::{Handle, State, Supervisor};
 use mcplane_mcp::{Failure, Redactor};
 use mcplane_plan::desired::Key;
@@ -245,10 +245,14 @@ impl Workloads for Processes {
         }
     }
 
-    async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure> {
+    async fn logs(&self, planned: &Planned, after: Option<&LogPosition>) -> Result<LogPage, Failure> {
         let log = self.running.lock().get(&planned.key()).map(|running| running.log.clone());
         let log = log.or_else(|| self.idle.lock().get(&planned.key()).map(|idle| idle.log.clone()));
-        Ok(log.map(|log| log.tail()).unwrap_or_default())
+        let mut page = LogPage::default();
+        if let Some(log) = log {
+            page.add(&log, None, after);
+        }
+        Ok(page)
     }
 
     /// Only an instance with one subject runs stdio servers here, so each process has the server's home.

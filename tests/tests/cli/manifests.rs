@@ -127,6 +127,17 @@ async fn following_a_log_prints_each_line_once() {
 }
 
 #[tokio::test]
+async fn following_a_log_misses_no_line_of_a_burst() {
+    let script = format!("echo one >&2; {GATE}; yes same | head -n 5000 >&2; echo last >&2");
+    let instance = Instance::start(&[stdio_after("talker", &script)]).await;
+    let following = Running::start(&mut as_admin(&instance, &["logs", "talker", "--follow"]));
+    following.sees("one").await;
+    fs::write(instance.path("gate"), "").unwrap();
+    assert_eq!(following.sees("last\n").await.lines().count(), 1 + 5000 + 1);
+    instance.admin.get("/v1/servers/talker/logs?after=x").await.refused(400, "invalid_request");
+}
+
+#[tokio::test]
 async fn a_server_is_switched_off_and_on() {
     let (instance, upstream) = (Instance::start(&[]).await, Upstream::start().await);
     instance.admin.apply(&[upstream.server("web")]).await.ok();

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde::Deserialize;
 
-use crate::client::{Code, has_code};
+use crate::client::{Client, Code, has_code};
 use crate::options::Options;
 use crate::output::{self, Format, Json, text};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,20 +23,25 @@ pub struct Arguments {
     tail: Option<usize>,
 }
 
-/// The instance keeps a window of lines with no positions, so what is new is what follows the longest overlap.
-fn unseen<'a>(seen: &[String], now: &'a [String]) -> &'a [String] {
-    let overlap = (0..=seen.len().min(now.len())).rfind(|length| seen.ends_with(&now[..*length]));
-    &now[overlap.unwrap_or_default()..]
+#[derive(Deserialize)]
+struct Lines {
+    items: Vec<String>,
+    /// An instance of 0.1.0 gives none.
+    position: Option<String>,
+}
+
+async fn read(client: &Client, server: &str, after: Option<&str>) -> Result<Lines> {
+    client.get(&["servers", server, "logs"]).query(&[("after", after)]).send().await?.parse()
 }
 
 pub async fn run(Arguments { server, follow, tail }: Arguments, options: &Options) -> Result<()> {
     let client = options.client()?;
-    let mut seen = client.logs(&server).await?;
-    if seen.is_empty() {
+    let mut seen = read(&client, &server, None).await?;
+    if seen.items.is_empty() {
         let is_remote = client.server(&server).await?.value()["spec"].get("remote").is_some();
         anyhow::ensure!(!is_remote, "{server} is a remote server, and only stdio servers have a log here");
     }
-    let first = output::last(&seen, tail.unwrap_or(usize::MAX));
+    let first = output::last(&seen.items, tail.unwrap_or(usize::MAX));
     if !follow && options.output != Format::Table {
         return options.output.list(first.iter().map(Json::of).collect(), &[], "");
     }
@@ -45,28 +51,17 @@ pub async fn run(Arguments { server, follow, tail }: Arguments, options: &Option
         return Ok(());
     }
     loop {
+        let after =
+            seen.position.as_deref().context("this instance is of an earlier release, and cannot be followed")?;
         tokio::time::sleep(POLL_INTERVAL).await;
-        match client.logs(&server).await {
+        match read(&client, &server, Some(after)).await {
             // This happens while a pod is replaced.
             Err(error) if has_code(&error, &[Code::ServerUnavailable]) => {}
             Err(error) => return Err(error),
             Ok(now) => {
-                print(unseen(&seen, &now))?;
+                print(&now.items)?;
                 seen = now;
             }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_new_lines_are_unseen() {
-        let lines = |letters: &str| letters.chars().map(String::from).collect::<Vec<_>>();
-        for (seen, now, new) in
-            [("", "ab", "ab"), ("ab", "ab", ""), ("aa", "aaa", "a"), ("abc", "bcde", "de"), ("abc", "xy", "xy")]
-        {
-            assert_eq!(super::unseen(&lines(seen), &lines(now)), lines(new), "{seen} {now}");
         }
     }
 }

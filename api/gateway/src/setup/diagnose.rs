@@ -37,7 +37,8 @@ pub async fn diagnose(setup: &Setup, call: &Call) -> Result<ToolOutput> {
     let outcome = setup.admin.outcome(&name)?;
     // A log is an admin's to read. Until the instance is claimed, every agent is that admin's own.
     let shows_log = !outcome.ready && !setup.core.is_claimed();
-    let log = if shows_log { setup.core.connections.logs(&link).await.unwrap_or_default() } else { Vec::new() };
+    let log =
+        if shows_log { setup.core.connections.logs(&link, None).await.unwrap_or_default().lines } else { Vec::new() };
     let status = setup.admin.registries.install_status(&setup.core.planned(&name)?.server).map(|mut status| {
         status.installation.inputs.clear();
         status

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use mcplane_crds::McpServerSpec;
+use mcplane_gateway::Code;
 use mcplane_gateway::admin::{Definitions, SecretChanges};
 use mcplane_gateway::servers::{ServerView, Tested};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::page::{MAX_ITEMS, Page, PageResult, Paging};
@@ -81,8 +82,29 @@ pub async fn disconnect(Admin(gateway, auth): Admin, Path(Name { name }): Path<N
     Ok(Json(gateway.servers.get(&auth.caller, &name)?))
 }
 
-pub async fn logs(Admin(gateway, auth): Admin, Path(Name { name }): Path<Name>) -> PageResult<String> {
-    Ok(Json(Page::whole(gateway.servers.logs(&auth.caller, &name).await?)))
+#[derive(Deserialize, JsonSchema)]
+pub struct LogQuery {
+    /// The `position` of an earlier reply, for the lines since then. Without it, the last 500 of each process.
+    #[schemars(pattern(r"^([0-9]{1,18}-[0-9]{1,18}\.)*$"))]
+    after: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct LogLines {
+    #[serde(flatten)]
+    page: Page<String>,
+    /// Where these lines end.
+    position: String,
+}
+
+pub async fn logs(
+    Admin(gateway, auth): Admin,
+    Path(Name { name }): Path<Name>,
+    Query(LogQuery { after }): Query<LogQuery>,
+) -> ApiResult<Json<LogLines>> {
+    let after = after.as_deref().map(str::parse).transpose().map_err(|cause| Code::InvalidRequest.because(cause))?;
+    let read = gateway.servers.logs(&auth.caller, &name, after.as_ref()).await?;
+    Ok(Json(LogLines { page: Page::whole(read.lines), position: read.position.to_string() }))
 }
 
 pub async fn definitions(Admin(gateway, auth): Admin, Path(Name { name }): Path<Name>) -> ApiResult<Json<Definitions>> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use mcplane_crds::server::WithheldTool;
 use mcplane_mcp::Failure;
+use mcplane_mcp::process::{LogPage, LogPosition};
 use mcplane_mcp::remote::Remote;
 use mcplane_mcp::supervisor::{Handle, Supervisor};
 use mcplane_mcp::transport::Endpoint;
@@ -94,10 +95,10 @@ impl Context {
         }
     }
 
-    pub(super) async fn logs(&self, planned: &Planned) -> Result<Vec<String>, Failure> {
+    pub(super) async fn logs(&self, planned: &Planned, after: Option<&LogPosition>) -> Result<LogPage, Failure> {
         match planned.target {
-            Ok(Target::Stdio(_)) => self.workloads.logs(planned).await,
-            Ok(Target::Remote(_)) | Err(_) => Ok(Vec::new()),
+            Ok(Target::Stdio(_)) => self.workloads.logs(planned, after).await,
+            Ok(Target::Remote(_)) | Err(_) => Ok(LogPage::default()),
         }
     }
 

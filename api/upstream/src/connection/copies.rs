@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
-use mcplane_mcp::process::ProcessId;
+use mcplane_mcp::process::{LogPage, LogPosition, ProcessId};
 use parking_lot::Mutex;
 
 use super::Link;
@@ -129,13 +129,15 @@ impl Link {
         link
     }
 
-    /// What the process of a copy or a user has printed. Each line begins with whom or what it serves.
-    pub(super) fn labelled_log(&self) -> Vec<String> {
+    /// Adds what the process of a copy or a user has printed. Each line begins with whom or what it serves.
+    pub(super) fn add_log(&self, page: &mut LogPage, after: Option<&LogPosition>) {
         let share = self.share();
         let conversation = share.and_then(|share| share.conversation.clone());
         let project = share.and_then(|share| Some(share.project.as_ref()?.to_string_lossy().into_owned()));
         let label = conversation.or(project).or(self.subject().map(Into::into)).unwrap_or_default();
-        self.log.lock().iter().flat_map(|log| log.tail()).map(|line| format!("[{label}] {line}")).collect()
+        if let Some(log) = &*self.log.lock() {
+            page.add(log, Some(&label), after);
+        }
     }
 
     pub(super) fn close_copies(&self) {

@@ -25,6 +25,7 @@ use foldhash::HashSet;
 use mcplane_crds::McpServerStatus;
 use mcplane_mcp::Failure;
 use mcplane_mcp::client::List;
+use mcplane_mcp::process::{LogPage, LogPosition};
 use mcplane_mcp::transport::Pool;
 use mcplane_plan::desired::Key;
 use mcplane_plan::plan::{Plan, Planned, Planner};
@@ -194,14 +195,15 @@ impl Connections {
         status::with_workload_cause(link.health(), server, self.context.workloads.condition(server).as_ref())
     }
 
-    pub async fn logs(&self, link: &Link) -> Result<Vec<String>, Failure> {
-        let mut lines = self.context.logs(&link.planned).await?;
+    pub async fn logs(&self, link: &Link, after: Option<&LogPosition>) -> Result<LogPage, Failure> {
+        let mut page = self.context.logs(&link.planned, after).await?;
         for further in link.all_copies().into_iter().chain(link.user_links()) {
-            lines.extend(further.labelled_log());
+            further.add_log(&mut page, after);
         }
         // A sidecar redacts only the values that its own child was given.
         let redactor = link.redactor();
-        Ok(lines.iter().map(|line| redactor.text(line).into_owned()).collect())
+        page.lines = page.lines.iter().map(|line| redactor.text(line).into_owned()).collect();
+        Ok(page)
     }
 }
 

@@ -7,6 +7,7 @@ mod group;
 mod id;
 mod listener;
 mod log;
+mod log_page;
 mod stdio;
 mod watchdog;
 
@@ -22,6 +23,7 @@ pub use self::environment::{SESSION_VARIABLES, inherited, own_environment};
 pub use self::id::ProcessId;
 pub use self::listener::Listener;
 pub use self::log::Log;
+pub use self::log_page::{LogPage, LogPosition};
 pub use self::stdio::{id_of_reply, without_leading_colour};
 pub use self::watchdog::Watchdog;
 use crate::Failure;

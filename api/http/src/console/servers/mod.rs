@@ -257,7 +257,7 @@ pub async fn show(
     let content = match tab {
         Tab::Tools => Ok(Content::Tools(ToolRow::all(&name, gateway.servers.catalog(&auth.caller, &name)))),
         Tab::Changes => gateway.admin.definitions(&auth.caller, &name).await.map(Content::Changes),
-        Tab::Logs => gateway.servers.logs(&auth.caller, &name).await.map(Content::Logs),
+        Tab::Logs => gateway.servers.logs(&auth.caller, &name, None).await.map(|page| Content::Logs(page.lines)),
         Tab::Manifest => Ok(Content::Manifest),
     };
     let is_stdio = server.view.spec.as_ref().is_some_and(|spec| spec.stdio.is_some());
