@@ -387,9 +387,10 @@ spec:
                           type: array
                       type: object
                     membersOnly:
-                      description: >-
-                        True keeps all its servers to those whom `access` names. A server's own list
-                        can then only narrow that.
+                      description: |-
+                        True keeps all its servers to those whom `access` names, so that a server's own list can only narrow that. False
+                        lets that list name any writer. Defaults to true if `access` names anybody.
+                      nullable: true
                       type: boolean
                     name:
                       description: The namespace. It must also be in the chart's `watchNamespaces`.
@@ -455,7 +456,7 @@ spec:
                   type: Smithery
                 description: |-
                   Where to search for servers. By default, the official MCP registry and Smithery. Nothing is fetched until
-                  someone searches.
+                  someone searches. Beside others, the public Smithery is searched only by its name, or once it has a key.
                 items:
                   description: |-
                     A registry of MCP servers. Its key, if it needs one, is in the Secret `registry.<name>`, under `key` and beside the
@@ -2572,6 +2573,8 @@ rules:
   - {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
   - {apiGroups: [mcplane.dev], resources: [mcpservers, mcppolicies, mcptoolsets], verbs: [create, update, patch, delete]}
+  # What a server has stored outlasts the server, until somebody deletes its claim.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
   # The servers' tokens. RBAC cannot select by label, so this is every Secret of the namespace.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, patch, delete]}
   # What a server has printed, which is redacted.
@@ -2703,9 +2706,8 @@ rules:
   - {apiGroups: [""], resources: [secrets, services], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
-  # The claim for a package server's home. `patch` gives a restored one its owner, for which some clusters ask for
-  # `delete` too. The operator itself deletes none.
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
+  # The claim for a package server's home. The operator never changes or deletes one.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create]}
   # Why a server's pod does not start.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 ---
@@ -3171,7 +3173,7 @@ spec:
         [oldObject, object].map(o, o == null ? [] : o.spec.?namespaces.orValue([]).map(n, [
         dyn(n.name), dyn(n.?stdio.orValue(false)), dyn(n.?access.?subjects.orValue([])),
         dyn(n.?access.?groups.orValue([])), dyn(n.?privateDestinations.orValue([])),
-        dyn(n.?membersOnly.orValue(false))]))
+        dyn(has(n.membersOnly)), dyn(n.?membersOnly.orValue(false))]))
   validations:
     - expression: >-
         variables.writesInstance ||

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use mcplane_cli::local::data_dir::DataDir;
-use mcplane_cli::local::{LastStart, program};
+use mcplane_cli::local::{LastStart, program, running};
 use mcplane_cli::serve::Arguments;
 use mcplane_gateway::collector::Collector;
 use mcplane_gateway::gateway::Gateway;
@@ -55,6 +55,9 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
         if arguments.kubernetes.cluster {
             let backend = cluster::start(&arguments.kubernetes, &directory).await?;
             return anyhow::Ok((listen().await?, backend));
+        }
+        if let Err(error) = running::register(&directory.path) {
+            tracing::warn!("`mcplane stop` will not find this instance: {error:#}");
         }
         let listener = listen().await?;
         let backend = laptop::start(&arguments, directory.clone(), listener.local_addr()?.port()).await?;

@@ -24,6 +24,7 @@ mod registries;
 mod revoke;
 mod search;
 mod secret;
+mod stop;
 mod switch;
 mod test_server;
 mod tokens;
@@ -51,6 +52,8 @@ enum Command {
     Init(With<init::Arguments>),
     /// Run the gateway and the servers that are declared.
     Serve(serve::Arguments),
+    /// Stop the instance on this machine, with its servers.
+    Stop(stop::Arguments),
     /// Create or change what manifests declare, and wait for the servers to be ready.
     Apply(With<manifests::Apply>),
     /// List servers, the instance, policies, toolsets, secrets, grants or conversations.
@@ -156,6 +159,7 @@ pub fn run(serve: fn(serve::Arguments) -> Result<()>) -> ExitCode {
     let outcome = program::restore_search_path().and_then(|()| match command {
         Command::Init(command) => command.run(init::run),
         Command::Serve(arguments) => serve(arguments),
+        Command::Stop(arguments) => block_on(stop::run(arguments)),
         Command::Apply(command) => command.run(manifests::apply),
         Command::Get(command) => command.run(inspect::get),
         Command::Describe(command) => command.run(inspect::describe),

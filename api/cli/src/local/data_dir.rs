@@ -20,7 +20,9 @@ use crate::files;
 /// Holds the URL of the instance. The instance keeps the file locked for as long as it listens there.
 const URL_FILE: &str = "url";
 pub const LOCK_FILE: &str = "lock";
-/// `connect` locks it while it starts the instance.
+/// It tells [which process](super::running) the instance is.
+pub const PROCESS_FILE: &str = "process";
+/// `connect` locks it while it starts the instance, and writes there the id of the process that it has started.
 pub const STARTING_FILE: &str = "starting";
 pub const LOG_FILE: &str = "serve.log";
 pub const LAST_START_FILE: &str = "last-start.json";
@@ -40,13 +42,14 @@ const DATABASE: &str = "mcplane.db";
 /// Marks that a database has existed. A new one in its place would have lost all taint and the claim.
 const INITIALIZED_FILE: &str = "initialized";
 /// All that mcplane keeps here, besides SQLite's files.
-const OTHER_ENTRIES: [&str; 16] = [
+const OTHER_ENTRIES: [&str; 17] = [
     keys::KEY,
     keys::PREVIOUS_KEY,
     keys::ADMIN_TOKEN,
     keys::AGENT_TOKEN,
     URL_FILE,
     LOCK_FILE,
+    PROCESS_FILE,
     STARTING_FILE,
     INITIALIZED_FILE,
     LAST_START_FILE,

@@ -6,5 +6,6 @@ mod login_shell;
 pub mod manifest_files;
 mod modes;
 pub mod program;
+pub mod running;
 
 pub use self::last_start::{LastStart, remember_search_path};

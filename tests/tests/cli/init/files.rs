@@ -48,6 +48,7 @@ async fn all_seven_clients_move_in_and_out_and_lose_no_byte() {
     fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
 
     laptop.run(&["init", "--dry-run"]).await.ok("vscode db - moves:").never_says(SECRET);
+    laptop.run(&["init", "--dry-run", "-o", "yaml"]).await.ok("db").never_says(SECRET);
     assert!(!laptop.data.exists() && upstream.received().is_empty());
     laptop.init().await.says("--undo").never_says(SECRET);
     assert_eq!(laptop.names("servers").await, ["db"]);
@@ -83,6 +84,9 @@ async fn all_seven_clients_move_in_and_out_and_lose_no_byte() {
     for folder in [".claude", ".copilot", ".gemini/policies", ".config/opencode/plugins"] {
         assert!(!laptop.home.join(folder).exists(), "{folder}");
     }
+    // The instance has stopped, so the test starts it to look inside.
+    let serving = Running::start(&mut laptop.piped(&["serve"]));
+    serving.sees("is listening").await;
     for kind in ["servers", "policies", "toolsets", "secrets"] {
         assert_eq!(laptop.names(kind).await, [""; 0]);
     }

@@ -11,4 +11,5 @@ mod old_rules;
 mod packaged;
 mod projects;
 mod servers;
+mod stop;
 mod variables;

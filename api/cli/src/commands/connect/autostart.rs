@@ -1,6 +1,7 @@
 //! Starts the local instance. It outlives the run that started it, since other clients share it.
 
 use std::fs::{self, File, TryLockError};
+use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
 
 use crate::client::InstanceOptions;
-use crate::local::{LastStart, data_dir, program};
+use crate::local::{LastStart, data_dir, program, running};
 use crate::{files, output};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -25,7 +26,7 @@ pub async fn ensure_running(instance: &InstanceOptions) -> Result<()> {
         return Ok(());
     }
     files::create_private_directory(&directory)?;
-    let start_lock = data_dir::touch(&directory.join(data_dir::STARTING_FILE))?;
+    let mut start_lock = data_dir::touch(&directory.join(data_dir::STARTING_FILE))?;
     let log = directory.join(data_dir::LOG_FILE);
     let is_locked_elsewhere = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
     let mut child = None;
@@ -36,7 +37,9 @@ pub async fn ensure_running(instance: &InstanceOptions) -> Result<()> {
             None if is_locked_elsewhere(&start_lock)
                 || is_locked_elsewhere(&data_dir::touch(&directory.join(data_dir::LOCK_FILE))?) => {}
             None => {
-                child = Some(spawn(&directory, data_dir::touch(&log)?).await?);
+                let started = child.insert(spawn(&directory, data_dir::touch(&log)?).await?);
+                start_lock.set_len(0)?;
+                write!(start_lock, "{}", started.id().unwrap_or_default())?;
                 output::note(&format!("Starting the local instance. Its log is {}.", log.display()));
             }
             Some(child) => {
@@ -47,6 +50,12 @@ pub async fn ensure_running(instance: &InstanceOptions) -> Result<()> {
         sleep(POLL_INTERVAL).await;
     }
     Ok(())
+}
+
+/// Whether the running instance was started here, and not by a person or a service manager.
+pub fn has_started_instance(data: &Path) -> bool {
+    let started = fs::read_to_string(data.join(data_dir::STARTING_FILE)).unwrap_or_default();
+    running::process(data).is_ok_and(|process| process.is_some_and(|id| id.to_string() == started))
 }
 
 async fn spawn(data: &Path, log: File) -> Result<Child> {

@@ -28,7 +28,7 @@ use self::servers::Servers;
 use super::connect::autostart;
 use crate::apps::App;
 use crate::client::{Client, InstanceOptions};
-use crate::local::{LastStart, data_dir};
+use crate::local::{LastStart, data_dir, running};
 use crate::options::Options;
 use crate::output::{self, text};
 use crate::terminal;
@@ -262,6 +262,7 @@ async fn undo(arguments: &Arguments, instance: &InstanceOptions) -> Result<()> {
     ensure!(instance.can_be_admin(), NEEDS_ADMIN);
     let _lock = Record::lock(&data)?;
     let mut record = Record::read(&data)?;
+    let was_running = data_dir::announced(&data)?.is_some();
     // The files are put back even if the instance no longer starts, since that is when they are needed most.
     let client = match autostart::ensure_running(instance).await {
         Ok(()) => Ok(admin(instance, false).await?.0),
@@ -276,6 +277,11 @@ async fn undo(arguments: &Arguments, instance: &InstanceOptions) -> Result<()> {
     }
     if let Ok(client) = &client {
         undo::servers(client, &mut record).await?;
+        let is_unused = record.clients.is_empty() && servers::list(client).await?.is_empty();
+        if (is_unused || !was_running) && autostart::has_started_instance(&data) {
+            running::stop(&data).await?;
+            output::print("The instance has stopped.")?;
+        }
     }
     failures.finish("undo all for")
 }
