@@ -74,6 +74,7 @@ spec:
 ---
 # Source: mcplane/templates/servers-network-policy.yaml
 # Allows nothing. A server's own policy is deleted before its pod has stopped, and a pod with no policy has no limit.
+# It is kept because the pods outlast the release, and their namespace's place in watchNamespaces.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -83,6 +84,10 @@ metadata:
     app.kubernetes.io/name: mcplane
     app.kubernetes.io/instance: "mcplane"
     app.kubernetes.io/version: "0.2.0"
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   podSelector:
     matchLabels: {mcplane.dev/egress: limited}

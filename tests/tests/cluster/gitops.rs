@@ -73,7 +73,7 @@ fn a_rendering_that_is_applied_again_changes_nothing_and_health_can_be_judged() 
     assert_eq!(state(), before);
     // Argo CD would prune what carries its label and is not in Git.
     assert_eq!(release.names("all,secret,networkpolicy -l app.kubernetes.io/instance=tracked"), [""; 0]);
-    for kept in ["pvc/mcplane", "crd/mcpservers.mcplane.dev"] {
+    for kept in ["pvc/mcplane", "networkpolicy/mcplane-servers", "crd/mcpservers.mcplane.dev"] {
         let annotations = release.get(kept)["metadata"]["annotations"].take();
         assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
         assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled");
