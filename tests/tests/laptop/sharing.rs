@@ -182,6 +182,22 @@ async fn copies_are_bounded_and_end_when_idle() {
 }
 
 #[tokio::test]
+async fn a_process_that_was_started_only_to_be_listed_stops_long_before_its_idle_timeout() {
+    let sleeper = |name, sharing| with(shared(name, sharing), "timeouts", json!({"idle": "30m"}));
+    let resources = [sleeper("project", "Project"), sleeper("user", "User"), standing_grant(&["project"])];
+    let instance = Instance::start(&resources).await;
+    let (_root, [folder, _]) = projects();
+    let mut agent = Agent::start(&instance, &connect_token(&instance).await, &folder).await;
+    let copy = agent.pid_of("project").await;
+    instance.admin.reason("project", "Sleeping").await;
+    let processes = || descendants(&instance).iter().filter(|(_, line)| line.contains("unruly")).count();
+    until("only the project's copy and the other server run", async || processes() == 2).await;
+    assert!(agent.tools().await.contains("project__about"));
+    assert_eq!(agent.pid_of("project").await, copy);
+    assert_eq!(processes(), 2);
+}
+
+#[tokio::test]
 async fn a_process_starts_with_its_users_key_and_ends_with_it() {
     let keyed = |mut stdio: Value| {
         stdio["command"] = json!(["node", "--input-type=module", "-e", include_str!("../../fixtures/shell.mjs")]);

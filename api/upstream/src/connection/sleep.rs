@@ -17,6 +17,8 @@ use super::link::Phase;
 use super::{Link, cached_listing, monitor};
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// It leaves a server time to announce tools that it adds just after its start.
+const LISTING_TIME: Duration = Duration::from_secs(10);
 
 /// How this gateway uses a link.
 #[derive(Default)]
@@ -135,8 +137,20 @@ async fn extend_deadline(link: &Link, idle: Duration) -> bool {
 fn needed_until(link: &Link, idle: Duration) -> Option<Timestamp> {
     let (guards, last_used) = *link.usage.state.lock();
     let now = Timestamp::now();
-    let is_needed = guards > 0 || !link.health().is_good();
-    let until = if is_needed { now } else { last_used }.checked_add(idle).unwrap_or(Timestamp::MAX);
+    let until = if guards > 0 {
+        now.checked_add(idle)
+    } else if link.health().is_good() {
+        last_used.checked_add(idle)
+    } else {
+        now.checked_add(time_after_start(link, idle))
+    };
+    let until = until.unwrap_or(Timestamp::MAX);
     // Kubernetes stores whole seconds.
     (until > now).then(|| Timestamp::from_second(until.as_second() + 1).unwrap_or(until))
+}
+
+/// How long a server runs that was started only to be listed. Where agents call their project's own process, this one
+/// would double the memory that the server takes.
+fn time_after_start(link: &Link, idle: Duration) -> Duration {
+    if link.planned.runs_in_projects { idle.min(LISTING_TIME) } else { idle }
 }

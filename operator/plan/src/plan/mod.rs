@@ -95,6 +95,8 @@ pub struct Planned {
     pub roots: Option<Arc<str>>,
     /// The project that this process runs in.
     pub project: Option<Arc<Path>>,
+    /// Whether an agent in a project gets a process that runs in that folder.
+    pub runs_in_projects: bool,
     /// Whether the server's pod runs a process for each user, and keeps them apart.
     pub separates_users: bool,
     /// For one user's process, the key that they have entered.
@@ -249,12 +251,13 @@ fn plan_server<'a>(
         client_secret,
         roots: None,
         project: None,
+        runs_in_projects: spec.sharing().follows_project() && host.isolation == Isolation::Process,
         separates_users,
         user_key: None,
     };
     match spec.projects.first() {
         // A project's own server may work only there, so its tools are listed there.
-        Some(first) if spec.sharing().follows_project() && host.isolation == Isolation::Process => {
+        Some(first) if planned.runs_in_projects => {
             Planned { revision: digest(&(&planned.revision, first)), ..planned.in_project(Path::new(first)) }
         }
         _ => planned,

@@ -11,6 +11,7 @@ mod intake;
 mod introduction;
 mod login;
 mod relay;
+mod stdio;
 
 use std::path::PathBuf;
 

@@ -17,13 +17,14 @@ use mcplane_mcp::transport::lines::{Line, lines};
 use mcplane_mcp::{MAX_MESSAGE_BYTES, Version};
 use reqwest::Response;
 use serde_json::json;
-use tokio::io::{AsyncWriteExt, Stdout};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::gateway::GatewayClient;
 use super::intake::{Intake, Received};
+use super::stdio;
 use crate::output;
 
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
@@ -41,7 +42,7 @@ type Messages = BoxStream<'static, Result<Received>>;
 struct Relay {
     gateway: GatewayClient,
     intake: Intake,
-    output: Mutex<Stdout>,
+    output: Mutex<stdio::Output>,
 }
 
 /// One of the client's requests that has no answer yet.
@@ -52,8 +53,8 @@ struct Pending {
 }
 
 pub async fn run(gateway: GatewayClient) -> Result<()> {
-    let relay = Arc::new(Relay { gateway, intake: Intake::default(), output: Mutex::new(tokio::io::stdout()) });
-    let mut input = std::pin::pin!(lines(tokio::io::stdin(), MAX_MESSAGE_BYTES));
+    let relay = Arc::new(Relay { gateway, intake: Intake::default(), output: Mutex::new(stdio::output()?) });
+    let mut input = std::pin::pin!(lines(stdio::input()?, MAX_MESSAGE_BYTES));
     let mut requests = JoinSet::new();
     let mut listener = JoinSet::new();
     let mut pending: HashMap<String, Pending> = HashMap::new();
