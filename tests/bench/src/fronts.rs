@@ -1,12 +1,10 @@
 //! The interfaces that one person uses at a time: `connect`, the command line and the console.
 
 use std::path::Path;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
 use crate::client::{Call, Client, Dialect};
@@ -14,6 +12,7 @@ use crate::driver::start_upstream;
 use crate::gateway::{Gateway, Programs, Servers, mcplane};
 use crate::http::{self, Connection};
 use crate::load::median;
+use crate::stdio_client::StdioClient;
 use crate::workload::Workload;
 
 const SIZES: [usize; 2] = [100, 1000];
@@ -64,22 +63,14 @@ impl Instance<'_> {
     }
 
     async fn through_connect(&self) -> Result<Duration> {
-        let mut child = self.command("connect")?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-        let mut lines = BufReader::new(output).lines();
-        let mut ask = async |method: &str, params: &Value| {
-            let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-            input.write_all(format!("{request}\n").as_bytes()).await?;
-            lines.next_line().await?.context("connect has ended")
-        };
-        ask("initialize", &json!({"protocolVersion": "2025-11-25", "capabilities": {}})).await?;
+        let mut client = StdioClient::start(self.command("connect")?).await?;
         let call = json!({"name": format!("{}__echo", Servers::FIRST), "arguments": {"text": "marker"}});
-        let refusal: Value = serde_json::from_str(&ask("tools/call", &call).await?)?;
+        let refusal: Value = serde_json::from_str(&client.request("tools/call", &call).await?)?;
         let id = refusal["result"]["_meta"]["dev.mcplane/approval"]["id"].as_str().context("no consent was asked")?;
         mcplane::allow(self.gateway.endpoint.port, &format!("Authorization: Bearer {}\r\n", self.admin_token()?), id)
             .await?;
         median_time(CALLS, async || {
-            let reply = ask("tools/call", &call).await?;
+            let reply = client.request("tools/call", &call).await?;
             ensure!(reply.contains("marker"), "wrong reply: {reply}");
             Ok(())
         })

@@ -3,6 +3,7 @@
 //! The client and the upstream each run on one thread and speak HTTP by hand, so that on a small machine the gateway
 //! dominates.
 
+mod agents;
 mod client;
 mod control;
 mod database;
@@ -19,6 +20,7 @@ mod process;
 mod registry;
 mod report;
 mod sandbox;
+mod stdio_client;
 mod strain;
 mod upstream;
 mod users;
@@ -44,6 +46,8 @@ enum Command {
     Upstream(upstream::Options),
     /// Measure `connect`, commands and console pages, with 100 and 1,000 servers.
     Fronts(fronts::Options),
+    /// Measure three agents' memory and a new agent's wait, against servers that each starts itself.
+    Agents(agents::Options),
     /// Measure the console's page Activity with a million audit entries.
     Activity(fronts::Options),
     /// Measure a registry's first sync, and search over its copy.
@@ -72,6 +76,7 @@ async fn main() -> Result<()> {
     let run = async {
         match &cli.command {
             Some(Command::Fronts(options)) => fronts::run(options).await,
+            Some(Command::Agents(options)) => agents::run(options).await,
             Some(Command::Activity(options)) => fronts::activity(options).await,
             Some(Command::Registry(options)) => registry::run(options).await,
             Some(Command::Policy(options)) => policy::run(options).await,

@@ -1,5 +1,6 @@
 //! A child process with a directory of its own. Both end when it is dropped.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,8 +13,16 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// The unit of CPU time in /proc, on every common architecture.
 const TICK: Duration = Duration::from_millis(10);
 
-/// With npm's two, a package comes from the tests' cache.
-const INHERITED: [&str; 3] = ["PATH", "npm_config_cache", "npm_config_offline"];
+/// With those of npm and uv, a package comes from the tests' cache.
+const INHERITED: [&str; 7] = [
+    "PATH",
+    "npm_config_cache",
+    "npm_config_offline",
+    "UV_CACHE_DIR",
+    "UV_OFFLINE",
+    "UV_PYTHON_DOWNLOADS",
+    "UV_PYTHON_PREFERENCE",
+];
 
 pub struct Process {
     child: Child,
@@ -33,7 +42,7 @@ impl Process {
             .current_dir(dir.path())
             .env_clear()
             .env("HOME", dir.path())
-            .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .envs(inherited_variables())
             .envs(environment.iter().copied())
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
@@ -41,6 +50,10 @@ impl Process {
             .spawn()
             .with_context(|| format!("cannot start {}", program.display()))?;
         Ok(Self { child, dir })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -87,9 +100,7 @@ impl Process {
 
     /// Their folders in `/proc`.
     pub fn children(&self) -> Result<Vec<PathBuf>> {
-        let parent = format!("PPid:\t{}\n", self.child.id());
-        let is_child = |path: &PathBuf| fs::read_to_string(path.join("status")).is_ok_and(|it| it.contains(&parent));
-        Ok(fs::read_dir("/proc")?.flatten().map(|entry| entry.path()).filter(is_child).collect())
+        Ok(children_of(self.id())?.into_iter().map(|id| PathBuf::from(format!("/proc/{id}"))).collect())
     }
 
     /// How many of its children have this argument.
@@ -99,19 +110,36 @@ impl Process {
     }
 
     pub fn resident_kib(&self) -> Result<u64> {
-        self.kib_of("VmRSS:")
+        kib_of(self.id(), "status", "VmRSS:")
     }
 
     /// Resident, and not pages of a file.
     pub fn anonymous_kib(&self) -> Result<u64> {
-        self.kib_of("RssAnon:")
+        kib_of(self.id(), "status", "RssAnon:")
     }
+}
 
-    fn kib_of(&self, field: &str) -> Result<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix(field)).with_context(|| format!("no {field}"))?;
-        Ok(line.trim_end_matches("kB").trim().parse()?)
-    }
+pub fn inherited_variables() -> impl Iterator<Item = (&'static str, OsString)> {
+    INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)))
+}
+
+/// The memory of a process and all its descendants. A page that processes share is divided among them.
+pub fn tree_memory_kib(id: u32) -> Result<u64> {
+    let descendants = children_of(id)?.into_iter().map(tree_memory_kib).sum::<Result<u64>>()?;
+    Ok(kib_of(id, "smaps_rollup", "Pss:")? + descendants)
+}
+
+fn children_of(id: u32) -> Result<Vec<u32>> {
+    let parent = format!("PPid:\t{id}\n");
+    let is_child = |id: &u32| fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|it| it.contains(&parent));
+    let all = fs::read_dir("/proc")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Ok(all.filter(is_child).collect())
+}
+
+fn kib_of(id: u32, file: &str, field: &str) -> Result<u64> {
+    let text = fs::read_to_string(format!("/proc/{id}/{file}"))?;
+    let line = text.lines().find_map(|line| line.strip_prefix(field)).with_context(|| format!("no {field}"))?;
+    Ok(line.trim_end_matches("kB").trim().parse()?)
 }
 
 fn time_of_threads(process: &Path) -> Result<Duration> {

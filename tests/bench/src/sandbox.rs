@@ -1,18 +1,19 @@
 //! What the sandbox and an installed package cost on a laptop, each against the same thing without them.
 
-use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 use crate::client::Client;
 use crate::driver::start_upstream;
 use crate::gateway::mcplane::{self, Setup, Variant};
 use crate::gateway::{Gateway, Programs, Servers, Transport};
 use crate::load::{call_for, median};
+use crate::stdio_client::StdioClient;
 use crate::workload::Workload;
 
 const PACKAGE: &str = "@modelcontextprotocol/server-memory@2026.8.31";
@@ -85,7 +86,7 @@ async fn start_times(program: &Path, entry_point: &Path) -> Result<(f64, f64)> {
         };
         process.wait_for("the server slept", is_asleep).await?;
         tokio::time::sleep(Duration::from_millis(200)).await;
-        bare.push(by_hand(entry_point)?.as_secs_f64() * 1e3);
+        bare.push(by_hand(entry_point).await?.as_secs_f64() * 1e3);
         let start = Instant::now();
         let reply = mcplane::request("POST", endpoint.port, &path, &endpoint.headers, "{}").await?;
         woken.push(start.elapsed().as_secs_f64() * 1e3);
@@ -95,22 +96,17 @@ async fn start_times(program: &Path, entry_point: &Path) -> Result<(f64, f64)> {
 }
 
 /// A start, a handshake, a listing and one call, with no gateway.
-fn by_hand(entry_point: &Path) -> Result<Duration> {
-    let hello =
-        json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}});
-    let call = json!({"name": "read_graph", "arguments": {}});
+async fn by_hand(entry_point: &Path) -> Result<Duration> {
+    let mut command = Command::new(entry_point);
+    command.stderr(Stdio::null());
     let start = Instant::now();
-    let mut server =
-        Command::new(entry_point).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let mut input = server.stdin.take().context("no input")?;
-    let mut replies = BufReader::new(server.stdout.take().context("no output")?).lines();
-    for (method, params) in [("initialize", hello), ("tools/list", json!({})), ("tools/call", call)] {
-        writeln!(input, "{}", json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))?;
-        ensure!(replies.next().context("no reply")??.contains("result"), "{method} failed");
+    let mut client = StdioClient::start(command).await?;
+    for (method, params) in [("tools/list", json!({})), ("tools/call", json!({"name": "read_graph", "arguments": {}}))]
+    {
+        ensure!(client.request(method, &params).await?.contains("result"), "{method} failed");
     }
     let took = start.elapsed();
-    drop(input);
-    server.wait()?;
+    client.close().await?;
     Ok(took)
 }
 

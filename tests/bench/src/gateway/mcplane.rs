@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::sidecar::ONLY_REVISION;
 use super::{Gateway, Servers, Transport};
@@ -77,6 +78,14 @@ pub async fn start_with(program: &Path, servers: &Servers, variant: Variant<'_>)
 /// A first start, which also has to create the database, the keys and the tokens.
 pub async fn time_to_ready(program: &Path, servers: &Servers) -> Result<Duration> {
     Ok(serve(program, servers, &Variant::default()).await?.took)
+}
+
+/// An instance with no manifest, as `mcplane init` finds one.
+pub async fn serve_empty(program: &Path, home: TempDir) -> Result<Process> {
+    let args = ["serve", "--listen", "127.0.0.1:0", "--data-dir", "data"];
+    let mut process = Process::spawn(home, program, &args)?;
+    process.wait_for("/readyz succeeded", ready_port).await?;
+    Ok(process)
 }
 
 struct Serving {
