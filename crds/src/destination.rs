@@ -40,7 +40,10 @@ impl Destination {
         };
         let before_path = rest.split('/').next()?;
         let authority = before_path.split(['?', '#']).next()?;
+        // To a browser, `http:0` is the address 0.0.0.0, and not a port of the host `http`.
+        let is_web_scheme = |name: &str| WEB_SCHEMES.iter().any(|scheme| scheme.eq_ignore_ascii_case(name));
         let is_ambiguous = before_path.contains(['@', '\\'])
+            || authority.split_once(':').is_some_and(|(name, _)| is_web_scheme(name))
             || authority.contains(char::is_whitespace)
             || authority.ends_with(':')
             || text.contains(char::is_control);
@@ -193,6 +196,7 @@ mod tests {
             "https:///example.com",
             "https:/example.com",
             "https:example.com",
+            "http:0/x",
             "/example.com",
             "file:///etc/passwd",
             "javascript:alert(1)",

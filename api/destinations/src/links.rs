@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use mcplane_crds::destination::{MAX_BYTES, is_scheme};
 use percent_encoding::percent_decode_str;
+use url::quirks::domain_to_unicode;
 use url::{Host, Url};
 
 /// After these a browser finds the host behind any number of slashes, or none.
@@ -110,6 +111,15 @@ fn is_host_character(character: char) -> bool {
     character.is_alphanumeric() || matches!(character, '-' | '_') || DOTS.contains(&character)
 }
 
+/// Whether a browser drops the character from a host, as it does a soft hyphen, or makes letters of it, as of `™`.
+fn joins_host(character: char) -> bool {
+    if character.is_ascii() {
+        return false;
+    }
+    let read = domain_to_unicode(&format!("a{character}"));
+    !read.is_empty() && read.chars().all(is_host_character)
+}
+
 /// Goes through the runs of characters that a host or a scheme can have, and looks at what is around each.
 fn find_in_word(word: &str, report: &mut impl FnMut(Link) -> bool) -> bool {
     let mut position = 0;
@@ -207,6 +217,7 @@ fn authority(word: &str, start: usize, host_start: usize) -> (Link<'_>, usize) {
     let possible_host = tail.split(NEVER_IN_HOST).next().unwrap_or_default();
     let inner = possible_host.trim_end_matches(|it: char| !it.is_alphanumeric());
     let is_unclear = tail.contains('@')
+        || tail.starts_with(joins_host)
         || inner.contains(|it: char| DOTS.contains(&it) || matches!(it, '%' | '\\'))
         || (tail.starts_with('&') && (rest[plain..].starts_with("&#") || tail.contains(';')))
         || (length == within_limit.len() && length < rest.len());
