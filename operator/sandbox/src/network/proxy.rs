@@ -58,7 +58,7 @@ impl RequestHead {
         }
         let mut opening = Vec::new();
         if !is_tunnel {
-            let path = target.path_and_query().map_or("/", |path| path.as_str());
+            let path = target.path().to_owned() + &target.query().map(|query| format!("?{query}")).unwrap_or_default();
             // The client's next request may be for another host, so it must not use this connection.
             opening
                 .extend(format!("{} {path} HTTP/1.{}\r\nConnection: close\r\n", head.method?, head.version?).bytes());
@@ -73,10 +73,19 @@ impl RequestHead {
         Some(Self {
             authorization: authorization.map(|header| String::from_utf8_lossy(header.value).into()),
             host: target.host()?.trim_matches(['[', ']']).into(),
-            port: target.port_u16().or((!is_tunnel).then_some(80))?,
+            port: port_of(&target, is_tunnel)?,
             is_tunnel,
             opening,
         })
+    }
+}
+
+/// The library reads a port that is not valid as none, which would send the request to port 80.
+fn port_of(target: &Uri, is_tunnel: bool) -> Option<u16> {
+    let host_and_port = target.authority()?.as_str().rsplit('@').next()?;
+    match host_and_port.strip_prefix(target.host()?)? {
+        "" | ":" => (!is_tunnel).then_some(80),
+        rest => rest.strip_prefix(':').filter(|port| port.bytes().all(|byte| byte.is_ascii_digit()))?.parse().ok(),
     }
 }
 
@@ -117,5 +126,31 @@ impl ProxyRequest {
     pub async fn refuse(mut self, status: &str) -> io::Result<()> {
         let reply = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
         self.client.write_all(reply.as_bytes()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn head(target: &str) -> Option<RequestHead> {
+        RequestHead::parse(format!("GET {target} HTTP/1.1\r\n\r\n").as_bytes()).ok().flatten()
+    }
+
+    #[test]
+    fn only_a_missing_port_is_80() {
+        for (target, port) in [
+            ("http://a.test/", Some(80)),
+            ("http://ann:pass@[::1]:81/", Some(81)),
+            ("http://a.test:99999/", None),
+            ("http://a.test:81x/", None),
+        ] {
+            assert_eq!(head(target).map(|head| head.port), port, "{target}");
+        }
+    }
+
+    #[test]
+    fn a_query_with_no_path_is_sent_to_the_root() {
+        assert!(head("http://a.test?b").unwrap().opening.starts_with(b"GET /?b HTTP/1.1\r\n"));
     }
 }
