@@ -193,5 +193,9 @@ pub fn has_dot_segment(path: &str) -> bool {
 /// Whether the path stays as it is when it is added to a URL.
 pub fn is_plain_path(path: &str) -> bool {
     let is_odd = |character: char| character.is_control() || matches!(character, '?' | '#' | '\\' | '{' | '}');
-    path.starts_with('/') && !has_dot_segment(path) && !pieces(path).any(|(text, _)| text.contains(is_odd))
+    // A value would complete the escape, as `f` makes a slash of `%2`.
+    let ends_within_escape = |text: &str| text.bytes().rev().take(2).any(|byte| byte == b'%');
+    let has_stray =
+        pieces(path).any(|(text, name)| text.contains(is_odd) || (name.is_some() && ends_within_escape(text)));
+    path.starts_with('/') && !has_dot_segment(path) && !has_stray
 }

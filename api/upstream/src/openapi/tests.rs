@@ -96,6 +96,13 @@ fn each_style_is_written_as_openapi_defines_it() {
 }
 
 #[test]
+fn a_value_cannot_complete_an_escape_of_the_path() {
+    let paths = json!({"/a%2{c}": {"get": {}}, "/b%{c}": {"get": {}}, "/c%20{c}": {"get": {"operationId": "whole"}}});
+    let tools = convert(paths, json!({}), &OpenApi::default());
+    assert_eq!((names(&tools), tools.withheld.len()), (vec!["whole".into()], 2));
+}
+
+#[test]
 fn a_value_cannot_leave_its_place_in_the_path() {
     let plain = with_parameter("path", json!({}));
     let with_slashes = with_parameter("path", json!({"x-multi-segment": true}));
