@@ -43,6 +43,12 @@ fn a_removed_toml_table_leaves_every_comment() {
 }
 
 #[test]
+fn a_text_of_several_lines_keeps_its_own_line_endings() {
+    let set = [Edit::Set { keys: keys(&["s"]), old: None, new: Some(json!({"k": "a\nb"})) }];
+    assert_eq!(apply(Syntax::Toml, "x = 1\r\n", &set).unwrap().0, "x = 1\r\n\r\n[s]\r\nk = \"a\\nb\"\r\n");
+}
+
+#[test]
 fn additions_follow_the_files_line_endings() {
     let set = [Edit::Set { keys: keys(&["s", "a"]), old: None, new: Some(json!({"k": "\"v\""})) }];
     let json = apply(Syntax::Json, "{\r\n\t\"x\": 1 // mine\r\n}", &set).unwrap().0;

@@ -23,6 +23,10 @@ fn to_item(value: &Value) -> Result<Item> {
             Some(integer) => toml_edit::value(integer),
             None => toml_edit::value(number.as_f64().context("a number is out of range")?),
         },
+        // The library would use several lines, whose endings `insert` changes. JSON's escapes are valid TOML.
+        Value::String(text) if text.contains('\n') => {
+            Item::Value(value.to_string().replace('\u{7f}', r"\u007f").parse()?)
+        }
         Value::String(text) => toml_edit::value(text),
         Value::Array(items) => {
             let inline = |item| to_item(item)?.into_value().ok().context("it is not a value");
