@@ -30,13 +30,14 @@ build() {
   program=$WORK/target/$(rustc --print host-tuple)/debug/$1
 }
 
-# A file of seeds has a line of %% between two, and a dictionary has white space between its words.
+# A file of seeds has a line of %% between two, and a dictionary has white space between its words. It spells a
+# byte beyond ASCII as \xNN.
 fuzz() {
   local target=$1 own=$WORK/$1
   mkdir -p "$own/corpus" "$own/failed"
   awk -v prefix="$own/corpus/seed-" '$0 == "%%" { count++; gap = ""; next }
     { printf "%s%s", gap, $0 > (prefix (count + 0)); gap = "\n" }' "seeds/$target.txt"
-  tr -s ' ' '\n' <"dictionaries/$target.txt" | sed -E 's/["\]/\\&/g; s/.+/"&"/' >"$own/dictionary"
+  tr -s ' ' '\n' <"dictionaries/$target.txt" | sed -E 's/["\]/\\&/g; s/\\\\x/\\x/g; s/.+/"&"/' >"$own/dictionary"
   "$program" -max_total_time="${MCPLANE_FUZZ_SECONDS:-600}" -max_len=2048 -len_control=20 -timeout=10 -print_final_stats=1 \
     -dict="$own/dictionary" -artifact_prefix="$own/failed/" "$own/corpus"
 }

@@ -10,7 +10,8 @@ pub fn split_choice(input: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((&input[..space], &input[space + 1..]))
 }
 
-/// Where a browser connects for a link, spelled as a destination is. A name that DNS cannot hold gives nothing.
+/// Where a browser connects for a link, spelled as a destination is. It gives nothing for a name that DNS cannot
+/// hold, or whose end is no top-level domain in ASCII, since that is how punctuation after a link is read.
 pub fn browser_host(link: &str) -> Option<String> {
     let url = Url::parse(link).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "ws" | "wss"))?;
     let host = url.host_str()?;
@@ -19,7 +20,9 @@ pub fn browser_host(link: &str) -> Option<String> {
         (1..64).contains(&label.len())
             && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
-    if matches!(url.host()?, Host::Domain(_)) && !host.split('.').all(is_label) {
+    let is_top_level = |label: &str| label.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_name = host.split('.').all(is_label) && host.rsplit('.').next().is_some_and(is_top_level);
+    if matches!(url.host()?, Host::Domain(_)) && !is_name {
         return None;
     }
     Some(match url.port_or_known_default()? {

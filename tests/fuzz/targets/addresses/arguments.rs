@@ -47,7 +47,7 @@ pub fn link(text: &str) {
         assert!(is_named || destinations.has_unreadable(), "{expected} is not in {destinations:?} of {arguments}");
     }
     if let (Some(host), Some(expected)) = (Destination::host(text), expected) {
-        assert!(host.value == expected || !text.contains("://"), "{host:?} for {expected}");
+        assert!(host.value == expected, "{host:?} for {expected}");
     }
 }
 

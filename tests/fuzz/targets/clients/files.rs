@@ -21,7 +21,8 @@ pub fn json(text: &str) {
 }
 
 pub fn toml(text: &str) {
-    let Some(file) = parse(Syntax::Toml, text) else { return };
+    // `inf` and `nan` are read as null, so only a backup brings them back.
+    let Some(file) = parse(Syntax::Toml, text).filter(|file| !file.to_string().contains("null")) else { return };
     edit_and_undo(Syntax::Toml, "a.toml", text, &moves(&file, "mcp_servers"));
 }
 
