@@ -1,5 +1,6 @@
 //! `mcplane stop`, and the instance that `init --undo` leaves.
 
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use mcplane_tests::Started;
@@ -15,7 +16,8 @@ fn laptop_with_a_server() -> Laptop {
 }
 
 fn is_running(laptop: &Laptop) -> bool {
-    !Started(&laptop.data).pids().is_empty()
+    // Dropping it would kill the instance.
+    !ManuallyDrop::new(Started(&laptop.data)).pids().is_empty()
 }
 
 #[tokio::test]
