@@ -9,22 +9,38 @@ use crate::client::Endpoint;
 use crate::driver::{start_http_upstream, start_upstream};
 use crate::gateway::{Servers, Transport, mcplane};
 use crate::http::{self, Connection};
-use crate::policy::{Options, apply, post};
+use crate::policy::{Options, apply, declare_server, post};
 use crate::registry::spread;
-use crate::upstream::{BLOB_END, Manner, OPERATIONS, Payload};
+use crate::upstream::{BLOB_END, Manner, Payload};
 use crate::workload::Workload;
 
 const PAGE_CHARS: usize = 4000;
 const CUT_RESULTS: usize = 200;
 const APP_OPENINGS: usize = 200;
+const OPERATIONS: usize = 1000;
 const REST_CALLS: usize = 2000;
-const READY_TIMEOUT: Duration = Duration::from_secs(60);
 /// More than a subject keeps, so that most of them also remove an older one.
 const TASKS: usize = 2500;
+const TASK_BYTES: usize = 2 << 10;
 
-/// The round trips of a call whose 256 KiB result is cut and kept, and of one page of that.
-pub async fn read_more(options: &Options) -> Result<[String; 2]> {
-    let (servers, _upstream) = start_upstream(Workload::Large).await?;
+#[derive(Clone, Copy)]
+pub enum Size {
+    Usual,
+    TenTimes,
+}
+
+impl Size {
+    pub fn choose<T>(self, usual: T, ten_times: T) -> T {
+        match self {
+            Self::Usual => usual,
+            Self::TenTimes => ten_times,
+        }
+    }
+}
+
+/// The round trips of a call whose result is cut and kept, and of one page of that.
+pub async fn read_more(options: &Options, size: Size) -> Result<[String; 2]> {
+    let (servers, _upstream) = start_upstream(size.choose(Workload::Large, Workload::Huge)).await?;
     let gateway = mcplane::start(&options.programs.mcplane()?, &servers).await?;
     apply(&gateway, "McpToolset", json!({"tools": [{"server": "*"}], "budget": {"resultChars": PAGE_CHARS}})).await?;
     let head = http::head("POST", gateway.endpoint.port, "/mcp/toolsets/bench", &gateway.endpoint.headers);
@@ -49,9 +65,9 @@ pub async fn read_more(options: &Options) -> Result<[String; 2]> {
     Ok([cuts, pages].map(spread))
 }
 
-/// The round trips of a read of an app's 256 KiB page, and of a call that the page makes.
-pub async fn app(options: &Options) -> Result<[String; 2]> {
-    let (_upstream, port) = start_http_upstream(2, Manner::Json, Payload::Page).await?;
+/// The round trips of a read of an app's page, and of a call that the page makes.
+pub async fn app(options: &Options, size: Size) -> Result<[String; 2]> {
+    let (_upstream, port) = start_http_upstream(2, Manner::Json, size.choose(Payload::Page, Payload::LongPage)).await?;
     let servers = Servers { count: 1, transport: Transport::Http { port } };
     let gateway = mcplane::start(&options.programs.mcplane()?, &servers).await?;
     let request = |method, params| json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
@@ -77,26 +93,20 @@ pub async fn app(options: &Options) -> Result<[String; 2]> {
 }
 
 /// The time from declaring a REST API until it is ready, and the round trip of a call to it.
-pub async fn rest_api(options: &Options) -> Result<[String; 2]> {
+pub async fn rest_api(options: &Options, size: Size) -> Result<[String; 2]> {
     let (servers, _upstream) = start_upstream(Workload::Remote).await?;
     let gateway = mcplane::start(&options.programs.mcplane()?, &servers).await?;
     let Transport::Http { port: api } = servers.transport else { anyhow::bail!("the upstream has no port") };
+    let operations = OPERATIONS * size.choose(1, 10);
+    let document = format!("/openapi/{operations}");
     // The upstream makes its document at the first request.
-    mcplane::request("GET", api, "/openapi.json", "", "").await?;
+    mcplane::request("GET", api, &document, "", "").await?;
     let admin = mcplane::authorization(gateway.process.as_ref().context("no process")?, "data/admin.token")?;
     let port = gateway.endpoint.port;
     let url = format!("http://127.0.0.1:{api}");
-    let remote = json!({"url": url, "openapi": {"documentUrl": format!("{url}/openapi.json")}});
+    let remote = json!({"url": url, "openapi": {"documentUrl": format!("{url}{document}")}});
     let start = Instant::now();
-    apply(&gateway, "McpServer", json!({"remote": remote})).await?;
-    loop {
-        let reply = mcplane::request("GET", port, "/v1/servers/bench", &admin, "").await?;
-        if serde_json::from_slice::<Value>(&reply.body)?["status"]["toolCount"] == OPERATIONS {
-            break;
-        }
-        ensure!(start.elapsed() < READY_TIMEOUT, "the REST API is not ready: {}", reply.excerpt());
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
+    declare_server(&gateway, "bench", json!({"remote": remote}), operations).await?;
     let ready = start.elapsed();
     let headers = gateway.endpoint.headers.clone();
     let endpoint = Endpoint { port, path: "/mcp", tool_prefix: "mcp__bench__".into(), headers };
@@ -117,7 +127,7 @@ pub async fn rest_api(options: &Options) -> Result<[String; 2]> {
 }
 
 /// The round trips of a call that is stored as a task, and of the request for its result.
-pub async fn tasks(options: &Options) -> Result<[String; 2]> {
+pub async fn tasks(options: &Options, size: Size) -> Result<[String; 2]> {
     let (servers, _upstream) = start_upstream(Workload::Remote).await?;
     let gateway = mcplane::start(&options.programs.mcplane()?, &servers).await?;
     let head = http::head("POST", gateway.endpoint.port, "/mcp", &gateway.endpoint.headers);
@@ -131,7 +141,8 @@ pub async fn tasks(options: &Options) -> Result<[String; 2]> {
         ensure!(response["result"]["isError"] != true, "{}", reply.excerpt());
         response["result"].get(wanted).cloned().with_context(|| reply.excerpt().to_string())
     };
-    let call = json!({"name": format!("{}echo", gateway.endpoint.tool_prefix), "arguments": {"text": "a"}, "task": {}});
+    let arguments = json!({"text": "a".repeat(TASK_BYTES * size.choose(1, 10))});
+    let call = json!({"name": format!("{}echo", gateway.endpoint.tool_prefix), "arguments": arguments, "task": {}});
     let (mut calls, mut results) = (Vec::new(), Vec::new());
     for _ in 0..TASKS {
         let task = request("tools/call", call.clone(), "task", &mut calls).await?;

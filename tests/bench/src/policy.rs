@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::driver::start_upstream;
-use crate::features::{app, read_more, rest_api, tasks};
+use crate::features::{Size, app, read_more, rest_api, tasks};
 use crate::gateway::{Gateway, Programs, Servers, Transport, mcplane};
 use crate::http::{self, Connection, Message};
 use crate::load::call_for;
@@ -18,7 +18,10 @@ use crate::workload::Workload;
 const TURN: Duration = Duration::from_millis(60);
 /// Unmeasured calls, while the gateway finishes with a change of the policy.
 const WARM_UP: Duration = Duration::from_millis(15);
+const READY_TIMEOUT: Duration = Duration::from_secs(60);
 const SEARCHES: usize = 1200;
+const SEARCHED_TOOLS: usize = 5000;
+const ADDED_SERVERS: usize = 9;
 /// Nearly every tool matches each, which is the most work that a search can be.
 const QUERIES: [&str; 4] =
     ["look up a record", "find the rows that match this text and return their fields", "filler 37", "records"];
@@ -51,12 +54,35 @@ pub async fn post(gateway: &Gateway, path: &str, headers: &str, body: Value) -> 
 }
 
 pub async fn apply(gateway: &Gateway, kind: &str, spec: Value) -> Result<()> {
-    let admin = mcplane::authorization(gateway.process.as_ref().context("no process")?, "data/admin.token")?;
+    apply_named(gateway, kind, "bench", spec).await
+}
+
+fn admin(gateway: &Gateway) -> Result<String> {
+    mcplane::authorization(gateway.process.as_ref().context("no process")?, "data/admin.token")
+}
+
+async fn apply_named(gateway: &Gateway, kind: &str, name: &str, spec: Value) -> Result<()> {
     let resource =
-        json!({"apiVersion": "mcplane.dev/v1alpha1", "kind": kind, "metadata": {"name": "bench"}, "spec": spec});
-    let reply = post(gateway, "/v1/apply", &admin, resource).await?;
+        json!({"apiVersion": "mcplane.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let reply = post(gateway, "/v1/apply", &admin(gateway)?, resource).await?;
     ensure!(reply.is_success(), "{}", reply.excerpt());
     Ok(())
+}
+
+/// Returns once the server has so many tools.
+pub async fn declare_server(gateway: &Gateway, name: &str, spec: Value, tools: usize) -> Result<()> {
+    let deadline = Instant::now() + READY_TIMEOUT;
+    apply_named(gateway, "McpServer", name, spec).await?;
+    loop {
+        let reply =
+            mcplane::request("GET", gateway.endpoint.port, &format!("/v1/servers/{name}"), &admin(gateway)?, "")
+                .await?;
+        if serde_json::from_slice::<Value>(&reply.body)?["status"]["toolCount"] == tools {
+            return Ok(());
+        }
+        ensure!(Instant::now() < deadline, "{name} is not ready: {}", reply.excerpt());
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
 }
 
 /// The median, and the range that holds the true one with 95% confidence.
@@ -111,56 +137,79 @@ async fn rules(options: &Options) -> Result<[String; 5]> {
     Ok([format!("{:.1} µs", estimate(rounds.iter().map(|round| round[0]))[0]), added(1), added(2), added(3), added(4)])
 }
 
-async fn search(options: &Options) -> Result<[String; 2]> {
+/// The first search, the later ones, and the first after one more server has been declared.
+async fn search(options: &Options, size: Size) -> Result<[String; 3]> {
     let (servers, _upstream) = start_upstream(Workload::List).await?;
-    let servers = Servers { count: 5000 / Workload::List.tools_per_server(), ..servers };
+    let tools = SEARCHED_TOOLS * size.choose(1, 10);
+    let tools_per_server = Workload::List.tools_per_server();
+    let servers = Servers { count: tools / tools_per_server, ..servers };
     let gateway = mcplane::start(&options.programs.mcplane()?, &servers).await?;
     apply(&gateway, "McpToolset", json!({"mode": "Search", "tools": [{"server": "*"}]})).await?;
     let head = http::head("POST", gateway.endpoint.port, "/mcp/toolsets/bench", &gateway.endpoint.headers);
-    let (mut connection, mut times) = (Connection::open(gateway.endpoint.port).await?, Vec::new());
-    for query in QUERIES.iter().cycle().take(SEARCHES) {
+    let mut connection = Connection::open(gateway.endpoint.port).await?;
+    let mut search = async |query: &str, total: usize| {
         let params = json!({"name": "search_tools", "arguments": {"query": query}});
         let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
         let start = Instant::now();
         let reply = connection.exchange(&head, &body).await?;
-        times.push(start.elapsed());
-        let total = if query.starts_with("filler") { 4700 } else { 5000 };
-        ensure!(
-            String::from_utf8_lossy(&reply.body).contains(&format!(r#"total\":{total}"#)),
-            "{query}: {}",
-            reply.excerpt()
-        );
+        let took = start.elapsed();
+        let has_total = String::from_utf8_lossy(&reply.body).contains(&format!(r#"total\":{total}"#));
+        ensure!(has_total, "{query}: {}", reply.excerpt());
+        anyhow::Ok(took)
+    };
+    let mut times = Vec::new();
+    for query in QUERIES.iter().cycle().take(SEARCHES) {
+        // Three tools of each server are no fillers.
+        let total = if query.starts_with("filler") { tools - 3 * servers.count } else { tools };
+        times.push(search(query, total).await?);
     }
-    Ok([format!("{:.0?}", times.remove(0)), spread(times)])
+    let mut after_additions = Vec::new();
+    for added in 1..=ADDED_SERVERS {
+        let spec = json!({"remote": {"url": servers.transport.url()}});
+        declare_server(&gateway, &format!("added{added}"), spec, tools_per_server).await?;
+        after_additions.push(search(QUERIES[0], tools + added * tools_per_server).await?);
+    }
+    after_additions.sort();
+    Ok([format!("{:.0?}", times.remove(0)), spread(times), format!("{:.1?}", after_additions[ADDED_SERVERS / 2])])
 }
 
-/// A Markdown table.
+async fn features(options: &Options, size: Size) -> Result<[(&'static str, String); 11]> {
+    let [first, searches, after_addition] = search(options, size).await?;
+    let [cuts, pages] = read_more(options, size).await?;
+    let [app_pages, app_calls] = app(options, size).await?;
+    let [ready, rest_calls] = rest_api(options, size).await?;
+    let [task_calls, task_results] = tasks(options, size).await?;
+    Ok([
+        ("A call whose 256 KiB result is cut and kept", cuts),
+        ("A page of that from `read_more`", pages),
+        ("An app's 256 KiB page, checked against its pin", app_pages),
+        ("A call of that page, by the server's own name", app_calls),
+        ("A call with a 2 KiB result that is stored as a task", task_calls),
+        ("Its result from `tasks/result`", task_results),
+        ("Search over 5,000 tools, through MCP (target: under 2 ms)", searches),
+        ("The first search, which builds the indexes", first),
+        ("The first search after a server is added", after_addition),
+        ("A REST API of 1,000 operations, until it is `Ready` (target: under 2 s)", ready),
+        ("A call to one of its operations", rest_calls),
+    ])
+}
+
+/// Two Markdown tables.
 pub async fn run(options: &Options) -> Result<String> {
     let [bare, own, others, own_guard, others_guard] = rules(options).await?;
-    let [first, searches] = search(options).await?;
-    let [cuts, pages] = read_more(options).await?;
-    let [app_pages, app_calls] = app(options).await?;
-    let [ready, rest_calls] = rest_api(options).await?;
-    let [task_calls, task_results] = tasks(options).await?;
     let rows = [
         ("CPU time of a call under a policy with no rules", bare),
         ("Added by ten rules (target: under 10 µs)", own),
         ("Added by ten rules about another server (target: nothing)", others),
         ("Added by a guard at both stages", own_guard),
         ("Added by a guard about another server (target: nothing)", others_guard),
-        ("A call whose 256 KiB result is cut and kept", cuts),
-        ("A page of that from `read_more`", pages),
-        ("An app's 256 KiB page, checked against its pin", app_pages),
-        ("A call of that page, by the server's own name", app_calls),
-        ("A call that is stored as a task", task_calls),
-        ("Its result from `tasks/result`", task_results),
-        ("Search over 5,000 tools, through MCP (target: under 2 ms)", searches),
-        ("The first search, which builds the indexes", first),
-        ("A REST API of 1,000 operations, until it is `Ready` (target: under 2 s)", ready),
-        ("A call to one of its operations", rest_calls),
     ];
+    let rules = rows.map(|(what, figure)| format!("| {what} | {figure} |\n")).concat();
+    let usual = features(options, Size::Usual).await?;
+    let large = features(options, Size::TenTimes).await?;
+    let row = |((what, usual), (_, large))| format!("| {what} | {usual} | {large} |\n");
+    let features: String = usual.into_iter().zip(large).map(row).collect();
     Ok(format!(
-        "| Workload | mcplane |\n|---|---|\n{}",
-        rows.map(|(what, figure)| format!("| {what} | {figure} |\n")).concat()
+        "| Workload | mcplane |\n|---|---|\n{rules}\n| Workload | That size | Ten times that |\n|---|---|---|\n{features}"
     ))
 }

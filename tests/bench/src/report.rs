@@ -34,7 +34,7 @@ const ROWS: &[Row] = {
     use Target::*;
     use Workload::*;
     &[
-        Row("Small call, remote server, 32 clients", Remote, Cpu, TimesLessThanPeer(2.5)),
+        Row("Small call, remote server, 32 clients", Remote, Cpu, TimesLessThanPeer(3.0)),
         Row("… through REST", Rest, Cpu, TimesBaseline(1.3)),
         Row("… from a 2026-07-28 client", Bridged, Cpu, TimesBaseline(1.3)),
         Row("… to a 2026-07-28 server", BridgedBack, Cpu, TimesBaseline(1.3)),
@@ -45,12 +45,12 @@ const ROWS: &[Row] = {
         Row("… to a server that answers with event streams", Events, Cpu, TimesLessThanPeer(2.0)),
         Row("… to a server behind TLS", Tls, Cpu, TimesLessThanPeer(2.0)),
         Row("… on two threads", Threads, Cpu, Growth),
-        Row("… each the first of its conversation", Conversations, Cpu, Growth),
+        Row("… each the first of its conversation", Conversations, Cpu, TimesBaseline(3.0)),
         Row("… a write to an allowed address, in a tainted conversation", Write, Cpu, TimesBaseline(1.3)),
         Row("Small call, stdio server, 32 clients", Stdio, Cpu, TimesLessThanPeer(2.0)),
         Row("… a write into an allowed folder, in a tainted conversation", FileWrite, Cpu, TimesBaseline(1.3)),
         Row("… through a sidecar, counting both processes", Sidecar, Cpu, Growth),
-        Row("256 KiB text result, 4 clients", Large, Cpu, TimesLessThanPeer(2.5)),
+        Row("256 KiB text result, 4 clients", Large, Cpu, TimesLessThanPeer(4.0)),
         Row("… through REST", LargeRest, Cpu, TimesBaseline(1.3)),
         Row("… ten times as long", Huge, Cpu, Growth),
         Row("256 KiB of JSON inside a text result", Quoted, Cpu, TimesLessThanPeer(2.0)),
@@ -60,7 +60,7 @@ const ROWS: &[Row] = {
         Row("256 KiB of structured content", Rows, Cpu, TimesLessThanPeer(2.0)),
         Row("256 KiB of arguments", Upload, Cpu, TimesLessThanPeer(2.0)),
         Row("… ten times as much", HugeUpload, Cpu, Growth),
-        Row("`tools/list` of 20 servers with 50 tools each", List, Cpu, TimesLessThanPeer(20.0)),
+        Row("`tools/list` of 20 servers with 50 tools each", List, Cpu, TimesLessThanPeer(25.0)),
         Row("… of 200 servers", LongList, Cpu, Growth),
         Row("Median latency added to one client's direct call", Latency, AddedLatency, TimesNginx(1.3)),
         Row("Resident memory under the first workload", Remote, Memory, TimesPeer(1.0)),
