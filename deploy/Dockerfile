@@ -9,7 +9,7 @@ ARG BASE=gcr.io/distroless/cc-debian13:nonroot
 FROM docker.io/library/rust:1.95-bookworm AS compile
 WORKDIR /src
 COPY . .
-ARG PROFILE=release
+ARG PROFILE=dist
 RUN deploy/binaries.sh "$PROFILE" /out
 
 FROM scratch AS binaries

@@ -2,7 +2,7 @@
 # Builds the image's three binaries, and gathers their licences, into a directory. Linux only.
 set -euo pipefail
 
-usage="usage: deploy/binaries.sh dev|release DIR"
+usage="usage: deploy/binaries.sh dev|dist DIR"
 profile=${1:?$usage}
 out=$(realpath -m "${2:?$usage}")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."

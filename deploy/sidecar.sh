@@ -3,7 +3,7 @@
 # C library or none. Linux only.
 set -euo pipefail
 
-usage="usage: deploy/sidecar.sh dev|release DIR"
+usage="usage: deploy/sidecar.sh dev|dist DIR"
 profile=${1:?$usage}
 out=$(realpath -m "${2:?$usage}")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."

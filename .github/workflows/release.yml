@@ -39,7 +39,7 @@ jobs:
       - uses: astral-sh/setup-uv@v6
         with: {enable-cache: false}
       - if: runner.os == 'macOS'
-        run: cargo build --release --locked
+        run: cargo build --profile dist --locked
         # The tag of the wheel promises this version.
         env: {MACOSX_DEPLOYMENT_TARGET: "11.0"}
       - if: runner.os == 'Linux'
@@ -48,15 +48,15 @@ jobs:
           cargo fetch --locked
           in_image=(docker run --rm --user "$(id -u):$(id -g)" --volume "$PWD:/src" --workdir /src)
           "${in_image[@]}" --volume "$HOME/.cargo/registry:/usr/local/cargo/registry" \
-            "docker.io/library/rust:$RUSTUP_TOOLCHAIN-bookworm" cargo build --release --locked
-          "${in_image[@]}" docker.io/library/ubuntu:22.04 target/release/mcplane --version
-      - run: deploy/archive.sh target/release/mcplane dist
+            "docker.io/library/rust:$RUSTUP_TOOLCHAIN-bookworm" cargo build --profile dist --locked
+          "${in_image[@]}" docker.io/library/ubuntu:22.04 target/dist/mcplane --version
+      - run: deploy/archive.sh target/dist/mcplane dist
       - run: tests/packages/run.sh archive dist/*.tar.gz
       - if: runner.os == 'Linux'
         name: Allow the user namespaces in which uvx and npx are tried
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - name: Pack the wheel and the npm packages, and try them
-        run: tests/packages/run.sh runners target/release/mcplane dist
+        run: tests/packages/run.sh runners target/dist/mcplane dist
       - if: matrix.runner != 'ubuntu-24.04'
         name: Leave the npm package that is the same on every platform to one runner
         run: rm "dist/mcplane-npm-${GITHUB_REF_NAME#v}.tgz"

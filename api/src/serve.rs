@@ -93,7 +93,8 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
     }
 
     let leaving = CancellationToken::new();
-    let router = listeners::with_drain(&options, mcplane_http::router(&gateway), leaving.clone());
+    let router = mcplane_http::router(&gateway, mcplane_console::router(&gateway));
+    let router = listeners::with_drain(&options, router, leaving.clone());
     let server = tokio::spawn(mcplane_http::serve(listener, router, options.client_timeout, gateway.stopping.clone()));
     let outcome = tokio::select! {
         () = stop => Ok(()),

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs nginx and the peer gateway, builds mcplane for release, and measures all three.
+# Installs nginx and the peer gateway, builds mcplane as a release is built, and measures all three.
 # The table goes to stdout and progress to stderr. Options go to mcplane-bench: try --help.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
@@ -8,9 +8,9 @@ source "$root/tests/setup/common.sh"
 
 if [[ ${1:-} == control ]]; then
   cd "$root"
-  release=$(realpath -m "${CARGO_TARGET_DIR:-target}/release")
-  deploy/sidecar.sh release "$CACHE/bench"
-  cargo build --release --locked -p mcplane -p mcplane-bench -p mcplane-operator
+  release=$(realpath -m "${CARGO_TARGET_DIR:-target}/dist")
+  deploy/sidecar.sh dist "$CACHE/bench"
+  cargo build --profile dist --locked -p mcplane -p mcplane-bench -p mcplane-operator
   exec tests/bench/control.sh "$release" --sidecar "$CACHE/bench/mcplane-sidecar" "${@:2}"
 fi
 
@@ -30,12 +30,13 @@ if ! nginx=$(find_nginx); then
   nginx=$(find_nginx) || die "install nginx with your package manager, and run this again"
 fi
 
-(cd "$root" && cargo build --release --locked -p mcplane -p mcplane-bench -p mcplane-sidecar)
-release=$(cd "$root" && cd "${CARGO_TARGET_DIR:-target}/release" && pwd)
+(cd "$root" && cargo build --profile dist --locked -p mcplane -p mcplane-bench -p mcplane-sidecar)
+release=$(cd "$root" && cd "${CARGO_TARGET_DIR:-target}/dist" && pwd)
 
 # /tmp is often held in memory, which would make mcplane's database writes look cheaper than they are.
-export TMPDIR=$CACHE/bench
-mkdir -p "$TMPDIR"
+# The agents need a project, which cannot be beneath a hidden folder such as the cache.
+[[ ${1:-} == agents ]] || export TMPDIR=$CACHE/bench
+mkdir -p "$CACHE/bench"
 case ${1:-} in
   fronts | activity | registry | policy | strain) exec "$release/mcplane-bench" "$@" ;;
   # The upstream holds a stream open for each of 2,000 sessions.
@@ -43,7 +44,7 @@ case ${1:-} in
 esac
 
 "$root/tests/setup/install.sh" >&2
-if [[ ${1:-} == sandbox ]]; then
+if [[ ${1:-} == sandbox || ${1:-} == agents ]]; then
   # shellcheck source=/dev/null
   source "$CACHE/env.sh"
   exec "$release/mcplane-bench" "$@"

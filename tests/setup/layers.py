@@ -26,6 +26,7 @@ FORBIDDEN_AT_ANY_DEPTH = {
     "mcplane-profiles": ["hyper", "reqwest", "sqlx", "tokio"],
 }
 FORBIDDEN_DIRECTLY = {
+    "mcplane-console": ["mcplane-store", "sqlx"],
     "mcplane-gateway": ["axum", "hyper"],
     "mcplane-http": ["mcplane-store", "sqlx"],
     "mcplane-operator": ["mcplane-upstream"],

@@ -1,9 +1,9 @@
-//! The gateway's three fronts: MCP, REST and the console. They translate requests, and the services decide.
+//! The gateway's HTTP server, and its fronts for programs: MCP and REST. They translate requests, and the
+//! services decide.
 
-mod console;
 pub mod mcp;
 mod rest;
-mod server;
+pub mod server;
 
 use std::sync::Arc;
 
@@ -19,14 +19,15 @@ use mcplane_gateway::{Code, Gateway};
 pub use self::server::serve;
 use self::server::{Admin, ApiError, ApiResult, metadata, oauth, prefix};
 
-pub fn router(gateway: &Arc<Gateway>) -> Router {
+/// All routes. `console` has those of the pages for people.
+pub fn router(gateway: &Arc<Gateway>, console: Router<Arc<Gateway>>) -> Router {
     let health = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
     let routes = health
         .route("/metrics", get(async |Admin(gateway, _)| scrape(State(gateway)).await))
         .merge(rest::router())
         .merge(metadata::router())
         .merge(oauth::router())
-        .merge(console::router(gateway))
+        .merge(console)
         .with_state(gateway.clone())
         .merge(mcp::router(gateway.clone()))
         .fallback(async || ApiError(Code::NotFound.because("There is no such route. MCP is served at /mcp.")))

@@ -158,7 +158,7 @@ async fn every_route_needs_a_session_and_a_writer_gets_only_their_own() {
     let private = server("private", json!({"remote": {"url": upstream.url}, "access": {"subjects": ["owner"]}}));
     let instance = Instance::start(&[upstream.server("wiki"), private]).await;
     let mut walked = 0;
-    for line in include_str!("../../../api/http/src/console/mod.rs").lines().filter(|line| line.contains(".route(")) {
+    for line in include_str!("../../../api/console/src/lib.rs").lines().filter(|line| line.contains(".route(")) {
         let path = match line.split('"').nth(1) {
             Some(path) => path,
             None if line.contains("AUTHORIZE_PATH") => "/oauth/authorize",

@@ -5,7 +5,7 @@ mod yaml;
 
 use std::io::{self, ErrorKind, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
 use jiff::Timestamp;
@@ -41,9 +41,14 @@ fn sanitize(text: &str) -> String {
 
 /// Prints lines on standard output.
 pub fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(sanitize(text).as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(OutputClosed.into()),
-        outcome => outcome.context("cannot write the output"),
+    io::stdout().write_all(sanitize(text).as_bytes()).map_err(write_error)
+}
+
+/// The error for a failed write to standard output.
+pub fn write_error(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::BrokenPipe => OutputClosed.into(),
+        _ => anyhow::Error::from(error).context("cannot write the output"),
     }
 }
 

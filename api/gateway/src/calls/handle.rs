@@ -99,14 +99,16 @@ impl RunningCalls {
         &self,
         peer: Peer,
         ended: impl Future<Output = Problem> + Send + 'static,
-        work: impl FnOnce(Channel) -> F + Send + 'static,
+        work: impl FnOnce(Channel) -> F,
     ) -> CallHandle<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let (sender, events) = mpsc::channel(0);
+        // A call's future is large, and each wrapper below would copy it again.
+        let work = Box::pin(work(Channel::new(peer, sender)));
         let work = async move {
-            match select(pin!(work(Channel::new(peer, sender))), pin!(ended)).await {
+            match select(work, pin!(ended)).await {
                 Either::Left((outcome, _)) => outcome,
                 Either::Right((Problem { code, detail, .. }, _)) => Err(code
                     .because(format!("{detail} The call was stopped. If it had been sent, it may have taken effect."))),

@@ -1,6 +1,7 @@
 //! Passes messages between standard input and output and the gateway, as unchanged text, in any protocol revision.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,17 +19,17 @@ use mcplane_mcp::{MAX_MESSAGE_BYTES, Version};
 use reqwest::Response;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, mpsc};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::gateway::GatewayClient;
 use super::intake::{Intake, Received};
-use super::stdio;
+use super::stdio::{Input, Output, Streams};
 use crate::output;
 
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
-/// How long requests under way get to finish once the input has ended.
+/// Once the input has ended, requests under way are given up when none has been answered for this long.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// With this many messages under way, or so many bytes of them, no more are read while the client is not reading.
@@ -42,19 +43,38 @@ type Messages = BoxStream<'static, Result<Received>>;
 struct Relay {
     gateway: GatewayClient,
     intake: Intake,
-    output: Mutex<stdio::Output>,
+    output: Mutex<Output>,
+    write_errors: mpsc::Sender<io::Error>,
 }
 
 /// One of the client's requests that has no answer yet.
 struct Pending {
     task: AbortHandle,
     is_modern: bool,
+    /// It has no answer for as long as the client listens.
+    is_subscription: bool,
     bytes: usize,
 }
 
 pub async fn run(gateway: GatewayClient) -> Result<()> {
-    let relay = Arc::new(Relay { gateway, intake: Intake::default(), output: Mutex::new(stdio::output()?) });
-    let mut input = std::pin::pin!(lines(stdio::input()?, MAX_MESSAGE_BYTES));
+    let mut streams = Streams::default();
+    let (write_errors, mut failed_writes) = mpsc::channel(1);
+    let relay =
+        Arc::new(Relay { gateway, intake: Intake::default(), output: Mutex::new(streams.output()?), write_errors });
+    let outcome = tokio::select! {
+        biased;
+        Some(error) = failed_writes.recv() => Err(output::write_error(error)),
+        outcome = pass_requests(&relay, streams.input()?) => outcome,
+    };
+    if relay.gateway.has_session() {
+        let _ = timeout(RECONNECT_DELAY, relay.gateway.send(Method::DELETE)).await;
+    }
+    outcome
+}
+
+/// Returns when the input has ended and each request has its answer.
+async fn pass_requests(relay: &Arc<Relay>, input: Input) -> Result<()> {
+    let mut input = std::pin::pin!(lines(input, MAX_MESSAGE_BYTES));
     let mut requests = JoinSet::new();
     let mut listener = JoinSet::new();
     let mut pending: HashMap<String, Pending> = HashMap::new();
@@ -86,8 +106,9 @@ pub async fn run(gateway: GatewayClient) -> Result<()> {
             Some(Message::Request { id, method, params }) => {
                 let headers = modern_headers(&method, &Object::of(params));
                 let is_modern = !headers.is_empty();
+                let is_subscription = method == "subscriptions/listen";
                 let task = requests.spawn(relay.clone().request(Some(id.to_owned()), headers, text.to_owned()));
-                pending.insert(id.to_owned(), Pending { task, is_modern, bytes: text.len() });
+                pending.insert(id.to_owned(), Pending { task, is_modern, is_subscription, bytes: text.len() });
             }
             Some(Message::Notification { method, params }) if method == "notifications/cancelled" => {
                 // A modern request is cancelled by closing its connection.
@@ -105,10 +126,28 @@ pub async fn run(gateway: GatewayClient) -> Result<()> {
             }
         }
     }
-    let _ = timeout(DRAIN_TIMEOUT, requests.join_all()).await;
-    if relay.gateway.has_session() {
-        let _ = timeout(RECONNECT_DELAY, relay.gateway.send(Method::DELETE)).await;
+    drain(relay, requests, pending).await
+}
+
+async fn drain(relay: &Relay, mut requests: JoinSet<()>, mut pending: HashMap<String, Pending>) -> Result<()> {
+    let between_messages = relay.output.lock().await;
+    for (_, subscription) in pending.extract_if(|_, request| request.is_subscription) {
+        subscription.task.abort();
     }
+    drop(between_messages);
+    // A slow reader is waited for, so that no message is cut off.
+    while !requests.is_empty() {
+        if timeout(DRAIN_TIMEOUT, requests.join_next()).await.is_err() && relay.output.try_lock().is_ok() {
+            break;
+        }
+    }
+    pending.retain(|_, request| !request.task.is_finished());
+    requests.shutdown().await;
+    for id in pending.keys() {
+        let cause = "mcplane: the input ended before the answer came. The request may have taken effect.";
+        relay.emit(rpc::response(id, &Err(rpc::error(code::INTERNAL, cause)))).await;
+    }
+    ensure!(pending.is_empty(), "the input ended too early. Keep it open until each request has its answer");
     Ok(())
 }
 
@@ -123,11 +162,17 @@ fn modern_headers(method: &str, params: &Object) -> HeaderMap {
 }
 
 impl Relay {
-    /// Write errors are ignored: if the client has gone, the input ends too.
+    /// A failed write ends the relay, so it does not return.
     async fn emit(&self, message: String) {
         let mut output = self.output.lock().await;
-        let _ = output.write_all((json::one_line(message) + "\n").as_bytes()).await;
-        let _ = output.flush().await;
+        let written = async {
+            output.write_all((json::one_line(message) + "\n").as_bytes()).await?;
+            output.flush().await
+        };
+        if let Err(error) = written.await {
+            let _ = self.write_errors.try_send(error);
+            std::future::pending().await
+        }
     }
 
     async fn read(&self, response: Response) -> Result<Messages> {

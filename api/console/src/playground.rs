@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::approvals::CardView;
 use super::arguments::{ArgumentFields, arguments};
 use super::{Fields, Form, Page, Person, filters, render};
-use crate::server::{ApiResult, Query, Usage, reservation_of};
+use mcplane_http::server::{ApiResult, Query, Usage, reservation_of};
 
 const MAX_TOOLS_LISTED: usize = 100;
 const MAX_DESCRIPTION_CHARS: usize = 400;

@@ -19,7 +19,7 @@ use super::page::with_parameter;
 use super::traffic::{FEW_GROUPS, MANY_GROUPS, Traffic};
 use super::trail::StoryRow;
 use super::{Form, Page, Pager, Person, filters, non_empty, render};
-use crate::server::{ApiResult, Query};
+use mcplane_http::server::{ApiResult, Query};
 
 const PAGE_STORIES: usize = 50;
 

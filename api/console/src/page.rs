@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use url::form_urlencoded::{Serializer, parse};
 
-use crate::server::{ApiError, ApiResult, Query, with_read_timeout};
+use mcplane_http::server::{ApiError, ApiResult, Query, with_read_timeout};
 
 /// The main part of a page.
 #[derive(Clone, Default)]

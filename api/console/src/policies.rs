@@ -14,7 +14,7 @@ use mcplane_gateway::servers::ServerView;
 use serde_json::json;
 
 use super::{Admin, Fields, Form, Page, filters, render, yaml};
-use crate::server::ApiResult;
+use mcplane_http::server::ApiResult;
 
 #[derive(Template)]
 #[template(path = "policies.html")]

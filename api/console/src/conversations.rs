@@ -9,7 +9,7 @@ use mcplane_gateway::{Caller, Gateway};
 use serde::Deserialize;
 
 use super::{Form, Navigate, Page, Pager, Paging, Person, filters};
-use crate::server::{ApiResult, Query};
+use mcplane_http::server::{ApiResult, Query};
 
 const PAGE_CONVERSATIONS: u32 = 25;
 const MAX_STANDING_SHOWN: usize = 100;

@@ -14,7 +14,7 @@ use http::request::Parts;
 use mcplane_gateway::identity::{Browser, Session};
 use mcplane_gateway::{Auth, Code, Gateway, Result};
 
-use crate::server::{ApiError, ApiResult, Usage};
+use mcplane_http::server::{ApiError, ApiResult, Usage};
 
 pub const KEY_HEADER: &str = "x-console-key";
 const REQUEST_HEADER: &str = "x-console-request";

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::login::with_host;
 use super::{Form, Navigate, Page, Pager, Paging, Person, Visitor, filters};
-use crate::server::{ApiResult, Path, Query};
+use mcplane_http::server::{ApiResult, Path, Query};
 
 const PAGE_CLIENTS: usize = 50;
 

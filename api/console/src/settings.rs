@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::servers::people;
 use super::{Admin, Form, Navigate, Page, filters, render};
-use crate::server::ApiResult;
+use mcplane_http::server::ApiResult;
 
 #[derive(Template)]
 #[template(path = "settings.html")]

@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use super::session::KEY_HEADER;
 use super::{Navigate, Page, Person, filters, login, render, session};
-use crate::server::{ApiError, ApiResult, Shared, Usage, event_stream};
+use mcplane_http::server::{ApiError, ApiResult, Shared, Usage, event_stream};
 
 const MAX_PROBLEM_BYTES: usize = 1 << 20;
 

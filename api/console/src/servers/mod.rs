@@ -23,7 +23,7 @@ use self::diff::Diff;
 use self::sign_in::SignIn;
 use super::playground::ToolRow;
 use super::{Admin, Form, Navigate, Page, Pager, Paging, Person, filters, yaml};
-use crate::server::{ApiResult, Path, Query};
+use mcplane_http::server::{ApiResult, Path, Query};
 
 const PAGE_SERVERS: usize = 100;
 

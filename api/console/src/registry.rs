@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::field::{Control, Field};
 use super::{Admin, Fields, Form, Navigate, Page, Pager, Paging, Person, filters, non_empty, render, yaml};
-use crate::server::{ApiResult, Query};
+use mcplane_http::server::{ApiResult, Query};
 
 const PAGE_HITS: usize = 24;
 /// These begin the names of the fields that hold an input. An empty secret keeps its stored value.

@@ -9,7 +9,7 @@ use mcplane_gateway::escape;
 use serde::Deserialize;
 
 use super::{Form, Navigate, Page, Pager, Paging, Person, filters};
-use crate::server::{ApiResult, Path, pending_stream};
+use mcplane_http::server::{ApiResult, Path, pending_stream};
 
 const PAGE_APPROVALS: u32 = 25;
 /// Longer arguments scroll in a box, so that the buttons stay in reach.

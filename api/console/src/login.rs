@@ -15,7 +15,7 @@ use url::Url;
 
 use super::session::cookie;
 use super::{Form, Navigate, Page, Person, Visitor, render};
-use crate::server::{ApiResult, Body, Query, Shared, status_of};
+use mcplane_http::server::{ApiResult, Body, Query, Shared, status_of};
 
 #[derive(Template)]
 #[template(path = "login.html")]

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::conversations::{Names, granted};
 use super::trail::StoryRow;
 use super::{Page, Pager, Person, filters};
-use crate::server::{ApiResult, Query};
+use mcplane_http::server::{ApiResult, Query};
 
 const PAGE_STORIES: usize = 200;
 

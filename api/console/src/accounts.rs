@@ -10,7 +10,7 @@ use secrecy::SecretString;
 use serde::Deserialize;
 
 use super::{Fields, Form, Navigate, Page, Pager, Paging, Person, filters};
-use crate::server::{ApiResult, Path, Query, status_of};
+use mcplane_http::server::{ApiResult, Path, Query, status_of};
 
 const PAGE_ACCOUNTS: usize = 50;
 

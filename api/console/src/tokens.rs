@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::login::ShownOnce;
 use super::{Admin, Form, Navigate, Page, Pager, Paging, filters, non_empty, render};
-use crate::server::{ApiResult, Path, Query};
+use mcplane_http::server::{ApiResult, Path, Query};
 
 const PAGE_TOKENS: usize = 50;
 

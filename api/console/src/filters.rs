@@ -59,7 +59,7 @@ fn with_phrases_apart(text: &str) -> Result<String> {
 /// A server's log, without the codes that colour it at a terminal.
 #[filter_fn]
 pub fn log(lines: &[String], _: &dyn Values) -> Result<String> {
-    Ok(::console::strip_ansi_codes(&lines.join("\n")).into_owned())
+    Ok(console::strip_ansi_codes(&lines.join("\n")).into_owned())
 }
 
 /// One of our own messages, in which backticks mark what could be typed.

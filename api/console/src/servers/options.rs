@@ -3,7 +3,7 @@
 use mcplane_gateway::{Code, Result, excerpt};
 use serde_json::{Map, Value, json};
 
-use crate::console::yaml;
+use crate::yaml;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

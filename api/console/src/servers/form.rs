@@ -14,8 +14,8 @@ use super::ServerRow;
 use super::draft::{Draft, blank_spec};
 use super::options::{GROUPS, Kind, SpecOption};
 use super::sign_in::SignIn;
-use crate::console::{Admin, Fields, Form, Navigate, Page, filters, render};
-use crate::server::{ApiResult, Path, Query};
+use crate::{Admin, Fields, Form, Navigate, Page, filters, render};
+use mcplane_http::server::{ApiResult, Path, Query};
 
 #[derive(Template)]
 #[template(path = "server_form.html")]

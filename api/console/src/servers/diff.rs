@@ -6,7 +6,7 @@ use std::time::Duration;
 use askama::Template;
 use similar::{ChangeTag, TextDiff};
 
-use crate::console::filters;
+use crate::filters;
 
 /// After this the rest is marked as a whole.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(20);

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::options::GROUPS;
 use super::sign_in::SignIn;
-use crate::console::Fields;
+use crate::Fields;
 
 pub struct Draft {
     pub spec: McpServerSpec,
