@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use mcplane_tests::{DEADLINE, Instance, Sdk, Started, Upstream, eventually, repository, server, standing_grant};
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -191,4 +192,53 @@ async fn a_client_that_stops_reading_costs_bounded_memory_and_loses_no_answer() 
     }
     assert!(peak_mib() < before + 48, "96 MiB of answers took it from {before} to {} MiB", peak_mib());
     run.end().await;
+}
+
+fn call_line(id: u32, arguments: Value) -> String {
+    let params = json!({"name": "db__echo", "arguments": arguments});
+    json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}).to_string()
+}
+
+async fn with_echo() -> (Upstream, Instance) {
+    let upstream = Upstream::start().await;
+    upstream
+        .set_tools(json!([{"name": "echo", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": true}}]));
+    let instance = Instance::start(&[upstream.server("db"), standing_grant(&["db"])]).await;
+    instance.admin.ready("db").await;
+    (upstream, instance)
+}
+
+#[tokio::test]
+async fn after_the_input_ends_a_slow_reader_gets_its_answer_and_a_call_that_hangs_gets_an_error() {
+    let (_upstream, instance) = with_echo().await;
+    let mut run = Run::start(&instance.path("data"), &[]);
+    let long = "a".repeat(1 << 20);
+    run.write(&call_line(1, json!({"text": long}))).await;
+    run.write(&call_line(2, json!({"hang": 1}))).await;
+    run.child.stdin.take();
+    // This is longer than `connect` waits for an answer.
+    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+    let mut next = async || serde_json::from_str::<Value>(&run.lines.next_line().await.unwrap().unwrap()).unwrap();
+    assert!(text(&next().await).contains(&long));
+    let error = next().await;
+    assert_eq!(error["id"], 2);
+    assert!(error["error"]["message"].as_str().unwrap().contains("may have taken effect"), "{error}");
+    assert_eq!(run.child.wait().await.unwrap().code(), Some(1));
+}
+
+#[tokio::test]
+async fn it_ends_when_its_reader_goes_away_and_leaves_shared_pipes_blocking() {
+    let (_upstream, instance) = with_echo().await;
+    let (input, mut requests) = std::io::pipe().unwrap();
+    let (answers, output) = std::io::pipe().unwrap();
+    let mut command = mcplane(&instance.path("data"));
+    let mut child =
+        command.arg("connect").stdin(input.try_clone().unwrap()).stdout(output.try_clone().unwrap()).spawn().unwrap();
+    drop(answers);
+    std::io::Write::write_all(&mut requests, format!("{}\n", call_line(1, json!({}))).as_bytes()).unwrap();
+    let status = tokio::time::timeout(DEADLINE, child.wait()).await.unwrap().unwrap();
+    assert_eq!(status.code(), Some(141));
+    for flags in [fcntl_getfl(&input), fcntl_getfl(&output)] {
+        assert!(!flags.unwrap().contains(OFlags::NONBLOCK));
+    }
 }
