@@ -1200,7 +1200,7 @@ spec:
                       type: string
                     description: |-
                       The digest of each approved prompt, by name. Any other is withheld. Without this field, a locked server's list
-                      of prompts is labelled and taints the conversation.
+                      of prompts is wrapped and taints the conversation.
                     nullable: true
                     type: object
                   templates:
@@ -2070,8 +2070,8 @@ spec:
               trust:
                 default: Untrusted
                 description: >-
-                  Output of an `Untrusted` server is labelled and taints the conversation. That
-                  of a `Trusted` one is not.
+                  Output of an `Untrusted` server is wrapped and taints the conversation. That of
+                  a `Trusted` one is not.
                 enum:
                 - Untrusted
                 - Trusted

@@ -4,7 +4,7 @@
 usage: deploy/packages.py BINARY DIR
 
 The wheel holds the binary as its script. On npm the binary is in a package for this platform, and the package `mcplane`
-depends on that of each platform and starts the one that was installed. Needs npm, and on Linux objdump.
+depends on that of each platform and starts the one that was installed. Needs cargo and npm, and on Linux objdump.
 """
 
 import base64
@@ -12,6 +12,7 @@ import hashlib
 import json
 import platform
 import re
+import shutil
 import stat
 import subprocess
 import sys
@@ -128,6 +129,9 @@ def pack_npm_command(version: str, out: Path) -> Path:
 def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
+    needed = ["cargo", "npm"] if platform.system() == "Darwin" else ["cargo", "npm", "objdump"]
+    if missing := [program for program in needed if not shutil.which(program)]:
+        sys.exit(f"error: not found on PATH: {', '.join(missing)}")
     binary, out = (Path(argument).resolve() for argument in sys.argv[1:])
     version = output_of(binary, "--version").split()[-1]
     if not re.fullmatch(r"\d+\.\d+\.\d+", version):

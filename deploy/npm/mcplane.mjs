@@ -19,7 +19,7 @@ function findBinary() {
   } catch {
     fail(
       `the package ${name} is not installed. There are binaries for macOS and for Linux with glibc, on x64 and arm64. ` +
-        "On one of those, install mcplane again without --omit=optional.",
+        "On one of those, install that package too. npm leaves it out under --omit=optional, or if it cannot fetch it.",
     );
   }
 }

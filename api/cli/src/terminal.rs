@@ -13,6 +13,11 @@ use crate::output::{self, escape_invisible};
 const QUIET_PERIOD: Duration = Duration::from_millis(700);
 const TICK: Duration = Duration::from_millis(100);
 
+/// The person answered no. That is no fault, but a script must not go on as if the command had been carried out.
+#[derive(Debug, thiserror::Error)]
+#[error("Nothing was changed.")]
+pub struct Declined;
+
 /// Whether this is a person's terminal. One end of the command may be a pipe, but an agent captures standard error.
 pub fn is_interactive() -> bool {
     stderr().is_terminal() && (stdin().is_terminal() || stdout().is_terminal())
@@ -58,7 +63,7 @@ pub fn agrees(question: &str) -> Result<bool> {
 pub fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
     if !is_confirmed {
         ensure!(can_ask(), "nothing was changed: there is no terminal to confirm at, so give --yes");
-        ensure!(agrees(question)?, "nothing was changed");
+        ensure!(agrees(question)?, Declined);
     }
     Ok(())
 }

@@ -86,6 +86,11 @@ impl Taint {
         Self { server: Self::CLIENT.into(), tool: String::new(), time, credential: None }
     }
 
+    /// Whether no read was seen, and the conversation is tainted because its client has tools of its own.
+    pub fn is_assumed(&self) -> bool {
+        self.server == Self::CLIENT && self.tool.is_empty()
+    }
+
     /// Leaves only the time, for a reader who may not know of the server.
     pub fn hide_source(&mut self) {
         *self = Self { server: Self::HIDDEN.into(), tool: String::new(), time: self.time, credential: None };
@@ -96,7 +101,7 @@ impl Taint {
         match &self.credential {
             _ if self.server == Self::HIDDEN => "a source that you may not see".into(),
             _ if self.server.is_empty() => "a call that is too old to be named".into(),
-            _ if self.server == Self::CLIENT && self.tool.is_empty() => "the agent's own tools".into(),
+            _ if self.is_assumed() => "the agent's own tools, which mcplane cannot see".into(),
             _ if self.server == Self::CLIENT => format!("{}, which the agent read by itself", self.tool),
             None => format!("{} on {}", self.tool, self.server),
             Some(_) => format!("{} on {}, in a conversation that uses the same token", self.tool, self.server),

@@ -242,7 +242,7 @@ impl CardData {
     }
 
     fn reason(&self) -> String {
-        let taint = self.tainted_by.as_ref().map(|taint| format!("untrusted content, first from {}", taint.source()));
+        let taint = self.tainted_by.as_ref().map(why_tainted);
         match (self.cause, taint, &self.sensitive_by) {
             (Some(ReviewCause::Denial), ..) => "this call, or one to the same place, was recently denied".into(),
             (Some(ReviewCause::Sensitive), Some(taint), Some(sensitive)) => format!(
@@ -250,7 +250,7 @@ impl CardData {
                  conversation's taint is cleared",
                 sensitive.source()
             ),
-            (_, Some(taint), _) => format!("the agent has read {taint}"),
+            (_, Some(taint), _) => taint,
             (_, None, _) => String::new(),
         }
     }
@@ -285,8 +285,7 @@ impl CardData {
             } else {
                 first_of(&self.exempt_tools, MAX_EXEMPT_SHOWN)
             };
-            let mut facts =
-                vec![("Covers", covers.into()), ("Data goes to", destination.clone()), subject, conversation];
+            let mut facts = vec![("Covers", covers.into()), ("Through", destination.clone()), subject, conversation];
             facts.extend([
                 ("It can reach", self.reach.clone()),
                 ("First call", tool.clone()),
@@ -326,6 +325,16 @@ impl CardData {
             (_, Scope::Conversation) => "this tool, to any destination, in this conversation",
             (_, Scope::Always) => "this tool, to any destination, always",
         }
+    }
+}
+
+fn why_tainted(taint: &Taint) -> String {
+    if taint.is_assumed() {
+        "mcplane cannot see what this client reads with its own tools, so it treats every chat as having read untrusted \
+         content"
+            .into()
+    } else {
+        format!("the agent has read untrusted content, first from {}", taint.source())
     }
 }
 

@@ -9,7 +9,7 @@ use url::Url;
 use crate::names::is_name_character;
 
 /// A name whose last word ends in one of these holds a credential: `apiKey` does, `KEY_PATH` does not.
-const ENDINGS: [&str; 20] = [
+const ENDINGS: [&str; 26] = [
     "key",
     "token",
     "secret",
@@ -18,6 +18,12 @@ const ENDINGS: [&str; 20] = [
     "passphrase",
     "passcode",
     "pwd",
+    "pw",
+    "psw",
+    "pswd",
+    "pword",
+    "psk",
+    "creds",
     "credential",
     "credentials",
     "authorization",
@@ -32,11 +38,13 @@ const ENDINGS: [&str; 20] = [
     "apihash",
 ];
 /// These are too short to look for inside a word, so they count only as the whole last word.
-const LAST_WORDS: [&str; 7] = ["pat", "pw", "pass", "creds", "auth", "sig", "signature"];
+const LAST_WORDS: [&str; 6] = ["pat", "pass", "cred", "auth", "sig", "signature"];
 /// Anywhere in a name these mark a credential, unless its last word says that the value is only about one.
 const MARKERS: [&str; 5] = ["secret", "password", "apikey", "accesstoken", "authtoken"];
 /// Like `MARKERS`, but only as whole words.
 const MARKER_WORDS: [&str; 6] = ["token", "key", "pat", "pw", "pwd", "passwd"];
+/// Any other word that ends in "pass" is short for a password, as in `PGPASS`. `GIT_ASKPASS` names a program.
+const NOT_PASSWORDS: [&str; 7] = ["bypass", "compass", "overpass", "surpass", "trespass", "multipass", "askpass"];
 const METADATA_WORDS: &str = "path file dir directory url uri endpoint name id mode type ttl length header enabled \
     limit count size budget expiry seconds prefix format address symbol";
 /// What comes before the colon in `npm:name@1` and its like, which name no user.
@@ -52,11 +60,18 @@ pub fn is_secret_name(name: &str) -> bool {
     let words = lower.split(|character: char| !character.is_ascii_alphabetic()).filter(|word| !word.is_empty());
     let joined = words.clone().collect::<String>();
     let last = words.clone().next_back().unwrap_or_default();
-    let is_marked =
-        MARKERS.iter().any(|mark| joined.contains(mark)) || words.clone().any(|word| MARKER_WORDS.contains(&word));
+    let is_marked = MARKERS.iter().any(|mark| joined.contains(mark))
+        || words.clone().any(|word| MARKER_WORDS.contains(&word))
+        || words.clone().enumerate().any(|(position, word)| is_short_for_password(position, word));
     ENDINGS.iter().any(|ending| joined.ends_with(ending))
         || LAST_WORDS.contains(&last)
         || (is_marked && !METADATA_WORDS.split(' ').any(|about| last.ends_with(about)))
+}
+
+fn is_short_for_password(position: usize, word: &str) -> bool {
+    // At the start it is the verb, as in `--pass-env`.
+    let is_verb = position == 0 && word == "pass";
+    word.ends_with("pass") && !is_verb && !NOT_PASSWORDS.iter().any(|other| word.ends_with(other))
 }
 
 /// Whether the value is a credential or has one inside, whatever it is called.
@@ -155,6 +170,18 @@ mod tests {
         }
         assert!(is_secret_name("GITHUB_TOKEN_WORK") && is_secret_name("DB_PW") && !is_secret_name("TOKEN_LIMIT"));
         for name in "KEY_PATH AUTH_MODE TOKEN_TTL PASSWORD_FILE MAX_TOKENS COMPAT BYPASS LOG_LEVEL".split(' ') {
+            assert!(!is_secret_name(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn short_forms_of_password_are_credentials() {
+        for name in
+            "PGPASS SSHPASS dbpass --storepass PASS DB_PASS DB_PASS_PROD PGPASS2 MYSQL_PWD ROOTPW DB_PSWD".split(' ')
+        {
+            assert!(is_secret_name(name), "{name}");
+        }
+        for name in "PGPASSFILE DB_PASS_FILE GIT_ASKPASS PROXY_BYPASS OVERPASS_URL --pass-env PASSIVE".split(' ') {
             assert!(!is_secret_name(name), "{name}");
         }
     }

@@ -64,7 +64,7 @@ pub struct McpServerSpec {
     /// False stops the server, hides its tools and refuses calls to them.
     #[serde(default = "default_true")]
     pub enabled: bool,
-    /// Output of an `Untrusted` server is labelled and taints the conversation. That of a `Trusted` one is not.
+    /// Output of an `Untrusted` server is wrapped and taints the conversation. That of a `Trusted` one is not.
     #[serde(default)]
     pub trust: Trust,
     /// How long to wait for the server.
@@ -163,7 +163,7 @@ pub struct Pinning {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
     /// The digest of each approved prompt, by name. Any other is withheld. Without this field, a locked server's list
-    /// of prompts is labelled and taints the conversation.
+    /// of prompts is wrapped and taints the conversation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prompts: Option<BTreeMap<String, String>>,
     /// The same for resource templates, by URI template.

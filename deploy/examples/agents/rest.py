@@ -41,6 +41,6 @@ def call(tool: str, arguments: object) -> Any:
 if __name__ == "__main__":
     print("Tools:", *(tool["name"] for tool in request("/v1/tools").get("items", [])))
     answer = call(sys.argv[1], json.loads(sys.argv[2]))
-    # Either goes back to the model as it is: untrusted text comes labelled.
+    # Either goes back to the model as it is: untrusted text comes wrapped in markers.
     print(answer["text"] if "text" in answer else answer["detail"])
     sys.exit(answer.get("isError", True))

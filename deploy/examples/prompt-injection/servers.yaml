@@ -11,7 +11,7 @@ kind: McpServer
 metadata:
   name: pages
 spec:
-  # Untrusted, as by default: its output is labelled, and reading it taints the conversation.
+  # Untrusted, as by default: its output is wrapped in markers, and reading it taints the conversation.
   stdio:
     npm: {package: "@modelcontextprotocol/server-filesystem", version: "2026.8.31"}
     args: [deploy/examples/prompt-injection/pages]

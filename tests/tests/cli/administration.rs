@@ -10,7 +10,7 @@ async fn a_claim_says_what_stops_before_it_is_confirmed() {
     let warning = "These servers will stop: local.";
     admin(&instance, &["claim", "ops", "--dry-run"]).await.ok(warning);
     admin(&instance, &["claim", "ops"]).await.fails(warning).says("--yes");
-    terminal(&instance, &["claim", "ops"]).answers("[y/N]", "").await.finish().await.fails("nothing was changed");
+    terminal(&instance, &["claim", "ops"]).answers("[y/N]", "").await.finish().await.fails("Nothing was changed.");
     let mut asking = terminal(&instance, &["claim", "ops"]);
     assert!(asking.sees("[y/N]").await.contains(warning));
     assert_eq!(instance.admin.get("/v1/instance").await.ok()["claimed"], false);

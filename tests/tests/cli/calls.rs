@@ -25,7 +25,7 @@ async fn away_from_a_terminal_a_call_gives_the_link_and_works_once_approved() {
     assert_eq!(agent(&instance, &call).await.exits(3, &link).out, "");
     agent(&instance, &["approve", &id]).await.fails("Only a person").says("MCPLANE_TOKEN");
     admin(&instance, &["approvals"]).await.ok(&format!("{id} external_tools owner web read"));
-    admin(&instance, &["approvals", &id]).await.ok(&format!("Data goes to: {}", upstream.url)).says("is pending");
+    admin(&instance, &["approvals", &id]).await.ok(&format!("Through: {}", upstream.url)).says("is pending");
     assert!(upstream.calls().is_empty());
 
     admin(&instance, &["approve", &id]).await.ok("is allowed, with the scope conversation");

@@ -36,6 +36,11 @@ pub struct ApiError {
     pub document: Json,
 }
 
+/// The instance could not be reached, or its answer broke off.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TransportError(String);
+
 #[must_use]
 pub struct Request<'a> {
     client: &'a Client,
@@ -123,7 +128,8 @@ impl Client {
 
     fn transport_error(&self, error: reqwest::Error) -> anyhow::Error {
         let what = if error.is_connect() { "cannot reach" } else { "no whole answer came from" };
-        anyhow!("{what} {}: {}", self.target.url, anyhow::Error::from(error.without_url()).root_cause())
+        let error = anyhow::Error::from(error.without_url());
+        TransportError(format!("{what} {}: {}", self.target.url, error.root_cause())).into()
     }
 
     pub async fn error_from(&self, response: Response) -> anyhow::Error {

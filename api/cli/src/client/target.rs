@@ -78,6 +78,11 @@ impl InstanceOptions {
         Ok(self.local_url()?.is_some_and(|local| is_same_instance(&given, &local)))
     }
 
+    /// Whether the options mean the instance in the data directory, and that is not running.
+    pub fn is_stopped(&self) -> bool {
+        self.url.is_none() && matches!(self.local_url(), Ok(None))
+    }
+
     /// For a command that declares servers, whose programs the local instance may not find by itself.
     pub fn share_search_path(&self) -> Result<()> {
         if self.is_local()? {

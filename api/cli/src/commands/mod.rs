@@ -31,13 +31,14 @@ mod tokens;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::client::{Code, has_code};
+use crate::client::{Code, TransportError, has_code};
 use crate::local::program;
 use crate::options::{Nested, Options, ServerName};
 use crate::output::{self, OutputClosed};
+use crate::terminal::Declined;
 use crate::{kinds, serve};
 
 const EXIT_NEEDS_PERSON: u8 = 3;
@@ -138,7 +139,12 @@ struct With<A: clap::Args> {
 
 impl<A: clap::Args> With<A> {
     fn run(self, command: impl AsyncFnOnce(A, &Options) -> Result<()>) -> Result<()> {
-        block_on(command(self.arguments, &self.options))
+        match block_on(command(self.arguments, &self.options)) {
+            Err(error) if error.is::<TransportError>() && self.options.instance.is_stopped() => {
+                bail!("the instance has stopped")
+            }
+            outcome => outcome,
+        }
     }
 }
 
@@ -200,6 +206,10 @@ pub fn run(serve: fn(serve::Arguments) -> Result<()>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<OutputClosed>() => EXIT_CLOSED_PIPE.into(),
+        Err(error) if error.is::<Declined>() => {
+            output::note(&Declined.to_string());
+            ExitCode::FAILURE
+        }
         Err(error) => {
             output::note(&format!("error: {error:#}"));
             let needs_person = has_code(&error, &[Code::PermissionRequest, Code::LoginRequired]);

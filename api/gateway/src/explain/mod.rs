@@ -184,6 +184,7 @@ impl Explanation {
             (Some(rule), _) => ("review", format!("The rule {rule} asks for review.")),
             (_, Some(taint))
                 if approval.cause == ReviewCause::Taint
+                    && !taint.is_assumed()
                     && approval.destinations.is_empty()
                     && approval.obstacles.is_empty() =>
             {

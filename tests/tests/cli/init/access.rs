@@ -44,6 +44,19 @@ async fn a_client_reaches_only_its_own_servers_with_their_prompts_and_resources(
 }
 
 #[tokio::test]
+async fn the_review_of_a_first_call_does_not_claim_that_anything_was_read() {
+    let upstream = Upstream::start().await;
+    let laptop = Laptop::new();
+    laptop.write(CURSOR, json!({"mcpServers": {"db": {"url": upstream.url}}}));
+    laptop.init().await;
+    let reply = laptop.chat(CURSOR, &laptop.home).await.call("db__write", json!({})).await;
+    assert_eq!(code(&reply), "permission_request");
+    let pending = laptop.api("admin.token").get("/v1/approvals").await.ok();
+    let card = laptop.run(&["approvals", pending["items"][0]["id"].as_str().unwrap()]).await;
+    card.ok("cannot see what this client reads with its own tools").never_says("the agent has read");
+}
+
+#[tokio::test]
 async fn a_clients_limits_hold_for_that_client_alone() {
     let upstream = upstream_with(&["get", "list", "drop", "drop.all", "pay"]).await;
     let url = &upstream.url;

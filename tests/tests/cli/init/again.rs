@@ -34,7 +34,7 @@ async fn it_updates_the_earlier_server_once_it_has_been_seen_to_work() {
     assert_eq!(key_sent(&laptop, &upstream, CLAUDE, "db__read").await, "made-up-new");
 
     add(&laptop, CLAUDE, json!({"command": "no-such-program"}));
-    laptop.init().await.says("stays: it did not become ready");
+    laptop.init().await.says("stays: it did not become ready").says("The program was not found: no-such-program");
     assert_eq!(key_sent(&laptop, &upstream, CLAUDE, "db__read").await, "made-up-new");
 
     for tag in ["first", "second"] {

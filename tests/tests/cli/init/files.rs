@@ -126,7 +126,9 @@ async fn undo_keeps_what_was_written_since() {
 #[tokio::test]
 async fn it_asks_once_and_on_an_existing_instance_needs_a_terminal_or_an_admin() {
     let laptop = Laptop::new();
-    laptop.run(&["init"]).await.fails("no client was found");
+    laptop.run(&["init"]).await.fails("no client was found").says("Gemini CLI").says("guide-laptop.md");
+    laptop.write(CLAUDE, json!({}));
+    laptop.run(&["init"]).await.ok("No MCP server was found in the settings of Claude Code.").says("mcplane search");
     let before = json!({"mcpServers": {"notes": stdio_entry()}});
     laptop.write(CLAUDE, &before);
     laptop.write(GEMINI, &before);
@@ -135,7 +137,7 @@ async fn it_asks_once_and_on_an_existing_instance_needs_a_terminal_or_an_admin()
         let mut run = Running::start(&mut laptop.prepare(in_terminal(), &["init", "gemini"]));
         run.answers("[y/N]", answer).await.finish().await.says("unruly.py")
     };
-    at_terminal("n").await.fails("nothing was changed");
+    at_terminal("n").await.fails("Nothing was changed.").never_says("error");
     assert!(!laptop.data.exists());
 
     laptop.run(&["init", "--yes", "claude-code"]).await.ok("Restart Claude Code.");

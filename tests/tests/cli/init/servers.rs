@@ -23,8 +23,8 @@ async fn an_entry_that_would_not_work_stays_with_its_reason() {
     tokio::spawn(async { axum::serve(listener, refuse).await });
     let remote = json!({"type": "http", "url": upstream.url});
     let staying = [
-        ("absent", json!({"command": "no-such-program"}), "(RuntimeMissing)"),
-        ("crashes", json!({"command": "sh", "args": ["-c", "echo last words >&2"]}), "(ProcessExited)"),
+        ("absent", json!({"command": "no-such-program"}), "The program was not found: no-such-program"),
+        ("crashes", json!({"command": "sh", "args": ["-c", "echo last words >&2"]}), "The process exited with code 0"),
         ("locked", json!({"type": "http", "url": locked}), "the client's own login"),
         ("oauth", with(remote.clone(), "oauth", json!({"clientId": "a"})), "own OAuth login"),
         ("helper", with(remote, "headersHelper", json!("get-key")), "nothing like its headersHelper"),

@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use mcplane_plan::keys::AGENT_TOKEN;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
 
@@ -16,6 +17,19 @@ use crate::{files, output};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// A client whose token is gone starts nothing, since it may still be open after `init --undo` has stopped the instance.
+pub async fn ensure_running_for_client(instance: &InstanceOptions, token_file: Option<&Path>) -> Result<()> {
+    if let Some(file) = token_file
+        && matches!(file.try_exists(), Ok(false))
+    {
+        let was_issued_here = file.starts_with(instance.directory()?.join(data_dir::CLIENTS_DIR));
+        ensure!(!was_issued_here, "this client was removed from mcplane. Restart it, or set it up again");
+        // The agent's own token is made when the instance first starts.
+        ensure!(file.ends_with(AGENT_TOKEN), "cannot read {}: there is no such file", file.display());
+    }
+    ensure_running(instance).await
+}
 
 /// Does nothing if the instance is running, or is named by its URL.
 pub async fn ensure_running(instance: &InstanceOptions) -> Result<()> {

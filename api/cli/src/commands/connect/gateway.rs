@@ -31,7 +31,7 @@ impl GatewayClient {
     /// Fails at once if no request could succeed, since clients show an error at start-up to the user.
     pub async fn open(arguments: Arguments, instance: InstanceOptions) -> Result<Self> {
         let conversation = ConversationSource::new(arguments.client, &instance)?;
-        autostart::ensure_running(&instance).await?;
+        autostart::ensure_running_for_client(&instance, arguments.token_file.as_deref()).await?;
         let login = if arguments.token_file.is_some() { None } else { Login::of(&instance, &arguments.settings)? };
         if let Some(login) = &login {
             login.prepare().await?;
@@ -84,7 +84,7 @@ impl GatewayClient {
 
     /// Sends one of the client's messages. After a 401 it has not been read, so it is sent again with a new token.
     async fn post_with_token(&self, extra: &HeaderMap, message: &str) -> Result<Response> {
-        autostart::ensure_running(&self.instance).await?;
+        autostart::ensure_running_for_client(&self.instance, self.arguments.token_file.as_deref()).await?;
         self.introduction.learn_from(message);
         let Some(login) = &self.login else { return self.request(None, Method::POST, extra, message).await };
         let token = Some(login.token_or_ask(None).await?);

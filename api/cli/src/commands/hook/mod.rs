@@ -93,7 +93,7 @@ async fn send(
     if !report.has_news() {
         return Ok(());
     }
-    autostart::ensure_running(instance).await?;
+    autostart::ensure_running_for_client(instance, arguments.token_file.as_deref()).await?;
     let client = Client::new(instance.for_agent(arguments.token_file.as_deref())?)?;
     client.post(&["conversations", conversation, "reports"]).json(report).send().await.map(drop)
 }

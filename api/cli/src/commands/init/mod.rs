@@ -39,6 +39,9 @@ const NEEDS_ADMIN: &str = "nothing was changed: this instance exists already, so
     admin's token in MCPLANE_TOKEN or --token";
 const NEW_NAMES: &str = "Tools have new names: in Claude Code, mcp__db__query is now mcp__mcplane__db__query. Scripts, \
     options such as --disallowedTools, and rules that you add must use the new ones.";
+const FIRST_SERVER: &str = "Add one there and run `mcplane init` again, or run `mcplane serve` and find one with \
+    `mcplane search`.";
+const DEMO: &str = "To try mcplane with no client, follow \"Watch an injection being held\" in docs/guide-laptop.md.";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -95,7 +98,11 @@ async fn set_up(arguments: &Arguments, options: &Options) -> Result<()> {
     let instance = &options.instance;
     let data = instance.directory()?;
     let apps = arguments.clients_or(survey::is_installed);
-    ensure!(!apps.is_empty(), "no client was found; name one, as in `mcplane init claude-code`");
+    ensure!(
+        !apps.is_empty(),
+        "no client was found, after looking for {}. Name one, as in `mcplane init claude-code`.\n{DEMO}",
+        titles(App::value_variants().iter().copied())
+    );
     let mut failures = Failures::default();
     let read = |app| failures.check(app, survey::read(app).and_then(|survey| ClientPlan::new(survey, &data)));
     let mut plans: Vec<_> = apps.into_iter().filter_map(read).collect();
@@ -114,6 +121,10 @@ async fn set_up(arguments: &Arguments, options: &Options) -> Result<()> {
     if arguments.dry_run || is_done || !plans.iter().any(is_wanted) {
         report::print(options.output, &plans, false)?;
         output::note("Nothing was started or changed.");
+        if earlier.clients.is_empty() && !plans.is_empty() && plans.iter().all(|plan| plan.moves.is_empty()) {
+            let searched = titles(plans.iter().map(ClientPlan::app));
+            output::note(&format!("No MCP server was found in the settings of {searched}.\n{FIRST_SERVER}\n{DEMO}"));
+        }
         return failures.finish("read the settings of");
     }
     let is_new = !data.join(keys::KEY).exists();
@@ -159,6 +170,10 @@ async fn set_up(arguments: &Arguments, options: &Options) -> Result<()> {
         ));
     }
     failures.finish("set up")
+}
+
+fn titles(apps: impl Iterator<Item = App>) -> String {
+    Vec::from_iter(apps.map(App::title)).join(", ")
 }
 
 /// Whoever has just made the instance is its admin. Also returns the admin's subject.

@@ -245,11 +245,22 @@ fn shortcoming(server: &Value) -> Option<String> {
     if [Reason::Unauthorized, Reason::LoginRequired].iter().any(|known| known.to_string() == reason) {
         Some("it refused mcplane, so it needs the client's own login".into())
     } else if !readiness::is_ready(server) {
-        Some(format!("it did not become ready under mcplane ({reason})"))
+        Some(format!("it did not become ready under mcplane. {}", failure(server)))
     } else if !withheld.is_empty() || readiness::has_unreviewed(server) {
         Some("mcplane would hold back some of its tools, whose definitions are unusable or have changed".into())
     } else {
         None
+    }
+}
+
+/// Only the first sentence of the server's condition, since the advice after it is about a server that is now deleted.
+fn failure(server: &Value) -> String {
+    let condition = readiness::condition(server);
+    let message = text(&condition["message"]);
+    let cause = message.split(". ").next().unwrap_or_default().trim_end_matches('.');
+    match server["spec"]["stdio"]["command"][0].as_str() {
+        Some(program) if condition["reason"] == Reason::RuntimeMissing.to_string() => format!("{cause}: {program}"),
+        _ => cause.into(),
     }
 }
 
