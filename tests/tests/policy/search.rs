@@ -98,6 +98,11 @@ async fn search_finds_only_what_could_be_called_and_follows_the_server() {
     assert_eq!(found("write").await, ["mcp__db__write"]);
     assert_eq!(found("mcp__web__read").await[0], "mcp__web__read");
     assert_eq!(found("%% the").await, [""; 0]);
+    assert!(
+        text(&call(agent, FIND, "search_tools", json!({"query": "zebra"})).await).contains("No tool has these words")
+    );
+    let unknown = call(agent, FIND, "describe_tool", json!({"name": "write"})).await;
+    assert!(text(&unknown).contains(r#"Did you mean "mcp__db__write"?"#), "{unknown}");
     for (tool, input) in
         [("describe_tool", json!({"name": "mcp__web__write"})), ("search_tools", json!({"query": "a", "limit": 0}))]
     {

@@ -310,6 +310,10 @@ impl Calls {
 }
 
 fn subject_matter(approval: &Approval) -> String {
+    let taint = match &approval.tainted_by {
+        Some(taint) if taint.is_assumed() => "the agent's own tools may have read untrusted content",
+        _ => "the conversation has read untrusted content",
+    };
     match approval.kind {
         ApprovalKind::ExternalTools => format!("using the MCP server \"{}\" in this conversation", approval.server),
         ApprovalKind::WriteReview if let Some(rule) = &approval.rule => {
@@ -322,9 +326,9 @@ fn subject_matter(approval: &Approval) -> String {
             "this call, because they have recently denied it or one to the same place".to_owned()
         }
         ApprovalKind::WriteReview if approval.is_read || !approval.destinations.is_empty() => {
-            "where this call sends data, because the conversation has read untrusted content".to_owned()
+            format!("where this call sends data, because {taint}")
         }
-        ApprovalKind::WriteReview => "this write, because the conversation has read untrusted content".to_owned(),
+        ApprovalKind::WriteReview => format!("this write, because {taint}"),
         ApprovalKind::Install => format!("what the server \"{}\" would run or dial (as an admin)", approval.server),
     }
 }

@@ -128,9 +128,8 @@ async fn answer(mcp: &McpService, request: &Request) -> Reply {
         Ok("{}".into())
     };
     let listing = Listing::ALL.into_iter().find(|listing| listing.method() == request.method);
-    if (listing.is_some() || request.method == "tools/list")
-        && params.get("cursor").is_some_and(|cursor| !matches!(cursor, "null" | "\"\""))
-    {
+    let is_list = listing.is_some() || matches!(&*request.method, "tools/list" | mcplane_mcp::tasks::LIST);
+    if is_list && params.get("cursor").is_some_and(|cursor| !matches!(cursor, "null" | "\"\"")) {
         return Err(invalid_params("The cursor is not one that mcplane gave: its lists have one page."));
     }
     match (&*request.method, request.is_modern()) {

@@ -46,7 +46,7 @@ pub async fn answer(mcp: &McpService, request: &Request) -> Reply {
             GET => get(mcp, request, &requestor, &id()?).await,
             UPDATE => update(mcp, &requestor, &id()?, &params).await,
             CANCEL => cancel(mcp, request, &requestor, &id()?).await,
-            LIST => list(mcp, &requestor, &params).await,
+            LIST => list(mcp, &requestor).await,
             _ => Err(Code::InvalidRequest.because("This request cannot be part of a batch.")),
         }
     };
@@ -110,10 +110,7 @@ async fn cancel(mcp: &McpService, request: &Request, requestor: &Requestor, id: 
     }
 }
 
-async fn list(mcp: &McpService, requestor: &Requestor, params: &Object<'_>) -> Result<String> {
-    if params.text("cursor").is_some_and(|cursor| !cursor.is_empty()) {
-        return Err(Code::InvalidRequest.because("The cursor is not one that mcplane gave: its lists have one page."));
-    }
+async fn list(mcp: &McpService, requestor: &Requestor) -> Result<String> {
     let tasks = mcp.gateway.tasks.list(&requestor.auth.caller).await?;
     Ok(format!(r#"{{"tasks":{}}}"#, json::array(tasks.iter().map(|task| task_wire::state(task, false).to_json()))))
 }

@@ -152,8 +152,13 @@ pub async fn look_up(
     let tools = gateway.access.tools_by_server(&request.context.auth.caller, toolset, None).await;
     let found = if tool == DESCRIBE_TOOL {
         let name = required(&arguments, "name")?;
-        let unknown = || Code::ToolNotFound.because(format!("There is no tool {:?}.", excerpt(&name)));
-        tools.find(naming, &name).ok_or_else(unknown)?.definition(naming, true).to_json()
+        let Some(entry) = tools.find(naming, &name) else {
+            let (_, similar) = tools.search(&name, naming, 1).await;
+            let advice = similar.first().map(|(_, entry)| format!(" Did you mean {:?}?", entry.name(naming)));
+            let advice = advice.unwrap_or_default();
+            return Err(Code::ToolNotFound.because(format!("There is no tool {:?}.{advice}", excerpt(&name))));
+        };
+        entry.definition(naming, true).to_json()
     } else {
         let limit = match arguments.get("limit") {
             None | Some("null") => DEFAULT_RESULTS,
@@ -169,6 +174,9 @@ pub async fn look_up(
             .iter()
             .map(|(_, entry)| json!({"name": entry.name(naming), "description": clip(&entry.description(), chars)}));
         let mut found = json!({"tools": Value::from_iter(summaries), "total": total});
+        if total == 0 {
+            found["hint"] = json!("No tool has these words. Check their spelling, or try others in English.");
+        }
         let locked =
             tools.servers.iter().filter(|(link, _)| link.catalog().is_some_and(|catalog| catalog.is_placeholder));
         let logins = Vec::from_iter(locked.flat_map(|(_, part)| &part.entries).map(|entry| entry.name(naming)));

@@ -51,6 +51,7 @@ async fn the_review_of_a_first_call_does_not_claim_that_anything_was_read() {
     laptop.init().await;
     let reply = laptop.chat(CURSOR, &laptop.home).await.call("db__write", json!({})).await;
     assert_eq!(code(&reply), "permission_request");
+    assert!(reply.to_string().contains("the agent's own tools may have read"), "{reply}");
     let pending = laptop.api("admin.token").get("/v1/approvals").await.ok();
     let card = laptop.run(&["approvals", pending["items"][0]["id"].as_str().unwrap()]).await;
     card.ok("cannot see what this client reads with its own tools").never_says("the agent has read");
