@@ -93,7 +93,7 @@ async fn serve(mut arguments: Arguments) -> anyhow::Result<()> {
     }
 
     let leaving = CancellationToken::new();
-    let router = mcplane_http::router(&gateway, mcplane_console::router(&gateway));
+    let router = mcplane_http::router(&gateway, mcplane_rest::router().merge(mcplane_console::router(&gateway)));
     let router = listeners::with_drain(&options, router, leaving.clone());
     let server = tokio::spawn(mcplane_http::serve(listener, router, options.client_timeout, gateway.stopping.clone()));
     let outcome = tokio::select! {

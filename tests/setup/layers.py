@@ -30,6 +30,7 @@ FORBIDDEN_DIRECTLY = {
     "mcplane-gateway": ["axum", "hyper"],
     "mcplane-http": ["mcplane-store", "sqlx"],
     "mcplane-operator": ["mcplane-upstream"],
+    "mcplane-rest": ["mcplane-store", "sqlx"],
 }
 
 LEXEME = re.compile(

@@ -1,8 +1,6 @@
-//! The gateway's HTTP server, and its fronts for programs: MCP and REST. They translate requests, and the
-//! services decide.
+//! The gateway's HTTP server, and the MCP front. A front translates requests, and the services decide.
 
 pub mod mcp;
-mod rest;
 pub mod server;
 
 use std::sync::Arc;
@@ -19,15 +17,14 @@ use mcplane_gateway::{Code, Gateway};
 pub use self::server::serve;
 use self::server::{Admin, ApiError, ApiResult, metadata, oauth, prefix};
 
-/// All routes. `console` has those of the pages for people.
-pub fn router(gateway: &Arc<Gateway>, console: Router<Arc<Gateway>>) -> Router {
+/// All routes. `other_fronts` has those of REST and the console.
+pub fn router(gateway: &Arc<Gateway>, other_fronts: Router<Arc<Gateway>>) -> Router {
     let health = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
     let routes = health
         .route("/metrics", get(async |Admin(gateway, _)| scrape(State(gateway)).await))
-        .merge(rest::router())
         .merge(metadata::router())
         .merge(oauth::router())
-        .merge(console)
+        .merge(other_fronts)
         .with_state(gateway.clone())
         .merge(mcp::router(gateway.clone()))
         .fallback(async || ApiError(Code::NotFound.because("There is no such route. MCP is served at /mcp.")))

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::page::{PageResult, Paging};
-use crate::server::{Admin, ApiResult, Bearer, Body, Id, Path, Query};
+use mcplane_http::server::{Admin, ApiResult, Bearer, Body, Id, Path, Query};
 
 pub async fn whoami(Bearer(_, auth): Bearer) -> ApiResult<Json<Arc<Caller>>> {
     Ok(Json(auth.caller))

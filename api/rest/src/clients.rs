@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::conversations::SubjectQuery;
 use super::page::{PageResult, Paging};
-use crate::server::{ApiResult, Bearer, Id, Path, Query};
+use mcplane_http::server::{ApiResult, Bearer, Id, Path, Query};
 
 pub async fn list(
     Bearer(gateway, auth): Bearer,

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::page::{Page, PageResult, Paging};
-use crate::server::{ApiResult, Bearer, Body, Id, Path, Query};
+use mcplane_http::server::{ApiResult, Bearer, Body, Id, Path, Query};
 
 const PAGE_CONVERSATIONS: u32 = 100;
 

@@ -5,7 +5,7 @@ use mcplane_gateway::{Code, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::server::ApiResult;
+use mcplane_http::server::ApiResult;
 
 pub const MAX_ITEMS: u32 = 1000;
 const MAX_CURSOR_DIGITS: usize = 18;

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::page::{Page, Paging};
 use super::replies::SplicedJson;
-use crate::server::{ApiResult, Bearer, Body, Name, Path, Query, Usage, reservation_of};
+use mcplane_http::server::{ApiResult, Bearer, Body, Name, Path, Query, Usage, reservation_of};
 
 const PAGE_TOOLS: u32 = 40;
 const DESCRIPTION_CHARS: usize = 300;

@@ -13,7 +13,7 @@ use mcplane_mcp::json::Object;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::server::Responses;
+use mcplane_http::server::Responses;
 
 /// A reply with one member that is JSON text already. Handing that to serde would have it parsed once more.
 pub struct SplicedJson<T>(String, PhantomData<T>);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::page::{MAX_ITEMS, Page, PageResult, Paging};
-use crate::server::{Admin, ApiResult, Bearer, Body, Name, Path, Query};
+use mcplane_http::server::{Admin, ApiResult, Bearer, Body, Name, Path, Query};
 
 pub async fn list(Bearer(gateway, auth): Bearer, Query(paging): Query<Paging>) -> PageResult<ServerView> {
     let start = paging.offset()? as usize;

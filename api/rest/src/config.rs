@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::page::{Page, PageResult, Paging};
-use crate::server::{Admin, ApiResult, Bearer, Body, Name, Path, Query, Text};
+use mcplane_http::server::{Admin, ApiResult, Bearer, Body, Name, Path, Query, Text};
 
 pub async fn instance(Bearer(gateway, auth): Bearer) -> ApiResult<Json<InstanceView>> {
     Ok(Json(gateway.admin.instance(&auth.caller)))

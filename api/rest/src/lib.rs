@@ -25,7 +25,7 @@ use mcplane_crds::Kind;
 use mcplane_gateway::Gateway;
 use schemars::generate::SchemaSettings;
 
-use crate::server::Bearer;
+use mcplane_http::server::Bearer;
 
 fn summary(text: &'static str) -> impl FnOnce(TransformOperation) -> TransformOperation {
     move |operation| operation.summary(text)

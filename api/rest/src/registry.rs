@@ -12,7 +12,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use super::page::{Page, PageResult, Paging};
-use crate::server::{Admin, ApiResult, Bearer, Body, Id, Name, Path, Query};
+use mcplane_http::server::{Admin, ApiResult, Bearer, Body, Id, Name, Path, Query};
 
 const PAGE_HITS: u32 = 20;
 const MAX_WAIT_SECONDS: u64 = 50;

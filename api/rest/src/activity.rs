@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::page::{MAX_ITEMS, Page, PageResult, Paging, checked_limit};
 use super::replies::{Events, Lines};
-use crate::server::{ApiResult, Bearer, Query, event_stream};
+use mcplane_http::server::{ApiResult, Bearer, Query, event_stream};
 
 const PAGE_ENTRIES: u32 = 100;
 const SUMMARY_GROUPS: u32 = 50;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conversations::SubjectQuery;
 use super::page::{PageResult, Paging};
-use crate::server::{ApiResult, Bearer, Body, Name, Path, Query};
+use mcplane_http::server::{ApiResult, Bearer, Body, Name, Path, Query};
 
 pub async fn list(Bearer(gateway, auth): Bearer, Query(paging): Query<Paging>) -> PageResult<AccountView> {
     Ok(Json(paging.page(gateway.accounts.list(&auth)?)?))

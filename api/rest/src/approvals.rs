@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::page::{Page, PageResult, Paging};
 use super::replies::PendingEvents;
-use crate::server::{ApiResult, Bearer, Body, Id, Path, Query, pending_stream};
+use mcplane_http::server::{ApiResult, Bearer, Body, Id, Path, Query, pending_stream};
 
 const PAGE_APPROVALS: u32 = 100;
 const MAX_WAIT: Duration = Duration::from_secs(300);
