@@ -61,6 +61,7 @@ impl Shop {
             "/v1/items/moved" => Redirect::temporary("/v1/items/latin").into_response(),
             "/v1/items/little" => ([("content-type", "text/plain")], in_utf_16(u16::to_le_bytes)).into_response(),
             "/v1/items/big" => in_utf_16(u16::to_be_bytes).into_response(),
+            "/v1/items/marked" => [vec![0xfe, 0xff], in_utf_16(u16::to_be_bytes)].concat().into_response(),
             "/v1/items/stray" => ([("content-type", "text/plain")], format!("{KEY}\0")).into_response(),
             "/v1/items/slash" => Redirect::permanent("/v1/items/slash/").into_response(),
             "/v1/items/onward" => Redirect::temporary(head.headers["x-onward"].to_str().unwrap()).into_response(),
@@ -178,8 +179,9 @@ async fn a_key_is_redacted_in_utf_16_with_no_charset() {
     let shop = Shop::start(&document()).await;
     let Instance { agent, .. } =
         &Instance::start(&[shop.server("shop", &shop), key(), standing_grant(&["shop"])]).await;
-    assert_result(item(agent, "little").await, false, &["鍵は [REDACTED] です"]);
-    assert_result(item(agent, "big").await, false, &["鍵は [REDACTED] です"]);
+    assert_result(item(agent, "marked").await, false, &["鍵は [REDACTED] です"]);
+    assert_result(item(agent, "little").await, false, &[r" \u0000[REDACTED]\u0000 "]);
+    assert_result(item(agent, "big").await, false, &["blob", "REDACTEDREDACTED"]);
     assert_result(item(agent, "stray").await, false, &["[REDACTED]"]);
 }
 

@@ -16,8 +16,6 @@ const SHOWN_HEADERS: [&str; 7] =
 const HEADERS_OF_NO_BODY: [&str; 3] = ["content-type", "content-length", "last-modified"];
 /// Those that models take.
 const IMAGE_TYPES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
-/// A secret has at least this many characters.
-const UTF_16_RUN: usize = 8;
 
 /// The result of a call that was not made.
 pub fn refusal(cause: &str) -> String {
@@ -71,22 +69,8 @@ fn body(response: &Response<Vec<u8>>) -> Option<Value> {
 /// Returns `None` for bytes that are not text.
 fn decode<'a>(bytes: &'a [u8], media_type: &Mime) -> Option<Cow<'a, str>> {
     let named = media_type.get_param(mime::CHARSET).and_then(|label| Encoding::for_label(label.as_str().as_bytes()));
-    let (text, _, has_errors) = evident_utf_16(bytes).or(named).unwrap_or(encoding_rs::UTF_8).decode(bytes);
+    let (text, _, has_errors) = named.unwrap_or(encoding_rs::UTF_8).decode(bytes);
     let syntax = media_type.suffix().unwrap_or(media_type.subtype());
     let claims_text = media_type.type_() == mime::TEXT || syntax == mime::JSON || syntax == mime::XML;
     (claims_text || !(has_errors || text.contains('\0'))).then_some(text)
-}
-
-/// Recognises UTF-16 by a run of ASCII in it. Read in any other way, a secret there would escape redaction.
-fn evident_utf_16(bytes: &[u8]) -> Option<&'static Encoding> {
-    let (units, _) = bytes.as_chunks::<2>();
-    if units.is_empty() || !bytes.contains(&0) {
-        return None;
-    }
-    let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
-    let longest_run = |is_ascii: &dyn Fn(&[u8; 2]) -> bool| units.split(|unit| !is_ascii(unit)).map(<[_]>::len).max();
-    let little = longest_run(&|[low, high]| *high == 0 && is_text(low))?;
-    let big = longest_run(&|[high, low]| *high == 0 && is_text(low))?;
-    let encoding = if little >= big { encoding_rs::UTF_16LE } else { encoding_rs::UTF_16BE };
-    (little.max(big) >= UTF_16_RUN.min(units.len())).then_some(encoding)
 }

@@ -72,12 +72,22 @@ fn of(value: &str) -> Vec<Encoding> {
     let mut spellings = if is_short { json_forms(value, &JSON_STYLES) } else { [crate::json::escape(value)].into() };
     spellings.insert(value.to_owned());
     let all_escaped = json_forms(value, &[|_| true]).into_iter().map(|text| Encoding { text, kind: Kind::Plain });
-    spellings.iter().flat_map(|spelling| direct(spelling)).chain(all_escaped).collect()
+    spellings.iter().flat_map(|spelling| direct(spelling)).chain(all_escaped).chain(utf_16_forms(value)).collect()
+}
+
+/// The value in UTF-16, as Windows programs write it: read as if it were UTF-8, and in base64.
+fn utf_16_forms(value: &str) -> impl Iterator<Item = Encoding> {
+    let mut bytes = Vec::from_iter(value.encode_utf16().flat_map(u16::to_le_bytes));
+    // Without its last zero, ASCII in one byte order is also found in the other.
+    bytes.pop_if(|last| *last == 0);
+    let misread = String::from_utf8(bytes.clone()).ok().map(|text| Encoding { text, kind: Kind::Plain });
+    let base64 = BTreeSet::from_iter(base64_forms(&bytes));
+    base64.into_iter().map(|text| Encoding { text, kind: Kind::Base64 }).chain(misread)
 }
 
 /// The value, and each encoding of it.
 pub fn direct(value: &str) -> impl Iterator<Item = Encoding> + use<> {
-    let base64 = BTreeSet::from_iter(base64_forms(value));
+    let base64 = BTreeSet::from_iter(base64_forms(value.as_bytes()));
     let in_query = base64.iter().filter(|form| form.contains(['+', '/'])).flat_map(|form| {
         [("%2B", "%2F"), ("%2b", "%2f"), ("%2B", "/")].map(|(plus, slash)| form.replace('+', plus).replace('/', slash))
     });
@@ -136,10 +146,10 @@ fn url_forms(value: &str) -> impl Iterator<Item = String> {
 }
 
 /// At each of the three alignments, the characters that depend on the value alone.
-fn base64_forms(value: &str) -> impl Iterator<Item = String> {
+fn base64_forms(value: &[u8]) -> impl Iterator<Item = String> {
     [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD].into_iter().flat_map(move |engine| {
         (0..3usize).map(move |offset| {
-            let encoded = engine.encode([&[0; 2][..offset], value.as_bytes()].concat());
+            let encoded = engine.encode([&[0; 2][..offset], value].concat());
             encoded[(offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6].to_owned()
         })
     })

@@ -93,6 +93,24 @@ fn base64_loses_the_secret_at_any_alignment_and_still_decodes() {
 }
 
 #[test]
+fn utf_16_loses_the_secret_in_either_byte_order() {
+    let secret = "t0ken-of-the-shop";
+    let redactor = Redactor::new([secret]);
+    let clean = |text: &str| serde_json::from_str::<String>(&redactor.json(quote(text))).unwrap();
+    let without_zeros = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace('\0', "");
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        for lead in ["", "a", "ab"] {
+            let bytes = Vec::from_iter(format!("{lead}{secret} end").encode_utf16().flat_map(to_bytes));
+            let misread = clean(str::from_utf8(&bytes).unwrap());
+            assert_eq!(without_zeros(misread.as_bytes()), format!("{lead}{MARKER} end"));
+            let decoded = without_zeros(&BASE64_STANDARD.decode(clean(&BASE64_STANDARD.encode(&bytes))).unwrap());
+            assert!(decoded.ends_with(" end"), "{decoded}");
+            assert!((0..secret.len() - 3).all(|start| !decoded.contains(&secret[start..start + 3])), "{decoded}");
+        }
+    }
+}
+
+#[test]
 fn overlaps_numbers_and_parts_of_a_value_are_covered() {
     let redactor = Redactor::new(["abcdefgh12", "gh12345678", "Bearer t0ken-t0ken\n", "98765432", "short"]);
     assert_eq!(redactor.text("<abcdefgh12345678> t0ken-t0ken short"), "<[REDACTED]> [REDACTED] short");
