@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::document::Part;
 use super::names;
-use super::rivals::Template;
+use super::rivals::Paths;
 use super::route::{BODY, Body, BodyKind, Fixed, Parameter, Place, Route, Style, is_plain_path, pieces};
 use super::schema::{Detail, Schema, TooLarge, Writer, description};
 use crate::catalog::ROUTE_KEY;
@@ -60,7 +60,7 @@ impl<'a> Operation<'a> {
     }
 
     /// `others` are the paths of all operations with the same routed method.
-    pub fn definition(&self, name: &str, fixed: &Fixed, others: &[Template]) -> Result<String, Cause> {
+    pub fn definition(&self, name: &str, fixed: &Fixed, others: &Paths) -> Result<String, Cause> {
         if self.method == Method::TRACE {
             return Err("TRACE is never sent, since its answer would hold the credentials");
         }
@@ -86,9 +86,8 @@ impl<'a> Operation<'a> {
             arguments.insert(name.clone(), argument);
             route.parameters.insert(name, parameter);
         }
-        let own = Template::new(path);
         let takes_slashes = route.parameters.values().any(|parameter| parameter.takes_slashes);
-        route.rivals.extend(others.iter().filter(|other| own.has_rival(other, takes_slashes)).map(|it| it.path.into()));
+        route.rivals.extend(others.rivals_of(path, takes_slashes).into_iter().map(Into::into));
         let schema = Detail::ALL.into_iter().find_map(|detail| self.input_schema(&arguments, detail).ok());
         let is_idempotent = self.method.is_idempotent();
         let mut tool = Object::default();

@@ -11,7 +11,7 @@ use wildmatch::WildMatch;
 use super::document::{Document, DocumentError, MAX_CONVERSION_SECONDS, MAX_DESCRIBED, MAX_TOOLS, Part};
 use super::names;
 use super::operation::Operation;
-use super::rivals::Template;
+use super::rivals::Paths;
 use super::route::Fixed;
 
 const METHODS: [&str; 8] = ["get", "head", "post", "put", "patch", "delete", "options", "trace"];
@@ -62,9 +62,9 @@ impl Tools {
         }
         let mut included = Patterns::new(&spec.include);
         let mut excluded = Patterns::new(&spec.exclude);
-        let mut paths = HashMap::<_, Vec<_>>::new();
+        let mut paths = HashMap::<_, Paths>::new();
         for operation in &operations {
-            paths.entry(operation.routed_method()).or_default().push(Template::new(operation.sent_path()));
+            paths.entry(operation.routed_method()).or_default().add(operation.sent_path());
         }
         let mut bytes = 0;
         for (operation, name) in operations.iter().zip(names_of(&operations)) {
