@@ -26,7 +26,7 @@ pub struct Toolset {
     pub name: String,
     /// Its overrides name their servers as callers do.
     pub spec: McpToolsetSpec,
-    members: BTreeMap<String, Member>,
+    members: BTreeMap<String, Arc<Member>>,
 }
 
 /// A server that an entry of the toolset names.
@@ -80,6 +80,10 @@ impl Member {
         (!is_left_out).then(|| Self { include, exclude, cache: RwLock::default() })
     }
 
+    fn selects_like(&self, other: &Self) -> bool {
+        self.include == other.include && self.exclude == other.exclude
+    }
+
     fn selects(&self, tool: &str) -> bool {
         let matches = |pattern: &WildMatch| pattern.matches(tool);
         self.include.iter().any(matches) && !self.exclude.iter().any(matches)
@@ -103,8 +107,12 @@ impl Toolset {
     pub fn all(desired: &Desired, old: &BTreeMap<String, Arc<Self>>) -> BTreeMap<String, Arc<Self>> {
         let assigned = assigned_servers(desired);
         let compile = |(key, toolset): (&Key, &Arc<McpToolset>)| {
-            let new = Self::new(desired, key, &toolset.spec, &assigned);
-            let unchanged = old.get(&new.name).filter(|old| old.equals(&new)).cloned();
+            let mut new = Self::new(desired, key, &toolset.spec, &assigned);
+            let earlier = old.get(&new.name);
+            if let Some(earlier) = earlier {
+                new.keep_members_of(earlier);
+            }
+            let unchanged = earlier.filter(|earlier| earlier.equals(&new)).cloned();
             (new.name.clone(), unchanged.unwrap_or_else(|| new.into()))
         };
         desired.toolsets.iter().map(compile).collect()
@@ -115,7 +123,7 @@ impl Toolset {
         let members = reached.filter_map(|(server_key, server)| {
             let is_default = spec.unassigned_servers && !assigned.contains(&server_key.qualified());
             let member = Member::of(server, &key.namespace, &spec.tools, is_default)?;
-            Some((desired.name_of(server_key), member))
+            Some((desired.name_of(server_key), member.into()))
         });
         let members = members.collect();
         let mut spec = spec.clone();
@@ -123,6 +131,18 @@ impl Toolset {
             chosen.server = QualifiedName::read_in(&key.namespace, &chosen.server).written_in(&desired.home);
         }
         Self { name: desired.name_of(key), spec, members }
+    }
+
+    /// A member holds its server's search index, which a change of another server must not discard.
+    fn keep_members_of(&mut self, earlier: &Self) {
+        if self.spec.overrides != earlier.spec.overrides {
+            return;
+        }
+        for (name, member) in &mut self.members {
+            if let Some(kept) = earlier.members.get(name).filter(|kept| kept.selects_like(member)) {
+                *member = kept.clone();
+            }
+        }
     }
 
     fn equals(&self, other: &Self) -> bool {
@@ -218,6 +238,28 @@ mod tests {
             let toolset = of(json!([{"server": "*"}, {"server": pattern, "include": [], "exclude": ["delete"]}]));
             let lacking = toolset.members.iter().filter(|(_, member)| !member.selects("delete"));
             assert_eq!(Vec::from_iter(lacking.map(|(name, _)| name)), excluded, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_server_keeps_its_index_until_its_own_tools_are_chosen_or_named_otherwise() {
+        let mut desired = Desired { home: "home".into(), ..Desired::default() };
+        let remote = json!({"remote": {"url": "https://example.com"}});
+        declare(&mut desired, "McpServer", "home", "github", remote.clone());
+        declare(&mut desired, "McpToolset", "home", "all", json!({"tools": [{"server": "*"}]}));
+        let first = Toolset::all(&desired, &BTreeMap::new());
+        declare(&mut desired, "McpServer", "home", "mail", remote);
+        let renaming = json!([{"server": "github", "tool": "get", "name": "read"}]);
+        for (spec, is_kept) in [
+            (json!({"tools": [{"server": "*"}]}), true),
+            (json!({"tools": [{"server": "*"}, {"server": "mail", "exclude": ["send"]}]}), true),
+            (json!({"tools": [{"server": "*", "exclude": ["send"]}]}), false),
+            (json!({"tools": [{"server": "*"}], "overrides": renaming}), false),
+        ] {
+            declare(&mut desired, "McpToolset", "home", "all", spec.clone());
+            let later = &Toolset::all(&desired, &first)["all"];
+            assert!(later.has("mail"));
+            assert_eq!(Arc::ptr_eq(&later.members["github"], &first["all"].members["github"]), is_kept, "{spec}");
         }
     }
 
