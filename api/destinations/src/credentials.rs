@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use mcplane_paths::without_parents;
-use percent_encoding::percent_decode_str;
 
 use crate::files::FileSystem;
+use crate::links::percent_decoded;
 
 /// No file system has longer names.
 const MAX_NAME_BYTES: usize = 1024;
+/// Linux and macOS open no longer path.
+const MAX_PATH_BYTES: usize = 4096;
 const FOLDERS: [&str; 7] = [".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker", ".password-store"];
 const NAMES: [&str; 19] = [
     ".dev.vars",
@@ -49,7 +51,7 @@ enum Likeness {
 
 /// For a value that is known to be a path. It counts as any server could read it, and where its links lead.
 pub fn is_named(value: &str, files: Option<&FileSystem>) -> bool {
-    let decoded = percent_decode_str(value).decode_utf8_lossy().replace('\\', "/");
+    let decoded = percent_decoded(value).replace('\\', "/");
     // Servers drop quotes and spaces around a path, and git takes `HEAD:.env`.
     let trimmed = decoded.trim_matches(|it: char| it.is_whitespace() || matches!(it, '"' | '\''));
     let mut readings = vec![value, trimmed];
@@ -58,11 +60,17 @@ pub fn is_named(value: &str, files: Option<&FileSystem>) -> bool {
         readings.extend(trimmed.split(['?', '#']).next());
     }
     readings.dedup();
-    readings.into_iter().any(|reading| {
+    readings.into_iter().filter(|reading| !is_too_long(reading)).any(|reading| {
         // Node.js removes `..` before it looks at the file system, so `.env/x/..` opens the file.
         let plain = without_parents(Path::new(reading));
         leads_to_credential(&plain, files) || (reading.contains("..") && leads_to_credential(Path::new(reading), files))
     })
+}
+
+/// Whether it is a file's content or the like, which stays too long for a path however a server shortens it.
+fn is_too_long(value: &str) -> bool {
+    let mut kept = value.bytes().filter(|byte| !matches!(byte, b'/' | b'.'));
+    kept.nth(MAX_PATH_BYTES).is_some() && !value.contains("/..")
 }
 
 fn leads_to_credential(path: &Path, files: Option<&FileSystem>) -> bool {
@@ -92,7 +100,8 @@ pub fn may_be_named(value: &str, files: Option<&FileSystem>) -> bool {
         return is_named(value, files);
     }
     let exists = |files: &FileSystem| files.local.is_none() || files.resolve(value).is_ok_and(|it| it.path.is_file());
-    value.contains(['.', '/', '_']) && is_credential(Path::new(value)) && files.is_some_and(exists)
+    let is_like_path = !is_too_long(value) && value.contains(['.', '/', '_']);
+    is_like_path && is_credential(Path::new(value)) && files.is_some_and(exists)
 }
 
 pub fn is_credential(path: &Path) -> bool {

@@ -1,9 +1,12 @@
 //! Finds the links in a text. A link has a scheme, starts with `//` or `www.`, or is a host followed by `/`.
 
+use std::borrow::Cow;
 use std::net::Ipv4Addr;
+use std::sync::LazyLock;
 
 use mcplane_crds::destination::{MAX_BYTES, is_scheme};
 use percent_encoding::percent_decode_str;
+use regex::Regex;
 use url::quirks::domain_to_unicode;
 use url::{Host, Url};
 
@@ -20,6 +23,24 @@ const SLASHES: [char; 2] = ['/', '\\'];
 /// No browser allows these in a host, so nothing after one can belong to it.
 const NEVER_IN_HOST: [char; 6] = ['<', '>', '|', '^', '[', ']'];
 
+/// Each word that holds a link matches this. Looking closely at every word of a long text would be several times slower.
+static SIGN_OF_LINK: LazyLock<Regex> = LazyLock::new(|| {
+    let schemes = SPECIAL_SCHEMES.join("|");
+    let dots = String::from_iter(DOTS);
+    let signs = [
+        &format!("(?i-u:{schemes}|mailto):"),
+        r"[/\\]{2}[^ ]",
+        r"(?i-u:www\.|localhost)",
+        // An escape of a URL or of HTML, which can hide any other sign.
+        "%[[:xdigit:]]{2}|&[#[:alpha:]]",
+        // A login, and a short address with its port.
+        "@|:[0-9]{3}",
+        // The end of a host, before a path or a query.
+        &format!("[{dots}][-_.[:alnum:][:^ascii:]]*(:[0-9]*)?[/?]"),
+    ];
+    Regex::new(&signs.join("|")).expect("the pattern is valid")
+});
+
 #[derive(Debug, PartialEq)]
 pub enum Link<'a> {
     /// Its scheme, if it has one, and its host and port.
@@ -33,19 +54,13 @@ pub enum Link<'a> {
 
 /// Reports each link, until `report` returns false.
 pub fn find(text: &str, report: &mut impl FnMut(Link) -> bool) {
-    if !text.bytes().any(|byte| matches!(byte, b'/' | b'\\' | b':' | b'.' | b'%' | b'&')) {
-        return;
-    }
-    let mut scan = |text: &str| text.split_whitespace().all(|word| find_in_word(word, report));
-    // A link can be a parameter of another, as for a redirect.
-    let decoded = percent_decode_str(text).decode_utf8_lossy();
-    if !scan(text) || (decoded != text && !scan(&decoded)) {
-        return;
-    }
-    // Mail and Markdown are shown as HTML.
-    let unescaped = htmlize::unescape(text);
-    if unescaped != text && !scan(&unescaped) {
-        return;
+    for word in words_with_signs(text) {
+        // A link can be a parameter of another, as for a redirect. Mail and Markdown are shown as HTML.
+        let decoded = [percent_decoded(word), htmlize::unescape(word)];
+        let further = decoded.iter().filter(|decoded| *decoded != word).flat_map(|decoded| decoded.split_whitespace());
+        if !std::iter::once(word).chain(further).all(|word| find_in_word(word, report)) {
+            return;
+        }
     }
     // A server may take the whole value for a URL. Browsers then skip tabs and line breaks, and a user may have spaces.
     if text.contains(|it: char| it.is_whitespace() || it.is_control())
@@ -56,6 +71,25 @@ pub fn find(text: &str, report: &mut impl FnMut(Link) -> bool) {
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         report(Link::Web(&format!("{}://{host}{port}", url.scheme())));
     }
+}
+
+/// Most texts have no percent sign, and a search for one is much quicker than the decoder.
+pub fn percent_decoded(text: &str) -> Cow<'_, str> {
+    if text.contains('%') { percent_decode_str(text).decode_utf8_lossy() } else { text.into() }
+}
+
+fn words_with_signs(text: &str) -> impl Iterator<Item = &str> {
+    let mut rest = text;
+    let stretches = std::iter::from_fn(move || {
+        let sign = SIGN_OF_LINK.find(rest)?;
+        let is_in_word = |character: char| !character.is_whitespace();
+        let start = rest[..sign.start()].trim_end_matches(is_in_word).len();
+        let end = rest.len() - rest[sign.end()..].trim_start_matches(is_in_word).len();
+        let stretch = &rest[start..end];
+        rest = &rest[end..];
+        Some(stretch)
+    });
+    stretches.flat_map(str::split_whitespace)
 }
 
 /// As a browser reads the start of the text.
@@ -166,8 +200,9 @@ fn link_at(word: &str, start: usize, end: usize) -> Option<(Link<'_>, usize)> {
     let slashes = before.len() - before_slashes.len();
     let is_after_double_slash = slashes > 1 && !before_slashes.ends_with(|it: char| it.is_alphanumeric() || it == ':');
     // Text in a script with no spaces can run into a link.
-    let www = run.char_indices().map(|(index, _)| index).find(|index| {
-        starts_with_www(&run[*index..]) && !run[..*index].ends_with(|it: char| it.is_ascii_alphanumeric() || it == '.')
+    let www = run.match_indices('.').filter_map(|(dot, _)| dot.checked_sub("www".len())).find(|index| {
+        run.get(*index..).is_some_and(starts_with_www)
+            && !run[..*index].ends_with(|it: char| it.is_ascii_alphanumeric() || it == '.')
     });
     let is_in_path = slashes > 0 && word.starts_with(['/', '.', '~']);
     let host_start = if is_after_double_slash && (has_path || is_host_like(run)) {
@@ -230,4 +265,46 @@ fn authority(word: &str, start: usize, host_start: usize) -> (Link<'_>, usize) {
         Link::Web(&word[start..host_start + host.len()])
     };
     (link, host_start + plain)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_word_that_holds_a_link_has_a_sign() {
+        let pieces = [
+            "a",
+            "é",
+            "ex.org",
+            "ex\u{3002}org",
+            "LocalHost",
+            "wWw",
+            "2130706433",
+            "HTTP",
+            "ws",
+            "mailto",
+            "8080",
+            "[::1]",
+            ".",
+            ":",
+            "/",
+            "\\",
+            "@",
+            "?q=",
+            "-",
+            "(",
+        ];
+        let mut words = vec![String::new()];
+        let mut with_links = 0;
+        for _ in 0..4 {
+            words = words.iter().flat_map(|word| pieces.map(|piece| format!("{word}{piece}"))).collect();
+            for word in words.iter().filter(|word| !find_in_word(word, &mut |_| false)) {
+                let text = format!("before\u{a0}{word}\tafter");
+                assert!(words_with_signs(&text).any(|found| found == word), "{word}");
+                with_links += 1;
+            }
+        }
+        assert!(with_links > 10_000, "{with_links}");
+    }
 }

@@ -271,6 +271,8 @@ fn files_that_are_named_like_credentials() {
     for path in [".env/x/..", ".env/a:b/..", "notes/x/..", &long, &("x/../".repeat(2000) + ".env")] {
         assert!(is_sensitive(true, json!({"path": path})) && is_sensitive(true, json!({"what": path})), "{path}");
     }
+    assert!(is_sensitive(true, json!({"path": "x".repeat(5000) + ":.env"})));
+    assert!(!is_sensitive(true, json!({"file": "text/".repeat(2000) + ".env"})));
     assert!(!is_sensitive(true, json!({"path": ".", "excludePatterns": [".env"], "query": ".env not loading"})));
     for path in ["src/reset-password", "secret-santa.txt"] {
         assert!(!is_sensitive(false, json!({"path": path})), "{path}");
