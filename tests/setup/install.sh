@@ -99,7 +99,8 @@ install_npm_cache() {
 install_uv_cache() {
   local server
   for server in $(sed -nE 's|^(mcp-server-.*)==|\1@|p' requirements.in | xargs); do
-    fill_with uvx --compile-bytecode "$server"
+    # Offline, uvx can then choose only the pinned versions of a server's dependencies.
+    UV_CONSTRAINT=$PWD/requirements.txt fill_with uvx --compile-bytecode "$server"
   done
   UV_EXCLUDE_NEWER=2025-11-28T00:00:00Z fill_with uvx --compile-bytecode --from redis-mcp-server@0.4.1 python -c ''
 }

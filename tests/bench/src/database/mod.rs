@@ -22,8 +22,10 @@ const CLIENTS: usize = 32;
 const CONVERSATIONS_PER_CLIENT: usize = 16;
 const LATENCY_ROUNDS: usize = 21;
 const SEARCHES: usize = 30;
-/// None is the guest's, so each of the guest's searches has nothing to stop at.
+/// None is the guest's, so each of the guest's searches has nothing to stop at. The lock keeps the gateway from taking
+/// the same ids meanwhile.
 const MILLION_ENTRIES: &str = "\
+    LOCK TABLE audit; \
     INSERT INTO audit (at, event, subject, conversation, server, tool, decision, details) \
     SELECT extract(epoch FROM now()) * 1000, 'call', 'user-' || number % 100, 'chat-' || number / 50, 'web', 'echo', \
         'allow', '{\"reason\":\"consent\",\"outcome\":\"ok\"}' FROM generate_series(1, 1000000) AS number; \
