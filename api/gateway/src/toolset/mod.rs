@@ -80,8 +80,8 @@ impl Member {
         (!is_left_out).then(|| Self { include, exclude, cache: RwLock::default() })
     }
 
-    fn selects_like(&self, other: &Self) -> bool {
-        self.include == other.include && self.exclude == other.exclude
+    fn patterns(&self) -> (&[WildMatch], &[WildMatch]) {
+        (&self.include, &self.exclude)
     }
 
     fn selects(&self, tool: &str) -> bool {
@@ -139,7 +139,7 @@ impl Toolset {
             return;
         }
         for (name, member) in &mut self.members {
-            if let Some(kept) = earlier.members.get(name).filter(|kept| kept.selects_like(member)) {
+            if let Some(kept) = earlier.members.get(name).filter(|kept| kept.patterns() == member.patterns()) {
                 *member = kept.clone();
             }
         }
@@ -150,7 +150,7 @@ impl Toolset {
     }
 
     fn selection(&self) -> impl Iterator<Item = impl PartialEq> {
-        self.members.iter().map(|(name, member)| (name, &member.include, &member.exclude))
+        self.members.iter().map(|(name, member)| (name, member.patterns()))
     }
 
     pub fn servers(&self) -> impl Iterator<Item = &String> {
