@@ -63,7 +63,8 @@ pub fn find(text: &str, report: &mut impl FnMut(Link) -> bool) {
         }
     }
     // A server may take the whole value for a URL. Browsers then skip tabs and line breaks, and a user may have spaces.
-    if text.contains(|it: char| it.is_whitespace() || it.is_control())
+    if text.contains(':')
+        && text.contains(|it: char| it.is_whitespace() || it.is_control())
         && has_special_scheme(text)
         && let Ok(url) = Url::parse(text)
         && let Some(host) = url.host_str()
